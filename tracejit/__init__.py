@@ -1,0 +1,1 @@
+"""Compiled gradients of ordinary NumPy code."""

@@ -1,0 +1,1 @@
+"""Emitters: they print a scheduled program for one kind of device."""

@@ -1,0 +1,1 @@
+"""The CPU emitter: a scheduled program as LLVM IR in explicit vectors."""

@@ -1,0 +1,27 @@
+"""The intermediate representation: immutable, typed SSA with static shapes.
+
+Reading order: `graph` (the data), `builder` (how graphs are made), `verifier`, `printer`.
+"""
+
+from tracejit.ir.builder import Builder, build_graph, current_builder, emit, inline, replay
+from tracejit.ir.graph import ArrayType, Graph, Node, Operation, Shape, Source, Value
+from tracejit.ir.printer import format_graph
+from tracejit.ir.verifier import verify
+
+__all__ = [
+    "ArrayType",
+    "Builder",
+    "Graph",
+    "Node",
+    "Operation",
+    "Shape",
+    "Source",
+    "Value",
+    "build_graph",
+    "current_builder",
+    "emit",
+    "format_graph",
+    "inline",
+    "replay",
+    "verify",
+]

@@ -1,0 +1,106 @@
+"""Recording operations into graphs.
+
+`emit` appends to the innermost open `Builder` of the calling thread. Builders nest: a value of an
+outer builder may be used in an inner one, and becomes an explicit input when that is finished.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from tracejit.ir.graph import ArrayType, Graph, Node, Operation, Source, Value
+
+_current: ContextVar[Builder | None] = ContextVar("tracejit_builder", default=None)
+
+
+class Builder:
+    """A graph under construction, open inside a `with` block.
+
+    `source` and `derived` are stamped on each new node, and start as the enclosing builder's.
+    """
+
+    def __init__(self) -> None:
+        outer = _current.get()
+        self.inputs: list[Value] = []
+        self.nodes: list[Node] = []
+        self.source: Source | None = outer.source if outer else None
+        self.derived: bool = outer.derived if outer else False
+
+    def __enter__(self) -> Builder:
+        self._token = _current.set(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _current.reset(self._token)
+
+    def add_input(self, type: ArrayType) -> Value:
+        self.inputs.append(Value(type))
+        return self.inputs[-1]
+
+    @contextmanager
+    def on_behalf_of(self, node: Node, derived: bool = False) -> Iterator[None]:
+        """Stamp what is emitted in the block with the origin of `node`."""
+        before = self.source, self.derived
+        self.source, self.derived = node.source or self.source, derived or node.derived
+        try:
+            yield
+        finally:
+            self.source, self.derived = before
+
+    def finish(self, outputs: Sequence[Value]) -> tuple[Graph, list[Value]]:
+        """The pruned graph, and the outer values that it takes after its declared inputs."""
+        graph = Graph(tuple(self.inputs), tuple(self.nodes), tuple(outputs)).pruned()
+        own = {*graph.inputs, *(value for node in graph.nodes for value in node.outputs)}
+        used = [*(value for node in graph.nodes for value in node.inputs), *outputs]
+        captured = list(dict.fromkeys(value for value in used if value not in own))
+        if not captured:
+            return graph, []
+        # Rules look at the node behind a value, so a captured one is replaced by a plain input.
+        with Builder() as closed:
+            closed.source = None
+            inputs = [closed.add_input(value.type) for value in (*graph.inputs, *captured)]
+            results = inline(Graph((*graph.inputs, *captured), graph.nodes, graph.outputs), inputs)
+        return Graph(tuple(inputs), tuple(closed.nodes), tuple(results)), captured
+
+
+def current_builder() -> Builder:
+    builder = _current.get()
+    if builder is None:
+        raise RuntimeError("no graph is being built in this thread")
+    return builder
+
+
+def emit(operation: Operation, *inputs: Value) -> tuple[Value, ...]:
+    builder = current_builder()
+    node = Node(operation, inputs, builder.source, builder.derived)
+    builder.nodes.append(node)
+    return node.outputs
+
+
+def replay(node: Node, inputs: Sequence[Value]) -> tuple[Value, ...]:
+    """Emit `node` again on other inputs, keeping its origin."""
+    builder = current_builder()
+    copy = Node(node.operation, tuple(inputs), node.source or builder.source, node.derived)
+    builder.nodes.append(copy)
+    return copy.outputs
+
+
+def inline(graph: Graph, inputs: Sequence[Value]) -> list[Value]:
+    """Emit all of `graph` on `inputs`, and return its outputs."""
+    values = dict(zip(graph.inputs, inputs, strict=True))
+    for node in graph.nodes:
+        results = replay(node, [values[value] for value in node.inputs])
+        values.update(zip(node.outputs, results, strict=True))
+    return [values[value] for value in graph.outputs]
+
+
+def build_graph(body: Callable[..., Sequence[Value]], types: Sequence[ArrayType]) -> Graph:
+    """The graph of `body`, which takes one value for each type and uses no outer value."""
+    with Builder() as builder:
+        outputs = body(*[builder.add_input(type) for type in types])
+    graph, captured = builder.finish(outputs)
+    if captured:
+        raise ValueError(f"the graph reads {len(captured)} values that are not its inputs")
+    return graph

@@ -1,0 +1,78 @@
+"""The product of two arrays summed over shared axes: every matrix product and einsum step."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tracejit.ir import ArrayType, Value
+from tracejit.ops.elementwise import Term
+from tracejit.ops.primitive import Array, Flags, Primitive, Tangents, Values, accumulate
+
+Labels = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Contract(Primitive):
+    """`einsum` with integer labels. Each label is in two or three of the lists, once in each."""
+
+    left: Labels
+    right: Labels
+    result: Labels
+
+    def infer(self, *operands: ArrayType) -> Sequence[ArrayType]:
+        a, b = operands
+        lists = self.left, self.right, self.result
+        repeated = any(len(set(labels)) < len(labels) for labels in lists)
+        if repeated or any(sum(k in labels for labels in lists) < 2 for k in sum(lists, ())):
+            raise ValueError(f"{self} is not a contraction")
+        if a.dtype != b.dtype or a.dtype.kind == "b":
+            raise TypeError(f"cannot contract {a} with {b}")
+        lengths = dict(zip(self.left, a.shape, strict=True))
+        for label, n in zip(self.right, b.shape, strict=True):
+            if lengths.setdefault(label, n) != n:
+                raise ValueError(f"shapes {a.shape} and {b.shape} are not aligned")
+        return [ArrayType(tuple(lengths[label] for label in self.result), a.dtype)]
+
+    def evaluate(self, *operands: Array) -> Sequence[Array]:
+        a, b = operands
+        return [np.asarray(np.einsum(self._subscripts(), a, b, optimize=a.size * b.size > 4096))]
+
+    def jvp(self, inputs: Values, outputs: Values, tangents: Tangents) -> Tangents:
+        (a, b), (da, db) = inputs, tangents
+        return [accumulate(self(da, b) if da else None, self(a, db) if db else None)]
+
+    def vjp(self, inputs: Values, outputs: Values, cotangents: Tangents, wanted: Flags) -> Tangents:
+        (cotangent,) = cotangents
+        assert cotangent
+        a, b = (Term(x) for x in inputs)
+        to_left = Contract(self.result, self.right, self.left)
+        to_right = Contract(self.left, self.result, self.right)
+        return [
+            to_left(cotangent, b.conjugate().value) if wanted[0] else None,
+            to_right(a.conjugate().value, cotangent) if wanted[1] else None,
+        ]
+
+    def batch(self, inputs: Values, batched: Flags) -> Values:
+        new = (max(self.left + self.right, default=0) + 1,)
+        left, right = new * batched[0] + self.left, new * batched[1] + self.right
+        return [Contract(left, right, new + self.result)(*inputs)]
+
+    def _subscripts(self) -> str:
+        labels = dict.fromkeys(self.left + self.right + self.result)
+        letters = dict(
+            zip(labels, "ijklmnopqrstuvwxyzabcdefghABCDEFGHIJKLMNOPQRSTUVWXYZ", strict=False)
+        )
+        left, right, result = (
+            "".join(letters[k] for k in part) for part in (self.left, self.right, self.result)
+        )
+        return f"{left},{right}->{result}"
+
+    def __str__(self) -> str:
+        return f"contract[{self._subscripts()}]"
+
+
+def contract(
+    a: Value, left: Sequence[int], b: Value, right: Sequence[int], result: Sequence[int]
+) -> Value:
+    return Contract(tuple(left), tuple(right), tuple(result))(a, b)

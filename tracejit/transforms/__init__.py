@@ -1,0 +1,1 @@
+"""Graph-to-graph transforms: derivatives, batching and simplification."""

@@ -1,0 +1,66 @@
+"""Reverse mode: emits a graph's nodes, then their transposed derivatives in the opposite order.
+
+Both halves are ordinary IR in the open builder, so the result can be differentiated again.
+"""
+
+from collections.abc import Callable
+from functools import singledispatch
+
+from tracejit.ir import Graph, Node, Value, current_builder, replay
+from tracejit.ops.primitive import (
+    Flags,
+    Primitive,
+    Tangents,
+    Values,
+    accumulate,
+    is_differentiable,
+)
+
+Pullback = Callable[[Tangents], Tangents]
+
+
+@singledispatch
+def record(
+    primitive: Primitive, node: Node, inputs: Values, wanted: Flags
+) -> tuple[Values, Pullback]:
+    """Emit one node, and return its outputs and its pullback. Control flow registers its own."""
+    outputs = replay(node, inputs)
+    return outputs, lambda cotangents: primitive.vjp(inputs, outputs, cotangents, wanted)
+
+
+class Tape:
+    """The forward half of `graph`, emitted on `inputs`, ready to be run backward."""
+
+    def __init__(self, graph: Graph, inputs: Values, wanted: Flags) -> None:
+        builder = current_builder()
+        values = dict(zip(graph.inputs, inputs, strict=True))
+        active = {value for value, want in zip(graph.inputs, wanted, strict=True) if want}
+        self._graph = graph
+        self._steps: list[tuple[Node, Pullback]] = []
+        for node in graph.nodes:
+            operands = [values[value] for value in node.inputs]
+            flags = [value in active for value in node.inputs]
+            results: Values
+            if any(flags) and any(map(is_differentiable, node.outputs)):
+                with builder.on_behalf_of(node):
+                    results, pullback = record(node.operation, node, operands, flags)
+                self._steps.append((node, pullback))
+                active.update(filter(is_differentiable, node.outputs))
+            else:
+                results = replay(node, operands)
+            values.update(zip(node.outputs, results, strict=True))
+        self.outputs = [values[value] for value in graph.outputs]
+
+    def backward(self, cotangents: Tangents, initial: Tangents = ()) -> list[Value | None]:
+        """Each input's cotangent, given the outputs'. They are added onto `initial`, if given."""
+        builder, graph = current_builder(), self._graph
+        totals = dict(zip(graph.inputs, initial, strict=False))
+        for value, cotangent in zip(graph.outputs, cotangents, strict=True):
+            totals[value] = accumulate(totals.get(value), cotangent)
+        for node, pullback in reversed(self._steps):
+            incoming = [totals.pop(value, None) for value in node.outputs]
+            if any(incoming):
+                with builder.on_behalf_of(node, derived=True):
+                    for value, term in zip(node.inputs, pullback(incoming), strict=True):
+                        totals[value] = accumulate(totals.get(value), term)
+        return [totals.get(value) for value in graph.inputs]
