@@ -3,6 +3,7 @@
 import dataclasses
 import os
 from collections.abc import Iterator, Sequence
+from typing import Any, cast
 
 from tracejit.ir.graph import Graph, Operation, Value
 
@@ -16,8 +17,8 @@ def describe(operation: Operation) -> str:
     """An operation's name and settings. One that defines `__str__` describes itself."""
     if type(operation).__str__ is not object.__str__:
         return str(operation)
-    fields = dataclasses.fields(operation) if dataclasses.is_dataclass(operation) else ()
-    settings = {field.name: getattr(operation, field.name) for field in fields if field.repr}
+    names = [field.name for field in dataclasses.fields(cast(Any, operation)) if field.repr]
+    settings = {name: getattr(operation, name) for name in names}
     shown = ", ".join(f"{k}={v}" for k, v in settings.items() if not isinstance(v, Graph))
     return type(operation).__name__.lower() + (f"[{shown}]" if shown else "")
 

@@ -13,7 +13,7 @@ from tracejit.ops.shapes import iota, uniform_value
 
 @dataclass(frozen=True)
 class Check(Primitive):
-    """Takes `(ok, *details)`, all scalars. Unless `ok`, raises `error(message.format(*details))`."""
+    """Takes scalars `(ok, *details)`. Unless `ok`, raises `error(message.format(*details))`."""
 
     error: Callable[[str], BaseException]
     message: str

@@ -42,6 +42,7 @@ class Tape:
             flags = [value in active for value in node.inputs]
             results: Values
             if any(flags) and any(map(is_differentiable, node.outputs)):
+                assert isinstance(node.operation, Primitive)
                 with builder.on_behalf_of(node):
                     results, pullback = record(node.operation, node, operands, flags)
                 self._steps.append((node, pullback))

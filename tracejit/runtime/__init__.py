@@ -1,0 +1,1 @@
+"""Running scheduled programs: machine code, threads, scratch memory and libraries."""

@@ -1,0 +1,57 @@
+"""What a back end gives for a graph, and how it describes the inputs that it was made for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tracejit.ops.primitive import Array
+
+
+class Layout(NamedTuple):
+    """Everything about an input but its contents. Strides count elements, not bytes."""
+
+    container: type
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Description:
+    """What `explain` shows of a back end's work. `notes` say why fusion stopped."""
+
+    kernels: Sequence[str] = ()
+    source: str = ""
+    scratch_bytes: int = 0
+    notes: Sequence[str] = ()
+
+
+# Takes the inputs, and returns a new C-ordered array for each output (0-d ones too). If an input
+# does not have the layout that it was made for, it returns None and has done nothing.
+Executable = Callable[..., tuple[Array, ...] | None]
+
+
+def readable(x: Any) -> Any:
+    """An array, NumPy scalar or Python number as back ends can read it: itself, where possible.
+
+    Python floats, bools, complex numbers and ints that fit 64 bits are read as they are.
+    """
+    if not isinstance(x, np.ndarray):
+        return x
+    x = np.asarray(x)
+    if x.dtype.isnative and x.flags.aligned and not any(s % x.itemsize for s in x.strides):
+        return x
+    return np.array(x, x.dtype.newbyteorder("="), order="C")
+
+
+def layout_of(x: Any) -> Layout:
+    """The layout of a `readable` input. Axes that are never stepped along get stride 0."""
+    if type(x) is not np.ndarray:
+        return Layout(type(x), np.dtype(type(x)), (), ())
+    steps = zip(x.shape, x.strides, strict=True)
+    strides = tuple(stride // x.itemsize if n > 1 and x.size else 0 for n, stride in steps)
+    return Layout(np.ndarray, x.dtype, x.shape, strides)
