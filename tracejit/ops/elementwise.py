@@ -28,6 +28,7 @@ from tracejit.ops.primitive import (
 from tracejit.ops.shapes import align_batched, broadcast, broadcast_shapes, constant
 
 Formula = Callable[..., "Term"]
+Partial = Callable[..., "Term | None"]
 SCALAR_FUNCTIONS: dict[str, ScalarFunction] = {}
 
 
@@ -38,11 +39,14 @@ class ScalarFunction:
     kinds      The NumPy dtype kinds that it accepts. All operands share one dtype, except that
                the first `conditions` of them are bool.
     partials   For each operand, `(t, *operands, out)` gives the tangent `t` times that partial
-               derivative. None, or no formulas at all, means zero.
+               derivative. None for a formula or from one, or no formulas at all, means zero.
     adjoints   Like `partials`, for cotangents. Needed only where a function of complex numbers
                is not holomorphic.
     result     The result dtype, given the operands'. They are the same by default.
-    expansion  The function in terms of others. Back ends implement those that have none.
+    expansion  The function of real operands in terms of others. It replaces the node before
+               scheduling, so it shares work with the rest of the graph. It is never differentiated.
+    routine    Like `expansion`, but long: the node stays whole, and a back end compiles the formula
+               for one element. It may loop and branch. Back ends implement what has neither.
     cost       Roughly, vector instructions. The scheduler weighs recomputing against storing by it.
     """
 
@@ -50,15 +54,16 @@ class ScalarFunction:
     arity: int
     kinds: str
     evaluate: Callable[..., Any]
-    partials: Sequence[Formula | None] = ()
-    adjoints: Sequence[Formula | None] = ()
+    partials: Sequence[Partial | None] = ()
+    adjoints: Sequence[Partial | None] = ()
     result: Callable[[np.dtype[Any]], np.dtype[Any]] | None = None
     expansion: Formula | None = None
+    routine: Formula | None = None
     cost: int = 1
     conditions: int = 0
 
 
-def define(name: str, arity: int, kinds: str, *partials: Formula | None, **fields: Any) -> None:
+def define(name: str, arity: int, kinds: str, *partials: Partial | None, **fields: Any) -> None:
     """Add a scalar function. It evaluates as NumPy's of the same name unless told otherwise."""
     evaluate = fields.pop("evaluate", None) or getattr(np, name)
     SCALAR_FUNCTIONS[name] = ScalarFunction(name, arity, kinds, evaluate, partials, **fields)
@@ -86,9 +91,8 @@ class Map(Primitive):
     def jvp(self, inputs: Values, outputs: Values, tangents: Tangents) -> Tangents:
         terms, total = [Term(x) for x in (*inputs, *outputs)], None
         for partial, tangent in zip(self.function.partials, tangents, strict=False):
-            if partial and tangent:
-                change = partial(Term(tangent), *terms).value
-                total = accumulate(total, broadcast(change, outputs[0].shape))
+            if partial and tangent and (change := partial(Term(tangent), *terms)) is not None:
+                total = accumulate(total, broadcast(change.value, outputs[0].shape))
         return [total]
 
     def vjp(self, inputs: Values, outputs: Values, cotangents: Tangents, wanted: Flags) -> Tangents:
@@ -98,13 +102,12 @@ class Map(Primitive):
         function, cotangent = self.function, Term(cotangents[0])
         terms = [Term(x) for x in (*inputs, *outputs)]
         results: list[Value | None] = [None] * len(inputs)
+        # The adjoint of a holomorphic function multiplies by the conjugate of its derivative.
+        mirror = (lambda term: term) if function.adjoints else Term.conjugate
         for k, formula in enumerate(function.adjoints or function.partials):
-            if formula and wanted[k]:
-                if function.adjoints:
-                    change = formula(cotangent, *terms)
-                else:
-                    change = formula(cotangent.conjugate(), *terms).conjugate()
-                results[k] = sum_to_shape(change.value, inputs[k].shape)
+            if formula and wanted[k] and (change := formula(mirror(cotangent), *terms)) is not None:
+                full = broadcast(mirror(change).value, outputs[0].shape)
+                results[k] = sum_to_shape(full, inputs[k].shape)
         return results
 
     def batch(self, inputs: Values, batched: Flags) -> Values:
@@ -188,6 +191,9 @@ class Term:
     def equals(self, other: Term | complex) -> Term:
         return call("equal", self, other)
 
+    def differs(self, other: Term | complex) -> Term:
+        return call("not_equal", self, other)
+
     def __neg__(self) -> Term:
         return call("negative", self)
 
@@ -207,3 +213,5 @@ class Term:
     __lt__, __gt__ = _operator("less"), _operator("less", reflected=True)
     __le__, __ge__ = _operator("less_equal"), _operator("less_equal", reflected=True)
     __and__, __or__ = _operator("bitwise_and"), _operator("bitwise_or")
+    __xor__ = _operator("bitwise_xor")
+    __lshift__, __rshift__ = _operator("left_shift"), _operator("right_shift")

@@ -1,5 +1,23 @@
 """The table of scalar functions, a module for each family. Importing this fills it."""
 
-from tracejit.ops.scalars import arithmetic, elementary
+from tracejit.ops.scalars import (
+    arithmetic,
+    division,
+    exponential,
+    floats,
+    logic,
+    powers,
+    signs,
+    trigonometric,
+)
 
-__all__ = ["arithmetic", "elementary"]
+__all__ = [
+    "arithmetic",
+    "division",
+    "exponential",
+    "floats",
+    "logic",
+    "powers",
+    "signs",
+    "trigonometric",
+]

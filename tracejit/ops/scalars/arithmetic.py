@@ -1,11 +1,9 @@
-"""Arithmetic, comparison, selection and bit operations."""
-
-from typing import Any
+"""Arithmetic, selection and extremes."""
 
 import numpy as np
 
 from tracejit.ops.elementwise import Term, call, define
-from tracejit.ops.primitive import BOOL, Array
+from tracejit.ops.primitive import Array
 
 
 def scale(t: Term, factor: Term | complex) -> Term:
@@ -17,16 +15,17 @@ def where(condition: Term, x: Term | complex, y: Term | complex) -> Term:
     return call("where", condition, x, y)
 
 
-def predicate(dtype: np.dtype[Any]) -> np.dtype[Any]:
-    return BOOL
-
-
-def _unchanged(t: Term, *_: Term) -> Term:
+def unchanged(t: Term, *_: Term) -> Term:
     return t
 
 
-def _negated(t: Term, *_: Term) -> Term:
+def negated(t: Term, *_: Term) -> Term:
     return -t
+
+
+def scale_both(x: Term, y: Term) -> Term:
+    """A product that is zero where either factor is."""
+    return call("scale_both", x, y)
 
 
 def _evaluate_scale(t: Array, factor: Array) -> Array:
@@ -37,10 +36,20 @@ def _share(t: Term, wins: Term, tied: Term) -> Term:
     return where(wins, t, where(tied, 0.5 * t, 0))
 
 
-define("add", 2, "iufc", _unchanged, _unchanged)
-define("subtract", 2, "iufc", _unchanged, _negated)
-define("negative", 1, "iufc", _negated)
-define("multiply", 2, "iufc", lambda t, x, y, out: scale(t, y), lambda t, x, y, out: scale(t, x))
+def _is_only_number(x: Term, y: Term) -> Term:
+    return call("isnan", y) & x.equals(x)
+
+
+def _reciprocal(x: Term) -> Term:
+    return 1 / x if x.dtype.kind == "f" else (1 / x.astype(np.float64)).astype(x.dtype)
+
+
+define("add", 2, "biufc", unchanged, unchanged)
+define("subtract", 2, "iufc", unchanged, negated)
+define("negative", 1, "iufc", negated)
+define("positive", 1, "iufc", unchanged, expansion=unchanged, cost=0)
+define("multiply", 2, "biufc", lambda t, x, y, out: scale(t, y), lambda t, x, y, out: scale(t, x))
+define("square", 1, "iufc", lambda t, x, out: scale(t, x + x), expansion=lambda x: x * x)
 define(
     "divide",
     2,
@@ -50,14 +59,39 @@ define(
     cost=8,
 )
 define(
+    "reciprocal", 1, "iufc", lambda t, x, out: scale(t, -(out * out)), expansion=_reciprocal, cost=8
+)
+# Rounded once where the machine can do so, and twice elsewhere.
+define(
+    "fma",
+    3,
+    "fc",
+    lambda t, x, y, z, out: scale(t, y),
+    lambda t, x, y, z, out: scale(t, x),
+    unchanged,
+    evaluate=lambda x, y, z: x * y + z,
+)
+define(
     "scale",
     2,
     "fc",
     lambda t, x, y, out: scale(t, y),
-    lambda t, x, y, out: where(x.equals(0), 0, scale(t, x)),
+    lambda t, x, y, out: scale_both(t, x),
     evaluate=_evaluate_scale,
+    cost=2,
 )
-define("stop_gradient", 1, "biufc", evaluate=lambda x: x, expansion=lambda x: x, cost=0)
+# With `where` in its place, derivatives of the next order would vanish wherever a factor does.
+define(
+    "scale_both",
+    2,
+    "fc",
+    lambda t, x, y, out: scale_both(t, y),
+    lambda t, x, y, out: scale_both(t, x),
+    evaluate=lambda x, y: np.where(y == 0, y.dtype.type(0), _evaluate_scale(x, y)),
+    expansion=lambda x, y: where(y.equals(0), 0, scale(x, y)),
+    cost=3,
+)
+define("stop_gradient", 1, "biufc", evaluate=lambda x: x, expansion=unchanged, cost=0)
 define(
     "where",
     3,
@@ -70,7 +104,7 @@ define(
 define(
     "maximum",
     2,
-    "biuf",
+    "biufc",
     lambda t, x, y, out: _share(t, x > y, x.equals(y)),
     lambda t, x, y, out: _share(t, y > x, x.equals(y)),
     cost=2,
@@ -78,18 +112,36 @@ define(
 define(
     "minimum",
     2,
-    "biuf",
+    "biufc",
     lambda t, x, y, out: _share(t, x < y, x.equals(y)),
     lambda t, x, y, out: _share(t, y < x, x.equals(y)),
     cost=2,
 )
-
-define("equal", 2, "biufc", result=predicate)
-define("not_equal", 2, "biufc", result=predicate)
-define("less", 2, "biuf", result=predicate)
-define("less_equal", 2, "biuf", result=predicate)
-
-define("bitwise_and", 2, "biu")
-define("bitwise_or", 2, "biu")
-define("bitwise_xor", 2, "biu")
-define("invert", 1, "biu")
+define(
+    "fmax",
+    2,
+    "biuf",
+    lambda t, x, y, out: _share(t, (x > y) | _is_only_number(x, y), x.equals(y)),
+    lambda t, x, y, out: _share(t, (y > x) | _is_only_number(y, x), x.equals(y)),
+    expansion=lambda x, y: where((x > y) | call("isnan", y), x, y),
+    cost=3,
+)
+define(
+    "fmin",
+    2,
+    "biuf",
+    lambda t, x, y, out: _share(t, (x < y) | _is_only_number(x, y), x.equals(y)),
+    lambda t, x, y, out: _share(t, (y < x) | _is_only_number(y, x), x.equals(y)),
+    expansion=lambda x, y: where((x < y) | call("isnan", y), x, y),
+    cost=3,
+)
+define(
+    "clip",
+    3,
+    "biuf",
+    lambda t, x, low, high, out: where((low <= x) & (x <= high), t, 0),
+    lambda t, x, low, high, out: where((x < low) & (low <= high), t, 0),
+    lambda t, x, low, high, out: where((x > high) | (low > high), t, 0),
+    expansion=lambda x, low, high: call("minimum", high, call("maximum", low, x)),
+    cost=4,
+)
