@@ -1,0 +1,36 @@
+# Each target installs what it needs into .venv. ARGS goes to the command, as in
+#   make test ARGS="-k linalg"      make bench ARGS="fused --rounds 1"
+PYTHON ?= python3
+VENV := .venv
+RUN := $(VENV)/bin/python
+
+.PHONY: demo test bench lint clean
+# Two installs into one environment must not overlap.
+.NOTPARALLEL:
+
+demo: $(VENV)/has-demo
+	$(RUN) examples/digits.py $(ARGS)
+
+test: $(VENV)/has-test
+	$(RUN) -m pytest --numprocesses logical --dist worksteal $(ARGS)
+
+bench: $(VENV)/has-bench
+	$(RUN) -m bench $(ARGS)
+
+lint: $(VENV)/has-lint
+	$(RUN) -m ruff check .
+	$(RUN) -m ruff format --check .
+	$(RUN) -m mypy
+
+clean:
+	rm -rf $(VENV) build *.egg-info .hypothesis .mypy_cache .pytest_cache .ruff_cache
+
+# The target is pip, not python, so that a set-up which failed half-way is tried again.
+$(VENV)/bin/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
+		{ echo "tracejit needs Python 3.11 or newer, as in: make PYTHON=python3.11" >&2; exit 1; }
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/has-%: pyproject.toml | $(VENV)/bin/pip
+	$(RUN) -m pip install --disable-pip-version-check --editable ".[$*]"
+	@touch $@
