@@ -1,0 +1,35 @@
+"""Refusals: a `TraceError` with the user's line, the cause and a remedy.
+
+A refusal is also noted on the trace, so that the user's own `except` cannot swallow it.
+"""
+
+import linecache
+from contextvars import ContextVar
+from typing import NoReturn
+
+from tracejit.errors import TraceError
+from tracejit.ir import Source
+from tracejit.tracing.user_code import user_frame
+
+refusals: ContextVar[list[TraceError] | None] = ContextVar("tracejit_refusals", default=None)
+
+
+def refuse(cause: str, remedy: str, source: Source | None = None) -> NoReturn:
+    """Raise. `cause` continues "model.py:41 ...", with no full stop; `remedy` is whole sentences."""
+    error = TraceError(at_line(cause, remedy, source or user_source()))
+    noted = refusals.get()
+    if noted is not None:
+        noted.append(error)
+    raise error
+
+
+def user_source() -> Source | None:
+    frame = user_frame()
+    return Source(frame.f_code.co_filename, frame.f_lineno, frame.f_lasti) if frame else None
+
+
+def at_line(cause: str, remedy: str, source: Source | None) -> str:
+    """The text of an error or a warning about one line of the user's."""
+    text = linecache.getline(source.file, source.line).strip() if source else ""
+    quoted = f"\n    {text}" if text else ""
+    return f"{source or 'The function'} {cause.rstrip('.')}.{quoted}\n{remedy}"
