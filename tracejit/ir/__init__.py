@@ -1,11 +1,13 @@
 """The intermediate representation: immutable, typed SSA with static shapes.
 
-Reading order: `graph` (the data), `builder` (how graphs are made), `verifier`, `printer`.
+Reading order: `graph` (the data), `builder` (how graphs are made), `rewriter`, `verifier`,
+`printer`.
 """
 
 from tracejit.ir.builder import Builder, build_graph, current_builder, emit, inline, replay
 from tracejit.ir.graph import ArrayType, Graph, Node, Operation, Shape, Source, Value
 from tracejit.ir.printer import format_graph
+from tracejit.ir.rewriter import rewrite
 from tracejit.ir.verifier import verify
 
 __all__ = [
@@ -23,5 +25,6 @@ __all__ = [
     "format_graph",
     "inline",
     "replay",
+    "rewrite",
     "verify",
 ]

@@ -39,6 +39,13 @@ class Builder:
         self.inputs.append(Value(type))
         return self.inputs[-1]
 
+    def append(
+        self, operation: Operation, inputs: tuple[Value, ...], source: Source | None, derived: bool
+    ) -> tuple[Value, ...]:
+        node = Node(operation, inputs, source, derived)
+        self.nodes.append(node)
+        return node.outputs
+
     @contextmanager
     def on_behalf_of(self, node: Node, derived: bool = False) -> Iterator[None]:
         """Stamp what is emitted in the block with the origin of `node`."""
@@ -74,17 +81,14 @@ def current_builder() -> Builder:
 
 def emit(operation: Operation, *inputs: Value) -> tuple[Value, ...]:
     builder = current_builder()
-    node = Node(operation, inputs, builder.source, builder.derived)
-    builder.nodes.append(node)
-    return node.outputs
+    return builder.append(operation, inputs, builder.source, builder.derived)
 
 
 def replay(node: Node, inputs: Sequence[Value]) -> tuple[Value, ...]:
     """Emit `node` again on other inputs, keeping its origin."""
     builder = current_builder()
-    copy = Node(node.operation, tuple(inputs), node.source or builder.source, node.derived)
-    builder.nodes.append(copy)
-    return copy.outputs
+    source = node.source or builder.source
+    return builder.append(node.operation, tuple(inputs), source, node.derived)
 
 
 def inline(graph: Graph, inputs: Sequence[Value]) -> list[Value]:

@@ -56,6 +56,11 @@ class Operation:
         """Whether it may raise or be observed, so that it runs, in order, even when unused."""
         return any(graph.has_effect for graph in self.subgraphs)
 
+    @property
+    def repeatable(self) -> bool:
+        """Whether a second use on the same inputs may be replaced by the first."""
+        return True
+
 
 class Value:
     """One array: a result of `node`, or a graph input when that is None."""
