@@ -1,0 +1,168 @@
+"""Eigenvalues and eigenvectors, in double precision and with the signs that NumPy gives.
+
+A simple eigenvalue's vector has a finite derivative even when other eigenvalues repeat. The
+vectors of a repeated one have none, and show that as an infinity or NaN.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tracejit.ir import ArrayType, emit
+from tracejit.ops.elementwise import Term
+from tracejit.ops.library import Library
+from tracejit.ops.linalg.elimination import factorise, solve
+from tracejit.ops.linalg.matrices import (
+    adjoint,
+    as_column,
+    as_row,
+    depth,
+    diagonal,
+    mirrored,
+    product,
+    real_part,
+    require_matrices,
+    rows,
+)
+from tracejit.ops.primitive import BOOL, Array, Flags, Tangents, Values
+from tracejit.ops.reductions import reduce
+from tracejit.ops.scalars.arithmetic import scale, where
+from tracejit.ops.shapes import broadcast, iota
+
+REAL, COMPLEX = np.dtype(np.float64), np.dtype(np.complex128)
+_SMALLEST_ANCHOR = 1e-8
+
+
+class Iterative(Library):
+    """A decomposition that may not converge. Its last result is one flag: whether all did."""
+
+    def parts(self, a: ArrayType) -> list[ArrayType]:
+        raise NotImplementedError
+
+    def decompose(self, a: Array) -> Sequence[Array]:
+        raise NotImplementedError
+
+    def infer(self, *operands: ArrayType) -> Sequence[ArrayType]:
+        (a,) = operands
+        if a.dtype not in (REAL, COMPLEX):
+            raise TypeError(f"{self} takes double precision, not {a}")
+        return [*self.parts(a), ArrayType((), BOOL)]
+
+    def evaluate(self, *operands: Array) -> Sequence[Array]:
+        (a,) = operands
+        types = self.parts(ArrayType(a.shape, a.dtype))
+        try:
+            pairs = zip(self.decompose(a), types, strict=True)
+        except np.linalg.LinAlgError:
+            return [*(np.full(t.shape, np.nan, t.dtype) for t in types), np.array(False)]
+        return [*(np.asarray(part, t.dtype) for part, t in pairs), np.array(True)]
+
+    def batch(self, inputs: Values, batched: Flags) -> Values:
+        *parts, converged = emit(self, *inputs)
+        return [*parts, broadcast(converged, inputs[0].shape[:1])]
+
+
+@dataclass(frozen=True)
+class Eigh(Iterative):
+    """The ascending eigenvalues, and perhaps `vectors`, of the Hermitian matrix of one triangle.
+
+    LAPACK's drivers choose different signs. "evd" is NumPy's; the others are SciPy's.
+    """
+
+    lower: bool
+    vectors: bool
+    driver: str = "evd"
+
+    def parts(self, a: ArrayType) -> list[ArrayType]:
+        require_matrices(a)
+        return [ArrayType(a.shape[:-1], REAL), *[a] * self.vectors]
+
+    def decompose(self, a: Array) -> Sequence[Array]:
+        side = "L" if self.lower else "U"
+        if not self.vectors:
+            return [np.linalg.eigvalsh(a, side)]
+        if self.driver == "evd":
+            return np.linalg.eigh(a, side)
+        from scipy.linalg import eigh
+
+        values, vectors = np.empty(a.shape[:-1]), np.empty(a.shape, a.dtype)
+        for k in np.ndindex(a.shape[:-2]) if a.size else ():
+            values[k], vectors[k] = eigh(a[k], lower=self.lower, check_finite=False, driver=self.driver)
+        return values, vectors
+
+    def jvp(self, inputs: Values, outputs: Values, tangents: Tangents) -> Tangents:
+        assert tangents[0]
+        w, v, _ = map(Term, outputs if self.vectors else emit(replace(self, vectors=True), *inputs))
+        moved = product(mirrored(Term(tangents[0]), self.lower), v)
+        dw = real_part(column_products(v, moved))
+        if not self.vectors:
+            return [dw.value, None]
+        dv = product(v, over_gaps(product(adjoint(v), moved), w.astype(v.dtype)))
+        if v.dtype == COMPLEX and v.value.size:
+            row = 0 if self.lower else v.value.shape[-1] - 1
+            dv = dv + v * phase_correction(rows(v, row, row + 1), rows(dv, row, row + 1))
+        return [dw.value, dv.value, None]
+
+
+@dataclass(frozen=True)
+class Eig(Iterative):
+    """The eigenvalues, and perhaps the right `vectors`, of a finite matrix. Both are complex."""
+
+    vectors: bool
+
+    def parts(self, a: ArrayType) -> list[ArrayType]:
+        require_matrices(a)
+        return [ArrayType(a.shape[:-1], COMPLEX), *[ArrayType(a.shape, COMPLEX)] * self.vectors]
+
+    def decompose(self, a: Array) -> Sequence[Array]:
+        return np.linalg.eig(a) if self.vectors else [np.linalg.eigvals(a)]
+
+    def jvp(self, inputs: Values, outputs: Values, tangents: Tangents) -> Tangents:
+        assert tangents[0]
+        w, v, _ = map(Term, outputs if self.vectors else emit(Eig(vectors=True), *inputs))
+        moved = product(Term(tangents[0]).astype(COMPLEX), v)
+        core = Term(solve(factorise(v.value), moved.value))
+        if not self.vectors:
+            # LAPACK may list the eigenvalues in another order when it also finds vectors.
+            nearest = _first_least(abs(as_column(w) - as_row(Term(outputs[0]))))
+            return [_down_columns("add", where(nearest, as_column(diagonal(core)), 0)).value, None]
+        dv = product(v, over_gaps(core, w))
+        # LAPACK gives each vector unit length, and makes its largest element real.
+        dv = dv - v * as_row(real_part(column_products(v, dv))).astype(COMPLEX)
+        largest = _first_least(-abs(v))
+        anchor, change = (as_row(_down_columns("add", where(largest, x, 0))) for x in (v, dv))
+        return [diagonal(core).value, (dv + v * phase_correction(anchor, change)).value, None]
+
+
+def column_products(a: Term, b: Term) -> Term:
+    """The diagonal of `adjoint(a) @ b`."""
+    return _down_columns("add", a.conjugate() * b)
+
+
+def over_gaps(core: Term, values: Term) -> Term:
+    """`core[i, j] / (values[j] - values[i])` off the diagonal. Zero over a zero gap is zero."""
+    same = depth(*core.value.shape[-2:]).equals(0)
+    return where(same, 0, scale(core, 1 / where(same, 1, as_row(values) - as_column(values))))
+
+
+def phase_correction(anchor: Term, change: Term) -> Term:
+    """The imaginary rate at which a vector must turn for its element `anchor` to stay real.
+
+    A tiny anchor fixes no phase, and dividing by it would only magnify rounding errors.
+    """
+    firm = abs(anchor) > _SMALLEST_ANCHOR
+    rate = change * where(firm, 1 / where(firm, anchor, 1), 0)
+    return real_part(rate).astype(COMPLEX) - rate
+
+
+def _down_columns(combine: str, a: Term) -> Term:
+    return Term(reduce(combine, a.value, [a.value.ndim - 2]))
+
+
+def _first_least(a: Term) -> Term:
+    """A mask of the first least element of each column."""
+    n = a.value.shape[-2]
+    index = Term(iota(n, 1))
+    candidates = where(a.equals(as_row(_down_columns("minimum", a))), index, n)
+    return index.equals(as_row(_down_columns("minimum", candidates)))
