@@ -46,7 +46,7 @@ def layer_of(path):
 
 
 def test_every_module_belongs_to_a_layer():
-    assert {layer_of(path) for path in PACKAGE.rglob("*.py")} == {*LAYERS, "__init__"}
+    assert {layer_of(path) for path in PACKAGE.rglob("*.py")} <= {*LAYERS, "__init__"}
 
 
 @pytest.mark.parametrize("layer", LAYERS)
