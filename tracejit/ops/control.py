@@ -1,15 +1,30 @@
-"""Loops and branches. Their subgraphs are closed: whatever they read is an operand."""
+"""Loops and branches. Their subgraphs are closed: whatever they read is an operand.
 
-from collections.abc import Sequence
+`scan`, `while_loop` and `cond` emit them from Python functions of values, which may read outer
+values freely. Derivative and batching rules transform the subgraphs, so they are in `transforms`.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 
-from tracejit.ir import ArrayType, Graph
+from tracejit.ir import ArrayType, Builder, Graph, Value, emit, inline
 from tracejit.ops.interpreter import interpret
-from tracejit.ops.primitive import BOOL, Array, Primitive
+from tracejit.ops.primitive import BOOL, Array, Primitive, Values
 
 FLAG = ArrayType((), BOOL)
+Item = TypeVar("Item")
+
+
+def split(items: Sequence[Item], *counts: int) -> list[list[Item]]:
+    """A list for each count, and one of the rest."""
+    parts, start = [], 0
+    for count in counts:
+        parts.append(list(items[start : start + count]))
+        start += count
+    return [*parts, list(items[start:])]
 
 
 def _types(graph: Graph) -> tuple[list[ArrayType], list[ArrayType]]:
@@ -104,3 +119,62 @@ class Cond(Primitive):
 
     def evaluate(self, *operands: Array) -> Sequence[Array]:
         return interpret(self.if_true if operands[0] else self.if_false, operands[1:])
+
+
+def close(body: Callable[..., Values], types: Sequence[ArrayType]) -> tuple[Graph, list[Value]]:
+    """The graph of `body`, and the outer values that it takes after one input for each type."""
+    with Builder() as builder:
+        outputs = body(*[builder.add_input(type) for type in types])
+    return builder.finish(outputs)
+
+
+def scan(
+    step: Callable[[list[Value], list[Value]], tuple[Values, Values]],
+    carries: Values,
+    sequences: Values,
+    length: int,
+    reverse: bool = False,
+) -> list[list[Value]]:
+    """The last carries and the stacked rows, where `step(carries, rows)` gives the next of each."""
+
+    def body(*inputs: Value) -> Values:
+        following, rows = step(*split(inputs, len(carries)))
+        return [*following, *rows]
+
+    row_types = [ArrayType(x.shape[1:], x.dtype) for x in sequences]
+    graph, invariants = close(body, [*(x.type for x in carries), *row_types])
+    loop = Scan(graph, length, len(carries), len(sequences), reverse)
+    return split(emit(loop, *carries, *sequences, *invariants), len(carries))
+
+
+def while_loop(
+    go: Value, step: Callable[[list[Value]], tuple[Value, Values]], carries: Values
+) -> list[Value]:
+    """The last carries, where `step(carries)` gives the next `go` and the next carries."""
+
+    def body(*inputs: Value) -> Values:
+        again, following = step(list(inputs))
+        return [again, *following]
+
+    graph, invariants = close(body, [x.type for x in carries])
+    return list(emit(While(graph), go, *carries, *invariants))
+
+
+def cond(test: Value, if_true: Callable[[], Values], if_false: Callable[[], Values]) -> list[Value]:
+    """The results of one of two functions, which give values of the same types."""
+    graphs, operands = share_operands([close(arm, ()) for arm in (if_true, if_false)])
+    return list(emit(Cond(*graphs), test, *operands))
+
+
+def share_operands(closures: Sequence[tuple[Graph, Values]]) -> tuple[list[Graph], list[Value]]:
+    """Makes each graph take, after its own inputs, the outer values of them all."""
+    shared = list(dict.fromkeys(x for _, captured in closures for x in captured))
+    graphs = []
+    for graph, captured in closures:
+        with Builder() as builder:
+            own = graph.inputs[: len(graph.inputs) - len(captured)]
+            inputs = [builder.add_input(x.type) for x in own]
+            inner = {x: builder.add_input(x.type) for x in shared}
+            outputs = inline(graph, [*inputs, *(inner[x] for x in captured)])
+        graphs.append(builder.finish(outputs)[0])
+    return graphs, shared

@@ -1,1 +1,8 @@
-"""Graph-to-graph transforms: derivatives, batching and simplification."""
+"""Graph-to-graph transforms: derivatives, batching, re-rolling and simplification.
+
+`pipeline` lists the passes. The modules imported here register the rules of control flow and calls.
+"""
+
+from tracejit.transforms import calls, reverse_control, reverse_while
+
+__all__ = ["calls", "reverse_control", "reverse_while"]

@@ -16,7 +16,9 @@ from tracejit.ops.primitive import (
     is_differentiable,
 )
 
-Pullback = Callable[[Tangents], Tangents]
+# Takes the outputs' cotangents and the inputs' totals so far, and gives the inputs' new totals.
+# A loop or branch adds into the totals that it is given, so that it costs only what it touches.
+Pullback = Callable[[Tangents, Tangents], Tangents]
 
 
 @singledispatch
@@ -25,7 +27,15 @@ def record(
 ) -> tuple[Values, Pullback]:
     """Emit one node, and return its outputs and its pullback. Control flow registers its own."""
     outputs = replay(node, inputs)
-    return outputs, lambda cotangents: primitive.vjp(inputs, outputs, cotangents, wanted)
+
+    def pullback(cotangents: Tangents, totals: Tangents) -> Tangents:
+        return accumulate_each(totals, primitive.vjp(inputs, outputs, cotangents, wanted))
+
+    return outputs, pullback
+
+
+def accumulate_each(totals: Tangents, terms: Tangents) -> list[Value | None]:
+    return [accumulate(total, term) for total, term in zip(totals, terms, strict=True)]
 
 
 class Tape:
@@ -35,7 +45,7 @@ class Tape:
         builder = current_builder()
         values = dict(zip(graph.inputs, inputs, strict=True))
         active = {value for value, want in zip(graph.inputs, wanted, strict=True) if want}
-        self._graph = graph
+        self._graph, self._active = graph, active
         self._steps: list[tuple[Node, Pullback]] = []
         for node in graph.nodes:
             operands = [values[value] for value in node.inputs]
@@ -57,11 +67,13 @@ class Tape:
         builder, graph = current_builder(), self._graph
         totals = dict(zip(graph.inputs, initial, strict=False))
         for value, cotangent in zip(graph.outputs, cotangents, strict=True):
-            totals[value] = accumulate(totals.get(value), cotangent)
+            if value in self._active:
+                totals[value] = accumulate(totals.get(value), cotangent)
         for node, pullback in reversed(self._steps):
             incoming = [totals.pop(value, None) for value in node.outputs]
             if any(incoming):
+                so_far = [totals.pop(value, None) for value in node.inputs]
                 with builder.on_behalf_of(node, derived=True):
-                    for value, term in zip(node.inputs, pullback(incoming), strict=True):
-                        totals[value] = accumulate(totals.get(value), term)
+                    for value, total in zip(node.inputs, pullback(incoming, so_far), strict=True):
+                        totals[value] = accumulate(totals.get(value), total)
         return [totals.get(value) for value in graph.inputs]

@@ -1,0 +1,137 @@
+"""Batching: emits a graph for many inputs at once, which are stacked along a new leading axis.
+
+What cannot run for all of them together runs for one after the other, in a scan.
+"""
+
+from functools import singledispatch
+
+from tracejit.ir import Graph, Node, Value, current_builder, replay
+from tracejit.ops import apply, broadcast, move_axis, reduce, reshape
+from tracejit.ops.control import Cond, Scan, While, cond, scan, split, while_loop
+from tracejit.ops.primitive import Flags, Primitive, Values
+from tracejit.transforms.subgraphs import (
+    either,
+    may_not_end,
+    reached,
+    reached_in_loop,
+    select,
+    spread,
+)
+
+
+def batch(graph: Graph, inputs: Values, batched: Flags) -> tuple[list[Value], list[bool]]:
+    """Emit `graph`, and return its outputs and which of them have the batch axis."""
+    builder = current_builder()
+    values = dict(zip(graph.inputs, inputs, strict=True))
+    wide = set(select(graph.inputs, batched))
+    for node in graph.nodes:
+        operands, flags = [values[x] for x in node.inputs], [x in wide for x in node.inputs]
+        results: Values
+        if any(flags):
+            with builder.on_behalf_of(node):
+                results, flags = batch_node(node.operation, node, operands, flags)
+            wide.update(select(node.outputs, flags))
+        else:
+            results = replay(node, operands)
+        values.update(zip(node.outputs, results, strict=True))
+    return [values[x] for x in graph.outputs], [x in wide for x in graph.outputs]
+
+
+def widen(values: Values, batched: Flags, size: int, wanted: Flags | None = None) -> list[Value]:
+    """The values, of which the wanted ones, or all, have the batch axis."""
+    triples = zip(values, batched, [True] * len(values) if wanted is None else wanted, strict=True)
+    return [broadcast(x, (size, *x.shape)) if want and not has else x for x, has, want in triples]
+
+
+def batch_size(inputs: Values, batched: Flags) -> int:
+    return select(inputs, batched)[0].shape[0]
+
+
+@singledispatch
+def batch_node(
+    primitive: Primitive, node: Node, inputs: Values, batched: Flags
+) -> tuple[Values, Flags]:
+    """Emit one node, and return its outputs and which of them have the batch axis."""
+    try:
+        return primitive.batch(inputs, batched), [True] * len(node.outputs)
+    except NotImplementedError:
+        return _one_by_one(node, inputs, batched)
+
+
+def _one_by_one(node: Node, inputs: Values, batched: Flags) -> tuple[Values, Flags]:
+    def step(_: Values, rows: Values) -> tuple[Values, Values]:
+        pairs = zip(spread(rows, batched), inputs, strict=True)
+        return [], replay(node, [row or whole for row, whole in pairs])
+
+    _, results = scan(step, [], select(inputs, batched), batch_size(inputs, batched))
+    return results, [True] * len(results)
+
+
+def _may_run_unasked(graph: Graph) -> bool:
+    return not graph.has_effect and not any(may_not_end(node.operation) for node in graph.nodes)
+
+
+def _choose(test: Value, if_true: Values, if_false: Values) -> list[Value]:
+    pairs = zip(if_true, if_false, strict=True)
+    return [apply("where", reshape(test, test.shape + (1,) * (x.ndim - 1)), x, y) for x, y in pairs]
+
+
+def _swap_leading(values: Values, flags: Flags) -> list[Value]:
+    return [move_axis(x, 0, 1) if flag else x for x, flag in zip(values, flags, strict=True)]
+
+
+@batch_node.register
+def _batch_scan(loop: Scan, node: Node, inputs: Values, batched: Flags) -> tuple[Values, Flags]:
+    size, counts = batch_size(inputs, batched), (loop.carries, loop.sequences)
+    takes, gives = reached_in_loop(loop, batched)
+    carries, sequences, invariants = split(widen(inputs, batched, size, takes), *counts)
+
+    def step(state: Values, rows: Values) -> tuple[Values, Values]:
+        outputs = widen(*batch(loop.body, [*state, *rows, *invariants], takes), size, gives)
+        return outputs[: loop.carries], outputs[loop.carries :]
+
+    sequences = _swap_leading(sequences, split(takes, *counts)[1])
+    last, stacked = scan(step, carries, sequences, loop.length, loop.reverse)
+    return [*last, *_swap_leading(stacked, gives[loop.carries :])], gives
+
+
+@batch_node.register
+def _batch_while(loop: While, node: Node, inputs: Values, batched: Flags) -> tuple[Values, Flags]:
+    size, count = batch_size(inputs, batched), len(node.outputs)
+    takes, gives = reached_in_loop(loop, batched[1:])
+    together = not (batched[0] or gives[0])
+    if not together:
+        if not _may_run_unasked(loop.body):
+            return _one_by_one(node, inputs, batched)
+        takes[:count], gives = [True] * count, [True] * (count + 1)
+    first, invariants = split(widen(inputs, batched, size, [gives[0], *takes]), count + 1)
+
+    def run(state: Values) -> list[Value]:
+        return widen(*batch(loop.body, [*state, *invariants], takes), size, gives)
+
+    def step_together(state: Values) -> tuple[Value, Values]:
+        go, *state = run(state)
+        return go, state
+
+    def step_unfinished(state: Values) -> tuple[Value, Values]:
+        state = _choose(state[0], run(state[1:]), state)
+        return reduce("bitwise_or", state[0], [0]), state
+
+    if together:
+        return while_loop(first[0], step_together, first[1:]), gives[1:]
+    return while_loop(reduce("bitwise_or", first[0], [0]), step_unfinished, first)[1:], gives[1:]
+
+
+@batch_node.register
+def _batch_cond(branch: Cond, node: Node, inputs: Values, batched: Flags) -> tuple[Values, Flags]:
+    size, arms = batch_size(inputs, batched), branch.subgraphs
+    if batched[0] and not all(map(_may_run_unasked, arms)):
+        return _one_by_one(node, inputs, batched)
+    gives = [batched[0] or flag for flag in either(*[reached(arm, batched[1:]) for arm in arms])]
+
+    def run(arm: Graph) -> Values:
+        return widen(*batch(arm, inputs[1:], batched[1:]), size, gives)
+
+    if batched[0]:
+        return _choose(inputs[0], *map(run, arms)), gives
+    return cond(inputs[0], lambda: run(arms[0]), lambda: run(arms[1])), gives

@@ -1,0 +1,113 @@
+"""Forward mode: emits each node of a graph, followed by the tangents of its results."""
+
+from functools import singledispatch
+
+from tracejit.ir import Graph, Node, Value, current_builder, replay
+from tracejit.ops import zeros
+from tracejit.ops.control import Cond, Scan, While, cond, scan, split, while_loop
+from tracejit.ops.primitive import Flags, Primitive, Tangents, Values, is_differentiable
+from tracejit.transforms.subgraphs import either, reached, reached_in_loop, select, spread
+
+
+def jvp(graph: Graph, inputs: Values, tangents: Tangents) -> tuple[list[Value], list[Value | None]]:
+    """Emit `graph` on `inputs`, and return its outputs and their tangents."""
+    builder = current_builder()
+    values = dict(zip(graph.inputs, inputs, strict=True))
+    changes = dict(zip(graph.inputs, tangents, strict=True))
+    for node in graph.nodes:
+        operands = [values[x] for x in node.inputs]
+        incoming = [changes.get(x) for x in node.inputs]
+        results: Values
+        if any(incoming) and any(map(is_differentiable, node.outputs)):
+            with builder.on_behalf_of(node):
+                results, outgoing = push(node.operation, node, operands, incoming)
+            pairs = zip(node.outputs, outgoing, strict=True)
+            changes.update((x, tangent) for x, tangent in pairs if is_differentiable(x))
+        else:
+            results = replay(node, operands)
+        values.update(zip(node.outputs, results, strict=True))
+    return [values[x] for x in graph.outputs], [changes.get(x) for x in graph.outputs]
+
+
+def present(tangents: Tangents) -> list[bool]:
+    return [tangent is not None for tangent in tangents]
+
+
+def instantiate(values: Values, tangents: Tangents, flags: Flags | None = None) -> list[Value]:
+    """The flagged tangents, or all, with zeros in place of None."""
+    pairs = list(zip(values, tangents, strict=True))
+    return [t or zeros(x.type) for x, t in (pairs if flags is None else select(pairs, flags))]
+
+
+@singledispatch
+def push(
+    primitive: Primitive, node: Node, inputs: Values, tangents: Tangents
+) -> tuple[Values, Tangents]:
+    """Emit one node, and return its outputs and their tangents."""
+    outputs = replay(node, inputs)
+    with current_builder().on_behalf_of(node, derived=True):
+        return outputs, primitive.jvp(inputs, outputs, tangents)
+
+
+@push.register
+def _push_scan(
+    loop: Scan, node: Node, inputs: Values, tangents: Tangents
+) -> tuple[Values, Tangents]:
+    counts = loop.carries, loop.sequences
+    takes, gives = reached_in_loop(loop, present(tangents), is_differentiable)
+    carried, scanned, _ = split(takes, *counts)
+    carries, sequences, invariants = split(inputs, *counts)
+    of_carries, of_sequences, of_invariants = split(tangents, *counts)
+
+    def step(state: Values, rows: Values) -> tuple[Values, Values]:
+        state, of_state = split(state, loop.carries)
+        rows, of_rows = split(rows, loop.sequences)
+        incoming = [*spread(of_state, carried), *spread(of_rows, scanned), *of_invariants]
+        outputs, outgoing = jvp(loop.body, [*state, *rows, *invariants], incoming)
+        state, rows = split(outputs, loop.carries)
+        of_state, of_rows = split(instantiate(outputs, outgoing, gives), sum(carried))
+        return [*state, *of_state], [*rows, *of_rows]
+
+    last, stacked = scan(
+        step,
+        [*carries, *instantiate(carries, of_carries, carried)],
+        [*sequences, *instantiate(sequences, of_sequences, scanned)],
+        loop.length,
+        loop.reverse,
+    )
+    last, of_last = split(last, loop.carries)
+    stacked, of_stacked = split(stacked, len(node.outputs) - loop.carries)
+    return [*last, *stacked], spread([*of_last, *of_stacked], gives)
+
+
+@push.register
+def _push_while(
+    loop: While, node: Node, inputs: Values, tangents: Tangents
+) -> tuple[Values, Tangents]:
+    count = len(node.outputs)
+    carried = reached_in_loop(loop, present(tangents[1:]), is_differentiable)[0][:count]
+    carries, invariants = split(inputs[1:], count)
+    of_carries, of_invariants = split(tangents[1:], count)
+
+    def step(state: Values) -> tuple[Value, Values]:
+        incoming = [*spread(state[count:], carried), *of_invariants]
+        (go, *state), outgoing = jvp(loop.body, [*state[:count], *invariants], incoming)
+        return go, [*state, *instantiate(state, outgoing[1:], carried)]
+
+    last = while_loop(inputs[0], step, [*carries, *instantiate(carries, of_carries, carried)])
+    return last[:count], spread(last[count:], carried)
+
+
+@push.register
+def _push_cond(
+    branch: Cond, node: Node, inputs: Values, tangents: Tangents
+) -> tuple[Values, Tangents]:
+    flags = present(tangents[1:])
+    gives = either(*[reached(arm, flags, is_differentiable) for arm in branch.subgraphs])
+
+    def run(arm: Graph) -> Values:
+        outputs, outgoing = jvp(arm, inputs[1:], tangents[1:])
+        return [*outputs, *instantiate(outputs, outgoing, gives)]
+
+    results = cond(inputs[0], lambda: run(branch.if_true), lambda: run(branch.if_false))
+    return results[: len(gives)], spread(results[len(gives) :], gives)
