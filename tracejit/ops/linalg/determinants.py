@@ -36,7 +36,9 @@ class Determinant(Computed):
     def tangent(self, result: Value, arguments: Values, tangents: Tangents) -> Value | None:
         if not tangents[0]:
             return None
-        return _over_last("add", scale(Term(tangents[0]), _cofactors(Factored(*arguments))), 2).value
+        return _over_last(
+            "add", scale(Term(tangents[0]), _cofactors(Factored(*arguments))), 2
+        ).value
 
 
 @dataclass(frozen=True)
@@ -146,7 +148,9 @@ def _cofactors(factored: Factored) -> Term:
     if n == 3:
         return _rolled(a, 1, 1) * _rolled(a, 2, 2) - _rolled(a, 1, 2) * _rolled(a, 2, 1)
     lower = TriangularSolve(lower=True, adjoint=True, unit=True)
-    of_both = lower.solve(Term(factored.packed).conjugate(), Term(UpperCofactors()(factored.packed)))
+    of_both = lower.solve(
+        Term(factored.packed).conjugate(), Term(UpperCofactors()(factored.packed))
+    )
     result = reorder_rows(of_both, factored.order, undo=True)
     return Term(Cofactors()((result * as_column(as_column(_parity(factored)))).value, a))
 

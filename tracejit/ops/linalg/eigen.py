@@ -31,7 +31,7 @@ from tracejit.ops.scalars.arithmetic import scale, where
 from tracejit.ops.shapes import broadcast, iota
 
 REAL, COMPLEX = np.dtype(np.float64), np.dtype(np.complex128)
-_SMALLEST_ANCHOR = 1e-8
+_ROUNDING = 1e-8  # relative sizes below this may be rounding errors alone
 
 
 class Iterative(Library):
@@ -88,7 +88,9 @@ class Eigh(Iterative):
 
         values, vectors = np.empty(a.shape[:-1]), np.empty(a.shape, a.dtype)
         for k in np.ndindex(a.shape[:-2]) if a.size else ():
-            values[k], vectors[k] = eigh(a[k], lower=self.lower, check_finite=False, driver=self.driver)
+            values[k], vectors[k] = eigh(
+                a[k], lower=self.lower, check_finite=False, driver=self.driver
+            )
         return values, vectors
 
     def jvp(self, inputs: Values, outputs: Values, tangents: Tangents) -> Tangents:
@@ -124,9 +126,8 @@ class Eig(Iterative):
         moved = product(Term(tangents[0]).astype(COMPLEX), v)
         core = Term(solve(factorise(v.value), moved.value))
         if not self.vectors:
-            # LAPACK may list the eigenvalues in another order when it also finds vectors.
-            nearest = _first_least(abs(as_column(w) - as_row(Term(outputs[0]))))
-            return [_down_columns("add", where(nearest, as_column(diagonal(core)), 0)).value, None]
+            matched = where(_matches(w, Term(outputs[0])), as_column(diagonal(core)), 0)
+            return [_down_columns("add", matched).value, None]
         dv = product(v, over_gaps(core, w))
         # LAPACK gives each vector unit length, and makes its largest element real.
         dv = dv - v * as_row(real_part(column_products(v, dv))).astype(COMPLEX)
@@ -151,7 +152,7 @@ def phase_correction(anchor: Term, change: Term) -> Term:
 
     A tiny anchor fixes no phase, and dividing by it would only magnify rounding errors.
     """
-    firm = abs(anchor) > _SMALLEST_ANCHOR
+    firm = abs(anchor) > _ROUNDING
     rate = change * where(firm, 1 / where(firm, anchor, 1), 0)
     return real_part(rate).astype(COMPLEX) - rate
 
@@ -166,3 +167,14 @@ def _first_least(a: Term) -> Term:
     index = Term(iota(n, 1))
     candidates = where(a.equals(as_row(_down_columns("minimum", a))), index, n)
     return index.equals(as_row(_down_columns("minimum", candidates)))
+
+
+def _matches(found: Term, listed: Term) -> Term:
+    """A mask that pairs two lists of the same eigenvalues: by place if they agree, else by value.
+
+    LAPACK may order those of a large matrix differently when it also finds vectors.
+    """
+    distances = abs(as_column(found) - as_row(listed))
+    size = _down_columns("maximum", as_column(abs(found)))
+    agree = as_row(abs(found - listed) <= _ROUNDING * size)
+    return where(agree, depth(*distances.value.shape[-2:]).equals(0), _first_least(distances))

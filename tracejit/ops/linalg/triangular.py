@@ -118,9 +118,7 @@ class Cholesky(Library):
 
     def jvp(self, inputs: Values, outputs: Values, tangents: Tangents) -> Tangents:
         assert tangents[0]
-        factor = Term(outputs[0])
-        whitened = LOWER_ADJOINT.solve_right(factor, LOWER.solve(factor, mirrored(Term(tangents[0]))))
-        return [product(factor, lower_half(whitened)).value, None]
+        return [_factor_tangent(Term(outputs[0]), Term(tangents[0])), None]
 
     def vjp(self, inputs: Values, outputs: Values, cotangents: Tangents, wanted: Flags) -> Tangents:
         assert cotangents[0]
@@ -164,5 +162,18 @@ class CholeskyPullback(Library):
             change = change + lower_half(direct - outer - adjoint(outer))
         return [change.value]
 
+    def vjp(self, inputs: Values, outputs: Values, cotangents: Tangents, wanted: Flags) -> Tangents:
+        assert cotangents[0]
+        factor = triangle(Term(inputs[0]), lower=True)
+        return [
+            super().vjp(inputs, outputs, cotangents, [True, False])[0] if wanted[0] else None,
+            _factor_tangent(factor, Term(cotangents[0])) if wanted[1] else None,
+        ]
+
     def batch(self, inputs: Values, batched: Flags) -> Values:
         return [self(*batch_all(inputs, batched))]
+
+
+def _factor_tangent(factor: Term, change: Term) -> Value:
+    whitened = LOWER_ADJOINT.solve_right(factor, LOWER.solve(factor, mirrored(change)))
+    return product(factor, lower_half(whitened)).value

@@ -1,0 +1,61 @@
+"""Native routines for the `Library` primitives, which compiled steps call with no Python between.
+
+`routine` says what one is, and `native` how they are written. Each family is imported, and each
+function compiled, when it is first needed.
+"""
+
+import importlib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tracejit.ir import ArrayType, Operation
+from tracejit.ops.fourier import Fourier
+from tracejit.ops.linalg.banded import BandedSolve
+from tracejit.ops.linalg.determinants import UpperCofactors
+from tracejit.ops.linalg.eigen import Eig, Eigh
+from tracejit.ops.linalg.elimination import LU
+from tracejit.ops.linalg.orthogonal import QR
+from tracejit.ops.linalg.singular import SVD
+from tracejit.ops.linalg.triangular import Cholesky, CholeskyPullback, TriangularSolve
+from tracejit.ops.sorting import Argsort
+from tracejit.runtime.routines.routine import Routine
+
+__all__ = ["Routine", "find_routine", "gemm_routine"]
+
+# The module of each primitive's planner, and its name. A planner takes (operation, *types).
+_PLANNERS: dict[type[Operation], tuple[str, str]] = {
+    Argsort: ("sorting", "argsort"),
+    TriangularSolve: ("triangular", "triangular_solve"),
+    Cholesky: ("triangular", "cholesky"),
+    CholeskyPullback: ("triangular", "cholesky_pullback"),
+    LU: ("elimination", "lu"),
+    UpperCofactors: ("elimination", "upper_cofactors"),
+    BandedSolve: ("elimination", "banded_solve"),
+    QR: ("orthogonal", "qr"),
+    Eigh: ("numpy_loops", "eigh"),
+    Eig: ("numpy_loops", "eig"),
+    SVD: ("numpy_loops", "svd"),
+    Fourier: ("numpy_loops", "fourier"),
+}
+
+
+def find_routine(operation: Operation, input_types: Sequence[ArrayType]) -> Routine | None:
+    """None means that the back end must call the operation's `evaluate`."""
+    if type(operation) not in _PLANNERS or not all(x.size for x in input_types):
+        return None
+    module, name = _PLANNERS[type(operation)]
+    return getattr(importlib.import_module(f"{__name__}.{module}"), name)(operation, *input_types)
+
+
+def gemm_routine(
+    dtype: np.dtype[Any], batch: int, m: int, n: int, k: int, transpose_a: bool, transpose_b: bool
+) -> Routine:
+    """BLAS's product for `(a, b, out)`, of shapes (batch, m, k), (batch, k, n) and (batch, m, n).
+
+    An operand marked as transposed is stored with its last two axes exchanged.
+    """
+    from tracejit.runtime.routines.products import gemm  # imports Numba
+
+    return gemm(np.dtype(dtype), batch, m, n, k, transpose_a, transpose_b)

@@ -1,0 +1,128 @@
+"""Gaussian elimination of dense and banded matrices, and the cofactors of its upper factor."""
+
+import numpy as np
+
+from tracejit.ir import ArrayType
+from tracejit.ops.linalg.banded import BandedSolve
+from tracejit.ops.linalg.determinants import UpperCofactors
+from tracejit.ops.linalg.elimination import LU
+from tracejit.runtime.routines.native import (
+    ADJOINT,
+    PLAIN,
+    Pointer,
+    address_of,
+    at,
+    call,
+    copy_transposed,
+    element,
+    fortran_address,
+    matrix_count,
+    pointer_to,
+)
+from tracejit.runtime.routines.routine import Routine
+
+_LARGEST_BY_LOOPS = 12
+
+
+def lu(operation: LU, a: ArrayType) -> Routine:
+    count, n = matrix_count(a), a.shape[-1]
+    if n <= _LARGEST_BY_LOOPS:
+        return Routine(address_of(_lu_by_loops, a.dtype), (count, n))
+    settings = count, n, fortran_address("getrf", a.dtype)
+    return Routine(address_of(_lu, a.dtype), settings, n * n * a.dtype.itemsize + 4 * n)
+
+
+def _lu_by_loops(arrays: Pointer, settings: Pointer, workspace: Pointer) -> int:
+    count, n = settings[0], settings[1]
+    for item in range(count):
+        a, packed = at(arrays[0], item * n * n), at(arrays[1], item * n * n)
+        swaps = at(pointer_to(np.int64, arrays[2]), item * n)
+        order = at(pointer_to(np.int64, arrays[3]), item * n)
+        for i in range(n):
+            order[i] = i
+        for i in range(n * n):
+            packed[i] = a[i]
+        for k in range(n):
+            best, largest = k, -1.0
+            for i in range(k, n):
+                size = abs(packed[i * n + k].real) + abs(packed[i * n + k].imag)  # as LAPACK's
+                if size > largest:
+                    best, largest = i, size
+            swaps[k], order[k], order[best] = best, order[best], order[k]
+            for j in range(n):
+                packed[k * n + j], packed[best * n + j] = packed[best * n + j], packed[k * n + j]
+            if packed[k * n + k] != 0:
+                inverse = element(a, 1) / packed[k * n + k]
+                for i in range(k + 1, n):
+                    multiplier = packed[i * n + k] = packed[i * n + k] * inverse
+                    for j in range(k + 1, n):
+                        packed[i * n + j] -= multiplier * packed[k * n + j]
+    return 0
+
+
+def _lu(arrays: Pointer, settings: Pointer, workspace: Pointer) -> int:
+    count, n, getrf = settings[0], settings[1], settings[2]
+    pivots = pointer_to(np.int32, at(workspace, n * n))
+    for item in range(count):
+        swaps = at(pointer_to(np.int64, arrays[2]), item * n)
+        order = at(pointer_to(np.int64, arrays[3]), item * n)
+        copy_transposed(at(arrays[0], item * n * n), workspace, n, n)
+        call(getrf, n, n, workspace, n, pivots, 0)
+        copy_transposed(workspace, at(arrays[1], item * n * n), n, n)
+        for i in range(n):
+            order[i] = i
+        for i in range(n):
+            j = pivots[i] - 1
+            swaps[i], order[i], order[j] = j, order[j], order[i]
+    return 0
+
+
+def upper_cofactors(operation: UpperCofactors, a: ArrayType) -> Routine:
+    return Routine(address_of(_upper_cofactors, a.dtype), (matrix_count(a), a.shape[-1]))
+
+
+def _upper_cofactors(arrays: Pointer, settings: Pointer, workspace: Pointer) -> int:
+    count, n = settings[0], settings[1]
+    for item in range(count):
+        u, out = at(arrays[0], item * n * n), at(arrays[1], item * n * n)
+        minor = element(u, 1)
+        for k in range(n):
+            pivot = u[k * n + k]
+            for j in range(n):
+                out[k * n + j] = 0
+            for i in range(k):
+                factor = u[i * n + k]
+                for j in range(i + 1):
+                    out[k * n + j] -= factor * out[i * n + j]
+                    out[i * n + j] *= pivot
+            out[k * n + k], minor = minor, minor * pivot
+    return 0
+
+
+def banded_solve(operation: BandedSolve, bands: ArrayType, b: ArrayType) -> Routine:
+    (n, width), lower, upper = b.shape[-2:], operation.lower, operation.upper
+    functions = fortran_address("gbtrf", b.dtype), fortran_address("gbtrs", b.dtype)
+    form = ADJOINT if operation.adjoint else PLAIN
+    settings = matrix_count(b), n, width, lower, upper, form, *functions
+    workspace = n * (2 * lower + upper + 1 + width) * b.dtype.itemsize + 4 * n
+    return Routine(address_of(_banded_solve, b.dtype), settings, workspace)
+
+
+def _banded_solve(arrays: Pointer, settings: Pointer, workspace: Pointer) -> int:
+    count, n, width, lower, upper = settings[0], settings[1], settings[2], settings[3], settings[4]
+    form, gbtrf, gbtrs = settings[5], settings[6], settings[7]
+    given = lower + upper + 1
+    height = lower + given  # pivoting fills in more bands above
+    packed, x = workspace, at(workspace, n * height)
+    pivots, info = pointer_to(np.int32, at(x, n * width)), pointer_to(np.int64, arrays[3])
+    for item in range(count):
+        bands = at(arrays[0], item * given * n)
+        for j in range(n):
+            for band in range(given):
+                packed[j * height + lower + band] = bands[band * n + j]
+        copy_transposed(at(arrays[1], item * n * width), x, n, width)
+        info[item] = 0
+        call(gbtrf, n, n, lower, upper, packed, height, pivots, at(info, item))
+        call(gbtrs, form, n, lower, upper, width, packed, height, pivots, x, n, 0)
+        copy_transposed(x, at(arrays[2], item * n * width), width, n)
+    return 0

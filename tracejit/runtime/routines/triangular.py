@@ -1,0 +1,174 @@
+"""Triangular systems, the Cholesky factorisation and its pullback.
+
+Small matrices take plain loops, which finish before BLAS would have checked its arguments.
+"""
+
+import math
+
+import numpy as np
+
+from tracejit.ir import ArrayType
+from tracejit.ops.linalg.triangular import Cholesky, CholeskyPullback, TriangularSolve
+from tracejit.runtime.routines.native import (
+    ADJOINT,
+    LEFT,
+    LOWER,
+    NON_UNIT,
+    PLAIN,
+    RIGHT,
+    UNIT,
+    UPPER,
+    Pointer,
+    address_of,
+    at,
+    call,
+    element,
+    fortran_address,
+    matrix_count,
+    pointer_to,
+)
+from tracejit.runtime.routines.routine import Routine
+
+_LARGEST_BY_LOOPS = 12
+_PANEL = 32  # columns that the pullback takes at a time
+
+
+def triangular_solve(operation: TriangularSolve, a: ArrayType, b: ArrayType) -> Routine:
+    sizes = matrix_count(a), *b.shape[-2:]
+    if a.shape[-1] <= _LARGEST_BY_LOOPS:
+        flags = map(int, (operation.lower, operation.adjoint, operation.unit))
+        return Routine(address_of(_solve_by_loops, a.dtype), (*sizes, *flags))
+    options = (
+        UPPER if operation.lower else LOWER,
+        ADJOINT if operation.adjoint else PLAIN,
+        UNIT if operation.unit else NON_UNIT,
+    )
+    functions = fortran_address("trsm", a.dtype), fortran_address("trsv", a.dtype)
+    return Routine(address_of(_solve, a.dtype), (*sizes, *options, *functions))
+
+
+def _solve_by_loops(arrays: Pointer, settings: Pointer, workspace: Pointer) -> int:
+    count, n, width = settings[0], settings[1], settings[2]
+    lower, adjoint, unit = settings[3], settings[4], settings[5]
+    first, step = (0, 1) if lower != adjoint else (n - 1, -1)
+    for item in range(count):
+        a = at(arrays[0], item * n * n)
+        b, x = at(arrays[1], item * n * width), at(arrays[2], item * n * width)
+        for done in range(n):
+            i = first + step * done
+            pivot = a[i * n + i].conjugate() if adjoint else a[i * n + i]
+            for column in range(width):
+                total, j = b[i * width + column], first
+                while j != i:
+                    factor = a[j * n + i].conjugate() if adjoint else a[i * n + j]
+                    total -= factor * x[j * width + column]
+                    j += step
+                x[i * width + column] = total if unit else np.divide(total, pivot)
+    return 0
+
+
+def _solve(arrays: Pointer, settings: Pointer, workspace: Pointer) -> int:
+    count, n, width = settings[0], settings[1], settings[2]
+    half, form, diagonal = settings[3], settings[4], settings[5]
+    trsm, trsv = settings[6], settings[7]
+    for item in range(count):
+        a = at(arrays[0], item * n * n)
+        b, x = at(arrays[1], item * n * width), at(arrays[2], item * n * width)
+        if width > 1:
+            for i in range(n * width):
+                x[i] = b[i]
+            call(trsm, RIGHT, half, form, diagonal, width, n, element(x, 1), a, n, x, width)
+        else:
+            # One vector needs no packed copy of the matrix. It is solved for as its conjugate,
+            # since BLAS cannot conjugate a matrix without transposing it.
+            for i in range(n):
+                x[i] = b[i].conjugate()
+            call(trsv, half, PLAIN if form == ADJOINT else ADJOINT, diagonal, n, a, n, x, 1)
+            for i in range(n):
+                x[i] = x[i].conjugate()
+    return 0
+
+
+def cholesky(operation: Cholesky, a: ArrayType) -> Routine:
+    sizes = matrix_count(a), a.shape[-1]
+    if a.shape[-1] <= _LARGEST_BY_LOOPS:
+        return Routine(address_of(_cholesky_by_loops, a.dtype), sizes)
+    return Routine(address_of(_cholesky, a.dtype), (*sizes, fortran_address("potrf", a.dtype)))
+
+
+def _cholesky_by_loops(arrays: Pointer, settings: Pointer, workspace: Pointer) -> int:
+    count, n, info = settings[0], settings[1], pointer_to(np.int64, arrays[2])
+    for item in range(count):
+        a, factor = at(arrays[0], item * n * n), at(arrays[1], item * n * n)
+        info[item] = 0
+        for i in range(n):
+            for j in range(i + 1):
+                total = a[i * n + j]
+                for k in range(j):
+                    total -= factor[i * n + k] * factor[j * n + k].conjugate()
+                if j < i:
+                    factor[i * n + j] = total * (1 / factor[j * n + j].real)
+                    factor[j * n + i] = 0
+                else:
+                    if total.real <= 0 and info[item] == 0:
+                        info[item] = i + 1
+                    factor[i * n + i] = math.sqrt(total.real)
+    return 0
+
+
+def _cholesky(arrays: Pointer, settings: Pointer, workspace: Pointer) -> int:
+    count, n, potrf, info = settings[0], settings[1], settings[2], pointer_to(np.int64, arrays[2])
+    for item in range(count):
+        a, factor = at(arrays[0], item * n * n), at(arrays[1], item * n * n)
+        for i in range(n):
+            for j in range(n):
+                factor[i * n + j] = a[i * n + j] if j <= i else element(a, 0)
+        info[item] = 0
+        call(potrf, UPPER, n, factor, n, at(info, item))
+    return 0
+
+
+def cholesky_pullback(operation: CholeskyPullback, factor: ArrayType, _: ArrayType) -> Routine:
+    functions = [fortran_address(name, factor.dtype) for name in ("symm", "trsm", "gemm")]
+    settings = matrix_count(factor), factor.shape[-1], _PANEL, *functions
+    return Routine(address_of(_pull_back, factor.dtype), settings)
+
+
+def _pull_back(arrays: Pointer, settings: Pointer, workspace: Pointer) -> int:
+    """Undo the factorisation's steps, from the last panel of columns to the first.
+
+    Right of the panel, `out` holds the lower triangle of the result plus its adjoint.
+    """
+    count, n, panel = settings[0], settings[1], settings[2]
+    symm, trsm, gemm = settings[3], settings[4], settings[5]
+    one, minus = element(workspace, 1), element(workspace, -1)
+    for item in range(count):
+        factor, cotangent = at(arrays[0], item * n * n), at(arrays[1], item * n * n)
+        out = at(arrays[2], item * n * n)
+        for i in range(n):
+            for j in range(n):
+                out[i * n + j] = cotangent[i * n + j] if j <= i else element(out, 0)
+        for start in range((n - 1) // panel * panel, -1, -panel):
+            stop = min(start + panel, n)
+            width, rest, corner = stop - start, n - stop, start * n + start
+            if rest:
+                # The panel is a block on the diagonal, d, and the columns below it, c.
+                d, d_out = at(factor, corner), at(out, corner)
+                c, c_out = at(factor, stop * n + start), at(out, stop * n + start)
+                done = at(out, stop * n + stop)
+                call(symm, RIGHT, UPPER, width, rest, minus, done, n, c, n, one, c_out, n)
+                call(trsm, LEFT, UPPER, PLAIN, NON_UNIT, width, rest, one, d, n, c_out, n)
+                call(gemm, PLAIN, ADJOINT, width, width, rest, minus, c, n, c_out, n, one, d_out, n)
+            for j in range(stop - 1, start - 1, -1):
+                inverse, diagonal = 1 / factor[j * n + j].real, out[j * n + j].real
+                for i in range(j + 1, stop):
+                    total = out[i * n + j]
+                    for k in range(j + 1, stop):
+                        mirrored = out[i * n + k] if k <= i else out[k * n + i].conjugate()
+                        total -= mirrored * factor[k * n + j]
+                    out[i * n + j], out[j * n + i] = total * inverse, 0
+                    diagonal -= (out[i * n + j].conjugate() * factor[i * n + j]).real
+                out[j * n + j] = diagonal * inverse
+        for i in range(n):
+            out[i * n + i] *= 0.5
+    return 0
