@@ -49,7 +49,7 @@ def _log_add_exp2(x: Term, y: Term) -> Term:
 
 def _near_overflow(x: Term) -> tuple[Term, Term]:
     """Where exp(|x|) is huge, and |x| lowered there so that half of it can still be formed."""
-    large = abs(x) > 2 * _SHIFT
+    large = abs(x) > 80
     return large, where(large, abs(x) - _SHIFT, abs(x))
 
 

@@ -69,6 +69,16 @@ def _by_exponent(t: Term, x: Term, y: Term, out: Term) -> Term:
     return scale(t, scale_both(out, call("log", where(x.equals(0), 1, x))))
 
 
+def _cube_root(x: Term) -> Term:
+    """A step of Halley's method, from an estimate short enough that its square is exact."""
+    size, dropped = abs(x), np.finfo(x.dtype).nmant // 2 + 1
+    estimate = call("to_bits", call("exp", call("log", size) * (1 / 3)))
+    root = call("from_bits", estimate & -(1 << dropped))
+    other = size / (root * root)
+    refined = root + root * ((other - root) / (root + root + other))
+    return where((size > 0) & (size < np.inf), call("copysign", refined, x), x)
+
+
 def _hypotenuse(x: Term, y: Term) -> Term:
     """Both legs are scaled by a power of two if their squares would leave the range."""
     top = np.finfo(x.dtype).maxexp
@@ -83,7 +93,7 @@ def _hypotenuse(x: Term, y: Term) -> Term:
 
 
 define("sqrt", 1, "fc", lambda t, x, out: scale(t, 0.5 / out), cost=10)
-define("cbrt", 1, "f", lambda t, x, out: scale(t, (1 / 3) / (out * out)), cost=50)
+define("cbrt", 1, "f", lambda t, x, out: scale(t, (1 / 3) / (out * out)), routine=_cube_root, cost=60)
 define("power", 2, "iufc", _by_base, _by_exponent, evaluate=_evaluate_power, expansion=_power)
 define("real_power", 2, "f", _by_base, _by_exponent, evaluate=np.power, cost=90)
 define("integer_power", 2, "iu", evaluate=_evaluate_power, routine=_integer_power, cost=60)
