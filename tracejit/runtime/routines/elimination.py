@@ -21,43 +21,12 @@ from tracejit.runtime.routines.native import (
 )
 from tracejit.runtime.routines.routine import Routine
 
-_LARGEST_BY_LOOPS = 12
-
 
 def lu(operation: LU, a: ArrayType) -> Routine:
+    """By LAPACK at every size: whether a pivot is exactly zero depends on the order of rounding."""
     count, n = matrix_count(a), a.shape[-1]
-    if n <= _LARGEST_BY_LOOPS:
-        return Routine(address_of(_lu_by_loops, a.dtype), (count, n))
     settings = count, n, fortran_address("getrf", a.dtype)
     return Routine(address_of(_lu, a.dtype), settings, n * n * a.dtype.itemsize + 4 * n)
-
-
-def _lu_by_loops(arrays: Pointer, settings: Pointer, workspace: Pointer) -> int:
-    count, n = settings[0], settings[1]
-    for item in range(count):
-        a, packed = at(arrays[0], item * n * n), at(arrays[1], item * n * n)
-        swaps = at(pointer_to(np.int64, arrays[2]), item * n)
-        order = at(pointer_to(np.int64, arrays[3]), item * n)
-        for i in range(n):
-            order[i] = i
-        for i in range(n * n):
-            packed[i] = a[i]
-        for k in range(n):
-            best, largest = k, -1.0
-            for i in range(k, n):
-                size = abs(packed[i * n + k].real) + abs(packed[i * n + k].imag)  # as LAPACK's
-                if size > largest:
-                    best, largest = i, size
-            swaps[k], order[k], order[best] = best, order[best], order[k]
-            for j in range(n):
-                packed[k * n + j], packed[best * n + j] = packed[best * n + j], packed[k * n + j]
-            if packed[k * n + k] != 0:
-                inverse = element(a, 1) / packed[k * n + k]
-                for i in range(k + 1, n):
-                    multiplier = packed[i * n + k] = packed[i * n + k] * inverse
-                    for j in range(k + 1, n):
-                        packed[i * n + j] -= multiplier * packed[k * n + j]
-    return 0
 
 
 def _lu(arrays: Pointer, settings: Pointer, workspace: Pointer) -> int:

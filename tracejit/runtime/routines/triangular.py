@@ -1,9 +1,7 @@
 """Triangular systems, the Cholesky factorisation and its pullback.
 
-Small matrices take plain loops, which finish before BLAS would have checked its arguments.
+Small systems take plain loops, which finish before BLAS would have checked its arguments.
 """
-
-import math
 
 import numpy as np
 
@@ -29,13 +27,13 @@ from tracejit.runtime.routines.native import (
 )
 from tracejit.runtime.routines.routine import Routine
 
-_LARGEST_BY_LOOPS = 12
+_LARGEST_BY_LOOPS = 256  # multiplications
 _PANEL = 32  # columns that the pullback takes at a time
 
 
 def triangular_solve(operation: TriangularSolve, a: ArrayType, b: ArrayType) -> Routine:
     sizes = matrix_count(a), *b.shape[-2:]
-    if a.shape[-1] <= _LARGEST_BY_LOOPS:
+    if a.shape[-1] ** 2 * b.shape[-1] <= _LARGEST_BY_LOOPS:
         flags = map(int, (operation.lower, operation.adjoint, operation.unit))
         return Routine(address_of(_solve_by_loops, a.dtype), (*sizes, *flags))
     options = (
@@ -90,41 +88,23 @@ def _solve(arrays: Pointer, settings: Pointer, workspace: Pointer) -> int:
 
 
 def cholesky(operation: Cholesky, a: ArrayType) -> Routine:
-    sizes = matrix_count(a), a.shape[-1]
-    if a.shape[-1] <= _LARGEST_BY_LOOPS:
-        return Routine(address_of(_cholesky_by_loops, a.dtype), sizes)
-    return Routine(address_of(_cholesky, a.dtype), (*sizes, fortran_address("potrf", a.dtype)))
-
-
-def _cholesky_by_loops(arrays: Pointer, settings: Pointer, workspace: Pointer) -> int:
-    count, n, info = settings[0], settings[1], pointer_to(np.int64, arrays[2])
-    for item in range(count):
-        a, factor = at(arrays[0], item * n * n), at(arrays[1], item * n * n)
-        info[item] = 0
-        for i in range(n):
-            for j in range(i + 1):
-                total = a[i * n + j]
-                for k in range(j):
-                    total -= factor[i * n + k] * factor[j * n + k].conjugate()
-                if j < i:
-                    factor[i * n + j] = total * (1 / factor[j * n + j].real)
-                    factor[j * n + i] = 0
-                else:
-                    if total.real <= 0 and info[item] == 0:
-                        info[item] = i + 1
-                    factor[i * n + i] = math.sqrt(total.real)
-    return 0
+    settings = matrix_count(a), a.shape[-1], fortran_address("potrf", a.dtype)
+    return Routine(address_of(_cholesky, a.dtype), settings)
 
 
 def _cholesky(arrays: Pointer, settings: Pointer, workspace: Pointer) -> int:
+    """Works in Fortran's lower triangle as NumPy does, since rounding decides what is refused."""
     count, n, potrf, info = settings[0], settings[1], settings[2], pointer_to(np.int64, arrays[2])
     for item in range(count):
         a, factor = at(arrays[0], item * n * n), at(arrays[1], item * n * n)
-        for i in range(n):
-            for j in range(n):
-                factor[i * n + j] = a[i * n + j] if j <= i else element(a, 0)
+        for j in range(n):
+            for i in range(j, n):
+                factor[j * n + i] = a[i * n + j]
         info[item] = 0
-        call(potrf, UPPER, n, factor, n, at(info, item))
+        call(potrf, LOWER, n, factor, n, at(info, item))
+        for i in range(n):
+            for j in range(i):
+                factor[i * n + j], factor[j * n + i] = factor[j * n + i], 0
     return 0
 
 
