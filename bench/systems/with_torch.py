@@ -1,0 +1,57 @@
+"""PyTorch, eager or under `torch.compile`, with its arguments already tensors."""
+
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from bench.dialect import Dialect, UnsupportedError
+from bench.systems.adapter import Adapter, Step
+from bench.trees import flatten, map_leaves
+
+
+class TorchDialect(Dialect):
+    library = torch
+
+    def max(self, values: Any, axis: int, keepdims: bool) -> Any:
+        return torch.amax(values, dim=axis, keepdim=keepdims)
+
+    def logaddexp(self, number: float, values: Any) -> Any:
+        return torch.logaddexp(values.new_full((), number), values)
+
+    def correlate_channels(self, images: Any, filters: Any) -> Any:
+        return functional.conv2d(images, filters)
+
+    def pool_pairs(self, images: Any) -> Any:
+        return functional.max_pool2d(images, 2)
+
+    def solve_lower(self, triangle: Any, right: Any) -> Any:
+        return torch.linalg.solve_triangular(triangle, right, upper=False)
+
+
+class LooplessDialect(TorchDialect):
+    def scan(self, step: Step, state: Any, inputs: Any) -> tuple[Any, Any]:
+        raise UnsupportedError("not tried, because torch.compile would unroll every step")
+
+
+class Eager(Adapter):
+    dialect = TorchDialect()
+
+    def place(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+        tensors = map_leaves(torch.from_numpy, arguments)
+        return [leaf.requires_grad_() for leaf in flatten(tensors[0])], tensors
+
+    def differentiate(self, loss: Step, arguments: tuple[Any, ...]) -> Step:
+        def step(variables: list[Any], tensors: tuple[Any, ...]) -> Any:
+            value = loss(*tensors)
+            return value.detach(), torch.autograd.grad(value, variables)
+
+        return step
+
+
+class Compiled(Eager):
+    dialect = LooplessDialect()
+
+    def differentiate(self, loss: Step, arguments: tuple[Any, ...]) -> Step:
+        # Without this, code that workloads share would be recompiled for dynamic shapes.
+        return super().differentiate(torch.compile(loss, dynamic=False), arguments)
