@@ -12,6 +12,7 @@ from bench.trees import flatten, map_leaves
 
 class PyTensorDialect(Dialect):
     library = pt
+    equal = staticmethod(pt.eq)
 
     def scan(self, step: Step, state: Any, inputs: Any) -> tuple[Any, Any]:
         def nest(leaves: Any) -> Any:
@@ -41,6 +42,9 @@ class NumbaMode(Adapter):
 
     def differentiate(self, loss: Step, arguments: tuple[Any, ...]) -> Step:
         inputs = map_leaves(lambda leaf: pt.tensor(dtype=leaf.dtype, shape=leaf.shape), arguments)
-        value = loss(*inputs)
-        results = [value, *pytensor.grad(value, flatten(inputs[0]))]
-        return pytensor.function(flatten(inputs), results, mode="NUMBA", trust_input=True)
+        variables = flatten(inputs[0])
+        # Otherwise a literal such as 0.1 would widen a float32 workload to float64.
+        with pytensor.config.change_flags(floatX=variables[0].dtype):
+            value = loss(*inputs)
+            results = [value, *pytensor.grad(value, variables)]
+            return pytensor.function(flatten(inputs), results, mode="NUMBA", trust_input=True)

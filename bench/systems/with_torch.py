@@ -12,6 +12,7 @@ from bench.trees import flatten, map_leaves
 
 class TorchDialect(Dialect):
     library = torch
+    equal = staticmethod(torch.eq)
 
     def max(self, values: Any, axis: int, keepdims: bool) -> Any:
         return torch.amax(values, dim=axis, keepdim=keepdims)

@@ -66,7 +66,7 @@ def lennard_jones(xp: Dialect, data: Data) -> Problem:
 
     def loss(positions):
         atom = xp.arange(positions.shape[0])
-        diagonal = atom[:, None] == atom[None, :]
+        diagonal = xp.equal(atom[:, None], atom[None, :])
         separation = xp.where(diagonal, 1.0, squared_distances(xp, positions, positions))
         attraction = xp.where(diagonal, 0.0, 1 / separation**3)
         return 2 * xp.sum(attraction**2 - attraction)

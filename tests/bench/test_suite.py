@@ -101,7 +101,8 @@ def test_finite_differences_tell_a_right_gradient_from_a_shuffled_one():
 @pytest.mark.skipif(not memory.is_measurable(), reason="needs Linux's /proc")
 def test_peak_memory_counts_temporaries_but_not_results():
     def loss(x):
-        return np.full(5_000_000, x[0]) + np.ones((1, 5_000_000))
+        temporary = np.full(10_000_000, x[0])
+        return temporary.sum(), temporary[::2].copy()
 
     found = measure(ValueAlone(), loss, (np.ones(1),), budget=0)
     assert found["peak_bytes"] == pytest.approx(80e6, rel=0.15)
