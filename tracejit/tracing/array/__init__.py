@@ -1,0 +1,53 @@
+"""What stands in for arrays, NumPy scalars and Python numbers while a function is traced.
+
+Reading order: `tracer` (the stand-ins), `rules` (how a NumPy call finds its composite),
+`coercion`, `ufuncs`; then `cells`, `views`, `layout`, `keys` and `masks` for memory.
+"""
+
+from tracejit.tracing.array.cells import Cell, recorded_writes
+from tracejit.tracing.array.coercion import (
+    as_array,
+    deliver,
+    promote,
+    result_type,
+    stand_in,
+    static,
+    to_value,
+)
+from tracejit.tracing.array.numbers import length, to_number
+from tracejit.tracing.array.rules import call, find_rule, rule
+from tracejit.tracing.array.tracer import (
+    ArrayTracer,
+    Flavour,
+    NumberTracer,
+    ScalarTracer,
+    Tracer,
+    read_only_view,
+    wrap,
+)
+from tracejit.tracing.array.ufuncs import ufunc_rule
+
+__all__ = [
+    "ArrayTracer",
+    "Cell",
+    "Flavour",
+    "NumberTracer",
+    "ScalarTracer",
+    "Tracer",
+    "as_array",
+    "call",
+    "deliver",
+    "find_rule",
+    "length",
+    "promote",
+    "read_only_view",
+    "recorded_writes",
+    "result_type",
+    "rule",
+    "stand_in",
+    "static",
+    "to_number",
+    "to_value",
+    "ufunc_rule",
+    "wrap",
+]

@@ -1,0 +1,42 @@
+"""The memory of a traced array: a cell that holds its current value, shared by all of its views.
+
+IR values never change, so a write stores a new value in the cell. Writes can be recorded, which
+lets the arm of a branch be traced and then undone.
+"""
+
+import itertools
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from tracejit.ir import Value
+
+_clock = itertools.count()
+_journals: ContextVar[tuple[tuple[int, dict["Cell", Value]], ...]] = ContextVar(
+    "tracejit_journals", default=()
+)
+
+
+class Cell:
+    __slots__ = ("born", "value")
+
+    def __init__(self, value: Value) -> None:
+        self.value = value
+        self.born = next(_clock)
+
+    def store(self, value: Value) -> None:
+        for opened, journal in _journals.get():
+            if self.born < opened:
+                journal.setdefault(self, self.value)
+        self.value = value
+
+
+@contextmanager
+def recorded_writes() -> Iterator[dict[Cell, Value]]:
+    """Collect each older cell that the block writes to, with the value that it had before."""
+    journal: dict[Cell, Value] = {}
+    token = _journals.set((*_journals.get(), (next(_clock), journal)))
+    try:
+        yield journal
+    finally:
+        _journals.reset(token)

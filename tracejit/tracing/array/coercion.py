@@ -1,0 +1,201 @@
+"""From whatever a NumPy function accepts to IR values, with NumPy 2's promotion and its errors."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tracejit import ops
+from tracejit.ir import Shape, Value
+from tracejit.ops.primitive import Array
+from tracejit.ops.shapes import Constant
+from tracejit.tracing.array.layout import is_contiguous
+from tracejit.tracing.array.protocol import PYTHON_NUMBERS
+from tracejit.tracing.array.tracer import (
+    PYTHON_TYPES,
+    ArrayTracer,
+    NumberTracer,
+    Tracer,
+    is_python_number,
+)
+from tracejit.tracing.refusal import refuse
+
+_DTYPES = frozenset(map(np.dtype, "?bBhHiIlLqQfdFD"))
+
+
+def supported(dtype: DTypeLike) -> np.dtype[Any]:
+    """`dtype` in the machine's byte order. Refuses the ones that compiled code lacks."""
+    found = np.dtype(dtype)
+    if found not in _DTYPES and (found := found.newbyteorder("=")) not in _DTYPES:
+        refuse(
+            f"needs an array of dtype {found.name}, which tracejit does not support",
+            "Use bool, integers, float32, float64, complex64 or complex128.",
+        )
+    return found
+
+
+def to_value(x: Any, dtype: DTypeLike | None = None) -> Value:
+    """The contents of `np.array(x, dtype)`."""
+    if isinstance(x, Tracer):
+        value = x.value
+        if dtype is None or value.dtype == dtype:
+            return value
+        dtype = supported(dtype)
+        if type(x) is NumberTracer:
+            _check_number_fits(value, dtype)
+        return ops.convert(value, dtype)
+    if type(x) in PYTHON_NUMBERS:
+        return _number(x, repr(x), dtype)()
+    if _is_sequence(x) and (tracers_and_numbers := _leaves(x)) and _has_tracer(tracers_and_numbers):
+        dtypes = {
+            leaf.dtype if isinstance(leaf, Tracer) else np.asarray(leaf).dtype
+            for leaf in tracers_and_numbers
+        }
+        return _stack(x, supported(np.result_type(*dtypes) if dtype is None else dtype))
+    if isinstance(x, np.ndarray) and type(x) not in (np.ndarray, np.memmap):
+        refuse(
+            f"computes with a {type(x).__name__}, whose operators differ from an array's",
+            "Convert it first, with np.asarray or its `filled` method.",
+        )
+    array = np.asarray(x, dtype)
+    return ops.constant(array, supported(array.dtype))
+
+
+def as_array(x: Any, dtype: DTypeLike | None = None) -> ArrayTracer:
+    """`np.asarray`: `x` itself where it is a traced array of that dtype."""
+    if isinstance(x, ArrayTracer) and (dtype is None or x.dtype == dtype):
+        return x
+    value = to_value(x, dtype)
+    if type(x) is np.ndarray and x.dtype == value.dtype:
+        strides = tuple(stride // x.itemsize for stride in x.strides)
+        return ArrayTracer(value, None if is_contiguous(x.shape, strides) else strides)
+    return ArrayTracer(value)
+
+
+def operand(x: Any) -> Any:
+    """A tracer, or else a real number, which can still become a constant of any dtype."""
+    return x if isinstance(x, (Tracer, np.number)) or type(x) in PYTHON_NUMBERS else as_array(x)
+
+
+def result_type(*operands: Any) -> np.dtype[Any]:
+    """The common dtype of tracers, arrays, lists and numbers. Python numbers are weak."""
+    examples = [
+        (PYTHON_TYPES[x.dtype.kind]() if type(x) is NumberTracer else x)
+        if is_python_number(x)
+        else x.dtype
+        for x in map(operand, operands)
+    ]
+    return supported(np.result_type(*examples))
+
+
+def promote(*operands: Any) -> list[Value]:
+    """The values of `operands`, all in their common dtype."""
+    operands = tuple(map(operand, operands))
+    dtype = result_type(*operands)
+    return [to_value(x, dtype) for x in operands]
+
+
+def static(x: Any) -> Any:
+    """An argument that shapes the graph, such as an axis, with each tracer in it made concrete."""
+    if isinstance(x, Tracer):
+        return x.concrete()
+    if isinstance(x, list | tuple):
+        return [static(item) for item in x] if isinstance(x, list) else tuple(map(static, x))
+    return x
+
+
+def stand_in(x: Any) -> Array:
+    """Real zeros of the shape and dtype of `x`, in no memory: for NumPy to check arguments on."""
+    return np.broadcast_to(x.dtype.type(0), x.shape)
+
+
+def destination(x: Any) -> ArrayTracer:
+    """`x`, which is about to be written to."""
+    if isinstance(x, ArrayTracer):
+        return x
+    if not isinstance(x, np.ndarray):
+        raise TypeError("return arrays must be of ArrayType")
+    refuse(
+        "writes a traced value into an array that tracejit does not follow",
+        "Make the array in the traced function, with np.array or np.zeros, or pass it in.",
+    )
+
+
+def fitted(value: Value, shape: Shape) -> Value:
+    """`value` broadcast for an assignment, which may also drop leading axes of length one."""
+    if value.shape == shape:
+        return value
+    extra = max(value.ndim - len(shape), 0)
+    pairs = zip(reversed(value.shape), reversed(shape), strict=False)
+    if value.shape[:extra] != (1,) * extra or any(m not in (1, n) for m, n in pairs):
+        given, wanted = (str(s).replace(" ", "") for s in (value.shape, shape))
+        raise ValueError(f"could not broadcast input array from shape {given} into shape {wanted}")
+    return ops.broadcast(ops.reshape(value, value.shape[extra:]), shape)
+
+
+def deliver(result: Any, out: Any, casting: Any = "same_kind") -> Any:
+    """`result`, or `out` with the result written to it if there is one."""
+    if isinstance(out, tuple):
+        (out,) = out
+    if out is None:
+        return result
+    out = destination(out)
+    if result.shape != out.shape:
+        raise ValueError(f"output array has shape {out.shape}, but the result has {result.shape}")
+    if not np.can_cast(result.dtype, out.dtype, casting):
+        raise TypeError(f"Cannot cast {result.dtype!r} to {out.dtype!r} by the rule '{casting}'")
+    out.write(to_value(result, out.dtype))
+    return out
+
+
+@functools.lru_cache(maxsize=4096, typed=True)
+def _number(x: complex, spelling: str, dtype: DTypeLike | None) -> Constant:
+    """`spelling` keeps 0.0 and -0.0 apart in the cache."""
+    with np.errstate(over="ignore"):
+        array = np.array(x, dtype)
+    array = array.astype(supported(array.dtype))
+    array.flags.writeable = False
+    return Constant(array)
+
+
+def _check_number_fits(value: Value, dtype: np.dtype[Any]) -> None:
+    """Raise where NumPy refuses to convert a Python number."""
+    if value.dtype.kind == "c" and dtype.kind not in "cb":
+        raise TypeError(f"cannot convert a Python complex to {dtype.name}")
+    if dtype.kind not in "iu" or value.dtype.kind == "b":
+        return
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    if value.dtype.kind == "f":
+        ops.check(
+            ops.apply("equal", value, value), ValueError, "cannot convert float NaN to integer"
+        )
+        value = ops.apply("trunc", value)
+        below = ops.apply("less", value, float(high + 1))
+    else:
+        below = ops.apply("less_equal", value, min(high, 2**63 - 1))
+    inside = ops.apply("bitwise_and", ops.apply("less_equal", low, value), below)
+    ops.check(inside, OverflowError, f"Python integer {{}} out of bounds for {dtype.name}", value)
+
+
+def _is_sequence(x: Any) -> bool:
+    return isinstance(x, Sequence) and not isinstance(x, str | bytes | range | memoryview)
+
+
+def _leaves(x: Sequence[Any]) -> list[Any]:
+    return [leaf for item in x for leaf in (_leaves(item) if _is_sequence(item) else [item])]
+
+
+def _has_tracer(items: Sequence[Any]) -> bool:
+    return any(isinstance(item, Tracer) for item in items)
+
+
+def _stack(items: Sequence[Any], dtype: np.dtype[Any]) -> Value:
+    rows = [to_value(item, dtype) for item in items]
+    if any(row.shape != rows[0].shape for row in rows):
+        raise ValueError(
+            "setting an array element with a sequence. "
+            "The requested array has an inhomogeneous shape."
+        )
+    return ops.concatenate([ops.reshape(row, (1, *row.shape)) for row in rows], 0)

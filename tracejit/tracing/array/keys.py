@@ -1,0 +1,238 @@
+"""Parsing the key of `x[key]`, for every key that NumPy takes.
+
+A key is split into its basic part, which gives a view, and the index arrays that then gather from
+that view. An index that is known while tracing is checked now, and any other at run time.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tracejit import ops
+from tracejit.ir import Shape, Value
+from tracejit.ops.primitive import BOOL, INDEX
+from tracejit.ops.shapes import broadcast_shapes
+from tracejit.tracing.array.coercion import as_array, to_value
+from tracejit.tracing.array.masks import true_positions, unravel
+from tracejit.tracing.array.tracer import Tracer
+from tracejit.tracing.array.views import Position, Selection, Span
+from tracejit.tracing.state import Dependence, current_trace
+
+_INVALID = (
+    "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) "
+    "and integer or boolean arrays are valid indices"
+)
+
+
+class Key(NamedTuple):
+    """A parsed key.
+
+    selection  The basic part. It keeps the axes that arrays index whole.
+    arrays     For each index array, the axis of that view where it applies. A mask takes several.
+    place      The axis of the result at which the arrays' broadcast shape goes.
+    scalar     Whether NumPy gives a scalar rather than a 0-d array.
+    copies     Whether it is a copy although there are no arrays, as with a 0-d array for an int.
+    plain      Whether the key is a single item.
+    """
+
+    selection: Selection
+    arrays: dict[int, Value]
+    place: int
+    scalar: bool
+    copies: bool
+    plain: bool
+
+    def indices(self) -> tuple[list[int], list[Value], Shape]:
+        """The axes to gather along, an index for each, and their broadcast shape."""
+        axes: list[int] = []
+        indices: list[Value] = []
+        for axis, array in self.arrays.items():
+            found = unravel(true_positions(array), array.shape) if array.dtype == BOOL else [array]
+            axes.extend(range(axis, axis + len(found)))
+            indices.extend(found)
+        try:
+            return axes, indices, broadcast_shapes(*[index.shape for index in indices])
+        except ValueError:
+            shapes = " ".join(str(index.shape).replace(" ", "") for index in indices)
+            raise IndexError(
+                f"indexing arrays could not be broadcast together with shapes {shapes}"
+            ) from None
+
+    def order(self, rank: int, total: int) -> list[int]:
+        """The transposition from what a gather gives, with `rank` axes first, to NumPy's result."""
+        return [*range(rank, rank + self.place), *range(rank), *range(rank + self.place, total)]
+
+
+def parse_key(key: Any, shape: Shape) -> Key:
+    given = key if isinstance(key, tuple) else (key,)
+    items = [_classify(item) for item in given]
+    taken = sum(map(_axes_taken, items))
+    ellipses = sum(item is ... for item in items)
+    if ellipses > 1:
+        raise IndexError("an index can only have a single ellipsis ('...')")
+    if taken > len(shape):
+        raise IndexError(
+            f"too many indices for array: array is {len(shape)}-dimensional, "
+            f"but {taken} were indexed"
+        )
+    spans: list[Span] = []
+    axes: list[int | None] = []
+    arrays: dict[int, Value] = {}
+    advanced: list[int] = []  # which items are arrays or integers
+    place = 0
+
+    def keep_whole(count: int) -> None:
+        for axis in range(len(spans), len(spans) + count):
+            axes.append(axis)
+            spans.append(Span(0, 1, shape[axis]))
+
+    for position, item in enumerate(items):
+        axis = len(spans)
+        if item is None:
+            axes.append(None)
+        elif item is ...:
+            keep_whole(len(shape) - taken)
+        elif type(item) is slice:
+            axes.append(axis)
+            spans.append(_span(item, shape[axis]))
+        else:
+            place = place if advanced else len(axes)
+            advanced.append(position)
+            if type(item) is int or (not item.shape and item.dtype != BOOL):
+                spans.append(Span(checked_position(item, shape[axis], axis), 1, 1))
+            elif item.dtype != BOOL:
+                arrays[len(axes)] = checked_indices(item, shape[axis], axis)
+                keep_whole(1)
+            elif item.shape:
+                _check_mask(item.shape, shape, axis)
+                arrays[len(axes)] = item
+                keep_whole(item.ndim)
+            else:
+                arrays[len(axes)] = ops.reshape(item, (1,))
+                axes.append(None)
+    keep_whole(len(shape) - len(spans))
+    if advanced and advanced[-1] - advanced[0] >= len(advanced):
+        place = 0
+    copies = any(isinstance(item, np.ndarray) for item in given)
+    return Key(
+        Selection(tuple(spans), tuple(axes)),
+        arrays,
+        place,
+        not (axes or ellipses),
+        copies,
+        len(items) == 1,
+    )
+
+
+def known_contents(value: Value) -> Any:
+    """The contents of `value` if they are the same in every call, or else None."""
+    trace = current_trace()
+    return trace.peek(value) if trace.dependence(value) is Dependence.CONSTANT else None
+
+
+def checked_position(index: Position, size: int, axis: int) -> Position:
+    """One index, checked and counted from the start."""
+    if isinstance(index, Value):
+        known = known_contents(index)
+        if known is None:
+            return checked_indices(index, size, axis)
+        index = int(known)
+    if not -size <= index < size:
+        raise IndexError(_out_of_bounds(size, axis).format(index))
+    return index + size if index < 0 else index
+
+
+def checked_indices(index: Value, size: int, axis: int) -> Value:
+    """An integer array as int64 indices, checked and counted from the start."""
+    index = ops.convert(index, INDEX)
+    if not index.size:
+        return index
+    known = known_contents(index)
+    if known is not None:
+        checked_position(int(known.max()), size, axis)
+        checked_position(int(known.min()), size, axis)
+        if known.min() >= 0:
+            return index
+    else:
+        low, high = (ops.reduce(end, index, range(index.ndim)) for end in ("minimum", "maximum"))
+        below = ops.apply("less", high, size)
+        inside = ops.apply("bitwise_and", below, ops.apply("less_equal", -size, low))
+        culprit = ops.apply("where", below, low, high) if index.ndim else index
+        ops.check(inside, IndexError, _out_of_bounds(size, axis), culprit)
+    return ops.apply("where", ops.apply("less", index, 0), ops.apply("add", index, size), index)
+
+
+def are_distinct(indices: list[Value], lengths: Shape) -> bool:
+    """Whether checked indices are known to name no place twice."""
+    shape = broadcast_shapes(*[index.shape for index in indices])
+    count = math.prod(shape)
+    if count <= 1:
+        return True
+    pairs = [(known_contents(index), n) for index, n in zip(indices, lengths, strict=True)]
+    known = [(contents, n) for contents, n in pairs if contents is not None]
+    if not known:
+        return False
+    contents, sizes = zip(*known, strict=True)
+    return np.unique(np.ravel_multi_index(contents, sizes)).size == count
+
+
+def _out_of_bounds(size: int, axis: int) -> str:
+    return f"index {{}} is out of bounds for axis {axis} with size {size}"
+
+
+def _classify(item: Any) -> Any:
+    """None, an ellipsis, a slice, an int, or the value of an integer or boolean array."""
+    if item is None or item is ... or type(item) in (int, slice):
+        return item
+    if not isinstance(item, Tracer | np.ndarray | bool | np.bool_ | list | tuple | range):
+        try:
+            return operator.index(item)
+        except TypeError:
+            raise IndexError(_INVALID) from None
+    value = as_array(item).value if isinstance(item, np.ndarray) else to_value(item)
+    if value.dtype.kind in "biu":
+        return value
+    if isinstance(item, np.ndarray):
+        raise IndexError("arrays used as indices must be of integer (or boolean) type")
+    if value.size:
+        raise IndexError(_INVALID)
+    return ops.convert(value, INDEX)
+
+
+def _axes_taken(item: Any) -> int:
+    if item is None or item is ...:
+        return 0
+    return item.ndim if type(item) is Value and item.dtype == BOOL else 1
+
+
+def _check_mask(mask: Shape, shape: Shape, first: int) -> None:
+    for axis, n in enumerate(mask, first):
+        if n != shape[axis]:
+            raise IndexError(
+                f"boolean index did not match indexed array along axis {axis}; size of axis is "
+                f"{shape[axis]} but size of corresponding boolean axis is {n}"
+            )
+
+
+def _span(item: slice, size: int) -> Span:
+    start, stop = item.start, item.stop
+    moves = isinstance(start, Tracer) and start.dtype.kind == "i" and not start.ndim
+    if moves and stop is not None and item.step is None and known_contents(start.value) is None:
+        # A window that moves from call to call: only its length is guarded.
+        stop = stop if isinstance(stop, Tracer) and stop.dtype.kind == "i" else operator.index(stop)
+        first, last = (_clamped(to_value(end, INDEX), size) for end in (start, stop))
+        count = ops.apply("maximum", ops.apply("subtract", last, first), 0)
+        length = int(current_trace().concrete(count))
+        return Span(first if length else 0, 1, length)
+    first, last, step = item.indices(size)
+    length = len(range(first, last, step))
+    return Span(first if length else 0, step if length > 1 else 1, length)
+
+
+def _clamped(end: Value, size: int) -> Value:
+    end = ops.apply("where", ops.apply("less", end, 0), ops.apply("add", end, size), end)
+    return ops.apply("minimum", ops.apply("maximum", end, 0), size)

@@ -1,0 +1,83 @@
+"""The strides that NumPy would give an array, counted in elements. None stands for C order.
+
+They never say where compiled code keeps anything. They decide what NumPy decides by them: whether
+a reshape is a view or a copy, and what the orders "A" and "K" mean.
+"""
+
+import math
+from collections.abc import Sequence
+
+from tracejit.ir import Shape
+
+Strides = tuple[int, ...] | None
+
+
+def dense_strides(shape: Shape, order: Sequence[int]) -> tuple[int, ...]:
+    """The strides of a new array whose axes lie in `order`, outermost first."""
+    strides, step = [0] * len(shape), 1
+    for axis in reversed(order):
+        strides[axis] = step
+        step *= max(shape[axis], 1)
+    return tuple(strides)
+
+
+def explicit(shape: Shape, strides: Strides) -> tuple[int, ...]:
+    return dense_strides(shape, range(len(shape))) if strides is None else strides
+
+
+def is_contiguous(shape: Shape, strides: Strides, fortran: bool = False) -> bool:
+    expected = dense_strides(shape, range(len(shape))[:: -1 if fortran else 1])
+    triples = zip(shape, explicit(shape, strides), expected, strict=True)
+    return 0 in shape or all(n == 1 or found == wanted for n, found, wanted in triples)
+
+
+def memory_order(rank: int, arrays: Sequence[tuple[Shape, Strides]]) -> list[int]:
+    """The axes of an elementwise result, outermost first. Where operands disagree, C order wins."""
+    steps = [
+        [0] * (rank - len(shape))
+        + [abs(s) if n > 1 else 0 for n, s in zip(shape, explicit(shape, strides), strict=True)]
+        for shape, strides in arrays
+    ]
+    inner_first: list[int] = []
+    for axis in reversed(range(rank)):
+        place = len(inner_first)
+        for earlier in reversed(range(place)):
+            other = inner_first[earlier]
+            votes = [s[other] > s[axis] for s in steps if s[other] and s[axis]]
+            if not all(votes):
+                break
+            if votes:
+                place = earlier
+        inner_first.insert(place, axis)
+    return inner_first[::-1]
+
+
+def kept_strides(shape: Shape, arrays: Sequence[tuple[Shape, Strides]]) -> Strides:
+    """The strides of a new array that is laid out like `arrays`: NumPy's order "K"."""
+    if len(shape) < 2 or all(strides is None for _, strides in arrays):
+        return None
+    order = memory_order(len(shape), arrays)
+    return None if order == sorted(order) else dense_strides(shape, order)
+
+
+def reshaped_strides(old: Shape, strides: tuple[int, ...], new: Shape) -> Strides:
+    """The strides of a view with the shape `new`, or None if it would take a copy."""
+    if math.prod(old) <= 1:
+        return explicit(new, None)
+    runs: list[list[int]] = []  # the length and stride of each stretch that is evenly spaced
+    for n, stride in zip(old, strides, strict=True):
+        if n == 1:
+            continue
+        if runs and runs[-1][1] == n * stride:
+            runs[-1] = [runs[-1][0] * n, stride]
+        else:
+            runs.append([n, stride])
+    result = []
+    for n in new:
+        if n > 1 and runs[0][0] == 1:
+            runs.pop(0)
+        if runs[0][0] % n:
+            return None
+        runs[0][0] //= n
+        result.append(runs[0][0] * runs[0][1])
+    return tuple(result)

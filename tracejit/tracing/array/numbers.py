@@ -1,0 +1,149 @@
+"""Python numbers that are known only at run time: their operators, and conversions to them.
+
+They keep Python's errors. An int is held in 64 bits, and raises OverflowError rather than wrap.
+"""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from tracejit import ops
+from tracejit.ir import Value
+from tracejit.ops.primitive import BOOL, INDEX
+from tracejit.ops.shapes import uniform_value
+from tracejit.tracing.array.coercion import to_value
+from tracejit.tracing.array.masks import MaskedTracer
+from tracejit.tracing.array.protocol import PYTHON_OPERATOR, SCALAR_POWER
+from tracejit.tracing.array.rules import call, rule
+from tracejit.tracing.array.tracer import NumberTracer, ScalarTracer, Tracer
+from tracejit.tracing.state import Dependence, current_trace
+
+FLOAT, COMPLEX = np.dtype(np.float64), np.dtype(np.complex128)
+
+_WIDEST = {"b": BOOL, "i": INDEX, "u": INDEX, "f": FLOAT, "c": COMPLEX}
+_KINDS = {bool: "b", int: "i", float: "f", complex: "c"}
+_TOO_LARGE = "a Python int does not fit in the 64 bits that compiled code gives it"
+_DIVISIONS = {"divide", "floor_divide", "remainder"}
+_MAY_OVERFLOW = {"add", "subtract", "multiply", "negative", "absolute", "floor_divide"}
+_ON_BOOLS = {"bitwise_and", "bitwise_or", "bitwise_xor"}
+_ON_INTEGERS = _ON_BOOLS | {"invert", "left_shift", "right_shift"}
+_ORDERS = {"less", "less_equal", "greater", "greater_equal", "floor_divide", "remainder"}
+
+
+def to_number(x: Tracer, kind: type) -> Any:
+    """`float(x)`, and the same for int, bool and complex, as a run-time value with no guard."""
+    trace = current_trace()
+    trace.locate()
+    if x.ndim or (x.dtype.kind == "c" and kind in (int, float)):
+        kind(x.example())  # raises or warns as it would on the real thing
+    value = ops.reshape(x.value, ())
+    if trace.dependence(value) is Dependence.CONSTANT:
+        return kind(trace.peek(value)[()])
+    if kind is int and value.dtype.kind in "fc":
+        value = ops.convert(value, FLOAT)
+        ops.check(
+            ops.apply("equal", value, value), ValueError, "cannot convert float NaN to integer"
+        )
+        _require_64_bits(value)
+    elif kind is int and value.dtype == np.uint64:
+        ops.check(ops.apply("less", value, 2**63), OverflowError, _TOO_LARGE)
+    return NumberTracer(ops.convert(value, _WIDEST[_KINDS[kind]]))
+
+
+def to_item(x: Tracer) -> Any:
+    """The Python number of the same kind."""
+    kinds = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
+    return to_number(ScalarTracer(ops.reshape(x.value, ())), kinds[x.dtype.kind])
+
+
+def length(x: Any) -> Any:
+    """`len(x)`, which for a boolean selection stays a run-time value."""
+    return x.length if type(x) is MaskedTracer else len(x)
+
+
+def require_no_overflow(result: Value, operands: list[Value], message: str) -> None:
+    """Python raises where finite floats give an infinite one."""
+    ok = ops.apply("invert", ops.apply("isinf", result))
+    for x in operands:
+        if (known := uniform_value(x)) is None or np.isinf(known):
+            ok = ops.apply("bitwise_or", ok, ops.apply("isinf", x))
+    ops.check(ok, OverflowError, message)
+
+
+def real_power(x: Value, y: Value) -> Value:
+    """C's `pow`. At -0.0 and -inf it differs from the square root that arrays take for `** 0.5`."""
+    if x.dtype.kind == "f" and uniform_value(y) == 0.5:
+        x = ops.apply("where", ops.apply("equal", x, -np.inf), np.inf, ops.apply("add", x, 0.0))
+    return ops.apply("power", x, y)
+
+
+@rule(SCALAR_POWER)
+def _scalar_power(x: Any, y: Any) -> Any:
+    halves = type(y) in (float, np.float64, np.float32) and y == 0.5
+    if halves and x.dtype.kind == "f":
+        dtype = np.result_type(0.0 if type(x) is NumberTracer else x.dtype, y)
+        return ScalarTracer(real_power(to_value(x, dtype), to_value(y, dtype)))
+    return call(np.power, x, y)
+
+
+@rule(PYTHON_OPERATOR)
+def _operate(ufunc: np.ufunc, *operands: Any) -> Any:
+    name = ufunc.__name__
+    if name == "divmod":
+        return operator.floordiv(*operands), operator.mod(*operands)
+    kinds = [x.dtype.kind if type(x) is NumberTracer else _KINDS[type(x)] for x in operands]
+    kind = max(kinds, key="bifc".index)
+    wrong_kind = (name in _ON_INTEGERS and kind in "fc") or (name in _ORDERS and kind == "c")
+    if wrong_kind or name == "matmul":
+        listed = " and ".join(f"'{x.__class__.__name__}'" for x in operands)
+        raise TypeError(f"unsupported operand type(s) for {name}: {listed}")
+    if kind == "b" and name not in _ON_BOOLS:
+        kind = "i"
+    huge = kind == "i" and any(type(x) is int and not -(2**63) <= x < 2**63 for x in operands)
+    if kind == "i" and (name == "divide" or (huge and ufunc.types[0].endswith("?"))):
+        kind = "f"
+    values = [to_value(x, _WIDEST[kind]) for x in operands]
+    if name == "power":
+        return NumberTracer(_power(*values))
+    if name in _DIVISIONS and not uniform_value(values[1]):
+        ops.check(ops.apply("not_equal", values[1], 0), ZeroDivisionError, "division by zero")
+    if name in ("left_shift", "right_shift"):
+        ops.check(ops.apply("less_equal", 0, values[1]), ValueError, "negative shift count")
+    result = ops.apply(name, *values)
+    if kind == "i" and name in _MAY_OVERFLOW:
+        _require_64_bits(ops.apply(name, *[to_value(x, FLOAT) for x in operands]))
+    elif name == "left_shift":
+        restored = ops.apply("right_shift", result, values[1])
+        ops.check(ops.apply("equal", restored, values[0]), OverflowError, _TOO_LARGE)
+    return NumberTracer(result)
+
+
+def _require_64_bits(estimate: Value) -> None:
+    """The margin covers the rounding of an estimate made in floats."""
+    fits = ops.apply("less", ops.apply("absolute", estimate), 2.0**63 - 4096)
+    ops.check(fits, OverflowError, _TOO_LARGE)
+
+
+def _power(x: Value, y: Value) -> Value:
+    """The type of the result depends on the signs, so those are guarded."""
+    base, exponent, known = ScalarTracer(x), ScalarTracer(y), uniform_value(y)
+    if x.dtype == INDEX:
+        if (exponent >= 0) if known is None else known >= 0:
+            _require_64_bits(ops.apply("power", ops.convert(x, FLOAT), ops.convert(y, FLOAT)))
+            return ops.apply("power", x, y)
+        return _power(ops.convert(x, FLOAT), to_value(exponent if known is None else known, FLOAT))
+    if x.dtype == COMPLEX:
+        defined = (base != 0) | ((exponent.real >= 0) & (exponent.imag == 0))
+        ops.check(defined.value, ZeroDivisionError, "0.0 to a negative or complex power")
+        return ops.apply("power", x, y)
+    if known is None or known < 0:
+        pole = (base == 0) & (exponent < 0) & (exponent > -np.inf)
+        ops.check((~pole).value, ZeroDivisionError, "0.0 cannot be raised to a negative power")
+    fractional = known is None or known != np.floor(known)
+    if fractional and (base < 0) & (base > -np.inf) & (exponent > np.floor(exponent)):
+        return ops.apply("power", ops.convert(x, COMPLEX), ops.convert(y, COMPLEX))
+    result = real_power(x, y)
+    if known is None or not 0 <= known <= 1:
+        require_no_overflow(result, [x, y], "Numerical result out of range")
+    return result

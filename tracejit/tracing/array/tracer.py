@@ -1,0 +1,298 @@
+"""The three tracers: of an array, of a NumPy scalar and of a Python number.
+
+Each claims the class that it stands for, so `isinstance(x, float)` can hold for a tracer: code
+that means a real number asks `isinstance(x, Tracer)` first. Methods go to the rule of the NumPy
+function of the same name.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from tracejit import ops
+from tracejit.ir import Shape, Value, current_builder
+from tracejit.ops.primitive import Array
+from tracejit.tracing.array.cells import Cell
+from tracejit.tracing.array.layout import Strides, explicit
+from tracejit.tracing.array.protocol import (
+    PYTHON_NUMBERS,
+    PYTHON_OPERATOR,
+    SCALAR_POWER,
+    Flavour,
+    Method,
+    Tracer,
+)
+from tracejit.tracing.array.rules import call
+from tracejit.tracing.array.views import ReadOnly, Selection, Step
+from tracejit.tracing.refusal import refuse
+
+__all__ = ["ArrayTracer", "Flavour", "NumberTracer", "ScalarTracer", "Tracer", "wrap"]
+
+PYTHON_TYPES = {"b": bool, "i": int, "f": float, "c": complex}
+
+
+def _attribute(real_class: type, tracer: Tracer, name: str) -> Any:
+    """A method or attribute of an array or NumPy scalar, by its rule."""
+    if name.startswith("_") or not hasattr(real_class, name):
+        raise AttributeError(f"'numpy.{real_class.__name__}' object has no attribute '{name}'")
+    member = getattr(np.ndarray, name, None) or getattr(real_class, name)
+    return functools.partial(call, member, tracer) if callable(member) else call(member, tracer)
+
+
+def _in_place(ufunc: np.ufunc) -> Method:
+    def operate(self: ArrayTracer, other: Any) -> Any:
+        return call(ufunc, self, other, out=self) if self._meets(ufunc, other) else NotImplemented
+
+    return operate
+
+
+def _by_rule(function: Any) -> Method:
+    return lambda self, *args: call(function, self, *args)
+
+
+class ArrayTracer(Tracer):
+    """An `np.ndarray`. A view has a `parent` and the `step` from it, and shares its `cell`."""
+
+    __slots__ = (
+        "_home",
+        "_seen",
+        "_type",
+        "_value",
+        "cell",
+        "layout",
+        "parent",
+        "step",
+        "writable",
+    )
+    flavour = Flavour.ARRAY
+    __hash__ = None  # type: ignore[assignment]
+
+    def __init__(self, value: Value, strides: Strides = None, writable: bool = True) -> None:
+        self.cell = Cell(value)
+        self.layout = strides
+        self.writable = writable
+        self.parent: ArrayTracer | None = None
+        self.step: Step | None = None
+        self._type = value.type
+        self._seen = self._value = value
+
+    def locate(self, step: Step) -> tuple[ArrayTracer, Step]:
+        """The shortest way to a view of this array: selections in a row make one."""
+        if isinstance(step, Selection) and isinstance(self.step, Selection):
+            assert self.parent is not None
+            return self.parent, step.within(self.step)
+        return self, step
+
+    def derive(self, step: Step, strides: Strides, writable: bool = True) -> ArrayTracer:
+        """A view of this array."""
+        parent, step = self.locate(step)
+        view = ArrayTracer(step.read(parent.value), strides, writable and self.writable)
+        view.cell, view.parent, view.step = self.cell, parent, step
+        view._seen, view._home = self.cell.value, current_builder()
+        return view
+
+    def select(self, selection: Selection) -> ArrayTracer:
+        if 0 in selection.shape:  # nothing to share, and a new axis cannot be empty
+            return ArrayTracer(ops.full(selection.shape, 0, self.dtype), writable=self.writable)
+        return self.derive(selection, selection.strides(explicit(self.shape, self.layout)))
+
+    @property
+    def value(self) -> Value:
+        contents = self.cell.value
+        if self.parent is None:
+            return contents
+        stale, array = [], self
+        while array.parent is not None and array._seen is not contents:
+            stale.append(array)
+            array = array.parent
+        value = contents if array.parent is None else array._value
+        for view in reversed(stale):
+            assert view.step is not None
+            value = view.step.read(value)
+            # What is read inside a loop body or a branch does not exist after it.
+            if view._home is current_builder():
+                view._seen, view._value = contents, value
+        return value
+
+    def write(self, new: Value, selection: Selection | None = None) -> None:
+        """Replace the contents, or a part of them, with a value of the same shape and dtype."""
+        if not self.writable:
+            raise ValueError("assignment destination is read-only")
+        array = self
+        if not new.size:
+            return
+        if selection is not None:
+            array, step = self.locate(selection)
+            new = step.write(array.value, new)
+        while array.parent is not None:
+            assert array.step is not None
+            array, new = array.parent, array.step.write(array.parent.value, new)
+        assert new.type == self.cell.value.type
+        self.cell.store(new)
+
+    @property
+    def shape(self) -> Shape:
+        return self._type.shape
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        refuse("sets the shape of a traced array", "Write `x = x.reshape(shape)`.")
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._type.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self._type.shape)
+
+    @property
+    def size(self) -> Any:
+        return math.prod(self.shape)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return np.ndarray
+
+    def _from_concrete(self, contents: Array) -> Any:
+        return contents
+
+    def __getattr__(self, name: str) -> Any:
+        return _attribute(np.ndarray, self, name)
+
+    def __len__(self) -> int:
+        if not self.ndim:
+            raise TypeError("len() of unsized object")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        if not self.ndim:
+            raise TypeError("iteration over a 0-d array")
+        return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self, item: Any) -> bool:
+        return bool(call(np.any, self == item))
+
+    def __copy__(self) -> Any:
+        return call(np.copy, self)
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return call(np.copy, self)
+
+    real = property(_by_rule(np.real), lambda self, new: self.real.__setitem__(..., new))
+    imag = property(_by_rule(np.imag), lambda self, new: self.imag.__setitem__(..., new))
+    flat = property(_by_rule(np.ndarray.flat), lambda self, new: self.flat.__setitem__(..., new))
+    __getitem__ = _by_rule(np.ndarray.__getitem__)
+    __setitem__ = _by_rule(np.ndarray.__setitem__)
+    __iadd__, __isub__ = _in_place(np.add), _in_place(np.subtract)
+    __imul__, __itruediv__ = _in_place(np.multiply), _in_place(np.divide)
+    __ifloordiv__, __imod__ = _in_place(np.floor_divide), _in_place(np.remainder)
+    __ipow__, __imatmul__ = _in_place(np.power), _in_place(np.matmul)
+    __ilshift__, __irshift__ = _in_place(np.left_shift), _in_place(np.right_shift)
+    __iand__, __ior__ = _in_place(np.bitwise_and), _in_place(np.bitwise_or)
+    __ixor__ = _in_place(np.bitwise_xor)
+
+
+class _Immutable(Tracer):
+    __slots__ = ("value",)
+    value: Value
+
+    def __init__(self, value: Value) -> None:
+        self.value = value
+
+    def __copy__(self) -> Tracer:
+        return self
+
+    def __deepcopy__(self, memo: Any) -> Tracer:
+        return self
+
+    def __round__(self, ndigits: Any = None) -> Any:
+        return call(float.__round__, self, ndigits)
+
+    __floor__, __ceil__, __trunc__ = _by_rule(math.floor), _by_rule(math.ceil), _by_rule(math.trunc)
+
+
+class ScalarTracer(_Immutable):
+    """A NumPy scalar, such as `np.float64`."""
+
+    __slots__ = ()
+    flavour = Flavour.SCALAR
+    size = 1
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return self.dtype.type
+
+    def _operate(self, ufunc: np.ufunc, *operands: Any) -> Any:
+        return call(SCALAR_POWER if ufunc is np.power else ufunc, *operands)
+
+    def _from_concrete(self, contents: Array) -> Any:
+        return contents[()]
+
+    def __getattr__(self, name: str) -> Any:
+        return _attribute(self.dtype.type, self, name)
+
+    def __getitem__(self, key: Any) -> Any:
+        return ArrayTracer(self.value)[key]
+
+    __iter__ = None  # or Python would iterate by way of __getitem__
+
+
+class NumberTracer(_Immutable):
+    """A Python bool, int, float or complex, whose dtype is the widest of its kind."""
+
+    __slots__ = ()
+    flavour = Flavour.PYTHON
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return PYTHON_TYPES[self.dtype.kind]
+
+    def _operate(self, ufunc: np.ufunc, *operands: Any) -> Any:
+        if is_python_number(operands[0]) and is_python_number(operands[-1]):
+            return call(PYTHON_OPERATOR, ufunc, *operands)
+        return call(SCALAR_POWER if ufunc is np.power else ufunc, *operands)
+
+    def _from_concrete(self, contents: Array) -> Any:
+        return contents.item()
+
+    @property
+    def real(self) -> NumberTracer:
+        return NumberTracer(call(np.real, +self).value)
+
+    @property
+    def imag(self) -> NumberTracer:
+        return NumberTracer(call(np.imag, +self).value)
+
+    def conjugate(self) -> NumberTracer:
+        return NumberTracer(call(np.conjugate, +self).value)
+
+    def is_integer(self) -> NumberTracer:
+        return self % 1 == 0
+
+    def __getattr__(self, name: str) -> Any:
+        real_class = PYTHON_TYPES[self.dtype.kind]
+        if name.startswith("_") or not hasattr(real_class, name):
+            raise AttributeError(f"'{real_class.__name__}' object has no attribute '{name}'")
+        return getattr(self._escape("a plain number"), name)
+
+
+def is_python_number(x: Any) -> bool:
+    return type(x) is NumberTracer or type(x) in PYTHON_NUMBERS
+
+
+def wrap(value: Value, flavour: Flavour | None = None) -> Any:
+    """A tracer of `value`. By default, what a ufunc gives: a scalar if 0-d, or else a new array."""
+    if flavour is Flavour.ARRAY or value.shape:
+        return ArrayTracer(value)
+    return NumberTracer(value) if flavour is Flavour.PYTHON else ScalarTracer(value)
+
+
+def read_only_view(x: ArrayTracer, read: Callable[[Value], Value]) -> ArrayTracer:
+    """A view whose value is `read` of the value of `x`, also after later writes to `x`."""
+    return x.derive(ReadOnly(read), None, writable=False)

@@ -1,0 +1,182 @@
+"""A call to any ufunc: promotion, `out`, `where`, `dtype`, memory order and masked operands.
+
+NumPy itself picks the loop. What is left for each ufunc is to compute on values of that loop's
+dtypes, which `ufunc_rule` takes as a function.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracejit import ops
+from tracejit.ir import Shape, Value
+from tracejit.ops.elementwise import Map
+from tracejit.ops.primitive import BOOL, INDEX
+from tracejit.tracing.array.coercion import destination, operand, supported, to_value
+from tracejit.tracing.array.layout import Strides, dense_strides, is_contiguous, kept_strides
+from tracejit.tracing.array.masks import MaskedTracer, dense_operands
+from tracejit.tracing.array.rules import rule
+from tracejit.tracing.array.tracer import PYTHON_TYPES, ArrayTracer, NumberTracer, ScalarTracer
+
+Compute = Callable[..., Any]
+Loop = tuple[np.dtype[Any], ...]
+
+COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
+
+
+def ufunc_rule(ufunc: np.ufunc, compute: Compute | None = None) -> None:
+    """Register a ufunc. `compute` maps values to a value, or a tuple of them, in the loop's dtypes.
+
+    By default it is the scalar function of the same name.
+    """
+    rule(ufunc)(functools.partial(_trace_ufunc, ufunc, compute or Map(ufunc.__name__)))
+
+
+def strides_for(order: Any, shape: Shape, operands: Sequence[Any]) -> Strides:
+    """The strides of a new array in `order`. "A" and "K" follow the arrays among `operands`."""
+    arrays = [(x.shape, x.layout) for x in operands if isinstance(x, ArrayTracer)]
+    if order in ("K", "k"):
+        return kept_strides(shape, arrays)
+    if order in ("A", "a"):
+        fortran = all(is_contiguous(*array, fortran=True) for array in arrays)
+        order = "F" if fortran and not all(is_contiguous(*array) for array in arrays) else "C"
+    if order not in ("C", "c", "F", "f", None):
+        raise ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
+    return dense_strides(shape, range(len(shape))[::-1]) if order in ("F", "f") else None
+
+
+def elementwise_result(value: Value, operands: Sequence[Any], order: Any = "K") -> Any:
+    if not value.shape:
+        return ScalarTracer(value)
+    return ArrayTracer(value, strides_for(order, value.shape, operands) if value.ndim > 1 else None)
+
+
+def condition(where: Any) -> Value:
+    """The value of a `where` argument."""
+    value = to_value(where, None if hasattr(where, "dtype") else BOOL)
+    if value.dtype != BOOL:
+        raise TypeError(f"Cannot cast array data from {value.dtype!r} to dtype('bool')")
+    return value
+
+
+def _trace_ufunc(ufunc: np.ufunc, compute: Compute, *args: Any, **options: Any) -> Any:
+    if options or len(args) != ufunc.nin:
+        return _trace_with_options(ufunc, compute, args, **options)
+    operands = [operand(x) for x in args]
+    if MaskedTracer in map(type, operands):
+        return _trace_with_options(ufunc, compute, operands)
+    results = _compute(ufunc, compute, operands, (None,) * ufunc.nout)
+    if type(results) is Value:
+        return elementwise_result(results, operands)
+    return tuple(elementwise_result(value, operands) for value in results)
+
+
+def _trace_with_options(
+    ufunc: np.ufunc,
+    compute: Compute,
+    args: Sequence[Any],
+    *,
+    out: Any = None,
+    where: Any = True,
+    dtype: Any = None,
+    casting: str = "same_kind",
+    order: Any = "K",
+    subok: bool = True,
+    signature: Any = None,
+) -> Any:
+    if not ufunc.nin <= len(args) <= ufunc.nargs or (out is not None and len(args) > ufunc.nin):
+        raise TypeError(f"{ufunc.__name__}() takes {ufunc.nin} inputs and {ufunc.nout} outputs")
+    operands = [operand(x) for x in args[: ufunc.nin]]
+    given = args[ufunc.nin :] or (out if isinstance(out, tuple) else [out])
+    outs = [None if x is None or x is ... else destination(x) for x in given]
+    outs += [None] * (ufunc.nout - len(outs))
+    if dtype is not None:
+        signature = (None,) * ufunc.nin + (supported(dtype),) * ufunc.nout
+    kept = None if where is True else condition(where)
+
+    # An integer power checks its exponents, and must not see those that the mask leaves out.
+    integers = all(np.dtype(_weak_or_dtype(x)).kind in "biu" for x in operands)
+    checks = ufunc is np.power and integers and isinstance(operands[1], ArrayTracer)
+    lazy = kept is None and not checks and all(x is None or type(x) is MaskedTracer for x in outs)
+    masked = dense_operands([*operands, *outs]) if lazy else None
+    targets = outs
+    if masked:
+        operands, targets = masked[1][: ufunc.nin], masked[1][ufunc.nin :]
+
+    out_dtypes = tuple(None if x is None else x.dtype for x in outs)
+    computed = _compute(ufunc, compute, operands, out_dtypes, signature, casting)
+    results = []
+    values = [computed] if type(computed) is Value else computed
+    for value, target, result in zip(values, targets, outs, strict=True):
+        if target is not None:
+            _store(value, target, kept)
+        elif masked:
+            result = MaskedTracer(value, masked[0])
+        else:
+            value = value if kept is None else ops.apply("where", kept, value, 0)
+            result = (
+                ArrayTracer(value) if out is ... else elementwise_result(value, operands, order)
+            )
+        results.append(result)
+    return results[0] if ufunc.nout == 1 else tuple(results)
+
+
+def _store(value: Value, out: ArrayTracer, kept: Value | None) -> None:
+    if not out.writable:
+        raise ValueError("output array is read-only")
+    value = ops.convert(value, out.dtype)
+    if kept is not None:
+        value = ops.apply("where", kept, value, out.value)
+    if value.shape != out.shape and np.broadcast_shapes(value.shape, out.shape) != out.shape:
+        raise ValueError(
+            f"non-broadcastable output operand with shape {out.shape} "
+            f"doesn't match the broadcast shape {np.broadcast_shapes(value.shape, out.shape)}"
+        )
+    out.write(ops.broadcast(value, out.shape))
+
+
+def _compute(
+    ufunc: np.ufunc,
+    compute: Compute,
+    operands: Sequence[Any],
+    outs: tuple[Any, ...],
+    signature: Any = None,
+    casting: str = "same_kind",
+) -> Any:
+    kinds = tuple([_weak_or_dtype(x) for x in operands])
+    loop = _find_loop(ufunc, signature, casting, *kinds, *outs)
+    if ufunc in COMPARISONS and loop[0].kind in "iu" and any(kind is int for kind in kinds):
+        operands = [_comparable(x, loop[0]) for x in operands]
+        loop = _find_loop(ufunc, signature, casting, *map(_weak_or_dtype, operands), *outs)
+    return compute(*map(to_value, operands, loop))
+
+
+def _weak_or_dtype(x: Any) -> Any:
+    """A dtype, or the type of a Python number, which is how `resolve_dtypes` takes weak ones."""
+    kind = type(x)
+    if kind is NumberTracer:
+        kind = PYTHON_TYPES[x.dtype.kind]
+    if kind is float or kind is int or kind is complex:
+        return kind
+    return BOOL if kind is bool else x.dtype
+
+
+def _comparable(x: Any, dtype: np.dtype[Any]) -> Any:
+    """A Python int may be compared with an array whose dtype cannot hold it."""
+    if type(x) is NumberTracer:
+        return ScalarTracer(x.value)
+    if type(x) is not int or np.iinfo(dtype).min <= x <= np.iinfo(dtype).max:
+        return x
+    return np.float64(math.inf if x > 0 else -math.inf)
+
+
+# Typed, because the dtype float64 is equal to the type float.
+@functools.lru_cache(maxsize=None, typed=True)
+def _find_loop(ufunc: np.ufunc, signature: Any, casting: Any, *kinds: Any) -> Loop:
+    if ufunc in COMPARISONS and kinds[0] is int and kinds[1] is int:
+        kinds = (INDEX, INDEX, *kinds[2:])
+    fixed = {} if signature is None else {"signature": signature}
+    return tuple(map(supported, ufunc.resolve_dtypes(kinds, casting=casting, **fixed)))

@@ -1,0 +1,1 @@
+"""Composites for NumPy and `math`, a module for each family. All are imported at first use."""
