@@ -14,7 +14,9 @@ from bench.trees import flatten, map_leaves
 
 Answer = dict[str, Any]
 
-STEP = 1e-7
+# The float32 workloads have rectifiers, whose corners a longer step would cross. Their tolerance
+# leaves room for the rounding error of a short one.
+STEPS = {np.float64: 1e-7, np.float32: 2e-9}
 # For the value and for a slope. In float32, rounding may put a rectifier on its other side.
 TOLERANCES = {np.float64: (1e-9, 1e-5), np.float32: (1e-4, 2e-3)}
 
@@ -34,13 +36,13 @@ def summarise(results: Any) -> Answer:
 
 def by_differences(loss: Callable[..., Any], arguments: tuple[Any, ...]) -> Answer:
     wide = map_leaves(lambda a: a.astype(np.float64) if a.dtype.kind == "f" else a, arguments)
-    slopes = []
+    step, slopes = STEPS[flatten(arguments[0])[0].dtype.type], []
     for position, leaf in enumerate(flatten(wide[0])):
-        centre, offset = leaf.copy(), STEP * direction(position, leaf.shape)
+        centre, offset = leaf.copy(), step * direction(position, leaf.shape)
         leaf[...] = centre + offset
         ahead = loss(*wide)
         leaf[...] = centre - offset
-        slopes.append(float(ahead - loss(*wide)) / (2 * STEP))
+        slopes.append(float(ahead - loss(*wide)) / (2 * step))
         leaf[...] = centre
     return {"value": float(loss(*wide)), "slopes": slopes}
 
