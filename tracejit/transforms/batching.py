@@ -28,9 +28,10 @@ def batch(graph: Graph, inputs: Values, batched: Flags) -> tuple[list[Value], li
         operands, flags = [values[x] for x in node.inputs], [x in wide for x in node.inputs]
         results: Values
         if any(flags):
+            assert isinstance(node.operation, Primitive)
             with builder.on_behalf_of(node):
-                results, flags = batch_node(node.operation, node, operands, flags)
-            wide.update(select(node.outputs, flags))
+                results, widened = batch_node(node.operation, node, operands, flags)
+            wide.update(select(node.outputs, widened))
         else:
             results = replay(node, operands)
         values.update(zip(node.outputs, results, strict=True))

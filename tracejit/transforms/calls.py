@@ -27,7 +27,7 @@ from tracejit.transforms.subgraphs import (
     emit_changed,
     map_subgraphs,
     reached,
-    rewrite,
+    replace_nodes,
     spread,
     without_effects,
 )
@@ -88,7 +88,7 @@ def inline_calls(graph: Graph) -> Graph:
             _, results = scan(lambda *_: ([], inline(body, inputs)), [], [], 1)
             return [reshape(x, x.shape[1:]) for x in results]
 
-    return rewrite(graph, rule)
+    return replace_nodes(graph, rule)
 
 
 def _repeats(node: Node) -> bool:

@@ -19,6 +19,7 @@ def jvp(graph: Graph, inputs: Values, tangents: Tangents) -> tuple[list[Value], 
         incoming = [changes.get(x) for x in node.inputs]
         results: Values
         if any(incoming) and any(map(is_differentiable, node.outputs)):
+            assert isinstance(node.operation, Primitive)
             with builder.on_behalf_of(node):
                 results, outgoing = push(node.operation, node, operands, incoming)
             pairs = zip(node.outputs, outgoing, strict=True)

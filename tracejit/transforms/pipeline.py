@@ -2,14 +2,37 @@
 
 from tracejit.ir import Graph
 from tracejit.transforms.calls import inline_calls
+from tracejit.transforms.loop_motion import (
+    drop_unused,
+    move_work,
+    read_before_writing,
+    share_shifted_stacks,
+)
 from tracejit.transforms.simplify import simplify
 
 
 def prepare(graph: Graph) -> tuple[Graph, list[str]]:
     """A graph as traced, made ready to differentiate, and notes on loops that stay unrolled."""
-    return graph, []
+    return move_work(graph) if _has_subgraphs(graph) else graph, []
 
 
 def finish(graph: Graph) -> Graph:
     """The graph as a back end takes it."""
-    return simplify(inline_calls(graph))
+    if not _has_subgraphs(graph):
+        return simplify(graph)
+    for step in (
+        inline_calls,
+        drop_unused,
+        simplify,
+        move_work,
+        simplify,
+        share_shifted_stacks,
+        drop_unused,
+        read_before_writing,
+    ):
+        graph = step(graph)
+    return graph
+
+
+def _has_subgraphs(graph: Graph) -> bool:
+    return any(node.operation.subgraphs for node in graph.nodes)

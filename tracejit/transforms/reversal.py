@@ -15,7 +15,7 @@ from tracejit.ops.primitive import Flags, Tangents, Values, is_differentiable
 from tracejit.transforms.forward import present
 from tracejit.transforms.reverse import Tape
 from tracejit.transforms.storage import WRITES, cheapest_cut, is_cheap, size_in_bytes
-from tracejit.transforms.subgraphs import compute, select, spread
+from tracejit.transforms.subgraphs import compute, dependents, select, spread
 
 _LARGE_TAPE = 2**23  # bytes for one value; beyond it, one that dwarfs the carries is recomputed
 
@@ -36,10 +36,7 @@ class Reversal:
             self._tape = Tape(body, inputs, active)
         self._inputs, self._nodes, self._carries = inputs, builder.nodes, carries
         outputs = self._tape.outputs
-        varying = set(inputs[: carries + rows])
-        for node in builder.nodes:
-            if not varying.isdisjoint(node.inputs):
-                varying.update(node.outputs)
+        varying = dependents(inputs[: carries + rows], builder.nodes)
         large = max(_LARGE_TAPE // max(steps, 1), 4 * size_in_bytes(inputs[:carries]))
 
         def may_recompute(node: Node) -> bool:

@@ -70,7 +70,7 @@ class _Backward:
         def last_chunk(state: Values) -> tuple[Value, Values]:
             (end, depth), stack, sums = split(state, 2, self.count + 1)
             (depth, start), carries, stack = self._approach(end, depth, stack)
-            sums = self._reverse_chunk(apply("subtract", end, start), carries, sums)
+            sums = list(self._reverse_chunk(apply("subtract", end, start), carries, sums))
             return apply("less", 0, start), [start, apply("subtract", depth, 1), *stack, *sums]
 
         results = while_loop(apply("less", 0, steps), last_chunk, [steps, zero, *stack, *sums])

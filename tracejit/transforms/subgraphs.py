@@ -5,7 +5,7 @@ branches, so that one carry does not taint the others.
 """
 
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any, TypeVar, cast
 
 from tracejit.ir import Graph, Node, Operation, Value, build_graph, current_builder, emit, replay
@@ -132,7 +132,7 @@ def emit_changed(node: Node, inputs: Values, change: Callable[[Graph], Graph]) -
         return emit(map_subgraphs(node.operation, change), *inputs)
 
 
-def rewrite(graph: Graph, rule: Callable[[Node, list[Value]], Sequence[Value]]) -> Graph:
+def replace_nodes(graph: Graph, rule: Callable[[Node, list[Value]], Sequence[Value]]) -> Graph:
     """The graph in which `rule(node, operands)` has emitted the replacement of each node."""
 
     def body(*inputs: Value) -> Values:
@@ -149,21 +149,39 @@ def without_effects(graph: Graph) -> Graph:
     """The graph as it is run a second time: its checks have passed and its output was printed."""
     if not graph.has_effect:
         return graph
-    return rewrite(
+    return replace_nodes(
         graph,
         lambda node, inputs: emit_changed(node, inputs, without_effects) if node.outputs else [],
     )
 
 
-def compute(targets: Values, known: dict[Value, Value], nodes: Sequence[Node]) -> list[Value]:
-    """Emit those of `nodes` that lead from the `known` values to `targets`. Extends `known`."""
+def leading_to(
+    targets: Values, known: Container[Value], nodes: Sequence[Node], effects: bool = False
+) -> list[Node]:
+    """Those of `nodes` between the `known` values and `targets`, and the effects if asked."""
     missing, path = {x for x in targets if x not in known}, []
     for node in reversed(nodes):
-        if not missing.isdisjoint(node.outputs):
+        if not missing.isdisjoint(node.outputs) or (effects and node.operation.has_effect):
             missing.update(x for x in node.inputs if x not in known)
             path.append(node)
-    for node in reversed(path):
+    return path[::-1]
+
+
+def compute(
+    targets: Values, known: dict[Value, Value], nodes: Sequence[Node], effects: bool = False
+) -> list[Value]:
+    """Emit the nodes `leading_to` the targets, and add their results to `known`."""
+    for node in leading_to(targets, known, nodes, effects):
         results = replay(node, [known[x] for x in node.inputs])
         for old, new in zip(node.outputs, results, strict=True):
             known.setdefault(old, new)
     return [known[x] for x in targets]
+
+
+def dependents(roots: Iterable[Value], nodes: Sequence[Node]) -> set[Value]:
+    """`roots`, and the results of all nodes that read them, directly or not."""
+    found = set(roots)
+    for node in nodes:
+        if not found.isdisjoint(node.inputs):
+            found.update(node.outputs)
+    return found

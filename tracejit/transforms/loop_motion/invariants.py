@@ -1,0 +1,147 @@
+"""Moves what is the same in every step in front of its loop, and tidies what loops are given.
+
+A carry that never changes is an invariant, and so is a sequence of equal rows. Constants go the
+other way, into the body, where they fold. Equal operands and equal results become one.
+"""
+
+from tracejit.ir import Graph, Node, Value, current_builder, inline, replay
+from tracejit.ops import broadcast, full, reshape
+from tracejit.ops.control import Cond, Scan, While, cond, scan, split, while_loop
+from tracejit.ops.primitive import Values, operands, producer
+from tracejit.ops.shapes import Broadcast, Constant, Iota, Reshape, uniform_value
+from tracejit.transforms.storage import is_cheap, size_in_bytes
+from tracejit.transforms.subgraphs import (
+    compute,
+    emit_changed,
+    map_subgraphs,
+    may_not_end,
+    replace_nodes,
+)
+
+_FREELY_STORED = 2**20  # bytes; a larger value is hoisted only if the loop's operands are as large
+
+
+def hoist_invariants(graph: Graph) -> Graph:
+    def rule(node: Node, inputs: Values) -> Values:
+        if not isinstance(node.operation, Scan | While | Cond):
+            return emit_changed(node, inputs, hoist_invariants)
+        with current_builder().on_behalf_of(node):
+            match map_subgraphs(node.operation, hoist_invariants):
+                case Scan() as loop if loop.length > 1:
+                    return _hoist_from_scan(loop, inputs)
+                case While() as loop:
+                    return _hoist_from_while(loop, inputs)
+                case Cond() as branch:
+                    return _tidy_branch(branch, inputs)
+                case single_step:
+                    return replay(Node(single_step, node.inputs, node.source, node.derived), inputs)
+
+    return (
+        replace_nodes(graph, rule)
+        if any(node.operation.subgraphs for node in graph.nodes)
+        else graph
+    )
+
+
+def _hoist_from_scan(loop: Scan, inputs: Values) -> Values:
+    body, counts = loop.body, (loop.carries, loop.sequences)
+    outer = dict(zip(body.inputs, inputs, strict=True))
+    carries, rows, invariants = split(body.inputs, *counts)
+    following, stacked = split(body.outputs, loop.carries)
+    changing = {x: after for x, after in zip(carries, following, strict=True) if x is not after}
+    fixed = {x: outer[x] for x in (*carries, *invariants) if x not in changing}
+    fixed.update({x: row for x in rows if (row := _only_row(outer[x]))})
+    rows = [x for x in rows if x not in fixed]
+    sequences = list(dict.fromkeys(outer[x] for x in rows))
+    _hoist(body, fixed, inputs, speculative=False)
+    results = {x: outer[x] for x in rows}
+    results.update({x: broadcast(fixed[x], (loop.length, *x.shape)) for x in stacked if x in fixed})
+    wanted = [x for x in dict.fromkeys(stacked) if x not in results]
+
+    def step(state: Values, current: Values) -> tuple[Values, Values]:
+        known = _bring_in(fixed) | dict(zip(changing, state, strict=True))
+        row_of = dict(zip(sequences, current, strict=True))
+        known.update({x: row_of[outer[x]] for x in rows})
+        outputs = compute([*changing.values(), *wanted], known, body.nodes, effects=True)
+        return outputs[: len(changing)], outputs[len(changing) :]
+
+    last, stacks = scan(step, [outer[x] for x in changing], sequences, loop.length, loop.reverse)
+    outer.update(zip(changing, last, strict=True))
+    results.update(zip(wanted, stacks, strict=True))
+    return [*(outer[x] for x in carries), *(results[x] for x in stacked)]
+
+
+def _hoist_from_while(loop: While, inputs: Values) -> Values:
+    body = loop.body
+    outer = dict(zip(body.inputs, inputs[1:], strict=True))
+    go, *following = body.outputs
+    changing = {
+        x: after for x, after in zip(body.inputs, following, strict=False) if x is not after
+    }
+    fixed = {x: outer[x] for x in body.inputs if x not in changing}
+    _hoist(body, fixed, inputs, speculative=True)
+
+    def step(state: Values) -> tuple[Value, Values]:
+        known = _bring_in(fixed) | dict(zip(changing, state, strict=True))
+        again, *state = compute([go, *changing.values()], known, body.nodes, effects=True)
+        return again, state
+
+    last = while_loop(inputs[0], step, [outer[x] for x in changing])
+    outer.update(zip(changing, last, strict=True))
+    return [outer[x] for x in body.inputs[: len(following)]]
+
+
+def _tidy_branch(branch: Cond, inputs: Values) -> Values:
+    test, *given = inputs
+    passed = [
+        [dict(zip(arm.inputs, given, strict=True)).get(x) for x in arm.outputs]
+        for arm in branch.subgraphs
+    ]
+
+    def run(arm: Graph) -> Values:
+        return inline(arm, [_constant_copy(x) or x for x in given])
+
+    results = cond(test, lambda: run(branch.if_true), lambda: run(branch.if_false))
+    return [a if a and a is b else x for x, a, b in zip(results, *passed, strict=True)]
+
+
+def _hoist(body: Graph, fixed: dict[Value, Value], given: Values, speculative: bool) -> None:
+    """Emit the nodes that read only `fixed` values, and add the results worth storing to it."""
+    limit = max([_FREELY_STORED, *(size_in_bytes([x]) for x in given)])
+    values = dict(fixed)
+    for node in body.nodes:
+        operation = node.operation
+        if operation.has_effect or not all(x in values for x in node.inputs):
+            continue
+        if speculative and may_not_end(operation):
+            continue
+        results = replay(node, [values[x] for x in node.inputs])
+        values.update(zip(node.outputs, results, strict=True))
+        too_large = size_in_bytes(node.outputs) > (limit if is_cheap(node) else 16 * limit)
+        if not isinstance(operation, Broadcast) and not too_large:
+            fixed.update(zip(node.outputs, results, strict=True))
+
+
+def _bring_in(fixed: dict[Value, Value]) -> dict[Value, Value]:
+    return {inner: _constant_copy(x) or x for inner, x in fixed.items()}
+
+
+def _constant_copy(x: Value) -> Value | None:
+    """`x` emitted again, if it is a constant that needs next to no memory."""
+    number = uniform_value(x)
+    if number is not None:
+        return full(x.shape, number, x.dtype)
+    root = operands(x)[0] if producer(x, Reshape) else x
+    if root.node and (producer(root, Iota) or (producer(root, Constant) and root.size <= 16)):
+        return reshape(replay(root.node, [])[0], x.shape)
+    return None
+
+
+def _only_row(sequence: Value) -> Value | None:
+    """The row of a sequence that is a broadcast along its first axis."""
+    if not producer(sequence, Broadcast):
+        return None
+    (x,) = operands(sequence)
+    if x.ndim == sequence.ndim and x.shape[0] != 1:
+        return None
+    return broadcast(reshape(x, x.shape[x.ndim == sequence.ndim :]), sequence.shape[1:])

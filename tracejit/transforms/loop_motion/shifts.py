@@ -1,0 +1,70 @@
+"""Stores a large carry's history once, where a scan stacks it both before and after each step.
+
+The earlier stack is the first carry followed by the later one. A scan that reads it picks each row
+from those two, so that it is never put together.
+"""
+
+from tracejit.ir import Graph, Node, Value, current_builder, inline
+from tracejit.ops import apply, concatenate, gather, iota, reshape, slice_axis
+from tracejit.ops.control import Scan, scan, split
+from tracejit.ops.primitive import Values
+from tracejit.transforms.storage import size_in_bytes
+from tracejit.transforms.subgraphs import emit_changed, replace_nodes
+
+_WORTH_SHARING = 2**18  # bytes
+
+
+def share_shifted_stacks(graph: Graph) -> Graph:
+    # For each shifted stack: its one new row, the stack that has the rest, and the offset into it.
+    shifted: dict[Value, tuple[Value, Value, int]] = {}
+
+    def row_of(stack: Value, k: Value) -> Value:
+        first, rest, offset = shifted[stack]
+        at_edge = apply("equal", k, 0 if offset < 0 else stack.shape[0] - 1)
+        return apply("where", at_edge, first, gather(rest, [0], [apply("add", k, offset)]))
+
+    def read(loop: Scan, inputs: Values) -> Values:
+        carries, sequences, invariants = split(inputs, loop.carries, loop.sequences)
+        whole = [x for x in sequences if x not in shifted]
+
+        def step(state: Values, rows: Values) -> tuple[Values, Values]:
+            row = dict(zip(whole, rows[1:], strict=True))
+            rows = [row.get(x) or row_of(x, rows[0]) for x in sequences]
+            outputs = inline(loop.body, [*state, *rows, *invariants])
+            return outputs[: loop.carries], outputs[loop.carries :]
+
+        last, stacked = scan(step, carries, [iota(loop.length), *whole], loop.length, loop.reverse)
+        return [*last, *stacked]
+
+    def shift(loop: Scan, first: Value, rest: Value) -> Value:
+        parts = [
+            reshape(first, (1, *first.shape)),
+            slice_axis(rest, 0, int(loop.reverse), loop.length - 1),
+        ]
+        stack = concatenate(parts[::-1] if loop.reverse else parts, 0)
+        shifted[stack] = first, rest, 1 if loop.reverse else -1
+        return stack
+
+    def rule(node: Node, inputs: Values) -> Values:
+        loop = node.operation
+        if not isinstance(loop, Scan) or loop.length < 2:
+            return emit_changed(node, inputs, share_shifted_stacks)
+        with current_builder().on_behalf_of(node):
+            if any(x in shifted for x in split(inputs, loop.carries, loop.sequences)[1]):
+                results = read(loop, inputs)
+            else:
+                results = emit_changed(node, inputs, share_shifted_stacks)
+            last, stacks = split(results, loop.carries)
+            following, rows = split(loop.body.outputs, loop.carries)
+            stack_of = dict(zip(rows, stacks, strict=True))
+            for before, after, first in zip(loop.body.inputs, following, inputs, strict=False):
+                both = before in stack_of and after in stack_of and before is not after
+                if both and size_in_bytes([stack_of[after]]) >= _WORTH_SHARING:
+                    stack_of[before] = shift(loop, first, stack_of[after])
+            return [*last, *(stack_of[x] for x in rows)]
+
+    return (
+        replace_nodes(graph, rule)
+        if any(node.operation.subgraphs for node in graph.nodes)
+        else graph
+    )
