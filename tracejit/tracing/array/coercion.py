@@ -47,7 +47,7 @@ def to_value(x: Any, dtype: DTypeLike | None = None) -> Value:
             _check_number_fits(value, dtype)
         return ops.convert(value, dtype)
     if type(x) in PYTHON_NUMBERS:
-        return _number(x, repr(x), dtype)()
+        return _number(x, repr(x), None if dtype is None else np.dtype(dtype))()
     if _is_sequence(x) and (tracers_and_numbers := _leaves(x)) and _has_tracer(tracers_and_numbers):
         dtypes = {
             leaf.dtype if isinstance(leaf, Tracer) else np.asarray(leaf).dtype
@@ -151,7 +151,7 @@ def deliver(result: Any, out: Any, casting: Any = "same_kind") -> Any:
 
 
 @functools.lru_cache(maxsize=4096, typed=True)
-def _number(x: complex, spelling: str, dtype: DTypeLike | None) -> Constant:
+def _number(x: complex, spelling: str, dtype: np.dtype[Any] | None) -> Constant:
     """`spelling` keeps 0.0 and -0.0 apart in the cache."""
     with np.errstate(over="ignore"):
         array = np.array(x, dtype)

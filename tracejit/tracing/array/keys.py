@@ -228,9 +228,8 @@ def _span(item: slice, size: int) -> Span:
         count = ops.apply("maximum", ops.apply("subtract", last, first), 0)
         length = int(current_trace().concrete(count))
         return Span(first if length else 0, 1, length)
-    first, last, step = item.indices(size)
-    length = len(range(first, last, step))
-    return Span(first if length else 0, step if length > 1 else 1, length)
+    chosen = range(size)[item]
+    return Span(chosen.start if chosen else 0, chosen.step if len(chosen) > 1 else 1, len(chosen))
 
 
 def _clamped(end: Value, size: int) -> Value:

@@ -28,7 +28,7 @@ _UNLIKE_THE_FUNCTION = {"compress", "partition", "resize", "sort"}
 _UFUNC_METHODS = {"accumulate", "at", "outer", "reduce", "reduceat"}
 
 
-def rule(*functions: Hashable) -> Callable[[Composite], Composite]:
+def rule(*functions: Any) -> Callable[[Composite], Composite]:
     """Register a composite as the way to trace each of `functions`."""
 
     def register(composite: Composite) -> Composite:

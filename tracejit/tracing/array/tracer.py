@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from tracejit import ops
-from tracejit.ir import Shape, Value, current_builder
+from tracejit.ir import Builder, Shape, Value, current_builder
 from tracejit.ops.primitive import Array
 from tracejit.tracing.array.cells import Cell
 from tracejit.tracing.array.layout import Strides, explicit
@@ -79,7 +79,9 @@ class ArrayTracer(Tracer):
         self.parent: ArrayTracer | None = None
         self.step: Step | None = None
         self._type = value.type
-        self._seen = self._value = value
+        self._value = value
+        self._seen: Value | None = value  # the cell's value when `_value` was read
+        self._home: Builder | None = None
 
     def locate(self, step: Step) -> tuple[ArrayTracer, Step]:
         """The shortest way to a view of this array: selections in a row make one."""
@@ -131,7 +133,8 @@ class ArrayTracer(Tracer):
             new = step.write(array.value, new)
         while array.parent is not None:
             assert array.step is not None
-            array, new = array.parent, array.step.write(array.parent.value, new)
+            new = array.step.write(array.parent.value, new)
+            array = array.parent
         assert new.type == self.cell.value.type
         self.cell.store(new)
 

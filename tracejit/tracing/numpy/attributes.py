@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from tracejit import ops
-from tracejit.tracing.array import as_array, rule, static, to_value
+from tracejit.tracing.array import as_array, rule, static, to_value, wrap
 from tracejit.tracing.array.layout import explicit, is_contiguous
 from tracejit.tracing.array.masks import MaskedTracer
 from tracejit.tracing.array.numbers import to_item
@@ -120,7 +120,7 @@ def _part(name: str, val: Any) -> Any:
         return x
     if not isinstance(x, ArrayTracer):
         complex_part = x.dtype.kind == "c"
-        return type(x)(ops.apply(name, x.value) if complex_part else to_value(0, x.dtype))
+        return wrap(ops.apply(name, x.value) if complex_part else to_value(0, x.dtype), x.flavour)
     if x.dtype.kind != "c":
         return ArrayTracer(ops.full(x.shape, 0, x.dtype), writable=False)
     return x.derive(ComplexPart(name), tuple(2 * step for step in explicit(x.shape, x.layout)))

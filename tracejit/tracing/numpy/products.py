@@ -135,7 +135,7 @@ def vecdot(
     dtype: Any = None,
     casting: Any = "same_kind",
 ) -> Any:
-    a, b = (np.moveaxis(as_array(x), axis, -1) for x in (x1, x2))
+    a, b = (call(np.moveaxis, x, axis, -1) for x in (x1, x2))
     result = _stacked_product("vecdot", a.conj(), b, ([-1], [-1]), None, dtype, casting)
     return deliver(np.expand_dims(result, axis) if keepdims else result, out, casting)
 

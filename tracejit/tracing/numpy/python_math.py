@@ -31,7 +31,7 @@ def _dispatch(function: Rule, composite: Rule, *args: Any, **kwargs: Any) -> Any
     return (composite if traced else function)(*args, **kwargs)
 
 
-def _real(x: Any) -> ScalarTracer:
+def _real(x: Any) -> Any:
     if not isinstance(x, Tracer):
         return ScalarTracer(to_value(math.ldexp(x, 0), FLOAT))
     if x.ndim or x.dtype.kind == "c":
@@ -141,7 +141,7 @@ def fsum(terms: Any, /) -> Any:
         before, total = total, total + term
         added = total - before
         lost = lost + ((before - (total - added)) + (term - added))
-    return NumberTracer(np.where(np.isfinite(total), total + lost, total).value)
+    return NumberTracer(call(np.where, np.isfinite(total), total + lost, total).value)
 
 
 @rule(math.prod)
@@ -160,7 +160,7 @@ def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Numbe
 
 @_math_rule(math.modf)
 def modf(x: Any, /) -> tuple[NumberTracer, ...]:
-    return tuple(NumberTracer(part.value) for part in np.modf(_real(x)))
+    return tuple(NumberTracer(part.value) for part in call(np.modf, _real(x)))
 
 
 def _whole(rounding: np.ufunc, x: Any) -> Any:

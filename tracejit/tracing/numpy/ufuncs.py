@@ -151,4 +151,4 @@ def _within_dtype(bound: Any, dtype: np.dtype[Any], combine: str) -> Any:
             if (bound <= limit if combine == "maximum" else bound >= np.iinfo(dtype).max)
             else bound
         )
-    return NumberTracer(call(getattr(np, combine), ScalarTracer(bound.value), limit).value)
+    return NumberTracer(call(getattr(np, combine), ScalarTracer(to_value(bound)), limit).value)
