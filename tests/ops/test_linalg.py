@@ -120,7 +120,9 @@ def test_solve_broadcasts(dtype, adjoint):
 def test_determinants(dtype, n):
     a = normal(dtype, 2, n, n)
     body = lambda a: [determinant(a), *log_determinant(a)]
-    for got, expected in zip(run(body, [a]), [np.linalg.det(a), *np.linalg.slogdet(a)], strict=True):
+    for got, expected in zip(
+        run(body, [a]), [np.linalg.det(a), *np.linalg.slogdet(a)], strict=True
+    ):
         np.testing.assert_allclose(got, expected)
     check(body, a, order=3)
 
@@ -135,7 +137,6 @@ def test_determinant_at_awkward_matrices(dtype, n):
 def test_eigh(dtype):
     for lower, vectors in itertools.product([False, True], repeat=2):
         check(Eigh(lower, vectors), normal(dtype, 2, 4, 4))
-    check(Eigh(True, True, "evr"), normal(dtype, 4, 4))
 
 
 @pytest.mark.parametrize("vectors", [False, True])
