@@ -8,12 +8,14 @@ from tracejit.transforms.loop_motion import (
     read_before_writing,
     share_shifted_stacks,
 )
+from tracejit.transforms.reroll import reroll
 from tracejit.transforms.simplify import simplify
 
 
 def prepare(graph: Graph) -> tuple[Graph, list[str]]:
     """A graph as traced, made ready to differentiate, and notes on loops that stay unrolled."""
-    return move_work(graph) if _has_subgraphs(graph) else graph, []
+    graph, notes = reroll(graph)
+    return move_work(graph) if _has_subgraphs(graph) else graph, notes
 
 
 def finish(graph: Graph) -> Graph:

@@ -1,0 +1,126 @@
+"""Turns each `Rolled` into a scan whose body works out its parameters from the loop counters.
+
+A parameter that does not vary is a constant again, an integer that is affine in the counters is
+computed, and any other is looked up. A slice at a varying offset is a gather or a scatter.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from tracejit.ir import Graph, Node, Shape, Value, build_graph, current_builder, emit, replay
+from tracejit.ops import apply, constant, gather, iota, reshape, scatter, transpose
+from tracejit.ops.control import scan, split
+from tracejit.ops.indexing import Slice, Update
+from tracejit.ops.primitive import INDEX, Array, Values
+from tracejit.ops.shapes import Constant
+from tracejit.transforms.reroll.signatures import Rolled
+from tracejit.transforms.subgraphs import emit_changed, map_subgraphs, replace_nodes
+
+
+def lower(graph: Graph) -> Graph:
+    def rule(node: Node, inputs: Values) -> Values:
+        if not isinstance(node.operation, Rolled):
+            return emit_changed(node, inputs, lower)
+        with current_builder().on_behalf_of(node):
+            return _emit_node(node, inputs, iter(node.operation.tables), [])
+
+    return replace_nodes(graph, rule)
+
+
+def without_repeats(table: Array, axes: int) -> Array:
+    """The table, with length 1 on each of its first `axes` along which no bit changes."""
+    for axis in range(axes):
+        if table.shape[axis] > 1:
+            first = table.take([0], axis)
+            if table.tobytes() == np.broadcast_to(first, table.shape).tobytes():
+                table = first
+    return table
+
+
+def _emit_graph(graph: Graph, inputs: Values, tables: Iterator[Array], counters: Values) -> Values:
+    builder, values = current_builder(), dict(zip(graph.inputs, inputs, strict=True))
+    for node in graph.nodes:
+        with builder.on_behalf_of(node):
+            results = _emit_node(node, [values[x] for x in node.inputs], tables, counters)
+        values.update(zip(node.outputs, results, strict=True))
+    return [values[x] for x in graph.outputs]
+
+
+def _emit_node(node: Node, inputs: Values, tables: Iterator[Array], counters: Values) -> Values:
+    operation = node.operation
+    if isinstance(operation, Constant):
+        return [_look_up(next(tables), counters)]
+    if isinstance(operation, Slice | Update):
+        return [_at_offsets(operation, inputs, next(tables), counters)]
+    if isinstance(operation, Rolled):
+        loop = operation.loop
+        carries, sequences, invariants = split(inputs, loop.carries, loop.sequences)
+
+        def step(state: Values, rows: Values) -> tuple[Values, Values]:
+            operands = [*state, *rows[1:], *invariants]
+            outputs = _emit_graph(loop.body, operands, tables, [*counters, rows[0]])
+            return outputs[: loop.carries], outputs[loop.carries :]
+
+        last, stacked = scan(step, carries, [iota(loop.length), *sequences], loop.length)
+        return [*last, *stacked]
+    if not operation.subgraphs:
+        return replay(node, inputs)
+
+    def with_counters(graph: Graph) -> Graph:
+        def body(*operands: Value) -> Values:
+            own, outer = split(operands, len(graph.inputs))
+            return _emit_graph(graph, own, tables, outer)
+
+        return build_graph(body, [x.type for x in (*graph.inputs, *counters)])
+
+    return emit(map_subgraphs(operation, with_counters), *inputs, *counters)
+
+
+def _look_up(table: Array, counters: Values) -> Value:
+    """The entry for the current iterations, of a table with a leading axis for each counter."""
+    table = without_repeats(table, len(counters))
+    varying = [axis for axis in range(len(counters)) if table.shape[axis] > 1]
+    table = table.squeeze(tuple(axis for axis in range(len(counters)) if axis not in varying))
+    counters = [counters[axis] for axis in varying]
+    if not counters:
+        return constant(table)
+    if table.dtype == INDEX and table.ndim == len(counters):
+        slopes = [np.diff(table, axis=axis) for axis in range(table.ndim)]
+        if all((slope == slope.flat[0]).all() for slope in slopes):
+            return _affine(table.flat[0], [slope.flat[0] for slope in slopes], counters)
+    return gather(constant(table), range(len(counters)), counters)
+
+
+def _affine(offset: int, slopes: list[int], terms: Values) -> Value:
+    parts = [x if k == 1 else apply("multiply", x, k) for k, x in zip(slopes, terms, strict=True)]
+    total = parts[0]
+    for part in parts[1:]:
+        total = apply("add", total, part)
+    return apply("add", total, offset) if offset else total
+
+
+def _at_offsets(operation: Slice | Update, inputs: Values, table: Array, counters: Values) -> Value:
+    base = inputs[0]
+    shape: Shape = operation.shape if isinstance(operation, Slice) else inputs[1].shape
+    if table.size == base.ndim or 0 in shape:
+        return replace(operation, starts=tuple(table.ravel()[: base.ndim].tolist()))(*inputs)
+    # Every axis that is not whole gets an index, so that the cotangent is as small as the slice.
+    whole = [k for k, n in enumerate(base.shape) if shape[k] == n and not table[..., k].any()]
+    axes = [k for k in range(base.ndim) if k not in whole]
+    ranges = [k for k in axes if shape[k] > 1]
+    indices = []
+    for axis in axes:
+        index = _look_up(table[..., axis], counters)
+        if axis in ranges:
+            along = iota(shape[axis], len(ranges) - 1 - ranges.index(axis))
+            index = _affine(0, [1, operation.steps[axis]], [index, along])
+        indices.append(index)
+    order = [*ranges, *whole]
+    inverse = [order.index(k) for k in sorted(order)]
+    if isinstance(operation, Slice):
+        return reshape(transpose(gather(base, axes, indices), inverse), shape)
+    new = reshape(inputs[1], [shape[k] for k in sorted(order)])
+    new = transpose(new, [sorted(order).index(k) for k in order])
+    return scatter(base, axes, indices, new, operation.combine, unique=True)
