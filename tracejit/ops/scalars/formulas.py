@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.ir import ArrayType, Builder, Graph, build_graph, emit
-from tracejit.ops.elementwise import SCALAR_FUNCTIONS, Term
+from tracejit.ir import ArrayType, Graph, Value, build_graph
+from tracejit.ops.control import cond, while_loop
+from tracejit.ops.elementwise import SCALAR_FUNCTIONS, Term, call
 from tracejit.ops.primitive import BOOL
 
 
@@ -28,11 +29,22 @@ def iterate(
     going: Callable[..., Term], step: Callable[..., Sequence[Term]], *state: Term
 ) -> list[Term]:
     """Inside a routine: `while going(*state): state = step(*state)`."""
-    from tracejit.ops.control import While  # control flow builds on the table
 
-    with Builder() as builder:
-        following = step(*[Term(builder.add_input(term.value.type)) for term in state])
-        outputs = [going(*following).value, *[term.value for term in following]]
-    body, captured = builder.finish(outputs)
-    results = emit(While(body), going(*state).value, *[term.value for term in state], *captured)
-    return [Term(value) for value in results]
+    def body(carries: list[Value]) -> tuple[Value, list[Value]]:
+        following = step(*map(Term, carries))
+        return going(*following).value, [term.value for term in following]
+
+    return list(map(Term, while_loop(going(*state).value, body, [term.value for term in state])))
+
+
+def where_needed(condition: Term, compute: Callable[[], Term], otherwise: Term) -> Term:
+    """Inside a routine: `where`, with a first choice computed only if an element needs it."""
+    return Term(cond(condition.value, lambda: [compute().value], lambda: [otherwise.value])[0])
+
+
+def polynomial(x: Term, coefficients: Sequence[float]) -> Term:
+    """The constant term comes first."""
+    total = x.like(coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        total = call("fma", total, x, coefficient)
+    return total

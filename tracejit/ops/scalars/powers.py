@@ -1,5 +1,7 @@
 """Powers, roots and the hypotenuse."""
 
+from typing import Any
+
 import numpy as np
 
 from tracejit.ops.elementwise import Term, call, define
@@ -17,19 +19,20 @@ def _evaluate_power(x: Array, y: Array) -> Array:
     return np.power(x, np.maximum(y, 0) if y.dtype.kind == "i" else y)
 
 
-def _multiplied(x: Term, exponent: int) -> Term:
+def multiplied_power(x: Any, exponent: int) -> Any:
+    """A term, or a complex pair of terms, to a power that is not negative."""
     if exponent <= 1:
         return x if exponent else x.like(1)
-    half = _multiplied(x, exponent // 2)
+    half = multiplied_power(x, exponent // 2)
     return half * half * x if exponent % 2 else half * half
 
 
 def _constant_power(x: Term, exponent: float) -> Term | None:
     """`x ** exponent` where something cheaper than a logarithm and an exponential is accurate."""
     if x.dtype.kind != "f":
-        return _multiplied(x, max(int(exponent), 0))
+        return multiplied_power(x, max(int(exponent), 0))
     if _LOWEST_MULTIPLIED <= exponent <= _HIGHEST_MULTIPLIED and exponent == int(exponent):
-        return _multiplied(x if exponent >= 0 else 1 / x, abs(int(exponent)))
+        return multiplied_power(x if exponent >= 0 else 1 / x, abs(int(exponent)))
     if exponent == 0.5:
         return call("sqrt", x)  # as NumPy does, though `pow` differs at -0.0 and -inf
     if exponent == -3:
@@ -39,8 +42,8 @@ def _constant_power(x: Term, exponent: float) -> Term | None:
     base = where(x.equals(-np.inf), np.inf, x + 0.0)
     root = call("sqrt", base)
     if exponent > 0:
-        return _multiplied(base, int(exponent)) * root
-    return 1 / root if exponent == -0.5 else (1 / root) / _multiplied(base, int(-exponent))
+        return multiplied_power(base, int(exponent)) * root
+    return 1 / root if exponent == -0.5 else (1 / root) / multiplied_power(base, int(-exponent))
 
 
 def _power(x: Term, y: Term) -> Term:
@@ -93,7 +96,9 @@ def _hypotenuse(x: Term, y: Term) -> Term:
 
 
 define("sqrt", 1, "fc", lambda t, x, out: scale(t, 0.5 / out), cost=10)
-define("cbrt", 1, "f", lambda t, x, out: scale(t, (1 / 3) / (out * out)), routine=_cube_root, cost=60)
+define(
+    "cbrt", 1, "f", lambda t, x, out: scale(t, (1 / 3) / (out * out)), routine=_cube_root, cost=60
+)
 define("power", 2, "iufc", _by_base, _by_exponent, evaluate=_evaluate_power, expansion=_power)
 define("real_power", 2, "f", _by_base, _by_exponent, evaluate=np.power, cost=90)
 define("integer_power", 2, "iu", evaluate=_evaluate_power, routine=_integer_power, cost=60)

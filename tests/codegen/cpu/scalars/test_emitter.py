@@ -17,7 +17,7 @@ from tests.codegen.cpu.scalars.machine import (
 )
 from tracejit.ops.elementwise import SCALAR_FUNCTIONS
 
-DTYPES = [np.dtype(code) for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8".split()]
+DTYPES = [np.dtype(code) for code in "?bhiqBHIQfd"]
 EXACT = """add subtract negative multiply divide reciprocal scale scale_both where maximum minimum
 fmax fmin clip equal not_equal less less_equal greater isnan isinf isfinite logical_and logical_xor
 logical_not bitwise_and bitwise_or bitwise_xor invert left_shift right_shift bitwise_count absolute
@@ -47,7 +47,7 @@ def assert_same(actual, expected, signed_zeros=True):
 @pytest.mark.parametrize("name", EXACT.split())
 def test_exact_functions_equal_numpy(name):
     function = SCALAR_FUNCTIONS[name]
-    for dtype in map(np.dtype, "? i1 u2 i8 u8 f4 f8".split()):
+    for dtype in map(np.dtype, "?bHqQfd"):
         if dtype.kind in function.kinds:
             operands = operands_of(function, dtype)
             actual = run(name, *operands, lanes=4)
@@ -92,7 +92,7 @@ def test_every_width_gives_the_same_bits(name, dtype, machine):
 @pytest.mark.parametrize("features", [HOST.features, frozenset(), frozenset({"neon"})], ids=len)
 def test_every_real_function_gives_valid_assembly(features):
     for name, function in SCALAR_FUNCTIONS.items():
-        for dtype in map(np.dtype, "? u1 i4 f4 f8".split()):
+        for dtype in map(np.dtype, "?Bifd"):
             if dtype.kind in function.kinds and name != "complex":
                 dtypes = [x.dtype for x in operands_of(function, dtype)]
                 llvm.parse_assembly(loop_module(name, dtypes, 4, features)[0]).verify()

@@ -33,7 +33,7 @@ def mantissa(x: Vector) -> Vector:
 
 def with_logarithm_limits(result: Vector, argument: Vector) -> Vector:
     """`result`, but -inf where `argument` is zero, inf where it is inf and NaN below zero."""
-    # A digit for each class of argument: positive, negative, inf, -inf, one, zero, two kinds of NaN.
+    # A digit for each class of argument: positive, negative, inf, -inf, one, zero and two NaNs.
     # The digit 0 keeps the result, 3 gives NaN, 4 gives -inf and 5 gives inf.
     answers = 0x03530400
 

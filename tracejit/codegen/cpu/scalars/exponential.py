@@ -13,7 +13,7 @@ _LN2 = math.log(2)
 
 
 def _round(x: Vector, factor: float, steps: int = 1, offset: int = 0) -> tuple[Vector, Vector]:
-    """x * factor to the nearest 1 / steps, and a float whose lowest bits count steps from -offset."""
+    """x * factor to the nearest 1 / steps, and a float whose low bits count steps from -offset."""
     shifter = 1.5 * 2.0**x.precision / steps + offset
     key = x + shifter if factor == 1 else x.fma(factor, shifter)
     return key - shifter, key

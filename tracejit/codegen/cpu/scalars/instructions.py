@@ -37,7 +37,7 @@ def _to_integer(x: Vector, dtype: DType) -> Vector:
         lowered = convert(_to_integer(select(high, x - 2.0**63, x), np.dtype(np.int64)), dtype)
         return select(high, lowered ^ (1 << 63), lowered)
     through = np.dtype(np.int64 if dtype.itemsize == 8 or dtype == np.uint32 else np.int32)
-    lowest = np.iinfo(through).min
+    lowest = -(1 << (8 * through.itemsize - 1))
     return convert(select(abs(x) < -float(lowest), x.cast("fptosi", through), lowest), dtype)
 
 
