@@ -76,6 +76,15 @@ class Contents:
             self._computed_bytes -= computed.pop(next(iter(computed))).nbytes
         return result
 
+    def inputs_behind(self, value: Value) -> list[Value]:
+        """The inputs of the whole graph that `value` is computed from."""
+        seen, pending = {value: None}, [value]
+        while pending:
+            fresh = [x for x in self._operands(pending.pop()) if x not in seen]
+            seen.update(dict.fromkeys(fresh))
+            pending += fresh
+        return [x for x in seen if x in self._inputs]
+
     def run(self, node: Node) -> None:
         """Evaluate `node` for the error that it may raise."""
         assert isinstance(node.operation, Primitive)

@@ -5,6 +5,7 @@ A refusal is also noted on the trace, so that the user's own `except` cannot swa
 
 import linecache
 from contextvars import ContextVar
+from types import TracebackType
 from typing import NoReturn
 
 from tracejit.errors import TraceError
@@ -15,7 +16,7 @@ refusals: ContextVar[list[TraceError] | None] = ContextVar("tracejit_refusals", 
 
 
 def refuse(cause: str, remedy: str, source: Source | None = None) -> NoReturn:
-    """Raise. `cause` continues "model.py:41 ...", with no full stop; `remedy` is whole sentences."""
+    """`cause` continues "model.py:41 ...", with no full stop. `remedy` is whole sentences."""
     error = TraceError(at_line(cause, remedy, source or user_source()))
     noted = refusals.get()
     if noted is not None:
@@ -33,3 +34,15 @@ def at_line(cause: str, remedy: str, source: Source | None) -> str:
     text = linecache.getline(source.file, source.line).strip() if source else ""
     quoted = f"\n    {text}" if text else ""
     return f"{source or 'The function'} {cause.rstrip('.')}.{quoted}\n{remedy}"
+
+
+def users_part(traceback: TracebackType | None) -> TracebackType | None:
+    """The traceback without tracejit's own frames."""
+    entries = []
+    while traceback:
+        if str(traceback.tb_frame.f_globals.get("__package__")).partition(".")[0] != "tracejit":
+            entries.append(traceback)
+        traceback = traceback.tb_next
+    for entry in reversed(entries):
+        traceback = TracebackType(traceback, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
+    return traceback

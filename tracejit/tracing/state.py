@@ -7,21 +7,26 @@ the graph that raises `GuardMiss` on any later call where the value differs.
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import numpy as np
 
 from tracejit import ops
 from tracejit.errors import TraceError
-from tracejit.ir import ArrayType, Builder, Source, Value, current_builder
+from tracejit.ir import ArrayType, Builder, Node, Operation, Source, Value, current_builder
 from tracejit.ops.primitive import Array
 from tracejit.tracing.contents import Contents, Dependence
 from tracejit.tracing.refusal import refusals, refuse
 from tracejit.tracing.user_code import PrivateGlobals
 
-__all__ = ["Dependence", "GuardMiss", "Trace", "active_trace", "current_trace"]
+if TYPE_CHECKING:
+    from tracejit.tracing.capture.mirrors import Capture
+
+__all__ = ["Dependence", "GuardMiss", "Restart", "Trace", "active_trace", "current_trace"]
 
 Result = TypeVar("Result")
 
@@ -29,15 +34,52 @@ _current: ContextVar[Trace | None] = ContextVar("tracejit_trace", default=None)
 
 
 class GuardMiss(Exception):
-    """A call left the path that was traced. Its text is the number of the guard."""
+    """A call left the path that was traced. Its text is the file and line of the guard."""
+
+
+class Restart(BaseException):
+    """The trace has learnt something that it needed from the start. Nothing has happened yet."""
+
+
+class PathBuilder(Builder):
+    """Holds code that is sure to run in this call, so its checks can be tried while tracing."""
+
+    def __init__(self, trace: Trace) -> None:
+        super().__init__()
+        self._trace = trace
+
+    def append(
+        self, operation: Operation, inputs: tuple[Value, ...], source: Source | None, derived: bool
+    ) -> tuple[Value, ...]:
+        outputs = super().append(operation, inputs, source, derived)
+        if operation.has_effect:
+            self._trace.add_effect(self.nodes)
+        return outputs
 
 
 class Trace:
-    def __init__(self) -> None:
-        self.builder = Builder()
+    """With `eager`, a failing check raises where the user's code stands, as it would in NumPy.
+
+    sealed       The values of finished subgraphs.
+    speculative  How many open subgraphs may run any number of times: loop bodies and branch arms.
+    path         A digest of what each guard holds.
+    """
+
+    capture: Capture
+
+    def __init__(self, eager: bool = False) -> None:
+        self.eager = eager
+        self.builder = PathBuilder(self)
         self.contents = Contents()
-        self.guards: list[Source | None] = []
+        self.guards: Counter[Source | None] = Counter()
+        self.path = 0
         self.refusals: list[TraceError] = []
+        self.notes: list[str] = []
+        self.sealed: set[Value] = set()
+        self.speculative = 0
+        self.restarted = False
+        self.failed_check: Node | None = None
+        self._untried: list[Node] = []
         self._guarded: dict[Value, Builder] = {}
         self._sources: dict[tuple[int, int], tuple[Source, object]] = {}
 
@@ -52,11 +94,44 @@ class Trace:
 
         return copy_context().run(enter)
 
+    def restart(self) -> NoReturn:
+        self.restarted = True  # in case the user's bare `except` swallows the exception
+        raise Restart
+
+    @contextmanager
+    def tentatively(self) -> Iterator[None]:
+        """Refusals in the block still raise, but the trace may go on after them."""
+        count = len(self.refusals)
+        try:
+            yield
+        finally:
+            del self.refusals[count:]
+
     def add_input(self, contents: Any, dependence: Dependence = Dependence.ARGUMENT) -> Value:
         array = np.asarray(contents)
         value = self.builder.add_input(ArrayType(array.shape, array.dtype))
         self.contents.add_input(value, array, dependence)
         return value
+
+    def add_effect(self, nodes: list[Node]) -> None:
+        """Note that the last of `nodes` may raise. If it does, it is taken out."""
+        if not self.eager:
+            self._untried.append(nodes[-1])
+            return
+        try:
+            self.contents.run(nodes[-1])
+        except Exception:
+            self.failed_check = nodes.pop()
+            raise
+
+    def try_checks(self) -> None:
+        """Start again, eagerly, if NumPy would have raised before this point."""
+        while self._untried:
+            try:
+                self.contents.run(self._untried.pop())
+            except Exception:
+                self.eager = True
+                self.restart()
 
     def locate(self) -> None:
         """Stamp the user's line on the nodes that are emitted next."""
@@ -80,13 +155,25 @@ class Trace:
 
     def concrete(self, value: Value) -> Array:
         """What `value` holds, as a new array. A guard keeps the graph from running on any other."""
-        contents, builder = np.array(self.peek(value)), current_builder()
-        if self.dependence(value) and self._guarded.get(value) not in (builder, self.builder):
+        dependence = self.dependence(value)
+        if dependence is not Dependence.CONSTANT:
+            self.try_checks()
+            # Compiled maths may differ from NumPy's in the last bit; its inputs do not.
+            computed = dependence is Dependence.CAPTURED and value.dtype.kind in "fc"
+            for guarded in self.contents.inputs_behind(value) if computed else [value]:
+                self._guard(guarded)
+        return np.array(self.peek(value))
+
+    def _guard(self, value: Value) -> None:
+        builder = current_builder()
+        if self._guarded.get(value) not in (builder, self.builder):
+            contents = self.peek(value)
             self.locate()
             self._guarded[value] = builder
-            ops.check(_holds(value, contents.copy()), GuardMiss, str(len(self.guards)))
-            self.guards.append(builder.source)
-        return contents
+            self.guards[builder.source] += 1
+            self.path = hash((self.path, contents.tobytes()))
+            place = str(builder.source).replace("{", "{{").replace("}", "}}")
+            ops.check(_holds(value, contents), GuardMiss, place)
 
 
 def active_trace() -> Trace | None:
@@ -109,10 +196,10 @@ def _holds(value: Value, contents: Array) -> Value:
         return value if contents else ops.apply("invert", value)
     same = ops.apply("equal", value, ops.constant(contents))
     if value.dtype.kind == "f" and (contents == 0).any():
-        with np.errstate(all="ignore"):
-            inverse = ops.constant(1 / contents)
-        signed = ops.apply("equal", ops.apply("divide", 1, value), inverse)
-        same = ops.apply("bitwise_and", same, signed)
+        signs = ops.constant(np.copysign(1, contents), value.dtype)
+        same = ops.apply(
+            "bitwise_and", same, ops.apply("equal", ops.apply("copysign", 1, value), signs)
+        )
     if (missing := contents != contents).any():
         same = ops.apply("where", ops.constant(missing), ops.apply("not_equal", value, value), same)
     return same

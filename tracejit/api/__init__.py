@@ -1,0 +1,1 @@
+"""The public functions. Each transform returns a `Compiled`: start with `compiled`."""

@@ -1,0 +1,203 @@
+"""`jit`, the reverse-mode transforms, and the decorator that gives a function all of them."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Unpack
+
+import numpy as np
+
+from tracejit import ops
+from tracejit.api.compiled import Compiled, Options, positional_names
+from tracejit.ir import Value
+from tracejit.tracing import trees
+from tracejit.tracing.array import Flavour, Tracer, to_value, wrap
+from tracejit.tracing.state import active_trace, current_trace
+from tracejit.tracing.subgraphs import Subgraph, flavour_of, trace_subgraph
+from tracejit.transforms.pipeline import prepare
+from tracejit.transforms.reverse import Tape
+
+Function = Callable[..., Any]
+Argnums = int | Sequence[int]
+
+
+def jit(function: Function | None = None, /, **options: Unpack[Options]) -> Any:
+    """Compile a function. It returns what `function` returns."""
+    return functools.partial(jit, **options) if function is None else Compiled(function, **options)
+
+
+def grad(
+    function: Function, argnums: Argnums = 0, has_aux: bool = False, **options: Unpack[Options]
+) -> Compiled:
+    """The compiled gradient of a scalar function with respect to the arguments at `argnums`.
+
+    With `has_aux`, `function` returns `(loss, aux)` and the result is `(gradient, aux)`.
+    """
+    return Compiled(function, Gradient(_checked(argnums), has_aux, with_value=False), **options)
+
+
+def value_and_grad(
+    function: Function, argnums: Argnums = 0, has_aux: bool = False, **options: Unpack[Options]
+) -> Compiled:
+    """Like `grad`, and gives `(value, gradient)`, where `value` is all that `function` returns."""
+    return Compiled(function, Gradient(_checked(argnums), has_aux, with_value=True), **options)
+
+
+def grad_jit(
+    function: Function | None = None,
+    /,
+    *,
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    **options: Unpack[Options],
+) -> Any:
+    """Compile a loss, and give it the compiled functions `.grad` and `.value_and_grad`."""
+    if function is None:
+        return functools.partial(grad_jit, argnums=argnums, has_aux=has_aux, **options)
+    return Differentiable(function, Plain(_checked(argnums), has_aux), **options)
+
+
+def stop_gradient(tree: Any) -> Any:
+    """The same values, through which no derivative flows."""
+    if trace := active_trace():
+        trace.locate()
+    leaves, structure = trees.flatten(tree)
+    return structure.build(
+        wrap(ops.apply("stop_gradient", x.value), x.flavour) if isinstance(x, Tracer) else x
+        for x in leaves
+    )
+
+
+@dataclass(frozen=True)
+class Plain:
+    """The transform that changes nothing, with the settings for the gradients beside it."""
+
+    argnums: Argnums
+    has_aux: bool
+
+    def __call__(self, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+        return function(*args, **kwargs)
+
+
+class Differentiable(Compiled):
+    _transform: Plain
+
+    @cached_property
+    def grad(self) -> Compiled:
+        return self._derive(grad)
+
+    @cached_property
+    def value_and_grad(self) -> Compiled:
+        return self._derive(value_and_grad)
+
+    def _derive(self, transform: Callable[..., Compiled]) -> Compiled:
+        plain = self._transform
+        derived = transform(self._function, plain.argnums, plain.has_aux, **self._options)
+        derived._is_method = self._is_method
+        return derived
+
+
+@dataclass(frozen=True)
+class Gradient:
+    argnums: Argnums
+    has_aux: bool
+    with_value: bool
+
+    def __call__(self, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+        given: dict[int | str, Any] = {**dict(enumerate(args)), **kwargs}
+        numbers = [self.argnums] if isinstance(self.argnums, int) else self.argnums
+        keys = [_key(number, function, len(args), kwargs) for number in numbers]
+        distinct = list(dict.fromkeys(keys))
+        chosen = [_differentiable(given[key], key) for key in distinct]
+
+        def restricted(*inner: Any) -> Any:
+            merged = {**given, **dict(zip(distinct, inner, strict=True))}
+            result = function(
+                *[merged[k] for k in range(len(args))], **{k: merged[k] for k in kwargs}
+            )
+            return self._split(result)
+
+        subgraph = trace_subgraph(restricted, chosen, bound=True)
+        leaves, structure = trees.flatten(chosen)
+        (loss, aux), gradients = _differentiate(subgraph, leaves)
+        by_key = dict(zip(distinct, structure.build(gradients), strict=True))
+        gradient = (
+            by_key[keys[0]] if isinstance(self.argnums, int) else tuple(by_key[k] for k in keys)
+        )
+        if self.with_value:
+            return ((loss, aux) if self.has_aux else loss), gradient
+        return (gradient, aux) if self.has_aux else gradient
+
+    def _split(self, result: Any) -> tuple[Any, Any]:
+        if self.has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
+            raise TypeError("with has_aux=True the function must return a pair, (loss, aux)")
+        loss, aux = result if self.has_aux else (result, None)
+        if not isinstance(loss, np.ndarray | np.generic | int | float | complex):
+            hint = "; pass has_aux=True to return more" if isinstance(loss, tuple) else ""
+            raise TypeError(
+                f"a gradient needs a scalar loss, not a {loss.__class__.__name__}{hint}"
+            )
+        found = to_value(loss).type
+        is_constant = isinstance(loss, int) and not isinstance(loss, bool)
+        if found.shape or not (found.dtype.kind == "f" or is_constant):
+            raise TypeError(f"a gradient needs a real, floating-point scalar loss, not {found}")
+        return (loss + 0.0 if is_constant else loss), aux
+
+
+def _differentiate(subgraph: Subgraph, leaves: Sequence[Any]) -> tuple[Any, list[Any]]:
+    """The subgraph's result, and the gradient of its first leaf for each of `leaves`."""
+    graph, notes = prepare(subgraph.graph)
+    current_trace().notes += notes
+    inputs = [*subgraph.arguments, *subgraph.captured]
+    tape = Tape(graph, inputs, [k < len(leaves) for k in range(len(inputs))])
+    seeds: list[Value | None] = [None] * len(tape.outputs)
+    seeds[0] = ops.constant(1, tape.outputs[0].dtype)
+    gradients = [
+        wrap(
+            total or ops.zeros(value.type), Flavour.ARRAY if isinstance(leaf, np.ndarray) else None
+        )
+        for leaf, value, total in zip(leaves, inputs, tape.backward(seeds), strict=False)
+    ]
+    results = [
+        wrap(value, flavour_of(leaf)) if isinstance(leaf, Tracer) or k == 0 else leaf
+        for k, (leaf, value) in enumerate(zip(subgraph.results, tape.outputs, strict=True))
+    ]
+    return subgraph.structure.build(results), gradients
+
+
+def _checked(argnums: Any) -> Argnums:
+    numbers = tuple(argnums) if isinstance(argnums, tuple | list | range) else (argnums,)
+    if not all(isinstance(n, int | np.integer) and not isinstance(n, bool) for n in numbers):
+        raise TypeError(f"argnums must be an int or a tuple of ints, not {argnums!r}")
+    return tuple(map(int, numbers)) if isinstance(argnums, tuple | list | range) else int(argnums)
+
+
+def _key(number: int, function: Function, count: int, kwargs: dict[str, Any]) -> int | str:
+    """The position, or else the keyword, by which the call passes this argument."""
+    if -count <= number < count:
+        return number % count
+    names = positional_names(function)
+    if 0 <= number < len(names) and names[number] in kwargs:
+        return names[number]
+    raise TypeError(f"argnums names argument {number}, which the call does not pass")
+
+
+def _differentiable(tree: Any, key: int | str) -> Any:
+    """The argument, with each Python int in it as a float."""
+    leaves, structure = trees.flatten(tree)
+    if structure.keys is None:
+        raise TypeError(
+            f"cannot differentiate with respect to argument {key!r}, a {tree.__class__.__name__}"
+        )
+    for name, leaf in zip(structure.names(str(key)), leaves, strict=True):
+        dtype = leaf.dtype if isinstance(leaf, Tracer) else np.asarray(leaf).dtype
+        if dtype.kind not in "fc" and leaf.__class__ is not int:
+            raise TypeError(
+                f"cannot differentiate with respect to argument {name}, whose dtype is {dtype}; convert it to float"
+            )
+    if all(leaf.__class__ is not int for leaf in leaves):
+        return tree
+    return structure.build(leaf + 0.0 if leaf.__class__ is int else leaf for leaf in leaves)

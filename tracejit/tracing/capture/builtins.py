@@ -1,0 +1,73 @@
+"""What traced code gets in place of the builtins that would force a traced value, or have effects."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from tracejit.tracing.array import Tracer
+from tracejit.tracing.array.numbers import length, to_number
+from tracejit.tracing.capture.containers import CapturedDict, CapturedList
+from tracejit.tracing.capture.foreign import PROXIES, ForeignClass, original_of
+
+if TYPE_CHECKING:
+    from tracejit.tracing.capture.mirrors import Capture
+
+
+def _convert(kind: type, capture: Capture, *args: Any, **kwargs: Any) -> Any:
+    if len(args) == 1 and not kwargs and isinstance(args[0], Tracer):
+        return to_number(args[0], kind)
+    if kind is complex and len(args) == 2 and any(isinstance(x, Tracer) for x in args):
+        return _convert(complex, capture, args[0]) + _convert(complex, capture, args[1]) * 1j
+    return kind(*args, **kwargs)
+
+
+def _length(capture: Capture, item: Any) -> Any:
+    return length(item) if isinstance(item, Tracer) else len(item)
+
+
+def _type(capture: Capture, *args: Any, **kwargs: Any) -> Any:
+    if len(args) != 1:
+        return type(args[0], tuple(map(original_of, args[1])), *args[2:], **kwargs)
+    (item,) = args
+    kind = type(item)
+    if isinstance(item, Tracer) or kind in (CapturedList, CapturedDict, *PROXIES):
+        kind = type if kind is ForeignClass else item.__class__
+    return capture.library(kind) if kind.__module__ in ("builtins", "numpy") else kind
+
+
+def _extreme(
+    real: Any, beats: Callable[[Any, Any], Any], capture: Capture, *args: Any, **kwargs: Any
+) -> Any:
+    """`max` or `min`: of equal items the first wins, and NaN beats nothing."""
+    items = list(args[0]) if len(args) == 1 else args
+    if kwargs.get("key") or not any(isinstance(item, Tracer) for item in items):
+        return real(items, **kwargs) if len(args) == 1 else real(*args, **kwargs)
+    return functools.reduce(lambda best, x: capture.choose(beats(x, best), x, best), items)
+
+
+def _print(capture: Capture, *args: Any, **kwargs: Any) -> None:
+    if kwargs.get("file") is not None and type(kwargs["file"]) not in PROXIES:
+        return print(*args, **kwargs)
+    return capture.results.defer(capture.script.constant(print), args, kwargs)
+
+
+def _identity(capture: Capture, item: Any) -> int:
+    origin = capture.origins.get(id(item))
+    if origin is None:
+        return id(original_of(item))
+    capture.script.require(f"id({origin.code}) == {id(origin.original)}")
+    return id(origin.original)
+
+
+SUBSTITUTES: dict[int, Callable[..., Any]] = {
+    **{id(kind): functools.partial(_convert, kind) for kind in (bool, int, float, complex)},
+    id(len): _length,
+    id(type): _type,
+    id(max): functools.partial(_extreme, max, operator.gt),
+    id(min): functools.partial(_extreme, min, operator.lt),
+    id(print): _print,
+    id(id): _identity,
+}

@@ -1,0 +1,200 @@
+"""Mirrors of tuples, lists, dicts, sets and deques.
+
+An argument is copied whole, since its structure is part of the signature. A captured list or dict
+is read only as far as the code looks, so that a growing history or a large table costs nothing.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections import UserList, defaultdict, deque
+from collections.abc import Iterable, Iterator, MutableMapping
+from typing import TYPE_CHECKING, Any
+
+from tracejit.tracing.array import static
+from tracejit.tracing.capture.constants import is_constant, same
+from tracejit.tracing.capture.script import Place, Role
+from tracejit.tracing.capture.tables import Collection, Export, Table
+
+if TYPE_CHECKING:
+    from tracejit.tracing.capture.mirrors import Capture
+
+
+def mirror_elements(capture: Capture, items: Any, place: Place) -> list[Any]:
+    """The mirror of each element of a sequence, whose type is already guarded."""
+    script = capture.script
+    if place.role is not Role.ARGUMENT and all(map(is_constant, items)):
+        frozen = list(items)
+        place = capture.watch(frozen, place)
+        if place.role is not Role.CHANGING:
+            listed = place.code if type(items) is list else f"[*{place.code}]"
+            script.require(script.call(same, listed, script.constant(frozen)))
+            return list(frozen)
+    keys = getattr(type(items), "_fields", range(len(items)))
+    return [
+        capture.mirror(item, Place(code, place.named(key), place.role))
+        for key, item, code in zip(keys, items, script.unpack(place.code, items), strict=True)
+    ]
+
+
+def fill(capture: Capture, original: Any, place: Place, private: Any) -> None:
+    """Copy all of a list, dict, deque or set into the empty `private`."""
+    if isinstance(original, dict):
+        if isinstance(original, defaultdict):
+            factory = original.default_factory
+            private.default_factory = capture.mirror_attribute(place, "default_factory", factory)
+        Table(capture, original, place, private).load_all()
+        return
+    if isinstance(original, set):
+        private.update(capture.mirror_keys(original, place))
+    else:
+        private.extend(mirror_elements(capture, original, place))
+    Collection(capture, place, private)
+
+
+def mirror_container(capture: Capture, original: Any, place: Place) -> Any:
+    kind, script = type(original), capture.script
+    script.require_type(place, original)
+    if kind is tuple:
+        return capture.remember(original, place, tuple(mirror_elements(capture, original, place)))
+    if place.role is not Role.ARGUMENT:
+        if kind is list:
+            return capture.remember(original, place, CapturedList(capture, original, place))
+        if kind is dict and all(map(is_constant, original)):
+            return capture.remember(original, place, CapturedDict(capture, original, place))
+    if kind is deque:
+        script.require(f"{place.code}.maxlen == {script.constant(original.maxlen)}")
+    private = deque(maxlen=original.maxlen) if kind is deque else kind()
+    fill(capture, original, place, capture.remember(original, place, private))
+    return private
+
+
+class CapturedList(UserList[Any]):
+    """Appending, and reading one element by its index, leave the rest of the list unread."""
+
+    def __init__(self, capture: Capture, original: list[Any], place: Place) -> None:
+        self._capture, self._original, self.place = capture, original, place
+        self._appended: list[Any] = []
+        self._elements: dict[int, Any] = {}
+        self._private: list[Any] | None = None
+        capture.copies.append(self)
+
+    @property
+    def data(self) -> list[Any]:
+        if self._private is None:
+            self._private = []
+            fill(self._capture, self._original, self.place, self._private)
+            self._private += self._appended
+            self._appended = []
+        return self._private
+
+    @data.setter
+    def data(self, items: list[Any]) -> None:
+        self.data[:] = items
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return list
+
+    def append(self, item: Any) -> None:
+        (self._appended if self._private is None else self._private).append(item)
+
+    def extend(self, items: Iterable[Any]) -> None:
+        for item in list(items):
+            self.append(item)
+
+    def __getitem__(self, index: Any) -> Any:
+        # Only the last element: a loop over positive indices is better served by one guard.
+        if self._private is not None or type(index) is not int or index != -1 or not self:
+            return self.data[index]
+        if self._appended:
+            return self._appended[-1]
+        if index not in self._elements:
+            place, item = self.place, self._original[index]
+            code = self._capture.script.read(f"{place.code}[{index}]", item)
+            self._elements[index] = self._capture.mirror(
+                item, Place(code, place.named(index), place.role)
+            )
+        return self._elements[index]
+
+    def __bool__(self) -> bool:
+        if self._private is not None or self._appended:
+            return bool(self._private or self._appended)
+        self._capture.script.require(("" if self._original else "not ") + self.place.code)
+        return bool(self._original)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.data)
+
+    def __copy__(self) -> Any:
+        return list(self.data)
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return copy.deepcopy(self.data, memo)
+
+    def changes(self) -> list[Any]:
+        return list(self._appended)
+
+    def statements(self, export: Export) -> Iterable[str]:
+        if self._appended:
+            yield f"{self.place.code}.extend({export(self._appended)})"
+
+
+class CapturedDict(MutableMapping[Any, Any]):
+    def __init__(self, capture: Capture, original: dict[Any, Any], place: Place) -> None:
+        self._table = Table(capture, original, place, {})
+
+    @property
+    def data(self) -> dict[Any, Any]:
+        self._table.load_all()
+        return self._table.private
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return dict
+
+    def __getitem__(self, key: Any) -> Any:
+        key = static(key)
+        if not is_constant(key):
+            return self.data[key]
+        self._table.load(key)
+        return self._table.private[key]
+
+    def __setitem__(self, key: Any, item: Any) -> None:
+        self._table.private[static(key)] = item
+
+    def __delitem__(self, key: Any) -> None:
+        del self.data[static(key)]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.data)
+
+    def __reversed__(self) -> Iterator[Any]:
+        return reversed(self.data)
+
+    def __len__(self) -> int:
+        return len(self.data)
+
+    def __or__(self, other: Any) -> Any:
+        return self.data | dict(other)
+
+    def __ror__(self, other: Any) -> Any:
+        return other | self.data
+
+    def __ior__(self, other: Any) -> Any:
+        self.update(other)
+        return self
+
+    def __repr__(self) -> str:
+        return repr(self.data)
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return copy.deepcopy(self.data, memo)
+
+    def popitem(self) -> Any:
+        return self.data.popitem()
+
+    def copy(self) -> dict[Any, Any]:
+        return dict(self.data)
+
+    __copy__ = copy

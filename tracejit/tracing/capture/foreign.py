@@ -1,0 +1,209 @@
+"""Proxies for libraries' modules, functions, classes and objects.
+
+A proxy passes on what is done to it: a call goes to `library_calls`, and an attribute comes back
+mirrored. It claims its original's class, and equals it, so most tests of type and identity hold.
+"""
+
+from __future__ import annotations
+
+import inspect
+from types import ModuleType
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from tracejit.tracing.capture.script import Place, Role
+from tracejit.tracing.refusal import refuse
+
+if TYPE_CHECKING:
+    from tracejit.tracing.capture.mirrors import Capture
+
+_ARITHMETIC = "add sub mul matmul truediv floordiv mod pow and or xor".split()
+_SPECIAL = [
+    *_ARITHMETIC,
+    *(f"r{name}" for name in _ARITHMETIC),
+    *"neg abs invert lt le gt ge getitem setitem contains len iter next enter exit array".split(),
+]
+
+
+class Foreign:
+    """Stands for `_original`. `_place` is None unless it belongs to the user, and so may change."""
+
+    __array_ufunc__ = None  # NumPy scalars on the left defer to the reflected operators
+    _capture: Capture
+    _original: Any
+    _place: Place | None
+
+    @staticmethod
+    def of(capture: Capture, original: Any, place: Place | None) -> Foreign:
+        return (CallableForeign if callable(original) else Foreign)()._bind(
+            capture, original, place
+        )
+
+    def _bind(self, capture: Capture, original: Any, place: Place | None) -> Any:
+        object.__getattribute__(self, "__dict__").update(
+            _capture=capture, _original=original, _place=place
+        )
+        return self
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return type(self._original)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__array_") or name == "__wrapped__":
+            raise AttributeError(name)
+        capture, original, place = self._capture, self._original, self._place
+        item = getattr(original, name)
+        if getattr(item, "__self__", None) is original and not isinstance(original, ModuleType):
+            mirror = BoundMethod(self, item)
+        elif place is not None:
+            mirror = capture.mirror_attribute(place, name, item)
+        elif isinstance(original, ModuleType) or callable(item):
+            mirror = capture.library(item)
+        else:
+            return capture.libraries.adopt(item)
+        vars(self)[name] = mirror
+        return mirror
+
+    def __setattr__(self, name: str, item: Any) -> None:
+        refuse(
+            f"sets the attribute `{name}` of a library's object",
+            "Do that outside the compiled function.",
+        )
+
+    def __eq__(self, other: Any) -> Any:
+        if isinstance(self._original, np.ndarray):
+            return self.__getattr__("__eq__")(other)
+        return self._original == original_of(other)
+
+    def __ne__(self, other: Any) -> Any:
+        if isinstance(self._original, np.ndarray):
+            return self.__getattr__("__ne__")(other)
+        return self._original != original_of(other)
+
+    def __hash__(self) -> int:
+        return hash(self._original)
+
+    def __bool__(self) -> bool:
+        names = [name for name in ("__bool__", "__len__") if hasattr(self.__class__, name)]
+        return bool(self.__getattr__(names[0])()) if names else True
+
+    def __repr__(self) -> str:
+        return repr(self._original)
+
+
+def _forward(name: str) -> Any:
+    def method(self: Foreign, *args: Any, **kwargs: Any) -> Any:
+        if hasattr(self.__class__, name):
+            result = self.__getattr__(name)(*args, **kwargs)
+            return (
+                result._escape("a plain array")
+                if name == "__array__" and hasattr(result, "_escape")
+                else original_of(result)
+                if name == "__array__"
+                else result
+            )
+        if name == "__iter__" and hasattr(self.__class__, "__getitem__"):
+            return map(self.__getattr__("__getitem__"), range(self.__getattr__("__len__")()))
+        if name.strip("_") in _SPECIAL[: 2 * len(_ARITHMETIC)]:
+            return NotImplemented
+        raise TypeError(f"a {self.__class__.__name__} object has no method {name}")
+
+    return method
+
+
+class CallableForeign(Foreign):
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if self._place is not None:
+            return BoundMethod(self, self._original.__call__)(*args, **kwargs)
+        return self._capture.libraries.call(self._original, args, kwargs)
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return inspect.signature(self._original)
+
+
+class BoundMethod:
+    def __init__(self, owner: Foreign, method: Any) -> None:
+        self.owner, self._original, self.__name__ = owner, method, getattr(method, "__name__", "")
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self.owner._capture.libraries.call_method(self.owner, self._original, args, kwargs)
+
+
+class Unsupported(Foreign):
+    """Refuses every use. A function may capture such an object, as long as it leaves it alone."""
+
+    _refusal: tuple[str, str]
+
+    @staticmethod
+    def at(capture: Capture, original: Any, place: Place, cause: str, remedy: str) -> Unsupported:
+        capture.script.require_type(place, original)
+        proxy = Unsupported()._bind(capture, original, place)
+        vars(proxy)["_refusal"] = f"uses `{place.label}`, {cause}", remedy
+        if place.role is Role.ARGUMENT:
+            refuse(f"passes as `{place.label}` {cause}", remedy)
+        return capture.remember(original, place, proxy)
+
+    def reject(self, *args: Any, **kwargs: Any) -> NoReturn:
+        refuse(*self._refusal)
+
+    __getattr__ = __call__ = __eq__ = __ne__ = __bool__ = reject
+    __hash__ = Foreign.__hash__
+
+
+for _name in _SPECIAL:
+    setattr(Foreign, f"__{_name}__", _forward(f"__{_name}__"))
+    setattr(Unsupported, f"__{_name}__", Unsupported.reject)
+
+
+class ForeignClass(type):
+    """The class of a proxy for a library's class, which is itself a class, as `match` needs."""
+
+    _capture: Capture
+    _original: Any
+
+    def __new__(
+        cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any], **options: Any
+    ) -> Any:
+        if bases:  # traced code derives a class of its own from a proxy
+            return type(name, tuple(map(original_of, bases)), namespace, **options)
+        return super().__new__(cls, name, bases, namespace)
+
+    @staticmethod
+    def of(capture: Capture, original: type) -> ForeignClass:
+        namespace = {"_capture": capture, "_original": original, "__module__": original.__module__}
+        if original in (bool, int, float, complex) or original in np.sctypeDict.values():
+            namespace["dtype"] = np.dtype(original)  # which lets np.dtype take the proxy
+        return ForeignClass(original.__name__, (), namespace)
+
+    def __call__(cls, /, *args: Any, **kwargs: Any) -> Any:
+        return cls._capture.libraries.call(cls._original, args, kwargs)
+
+    def __getattr__(cls, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return cls._capture.library(getattr(cls._original, name))
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, cls._original)
+
+    def __subclasscheck__(cls, subclass: type) -> bool:
+        return issubclass(original_of(subclass), cls._original)
+
+    def __eq__(cls, other: Any) -> bool:
+        return bool(cls._original == original_of(other))
+
+    def __hash__(cls) -> int:
+        return hash(cls._original)
+
+    def __repr__(cls) -> str:
+        return repr(cls._original)
+
+
+PROXIES = frozenset({Foreign, CallableForeign, BoundMethod, Unsupported, ForeignClass})
+
+
+def original_of(item: Any) -> Any:
+    return item._original if type(item) in PROXIES else item

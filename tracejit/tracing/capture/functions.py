@@ -1,0 +1,171 @@
+"""Private clones of the user's functions: the same code, with other globals and cells.
+
+The interpreter asks a dict subclass for each global that it lacks, which is where a global is read,
+mirrored and guarded. `eval`, class bodies and debuggers skip that and ask the builtins, which
+therefore answer in the same way.
+"""
+
+from __future__ import annotations
+
+import builtins
+import dis
+import functools
+from collections.abc import Iterable, Iterator
+from types import CellType, CodeType, FunctionType, ModuleType
+from typing import TYPE_CHECKING, Any
+
+from tracejit.tracing.capture.script import Place
+from tracejit.tracing.capture.tables import ABSENT, Export, Table
+from tracejit.tracing.user_code import PrivateGlobals
+
+if TYPE_CHECKING:
+    from tracejit.tracing.capture.mirrors import Capture
+
+_HANDLER = dis.opmap["PUSH_EXC_INFO"]
+
+
+class Globals(PrivateGlobals):
+    def __init__(self, capture: Capture, original: dict[str, Any]) -> None:
+        self._capture, self._builtins = capture, _Builtins(self)
+        self._builtins["__import__"] = functools.partial(_import, capture, original)
+        super().__init__(__builtins__=self._builtins, __name__=original.get("__name__"))
+        self.table = Table(capture, original, capture.script.fixed(original), self)
+
+    def __missing__(self, name: str) -> Any:
+        if self.table.load(name):
+            return self[name]
+        if name not in self._builtins:
+            if name not in vars(builtins):
+                raise KeyError(name)
+            self._builtins[name] = self._capture.library(vars(builtins)[name])
+        return self._builtins[name]
+
+    def __contains__(self, name: object) -> bool:
+        return self.table.load(name)
+
+    def get(self, name: str, default: Any = None) -> Any:  # type: ignore[override]
+        return self[name] if self.table.load(name) else default
+
+
+class _Builtins(dict[str, Any]):
+    def __init__(self, namespace: Globals) -> None:
+        self._namespace = namespace
+
+    def __missing__(self, name: str) -> Any:
+        return self._namespace[name]
+
+
+def _import(
+    capture: Capture, original: dict[str, Any], name: str, _: Any = None, __: Any = None, *rest: Any
+) -> Any:
+    module = __import__(name, original, None, *rest)
+    return capture.mirror(module, capture.script.fixed(module))
+
+
+def mirror_module(capture: Capture, module: ModuleType) -> Any:
+    """A user's module, whose attributes are the globals that its functions' clones see."""
+    namespace = capture.globals_for(vars(module))
+
+    class Module(ModuleType):
+        def __getattribute__(self, name: str) -> Any:
+            if name in namespace:
+                return namespace[name]
+            if name in ("__class__", "__dict__"):
+                return ModuleType if name == "__class__" else namespace
+            if "__getattr__" in namespace:
+                return namespace.get("__getattr__")(name)
+            raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
+
+        def __setattr__(self, name: str, item: Any) -> None:
+            namespace[name] = item
+
+    return Module(module.__name__)
+
+
+class Variable:
+    """A copy of a closure's cell."""
+
+    def __init__(self, capture: Capture, original: CellType, place: Place) -> None:
+        self.place, self.private, self.loaded = place, CellType(), ABSENT
+        self._capture, self._original = capture, original
+        capture.remember(original, place, self.private)
+        capture.copies.append(self)
+
+    def load(self) -> None:
+        capture, place = self._capture, self.place
+        script, item = capture.script, _contents(self._original)
+        if item is ABSENT:
+            script.require(f"{script.call(_contents, place.code)} is {script.constant(ABSENT)}")
+        else:
+            inner = place._replace(code=script.read(f"{place.code}.cell_contents", item))
+            self.private.cell_contents = self.loaded = capture.mirror(item, inner)
+
+    def changes(self) -> list[Any]:
+        item = _contents(self.private)
+        return [] if item is self.loaded else [item]
+
+    def statements(self, export: Export) -> Iterable[str]:
+        for item in self.changes():
+            target = f"{self.place.code}.cell_contents"
+            yield f"del {target}" if item is ABSENT else f"{target} = {export(item)}"
+
+
+def _contents(cell: CellType) -> Any:
+    try:
+        return cell.cell_contents
+    except ValueError:
+        return ABSENT
+
+
+def clone_function(capture: Capture, function: FunctionType, place: Place, own: bool = True) -> Any:
+    """A function is guarded by its parts, so a lambda made anew for each call compiles once.
+
+    One that is not the user's `own`, but wraps one of theirs, keeps its real globals.
+    """
+    script, code, fixed = capture.script, function.__code__, capture.script.is_fixed(place)
+    script.require(f"{place.code}.__code__ is {script.constant(code)}")
+    if not fixed:
+        script.require(f"{place.code}.__globals__ is {script.constant(function.__globals__)}")
+    capture.has_handler |= any(_HANDLER in inner.co_code[::2] for inner in nested_codes(code))
+    originals = function.__closure__ or ()
+    if fixed or not originals:
+        names = [script.constant(cell) for cell in originals]
+    else:
+        names = script.unpack(f"{place.code}.__closure__", originals)
+    places = [
+        Place(n, place.named(v), place.role) for n, v in zip(names, code.co_freevars, strict=True)
+    ]
+    # A cell may hold the function itself, so the cells are filled after the clone is known.
+    pairs = list(zip(originals, places, strict=True))
+    known = [capture.recall(cell, at) for cell, at in pairs]
+    fresh = [
+        Variable(capture, *pair) for pair, cell in zip(pairs, known, strict=True) if cell is ABSENT
+    ]
+    cells = tuple(capture.recall(cell, at) for cell, at in pairs)
+    namespace = capture.globals_for(function.__globals__) if own else function.__globals__
+    clone = FunctionType(
+        capture.code_for(function) if own else code, namespace, function.__name__, None, cells
+    )
+    capture.remember(function, place, clone)
+    for variable in fresh:
+        variable.load()
+    clone.__qualname__, clone.__module__ = function.__qualname__, function.__module__
+    if function.__defaults__:
+        clone.__defaults__ = capture.mirror_attribute(place, "__defaults__", function.__defaults__)
+    if function.__kwdefaults__:
+        defaults = capture.mirror_attribute(place, "__kwdefaults__", function.__kwdefaults__)
+        clone.__kwdefaults__ = dict(defaults)
+    attributes = Table(
+        capture, vars(function), place._replace(code=f"{place.code}.__dict__"), vars(clone)
+    )
+    for name in vars(function):
+        if not name.startswith("__"):
+            attributes.load(name)
+    return clone
+
+
+def nested_codes(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from nested_codes(constant)

@@ -1,0 +1,21 @@
+"""What earlier traces of one function have taught. Hints change speed, and never results."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+
+@dataclass
+class Hints:
+    """
+    constants  The last value seen at each captured place, by its label.
+    changing   The places whose numbers have changed, and so are run-time values.
+    merge      Whether to trace both arms of a branch, in place of guarding it.
+    in_loop    Whether a branch was met many times in one call.
+    unmerged   The branches that could not be merged, each with the reason.
+    """
+
+    constants: dict[str, Any] = field(default_factory=dict)
+    changing: set[str] = field(default_factory=set)
+    merge: bool = False
+    in_loop: bool = False
+    unmerged: dict[Any, str] = field(default_factory=dict)

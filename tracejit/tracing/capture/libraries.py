@@ -1,0 +1,129 @@
+"""Which libraries traced code may use, and what stands in for the things that they export.
+
+Only libraries that are known to be pure are allowed. Those that compute are proxied, so that their
+functions reach the rules. Those that only arrange objects work on tracers as they are.
+"""
+
+from __future__ import annotations
+
+import builtins
+import enum
+import sys
+from collections.abc import Iterator
+from types import BuiltinFunctionType, FunctionType, ModuleType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tracejit.tracing.capture.constants import is_constant
+from tracejit.tracing.capture.foreign import Foreign, ForeignClass, Unsupported
+from tracejit.tracing.capture.script import Place
+from tracejit.tracing.user_code import is_user_module
+
+if TYPE_CHECKING:
+    from tracejit.tracing.capture.mirrors import Capture
+
+COMPUTING = frozenset({"cmath", "cupy", "cupyx", "math", "numpy", "scipy", "statistics"})
+ARRANGING = frozenset(
+    """__future__ abc bisect builtins collections contextlib copy dataclasses decimal enum fractions
+    functools heapq itertools numbers operator re string textwrap tracejit types typing""".split()
+)
+PROXIED_BUILTINS = frozenset(
+    """bool breakpoint complex float id input int len max min open print type""".split()
+)
+
+_TABLES = frozenset(
+    {"astropy", "dask", "jax", "jaxlib", "numba", "pandas", "pint", "polars", "torch", "xarray"}
+)
+
+
+def module_of(item: Any) -> str:
+    """The name of the module that an export, or else its class, comes from."""
+    if isinstance(item, ModuleType):
+        return item.__name__
+    name = getattr(item, "__module__", None) if callable(item) else None
+    return name if isinstance(name, str) else str(type(getattr(item, "__self__", item)).__module__)
+
+
+def package_of(item: Any) -> str:
+    return module_of(item).partition(".")[0].removeprefix("_")
+
+
+def is_table(kind: type) -> bool:
+    """Whether a class is another library's kind of array, whose operators mean something else."""
+    return package_of(kind) in _TABLES
+
+
+def is_bound(method: Any) -> bool:
+    return not isinstance(method.__self__, ModuleType | None)
+
+
+def is_named(item: Any) -> bool:
+    """Whether a library's object is a function, or a single one such as `stats.norm`."""
+    kind = type(item)
+    if isinstance(item, FunctionType | BuiltinFunctionType | np.ufunc):
+        return True
+    if is_user_module(kind.__module__) and not kind.__module__.startswith("_cython"):
+        return False
+    if (
+        hasattr(kind, "__get__")
+        or package_of(kind) in ("operator", "tracejit", "types", "typing")
+        and kind.__name__ not in ("SimpleNamespace",)
+    ):
+        return True
+    exports = getattr(sys.modules.get(kind.__module__), "__dict__", {}).values()
+    return (
+        package_of(kind) in COMPUTING
+        and "random" not in kind.__module__
+        and any(x is item for x in exports)
+    )
+
+
+def mirror_export(capture: Capture, item: Any) -> Any:
+    package = package_of(item)
+    if is_constant(item) or isinstance(item, enum.EnumType):
+        return item
+    if isinstance(item, type):
+        if issubclass(item, BaseException | np.ndarray | np.dtype | np.ufunc):
+            return item
+        return item if _is_plain(item, package) else ForeignClass.of(capture, item)
+    if item is builtins:
+        return Foreign.of(capture, item, None)
+    if _is_plain(item, package) and (
+        callable(item)
+        or isinstance(item, ModuleType)
+        or package != "builtins"
+        or hasattr(type(item), "__get__")
+    ):
+        return item
+    if isinstance(item, ModuleType) and package not in COMPUTING:
+        return Foreign.of(capture, item, capture.script.fixed(item, item.__name__))
+    if hasattr(type(item), "__get__") and not callable(item):
+        return item
+    return Foreign.of(capture, item, None)
+
+
+def mirror_foreign(capture: Capture, item: Any, place: Place) -> Any:
+    """The mirror of a library's object that the user holds."""
+    kind = type(item)
+    if is_table(kind):
+        cause = f"a {package_of(kind)} {kind.__name__}, whose operators differ from an array's"
+        conversion = "its `to_numpy` method" if hasattr(item, "to_numpy") else "np.asarray"
+        if callable(item):
+            cause, conversion = f"a {package_of(kind)} function", "a plain NumPy version of it"
+        return Unsupported.at(capture, item, place, cause, f"Convert it with {conversion}.")
+    if isinstance(item, Iterator) and not hasattr(item, "write"):
+        cause = "an iterator, which would advance only while the function is traced"
+        return Unsupported.at(capture, item, place, cause, "Pass what it yields as an argument.")
+    if kind is object:
+        capture.script.require_identity(place, item)
+        return item
+    capture.script.require_type(place, item)
+    return Foreign.of(capture, item, place)
+
+
+def _is_plain(item: Any, package: str) -> bool:
+    if package == "builtins":
+        name = getattr(item, "__name__", None)
+        return name not in PROXIED_BUILTINS or getattr(builtins, name) is not item
+    return package in ARRANGING

@@ -1,0 +1,196 @@
+"""Gives each object that traced code reads its mirror: the one way in from the user's world."""
+
+from __future__ import annotations
+
+import enum
+from collections import Counter, OrderedDict, defaultdict, deque
+from collections.abc import Callable, Iterable
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FunctionType,
+    MappingProxyType,
+    MethodType,
+    ModuleType,
+)
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tracejit.tracing.capture import classes, containers, functions, libraries, wrappers
+from tracejit.tracing.capture.constants import NUMBERS, is_constant, same
+from tracejit.tracing.capture.enumerations import has_methods, mirror_enumeration
+from tracejit.tracing.capture.hints import Hints
+from tracejit.tracing.capture.inputs import Inputs
+from tracejit.tracing.capture.library_calls import LibraryCalls
+from tracejit.tracing.capture.results import Results
+from tracejit.tracing.capture.script import Place, Role, Script
+from tracejit.tracing.capture.tables import ABSENT, Copy, Table
+from tracejit.tracing.state import Trace
+from tracejit.tracing.user_code import is_user_module
+
+_CONTAINERS = frozenset({tuple, list, dict, set, deque, OrderedDict, defaultdict, Counter})
+
+
+class Origin(NamedTuple):
+    """The object behind a mirror, and its name in the script."""
+
+    original: Any
+    code: str
+    mirror: Any
+
+
+class Capture:
+    """
+    origins    By the id of a mirror.
+    copies     Everything that the code could change.
+    instances  The attributes of each mirror of an instance, by its id.
+    classes    Each parallel class.
+    pinned     A digest of the captured constants that this trace is specialised to.
+    """
+
+    def __init__(self, trace: Trace, hints: Hints) -> None:
+        self.trace, self.hints = trace, hints
+        self.script = Script()
+        self.inputs = Inputs(self)
+        self.results = Results(self)
+        self.libraries = LibraryCalls(self)
+        self.origins: dict[int, Origin] = {}
+        self.copies: list[Copy] = []
+        self.instances: dict[int, Table] = {}
+        self.classes: dict[type, classes.ParallelClass] = {}
+        self.generators: dict[int, tuple[Any, Any] | None] = {}
+        self.has_handler = False
+        self.pinned: dict[str, Any] = {}
+        self.code_for: Callable[[FunctionType], CodeType] = lambda function: function.__code__
+        self.choose: Callable[[Any, Any, Any], Any] = lambda test, x, y: x if test else y
+        self._mirrors: dict[int, Origin] = {}
+        self._globals: dict[int, functions.Globals] = {}
+        self._libraries: dict[int, tuple[Any, Any]] = {}
+
+    def mirror(self, item: Any, place: Place) -> Any:
+        kind = type(item)
+        if kind is tuple and item and place.role is Role.ARGUMENT:
+            return containers.mirror_container(self, item, place)
+        if is_constant(item):
+            return self._mirror_constant(item, place)
+        if isinstance(item, np.ndarray):
+            return self.inputs.array(item, place)
+        if (known := self.recall(item, place)) is not ABSENT:
+            return known
+        if kind in _CONTAINERS:
+            return containers.mirror_container(self, item, place)
+        if kind is MappingProxyType:
+            self.script.require_type(place, item)
+            return MappingProxyType(containers.CapturedDict(self, item, place))
+        if kind is FunctionType and is_user_module(item.__globals__.get("__name__")):
+            return functions.clone_function(self, item, place)
+        if kind in (MethodType, BuiltinFunctionType) and libraries.is_bound(item):
+            return wrappers.mirror_method(self, item, place)
+        if (rebuilt := wrappers.mirror_wrapper(self, item, place)) is not ABSENT:
+            return self.remember(item, place, rebuilt)
+        if isinstance(item, ModuleType | type | enum.Enum) or libraries.is_named(item):
+            self.script.require_identity(place, item)
+            return self._mirror_named(item)
+        if kind in classes.NAMESPACES or (self._is_users(kind) and not libraries.is_table(kind)):
+            return classes.mirror_instance(self, item, place)
+        return self.remember(item, place, libraries.mirror_foreign(self, item, place))
+
+    def mirror_attribute(self, place: Place, name: str, item: Any) -> Any:
+        """The mirror of `item`, which is this attribute of the object at `place`."""
+        code = self.script.read(f"getattr({place.code}, {self.script.constant(name)})", item)
+        return self.mirror(item, Place(code, place.named(name), place.role))
+
+    def mirror_keys(self, keys: Iterable[Any], place: Place) -> list[Any]:
+        """Mirrors that can be hashed, and so hold no run-time numbers."""
+        return containers.mirror_elements(self, keys, place._replace(role=Role.STATIC))
+
+    def library(self, item: Any) -> Any:
+        """The mirror of something that a library exports, which is taken never to be rebound."""
+        if id(item) not in self._libraries:
+            self._libraries[id(item)] = item, libraries.mirror_export(self, item)
+        return self._libraries[id(item)][1]
+
+    def remember(self, original: Any, place: Place, mirror: Any) -> Any:
+        origin = Origin(original, place.code, mirror)
+        self._mirrors[id(original)] = self.origins[id(mirror)] = origin
+        return mirror
+
+    def recall(self, original: Any, place: Place) -> Any:
+        """The mirror that `original` already has, under a guard that both places still agree."""
+        origin = self._mirrors.get(id(original))
+        if origin is None:
+            return ABSENT
+        if origin.code != place.code:
+            self.script.require(f"{place.code} is {origin.code}")
+        return origin.mirror
+
+    def globals_for(self, original: dict[str, Any]) -> functions.Globals:
+        if id(original) not in self._globals:
+            namespace = self._globals[id(original)] = functions.Globals(self, original)
+            self.origins[id(namespace)] = Origin(original, namespace.table.place.code, namespace)
+        return self._globals[id(original)]
+
+    def watch(self, constant: Any, place: Place) -> Place:
+        """`place`, marked as changing once a captured constant there is seen to change."""
+        if place.role is Role.CAPTURED:
+            hints = self.hints
+            if not same(constant, hints.constants.setdefault(place.label, constant)):
+                hints.changing.add(place.label)
+            if place.label in hints.changing:
+                return place._replace(role=Role.CHANGING)
+        return place
+
+    def require_distinct(self, changed: Iterable[Copy]) -> None:
+        """Guard that what was changed under one name is not also read under another."""
+        variables, groups = self.script.variables, defaultdict(set)
+        for origin in self._mirrors.values():
+            groups[type(origin.original)].add(origin.code)
+        for table in self.instances.values():
+            groups[dict].add(table.place.code)
+        kinds = {
+            type(variables.get(code, self.script.constants.get(code)))
+            for code in (copy.place.code for copy in changed)
+        }
+        for kind in kinds:
+            if len(codes := sorted(groups[kind])) > 1 and not all(
+                c in self.script.constants for c in codes
+            ):
+                count = len({id(variables.get(c, self.script.constants.get(c))) for c in codes})
+                self.script.require(f"len({{*map(id, ({', '.join(codes)}))}}) == {count}")
+
+    def _mirror_constant(self, item: Any, place: Place) -> Any:
+        script, kind = self.script, type(item)
+        if script.is_fixed(place):
+            return item
+        is_number = kind in NUMBERS or isinstance(item, np.number | np.bool_)
+        if is_number or kind is tuple:
+            place = self.watch(item, place)
+            if place.role in (Role.ARGUMENT, Role.CHANGING):
+                if kind is tuple:
+                    return containers.mirror_container(self, item, place)
+                if (tracer := self.inputs.number(item, place)) is not None:
+                    return tracer
+        name = script.constant(item)
+        self.pinned[place.label] = item
+        script.require(f"({place.code} is {name} or {script.call(same, place.code, name)})")
+        return item
+
+    def _mirror_named(self, item: Any) -> Any:
+        place = self.script.fixed(item)
+        if (known := self.recall(item, place)) is not ABSENT:
+            return known
+        if isinstance(item, ModuleType) and is_user_module(item.__name__):
+            return self.remember(item, place, functions.mirror_module(self, item))
+        if isinstance(item, enum.Enum):
+            self._mirror_named(type(item))
+            return self.recall(item, place)
+        if isinstance(item, enum.EnumType):
+            return mirror_enumeration(self, item) if has_methods(item) else item
+        if isinstance(item, type) and self._is_users(item) and not libraries.is_table(item):
+            return classes.ParallelClass(self, item).private
+        return self.library(item)
+
+    @staticmethod
+    def _is_users(kind: type) -> bool:
+        return is_user_module(kind.__module__) and classes.can_mirror(kind)

@@ -1,0 +1,87 @@
+"""The Python statements that stand in for a traced function on each later call.
+
+`before` reads the inputs of the graph, and raises wherever something is not as it was traced.
+`after` has the function's effects. Statements hold only generated names: whatever the user named
+is passed as a constant.
+"""
+
+import enum
+from typing import Any, NamedTuple
+
+
+class Role(enum.Enum):
+    """How the numbers at a place are traced."""
+
+    ARGUMENT = enum.auto()  # as run-time values
+    CAPTURED = enum.auto()  # as constants, until they are seen to change
+    CHANGING = enum.auto()  # captured, but as run-time values
+    STATIC = enum.auto()  # as constants
+
+
+class Place(NamedTuple):
+    """Where an object was found. `code` is its name in the script, and `label` for the user."""
+
+    code: str
+    label: str
+    role: Role
+
+    def named(self, key: object) -> str:
+        return f"{self.label}.{key}" if self.label else str(key)
+
+
+class Script:
+    """`variables` holds what each variable is in the traced call. It is dropped after that call."""
+
+    def __init__(self) -> None:
+        self.before: list[str] = []
+        self.after: list[str] = []
+        self.constants: dict[str, Any] = {}
+        self.variables: dict[str, Any] = {}
+        self._names: dict[int, str] = {}
+        self._conditions: set[str] = set()
+
+    def constant(self, item: Any) -> str:
+        if id(item) not in self._names:
+            self._names[id(item)] = f"k{len(self.constants)}"
+            self.constants[self._names[id(item)]] = item
+        return self._names[id(item)]
+
+    def fixed(self, item: Any, label: str = "") -> Place:
+        """The place of an object that is the same on every call."""
+        return Place(self.constant(item), label, Role.CAPTURED)
+
+    def is_fixed(self, place: Place) -> bool:
+        return place.code in self.constants
+
+    def call(self, function: Any, *arguments: str) -> str:
+        return f"{self.constant(function)}({', '.join(arguments)})"
+
+    def read(self, expression: str, item: Any) -> str:
+        """A new variable for `expression`, which is `item` in the traced call."""
+        name = self._variable(item)
+        self.before.append(f"{name} = {expression}")
+        return name
+
+    def unpack(self, expression: str, items: Any) -> list[str]:
+        """A variable for each element. This also guards their number."""
+        names = [self._variable(item) for item in items]
+        self.before.append(f"[{', '.join(names)}] = {expression}")
+        return names
+
+    def require(self, condition: str) -> None:
+        if condition not in self._conditions:
+            self._conditions.add(condition)
+            self.before.append(f"if not {condition}: raise LookupError")
+
+    def require_type(self, place: Place, item: Any) -> None:
+        if not self.is_fixed(place):
+            self.require(f"type({place.code}) is {self.constant(type(item))}")
+
+    def require_identity(self, place: Place, item: Any) -> None:
+        if not self.is_fixed(place):
+            self.require(f"{place.code} is {self.constant(item)}")
+
+    def _variable(self, item: Any) -> str:
+        name = f"v{len(self.variables)}"
+        self.variables[name] = item
+        return name

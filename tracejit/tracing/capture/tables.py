@@ -1,0 +1,131 @@
+"""Private copies of what the user's code can change, and the statements that repeat its changes.
+
+Code changes a copy directly, with no hook, so changes are found by comparing it with what was read.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from operator import is_
+from typing import TYPE_CHECKING, Any, Protocol
+
+from tracejit.tracing.capture.constants import is_constant, same
+from tracejit.tracing.capture.script import Place
+
+if TYPE_CHECKING:
+    from tracejit.tracing.capture.mirrors import Capture
+
+Export = Callable[[Any], str]
+ABSENT = object()
+
+
+class Copy(Protocol):
+    place: Place
+
+    def changes(self) -> list[Any]:
+        """The objects that the code has put in, or nothing if it has changed nothing."""
+
+    def statements(self, export: Export) -> Iterable[str]:
+        """What makes the same changes to the original."""
+
+
+class Table:
+    """A copy of a dict that is read, and guarded, one key at a time.
+
+    `store` and `delete` are the statements that change the original, given its key and value.
+    """
+
+    def __init__(
+        self, capture: Capture, original: Mapping[Any, Any], place: Place, private: dict[Any, Any]
+    ) -> None:
+        self.capture, self.original, self.place, self.private = capture, original, place, private
+        self.store, self.delete = f"{place.code}[{{}}] = {{}}", f"del {place.code}[{{}}]"
+        self.loaded: dict[Any, Any] = dict(private)
+        self.complete = False
+        self._absent: set[Any] = set()
+        capture.copies.append(self)
+
+    def load(self, key: Any) -> bool:
+        """Whether the copy has `key`, after reading it if need be."""
+        if dict.__contains__(self.private, key):
+            return True
+        if self.complete or key in self._absent:
+            return False
+        if key in self.original:
+            self.private[key] = self.loaded[key] = self._read(key)
+            return True
+        self._absent.add(key)
+        self.capture.script.require(f"{self.capture.script.constant(key)} not in {self.place.code}")
+        return False
+
+    def load_all(self) -> None:
+        """Read every key, in the original's order."""
+        if self.complete:
+            return
+        self.complete, script, keys = True, self.capture.script, list(self.original)
+        listed, mirrored = f"[*{self.place.code}]", keys
+        if all(type(key) is str for key in keys):
+            script.require(f"{listed} == {script.constant(keys)}")
+        elif all(map(is_constant, keys)):
+            script.require(script.call(same, listed, script.constant(keys)))
+        else:
+            place = Place(script.read(listed, keys), self.place.named("keys"), self.place.role)
+            mirrored = self.capture.mirror_keys(keys, place)
+        loaded = {
+            copy: self.loaded[copy] if copy in self.loaded else self._read(key, copy)
+            for key, copy in zip(keys, mirrored, strict=True)
+        }
+        current = {**loaded, **dict(dict.items(self.private))}
+        self.loaded = loaded
+        self.private.clear()
+        for key, item in current.items():
+            self.private[key] = item
+
+    def changes(self) -> list[Any]:
+        changed = [x for pair in self._stored() for x in pair]
+        return [*changed, None, *self.private] if self._is_rearranged() else changed
+
+    def statements(self, export: Export) -> Iterable[str]:
+        stored = self._stored()
+        if self._is_rearranged():
+            yield from (self.delete.format(export(key)) for key in self.loaded)
+            stored = list(self.private.items())
+        yield from (self.store.format(export(key), export(item)) for key, item in stored)
+
+    def _read(self, key: Any, copy: Any = ABSENT) -> Any:
+        script, item = self.capture.script, self.original[key]
+        origin = self.capture.origins.get(id(copy))
+        name = origin.code if origin else script.constant(key)
+        code = script.read(f"{self.place.code}[{name}]", item)
+        label = self.place.named(key if is_constant(key) else type(key).__name__)
+        return self.capture.mirror(item, Place(code, label, self.place.role))
+
+    def _stored(self) -> list[tuple[Any, Any]]:
+        pairs = dict.items(self.private)
+        return [(key, item) for key, item in pairs if self.loaded.get(key, ABSENT) is not item]
+
+    def _is_rearranged(self) -> bool:
+        """Whether a key was removed or moved, which code can do only to a complete copy."""
+        if not self.complete:
+            return False
+        return len(self.private) < len(self.loaded) or not all(map(is_, self.private, self.loaded))
+
+
+class Collection:
+    """A whole copy of a list, a deque or a set."""
+
+    def __init__(self, capture: Capture, place: Place, private: Any) -> None:
+        self.place, self.private, self.loaded = place, private, list(private)
+        capture.copies.append(self)
+
+    def changes(self) -> list[Any]:
+        unchanged = len(self.private) == len(self.loaded) and all(
+            map(is_, self.private, self.loaded)
+        )
+        return [] if unchanged else [None, *self.private]
+
+    def statements(self, export: Export) -> Iterable[str]:
+        if self.changes():
+            add = "update" if isinstance(self.private, set) else "extend"
+            yield f"{self.place.code}.clear()"
+            yield f"{self.place.code}.{add}({export(list(self.private))})"

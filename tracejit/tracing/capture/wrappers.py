@@ -1,0 +1,99 @@
+"""Mirrors of the library objects that hold a user's function: methods, partials, decorators.
+
+Each is built again around the function's clone, or else that function would run outside the trace.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from types import FunctionType, MethodType
+from typing import TYPE_CHECKING, Any
+
+from tracejit.tracing.capture.functions import clone_function
+from tracejit.tracing.capture.library_calls import call_memoised
+from tracejit.tracing.capture.script import Place
+from tracejit.tracing.capture.tables import ABSENT
+from tracejit.tracing.user_code import is_user_module
+
+if TYPE_CHECKING:
+    from tracejit.tracing.capture.mirrors import Capture
+
+_MEMOISED = type(functools.cache(len))
+_CONTEXT_MANAGER = contextlib.contextmanager(len).__code__  # type: ignore[arg-type]
+_SINGLE_DISPATCH = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
+
+
+def mirror_method(capture: Capture, method: Any, place: Place) -> Any:
+    script = capture.script
+    script.require_type(place, method)
+    owner = capture.mirror_attribute(place, "__self__", method.__self__)
+    function = getattr(method, "__func__", None)
+    if hasattr(function, "__mirror__") or (
+        type(function) is FunctionType and is_user_module(function.__module__)
+    ):
+        return MethodType(capture.mirror_attribute(place, "__func__", function), owner)
+    script.require(f"{place.code}.__name__ == {script.constant(method.__name__)}")
+    return getattr(owner, method.__name__)
+
+
+def mirror_wrapper(capture: Capture, item: Any, place: Place) -> Any:
+    """ABSENT if `item` is not a wrapper.
+
+    A class of tracejit's own says how to rebuild an instance with `__mirror__(self, read)`, where
+    `read(name)` gives the mirror of an attribute.
+    """
+    kind = type(item)
+
+    def read(name: str) -> Any:
+        capture.script.require_type(place, item)
+        return capture.mirror_attribute(place, name, getattr(item, name))
+
+    if hasattr(kind, "__mirror__"):
+        return item.__mirror__(read)
+    if kind in (functools.partial, functools.partialmethod):
+        return kind(read("func"), *read("args"), **read("keywords"))
+    if kind is property:
+        return property(read("fget"), read("fset"), read("fdel"))
+    if kind in (staticmethod, classmethod):
+        return kind(read("__func__"))
+    if kind is functools.cached_property:
+        cached = functools.cached_property(read("func"))
+        cached.attrname = item.attrname
+        return cached
+    if kind is _MEMOISED:
+        capture.script.require_identity(place, item)
+        return _Memoised(capture, item)
+    if kind is FunctionType and item.__code__ is _CONTEXT_MANAGER:
+        return clone_function(capture, item, place, own=False)
+    if kind is FunctionType and item.__code__ is _SINGLE_DISPATCH:
+        capture.script.require_identity(place, item)
+        return _dispatcher(capture, item, place.label)
+    return ABSENT
+
+
+class _Memoised:
+    """A function under `functools.cache`. It is really called, so that its cache still decides."""
+
+    def __init__(self, capture: Capture, function: Any) -> None:
+        self._capture, self._function = capture, function
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return call_memoised(self._capture, self._function, args, kwargs)
+
+    def __get__(self, instance: Any, owner: type) -> Any:
+        return self if instance is None else MethodType(self, instance)
+
+
+def _dispatcher(capture: Capture, function: Any, label: str) -> Any:
+    registry = capture.mirror(function.registry, capture.script.fixed(function.registry, label))
+
+    def dispatch(first: Any, *args: Any, **kwargs: Any) -> Any:
+        kind = first.__class__
+        chosen = function.dispatch(
+            capture.classes[kind].original if kind in capture.classes else kind
+        )
+        index = list(function.registry.values()).index(chosen)
+        return list(registry.values())[index](first, *args, **kwargs)
+
+    return dispatch

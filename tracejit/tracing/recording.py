@@ -1,0 +1,163 @@
+"""Traces one call: a function and its arguments go in, a graph and a script come out.
+
+Nothing of the user's has changed when `record` returns, but for the random generators drawn from.
+"""
+
+import dataclasses
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple
+
+from tracejit.errors import TraceError
+from tracejit.ir import Graph, Source
+from tracejit.tracing.array import Tracer
+from tracejit.tracing.capture import draws
+from tracejit.tracing.capture.hints import Hints
+from tracejit.tracing.capture.inputs import Input
+from tracejit.tracing.capture.mirrors import Capture
+from tracejit.tracing.capture.script import Place, Role, Script
+from tracejit.tracing.refusal import refuse
+from tracejit.tracing.state import Restart, Trace, current_trace
+from tracejit.tracing.subgraphs import close
+
+Transform = Callable[..., Any]
+
+
+class Call(NamedTuple):
+    """`transform(function, *args, **kwargs)`. `static` holds positions and keywords.
+
+    `names` are those of the positional parameters. With `method`, the first argument is the object
+    that `function` is bound to.
+    """
+
+    function: Any
+    transform: Transform
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    names: Sequence[str] = ()
+    static: Collection[int | str] = ()
+    method: bool = False
+
+    def inline(self) -> Any:
+        """Make the call inside the trace in progress, for a caller that is not itself traced."""
+        capture = current_trace().capture
+        return _apply(self, capture, list(self.args), self.kwargs)
+
+
+@dataclasses.dataclass
+class Recording:
+    """
+    path          Equal for two traces that met the same guards in the same way.
+    pinned        The constants that it is specialised to, by label.
+    guards        The lines that asked for a traced value.
+    notes         Remarks for `explain`.
+    error         What the function raised. The script then holds its effects up to that point.
+    failed_check  The line of a check that failed, if one did. The graph is then right for this
+                  call only.
+    needs_eager   Whether a failed check must be traced again: for a handler, or for effects.
+    """
+
+    graph: Graph
+    script: Script
+    inputs: list[Input]
+    path: int
+    pinned: dict[str, Any]
+    guards: list[Source | None]
+    notes: list[str]
+    error: Exception | None
+    failed_check: Source | None
+    needs_eager: bool
+    generators: list[tuple[Any, Any]]
+
+    def rewind(self) -> None:
+        """Take back the random draws, when the call is not to be finished."""
+        draws.rewind(self.generators)
+
+
+def record(call: Call, hints: Hints, eager: bool = False) -> Recording:
+    spans: dict[int, Any] = {}
+    while True:
+        trace = Trace(eager)
+        capture = trace.capture = Capture(trace, hints)
+        capture.inputs.spans = spans
+        try:
+            return trace.run(lambda capture=capture: _record(capture, call))  # type: ignore[misc]
+        except BaseException as error:
+            draws.rewind([saved for saved in capture.generators.values() if saved])
+            if not isinstance(error, Restart):
+                raise
+        eager, spans = trace.eager, capture.inputs.spans
+
+
+def _record(capture: Capture, call: Call) -> Recording:
+    trace, result, error = capture.trace, None, None
+    args, kwargs = _mirror_arguments(capture, call)
+    try:
+        result = _apply(call, capture, args, kwargs)
+    except Exception as raised:
+        error = raised
+    if trace.restarted:
+        raise Restart
+    if trace.refusals or isinstance(error, TraceError):
+        raise trace.refusals[0] if trace.refusals else error  # type: ignore[misc]
+    if error:
+        trace.try_checks()
+        error.args = tuple(_revealed(trace, item) for item in error.args)
+    capture.results.finish(result)
+    graph, strays = close(trace.builder, capture.results.outputs)
+    if strays:
+        refuse("uses a traced value from another call", "Pass the real value as an argument.")
+    return Recording(
+        graph,
+        capture.script,
+        capture.inputs.all,
+        trace.path,
+        capture.pinned,
+        list(trace.guards),
+        trace.notes,
+        error,
+        trace.failed_check and trace.failed_check.source,
+        capture.has_handler or capture.results.has_effects,
+        [saved for saved in capture.generators.values() if saved],
+    )
+
+
+def _apply(call: Call, capture: Capture, args: list[Any], kwargs: dict[str, Any]) -> Any:
+    function = capture.mirror(call.function, capture.script.fixed(call.function))
+    if call.method:
+        function = function.__get__(args.pop(0))
+    return call.transform(function, *args, **kwargs)
+
+
+def _mirror_arguments(capture: Capture, call: Call) -> tuple[list[Any], dict[str, Any]]:
+    script = capture.script
+
+    def mirror(item: Any, code: str, key: int | str) -> Any:
+        label = (
+            key
+            if isinstance(key, str)
+            else call.names[key]
+            if key < len(call.names)
+            else f"arg{key}"
+        )
+        role = Role.STATIC if key in call.static else Role.ARGUMENT
+        return capture.mirror(
+            item, Place(code, label, Role.CAPTURED if call.method and key == 0 else role)
+        )
+
+    codes = script.unpack("args", call.args)
+    args = list(map(mirror, call.args, codes, range(len(codes))))
+    if not call.kwargs:
+        script.require("not kwargs")
+        return args, {}
+    script.require(f"[*kwargs] == {script.constant(list(call.kwargs))}")
+    codes = script.unpack("kwargs.values()", call.kwargs.values())
+    return args, dict(
+        zip(call.kwargs, map(mirror, call.kwargs.values(), codes, call.kwargs), strict=True)
+    )
+
+
+def _revealed(trace: Trace, item: Any) -> Any:
+    """An argument of an exception, which must not carry a tracer out."""
+    if isinstance(item, Tracer):
+        return item._from_concrete(trace.peek(item.value).copy())
+    return item

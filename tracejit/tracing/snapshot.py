@@ -1,0 +1,73 @@
+"""Tells whether traced code changed any Python object that it can reach.
+
+A loop body or the arm of a branch is traced once but may run any number of times, so a change
+that it makes to a list, a dict, an attribute or a variable of another function cannot be kept.
+"""
+
+import functools
+from collections import deque
+from collections.abc import Iterable, Iterator
+from operator import is_
+from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
+from typing import Any
+
+from tracejit.tracing.array import Tracer
+from tracejit.tracing.state import current_trace
+from tracejit.tracing.user_code import PrivateGlobals, is_user_module
+
+_INERT = (Tracer, int, float, str, type(None), ModuleType)
+
+
+class Snapshot:
+    """`has_iterator` says that an object was met whose progress cannot be seen."""
+
+    def __init__(self, roots: Iterable[Any]) -> None:
+        self._capture = getattr(current_trace(), "capture", None)
+        self._stores = self._captured_stores()
+        self._parts: dict[int, tuple[Any, list[Any]]] = {}
+        self.has_iterator = False
+        mirrors = self._capture.origins if self._capture else {}
+        pending = [*roots, *self._stores]
+        while pending:
+            item = pending.pop()
+            if isinstance(item, _INERT) or id(item) in self._parts or id(item) in mirrors:
+                continue
+            self.has_iterator |= issubclass(type(item), Iterator)
+            self._parts[id(item)] = item, _parts(item)
+            pending += self._parts[id(item)][1]
+
+    def has_changed(self) -> bool:
+        pairs = [(_parts(item), before) for item, before in self._parts.values()]
+        pairs.append((self._captured_stores(), self._stores))
+        return not all(len(a) == len(b) and all(map(is_, a, b)) for a, b in pairs)
+
+    def _captured_stores(self) -> list[Any]:
+        copies = self._capture.copies if self._capture else []
+        return [item for copy in copies for item in copy.changes()]
+
+
+def _parts(item: Any) -> list[Any]:
+    kind = type(item)
+    if kind is FunctionType:
+        own = vars(item).values() if isinstance(item.__globals__, PrivateGlobals) else ()
+        return [*(item.__closure__ or ()), *(item.__defaults__ or ()), *own]
+    if kind is CellType:
+        return [] if item == CellType() else [item.cell_contents]
+    if kind is MethodType:
+        return [item.__self__, item.__func__]
+    if kind is BuiltinFunctionType:
+        return [item.__self__]
+    if kind is functools.partial:
+        return [item.func, *item.args, *item.keywords.values()]
+    parts: list[Any] = []
+    if issubclass(kind, dict):
+        parts = [*item, *item.values()]
+    elif issubclass(kind, list | tuple | set | deque):
+        parts = list(item)
+    if (
+        is_user_module((item if issubclass(kind, type) else kind).__module__)
+        or kind.__module__ == "types"
+    ):
+        parts += getattr(item, "__dict__", {}).values()
+        parts += [getattr(item, name, None) for name in getattr(kind, "__slots__", ())]
+    return parts
