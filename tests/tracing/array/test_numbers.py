@@ -1,0 +1,71 @@
+"""Python numbers as run-time values: Python's results, types and errors."""
+
+import itertools
+import math
+import operator
+
+import numpy as np
+import pytest
+
+import tracejit as tj
+from tests.comparison import assert_agrees
+
+pytestmark = pytest.mark.filterwarnings("ignore::tracejit.PerformanceWarning")
+
+NUMBERS = [True, 0, -7, 3, 0.0, -0.0, -2.5, 0.5, 1e200, math.inf, -math.inf, math.nan]
+BINARY = "add sub mul truediv floordiv mod pow lshift rshift and_ xor lt ge eq"
+
+
+def agrees_on(function, cases):
+    compiled = tj.jit(function, backend="numpy")
+    for case in cases:
+        try:
+            assert_agrees(function, lambda c=case: c, 1e-14, compiled=compiled)
+        except (Exception, pytest.fail.Exception) as error:
+            error.add_note(str(case))
+            raise
+
+
+@pytest.mark.parametrize("name", BINARY.split())
+def test_operators(name):
+    function = getattr(operator, name)
+    cases = itertools.product(NUMBERS, repeat=2)
+    agrees_on(lambda x, y: function(x, y), [*cases, (1 + 2j, 2), (1.5, 2j), (0j, -1), (1j, 0)])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: (-x, +x, abs(x), x**2, x.real, x.imag, x.conjugate()),
+        lambda x: x**0.5,
+        lambda x: x**-1,
+        lambda x: (2 / x, divmod(7, x)),
+        lambda x: (float(x), complex(x), bool(x), x < 10**30),
+        lambda x: (int(x), round(x), math.floor(x), math.ceil(x)),
+        lambda x: round(x, 1),
+        lambda x: math.log(x, 2),
+        lambda x: math.pow(x, -1.5),
+        lambda x: math.fmod(3, x),
+        lambda x: math.exp(x * 1000),
+        *[getattr(math, name) for name in "sqrt sin acos atanh log1p cosh gamma lgamma".split()],
+    ],
+)
+def test_functions_of_one_number(function):
+    agrees_on(lambda x: function(x), [(x,) for x in NUMBERS if x != 1e200])
+
+
+@pytest.mark.parametrize("function", [lambda n: n * n, lambda n: n**3, lambda n: n << 40])
+def test_an_int_raises_rather_than_wraps(function):
+    compiled = tj.jit(function, backend="numpy")
+    assert compiled(1000) == function(1000)
+    with pytest.raises(OverflowError, match="64 bits"):
+        compiled(2**40)
+
+
+def test_numbers_stay_weak_through_arithmetic():
+    scale = lambda x, a, n: (x * (a / n + math.sqrt(a)), x * float(x[0]), x * np.sqrt(a))
+    assert_agrees(scale, lambda: [np.ones(2, np.float32), 2.0, 3])
+
+
+def test_an_int_can_size_and_index_python_objects():
+    agrees_on(lambda n: (np.array([1.0] * n), (4, 5, 6)[n], {1: 2, 2: 3}[n], sum(range(n))), [(1,), (2,)])
