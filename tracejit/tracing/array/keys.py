@@ -128,6 +128,19 @@ def parse_key(key: Any, shape: Shape) -> Key:
     )
 
 
+def element_at(key: Any, shape: Shape) -> tuple[int, ...] | None:
+    """The place of one element, if the key is just ints in range: a short cut for long loops."""
+    items = key if type(key) is tuple else (key,)
+    if len(items) != len(shape):
+        return None
+    starts = []
+    for item, size in zip(items, shape, strict=True):
+        if type(item) is not int or not -size <= item < size:
+            return None
+        starts.append(item % size)
+    return tuple(starts)
+
+
 def known_contents(value: Value) -> Any:
     """The contents of `value` if they are the same in every call, or else None."""
     trace = current_trace()
@@ -151,7 +164,7 @@ def checked_indices(index: Value, size: int, axis: int) -> Value:
     index = ops.convert(index, INDEX)
     if not index.size:
         return index
-    known = known_contents(index)
+    known, length = known_contents(index), to_value(size, INDEX)
     if known is not None:
         checked_position(int(known.max()), size, axis)
         checked_position(int(known.min()), size, axis)
@@ -159,11 +172,12 @@ def checked_indices(index: Value, size: int, axis: int) -> Value:
             return index
     else:
         low, high = (ops.reduce(end, index, range(index.ndim)) for end in ("minimum", "maximum"))
-        below = ops.apply("less", high, size)
-        inside = ops.apply("bitwise_and", below, ops.apply("less_equal", -size, low))
+        below = ops.apply("less", high, length)
+        above = ops.apply("less_equal", to_value(-size, INDEX), low)
         culprit = ops.apply("where", below, low, high) if index.ndim else index
-        ops.check(inside, IndexError, _out_of_bounds(size, axis), culprit)
-    return ops.apply("where", ops.apply("less", index, 0), ops.apply("add", index, size), index)
+        message = _out_of_bounds(size, axis)
+        ops.check(ops.apply("bitwise_and", below, above), IndexError, message, culprit)
+    return _from_start(index, length)
 
 
 def are_distinct(indices: list[Value], lengths: Shape) -> bool:
@@ -232,6 +246,11 @@ def _span(item: slice, size: int) -> Span:
     return Span(chosen.start if chosen else 0, chosen.step if len(chosen) > 1 else 1, len(chosen))
 
 
+def _from_start(index: Value, length: Value) -> Value:
+    negative = ops.apply("less", index, to_value(0, INDEX))
+    return ops.apply("where", negative, ops.apply("add", index, length), index)
+
+
 def _clamped(end: Value, size: int) -> Value:
-    end = ops.apply("where", ops.apply("less", end, 0), ops.apply("add", end, size), end)
-    return ops.apply("minimum", ops.apply("maximum", end, 0), size)
+    length = to_value(size, INDEX)
+    return ops.apply("minimum", ops.apply("maximum", _from_start(end, length), 0), length)

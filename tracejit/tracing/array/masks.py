@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import functools
 import math
+import sys
 from collections.abc import Callable, Sequence
+from types import FrameType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +20,7 @@ from tracejit.ir import ArrayType, Shape, Value, current_builder
 from tracejit.ops.primitive import INDEX
 from tracejit.tracing.array.tracer import ArrayTracer, NumberTracer
 from tracejit.tracing.state import Dependence, current_trace
+from tracejit.tracing.user_code import PrivateGlobals
 
 _COMPARED_NODES = 64  # of two masks, before they are taken to differ
 
@@ -60,31 +63,31 @@ class _Chosen(NamedTuple):
 
 
 class MaskedTracer(ArrayTracer):
-    """The rows of `dense` where the one-dimensional `mask` holds: a view of a private array."""
+    """The rows of `dense` where the one-dimensional `mask` holds: a view of a private array.
 
-    __slots__ = ("_count", "dense", "mask")
+    The user's code sees a run-time number in its shape and size. Composites, which build shapes
+    from them, see a guarded int.
+    """
 
-    def __init__(self, dense: Value, mask: Value) -> None:
-        super().__init__(dense)
-        self.parent = self.dense = ArrayTracer(dense)
-        self.cell, self.step, self.mask = self.dense.cell, _Chosen(mask), mask
+    __slots__ = ("count", "dense", "mask")
+
+    def __init__(self, dense: ArrayTracer, mask: Value) -> None:
+        super().__init__(dense.value)
+        self.parent = self.dense = dense
+        self.cell, self.step, self.mask = dense.cell, _Chosen(mask), mask
         self._seen, self._home = None, current_builder()
-        self._count: int | None = None
+        self.count = NumberTracer(count_true(mask))
 
     @property  # type: ignore[misc]
-    def shape(self) -> Shape:
-        if self._count is None:
-            self._count = int(NumberTracer(count_true(self.mask)))
-        return (self._count, *self.dense.shape[1:])
-
-    @property
-    def length(self) -> Any:
-        """`len`, with no guard."""
-        return NumberTracer(count_true(self.mask)) if self._count is None else self._count
+    def shape(self) -> Any:
+        return (self._count_for(sys._getframe(1)), *self.dense.shape[1:])
 
     @property
     def size(self) -> Any:
-        return self.length * math.prod(self.dense.shape[1:])
+        return self._count_for(sys._getframe(1)) * math.prod(self.dense.shape[1:])
+
+    def _count_for(self, reader: FrameType) -> Any:
+        return self.count if isinstance(reader.f_globals, PrivateGlobals) else int(self.count)
 
     @property
     def spread_mask(self) -> Value:
@@ -118,7 +121,7 @@ def keeps_masks(function: Callable[..., Any]) -> Callable[..., Any]:
         plain = not any(isinstance(x, list | tuple) or type(x) is np.ndarray for x in args)
         arrays = any(isinstance(x, np.ndarray | list | tuple) for x in kwargs.values())
         if plain and not arrays and (masked := dense_operands(args)):
-            return MaskedTracer(function(*masked[1], **kwargs).value, masked[0])
+            return MaskedTracer(function(*masked[1], **kwargs), masked[0])
         return function(*args, **kwargs)
 
     return lifted

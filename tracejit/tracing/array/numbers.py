@@ -38,7 +38,7 @@ def to_number(x: Tracer, kind: type) -> Any:
     if x.ndim or (x.dtype.kind == "c" and kind in (int, float)):
         kind(x.example())  # raises or warns as it would on the real thing
     value = ops.reshape(x.value, ())
-    if trace.dependence(value) is Dependence.CONSTANT:
+    if kind in (int, bool) and trace.dependence(value) is Dependence.CONSTANT:
         return kind(trace.peek(value)[()])
     if kind is int and value.dtype.kind in "fc":
         value = ops.convert(value, FLOAT)
@@ -59,7 +59,7 @@ def to_item(x: Tracer) -> Any:
 
 def length(x: Any) -> Any:
     """`len(x)`, which for a boolean selection stays a run-time value."""
-    return x.length if type(x) is MaskedTracer else len(x)
+    return x.count if type(x) is MaskedTracer else len(x)
 
 
 def require_no_overflow(result: Value, operands: list[Value], message: str) -> None:

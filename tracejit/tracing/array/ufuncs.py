@@ -114,7 +114,7 @@ def _trace_with_options(
         if target is not None:
             _store(value, target, kept)
         elif masked:
-            result = MaskedTracer(value, masked[0])
+            result = MaskedTracer(ArrayTracer(value), masked[0])
         else:
             value = value if kept is None else ops.apply("where", kept, value, 0)
             result = (

@@ -95,6 +95,8 @@ class Selection(NamedTuple):
     def _order(self, held: Sequence[int]) -> list[int]:
         """The transposition that puts the axes `held` in the order of the view."""
         kept = [held.index(axis) for axis in self.axes if axis in held]
+        if kept == sorted(kept):
+            return list(range(len(held)))
         moved = iter(kept)
         return [next(moved) if k in kept else k for k in range(len(held))]
 

@@ -1,5 +1,6 @@
 """What an array says of itself, its real and imaginary parts, and its elements as Python's."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -47,9 +48,9 @@ rule(np.ndarray.device)(lambda a: "cpu")
 
 @rule(np.size)
 def size(a: Any, axis: Any = None) -> Any:
-    return (
-        a.size if type(a) is MaskedTracer and axis is None else np.size(_examples(a), static(axis))
-    )
+    if type(a) is MaskedTracer and axis is None:
+        return a.count * math.prod(a.dense.shape[1:])
+    return np.size(_examples(a), static(axis))
 
 
 @rule(np.ndarray.strides)

@@ -15,7 +15,7 @@ from tracejit.tracing.array.coercion import destination, fitted, operand
 from tracejit.tracing.array.keys import (
     Key,
     are_distinct,
-    checked_position,
+    element_at,
     known_contents,
     parse_key,
 )
@@ -28,10 +28,11 @@ from tracejit.tracing.refusal import refuse
 
 @rule(np.ndarray.__getitem__)
 def get_item(x: ArrayTracer, key: Any) -> Any:
-    if type(key) is int and x.ndim == 1 and x.parent is None:  # the common case in long loops
-        start = checked_position(key, x.shape[0], 0)
-        assert isinstance(start, int)
-        return ScalarTracer(ops.reshape(Slice((start,), (1,), (1,))(x.value), ()))
+    if type(x) is MaskedTracer and _keeps_rows(key):
+        return MaskedTracer(get_item(x.dense, key), x.mask)
+    if x.parent is None and (starts := element_at(key, x.shape)):
+        ones = (1,) * len(starts)
+        return ScalarTracer(ops.reshape(Slice(starts, ones, ones)(x.value), ()))
     parsed = parse_key(key, x.shape)
     part = x.select(parsed.selection)
     if not parsed.arrays:
@@ -41,7 +42,7 @@ def get_item(x: ArrayTracer, key: Any) -> Any:
     mask = _leading_mask(parsed)
     if mask is not None:
         rows = ops.reshape(part.value, (mask.size, *part.shape[mask.ndim :]))
-        return MaskedTracer(rows, ops.reshape(mask, (mask.size,)))
+        return MaskedTracer(ArrayTracer(rows), ops.reshape(mask, (mask.size,)))
     axes, indices, shape = parsed.indices()
     gathered = ops.gather(part.value, axes, indices)
     order = parsed.order(len(shape), gathered.ndim)
@@ -57,10 +58,9 @@ def get_item(x: ArrayTracer, key: Any) -> Any:
 def set_item(x: ArrayTracer, key: Any, new: Any) -> None:
     if not x.writable:
         raise ValueError("assignment destination is read-only")
-    if type(key) is int and x.ndim == 1 and x.parent is None and type(new) is ScalarTracer:
-        start = checked_position(key, x.shape[0], 0)
-        assert isinstance(start, int)
-        x.write(Update((start,), (1,))(x.value, ops.reshape(to_value(new, x.dtype), (1,))))
+    if x.parent is None and type(new) is ScalarTracer and (starts := element_at(key, x.shape)):
+        ones = (1,) * len(starts)
+        x.write(Update(starts, ones)(x.value, ops.reshape(to_value(new, x.dtype), ones)))
         return
     parsed = parse_key(key, x.shape)
     if parsed.arrays:
@@ -70,6 +70,14 @@ def set_item(x: ArrayTracer, key: Any, new: Any) -> None:
         if parsed.scalar and value.ndim:
             np.zeros((), x.dtype)[()] = stand_in(value)  # raises or warns as NumPy does
         x.write(fitted(value, parsed.selection.shape), parsed.selection)
+
+
+def _keeps_rows(key: Any) -> bool:
+    """Whether the key is basic and takes all of the first axis, as `[:, 0]` does."""
+    if not isinstance(key, tuple) or not key or type(key[0]) is not slice:
+        return False
+    whole = key[0].start is None and key[0].stop is None and key[0].step is None
+    return whole and all(item is None or type(item) in (int, slice) for item in key)
 
 
 def _is_view(new: Any, x: ArrayTracer, selection: Selection) -> bool:

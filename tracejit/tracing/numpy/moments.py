@@ -21,7 +21,7 @@ def _count(a: ArrayTracer, axes: tuple[int, ...], keepdims: Any, where: Any) -> 
         return reduce(np.add, chosen, axes, INDEX, None, keepdims)
     if type(a) is not MaskedTracer:
         return math.prod(a.shape[k] for k in axes)
-    return math.prod(a.dense.shape[k] if k else a.length for k in axes)
+    return math.prod(a.dense.shape[k] if k else a.count for k in axes)
 
 
 def _divided(total: Any, count: Any) -> Any:

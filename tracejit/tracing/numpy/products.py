@@ -70,7 +70,7 @@ def _product(
         if left[0] == right[0] < 0 and same_value(a.mask, b.mask):
             return _product(_zeroed(a), left, _zeroed(b), right, result, dtype)
     elif type(a) is MaskedTracer and result and left[0] == result[0] and left[0] not in right:
-        return MaskedTracer(_product(_zeroed(a), left, b, right, result, dtype).value, a.mask)
+        return MaskedTracer(_product(_zeroed(a), left, b, right, result, dtype), a.mask)
     x, y = Labelled(to_value(a, dtype), tuple(left)), Labelled(to_value(b, dtype), tuple(right))
     for label in set(left) & set(right):
         m, n = x.lengths[label], y.lengths[label]

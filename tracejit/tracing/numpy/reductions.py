@@ -95,7 +95,7 @@ def reduce(
     if type(a) is MaskedTracer and name and kept is None:
         if 0 not in axes:
             rows = reduce(ufunc, a.dense, axes, dtype, None, keepdims, initial)
-            return deliver(MaskedTracer(rows.value, a.mask), out, "unsafe")
+            return deliver(MaskedTracer(rows, a.mask), out, "unsafe")
         if needs_elements:
             ops.check(ops.reduce("bitwise_or", a.mask, [0]), ValueError, empty)
         a, kept = a.dense, a.spread_mask
