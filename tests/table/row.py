@@ -7,6 +7,7 @@ A row names a function, then perhaps code that uses it, then the arguments. A sa
 array is traced, and anything else is passed as it is. `test_table` derives all checks from that.
 """
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -75,6 +76,7 @@ class Row:
     def name(self):
         owner = getattr(self.function, "__self__", None)
         name = getattr(self.function, "__qualname__", None) or self.function.__name__
+        owner = None if inspect.ismodule(owner) and "." in owner.__name__ else owner
         prefix = getattr(owner, "__name__", None) or getattr(owner, "name", None)
         return f"{prefix}.{self.function.__name__}" if prefix else name
 

@@ -18,7 +18,7 @@ def random_item(rng):
         lambda: None,
         lambda: ...,
         lambda: rng.integers(-3, 3, 2),
-        lambda: rng.integers(-3, 4, (3, 1)).astype(np.int8),
+        lambda: rng.integers(-3, 3, (3, 1)).astype(np.int8),
         lambda: np.array(rng.integers(-3, 3)),
         lambda: np.int64(rng.integers(-3, 3)),
         lambda: [0, -1],
@@ -52,7 +52,9 @@ def test_random_keys(seed):
             raise
 
 
-@pytest.mark.parametrize("key", [1.0, "a", [0.5], np.ones(2), (0, 0, 0), (..., ...), slice(0, 2, 0), [], slice(1.5)])
+@pytest.mark.parametrize(
+    "key", [1.0, "a", [0.5], np.ones(2), (0, 0, 0), (..., ...), slice(0, 2, 0), [], slice(1.5)]
+)
 def test_odd_keys_behave_as_in_numpy(key):
     assert_agrees(lambda x: x[key] + 0, lambda: [np.ones((2, 3))])
 

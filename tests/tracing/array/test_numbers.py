@@ -47,7 +47,7 @@ def test_operators(name):
         lambda x: math.pow(x, -1.5),
         lambda x: math.fmod(3, x),
         lambda x: math.exp(x * 1000),
-        *[getattr(math, name) for name in "sqrt sin acos atanh log1p cosh gamma lgamma".split()],
+        *[getattr(math, name) for name in ["sqrt", "sin", "acos", "atanh", "log1p", "cosh", "gamma", "lgamma"]],
     ],
 )
 def test_functions_of_one_number(function):
@@ -68,4 +68,6 @@ def test_numbers_stay_weak_through_arithmetic():
 
 
 def test_an_int_can_size_and_index_python_objects():
-    agrees_on(lambda n: (np.array([1.0] * n), (4, 5, 6)[n], {1: 2, 2: 3}[n], sum(range(n))), [(1,), (2,)])
+    agrees_on(
+        lambda n: (np.array([1.0] * n), (4, 5, 6)[n], {1: 2, 2: 3}[n], sum(range(n))), [(1,), (2,)]
+    )

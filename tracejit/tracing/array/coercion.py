@@ -111,6 +111,13 @@ def stand_in(x: Any) -> Array:
     return np.broadcast_to(x.dtype.type(0), x.shape)
 
 
+def examples(x: Any) -> Any:
+    """`x` with a real array or number of the same type in the place of each tracer."""
+    if isinstance(x, Tracer):
+        return x.example()
+    return [examples(item) for item in x] if isinstance(x, list | tuple) else x
+
+
 def destination(x: Any) -> ArrayTracer:
     """`x`, which is about to be written to."""
     if isinstance(x, ArrayTracer):

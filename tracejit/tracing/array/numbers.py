@@ -12,11 +12,11 @@ from tracejit import ops
 from tracejit.ir import Value
 from tracejit.ops.primitive import BOOL, INDEX
 from tracejit.ops.shapes import uniform_value
-from tracejit.tracing.array.coercion import to_value
+from tracejit.tracing.array.coercion import result_type, to_value
 from tracejit.tracing.array.masks import MaskedTracer
-from tracejit.tracing.array.protocol import PYTHON_OPERATOR, SCALAR_POWER
+from tracejit.tracing.array.protocol import POWER_OPERATOR, PYTHON_OPERATOR
 from tracejit.tracing.array.rules import call, rule
-from tracejit.tracing.array.tracer import NumberTracer, ScalarTracer, Tracer
+from tracejit.tracing.array.tracer import ArrayTracer, NumberTracer, ScalarTracer, Tracer
 from tracejit.tracing.state import Dependence, current_trace
 
 FLOAT, COMPLEX = np.dtype(np.float64), np.dtype(np.complex128)
@@ -73,17 +73,20 @@ def require_no_overflow(result: Value, operands: list[Value], message: str) -> N
 
 def real_power(x: Value, y: Value) -> Value:
     """C's `pow`. At -0.0 and -inf it differs from the square root that arrays take for `** 0.5`."""
-    if x.dtype.kind == "f" and uniform_value(y) == 0.5:
-        x = ops.apply("where", ops.apply("equal", x, -np.inf), np.inf, ops.apply("add", x, 0.0))
+    if x.dtype.kind == "f" and uniform_value(y) in (0.5, None):
+        base = ops.apply("where", ops.apply("equal", x, -np.inf), np.inf, ops.apply("add", x, 0.0))
+        x = base if uniform_value(y) else ops.apply("where", ops.apply("equal", y, 0.5), base, x)
     return ops.apply("power", x, y)
 
 
-@rule(SCALAR_POWER)
-def _scalar_power(x: Any, y: Any) -> Any:
-    halves = type(y) in (float, np.float64, np.float32) and y == 0.5
-    if halves and x.dtype.kind == "f":
-        dtype = np.result_type(0.0 if type(x) is NumberTracer else x.dtype, y)
+@rule(POWER_OPERATOR)
+def _power_operator(x: Any, y: Any) -> Any:
+    """`np.power`, but for the short cuts that arrays take and scalars do not."""
+    if type(y) in (float, np.float64) and y == 0.5 and not isinstance(x, np.ndarray):
+        dtype = result_type(x, y)
         return ScalarTracer(real_power(to_value(x, dtype), to_value(y, dtype)))
+    if isinstance(x, ArrayTracer) and x.dtype == BOOL and y.__class__ is int and y == 2:
+        return call(np.square, x)
     return call(np.power, x, y)
 
 

@@ -22,7 +22,7 @@ from tracejit.tracing.state import Dependence, current_trace
 PYTHON_NUMBERS = (bool, int, float, complex)
 # Keys in the registry of rules, for the operations that have no library function of their own.
 PYTHON_OPERATOR = "an operator on Python numbers"
-SCALAR_POWER = "** on NumPy scalars"
+POWER_OPERATOR = "the operator **"
 
 Method = Callable[..., Any]
 
@@ -83,7 +83,7 @@ class Tracer:
         return False
 
     def _operate(self, ufunc: np.ufunc, *operands: Any) -> Any:
-        return call(ufunc, *operands)
+        return call(POWER_OPERATOR if ufunc is np.power else ufunc, *operands)
 
     def _from_concrete(self, contents: Array) -> Any:
         """The real thing that this stands for, given its contents."""

@@ -22,7 +22,6 @@ from tracejit.tracing.array.layout import Strides, explicit
 from tracejit.tracing.array.protocol import (
     PYTHON_NUMBERS,
     PYTHON_OPERATOR,
-    SCALAR_POWER,
     Flavour,
     Method,
     Tracer,
@@ -231,9 +230,6 @@ class ScalarTracer(_Immutable):
     def __class__(self) -> Any:
         return self.dtype.type
 
-    def _operate(self, ufunc: np.ufunc, *operands: Any) -> Any:
-        return call(SCALAR_POWER if ufunc is np.power else ufunc, *operands)
-
     def _from_concrete(self, contents: Array) -> Any:
         return contents[()]
 
@@ -259,7 +255,7 @@ class NumberTracer(_Immutable):
     def _operate(self, ufunc: np.ufunc, *operands: Any) -> Any:
         if is_python_number(operands[0]) and is_python_number(operands[-1]):
             return call(PYTHON_OPERATOR, ufunc, *operands)
-        return call(SCALAR_POWER if ufunc is np.power else ufunc, *operands)
+        return super()._operate(ufunc, *operands)
 
     def _from_concrete(self, contents: Array) -> Any:
         return contents.item()

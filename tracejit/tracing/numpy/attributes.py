@@ -8,6 +8,7 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.tracing.array import as_array, rule, static, to_value, wrap
+from tracejit.tracing.array.coercion import examples
 from tracejit.tracing.array.layout import explicit, is_contiguous
 from tracejit.tracing.array.masks import MaskedTracer
 from tracejit.tracing.array.numbers import to_item
@@ -17,14 +18,8 @@ from tracejit.tracing.numpy.shapes import rearranged
 from tracejit.tracing.refusal import refuse
 
 
-def _examples(x: Any) -> Any:
-    if isinstance(x, Tracer):
-        return x.example()
-    return [_examples(item) for item in x] if isinstance(x, list | tuple) else x
-
-
 def _by_example(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *args, **kwargs: function(*map(_examples, args), **kwargs)
+    return lambda *args, **kwargs: function(*map(examples, args), **kwargs)
 
 
 # These read only types and shapes, so NumPy's own code answers for a real array of zeros.
@@ -50,7 +45,7 @@ rule(np.ndarray.device)(lambda a: "cpu")
 def size(a: Any, axis: Any = None) -> Any:
     if type(a) is MaskedTracer and axis is None:
         return a.count * math.prod(a.dense.shape[1:])
-    return np.size(_examples(a), static(axis))
+    return np.size(examples(a), static(axis))
 
 
 @rule(np.ndarray.strides)

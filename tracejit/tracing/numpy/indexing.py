@@ -10,8 +10,8 @@ from tracejit.ir import Shape, Value
 from tracejit.ops.indexing import Slice, Update
 from tracejit.ops.primitive import BOOL, INDEX
 from tracejit.ops.reductions import COMBINERS, identity
-from tracejit.tracing.array import as_array, call, deliver, rule, stand_in, static, to_value
-from tracejit.tracing.array.coercion import destination, fitted, operand
+from tracejit.tracing.array import as_array, call, deliver, rule, static, to_value
+from tracejit.tracing.array.coercion import destination, examples, fitted, operand
 from tracejit.tracing.array.keys import (
     Key,
     are_distinct,
@@ -68,7 +68,7 @@ def set_item(x: ArrayTracer, key: Any, new: Any) -> None:
     elif not _is_view(new, x, parsed.selection):
         value = to_value(new, x.dtype)
         if parsed.scalar and value.ndim:
-            np.zeros((), x.dtype)[()] = stand_in(value)  # raises or warns as NumPy does
+            np.zeros((), x.dtype)[()] = examples(new)  # raises or warns as NumPy does
         x.write(fitted(value, parsed.selection.shape), parsed.selection)
 
 

@@ -149,9 +149,9 @@ def accumulate(
     ufunc: np.ufunc, array: Any, /, axis: Any = 0, dtype: Any = None, out: Any = None
 ) -> Any:
     a = as_array(array)
+    axes, dtype = reduced_axes(axis, a.ndim), _working_dtype(ufunc, a, dtype, out)
     if not a.ndim:
         raise TypeError("cannot accumulate on a scalar")
-    axes, dtype = reduced_axes(axis, a.ndim), _working_dtype(ufunc, a, dtype, out)
     if len(axes) != 1:
         raise ValueError("accumulate does not allow multiple axes")
     value = to_value(a, dtype)

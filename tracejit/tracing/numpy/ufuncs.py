@@ -131,8 +131,8 @@ def _clipped(a: Any, low: Any, high: Any) -> Any:
     given = [bound for bound in bounds if bound is not None]
     dtype = result_type(a, *given)
     if dtype.kind == "c":
-        a = a if low is None else call(np.maximum, a, low)
-        return +a if high is None else call(np.minimum, a, high)
+        a = a.astype(dtype) if low is None else call(np.maximum, a.astype(dtype), low)
+        return a if high is None else call(np.minimum, a, high)
     filled = [
         identity(end, dtype) if bound is None else bound
         for bound, end in zip(bounds, ("maximum", "minimum"), strict=True)
