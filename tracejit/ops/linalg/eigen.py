@@ -67,12 +67,14 @@ class Iterative(Library):
 class Eigh(Iterative):
     """The ascending eigenvalues, and perhaps `vectors`, of the Hermitian matrix of one triangle.
 
-    LAPACK's drivers choose different signs. "evd" is NumPy's; the others are SciPy's.
+    LAPACK's drivers choose different signs. "evd" is NumPy's; the others are SciPy's. The vectors
+    in the range `subset` are those that the driver gives when it is asked for them alone.
     """
 
     lower: bool
     vectors: bool
     driver: str = "evd"
+    subset: tuple[int, int] | None = None
 
     def parts(self, a: ArrayType) -> list[ArrayType]:
         require_matrices(a)
@@ -87,10 +89,13 @@ class Eigh(Iterative):
         from scipy.linalg import eigh
 
         values, vectors = np.empty(a.shape[:-1]), np.empty(a.shape, a.dtype)
+        options = {"lower": self.lower, "check_finite": False, "driver": self.driver}
         for k in np.ndindex(a.shape[:-2]) if a.size else ():
-            values[k], vectors[k] = eigh(
-                a[k], lower=self.lower, check_finite=False, driver=self.driver
-            )
+            values[k], vectors[k] = eigh(a[k], **options)
+            if self.subset and (start := self.subset[0]) < (stop := self.subset[1]):
+                vectors[k][:, start:stop] = eigh(
+                    a[k], subset_by_index=(start, stop - 1), **options
+                )[1]
         return values, vectors
 
     def jvp(self, inputs: Values, outputs: Values, tangents: Tangents) -> Tangents:

@@ -1,0 +1,101 @@
+"""Norms of vectors and matrices, and condition numbers. A norm's derivative at zero is zero."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.linalg import LinAlgError
+
+from tracejit.ops.linalg import elimination
+from tracejit.tracing.array import as_array, rule, static, wrap
+from tracejit.tracing.numpy.linalg.decompositions import svdvals
+from tracejit.tracing.numpy.linalg.operands import one_stack, result
+
+Axes = tuple[int, ...]
+
+
+def _inexact(x: Any) -> Any:
+    x = as_array(x)
+    return x if x.dtype.kind in "fc" else x.astype(np.float64)
+
+
+def _flat_at_zero(total: Any) -> Any:
+    """`total`, passing no derivative where it is zero and a root of it would be infinitely steep."""
+    return np.where(total == 0, 0, total)
+
+
+def _extreme(sizes: Any, order: Any, axis: int | Axes, keepdims: bool = False) -> Any:
+    if order > 0:
+        return np.max(sizes, axis=axis, keepdims=keepdims, initial=0)
+    return np.min(sizes, axis=axis, keepdims=keepdims)
+
+
+def _of_vectors(x: Any, order: Any, axes: Axes, keepdims: bool) -> Any:
+    if isinstance(order, str):
+        raise ValueError(f"Invalid norm order '{order}' for vectors")
+    if order is None or order == 2:
+        squares = x * x if x.dtype.kind == "f" else x.real * x.real + x.imag * x.imag
+        return np.sqrt(_flat_at_zero(np.sum(squares, axis=axes, keepdims=keepdims)))
+    if order == 0:
+        return np.sum(x != 0, axis=axes, dtype=np.finfo(x.dtype).dtype, keepdims=keepdims)
+    if abs(order) == np.inf:
+        return _extreme(abs(x), order, axes, keepdims)
+    if order == 1:
+        return np.sum(abs(x), axis=axes, keepdims=keepdims)
+    total = np.sum(abs(x) ** float(order), axis=axes, keepdims=keepdims)
+    return _flat_at_zero(total) ** (1 / float(order))
+
+
+def _of_matrices(x: Any, order: Any, axes: Axes, keepdims: bool) -> Any:
+    if order in (None, "fro", "f"):
+        return _of_vectors(x, 2, axes, keepdims)
+    if order in (1, -1, np.inf, -np.inf):
+        sums = np.sum(abs(x), axis=axes[abs(order) != 1], keepdims=True)
+        return _extreme(sums, order, axes, keepdims)
+    if order not in (2, -2, "nuc"):
+        raise ValueError("Invalid norm order for matrices.")
+    s = _flat_at_zero(svdvals(np.moveaxis(x, axes, (-2, -1))))
+    found = np.sum(s, axis=-1) if order == "nuc" else _extreme(s, order, -1)
+    return np.expand_dims(found, axes) if keepdims else found
+
+
+@rule(np.linalg.norm)
+def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
+    x, (order, axis, keepdims) = _inexact(x), static((ord, axis, keepdims))
+    if isinstance(axis, list):
+        raise TypeError("'axis' must be None, an integer or a tuple of integers")
+    axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
+    if len(axes) == 1 or (axis is None and order is None):
+        return _of_vectors(x, order, axes, keepdims)
+    if len(axes) != 2:
+        raise ValueError("Improper number of dimensions to norm.")
+    return _of_matrices(x, order, axes, keepdims)
+
+
+@rule(np.linalg.vector_norm)
+def vector_norm(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Any:
+    x, (order, axis, keepdims) = _inexact(x), static((ord, axis, keepdims))
+    axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
+    return _of_vectors(x, order, axes, keepdims)
+
+
+@rule(np.linalg.matrix_norm)
+def matrix_norm(x: Any, /, *, keepdims: Any = False, ord: Any = "fro") -> Any:
+    return norm(x, ord, (-2, -1), keepdims)
+
+
+@rule(np.linalg.cond)
+def cond(x: Any, p: Any = None) -> Any:
+    x, order = as_array(x), static(p)
+    if 0 in x.shape[-2:]:
+        raise LinAlgError("cond is not defined on empty arrays")
+    if order in (None, 2, -2):
+        s = svdvals(x)
+        ratio = s[..., -1] / s[..., 0] if order == -2 else s[..., 0] / s[..., -1]
+    else:
+        matrix, dtype = one_stack(x, square=True)
+        inverse = wrap(elimination.invert(elimination.factorise(matrix.value)))
+        inverse = np.where(np.isfinite(inverse), inverse, np.nan)  # of a singular matrix
+        ratio = result((matrix_norm(x, ord=order) * matrix_norm(inverse, ord=order)).value, dtype)
+    singular = np.isnan(ratio) & ~np.any(np.isnan(x), axis=(-2, -1))
+    return wrap(np.where(singular, np.inf, ratio).value)

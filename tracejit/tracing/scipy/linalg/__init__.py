@@ -1,0 +1,16 @@
+"""Composites for `scipy.linalg`.
+
+The `overwrite_` options only permit things, so they are accepted and have no effect. Warnings of
+ill-conditioned matrices are not reproduced.
+"""
+
+from tracejit.tracing.scipy.linalg import (
+    decompositions,
+    eigen,
+    factors,
+    functions,
+    structured,
+    systems,
+)
+
+__all__ = ["decompositions", "eigen", "factors", "functions", "structured", "systems"]
