@@ -126,6 +126,13 @@ def test_iterative_decompositions(dtype):
         agrees(SVD(mode), normal(dtype, *shape))
 
 
+@doubles
+def test_eigh_gives_the_signs_of_scipy(dtype):
+    for n, lower, subset in itertools.product([3, 150], [False, True], [None, (1, 3)]):
+        agrees(Eigh(lower, True, "evr", subset), normal(dtype, 2, n, n))
+    agrees(Eigh(True, True, "evr"), normal(dtype, 1, 1))
+
+
 def test_a_failure_to_converge_is_reported_once():
     assert not native(SVD("reduced"), np.full((3, 3), np.nan))[-1]
     assert native(SVD("reduced"), np.eye(3))[-1]

@@ -6,6 +6,7 @@ vectors of a repeated one have none, and show that as an infinity or NaN.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 
@@ -81,7 +82,7 @@ class Eigh(Iterative):
         return [ArrayType(a.shape[:-1], REAL), *[a] * self.vectors]
 
     def decompose(self, a: Array) -> Sequence[Array]:
-        side = "L" if self.lower else "U"
+        side: Literal["L", "U"] = "L" if self.lower else "U"
         if not self.vectors:
             return [np.linalg.eigvalsh(a, side)]
         if self.driver == "evd":

@@ -34,7 +34,7 @@ _PLANNERS: dict[type[Operation], tuple[str, str]] = {
     UpperCofactors: ("elimination", "upper_cofactors"),
     BandedSolve: ("elimination", "banded_solve"),
     QR: ("orthogonal", "qr"),
-    Eigh: ("numpy_loops", "eigh"),
+    Eigh: ("hermitian", "eigh"),
     Eig: ("numpy_loops", "eig"),
     SVD: ("numpy_loops", "svd"),
     Fourier: ("numpy_loops", "fourier"),

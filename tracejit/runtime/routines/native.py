@@ -31,7 +31,7 @@ LEFT, RIGHT, LOWER, UPPER, PLAIN, TRANSPOSE, ADJOINT = map(ord, "LRLUNTC")
 UNIT, NON_UNIT = map(ord, "UN")
 
 _PREFIXES = {"float32": "s", "float64": "d", "complex64": "c", "complex128": "z"}
-_COMPLEX_NAMES = {"symm": "hemm", "orgqr": "ungqr"}
+_COMPLEX_NAMES = {"symm": "hemm", "orgqr": "ungqr", "syevr": "heevr"}
 
 
 @functools.cache

@@ -14,7 +14,7 @@ import numpy as np
 
 from tracejit.ir import ArrayType
 from tracejit.ops.fourier import Fourier
-from tracejit.ops.linalg.eigen import Eig, Eigh, Iterative
+from tracejit.ops.linalg.eigen import Eig, Iterative
 from tracejit.ops.linalg.singular import SVD
 from tracejit.runtime.routines.native import (
     Pointer,
@@ -86,23 +86,17 @@ def _transform(arrays: Pointer, settings: Pointer, operands: Pointer) -> int:
     return 0
 
 
-def eigh(operation: Eigh, a: ArrayType) -> Routine | None:
-    if operation.vectors and operation.driver != "evd":
-        return None
-    name = ("eigh" if operation.vectors else "eigvalsh") + ("_lo" if operation.lower else "_up")
-    return _decomposition(name, operation, a)
-
-
 def eig(operation: Eig, a: ArrayType) -> Routine | None:
-    return _decomposition("eig" if operation.vectors else "eigvals", operation, a)
+    return decomposition("eig" if operation.vectors else "eigvals", operation, a)
 
 
 def svd(operation: SVD, a: ArrayType) -> Routine | None:
     name = {"values": "svd", "reduced": "svd_s", "full": "svd_f"}[operation.mode]
-    return _decomposition(name, operation, a)
+    return decomposition(name, operation, a)
 
 
-def _decomposition(name: str, operation: Iterative, a: ArrayType) -> Routine | None:
+def decomposition(name: str, operation: Iterative, a: ArrayType) -> Routine | None:
+    """The routine that runs the loop of `np.linalg`'s ufunc `name`."""
     ufunc: Any = getattr(getattr(np.linalg, "_umath_linalg", None), name, None)
     operands = [a, *operation.parts(a)]
     if not (loop := _find_loop(ufunc, [x.dtype for x in operands])):

@@ -20,7 +20,7 @@ def _inexact(x: Any) -> Any:
 
 
 def _flat_at_zero(total: Any) -> Any:
-    """`total`, passing no derivative where it is zero and a root of it would be infinitely steep."""
+    """`total`, passing no derivative where it is zero and its root is infinitely steep."""
     return np.where(total == 0, 0, total)
 
 
@@ -98,4 +98,4 @@ def cond(x: Any, p: Any = None) -> Any:
         inverse = np.where(np.isfinite(inverse), inverse, np.nan)  # of a singular matrix
         ratio = result((matrix_norm(x, ord=order) * matrix_norm(inverse, ord=order)).value, dtype)
     singular = np.isnan(ratio) & ~np.any(np.isnan(x), axis=(-2, -1))
-    return wrap(np.where(singular, np.inf, ratio).value)
+    return np.where(singular, np.inf, ratio)[()]

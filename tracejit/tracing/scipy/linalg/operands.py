@@ -13,7 +13,7 @@ from tracejit.tracing.numpy.linalg.operands import from_column
 
 
 def terms(*arrays: Any, check_finite: Any, rank: int = 0) -> list[Term]:
-    """The arrays in the least LAPACK dtype that holds them all, the first with `rank` axes or more."""
+    """The arrays in the least LAPACK dtype that holds all, the first padded to `rank` axes."""
     values = [to_value(x) for x in arrays]
     for x in values if check_finite else ():
         if x.dtype.kind in "fc":

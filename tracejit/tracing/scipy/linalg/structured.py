@@ -49,7 +49,7 @@ def hankel(c: Any, r: Any = None) -> Any:
 
 @rule(scipy.linalg.block_diag)
 def block_diag(*arrs: Any) -> Any:
-    blocks = promote(*[np.atleast_2d(as_array(x)) for x in arrs or [[]]])
+    blocks = promote(*[np.atleast_2d(as_array(x)) for x in arrs or [()]])
     batch = broadcast_shapes(*[x.shape[:-2] for x in blocks])
     lengths = [sum(x.shape[axis] for x in blocks) for axis in (-2, -1)]
     whole, row, column = ops.full((*batch, *lengths), 0, blocks[0].dtype), 0, 0
