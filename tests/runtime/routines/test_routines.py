@@ -151,7 +151,7 @@ def test_fourier(real):
 @pytest.mark.parametrize("dtype", ["float32", "float64", "int8", "int64", "uint64", "bool"])
 def test_argsort(dtype):
     rng, dtype = np.random.default_rng(0), np.dtype(dtype)
-    for n in (1, 9, 256, 257, 5000):
+    for n in (1, 9, 96, 97, 5000):
         x = rng.integers(0, 2 if dtype.kind == "b" else 256, (2, n * dtype.itemsize), np.uint8)
         x = x.view(dtype)
         special = [np.nan, -np.nan, 0.0, -0.0, np.inf, -np.inf] if dtype.kind == "f" else [0, 1]

@@ -12,7 +12,7 @@ from tracejit.ops.sorting import Argsort
 from tracejit.runtime.routines.native import Pointer, address_of, at, pointer_to
 from tracejit.runtime.routines.routine import Routine
 
-_LONGEST_BY_COUNTING = 256
+_LONGEST_BY_COUNTING = 96
 _SIGN, _LARGEST = -(2**63), 2**63 - 1
 
 
