@@ -1,0 +1,104 @@
+"""Linear algebra where the table's random samples do not reach: failures and awkward points."""
+
+import numpy as np
+import pytest
+import scipy.linalg
+
+import tracejit as tj
+
+GOOD = np.array([[4.0, 1.0], [1.0, 3.0]])
+SINGULAR = np.array([[1.0, 2.0], [3.0, 6.0]])
+
+
+def gradient(function, *arguments):
+    return tj.grad(function, backend="numpy")(*arguments)
+
+
+def differences(function, x, step=1e-6):
+    steps = step * np.eye(x.size).reshape(-1, *x.shape)
+    return np.reshape([(function(x + h) - function(x - h)) / (2 * step) for h in steps], x.shape)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "cpu"])
+@pytest.mark.parametrize(
+    ("function", "bad"),
+    [
+        (lambda a: np.linalg.cholesky(a), -GOOD),
+        (lambda a: np.linalg.solve(a, a[0]), SINGULAR),
+        (lambda a: np.linalg.svdvals(a), GOOD * np.nan),
+        (lambda a: np.linalg.eigvals(a), GOOD * np.inf),
+        (lambda a: scipy.linalg.cho_factor(a)[0], GOOD * [1, -1]),
+        (lambda a: scipy.linalg.solve_triangular(a, a), GOOD * [1, 0]),
+        (lambda a: scipy.linalg.solve_triangular(a, a[1]), GOOD * [[1, 1], [np.nan, 1]]),
+        (lambda a: scipy.linalg.solve_banded((1, 0), a, a), GOOD * [1, 0]),
+    ],
+)
+def test_a_warm_call_raises_as_the_library_does(function, bad, backend):
+    compiled = tj.jit(function, backend=backend)
+    compiled(GOOD)
+    with pytest.raises(ValueError) as expected:
+        function(bad)
+    with pytest.raises(ValueError) as raised:
+        compiled(bad)
+    assert (raised.type, str(raised.value)) == (expected.type, str(expected.value))
+    np.testing.assert_allclose(compiled(GOOD), function(GOOD), atol=1e-14)
+
+
+def test_an_unused_factorisation_still_raises():
+    with pytest.raises(np.linalg.LinAlgError):
+        tj.grad(lambda a: (np.linalg.cholesky(a), a.sum())[1])(-GOOD)
+
+
+def test_eigenvalues_turn_complex_with_the_data():
+    compiled = tj.jit(lambda a: np.linalg.eigvals(a), backend="numpy")
+    for a in (GOOD, np.array([[0.0, 1.0], [-1.0, 0.0]]), GOOD):
+        np.testing.assert_allclose(compiled(a), np.linalg.eigvals(a), strict=True)
+
+
+@pytest.mark.parametrize("order", [None, 1, 3, np.inf, "fro", "nuc"])
+def test_a_norm_is_flat_at_zero(order):
+    zero = np.zeros((2, 2) if isinstance(order, str) else 3)
+    np.testing.assert_array_equal(gradient(lambda x: np.linalg.norm(x, order), zero), zero)
+
+
+def test_a_simple_eigenvector_beside_repeated_eigenvalues():
+    loss = lambda a: np.sum(np.linalg.eigh(a)[1][:, 0] * [3.0, 1.0, 2.0]) ** 2
+    a = np.diag([1.0, 4.0, 4.0])
+    np.testing.assert_allclose(gradient(loss, a), differences(loss, a), atol=1e-7)
+
+
+def test_fits_at_repeated_singular_values():
+    a, b = np.eye(4, 3), np.arange(1.0, 5.0)
+    for loss in (
+        lambda a: np.sum(np.linalg.lstsq(a, b)[0] ** 2),
+        lambda a: np.sum(np.linalg.lstsq(a, b)[1]),
+        lambda a: np.sum(np.linalg.pinv(a) @ b),
+        lambda a: np.linalg.norm(a, "nuc"),
+    ):
+        np.testing.assert_allclose(gradient(loss, a), differences(loss, a), atol=1e-7)
+
+
+@pytest.mark.parametrize("size", [0, 1e-9, 1, 300])
+def test_the_exponential_at_any_size(size):
+    a = size * np.array([[-1.0, 0.4, 0.6], [0.5, -0.5, 0.0], [0.1, 2.0, -2.1]])
+    weights = np.arange(9.0).reshape(3, 3)
+    loss = lambda a: np.sum(weights * scipy.linalg.expm(a))
+    value, got = tj.value_and_grad(loss, backend="numpy")(a)
+    assert value == pytest.approx(loss(a), rel=1e-12)
+    np.testing.assert_allclose(got, scipy.linalg.expm_frechet(a.T, weights)[1], rtol=1e-10)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a: np.linalg.qr(a, "raw"),
+        lambda a: scipy.linalg.qr(a, pivoting=True),
+        lambda a: scipy.linalg.eig(a, a),
+        lambda a: scipy.linalg.svd(a, lapack_driver="gesvd"),
+        lambda a: scipy.linalg.lu_factor(a[:1]),
+        lambda a: scipy.linalg.lstsq(a, a, lapack_driver="gelsy"),
+    ],
+)
+def test_options_with_no_rule_are_refused(function):
+    with pytest.raises(tj.TraceError, match=r"test_linear_algebra\.py"):
+        tj.jit(function)(GOOD)

@@ -1,0 +1,1 @@
+"""Composites for SciPy, a module for each subpackage."""
