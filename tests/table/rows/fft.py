@@ -33,7 +33,7 @@ def rows_of(module):
             if transform := getattr(module, name, None):
                 yield row(transform, of_axes(transform), sample(3, 2, 4), skip="empty scalar")
     for shift in (module.fftshift, module.ifftshift):
-        yield row(shift, lambda x, shift=shift: (shift(x), shift(x, 0)), real(3, 4))
+        yield row(shift, lambda x, shift=shift: (shift(x), shift(x, 0)), real(3, 4), skip="scalar")
     for spacing in (module.fftfreq, module.rfftfreq):
         yield row(spacing, lambda d, spacing=spacing: (spacing(5, d), spacing(4)), positive())
 

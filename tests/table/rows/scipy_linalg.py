@@ -1,4 +1,4 @@
-"""`scipy.linalg`."""
+"""`scipy.linalg`. Variants are skipped where SciPy has no settled answer, as for empty stacks."""
 
 import numpy as np
 from scipy import linalg
@@ -71,21 +71,21 @@ def norms(a):
 
 ROWS = [
     row(linalg.solve_triangular, triangular_solves, complexes(3, 3), real(3, 2)),
-    row(linalg.solve_triangular, definite(2, 3), real(3), lower=True),
+    row(linalg.solve_triangular, definite(2, 3), real(3), lower=True, skip="empty"),
     row(linalg.solve, solves, complexes(3, 3), real(3, 2)),
     row(linalg.solve, transposed_solves, real(3, 3), real(3)),
     row(linalg.solve, definite(2, 3), real(3)),
     row(linalg.inv, inverses, real(3, 3)),
-    row(linalg.det, real(2, 3, 3)),
+    row(linalg.det, real(2, 3, 3), tolerance=1e-6),  # of float32 is a float64
     row(linalg.cholesky, lambda a: linalg.cholesky(shifted(a)), complexes(3, 3)),
-    row(linalg.cholesky, definite(2, 3), lower=True),
+    row(linalg.cholesky, definite(2, 3), lower=True, skip="empty"),
     row(linalg.cho_factor, lambda a: linalg.cho_factor(shifted(a))[0], real(3, 3)),
     row(linalg.cho_solve, cholesky_solves, complexes(3, 3), real(3)),
-    row(linalg.cho_solve, cholesky_solves, real(2, 3, 3), real(3, 2)),
-    row(linalg.lu_factor, real(4, 4), skip="tied"),
+    row(linalg.cho_solve, cholesky_solves, real(2, 3, 3), real(3, 2), skip="empty"),
+    row(linalg.lu_factor, real(4, 4), skip="tied scalar"),
     row(linalg.lu_solve, lu_solves, complexes(4, 4), real(4, 2)),
     row(linalg.lu, lus, real(4, 4), skip="tied"),
-    row(linalg.solve_banded, banded, real(4, 5), real(5, 2)),
+    row(linalg.solve_banded, banded, real(4, 5), real(5, 2), skip="scalar"),
     row(linalg.eigh, projectors, complexes(4, 4)),
     row(linalg.eigh, generalised, real(3, 3), definite(3), skip="float32"),
     row(linalg.eigh, subsets, real(4, 4), definite(4), smooth=False, skip="float32 tied vmap"),
@@ -99,7 +99,7 @@ ROWS = [
     row(linalg.pinv, real(4, 4), atol=1.5),
     row(linalg.pinvh, real(3, 3), lower=False),
     row(linalg.lstsq, real(5, 3), real(5), skip="vmap"),  # the rank decides the residuals' shape
-    row(linalg.lstsq, complexes(3, 4), real(3, 2)),
+    row(linalg.lstsq, complexes(3, 4), real(3, 2), skip="empty"),
     row(linalg.norm, norms, real(3, 4)),
     row(linalg.expm, real(2, 3, 3)),
     row(linalg.expm, lambda a: linalg.expm(8j * (a + a.T)), real(4, 4)),

@@ -55,7 +55,7 @@ def pinv(a: Any, rcond: Any = None, hermitian: Any = False, *, rtol: Any = _UNSE
     cutoff = static(rtol if rcond is None else rcond)
     default = cutoff is None or cutoff is _UNSET
     if default:
-        cutoff = 1e-15 if cutoff else max(matrix.value.shape[-2:]) * np.finfo(dtype).eps
+        cutoff = 1e-15 if cutoff else max(matrix.value.shape[-2:]) * np.finfo(as_array(a).dtype).eps
     matrix = mirrored(matrix) if hermitian else matrix
     return result(pseudo_inverse(matrix, np.asarray(cutoff), default=default).inverse, dtype)
 

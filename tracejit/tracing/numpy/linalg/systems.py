@@ -97,7 +97,7 @@ def tensorinv(a: Any, ind: Any = 2) -> Any:
     a, ind = as_array(a), static(ind)
     if ind <= 0:
         raise ValueError("Invalid ind argument.")
-    return inv(a.reshape(math.prod(a.shape[ind:]), -1)).reshape(a.shape[ind:] + a.shape[:ind])
+    return inv(a.reshape(math.prod(a.shape[ind:]), -1)).reshape(*a.shape[ind:], *a.shape[:ind])
 
 
 @rule(np.linalg.matrix_power)

@@ -65,7 +65,7 @@ def eigh(
     matrix, *metric = terms(*[a] if b is None else [a, b], check_finite=check_finite)
     require_stack(matrix, square=True)
     dtype, lower, type = matrix.dtype, bool(lower), static(type)
-    partial = subset_by_index is not None or subset_by_value is not None
+    partial = matrix.value.size > 0 and not (subset_by_index is subset_by_value is None)
     driver = _standard_driver(driver, bool(metric), partial)
     if metric:
         if metric[0].value.shape[-2:] != matrix.value.shape[-2:]:

@@ -89,9 +89,9 @@ def cho_solve(c_and_lower: Any, b: Any, overwrite_b: Any = False, check_finite: 
     factor, right = terms(c, b, check_finite=check_finite)
     require_stack(factor, square=True)
     sides = {bool(side) for side in np.ravel(static(lower))}
-    if len(sides) != 1:
+    if len(sides) > 1:
         refuse("gives cho_solve both lower and upper factors", "Factorise them all the same way.")
-    (lower,) = sides
+    lower = any(sides)
     first, second = TriangularSolve(lower, not lower), TriangularSolve(lower, lower)
     return by_columns(
         lambda b: second.solve(factor, first.solve(factor, b)), right, factor.value.shape[-1]

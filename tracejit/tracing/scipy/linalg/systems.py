@@ -80,7 +80,11 @@ def inv(
 ) -> Any:
     (matrix,) = terms(a, check_finite=check_finite)
     solver = _solver(matrix, assume_a, bool(lower), transposed=False)
-    return wrap(solver(matrices.identity(matrix.value.shape[-1], matrix.dtype)).value)
+    identity = matrices.identity(matrix.value.shape[-1], matrix.dtype)
+    inverse = solver(identity)
+    if assume_a == "diagonal":  # SciPy leaves the other elements as they were given
+        inverse = where(identity.equals(1), inverse, matrix)
+    return wrap(inverse.value)
 
 
 @rule(scipy.linalg.det)
@@ -130,6 +134,7 @@ def norm(
             largest = Term(ops.apply("stop_gradient", np.max(abs(a)).value))
             unit = wrap(where((largest > 0) & (largest < np.inf), largest, 1).value)
             return wrap(to_value(norms.norm(a / unit) * unit, np.float64), Flavour.PYTHON)
-        if a.ndim == 2 and order in (1, np.inf) and min(a.shape) > 1 and a.flags.forc:
+        contiguous = a.flags.c_contiguous or a.flags.f_contiguous
+        if a.ndim == 2 and order in (1, np.inf) and min(a.shape) > 1 and contiguous:
             return wrap(to_value(norms.norm(a, order), np.float64), Flavour.PYTHON)
     return norms.norm(a, order, axis, keepdims)
