@@ -2,7 +2,7 @@
 
 import mpmath as mp
 import numpy as np
-from fitting import Function, fit, rounded, write_module
+from fitting import Function, fit, of_square, rounded, write_module
 
 LN2 = mp.log(2)
 ENTRIES = {4: 32, 8: 16}  # two registers of AVX-512
@@ -47,11 +47,6 @@ def exp_near_table(size: int, terms: int) -> list[float]:
 def log_near_table(size: int, terms: int) -> list[float]:
     radius = 1.002 / 2 / (ENTRIES[size] - 1)
     return [1.0, *fit(lambda r: (mp.log1p(r) / r - 1) / r, -radius, radius, terms, size, abs)]
-
-
-def of_square(function: Function, leading: list[mp.mpf]) -> Function:
-    """An even function as one of z = x**2, without the `leading` terms of its series."""
-    return lambda z: (function(mp.sqrt(z)) - mp.polyval(leading[::-1], z)) / z ** len(leading)
 
 
 def twice_atanh(s: mp.mpf) -> mp.mpf:

@@ -16,6 +16,11 @@ def rounded(number: mp.mpf, size: int) -> float:
     return float(np.dtype(f"f{size}").type(float(number)))
 
 
+def of_square(function: Function, leading: list[mp.mpf]) -> Function:
+    """An even function as one of z = x**2, without the `leading` terms of its series."""
+    return lambda z: (function(mp.sqrt(z)) - mp.polyval(leading[::-1], z)) / z ** len(leading)
+
+
 def fit(
     function: Function,
     low: float,
@@ -79,8 +84,7 @@ def _spell(table: object, indent: str) -> str:
     if isinstance(table, dict):
         entries = [f"{inner}{key}: {_spell(value, inner)}," for key, value in table.items()]
         return "\n".join(["{", *entries, indent + "}"])
-    assert isinstance(table, list)
-    if len(table) <= 3:
+    if not isinstance(table, list) or len(table) <= 3:
         return repr(table)
     rows = [inner + ", ".join(map(repr, table[k : k + 3])) + "," for k in range(0, len(table), 3)]
     return "\n".join(["[", *rows, indent + "]"])

@@ -8,6 +8,7 @@ from tracejit.ops.scalars import (
     logic,
     powers,
     signs,
+    special,
     trigonometric,
 )
 
@@ -19,5 +20,6 @@ __all__ = [
     "logic",
     "powers",
     "signs",
+    "special",
     "trigonometric",
 ]
