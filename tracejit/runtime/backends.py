@@ -7,7 +7,7 @@ from typing import Protocol, cast
 from tracejit.ir import Graph
 from tracejit.runtime.executable import Description, Executable, Layout
 
-BACKENDS = {"cpu": "interpreted", "numpy": "interpreted"}
+BACKENDS = {"cpu": "cpu", "numpy": "interpreted"}
 
 
 class Backend(Protocol):

@@ -1,8 +1,230 @@
-"""Simplifies a graph without changing what the user's arithmetic gives."""
+"""Simplifies a graph: shares equal nodes, folds small constants, and applies identities.
 
-from tracejit.ir import Graph
+The user's arithmetic keeps its bits, NaN, infinities and the sign of zero included. Derivative
+code, and sums, may also be reassociated.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import singledispatch
+from typing import Any
+
+import numpy as np
+
+from tracejit import ops
+from tracejit.ir import Graph, Operation, Value, current_builder, rewrite
+from tracejit.ops.checks import Check
+from tracejit.ops.elementwise import Convert, Map
+from tracejit.ops.indexing import Slice
+from tracejit.ops.library import Library
+from tracejit.ops.primitive import Primitive, operands, producer
+from tracejit.ops.reductions import Reduce
+from tracejit.ops.shapes import (
+    Broadcast,
+    Constant,
+    Reshape,
+    Transpose,
+    broadcast_shapes,
+    uniform_value,
+)
+
+_FOLDED_SIZE = 256  # a larger result is computed when needed, not loaded
 
 
 def simplify(graph: Graph) -> Graph:
     """An equivalent graph with the same input and output types."""
-    return graph.pruned()
+    return rewrite(graph, _simplified)
+
+
+def _simplified(operation: Operation, inputs: tuple[Value, ...]) -> Sequence[Value] | None:
+    if isinstance(operation, Check):
+        return [] if uniform_value(inputs[0]) else None
+    result = _folded(operation, inputs) or _identity(operation, *inputs)
+    return result and [result]
+
+
+def _folded(operation: Operation, inputs: tuple[Value, ...]) -> Value | None:
+    if not inputs or not all(producer(x, Constant) for x in inputs):
+        return None
+    if not isinstance(operation, Primitive) or isinstance(operation, Broadcast | Library):
+        return None
+    types = operation.infer(*[x.type for x in inputs])
+    if operation.subgraphs or operation.has_effect or len(types) != 1:
+        return None
+    if types[0].size > _FOLDED_SIZE:
+        return None
+    with np.errstate(all="ignore"):
+        arrays = [known.array for x in inputs if (known := producer(x, Constant))]
+        return ops.constant(operation.evaluate(*arrays)[0], types[0].dtype)
+
+
+@singledispatch
+def _identity(operation: Operation, *inputs: Value) -> Value | None:
+    return None
+
+
+def _unbroadcast(x: Value) -> Value:
+    return operands(x)[0] if producer(x, Broadcast) else x
+
+
+def _padded(x: Value, rank: int) -> Value:
+    return ops.reshape(x, (1,) * (rank - x.ndim) + x.shape)
+
+
+@_identity.register
+def _broadcast(operation: Broadcast, x: Value) -> Value | None:
+    return ops.broadcast(operands(x)[0], operation.shape) if producer(x, Broadcast) else None
+
+
+@_identity.register
+def _reshape(operation: Reshape, x: Value) -> Value | None:
+    shape = operation.shape
+    if producer(x, Reshape):
+        return ops.reshape(operands(x)[0], shape)
+    if not producer(x, Broadcast):
+        return None
+    small = operands(x)[0]
+    if small.size == 1:
+        return ops.broadcast(ops.reshape(small, ()), shape)
+    if [n for n in shape if n != 1] != [n for n in x.shape if n != 1]:
+        return None
+    padded = (1,) * (x.ndim - small.ndim) + small.shape
+    lengths = (m for m, n in zip(padded, x.shape, strict=True) if n != 1)
+    return ops.broadcast(ops.reshape(small, [1 if n == 1 else next(lengths) for n in shape]), shape)
+
+
+@_identity.register
+def _transpose(operation: Transpose, x: Value) -> Value | None:
+    if inner := producer(x, Transpose):
+        return ops.transpose(operands(x)[0], [inner.axes[axis] for axis in operation.axes])
+    if not producer(x, Broadcast):
+        return None
+    small = ops.transpose(_padded(operands(x)[0], x.ndim), operation.axes)
+    return ops.broadcast(small, [x.shape[axis] for axis in operation.axes])
+
+
+@_identity.register
+def _slice(operation: Slice, x: Value) -> Value | None:
+    if operation.shape == x.shape and set(operation.steps) <= {1}:
+        return x
+    if producer(x, Broadcast) and operands(x)[0].size == 1:
+        return ops.broadcast(ops.reshape(operands(x)[0], ()), operation.shape)
+    return None
+
+
+@_identity.register
+def _convert(operation: Convert, x: Value) -> Value | None:
+    return ops.broadcast(operation(operands(x)[0]), x.shape) if producer(x, Broadcast) else None
+
+
+@_identity.register
+def _reduce(operation: Reduce, x: Value) -> Value | None:
+    """Takes out of a sum whatever is the same for all its terms."""
+    axes = operation.axes
+    if operation.combine != "add" or x.dtype.kind != "f" or not x.size:
+        return None
+    shape = operation.infer(x.type)[0].shape
+
+    def fixed(y: Value) -> list[int]:
+        return [k for k in axes if k < x.ndim - y.ndim or y.shape[k - x.ndim] == 1]
+
+    def without_axes(y: Value) -> Value:
+        y = _padded(y, x.ndim)
+        return ops.reshape(y, [n for k, n in enumerate(y.shape) if k not in axes])
+
+    if producer(x, Broadcast):
+        small = operands(x)[0]
+        count = math.prod(x.shape[k] for k in fixed(small))
+        total = ops.apply("multiply", operation(_padded(small, x.ndim)), count)
+        return ops.broadcast(total, shape)
+    if len(fixed(x)) == len(axes):
+        return ops.reshape(x, shape)
+    name = _function(x) if current_builder().derived else None
+    if name == "negative":
+        return ops.apply(name, operation(*operands(x)))
+    if name in ("multiply", "scale") and any(len(fixed(y)) == len(axes) for y in operands(x)):
+        factors = [
+            without_axes(y) if len(fixed(y)) == len(axes) else operation(_padded(y, x.ndim))
+            for y in operands(x)
+        ]
+        return ops.apply(name, *factors)
+    return None
+
+
+def _function(x: Value) -> str | None:
+    found = producer(x, Map)
+    return found.name if found else None
+
+
+@_identity.register
+def _map(operation: Map, *inputs: Value) -> Value | None:
+    """Computes on the smallest shape possible, so that broadcasts move toward the outputs."""
+    shape, name = broadcast_shapes(*[x.shape for x in inputs]), operation.name
+    if any(producer(x, Broadcast) for x in inputs):
+        return ops.broadcast(operation(*map(_unbroadcast, inputs)), shape)
+    result = None
+    if name == "where":
+        condition, x, y = inputs
+        if (known := uniform_value(condition)) is not None or x is y:
+            result = x if known else y
+    elif inputs[-1].dtype.kind == "f":
+        result = _exact(name, *inputs)
+        if not result and current_builder().derived and len(inputs) == 2:
+            result = _reassociated(name, *inputs)
+    return result and ops.broadcast(result, shape)
+
+
+def _exact(name: str, x: Value, y: Value | None = None, *_: Value) -> Value | None:
+    """Identities that change no bit."""
+    if y is None:
+        return operands(x)[0] if name == _function(x) == "negative" else None
+    left, right = uniform_value(x), uniform_value(y)
+    if name == "multiply" and 1 in (left, right):
+        return y if left == 1 else x
+    if name == "multiply" and -1 in (left, right):
+        return ops.apply("negative", y if left == -1 else x)
+    if name == "divide" and right is not None and _is_power_of_two(right):
+        return ops.apply("multiply", x, 1 / right)
+    if name in ("add", "subtract") and _function(y) == "negative":
+        return ops.apply("subtract" if name == "add" else "add", x, *operands(y))
+    if name == "add" and _function(x) == "negative":
+        return ops.apply("subtract", y, *operands(x))
+    return None
+
+
+def _is_power_of_two(number: Any) -> bool:
+    mantissa, exponent = math.frexp(number)
+    return abs(mantissa) == 0.5 and abs(exponent) < 100
+
+
+def _reassociated(name: str, x: Value, y: Value) -> Value | None:
+    left, right = uniform_value(x), uniform_value(y)
+    if name in ("add", "subtract") and right == 0:
+        return x
+    if name in ("add", "subtract") and left == 0:
+        return y if name == "add" else ops.apply("negative", y)
+    if name == "scale" and left == 0:
+        return x
+    if name == "scale" and (left is not None or (right is not None and np.isfinite(right))):
+        return ops.apply("multiply", x, y)
+    if name not in ("multiply", "scale"):
+        return None
+    if _function(x) == "negative":
+        return ops.apply("negative", ops.apply(name, *operands(x), y))
+    if _function(y) == "negative":
+        return ops.apply("negative", ops.apply(name, x, *operands(y)))
+    number, other = (left, y) if right is None else (right, x)
+    if number is None or name == "scale":
+        return None
+    inner = operands(other)
+    if _function(other) == "add" and inner[0] is inner[1]:
+        return _times(inner[0], 2 * float(number))
+    for factor, rest in (inner, inner[::-1]) if _function(other) == "multiply" else ():
+        if uniform_value(factor) is not None:
+            return _times(rest, float(uniform_value(factor)) * float(number))
+    return None
+
+
+def _times(x: Value, number: float) -> Value | None:
+    """`x` times a product of constants, unless that product has left the dtype's safe range."""
+    return ops.apply("multiply", x, number) if 1e-30 < abs(number) < 1e30 else None

@@ -1,0 +1,81 @@
+"""One LLVM function being written: its stack slots, its loops and branches, and its buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from tracejit.codegen.cpu.assembly import Block, Module
+from tracejit.schedule.expressions import Expression
+from tracejit.schedule.program import Buffer
+
+
+class Function:
+    """`entry` runs first and has no labels. Mutable values live in slots, which LLVM promotes."""
+
+    def __init__(self, module: Module) -> None:
+        self.module = module
+        self.body = Block(module)
+        self._slots = self.body.nested()
+        self.entry = self.body.nested()
+        self.counters: dict[Expression, str] = {}
+        self._pointers: dict[Buffer, str] = {}
+
+    def slot(self, type: str, alignment: int = 0) -> str:
+        return self._slots.assign(f"alloca {type}" + (f", align {alignment}" if alignment else ""))
+
+    def pointer(self, buffer: Buffer, block: Block) -> str:
+        """Where a buffer's memory starts, for use in `block`."""
+        if buffer not in self._pointers:
+            self._pointers[buffer] = self.locate(buffer)
+        return self._pointers[buffer]
+
+    def locate(self, buffer: Buffer) -> str:
+        """Compute a buffer's address in `entry`."""
+        raise NotImplementedError
+
+    def counter(self, variable: Expression) -> str:
+        """The value of a variable that is not one of the current nest's."""
+        return self.counters[variable]
+
+    @contextmanager
+    def loop(self, block: Block, start: int | str, stop: int | str, step: int = 1) -> Iterator[str]:
+        """Run the block's next lines for a counter from `start` while it is less than `stop`."""
+        if isinstance(start, int) and isinstance(stop, int) and start < stop <= start + step:
+            yield str(start)
+            return
+        slot, body, done = self.slot("i64"), self.module.fresh("loop"), self.module.fresh("done")
+        block.add(f"store i64 {start}, ptr {slot}")
+        any_at_all = block.assign(f"icmp slt i64 {start}, {stop}")
+        block.add(f"br i1 {any_at_all}, label %{body}, label %{done}")
+        block.label(body)
+        counter = block.assign(f"load i64, ptr {slot}")
+        yield counter
+        following = block.assign(f"add nsw i64 {counter}, {step}")
+        block.add(f"store i64 {following}, ptr {slot}")
+        more = block.assign(f"icmp slt i64 {following}, {stop}")
+        block.add(f"br i1 {more}, label %{body}, label %{done}")
+        block.label(done)
+
+    @contextmanager
+    def when(self, block: Block, condition: str, likely: bool | None = None) -> Iterator[Block]:
+        """Run the block's next lines only if `condition` holds. Yields a block for otherwise."""
+        yes, no, done = (self.module.fresh(name) for name in ("yes", "no", "done"))
+        weights = ""
+        if likely is not None:
+            self.module.definitions["!0"] = '!0 = !{!"branch_weights", i32 1, i32 30}'
+            self.module.definitions["!1"] = '!1 = !{!"branch_weights", i32 30, i32 1}'
+            weights = f", !prof !{int(likely)}"
+        block.add(f"br i1 {condition}, label %{yes}, label %{no}{weights}")
+        block.label(no)
+        otherwise = block.nested()
+        block.add(f"br label %{done}")
+        block.label(yes)
+        yield otherwise
+        block.add(f"br label %{done}")
+        block.label(done)
+
+
+def entry_of(block: Block, table: str, k: int) -> str:
+    """The address of word `k` of a table."""
+    return block.assign(f"getelementptr i64, ptr {table}, i64 {k}")

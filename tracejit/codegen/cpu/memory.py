@@ -1,0 +1,154 @@
+"""Loads and stores of vectors, at any stride and under any mask. Masked lanes load as zero."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from tracejit.codegen.cpu.assembly import (
+    Block,
+    DType,
+    Register,
+    element_type,
+    literal,
+    literals,
+    type_suffix,
+    vector_type,
+)
+from tracejit.codegen.cpu.function import Function
+from tracejit.codegen.cpu.lanes import assemble, lane, shuffle, splat
+from tracejit.codegen.cpu.scalars import emit_function
+from tracejit.ops.primitive import BOOL, INDEX
+
+_BYTE = np.dtype(np.uint8)
+_WIDE_STRIDE = 4  # up to this stride, moving the gaps too beats moving single elements
+
+
+class Access(NamedTuple):
+    """Lane `k` is at `pointer + k * stride` elements, or `pointer + offsets[k]` if given.
+
+    Only the first `live` lanes are touched, and of those only where `mask` holds.
+    """
+
+    pointer: str
+    dtype: DType
+    lanes: int = 1
+    live: int = 1
+    stride: int = 0
+    offsets: Register | None = None
+    mask: Register | None = None
+
+    @property
+    def stored(self) -> DType:
+        return _BYTE if self.dtype == BOOL else self.dtype
+
+
+def advance(block: Block, pointer: str, dtype: DType, count: int | str) -> str:
+    if count == 0:
+        return pointer
+    element = element_type(_BYTE if dtype == BOOL else dtype)
+    return block.assign(f"getelementptr {element}, ptr {pointer}, i64 {count}")
+
+
+def load(block: Block, access: Access) -> Register:
+    raw = _load(block, access._replace(dtype=access.stored))
+    if access.dtype != BOOL:
+        return raw
+    return block.compute(f"icmp ne {raw}, zeroinitializer", BOOL, raw.lanes)
+
+
+def store(
+    function: Function, block: Block, access: Access, x: Register, combine: str | None
+) -> None:
+    """Write `x`, or combine it with what is there. Lanes that collide take turns, in order."""
+    x = splat(block, x, access.lanes)
+    regular = access.lanes == 1 or (access.stride != 0 and access.offsets is None)
+    if access.lanes > 1 and not (regular and abs(access.stride) <= _WIDE_STRIDE):
+        for k in range(access.live):
+            store(function, block, _one_lane(block, access, k), lane(block, x, k), combine)
+        return
+    if access.lanes == 1 and access.mask:
+        nowhere = function.slot("i64")
+        pointer = block.assign(f"select {access.mask}, ptr {access.pointer}, ptr {nowhere}")
+        access = Access(pointer, access.dtype)
+    if combine:
+        x = emit_function(block, combine, [load(block, access), x])
+    if x.dtype == BOOL:
+        x = block.compute(f"zext {x} to {vector_type(_BYTE, x.lanes)}", _BYTE, x.lanes)
+    if access.lanes > 1 and access.stride != 1:
+        access, spread, _ = _widened(block, access)
+        x = spread(x)
+    mask, alignment = _lane_mask(block, access), x.dtype.itemsize
+    if mask is None:
+        block.add(f"store {x}, ptr {access.pointer}, align {alignment}")
+    else:
+        name = f"llvm.masked.store.{type_suffix(x.dtype, x.lanes)}.p0"
+        block.call(name, "void", x, f"ptr {access.pointer}", f"i32 {alignment}", mask)
+
+
+def _load(block: Block, access: Access) -> Register:
+    pointer, dtype, lanes, live, stride, offsets, mask = access
+    type, suffix = vector_type(dtype, lanes), type_suffix(dtype, lanes)
+    if mask and mask.lanes == 1 and offsets is None and stride in (0, 1):
+        block.module.definitions["zeros"] = "@zeros = private constant [512 x i8] zeroinitializer"
+        pointer = block.assign(f"select {mask}, ptr {pointer}, ptr @zeros")
+        return _load(block, access._replace(pointer=pointer, mask=None))
+    zero, alignment = literal(0, dtype, lanes), f"i32 {dtype.itemsize}"
+    if lanes == 1 or stride == 1:
+        if lane_mask := _lane_mask(block, access):
+            name, address = f"llvm.masked.load.{suffix}.p0", f"ptr {pointer}"
+            return Register(
+                block.call(name, type, address, alignment, lane_mask, zero), dtype, lanes
+            )
+        return block.compute(f"load {type}, ptr {pointer}, align {dtype.itemsize}", dtype, lanes)
+    if 0 < abs(stride) <= _WIDE_STRIDE:
+        wide, _, places = _widened(block, access)
+        loaded = _load(block, wide)
+        return shuffle(block, loaded, loaded, places)
+    if offsets is None and mask is None:
+        return assemble(
+            block, [_load(block, _one_lane(block, access, k)) for k in range(live)], lanes
+        )
+    offsets = offsets or literals([k * stride for k in range(lanes)], INDEX)
+    pointers = block.assign(f"getelementptr {element_type(dtype)}, ptr {pointer}, {offsets}")
+    wanted = _lane_mask(block, access) or literal(True, BOOL, lanes)
+    arguments = f"<{lanes} x ptr> {pointers}", alignment, wanted, zero
+    return Register(
+        block.call(f"llvm.masked.gather.{suffix}.v{lanes}p0", type, *arguments), dtype, lanes
+    )
+
+
+def _lane_mask(block: Block, access: Access) -> Register | None:
+    mask = access.mask and splat(block, access.mask, access.lanes)
+    if access.live == access.lanes:
+        return mask
+    tail = literals([k < access.live for k in range(access.lanes)], BOOL)
+    return emit_function(block, "bitwise_and", [mask, tail]) if mask else tail
+
+
+def _one_lane(block: Block, access: Access, k: int) -> Access:
+    count = lane(block, access.offsets, k).name if access.offsets else k * access.stride
+    pointer = advance(block, access.pointer, access.dtype, count)
+    return Access(pointer, access.dtype, mask=access.mask and lane(block, access.mask, k))
+
+
+def _widened(
+    block: Block, access: Access
+) -> tuple[Access, Callable[[Register], Register], list[int]]:
+    """A contiguous access that covers a strided one, how to spread a vector out to match it, and
+    where each lane lands."""
+    first = min(0, (access.lanes - 1) * access.stride)
+    places = [k * access.stride - first for k in range(access.lanes)]
+    width = 1 << max(places).bit_length()
+    picks = [places.index(k) if k in places else access.lanes for k in range(width)]
+
+    def spread(x: Register) -> Register:
+        return shuffle(block, x, literal(0, x.dtype, x.lanes), picks)
+
+    mask = _lane_mask(block, access)
+    if mask or width > access.lanes:
+        mask = spread(mask or literal(True, BOOL, access.lanes))
+    pointer = advance(block, access.pointer, access.dtype, first)
+    return Access(pointer, access.dtype, width, width, 1, None, mask), spread, places

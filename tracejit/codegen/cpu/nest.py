@@ -1,0 +1,215 @@
+"""Prints a loop nest: full steps, then a masked step for what remains, with sums in registers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import reduce
+
+from tracejit.codegen.cpu import memory
+from tracejit.codegen.cpu.assembly import Block, Register, literal, literals
+from tracejit.codegen.cpu.function import Function
+from tracejit.codegen.cpu.lanes import combine_lanes
+from tracejit.codegen.cpu.scalars import emit_function
+from tracejit.codegen.cpu.values import Copy, Level, Values
+from tracejit.ops.primitive import BOOL
+from tracejit.ops.reductions import identity
+from tracejit.schedule.expressions import Expression
+from tracejit.schedule.nests import loads_of
+from tracejit.schedule.program import Nest, Stage
+
+
+def emit_nest(function: Function, block: Block, nest: Nest) -> None:
+    _NestWriter(function, block, nest).write()
+
+
+@dataclass
+class _Sum:
+    """A reduction in progress. A compensated one has a `total` and an `error` too."""
+
+    start: Register
+    partial: str
+    total: str = ""
+    error: str = ""
+
+
+class _NestWriter:
+    def __init__(self, function: Function, block: Block, nest: Nest) -> None:
+        self.function, self.nest, self.block = function, nest, block
+        self.values = Values(function, nest.loops, block.nested() if nest.loops else block)
+        self.loaded = {load.data for load in loads_of(nest.stages)}
+        self.sums: dict[Stage, dict[Copy, _Sum]] = {}
+        if nest.settle_every:
+            self.steps = function.slot("i64")
+            block.add(f"store i64 0, ptr {self.steps}")
+
+    def write(self) -> None:
+        """Everything inside the loops that are open."""
+        depth = len(self.values.levels) - 1
+        if depth == len(self.nest.loops):
+            self._body()
+            return
+        held = [stage for stage in self.nest.stages if self.nest.held_from(stage) == depth]
+        for stage in held:
+            self._open_sums(stage, depth)
+        self._loop(depth)
+        for stage in held:
+            self._close_sums(stage, depth)
+
+    def _loop(self, depth: int) -> None:
+        loop, block, function = self.nest.loops[depth], self.block, self.function
+        step, lengths, extent = loop.lanes * loop.copies, loop.lengths, loop.variable.extent
+        start = function.counter(loop.tile.start) if loop.tile else "0"
+        whole: int | str = lengths[0] - lengths[0] % step
+        if len(lengths) > 1:
+            last = block.assign(f"icmp sgt i64 {start}, {extent - lengths[0]}")
+            whole = block.assign(
+                f"select i1 {last}, i64 {lengths[1] - lengths[1] % step}, i64 {whole}"
+            )
+        if lengths[0] >= step:
+            with function.loop(block, 0, whole, step) as counter:
+                if loop.reverse:
+                    counter = block.assign(f"sub i64 {extent - 1}, {counter}")
+                self._full_step(self._sum(start, counter), step, depth)
+        remainders = [length % step for length in lengths]
+        for k, remainder in enumerate(remainders):
+            if remainder and len(set(remainders)) > 1:
+                with function.when(block, last if k else block.assign(f"xor i1 {last}, true")):
+                    self._step(self._sum(start, whole), remainder)
+            elif remainder and not k:
+                self._step(self._sum(start, whole), remainder)
+
+    def _sum(self, start: str, count: int | str) -> str:
+        return str(count) if start == "0" else self.block.assign(f"add nsw i64 {start}, {count}")
+
+    def _full_step(self, first: str, count: int, depth: int) -> None:
+        loop, block = self.nest.loops[depth], self.block
+        if not loop.interior:
+            self._step(first, count)
+            return
+        low, high = loop.interior
+        distance = block.assign(f"sub i64 {first}, {low}")
+        inside = block.assign(f"icmp ult i64 {distance}, {max(0, high - low - count + 1)}")
+        with self.function.when(block, inside, likely=True) as at_an_edge:
+            self._step(first, count, loop.decided)
+            self.block = at_an_edge
+            self._step(first, count)
+            self.block = block
+
+    def _step(self, first: str, count: int, decided: Mapping[Expression, bool] = {}) -> None:
+        levels = self.values.levels
+        innermost = len(levels) == len(self.nest.loops)
+        levels.append(
+            Level(self.block if innermost else self.block.nested(), first, count, decided)
+        )
+        self.write()
+        levels.pop()
+
+    def _body(self) -> None:
+        values, late = self.values, []
+        for copy in values.copies():
+            for stage in self.nest.stages:
+                if stage in self.sums:
+                    self._accumulate(stage, copy)
+                    continue
+                x = values.wide(stage.value, copy, values.lanes)
+                if values.vector in stage.reduced:
+                    x = self._masked(x, self._identity(stage), copy)
+                if stage.buffer in self.loaded:
+                    self._access(stage, copy)  # its address must be loaded before any store too
+                    late.append((stage, copy, x))
+                else:
+                    self._store(stage, copy, x)
+        for stage, copy, x in late:
+            self._store(stage, copy, x)
+        if self.nest.settle_every:
+            self._settle()
+
+    def _access(self, stage: Stage, copy: Copy) -> memory.Access:
+        vector = self.values.vector is not None and self.values.vector not in stage.reduced
+        return self.values.access(stage.buffer, stage.indices[0], stage.mask, copy, vector)
+
+    def _store(self, stage: Stage, copy: Copy, x: Register) -> None:
+        if stage.combine and self.values.vector in stage.reduced:
+            x = combine_lanes(self.block, stage.combine, x)
+        access, combine = self._access(stage, copy), None if stage.fresh else stage.combine
+        memory.store(self.function, self.block, access, x, combine)
+
+    def _identity(self, stage: Stage) -> Register:
+        assert stage.combine
+        dtype = stage.buffer.dtype
+        number = identity(stage.combine, dtype)
+        keeps_signs = stage.running and stage.combine == "add" and dtype.kind == "f"
+        return literal(-0.0 if keeps_signs else number, dtype, self.values.lanes)
+
+    def _masked(self, x: Register, otherwise: Register, copy: Copy) -> Register:
+        live = self.values.live(copy)
+        if live == x.lanes:
+            return x
+        tail = literals([k < live for k in range(x.lanes)], BOOL)
+        return emit_function(self.block, "where", [tail, x, otherwise])
+
+    def _read(self, slot: str, like: Register) -> Register:
+        return self.block.compute(f"load {like.type}, ptr {slot}", like.dtype, like.lanes)
+
+    def _open_sums(self, stage: Stage, depth: int) -> None:
+        start, inner = self._identity(stage), self.nest.loops[depth:]
+        compensated = self.nest.settle_every and stage.combine == "add" and start.dtype.kind == "f"
+        tails: list[Copy] = [()]
+        for loop in inner:
+            tails = [(*tail, k) for tail in tails for k in range(loop.copies)]
+        self.sums[stage] = {}
+        for copy in (outer + tail for outer in self.values.copies() for tail in tails):
+            slots = [self.function.slot(start.type) for _ in range(3 if compensated else 1)]
+            for slot in slots:
+                self.block.add(f"store {start}, ptr {slot}")
+            self.sums[stage][copy] = _Sum(start, *slots)
+
+    def _accumulate(self, stage: Stage, copy: Copy) -> None:
+        assert stage.combine
+        values, running = self.values, self.sums[stage][copy]
+        fused = stage.product and stage.value.kind == "multiply" and stage.value.dtype.kind == "f"
+        terms = stage.value.operands if fused else [stage.value]
+        operands = [values.wide(term, copy, values.lanes) for term in terms]
+        before = self._read(running.partial, running.start)
+        if fused:
+            after = emit_function(self.block, "fma", [*operands, before])
+        else:
+            after = emit_function(self.block, stage.combine, [before, *operands])
+        if values.vector in stage.reduced:
+            after = self._masked(after, before, copy)
+        self.block.add(f"store {after}, ptr {running.partial}")
+        if stage.running:
+            self._store(stage, copy, after)
+
+    def _settle(self) -> None:
+        """Every so often, move each partial sum into its total by Knuth's two-sum."""
+        block = self.block
+        steps = block.assign(f"add i64 {block.assign(f'load i64, ptr {self.steps}')}, 1")
+        block.add(f"store i64 {steps}, ptr {self.steps}")
+        due = block.assign(f"icmp eq i64 {steps}, {self.nest.settle_every}")
+
+        def apply(name: str, *operands: Register) -> Register:
+            return emit_function(block, name, operands)
+
+        with self.function.when(block, due, likely=False):
+            block.add(f"store i64 0, ptr {self.steps}")
+            for s in (s for sums in self.sums.values() for s in sums.values() if s.total):
+                term, total, error = (self._read(x, s.start) for x in (s.partial, s.total, s.error))
+                new = apply("add", total, term)
+                taken = apply("subtract", new, total)
+                from_total = apply("subtract", total, apply("subtract", new, taken))
+                lost = apply("add", from_total, apply("subtract", term, taken))
+                error = apply("where", apply("equal", lost, lost), apply("add", error, lost), error)
+                for slot, x in ((s.partial, s.start), (s.total, new), (s.error, error)):
+                    block.add(f"store {x}, ptr {slot}")
+
+    def _close_sums(self, stage: Stage, depth: int) -> None:
+        sums, combine = self.sums.pop(stage), stage.combine or ""
+        for outer in () if stage.running else self.values.copies():
+            own = [s for copy, s in sums.items() if copy[:depth] == outer]
+            terms = [
+                self._read(x, s.start) for s in own for x in (s.error, s.partial, s.total) if x
+            ]
+            x = reduce(lambda a, b: emit_function(self.block, combine, [a, b]), terms)
+            self._store(stage, outer, x)

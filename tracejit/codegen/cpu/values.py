@@ -1,0 +1,210 @@
+"""Prints a nest's expressions, each once, in the outermost loop that it does not vary in.
+
+An expression that depends on the vector variable is a vector, and any other is a scalar. A `Copy`
+says which of the iterations that run side by side is meant: a number for each loop.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import product
+from typing import Any
+
+from tracejit.codegen.cpu import memory
+from tracejit.codegen.cpu.assembly import Block, Register, literal, literals
+from tracejit.codegen.cpu.function import Function
+from tracejit.codegen.cpu.lanes import splat, transpose
+from tracejit.codegen.cpu.memory import Access
+from tracejit.codegen.cpu.scalars import emit_conversion, emit_function
+from tracejit.ops.primitive import BOOL, INDEX
+from tracejit.schedule.expressions import Expression, is_true, linear, slope
+from tracejit.schedule.program import Buffer, Loop
+
+Copy = tuple[int, ...]
+
+
+@dataclass
+class Level:
+    """One step of a loop, from `first`, that covers `count` values. `block` starts its body."""
+
+    block: Block
+    first: str = "0"
+    count: int = 1
+    decided: Mapping[Expression, bool] = field(default_factory=dict)
+    known: dict[Any, Any] = field(default_factory=dict)
+
+
+class Values:
+    """`levels` holds what precedes the nest, then a level for each loop that is open."""
+
+    def __init__(self, function: Function, loops: Sequence[Loop], block: Block) -> None:
+        self.function, self.loops = function, loops
+        self.levels = [Level(block)]
+        self.axis = next((k for k, loop in enumerate(loops) if loop.lanes > 1), None)
+        self.vector = None if self.axis is None else loops[self.axis].variable
+        self.lanes = 1 if self.axis is None else loops[self.axis].lanes
+        self._depths: dict[frozenset[Expression], list[int]] = {}
+
+    def copies(self) -> Iterator[Copy]:
+        """Each iteration of the open loops' current steps, the vector loop's changing fastest."""
+        counts = [-(-v.count // o.lanes) for v, o in zip(self.levels[1:], self.loops, strict=False)]
+        every = product(*map(range, counts))
+        return iter(sorted(every, key=lambda c: [n for k, n in enumerate(c) if k != self.axis]))
+
+    def live(self, copy: Copy) -> int:
+        """How many lanes of this copy are within the loop."""
+        if self.axis is None or self.axis >= len(copy):
+            return self.lanes
+        return min(self.lanes, self.levels[self.axis + 1].count - copy[self.axis] * self.lanes)
+
+    def of(self, root: Expression, copy: Copy) -> Register:
+        pending = [root]
+        while pending:
+            expression = pending[-1]
+            level, key = self._home(expression, copy)
+            if key not in level.known:
+                missing = [e for e in self._needs(expression) if not self._has(e, copy)]
+                if missing:
+                    pending.extend(reversed(missing))
+                    continue
+                level.known[key] = self._compute(expression, copy, level)
+            pending.pop()
+        return level.known[key]
+
+    def wide(self, expression: Expression, copy: Copy, lanes: int) -> Register:
+        x = self.of(expression, copy)
+        if x.lanes == lanes:
+            return x
+        level, _ = self._home(expression, copy)
+        if x not in level.known:
+            level.known[x] = splat(level.block, x, lanes)
+        return level.known[x]
+
+    def access(
+        self, buffer: Buffer, offset: Expression, mask: Expression, copy: Copy, vector: bool
+    ) -> Access:
+        """A scalar access, or if `vector` one for each lane."""
+        guard = None if is_true(mask) else self.of(mask, copy)
+        lanes, live = (self.lanes, self.live(copy)) if vector else (1, 1)
+        stride = slope(offset, self.vector) if self.vector else 0
+        if stride is None:
+            start, offsets = self._start(buffer), self.of(offset, copy)
+            return Access(start, buffer.dtype, lanes, live, 0, offsets, guard)
+        pointer = self._address(buffer, offset, copy)
+        return Access(pointer, buffer.dtype, lanes, live, stride, None, guard)
+
+    def _loops_of(self, expression: Expression) -> list[int]:
+        variables = expression.variables
+        if variables not in self._depths:
+            self._depths[variables] = [
+                k for k, o in enumerate(self.loops) if o.variable in variables
+            ]
+        return self._depths[variables]
+
+    def _home(self, expression: Expression, copy: Copy) -> tuple[Level, tuple[Any, ...]]:
+        loops = self._loops_of(expression)
+        return self.levels[loops[-1] + 1 if loops else 0], (expression, *[copy[k] for k in loops])
+
+    def _has(self, expression: Expression, copy: Copy) -> bool:
+        level, key = self._home(expression, copy)
+        return key in level.known
+
+    def _needs(self, expression: Expression) -> Sequence[Expression]:
+        if expression in self.levels[-1].decided:
+            return ()
+        if expression.kind != "fetch":
+            return expression.operands
+        offset, mask = expression.operands
+        if self.vector and slope(offset, self.vector) is None:
+            return offset, mask
+        return [*(e for e in linear(offset)[0] if e.kind not in ("variable", "leader")), mask]
+
+    def _compute(self, expression: Expression, copy: Copy, level: Level) -> Register:
+        kind, block, dtype = expression.kind, level.block, expression.dtype
+        lanes = self.lanes if self.vector in expression.variables else 1
+        if kind == "constant":
+            return literal(expression.data, dtype)
+        if expression in level.decided:
+            return literal(level.decided[expression], BOOL, lanes)
+        if kind == "variable":
+            first, shift = self._position(expression, copy)
+            start = splat(block, Register(first, INDEX), lanes)
+            return emit_function(
+                block, "add", [start, literals(range(shift, shift + lanes), INDEX)]
+            )
+        if kind == "fetch":
+            return self._fetch(expression, copy, level)
+        operands = [self.wide(operand, copy, lanes) for operand in expression.operands]
+        if kind == "convert":
+            return emit_conversion(block, operands[0], dtype)
+        if kind == "affine":
+            total = literal(expression.data[1], INDEX, lanes)
+            for operand, coefficient in zip(operands, expression.data[0], strict=True):
+                term = emit_function(
+                    block, "multiply", [operand, literal(coefficient, INDEX, lanes)]
+                )
+                total = emit_function(block, "add", [term, total])
+            return total
+        if kind in ("quotient", "residue"):
+            operands.append(literal(expression.data, INDEX, lanes))
+            kind = "floor_divide" if kind == "quotient" else "remainder"
+        return emit_function(block, kind, operands)
+
+    def _fetch(self, expression: Expression, copy: Copy, level: Level) -> Register:
+        offset, mask = expression.operands
+        vector = self.vector in expression.variables
+        access = self.access(expression.data, offset, mask, copy, vector)
+        regular = access.live == access.lanes and access.mask is None and access.offsets is None
+        for k in self._loops_of(expression) if regular and abs(access.stride) > 1 else ():
+            count = self.levels[k + 1].count
+            square = k != self.axis and 1 < count <= self.lanes and count & (count - 1) == 0
+            if square and copy[k] == 0 and slope(offset, self.loops[k].variable) == 1:
+                # The copies of loop k lie side by side in memory: read rows, and transpose them.
+                block, dtype = level.block, access.dtype
+                starts = [
+                    memory.advance(block, access.pointer, dtype, lane * access.stride)
+                    for lane in range(self.lanes)
+                ]
+                rows = [memory.load(block, Access(at, dtype, count, count, 1)) for at in starts]
+                columns = transpose(block, rows)
+                for n, column in enumerate(columns):
+                    level.known[self._home(expression, (*copy[:k], n, *copy[k + 1 :]))[1]] = column
+                return columns[0]
+        return memory.load(level.block, access)
+
+    def _position(self, variable: Expression, copy: Copy) -> tuple[str, int]:
+        """A variable's value in the first lane, as a register and a constant to add to it."""
+        for k in self._loops_of(variable):
+            return self.levels[k + 1].first, copy[k] * self.loops[k].lanes
+        return self.function.counter(variable), 0
+
+    def _start(self, buffer: Buffer) -> str:
+        outermost = self.levels[0]
+        if buffer not in outermost.known:
+            outermost.known[buffer] = self.function.pointer(buffer, outermost.block)
+        return outermost.known[buffer]
+
+    def _address(self, buffer: Buffer, offset: Expression, copy: Copy) -> str:
+        """Built from the outermost term inward, so that copies and inner loops share most of it."""
+        terms, shift = linear(offset)
+        pointer, level = self._start(buffer), self.levels[0]
+        for term in sorted(terms, key=lambda term: self._loops_of(term)[-1:]):
+            if term.kind == "leader":
+                name, _ = self._position(term.operands[0], copy)
+            elif term.kind == "variable":
+                name, ahead = self._position(term, copy)
+                shift += ahead * terms[term]
+            else:
+                name = self.of(term, copy).name
+            level, key = self._home(term, copy)[0], (pointer, name, terms[term])
+            if not name.startswith("%"):
+                shift += int(name) * terms[term]
+                continue
+            if key not in level.known:
+                count = level.block.assign(f"mul i64 {name}, {terms[term]}")
+                level.known[key] = memory.advance(level.block, pointer, buffer.dtype, count)
+            pointer = level.known[key]
+        if (pointer, shift) not in level.known:
+            level.known[pointer, shift] = memory.advance(level.block, pointer, buffer.dtype, shift)
+        return level.known[pointer, shift]

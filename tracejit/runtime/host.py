@@ -1,0 +1,55 @@
+"""The processor that this process runs on, as LLVM and the scheduler need to know it."""
+
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+
+import llvmlite.binding as llvm
+
+from tracejit.runtime.threads import thread_count
+from tracejit.schedule.target import Target
+
+
+@dataclass(frozen=True)
+class Processor:
+    name: str
+    features: frozenset[str]
+    lacking: frozenset[str] = frozenset()
+
+    def without(self, prefix: str) -> "Processor":
+        """The processor as if it lacked some features, such as all that start with "avx512"."""
+        dropped = {feature for feature in self.features if feature.startswith(prefix)}
+        return Processor(self.name, self.features - dropped, self.lacking | dropped)
+
+    def target(self) -> Target:
+        if "avx512vl" in self.features:
+            width, registers = 64, 32
+        else:
+            width, registers = (
+                32 if "avx" in self.features else 16,
+                32 if "neon" in self.features else 16,
+            )
+        return replace(Target(width, registers, thread_count()), **_cache_sizes())
+
+
+@cache
+def host() -> Processor:
+    try:
+        flags = llvm.get_host_cpu_features()
+    except RuntimeError:  # LLVM cannot tell on some systems, and then assumes the baseline
+        flags = {}
+    present = frozenset(name for name in flags if flags[name])
+    return Processor(llvm.get_host_cpu_name(), present, frozenset(flags) - present)
+
+
+@cache
+def _cache_sizes() -> dict[str, int]:
+    """Linux tells them. Elsewhere the target's defaults stand."""
+    sizes = {}
+    for index, name in ((0, "near_cache_bytes"), (2, "far_cache_bytes")):
+        try:
+            text = Path(f"/sys/devices/system/cpu/cpu0/cache/index{index}/size").read_text()
+            sizes[name] = max(16, int(text.strip().removesuffix("K"))) * 1024
+        except (OSError, ValueError):
+            continue
+    return sizes

@@ -1,0 +1,94 @@
+"""Compiles LLVM assembly and loads it into this process. Code is freed with its `Library`."""
+
+from __future__ import annotations
+
+import itertools
+import os
+import threading
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
+from typing import Any, TypeVar
+
+import llvmlite.binding as llvm
+
+from tracejit.runtime.host import Processor
+
+Library = Any  # llvmlite's ResourceTracker: indexing it by a symbol gives an address
+Result = TypeVar("Result")
+
+_names = itertools.count()
+_compiling = threading.RLock()
+_sheltered = threading.local()
+os.register_at_fork(
+    before=_compiling.acquire,
+    after_in_parent=_compiling.release,
+    after_in_child=_compiling._at_fork_reinit,  # type: ignore[attr-defined]
+)
+
+
+def sheltered(work: Callable[[], Result]) -> Result:
+    """Do `work`, which uses LLVM or Numba, on a thread that Ctrl-C cannot land in.
+
+    An interrupt inside either can crash the process. The caller still gets it at once.
+    """
+    if getattr(_sheltered, "already", False):
+        return work()
+    outcome: list[Any] = []
+    failure: list[BaseException] = []
+
+    def run() -> None:
+        _sheltered.already = True
+        try:
+            with _compiling:
+                outcome.append(work())
+        except BaseException as error:
+            failure.append(error)
+
+    thread = threading.Thread(target=run, name="tracejit compiler")
+    thread.start()
+    thread.join()
+    if failure:
+        raise failure.pop()
+    return outcome.pop()
+
+
+def compile_assembly(text: str, processor: Processor) -> bytes:
+    """An object file. The emitter has done the vectorising and hoisting, so few passes run."""
+    machine = _machine(processor)
+    module = llvm.parse_assembly(text)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_always_inliner_pass()
+    passes.add_sroa_pass()
+    passes.add_simplify_cfg_pass()
+    passes.add_instruction_combine_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.PipelineTuningOptions(2)))
+    return bytes(machine.emit_object(module))
+
+
+def link(code: bytes, exports: Iterable[str], imports: Mapping[str, int]) -> Library:
+    builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    for symbol, address in imports.items():
+        builder.import_symbol(symbol, address)
+    for symbol in exports:
+        builder.export_symbol(symbol)
+    return builder.link(_linker(), f"tracejit{next(_names)}")
+
+
+@cache
+def _machine(processor: Processor) -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    flags = [f"+{name}" for name in sorted(processor.features)]
+    flags += [f"-{name}" for name in sorted(processor.lacking)]
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    return target.create_target_machine(
+        processor.name, ",".join(flags), opt=2, reloc="pic", codemodel="small", jit=True
+    )
+
+
+@cache
+def _linker() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.create_lljit_compiler(suppress_errors=True)

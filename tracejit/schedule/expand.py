@@ -1,0 +1,23 @@
+"""Rewrites a graph into the primitives that lowering knows: real, with few scalar functions."""
+
+from collections.abc import Sequence
+
+from tracejit.ir import Graph, Operation, Value, rewrite
+from tracejit.ops.complex_parts import split_complex
+from tracejit.ops.elementwise import Map, Term
+from tracejit.ops.library import Computed
+from tracejit.ops.shapes import broadcast, broadcast_shapes
+
+
+def expand(graph: Graph) -> Graph:
+    return rewrite(split_complex(graph), _expanded)
+
+
+def _expanded(operation: Operation, inputs: tuple[Value, ...]) -> Sequence[Value] | None:
+    if isinstance(operation, Computed):
+        return inputs[:1]
+    expansion = operation.function.expansion if isinstance(operation, Map) else None
+    if not expansion or inputs[-1].dtype.kind == "c":
+        return None
+    shape = broadcast_shapes(*[value.shape for value in inputs])
+    return [broadcast(expansion(*map(Term, inputs)).value, shape)]

@@ -1,0 +1,140 @@
+"""Turns a bundle and its choice of vector axis into loops: how far each is unrolled, and where
+its conditions are known."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tracejit.ops.elementwise import SCALAR_FUNCTIONS
+from tracejit.ops.reductions import identity
+from tracejit.schedule import expressions as ex
+from tracejit.schedule.expressions import Expression
+from tracejit.schedule.nests import expressions_of, loads_of, product_sides
+from tracejit.schedule.program import Loop, Nest, Stage, Tile
+from tracejit.schedule.target import Target
+from tracejit.schedule.vectors import Choice, Chooser
+
+
+def build_nests(choice: Choice, tiles: Sequence[Tile], chooser: Chooser) -> list[Nest]:
+    """The bundle's nest, after any that give its reductions their starting values."""
+    first, target = choice.stages[0], chooser.target
+    tile_of = dict(zip(first.tiled, tiles, strict=False))
+    copies = _copies(choice, chooser)
+    loops = [
+        Loop(
+            v,
+            tile_of.get(v),
+            choice.lanes if v is choice.vector else 1,
+            copies.get(v, 1),
+            first.reverse and v is first.running,
+        )
+        for v in choice.order
+    ]
+    if loops and loops[-1].lanes > 1:
+        loops[-1] = _with_interior(loops[-1], choice)
+    nest, starts, stages, longest = Nest(tuple(loops), ()), [], [], 0
+    for stage in choice.stages:
+        held = loops[nest.held_from(stage) :]
+        if stage.fresh and len(held) < len(stage.reduced):
+            starts += build_nests(chooser.choose([_start_of(stage)]), tiles, chooser)
+            stage = replace(stage, fresh=False)
+        if stage.combine == "add" and stage.value.dtype.kind == "f" and not stage.running:
+            longest = max(
+                longest, math.prod(-(-o.lengths[0] // (o.lanes * o.copies)) for o in held)
+            )
+        stages.append(stage)
+    # A matrix product has no registers to spare for compensation, and BLAS does none.
+    settles = longest > target.plain_additions and not product_sides(first, target)
+    return [*starts, Nest(tuple(loops), tuple(stages), settles * target.plain_additions // 4)]
+
+
+def panel_copies(vectors: int, target: Target) -> int:
+    """How many vectors wide a product's block of registers is, if a row has this many."""
+    most = target.vector_registers // 8
+    return -(-vectors // -(-vectors // most))
+
+
+def _start_of(stage: Stage) -> Stage:
+    assert stage.combine
+    dtype = stage.buffer.dtype
+    return replace(
+        stage,
+        variables=tuple(v for v in stage.variables if v not in stage.reduced),
+        value=ex.constant(identity(stage.combine, dtype), dtype),
+        combine=None,
+        fresh=False,
+        product=False,
+    )
+
+
+def _copies(choice: Choice, chooser: Chooser) -> dict[Expression, int]:
+    """How many iterations of each loop to run side by side."""
+    first, vector, target = choice.stages[0], choice.vector, chooser.target
+    if vector is None or first.ordered:
+        return {}
+    vectors = -(-chooser.span(first, vector) // choice.lanes)
+    if sides := product_sides(first, target):
+        left, right = (factor.variables for factor in first.value.operands)
+        if vector in first.reduced or (vector in left) == (vector in right):
+            return {sides[0]: target.vector_registers // 8, sides[1]: 4}
+        other, wide = sides[vector in left], panel_copies(vectors, target)
+        most = min(12, (target.vector_registers - 2 - wide) // wide, chooser.span(first, other))
+        even = [n for n in range(most, most // 2, -1) if chooser.span(first, other) % n == 0]
+        return {vector: wide, other: even[0] if even else most}
+    copies = {vector: 1}
+    if first.buffer.panel:
+        copies[vector] = first.buffer.panel[1] // choice.lanes
+    elif choice.body_cost <= target.light_cost:
+        # Short bodies need more in flight to cover the latency of their accumulators.
+        reductions = sum(bool(stage.reduced) for stage in choice.stages)
+        most = 4 if reductions in (1, 2) and 2 * choice.body_cost <= target.light_cost else 2
+        copies[vector] = min(most, vectors)
+    across = _transposing_axis(choice, chooser)
+    if across:
+        copies[across] = min(choice.lanes, 1 << chooser.span(first, across).bit_length() - 1)
+        copies[vector] = copies[vector] if first.buffer.panel else 1
+    return copies
+
+
+def _transposing_axis(choice: Choice, chooser: Chooser) -> Expression | None:
+    """An axis along which a far-strided operand is contiguous: it can be read in square blocks."""
+    first, target = choice.stages[0], chooser.target
+    if choice.body_cost > target.light_cost // 4 or any(s.combine for s in choice.stages):
+        return None
+    for load in loads_of(choice.stages):
+        stride = chooser.stride(load.data, load.operands[:-1], choice.vector)
+        if stride is None or abs(stride) > target.short_axis:
+            for v in first.variables:
+                if v is not choice.vector and chooser.stride(load.data, load.operands[:-1], v) == 1:
+                    return v
+    return None
+
+
+def _with_interior(loop: Loop, choice: Choice) -> Loop:
+    """The loop, told the longest stretch over which comparisons of its index do not change."""
+    v, tests = loop.variable, {}
+    for e in expressions_of(choice.stages):
+        if e.kind in ("less", "less_equal") and e.variables == {v} and e.operands[0].bounds:
+            terms, offset = ex.linear(ex.affine(zip(e.operands, (1, -1), strict=True)))
+            if terms in ({v: 1}, {v: -1}):
+                tests[e] = terms[v], offset
+    cuts = {0, v.extent}
+    for e, (sign, offset) in tests.items():
+        cut = -sign * offset + ((e.kind == "less") == (sign < 0))
+        cuts.add(min(max(cut, 0), v.extent))
+    edges = sorted(cuts)
+    low, high = max(zip(edges, edges[1:], strict=False), key=lambda pair: pair[1] - pair[0])
+    if not tests or high - low < 6 * loop.lanes:
+        return loop
+    decided = {
+        e: bool(SCALAR_FUNCTIONS[e.kind].evaluate(sign * low + offset, 0))
+        for e, (sign, offset) in tests.items()
+    }
+    return replace(
+        loop,
+        copies=1 if not choice.stages[0].buffer.panel else loop.copies,
+        interior=(low, high),
+        decided=decided,
+    )

@@ -1,0 +1,117 @@
+"""Gives each buffer its memory, and turns indices into offsets.
+
+Temporaries share one arena by lifetime. A region's tile buffers share its workspace in the same
+way, and the workspace is itself a temporary.
+"""
+
+from __future__ import annotations
+
+import bisect
+import heapq
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tracejit.schedule import expressions as ex
+from tracejit.schedule.expressions import Expression
+from tracejit.schedule.nests import loads_of
+from tracejit.schedule.program import Branch, Buffer, Nest, Region, Repeat, Step, all_steps
+from tracejit.schedule.target import Target
+
+ALIGNMENT = 128  # a pair of cache lines, which some processors fetch together
+Lifetimes = dict[Buffer, tuple[int, int]]
+
+
+def assign_memory(steps: Sequence[Step], target: Target) -> int:
+    """Place every buffer, rewrite the regions' nests to use offsets, and return the arena's size."""
+    for region in (step for step in all_steps(steps) if isinstance(step, Region)):
+        _place_tile_buffers(region)
+        for nests in (region.opening, region.nests, region.settling):
+            nests[:] = map(_with_offsets, nests)
+    lifetimes: Lifetimes = {}
+    _find_lifetimes(steps, lifetimes, 0)
+    for buffer in lifetimes:
+        if buffer.ring:
+            spans = [lifetimes[member] for member in buffer.ring]
+            lifetimes[buffer] = min(first for first, _ in spans), max(last for _, last in spans)
+    room = target.total_stack_bytes
+    for buffer in (buffer for buffer in lifetimes if buffer.home == "temporary"):
+        if buffer.nbytes <= min(room, target.stack_bytes) and not buffer.ring:
+            buffer.home, room = "stack", room - buffer.nbytes
+    return _pack({b: span for b, span in lifetimes.items() if b.home == "temporary"})
+
+
+def _place_tile_buffers(region: Region) -> None:
+    lifetimes: Lifetimes = {}
+    for k, nest in enumerate(region.nests):
+        for buffer in (*(s.buffer for s in nest.stages), *(e.data for e in loads_of(nest.stages))):
+            if buffer.home == "tile":
+                lifetimes[buffer] = lifetimes.get(buffer, (k, k))[0], k
+    if size := _pack(lifetimes):
+        region.workspace = Buffer((region.parts, size), np.dtype(np.uint8), strides=(size, 1))
+
+
+def _find_lifetimes(steps: Sequence[Step], lifetimes: Lifetimes, time: int) -> int:
+    """Record when each buffer is first and last used, and return the time after the steps."""
+    for step in steps:
+        start = time
+        if isinstance(step, Repeat | Branch):
+            outer = [buffer for buffer in (*step.reads, *step.writes) if buffer in lifetimes]
+            for body in step.bodies:
+                time = _find_lifetimes(body, lifetimes, time + 1)
+            # What came from outside, or trades its memory, lasts through every pass.
+            used = outer + [buffer for buffer in step.writes if buffer.ring]
+        else:
+            used = [*step.reads, *step.writes]
+        for buffer in used:
+            lifetimes[buffer] = min(start, lifetimes.get(buffer, (start, start))[0]), time
+        time += 1
+    return time
+
+
+def _pack(lifetimes: Lifetimes) -> int:
+    """Give each buffer the lowest place that is free for its whole life; return the room needed."""
+    taken: list[tuple[int, int]] = []
+    endings: list[tuple[int, tuple[int, int]]] = []
+    total = 0
+    for buffer in sorted(lifetimes, key=lambda b: (lifetimes[b][0], -lifetimes[b][1])):
+        first, last = lifetimes[buffer]
+        while endings and endings[0][0] < first:
+            taken.remove(heapq.heappop(endings)[1])
+        size, place = buffer.nbytes + -buffer.nbytes % ALIGNMENT, 0
+        for start, stop in taken:
+            if place + size <= start:
+                break
+            place = max(place, stop)
+        buffer.place, total = place, max(total, place + size)
+        bisect.insort(taken, (place, place + size))
+        heapq.heappush(endings, (last, (place, place + size)))
+    return total
+
+
+def _with_offsets(nest: Nest) -> Nest:
+    def fetched(e: Expression) -> Expression | None:
+        if e.kind != "load":
+            return None
+        return ex.make("fetch", (_offset(e.data, e.operands[:-1]), e.operands[-1]), e.dtype, e.data)
+
+    roots = iter(ex.transform([root for stage in nest.stages for root in stage.roots], fetched))
+    stages = []
+    for stage in nest.stages:
+        *indices, mask, value = (next(roots) for _ in stage.roots)
+        stages.append(stage.with_roots([_offset(stage.buffer, indices), mask, value]))
+    return replace(nest, stages=tuple(stages))
+
+
+def _offset(buffer: Buffer, indices: Sequence[Expression]) -> Expression:
+    assert buffer.strides is not None
+    terms = list(zip(indices, buffer.strides, strict=True))
+    terms += [(tile.start, -buffer.strides[axis]) for axis, tile in buffer.window.items()]
+    if buffer.panel:
+        # Its loops step a panel at a time, so the first lane's index tells which panel it is in.
+        index, held = indices[buffer.panel[0]], buffer.held_shape
+        leader = ex.make("leader", (index,), index.dtype)
+        terms.append((leader, math.prod(held) // held[buffer.panel[0]] - 1))
+    return ex.affine(terms)

@@ -1,0 +1,43 @@
+"""The machine as the scheduler sees it, and its tuning constants.
+
+Costs are in the unit of `ScalarFunction.cost`: roughly, vector instructions.
+"""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Target:
+    vector_bytes: int = 32
+    vector_registers: int = 16
+    threads: int = 1
+    near_cache_bytes: int = 32 * 1024  # of one core, as is the next
+    far_cache_bytes: int = 512 * 1024
+
+    # Inlining against storing
+    repeated_cost: int = 2  # the most that is computed again for each of a few readers
+    inlined_cost: int = 200  # expressions are cut here, which keeps lowering linear
+    recomputed_cost: int = 40  # the most extra work that beats a trip to memory
+    short_axis: int = 4  # axes up to this long are unrolled, not looped over
+    unrolled_copies: int = 16
+    stack_bytes: int = 256  # buffers up to this size may live in registers
+    total_stack_bytes: int = 64 * 1024
+
+    # Regions
+    tiled_elements: int = 2048  # smaller stages never start a region
+    region_reach: int = 500  # how many steps ahead a region looks for members
+    threaded_cost: int = 30_000  # less work than this is not worth a second thread
+    plain_additions: int = 256  # longer sums are compensated
+
+    # Nests
+    nest_reach: int = 24  # how many nests back a stage looks for one to join
+    nest_stages: int = 128
+    light_cost: int = 16  # cheaper bodies are unrolled
+
+    # Products
+    library_product_side: int = 2048  # BLAS takes products with no side shorter than this
+
+    @property
+    def tile_bytes(self) -> int:
+        """The most that one tile should touch, or a thread keep a copy of."""
+        return self.far_cache_bytes // 2

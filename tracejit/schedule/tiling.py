@@ -1,0 +1,244 @@
+"""Plans one group of stages as a region: its threads, tile size, nests and buffer layouts."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence, Set
+from dataclasses import replace
+
+from tracejit.schedule import expressions as ex
+from tracejit.schedule.accumulators import Accumulator, privatise
+from tracejit.schedule.expressions import Expression
+from tracejit.schedule.loops import build_nests, panel_copies
+from tracejit.schedule.nests import Bundle, bundle, loads_of, product_sides
+from tracejit.schedule.program import Buffer, Nest, Region, Stage, Tile, dense_strides, store
+from tracejit.schedule.regions import Group
+from tracejit.schedule.target import Target
+from tracejit.schedule.vectors import Choice, Chooser, contiguous_axis
+
+
+def plan(group: Group, private: Set[Buffer], target: Target) -> list[Region]:
+    """The group's region, with those that must run just before and after it.
+
+    Nothing outside the group touches the `private` buffers, and only they may be without strides.
+    """
+    return _Planner(group, private, target).regions()
+
+
+class _Planner:
+    def __init__(self, group: Group, private: Set[Buffer], target: Target) -> None:
+        self.target, self.stages, self.private = target, group.stages, set(private)
+        self.placements = dict(group.placements)
+        self.tiles = tuple(
+            Tile(ex.variable(object(), v.extent), v.extent) for v in self.stages[0].tiled
+        )
+        self.cells = math.prod(tile.extent for tile in self.tiles)
+        self.work = sum(_instructions(stage, target) for stage in self.stages)
+        self.parts = max(
+            1, min(target.threads, self.cells, int(2 * self.work / target.threaded_cost))
+        )
+        if (
+            self.parts == 1
+            and sum(b.nbytes for b in self.placements) <= 2 * target.near_cache_bytes
+        ):
+            self.tiles, self.placements = (), {}
+            self.stages = [replace(stage, tiled=()) for stage in self.stages]
+        self.before: list[Region] = []
+
+    def regions(self) -> list[Region]:
+        target, part = self.target, ex.variable(object(), self.parts)
+        unplaced = [buffer for buffer, axes in self.placements.items() if axes is None]
+        stages, accumulators = privatise(self.stages, unplaced, part)
+        self.private.difference_update(unplaced)
+        bundles = bundle(stages, self.private, target)
+        free = {b for b in self.private if b.strides is None} | {a.copies for a in accumulators}
+        for buffer in unplaced:
+            buffer.strides = buffer.strides or dense_strides(buffer.shape)
+        slab = self._slab(bundles)
+        chooser = Chooser(target, free, self._longest_tile(slab))
+        choices = self._with_packing(chooser.choose_all(bundles), chooser)
+        if self.tiles:
+            chooser.rows = self.tiles[-1].size = self._tile_size(choices, slab, chooser.rows)
+        region = Region(self._nests(choices, chooser), self.tiles, self.parts, part)
+        after = self._accumulate(region, accumulators, chooser)
+        for buffer in self.private:
+            buffer.window = dict(zip(self.placements.get(buffer) or (), self.tiles, strict=False))
+            buffer.home = "tile" if self.tiles else buffer.home
+            if buffer not in free:
+                buffer.strides = dense_strides(buffer.held_shape)
+        rows = {buffer for accumulator in accumulators for buffer in accumulator.buffers}
+        for buffer in free:
+            lay_out(buffer, chooser.innermost.get(buffer), target, shared=buffer in rows)
+        return [*self.before, *([region] if region.nests else []), *after]
+
+    def _nests(self, choices: Sequence[Choice], chooser: Chooser) -> list[Nest]:
+        return [nest for choice in choices for nest in build_nests(choice, self.tiles, chooser)]
+
+    def _slab(self, bundles: Sequence[Bundle]) -> float:
+        """The bytes that a tile touches for each of its rows."""
+        touched = {load.data for stages in bundles for load in loads_of(stages)}
+        touched.update(stage.buffer for stages in bundles for stage in stages)
+        return max(1, sum(b.nbytes for b in touched if self.placements.get(b)) / self.cells)
+
+    def _longest_tile(self, slab: float) -> int:
+        if not self.tiles:
+            return 1
+        extent = self.tiles[-1].extent
+        share = -(-extent // -(-self.parts * extent // self.cells))
+        # A product's operands are not all in use at once, and it gains most from long tiles.
+        room = self.target.tile_bytes * (4 if self._has_product() else 1)
+        return max(1, min(share, int(room / slab)))
+
+    def _has_product(self) -> bool:
+        sides = ((stage, product_sides(stage, self.target)) for stage in self.stages)
+        return any(both and stage.tiled[-1] in (*both, *stage.reduced) for stage, both in sides)
+
+    def _tile_size(self, choices: Sequence[Choice], slab: float, longest: int) -> int:
+        """Long enough for full vectors and for products, and otherwise to fit the nearest cache."""
+        wanted, granule = self.target.near_cache_bytes / 2 / slab, 1
+        for choice in choices:
+            first = choice.stages[0]
+            if choice.vector is first.tiled[-1] and choice.cost * 8 > self.work:
+                granule = max(granule, choice.lanes)
+                summed = any(choice.vector in stage.reduced for stage in choice.stages)
+                wanted = max(wanted, choice.lanes * (32 if summed else 8))
+        if self._has_product():
+            wanted, granule = max(wanted, 128), max(granule, 8)
+        extent, size = self.tiles[-1].extent, max(1, min(int(wanted), longest))
+        count = -(-extent // size)
+        if count < 8 * self.parts and len(self.tiles) == 1:  # few tiles must share out evenly
+            size = -(-extent // (count + -count % self.parts))
+            return min(extent, size + -size % granule)
+        return min(extent, 1 << size.bit_length() - 1)
+
+    def _with_packing(self, choices: Sequence[Choice], chooser: Chooser) -> list[Choice]:
+        """The choices, reading from repacked copies where they asked to, with the copying added."""
+        result: list[Choice] = []
+        copies: dict[tuple[Buffer, int, int], Buffer] = {}
+        for choice in choices:
+            redirected: dict[Expression, Expression] = {}
+            for load, (axis, width) in self._wanted_copies(choice, chooser).items():
+                key = load.data, axis, width
+                if key not in copies:
+                    copies[key] = self._pack(*key, chooser, result)
+                redirected[load] = ex.load(copies[key], load.operands[:-1])
+            if redirected:
+                stages = [
+                    s.with_roots(ex.transform(s.roots, redirected.get)) for s in choice.stages
+                ]
+                choice = replace(choice, stages=stages)
+            result.append(choice)
+            written = {stage.buffer for stage in choice.stages}
+            copies = {key: copy for key, copy in copies.items() if key[0] not in written}
+        return result
+
+    def _wanted_copies(self, choice: Choice, chooser: Chooser) -> dict[Expression, tuple[int, int]]:
+        """For each load to repack, the axis to make contiguous, and a panel width or zero."""
+        wanted = {load: (axis, 0) for load, axis in choice.repacked.items()}
+        first, vector, target = choice.stages[0], choice.vector, self.target
+        sides = product_sides(first, target)
+        if not sides or not vector or vector not in sides:
+            return wanted
+        load = first.value.operands[sides.index(vector)]
+        axis = contiguous_axis(load.operands[:-1], vector) if load.kind == "load" else None
+        if axis is None or load.operands[axis] is not vector:
+            return wanted
+        width = choice.lanes * panel_copies(-(-vector.extent // choice.lanes), target)
+        held = load.data.nbytes / (
+            self.cells / chooser.rows if self.placements.get(load.data) else 1
+        )
+        reused = first.size >= 48 * load.data.size and load.data not in self.private
+        if (load in wanted or reused) and held > target.near_cache_bytes and vector.extent > width:
+            wanted[load] = axis, width * (vector not in first.tiled)
+        return wanted
+
+    def _pack(
+        self, source: Buffer, axis: int, width: int, chooser: Chooser, choices: list[Choice]
+    ) -> Buffer:
+        """A copy of `source`: made tile by tile if it is read that way, else before the region."""
+        copy = Buffer(source.shape, source.dtype, panel=(axis, width) if width else None)
+        indices, placement = ex.axes(source.shape), self.placements.get(source)
+        stage = store(indices, copy, indices, ex.load(source, indices))
+        if placement or not self.tiles:
+            self.placements[copy] = placement
+            self.private.add(copy)
+            assert isinstance(chooser.free, set)
+            chooser.free.add(copy)
+            chooser.innermost[copy] = axis
+            stage = replace(stage, tiled=tuple(indices[k] for k in placement or ()))
+            for stages in bundle([stage], set(), self.target):
+                choices.append(_copying(stages, copy, axis, chooser))
+            return copy
+        lay_out(copy, axis, self.target)
+        others = [
+            k for k in range(len(indices)) if k != axis and source.shape[k] > self.target.short_axis
+        ][:1]
+        stage = replace(stage, tiled=tuple(indices[k] for k in others))
+        placements = dict.fromkeys([source, copy], tuple(others))
+        packer = _Planner(Group([stage], {**placements}), set(), self.target)
+        self.before.append(packer.copying(copy, axis))
+        return copy
+
+    def copying(self, copy: Buffer, axis: int) -> Region:
+        """The region for a lone stage that repacks an operand."""
+        bundles = bundle(self.stages, set(), self.target)
+        chooser = Chooser(self.target, set(), self.target.vector_bytes // 2)
+        if self.tiles:
+            chooser.rows = self.tiles[0].size = min(chooser.rows, self.cells)
+        choices = [_copying(stages, copy, axis, chooser) for stages in bundles]
+        part = ex.variable(object(), self.parts)
+        return Region(self._nests(choices, chooser), self.tiles, self.parts, part)
+
+    def _accumulate(
+        self, region: Region, accumulators: Sequence[Accumulator], chooser: Chooser
+    ) -> list[Region]:
+        """Give the region what its accumulators need, and return the region that joins them."""
+        if not accumulators:
+            return []
+        count = math.prod(tile.count for tile in self.tiles)
+        settling = 8 * sum(a.result.nbytes for a in accumulators) / self.target.vector_bytes
+        period = max(16, int(32 * settling * count / self.work))
+        if count > 2 * period * self.parts:
+            region.settle_every = period
+            for accumulator in accumulators:
+                accumulator.compensate()
+                assert isinstance(chooser.free, set)
+                chooser.free.update(accumulator.buffers)
+        for accumulator in accumulators:
+            axis = chooser.innermost.get(accumulator.copies, len(accumulator.result.shape))
+            chooser.innermost.update(dict.fromkeys(accumulator.buffers, axis))
+
+        def nests(stages: list[Stage]) -> list[Nest]:
+            return self._nests(
+                list(map(chooser.choose, bundle(stages, set(), self.target))), chooser
+            )
+
+        region.opening = nests([stage for a in accumulators for stage in a.opening()])
+        region.settling = nests([stage for a in accumulators for stage in a.settling()])
+        return [Region(nests([accumulator.closing() for accumulator in accumulators]))]
+
+
+def _copying(stages: Bundle, copy: Buffer, axis: int, chooser: Chooser) -> Choice:
+    index = stages[0].indices[axis]
+    return chooser.choose(stages, index if index.kind == "variable" else None)
+
+
+def _instructions(stage: Stage, target: Target) -> float:
+    cost = 1 if product_sides(stage, target) else stage.cost
+    return stage.size * cost * max(stage.value.dtype.itemsize, 4) / target.vector_bytes
+
+
+def lay_out(buffer: Buffer, innermost: int | None, target: Target, shared: bool = False) -> None:
+    """Fix a free buffer's strides. If it is `shared`, each thread writes one row of it."""
+    shape, vector = list(buffer.held_shape), target.vector_bytes // buffer.dtype.itemsize
+    order = sorted(range(len(shape)), key=lambda axis: axis == innermost)
+    if buffer.panel:
+        shape[buffer.panel[0]] = buffer.panel[1]
+    elif len(shape) > 1 and shape[order[-1]] > 2 * vector:
+        # Whole vectors keep rows aligned, and an odd number keeps them out of each other's sets.
+        vectors = -(-shape[order[-1]] // vector)
+        shape[order[-1]] = (vectors + (vectors % 8 == 0)) * vector
+    strides = list(dense_strides(tuple(shape), order))
+    if shared:
+        strides[0] += -strides[0] % (128 // buffer.dtype.itemsize)
+    buffer.strides = tuple(strides)

@@ -1,0 +1,171 @@
+"""Chooses each bundle's vector axis and loop order, and with them the layout of free buffers.
+
+Bundles choose in order of their work, by an estimate of the instructions that they would run. A
+free buffer takes the layout that suits the first to touch it. An operand that lies the wrong way,
+and is read often enough, is copied into a better layout first.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence, Set
+from dataclasses import dataclass, field
+
+from tracejit.schedule import expressions as ex
+from tracejit.schedule.expressions import Expression, Indices
+from tracejit.schedule.nests import Bundle, expressions_of, product_sides
+from tracejit.schedule.program import Buffer, Stage
+from tracejit.schedule.target import Target
+
+
+@dataclass
+class Choice:
+    """`repacked` gives, for each load to be read from a copy, the axis to make contiguous."""
+
+    stages: Bundle
+    vector: Expression | None
+    lanes: int
+    order: Indices
+    cost: float
+    body_cost: int
+    repacked: dict[Expression, int] = field(default_factory=dict)
+
+
+@dataclass
+class Chooser:
+    """`rows` is about how long a tile will be. `innermost` grows as layouts are settled."""
+
+    target: Target
+    free: Set[Buffer]
+    rows: int
+    innermost: dict[Buffer, int] = field(default_factory=dict)
+
+    def choose_all(self, bundles: Sequence[Bundle]) -> list[Choice]:
+        """The cheaper of two plans: the heaviest bundle chooses freely, or takes the tiled axis."""
+        by_work = sorted(range(len(bundles)), key=lambda k: -_work(bundles[k]))
+        first = bundles[by_work[0]][0] if bundles else None
+        start, plans = self.innermost, []
+        for forced in (None, *(first.tiled[-1:] if first and len(first.variables) > 1 else ())):
+            self.innermost = dict(start)
+            chosen = {
+                k: self.choose(bundles[k], forced if k == by_work[0] else None) for k in by_work
+            }
+            plans.append(([chosen[k] for k in range(len(bundles))], self.innermost))
+        choices, self.innermost = min(plans, key=lambda plan: sum(c.cost for c in plan[0]))
+        return choices
+
+    def choose(self, stages: Bundle, forced: Expression | None = None) -> Choice:
+        first, expressions = stages[0], expressions_of(stages)
+        options = [v for v in first.variables if self.span(first, v) > 1 and v is not first.running]
+        if first.ordered:
+            options = [v for v in options if v is first.variables[-1]]
+        candidates = [forced] if forced in options else [*reversed(options), None]
+        best = min(
+            (self._estimate(stages, expressions, v) for v in candidates), key=lambda c: c.cost
+        )
+        loads = [(e.data, e.operands[:-1]) for e in expressions if e.kind == "load"]
+        for buffer, indices in [*((s.buffer, s.indices) for s in stages), *loads]:
+            axis = contiguous_axis(indices, best.vector) if buffer in self.free else None
+            if axis is not None:
+                self.innermost.setdefault(buffer, axis)
+        return best
+
+    def span(self, stage: Stage, variable: Expression) -> int:
+        """How many values a variable takes within one tile."""
+        if variable not in stage.tiled:
+            return variable.extent
+        return min(self.rows, variable.extent) if variable is stage.tiled[-1] else 1
+
+    def stride(self, buffer: Buffer, indices: Indices, along: Expression | None) -> int | None:
+        """Between lanes, in elements; None if it is irregular, or far in a free buffer."""
+        if along is None or not any(along in index.variables for index in indices):
+            return 0
+        if buffer.strides is not None:
+            return ex.slope(ex.affine(zip(indices, buffer.strides, strict=True)), along)
+        axis = contiguous_axis(indices, along)
+        return 1 if axis is not None and self.innermost.get(buffer, axis) == axis else None
+
+    def _estimate(
+        self, stages: Bundle, expressions: Sequence[Expression], vector: Expression | None
+    ) -> Choice:
+        first, target = stages[0], self.target
+        lanes = _lanes(expressions, self.span(first, vector), target) if vector else 1
+        trips = {v: float(v.extent) for v in first.variables}
+        if vector:
+            span = self.span(first, vector)
+            trips[vector] *= -(-span // lanes) / span
+        steps, is_product = math.prod(trips.values()), bool(product_sides(first, target))
+        body = sum(e.cost + (e.kind == "load") for e in expressions)
+        cost, repacked = steps * (1 if is_product else body), {}
+        for load in (e for e in expressions if e.kind == "load"):
+            indices = load.operands[:-1]
+            extra = steps * (self._access(self.stride(load.data, indices, vector), lanes) - 1)
+            axis = contiguous_axis(indices, vector)
+            packing = load.data.size * (4 + math.log2(lanes)) / lanes + 50
+            if (
+                axis is not None
+                and packing < extra
+                and all(s.buffer is not load.data for s in stages)
+            ):
+                repacked[load], extra = axis, packing
+            cost += extra
+
+        def storing(order: Indices) -> float:
+            total = steps / 8 * (order[-1:] != (vector,))  # walking across rows prefetches worse
+            for stage in stages:
+                outside = list(order)
+                while outside and outside[-1] in stage.reduced and not stage.running:
+                    outside.pop()
+                held_tiles = [
+                    v.extent / self.span(stage, v) for v in stage.tiled if v not in outside
+                ]
+                count = math.prod([trips[v] for v in outside] + held_tiles)
+                if vector in stage.reduced:
+                    total += count * (2 + 2 * math.log2(lanes))
+                else:
+                    each = self._access(self.stride(stage.buffer, stage.indices, vector), lanes)
+                    total += count * each * (2 if stage.combine else 1.5)
+            return total
+
+        order = min(self._orders(stages, vector), key=storing)
+        return Choice(stages, vector, lanes, order, cost + storing(order), body, repacked)
+
+    def _access(self, stride: int | None, lanes: int) -> float:
+        """The cost of moving one vector at this stride."""
+        if stride is not None and abs(stride) <= self.target.short_axis:
+            return 1 if stride in (0, 1) else 2 * abs(stride)
+        return 1.25 * lanes
+
+    def _orders(self, stages: Bundle, vector: Expression | None) -> Iterator[Indices]:
+        """Loop orders: the vector axis innermost, or some stage's reduced axes."""
+        first = stages[0]
+        plain = sorted(first.variables, key=lambda v: (self.span(first, v) > 1, v is vector))
+        if first.ordered:
+            yield first.variables
+        elif sides := product_sides(first, self.target):
+            # A panel of the vector operand stays in cache while the other operand's rows pass.
+            rank = dict.fromkeys(sides, 2) | {vector: 1} | dict.fromkeys(first.reduced, 3)
+            yield tuple(sorted(plain, key=lambda v: rank.get(v, 0)))
+        else:
+            if not first.running:
+                yield tuple(plain)
+            for reduced in dict.fromkeys(stage.reduced for stage in stages):
+                yield tuple(sorted(plain, key=lambda v: v in reduced))
+
+
+def contiguous_axis(indices: Indices, along: Expression | None) -> int | None:
+    """The one axis that a variable steps through, an element at a time, if that is all it does."""
+    moving = [axis for axis, index in enumerate(indices) if along in index.variables]
+    single = along and len(moving) == 1 and ex.slope(indices[moving[0]], along) == 1
+    return moving[0] if single else None
+
+
+def _work(stages: Bundle) -> int:
+    return stages[0].size * sum(1 + e.cost for e in expressions_of(stages))
+
+
+def _lanes(expressions: Sequence[Expression], span: int, target: Target) -> int:
+    """Enough to fill a register with the widest float, or else the widest data, but few idle."""
+    floats = [e.dtype.itemsize for e in expressions if e.dtype.kind == "f"]
+    widest = max(floats or [e.dtype.itemsize for e in expressions if e.kind == "load"] or [8])
+    return min(target.vector_bytes // max(widest, 2), 1 << (span - 1).bit_length())
