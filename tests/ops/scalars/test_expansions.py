@@ -26,14 +26,14 @@ def count_functions(graph):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("exponent", [-3, -2.5, -2, -1.5, -1, -0.5, 0, 1, 1.5, 2, 2.5, 3, 4, 5, 6])
+@pytest.mark.parametrize("exponent", [*range(-13, 14), -2.5, -1.5, -0.5, 1.5, 2.5, -64, 63])
 def test_constant_powers_need_no_logarithm(exponent):
     x = np.concatenate([awkward("f4"), np.exp(np.linspace(-103, 88, 50001, dtype="f4"))])
     graph = build_graph(lambda v: [ops.apply("power", v, exponent)], [ArrayType(x.shape, x.dtype)])
     graph = expanded(graph)
     assert "real_power" not in count_functions(graph)
     errors = ulps(ops.interpret(graph, [x])[0], np.power(x.astype(float), exponent))
-    assert errors.max() <= (4 if exponent < 6 else 5)
+    assert errors.max() <= (5 if exponent == 6 else 4)
 
 
 @pytest.mark.parametrize("name", ["logaddexp", "log_expit"])

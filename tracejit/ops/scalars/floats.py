@@ -59,9 +59,9 @@ def _next_after(x: Term, y: Term) -> Term:
 
 
 def _evaluate_product_error(x: Array, y: Array) -> Array:
-    """Dekker's product, from halves whose products are exact."""
-    spreader = 2.0 ** (np.finfo(x.dtype).nmant // 2 + 1) + 1
-    a, c = (z * spreader - (z * spreader - z) for z in (x, y))
+    """Dekker's product, from halves that are short enough to multiply without rounding."""
+    mask = -(1 << (np.finfo(x.dtype).nmant // 2 + 1))
+    a, c = ((z.view(_integer_dtype(z.dtype)) & mask).view(z.dtype) for z in (x, y))
     b, d = x - a, y - c
     return (((a * c - x * y) + a * d) + b * c) + b * d
 
@@ -113,5 +113,5 @@ define(
 )
 define("nextafter", 2, "f", unchanged, routine=_next_after, cost=12)
 define("spacing", 1, "f", expansion=_spacing, cost=15)
-# What rounding takes from x * y. It is exact away from overflow and underflow.
+# What rounding takes from x * y, unless that overflows or underflows.
 define("product_error", 2, "f", evaluate=_evaluate_product_error, cost=2)

@@ -11,6 +11,8 @@ from tracejit.ops.control import cond, while_loop
 from tracejit.ops.elementwise import SCALAR_FUNCTIONS, Term, call
 from tracejit.ops.primitive import BOOL
 
+_LONGEST_CHAIN = 12  # coefficients
+
 
 @cache
 def routine_graph(name: str, dtype: np.dtype[Any]) -> Graph:
@@ -43,7 +45,17 @@ def where_needed(condition: Term, compute: Callable[[], Term], otherwise: Term) 
 
 
 def polynomial(x: Term, coefficients: Sequence[float]) -> Term:
-    """The constant term comes first."""
+    """The constant term comes first. Long ones are two chains, which a CPU runs side by side."""
+    if len(coefficients) <= _LONGEST_CHAIN:
+        return _horner(x, coefficients)
+    square = x * x
+    rest = call("fma", _horner(square, coefficients[4::2]), x, _horner(square, coefficients[3::2]))
+    for coefficient in coefficients[2::-1]:
+        rest = call("fma", rest, x, coefficient)
+    return rest
+
+
+def _horner(x: Term, coefficients: Sequence[float]) -> Term:
     total = x.like(coefficients[-1])
     for coefficient in coefficients[-2::-1]:
         total = call("fma", total, x, coefficient)

@@ -12,6 +12,7 @@ from tracejit.ops.shapes import broadcast, broadcast_shapes, uniform_value
 
 # Beyond these, the roundings of repeated multiplication can add up to more than 4 ULP.
 _LOWEST_MULTIPLIED, _HIGHEST_MULTIPLIED = -2, 6
+_HIGHEST_COMPENSATED = 64
 
 
 def _evaluate_power(x: Array, y: Array) -> Array:
@@ -27,6 +28,25 @@ def multiplied_power(x: Any, exponent: int) -> Any:
     return half * half * x if exponent % 2 else half * half
 
 
+def _compensated_power(x: Term, exponent: int) -> Term:
+    """Repeated multiplication, with the rounding errors carried alongside and added at the end."""
+    base, base_error = x, None
+    if exponent < 0:
+        base = 1 / x
+        base_error = base * ((1 - base * x) - call("product_error", base, x))
+    power, error = base, base_error
+    for bit in f"{abs(exponent):b}"[1:]:
+        lost = call("product_error", power, power)
+        error = lost if error is None else call("fma", power + power, error, lost)
+        power = power * power
+        if bit == "1":
+            error = call("fma", error, base, call("product_error", power, base))
+            error = error if base_error is None else call("fma", power, base_error, error)
+            power = power * base
+    assert error is not None
+    return where(abs(error) < abs(power), power + error, power)
+
+
 def _constant_power(x: Term, exponent: float) -> Term | None:
     """`x ** exponent` where something cheaper than a logarithm and an exponential is accurate."""
     if x.dtype.kind != "f":
@@ -37,6 +57,8 @@ def _constant_power(x: Term, exponent: float) -> Term | None:
         return call("sqrt", x)  # as NumPy does, though `pow` differs at -0.0 and -inf
     if exponent == -3:
         return (1 / x) / (x * x)
+    if abs(exponent) <= _HIGHEST_COMPENSATED and exponent == int(exponent):
+        return _compensated_power(x, int(exponent))
     if exponent not in (-2.5, -1.5, -0.5, 1.5, 2.5):
         return None
     base = where(x.equals(-np.inf), np.inf, x + 0.0)

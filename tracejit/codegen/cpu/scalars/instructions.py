@@ -48,7 +48,8 @@ def _extreme(name: str, beats: Callable[[Vector, Vector], Vector]) -> Body:
         if "neon" in x.features:
             return x.intrinsic(name, y)
         # The inner choice is x86's own instruction, which gives `y` for a NaN on either side.
-        return select(x.differs(x), x, select(beats(x, y), x, y))
+        # With `x` in place of the literal, LLVM would merge the two choices and lose it.
+        return select(x.differs(x), np.nan, select(beats(x, y), x, y))
 
     return extreme
 

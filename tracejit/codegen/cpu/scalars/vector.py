@@ -163,7 +163,7 @@ def exact_sum(larger: Vector, smaller: Vector) -> tuple[Vector, Vector]:
 
 
 def exact_product(x: Vector, y: Vector) -> tuple[Vector, Vector]:
-    """The rounded product and what rounding lost, away from overflow and underflow."""
+    """The rounded product and what rounding lost, to twice the precision, unless out of range."""
     product = x * y
     if x.has_fma:
         return product, x.fma(y, -product)
@@ -172,6 +172,5 @@ def exact_product(x: Vector, y: Vector) -> tuple[Vector, Vector]:
 
 
 def _halves(x: Vector) -> tuple[Vector, Vector]:
-    spread = x * (2.0 ** (x.precision // 2 + 1) + 1)
-    high = spread - (spread - x)
+    high = (x.bits() & -(1 << (x.precision // 2 + 1))).floats()
     return high, x - high
