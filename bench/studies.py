@@ -1,0 +1,164 @@
+"""Measure how tracejit's costs grow: with captured values, with steps, and under a checkpoint."""
+
+import argparse
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from statistics import median
+from time import perf_counter
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+import tracejit as tj
+from bench import machine
+from bench.dialect import Dialect
+from bench.markdown import number, table
+from bench.systems.with_tracejit import ScanDialect
+from bench.timing import warm_seconds
+from bench.workloads import WORKLOADS
+from bench.workloads.catalogue import Problem
+
+ROUNDS = 7
+SECONDS_A_ROUND = 0.05
+CAPTURED_VALUES = 20
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A quantity before and after a change, and the figure from the two that has a limit."""
+
+    subject: str
+    before: float
+    after: float
+    figure: float
+    limit: float | None
+
+
+def growth(subject: str, before: float, after: float, limit: float | None) -> Finding:
+    factor = after / before if before else np.inf if after else 1.0
+    return Finding(subject, before, after, factor, limit)
+
+
+def warm_microseconds(calls: Sequence[Problem]) -> list[float]:
+    """The calls are timed in turn, so that a change in the machine's speed touches them alike."""
+    rounds = [[warm_seconds(*call, SECONDS_A_ROUND) for call in calls] for _ in range(ROUNDS)]
+    return [1e6 * median(times) for times in zip(*rounds, strict=True)]
+
+
+def weighted_sum(weight: str, namespace: dict[str, Any]) -> Problem:
+    """A step whose nth weight is spelt `weight`, written out so that each is a read of its own."""
+    terms = [f"{weight.format(n=n)} * x[{n}]" for n in range(CAPTURED_VALUES)]
+    loss = eval(f"lambda x: {' + '.join(terms)}", namespace)
+    return tj.value_and_grad(loss), (np.ones(CAPTURED_VALUES),)
+
+
+def captured() -> Iterator[Finding]:
+    """Warm call in us, with 20 literals and with 20 captured values. The figure is the gap."""
+    numbers = {f"w{n}": n + 0.5 for n in range(CAPTURED_VALUES)}
+    arrays = {name: np.full(4, value) for name, value in numbers.items()}
+    cases = {
+        "global numbers": weighted_sum("w{n}", dict(numbers)),
+        "global arrays": weighted_sum("w{n}[0]", dict(arrays)),
+        "attributes, numbers": weighted_sum("model.w{n}", {"model": SimpleNamespace(**numbers)}),
+        "attributes, arrays": weighted_sum("model.w{n}[0]", {"model": SimpleNamespace(**arrays)}),
+        "entries of a dict": weighted_sum("settings['w{n}']", {"settings": numbers}),
+    }
+    literal, *times = warm_microseconds([weighted_sum("{n}.5", {}), *cases.values()])
+    for subject, time in zip(cases, times, strict=True):
+        yield Finding(subject, literal, time, time - literal, limit=3)
+
+
+def one_element_a_step(size: float) -> Problem:
+    """Quadratic in time and in tape if a step copies or saves the whole array."""
+
+    def loss(rates, forcing):
+        level = np.zeros(len(forcing) + 1)
+        for t in range(len(forcing)):
+            level[t + 1] = np.tanh(rates[0] * level[t] + rates[1] * forcing[t])
+        return np.sum(level**2)
+
+    return loss, (np.array([0.9, 0.3]), np.random.default_rng(0).normal(size=round(2000 * size)))
+
+
+def tracing_milliseconds(loss: Callable[..., Any], arguments: tuple[Any, ...]) -> float:
+    """The best of three times to trace a loss, re-roll its loops and differentiate it."""
+
+    def trace_only(*arguments):
+        # The gradient is dropped, which leaves nothing to compile or to run.
+        tj.grad(loss)(*arguments)
+
+    times = []
+    for _ in range(3):
+        began = perf_counter()
+        tj.jit(trace_only, backend="numpy")(*arguments)
+        times.append(perf_counter() - began)
+    return 1e3 * min(times)
+
+
+def steps() -> Iterator[Finding]:
+    """Loops of n steps and of 10 n steps. The figure is the factor between them."""
+    loops = {
+        "one element a step, for": one_element_a_step,
+        "garch, for": lambda size: WORKLOADS["garch"].build(Dialect(), size),
+        "garch, scan": lambda size: WORKLOADS["garch"].build(ScanDialect(), size),
+        "predator_prey_fit, for": (
+            lambda size: WORKLOADS["predator_prey_fit"].build(Dialect(), size / 5)
+        ),
+        "wave_inversion, scan": (
+            lambda size: WORKLOADS["wave_inversion"].build(ScanDialect(), size)
+        ),
+    }
+    for name, build in loops.items():
+        problems = [build(1), build(10)]
+        calls = [(tj.value_and_grad(loss), arguments) for loss, arguments in problems]
+        tracing = [tracing_milliseconds(*problem) for problem in problems]
+        tapes = [step.explain(*arguments).scratch_bytes / 1e3 for step, arguments in calls]
+        yield growth(f"{name}: warm call (us)", *warm_microseconds(calls), limit=12)
+        yield growth(f"{name}: tracing (ms)", *tracing, limit=12)
+        yield growth(f"{name}: tape and scratch (kB)", *tapes, limit=12)
+
+
+class CheckpointDialect(Dialect):
+    def scan(self, step: Callable[..., Any], state: Any, inputs: Any) -> tuple[Any, Any]:
+        return tj.scan(step, state, inputs, checkpoint=True)
+
+
+def checkpoint() -> Iterator[Finding]:
+    """wave_inversion without and with checkpoint=True. The figure is the factor between them."""
+    problems = [
+        WORKLOADS["wave_inversion"].build(xp) for xp in (ScanDialect(), CheckpointDialect())
+    ]
+    calls = [(tj.value_and_grad(loss), arguments) for loss, arguments in problems]
+    scratch = [step.explain(*arguments).scratch_bytes / 1e6 for step, arguments in calls]
+    yield growth("scratch (MB)", *scratch, limit=0.25)
+    yield growth("warm call (us)", *warm_microseconds(calls), limit=None)
+
+
+STUDIES = {study.__name__: study for study in (captured, steps, checkpoint)}
+
+
+def main(arguments: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(prog="python -m bench.studies", description=__doc__)
+    parser.add_argument("which", nargs="*", help=f"any of {', '.join(STUDIES)} (default: all)")
+    names = parser.parse_args(arguments).which or list(STUDIES)
+    if unknown := [name for name in names if name not in STUDIES]:
+        parser.error(f"no study is called {', '.join(unknown)}")
+
+    print("\n".join(f"- {name}: {fact}" for name, fact in machine.describe().items()))
+    exceeded = False
+    for name in names:
+        print(f"\n## {name}\n\n{STUDIES[name].__doc__}\n", flush=True)
+        lines = []
+        for found in STUDIES[name]():
+            over = found.limit is not None and found.figure > found.limit
+            exceeded |= over
+            figures = map(number, (found.before, found.after, found.figure, found.limit))
+            lines.append([found.subject, *figures, "yes" if over else "no"])
+        print(table(["case", "before", "after", "figure", "limit", "exceeded"], lines))
+    return int(exceeded)
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1:]))
