@@ -1,7 +1,8 @@
-"""`np.fft` and `scipy.fft`."""
+"""`np.fft`, `scipy.fft` and `scipy.fftpack`."""
 
 import numpy as np
 import scipy.fft
+from scipy import fftpack
 
 from tests.table.row import complexes, positive, real, row
 
@@ -52,4 +53,9 @@ ROWS = [
     row(scipy.fft.idctn, real(3, 4), s=5, axes=0),
     row(scipy.fft.dstn, real(3, 4), type=3, orthogonalize=True),
     row(scipy.fft.idstn, real(3, 4), type=1, s=(2, -1)),
+    *[row(transform, complexes(3, 4), 5, axis=0) for transform in (fftpack.fft, fftpack.ifft)],
+    *[row(transform, real(2, 3, 4)) for transform in (fftpack.fft2, fftpack.ifft2)],
+    *[row(transform, real(3, 4), shape=(2, 5)) for transform in (fftpack.fftn, fftpack.ifftn)],
+    *[row(transform, real(3, 4), 3) for transform in (fftpack.dct, fftpack.idct, fftpack.idst)],
+    row(fftpack.dst, real(3, 4), norm="ortho"),
 ]

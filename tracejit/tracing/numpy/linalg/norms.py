@@ -7,7 +7,8 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.linalg import LinAlgError
 
 from tracejit.ops.linalg import elimination
-from tracejit.tracing.array import as_array, rule, static, wrap
+from tracejit.ops.linalg.lengths import length
+from tracejit.tracing.array import as_array, rule, static, to_value, wrap
 from tracejit.tracing.numpy.linalg.decompositions import svdvals
 from tracejit.tracing.numpy.linalg.operands import one_stack, result
 
@@ -35,7 +36,7 @@ def _of_vectors(x: Any, order: Any, axes: Axes, keepdims: bool) -> Any:
         raise ValueError(f"Invalid norm order '{order}' for vectors")
     if order is None or order == 2:
         squares = x * x if x.dtype.kind == "f" else x.real * x.real + x.imag * x.imag
-        return np.sqrt(_flat_at_zero(np.sum(squares, axis=axes, keepdims=keepdims)))
+        return wrap(length(to_value(np.sum(squares, axis=axes, keepdims=keepdims))))
     if order == 0:
         return np.sum(x != 0, axis=axes, dtype=np.finfo(x.dtype).dtype, keepdims=keepdims)
     if abs(order) == np.inf:

@@ -7,10 +7,11 @@ ill-conditioned matrices are not reproduced.
 from tracejit.tracing.scipy.linalg import (
     decompositions,
     eigen,
+    equations,
     factors,
     functions,
     structured,
     systems,
 )
 
-__all__ = ["decompositions", "eigen", "factors", "functions", "structured", "systems"]
+__all__ = ["decompositions", "eigen", "equations", "factors", "functions", "structured", "systems"]

@@ -9,7 +9,7 @@ from tracejit.ops.elementwise import Term
 from tracejit.ops.linalg.eigen import Eigh
 from tracejit.ops.linalg.matrices import adjoint, mirrored, product, real_part
 from tracejit.ops.linalg.triangular import LOWER, LOWER_ADJOINT
-from tracejit.tracing.array import rule, static, wrap
+from tracejit.tracing.array import as_array, rule, static, wrap
 from tracejit.tracing.numpy.linalg.decompositions import NO_EIGENVALUES, all_real, eigen_parts
 from tracejit.tracing.numpy.linalg.operands import decompose, result, widened
 from tracejit.tracing.numpy.linalg.systems import cholesky_factor
@@ -17,6 +17,7 @@ from tracejit.tracing.refusal import refuse
 from tracejit.tracing.scipy.linalg.operands import require_stack, terms
 
 _B_NOT_DEFINITE = "The leading minor of order {} of B is not positive definite."
+_TRIDIAGONAL_DRIVER = "evd" if hasattr(scipy.linalg.lapack, "dstevd") else "evr"  # as SciPy picks
 
 
 def _standard_driver(driver: Any, generalised: bool, subset: bool) -> str:
@@ -128,3 +129,37 @@ def eigvals(
     return eig(
         a, b, False, False, check_finite=check_finite, homogeneous_eigvals=homogeneous_eigvals
     )
+
+
+@rule(scipy.linalg.eigh_tridiagonal)
+def eigh_tridiagonal(
+    d: Any,
+    e: Any,
+    eigvals_only: Any = False,
+    select: Any = "a",
+    select_range: Any = None,
+    check_finite: Any = True,
+    tol: Any = 0.0,
+    lapack_driver: Any = "auto",
+) -> Any:
+    """As a dense matrix, by the drivers that go on to call those that SciPy would."""
+    if tol or lapack_driver != "auto":
+        refuse("gives eigh_tridiagonal a tolerance or a driver", "Leave them out.")
+    d, e = as_array(d), as_array(e)
+    if "c" in (d.dtype.kind, e.dtype.kind):
+        raise TypeError("Only real arrays currently supported")
+    if d.ndim != 1 or e.shape != (d.size - 1,):
+        raise ValueError(f"d {d.shape} must be a vector with one more element than e {e.shape}")
+    options: dict[str, Any] = {"driver": _TRIDIAGONAL_DRIVER}
+    if (choice := select.lower() if isinstance(select, str) else select) not in ("a", "all", 0):
+        if choice not in ("v", "value", 1, "i", "index", 2):
+            raise ValueError("invalid argument for select")
+        by = "value" if choice in ("v", "value", 1) else "index"
+        options = {"driver": "evx", f"subset_by_{by}": select_range}
+    matrix = np.diag(d) + np.diag(e, -1)
+    return eigh(matrix, eigvals_only=eigvals_only, check_finite=check_finite, **options)
+
+
+@rule(scipy.linalg.eigvalsh_tridiagonal)
+def eigvalsh_tridiagonal(d: Any, e: Any, *args: Any, **options: Any) -> Any:
+    return eigh_tridiagonal(d, e, True, *args, **options)

@@ -1,4 +1,4 @@
-"""Matrices built from vectors and blocks."""
+"""Matrices built from vectors and blocks, and Toeplitz systems."""
 
 from typing import Any
 
@@ -12,6 +12,7 @@ from tracejit.ops.linalg.matrices import depth
 from tracejit.ops.shapes import broadcast_shapes
 from tracejit.tracing.array import as_array, promote, rule, wrap
 from tracejit.tracing.refusal import refuse
+from tracejit.tracing.scipy.linalg.systems import solve
 
 
 def _spread(parts: list[Any], places: Term) -> Any:
@@ -67,3 +68,11 @@ def khatri_rao(a: Any, b: Any) -> Any:
         raise ValueError(f"shapes {a.shape} and {b.shape} are not of matrices of equal width")
     pairs = a[..., :, None, :] * b[..., None, :, :]
     return pairs.reshape(*pairs.shape[:-3], a.shape[-2] * b.shape[-2], a.shape[-1])
+
+
+@rule(scipy.linalg.solve_toeplitz)
+def solve_toeplitz(c_or_cr: Any, b: Any, check_finite: Any = True) -> Any:
+    """As a dense system, in n^3 operations."""
+    matrix = toeplitz(*c_or_cr) if isinstance(c_or_cr, tuple) else toeplitz(c_or_cr)
+    wide = matrix.astype(np.result_type(matrix.dtype, np.float64))
+    return solve(wide, b, check_finite=check_finite)
