@@ -12,7 +12,7 @@ from tracejit.ops.elementwise import Term, call
 from tracejit.ops.linalg.matrices import identity, product
 from tracejit.ops.primitive import Values
 from tracejit.ops.scalars.arithmetic import where
-from tracejit.tracing.array import as_array, rule, wrap
+from tracejit.tracing.array import as_array, rule
 from tracejit.tracing.numpy.linalg.operands import doubled, one_stack, require_stack, result
 from tracejit.tracing.scipy.linalg.iteration import anywhere, divided, one_norm, settle
 

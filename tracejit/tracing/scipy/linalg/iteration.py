@@ -21,7 +21,7 @@ def one_norm(a: Term) -> Term:
     """For each matrix, with no derivative, and shaped to broadcast against it."""
     sizes, last = abs(call("stop_gradient", a)).value, a.value.ndim - 2
     largest = ops.reduce("maximum", ops.reduce("add", sizes, [last]), [last])
-    return as_column(as_column(Term(largest)))
+    return as_column(as_column(call("maximum", Term(largest), 0)))  # 0 for an empty matrix
 
 
 def anywhere(mask: Term) -> Value:
