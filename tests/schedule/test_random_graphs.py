@@ -1,0 +1,44 @@
+"""Compiled random graphs against the interpreter. `TRACEJIT_FUZZ=n` tries n seeds."""
+
+import os
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from tests.schedule.random_graphs import random_case
+from tracejit.ir import verify
+from tracejit.ops import interpret
+from tracejit.runtime import cpu
+from tracejit.runtime.executable import layout_of
+from tracejit.runtime.host import host
+from tracejit.transforms.pipeline import finish
+
+
+def machine(seed):
+    """Small caches and thresholds put tiles, threads, packing and compensation in small cases."""
+    processor = host().without("avx512") if seed % 3 == 0 else host()
+    tiny = {
+        "near_cache_bytes": 512,
+        "far_cache_bytes": (4096, 32768)[seed % 7 < 3],
+        "tiled_elements": 40,
+        "threaded_cost": 50,
+        "plain_additions": 8,
+        "threads": (1, 2, 3, 5)[seed // 2 % 4],
+    }
+    return processor, replace(processor.target(), **(tiny if seed % 5 else {}))
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TRACEJIT_FUZZ", "150"))))
+def test_compiled_code_agrees_with_the_interpreter(seed):
+    graph, arrays = random_case(seed)
+    expected = interpret(graph, arrays)
+    finished = finish(graph)
+    verify(finished)
+    before = [x.copy() for x in arrays]
+    run = cpu.load(finished, [layout_of(x) for x in arrays], *machine(seed))
+    for _ in range(2):  # the second call finds the first one's leftovers in the arena
+        for got, want in zip(run(*arrays), expected, strict=True):
+            tolerance = 300 * np.finfo(want.dtype).eps * np.abs(want).max(initial=1)
+            np.testing.assert_allclose(got, want, rtol=0, atol=tolerance, strict=True)
+    np.testing.assert_equal(arrays, before)
