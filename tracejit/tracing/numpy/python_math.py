@@ -127,7 +127,7 @@ def hypot(*coordinates: Any) -> NumberTracer:
 def dist(p: Any, q: Any, /) -> Any:
     if len(p) != len(q):
         raise ValueError("both points must have the same number of dimensions")
-    return call(math.hypot, *map(operator.sub, p, q))
+    return hypot(*[_real(a) - _real(b) for a, b in zip(p, q, strict=True)])
 
 
 @rule(math.fsum)
