@@ -78,6 +78,14 @@ def test_a_moving_window_does_not_recompile():
         assert_agrees(window, lambda s=start: [np.arange(16.0).reshape(8, 2), s], compiled=compiled)
 
 
+def test_a_changing_shift_does_not_recompile():
+    roll = lambda x, shift: np.roll(x, shift, 1)
+    compiled = tj.jit(roll, backend="numpy")
+    for shift in (0, 2, -9):
+        assert_agrees(roll, lambda s=shift: [np.arange(8.0).reshape(2, 4), s], compiled=compiled)
+    assert compiled.cache_info().misses == 1
+
+
 def test_an_index_error_names_the_index():
     with pytest.raises(IndexError, match="index -7 is out of bounds for axis 1 with size 3"):
         tj.jit(lambda x, i: x[:, i], backend="numpy")(np.ones((2, 3)), np.array([0, -7]))

@@ -13,6 +13,13 @@ def updated(x, m):
     x[x > 2] = 0
 
 
+def updated_by_places(x, m):
+    (rows,) = np.nonzero(m)
+    x[rows] *= 2
+    x[np.where(x > 0)] = 3
+    np.add.at(x, rows // 2, x[m])
+
+
 LAZY = {
     "sum": lambda x, m: np.log(x[x > 0]).sum(),
     "moments": lambda x, m: (x[m].mean(), x[m].var(0, ddof=1), np.std(x[m])),
@@ -24,11 +31,17 @@ LAZY = {
     "products": lambda x, m: (np.sum(x[m] @ x[0]), x[m, 0] @ x[m, 1]),
     "choices": lambda x, m: np.where(x[m] > 0, x[m], 1).clip(0, 1).astype(int).sum(),
     "truth": lambda x, m: (np.any(x[m] > 1), np.all(x[m] > -1)),
+    "selected twice": lambda x, m: x[m][x[m][:, 0] > 0].sum(),
+    "shape": lambda x, m: x[m].shape[0] + 0.5,
+    "by places": lambda x, m: (x[np.where(m)[0], 1].mean(), x[np.nonzero(x > 0)].sum()),
+    "by labels": lambda x, m: x[np.where(m, 1, 99)[m]].sum(),
     "writes": updated,
+    "writes by places": updated_by_places,
 }
 GUARDED = {
     "returned": lambda x, m: x[m],
     "indexed": lambda x, m: x[m][-1],
+    "places with values": lambda x, m: x.__setitem__((np.where(m)[0], 0), np.arange(m.sum())),
     "other masks": lambda x, m: x[m] + x[m[::-1]],
     "same length": lambda x, m: x[m] * np.arange(len(x[m]))[:, None],
     "filled": lambda x, m: x.__setitem__(m, np.ones((m.sum(), 2))),

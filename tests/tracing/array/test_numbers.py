@@ -47,7 +47,8 @@ def test_operators(name):
         lambda x: math.pow(x, -1.5),
         lambda x: math.fmod(3, x),
         lambda x: math.exp(x * 1000),
-        *[getattr(math, name) for name in ["sqrt", "sin", "acos", "atanh", "log1p", "cosh", "gamma", "lgamma"]],
+        *[math.sqrt, math.sin, math.acos, math.atanh, math.log1p, math.cosh],
+        *[math.gamma, math.lgamma],
     ],
 )
 def test_functions_of_one_number(function):

@@ -17,8 +17,8 @@ from tracejit.ir import Shape, Value
 from tracejit.ops.primitive import BOOL, INDEX
 from tracejit.ops.shapes import broadcast_shapes
 from tracejit.tracing.array.coercion import as_array, to_value
-from tracejit.tracing.array.masks import true_positions, unravel
-from tracejit.tracing.array.tracer import Tracer
+from tracejit.tracing.array.masks import MaskedTracer, same_value, true_positions, unravel
+from tracejit.tracing.array.tracer import ArrayTracer, Tracer
 from tracejit.tracing.array.views import Position, Selection, Span
 from tracejit.tracing.state import Dependence, current_trace
 
@@ -45,6 +45,12 @@ class Key(NamedTuple):
     scalar: bool
     copies: bool
     plain: bool
+
+    @property
+    def leading_mask(self) -> Value | None:
+        """The one array of the key, if that is a mask over the first axes."""
+        mask = self.arrays.get(0)
+        return mask if mask and len(self.arrays) == 1 and mask.dtype == BOOL else None
 
     def indices(self) -> tuple[list[int], list[Value], Shape]:
         """The axes to gather along, an index for each, and their broadcast shape."""
@@ -128,6 +134,27 @@ def parse_key(key: Any, shape: Shape) -> Key:
     )
 
 
+def dense_key(key: Any, x: ArrayTracer) -> tuple[Value, tuple[Any, ...]] | None:
+    """For a key whose arrays one mask selected, as from `nonzero`: the mask, and a key for all rows."""
+    items = key if isinstance(key, tuple) else (key,)
+    if not items or type(items[0]) is not MaskedTracer or 0 in x.shape[: len(items)]:
+        return None
+    mask, dense = items[0].mask, []
+    for axis, item in enumerate(items):
+        if type(item) is MaskedTracer:
+            fits = item.ndim == 1 and item.dtype.kind in "iu" and axis < x.ndim
+            if not fits or not same_value(item.mask, mask):
+                return None
+            index, known = item.dense.value, known_contents(item.dense.value)
+            if known is None or not ((known >= 0) & (known < x.shape[axis])).all():
+                index = ops.apply("where", mask, index, 0)  # the rows left out must pass the check
+            item = ArrayTracer(index)
+        elif type(item) not in (int, slice):
+            return None
+        dense.append(item)
+    return mask, tuple(dense)
+
+
 def element_at(key: Any, shape: Shape) -> tuple[int, ...] | None:
     """The place of one element, if the key is just ints in range: a short cut for long loops."""
     items = key if type(key) is tuple else (key,)
@@ -145,6 +172,12 @@ def known_contents(value: Value) -> Any:
     """The contents of `value` if they are the same in every call, or else None."""
     trace = current_trace()
     return trace.peek(value) if trace.dependence(value) is Dependence.CONSTANT else None
+
+
+def is_run_time_integer(x: Any) -> bool:
+    """Whether `x` is one signed integer that can differ between calls."""
+    scalar = isinstance(x, Tracer) and x.dtype.kind == "i" and not x.ndim
+    return scalar and known_contents(x.value) is None
 
 
 def checked_position(index: Position, size: int, axis: int) -> Position:
@@ -234,8 +267,7 @@ def _check_mask(mask: Shape, shape: Shape, first: int) -> None:
 
 def _span(item: slice, size: int) -> Span:
     start, stop = item.start, item.stop
-    moves = isinstance(start, Tracer) and start.dtype.kind == "i" and not start.ndim
-    if moves and stop is not None and item.step is None and known_contents(start.value) is None:
+    if stop is not None and item.step is None and is_run_time_integer(start):
         # A window that moves from call to call: only its length is guarded.
         stop = stop if isinstance(stop, Tracer) and stop.dtype.kind == "i" else operator.index(stop)
         first, last = (_clamped(to_value(end, INDEX), size) for end in (start, stop))

@@ -17,7 +17,7 @@ from tracejit.ir import Shape, Value
 from tracejit.ops.primitive import Array
 from tracejit.tracing.array.rules import call
 from tracejit.tracing.refusal import refuse
-from tracejit.tracing.state import Dependence, current_trace
+from tracejit.tracing.state import Dependence, active_trace, current_trace
 
 PYTHON_NUMBERS = (bool, int, float, complex)
 # Keys in the registry of rules, for the operations that have no library function of their own.
@@ -148,7 +148,9 @@ class Tracer:
         return str(self.concrete())
 
     def __repr__(self) -> str:
-        return f"<traced {self.dtype.name}, {self.ndim}-d>"
+        if active_trace() is None:
+            return f"<traced {self.dtype.name}, {self.ndim}-d>"
+        return repr(self.concrete())
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         refuse("pickles a traced value", "Return it, and save it after the call.")

@@ -50,6 +50,10 @@ def _in_place(ufunc: np.ufunc) -> Method:
     return operate
 
 
+def _is_no_number(other: Any) -> bool:
+    return other is None or isinstance(other, str | bytes)
+
+
 def _by_rule(function: Any) -> Method:
     return lambda self, *args: call(function, self, *args)
 
@@ -177,6 +181,15 @@ class ArrayTracer(Tracer):
             raise TypeError("iteration over a 0-d array")
         return map(self.__getitem__, range(len(self)))
 
+    def __eq__(self, other: Any) -> Any:
+        return self._unlike(False) if _is_no_number(other) else super().__eq__(other)
+
+    def __ne__(self, other: Any) -> Any:
+        return self._unlike(True) if _is_no_number(other) else super().__ne__(other)
+
+    def _unlike(self, answer: bool) -> Any:
+        return wrap(ops.full(self.shape, answer, np.bool_))
+
     def __contains__(self, item: Any) -> bool:
         return bool(call(np.any, self == item))
 
@@ -212,6 +225,9 @@ class _Immutable(Tracer):
 
     def __deepcopy__(self, memo: Any) -> Tracer:
         return self
+
+    def is_integer(self) -> NumberTracer:
+        return NumberTracer((call(np.remainder, self, 1) == 0).value)
 
     def __round__(self, ndigits: Any = None) -> Any:
         return call(float.__round__, self, ndigits)
@@ -270,9 +286,6 @@ class NumberTracer(_Immutable):
 
     def conjugate(self) -> NumberTracer:
         return NumberTracer(call(np.conjugate, +self).value)
-
-    def is_integer(self) -> NumberTracer:
-        return self % 1 == 0
 
     def __getattr__(self, name: str) -> Any:
         real_class = PYTHON_TYPES[self.dtype.kind]

@@ -52,6 +52,11 @@ def _combiner(ufunc: np.ufunc, dtype: np.dtype[Any]) -> str | None:
     return name if dtype.kind in COMBINERS.get(name, "") else None
 
 
+def is_reorderable(ufunc: np.ufunc, dtype: np.dtype[Any]) -> bool:
+    """Whether the order in which it combines many elements changes nothing but the rounding."""
+    return ufunc.__name__ in _REORDERABLE or _combiner(ufunc, dtype) is not None
+
+
 def _working_dtype(ufunc: np.ufunc, a: ArrayTracer, dtype: Any, out: Any) -> np.dtype[Any]:
     out = out[0] if isinstance(out, tuple) else out
     dtype = out.dtype if dtype is None and out is not None else dtype
@@ -117,7 +122,7 @@ def _fold(
     ufunc: np.ufunc, x: Value, axes: Sequence[int], start: Value | None, kept: Value | None
 ) -> Value:
     """A reduction by any ufunc: by halves where the order is free, or else one row at a time."""
-    reorderable = ufunc.__name__ in _REORDERABLE
+    reorderable = is_reorderable(ufunc, x.dtype)
     if len(axes) > 1 and not reorderable:
         raise ValueError(
             f"reduction operation '{ufunc.__name__}' is not reorderable: give it one axis"
@@ -159,7 +164,7 @@ def accumulate(
         value = ops.cumulative(name, value, axes[0])
     elif value.size:
         rows: Any = ArrayTracer(ops.move_axis(value, axes[0], 0))
-        if ufunc.__name__ in _REORDERABLE:
+        if is_reorderable(ufunc, dtype):
             for distance in (2**k for k in range((len(rows) - 1).bit_length())):
                 rows = np.concatenate([rows[:distance], ufunc(rows[:-distance], rows[distance:])])
         else:

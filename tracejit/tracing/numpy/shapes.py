@@ -8,8 +8,9 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tracejit import ops
-from tracejit.tracing.array import as_array, deliver, rule, stand_in, static, to_value
+from tracejit.tracing.array import as_array, call, deliver, rule, stand_in, static, to_value
 from tracejit.tracing.array.coercion import operand, result_type, supported
+from tracejit.tracing.array.keys import is_run_time_integer
 from tracejit.tracing.array.layout import (
     explicit,
     is_contiguous,
@@ -234,6 +235,9 @@ def roll(a: Any, shift: Any, axis: Any = None) -> ArrayTracer:
     if axis is None:
         return reshape(roll(ravel(a), shift, 0), a.shape)
     axes = normalize_axis_tuple(static(axis), a.ndim, allow_duplicate=True)
+    if len(axes) == 1 and is_run_time_integer(shift):
+        n = a.shape[axes[0]]
+        return call(np.take, a, call(np.arange, n) - shift % max(n, 1), axes[0])
     pairs = np.broadcast(static(shift), axes)
     if pairs.ndim > 1:
         raise ValueError("'shift' and 'axis' should be scalars or 1D sequences")

@@ -1,7 +1,7 @@
 """The functions that write into an array: `fill`, `copyto`, `put`, `fill_diagonal` and `flat`."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from tracejit.tracing.numpy.indexing import wrapped_indices
 
 
 @rule(np.ndarray.flat)
-class Flat:
+class Flat(Sequence[Any]):
     """`x.flat`, which reads copies and writes through, whatever the strides of `x` are."""
 
     def __init__(self, base: ArrayTracer) -> None:
