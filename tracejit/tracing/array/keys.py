@@ -135,7 +135,7 @@ def parse_key(key: Any, shape: Shape) -> Key:
 
 
 def dense_key(key: Any, x: ArrayTracer) -> tuple[Value, tuple[Any, ...]] | None:
-    """For a key whose arrays one mask selected, as from `nonzero`: the mask, and a key for all rows."""
+    """If one mask selected the key's arrays, as in `nonzero`: the mask, and a key for all rows."""
     items = key if isinstance(key, tuple) else (key,)
     if not items or type(items[0]) is not MaskedTracer or 0 in x.shape[: len(items)]:
         return None

@@ -73,7 +73,6 @@ _FUNCTIONS: dict[str, tuple[str, Rule | None, bool]] = {
     "isinf": ("isinf", None, False),
     "isnan": ("isnan", None, False),
     "ldexp": ("ldexp", None, True),
-    "lgamma": ("gammaln", lambda x: _is_pole(x) & np.isfinite(x), True),
     "log10": ("log10", lambda x: x <= 0, False),
     "log1p": ("log1p", lambda x: x <= -1, False),
     "log2": ("log2", lambda x: x <= 0, False),
@@ -107,6 +106,13 @@ def log(x: Any, base: Any = None, /) -> Any:
     return result if base is None else result / log(base)
 
 
+@_math_rule(math.lgamma)
+def lgamma(x: Any, /) -> NumberTracer:
+    x = _real(x)
+    x = call(np.where, x == -np.inf, np.inf, x)
+    return _evaluate("gammaln", _is_pole, True, x)
+
+
 @_math_rule(math.pow)
 def power(x: Any, y: Any, /) -> NumberTracer:
     x, y = _real(x), _real(y)
@@ -127,7 +133,7 @@ def hypot(*coordinates: Any) -> NumberTracer:
 def dist(p: Any, q: Any, /) -> Any:
     if len(p) != len(q):
         raise ValueError("both points must have the same number of dimensions")
-    return hypot(*[_real(a) - _real(b) for a, b in zip(p, q, strict=True)])
+    return call(math.hypot, *[_real(a) - _real(b) for a, b in zip(p, q, strict=True)])
 
 
 @rule(math.fsum)
