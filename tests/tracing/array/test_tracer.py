@@ -41,6 +41,7 @@ def test_questions_of_type(thing):
         lambda x: (x[0][None], x[0].T, x[0].reshape(1), x[0].real, x[0].sum(), x[1].copy()),
         lambda x: (copy.copy(x).__iadd__(1), copy.deepcopy([x, x[0]])),
         lambda x: np.array([x, x[0]]),
+        lambda x: x.__array_namespace__().asarray([x[0], 1]),
         lambda x: x * len(f"{x[0]:.2f} {x} {x!r}"),
         lambda x: (x == "text", np.not_equal(x, 1) & (x != None), x[0].is_integer()),  # noqa: E711
         lambda x: np.array(x.flat) * [v * k for (k,), v in np.ndenumerate(x)],

@@ -29,6 +29,7 @@ from tracejit.tracing.array.protocol import (
 from tracejit.tracing.array.rules import call
 from tracejit.tracing.array.views import ReadOnly, Selection, Step
 from tracejit.tracing.refusal import refuse
+from tracejit.tracing.state import current_trace
 
 __all__ = ["ArrayTracer", "Flavour", "NumberTracer", "ScalarTracer", "Tracer", "wrap"]
 
@@ -189,6 +190,9 @@ class ArrayTracer(Tracer):
 
     def _unlike(self, answer: bool) -> Any:
         return wrap(ops.full(self.shape, answer, np.bool_))
+
+    def __array_namespace__(self, *, api_version: str | None = None) -> Any:
+        return current_trace().capture.library(np)
 
     def __contains__(self, item: Any) -> bool:
         return bool(call(np.any, self == item))

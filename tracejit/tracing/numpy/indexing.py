@@ -54,7 +54,7 @@ def _gathered(part: ArrayTracer, key: Key) -> ArrayTracer:
 def _stays_lazy(mask: Value) -> bool:
     """A constant mask becomes a table of indices, unless that would name most of the elements."""
     known = known_contents(mask)
-    return known is None or 2 * np.count_nonzero(known) > mask.size
+    return known is None or 2 * int(np.count_nonzero(known)) > mask.size
 
 
 def _from_selection(x: MaskedTracer, key: Any) -> MaskedTracer | None:

@@ -84,4 +84,5 @@ def std(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *args: Any, **options: Any
 ) -> Any:
     variance = var(a, axis, dtype, None, *args, **options)
-    return deliver(np.sqrt(variance).astype(variance.dtype, copy=False), out, "unsafe")
+    root = np.sqrt(variance, out=variance) if variance.ndim else np.sqrt(variance)
+    return deliver(root.astype(variance.dtype, copy=False), out, "unsafe")

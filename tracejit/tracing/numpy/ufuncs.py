@@ -6,6 +6,7 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.ir import Value
+from tracejit.ops.linalg.lengths import square
 from tracejit.ops.primitive import BOOL
 from tracejit.ops.reductions import identity
 from tracejit.ops.shapes import uniform_value
@@ -39,8 +40,18 @@ def _power(x: Value, y: Value) -> Value:
         message = "Integers to negative integer powers are not allowed."
         ops.check(ops.apply("less_equal", 0, y), ValueError, message)
     if known == 2 and not y.shape:
-        return ops.apply("square", x)
+        return square(x)
     return ops.apply("power", x, y)
+
+
+def _skipping_nan(name: str, extreme: str) -> Compute:
+    def compute(x: Value, y: Value) -> Value:
+        if x.dtype.kind != "c":
+            return ops.apply(name, x, y)
+        result = ops.apply("where", ops.apply("isnan", x), y, ops.apply(extreme, x, y))
+        return ops.apply("where", ops.apply("isnan", y), x, result)
+
+    return compute
 
 
 def _modf(x: Value) -> tuple[Value, Value]:
@@ -57,10 +68,13 @@ def _modf(x: Value) -> tuple[Value, Value]:
 _COMPOSED: dict[np.ufunc, Compute] = {
     np.divmod: lambda x, y: (ops.apply("floor_divide", x, y), ops.apply("remainder", x, y)),
     np.float_power: _power,
+    np.fmax: _skipping_nan("fmax", "maximum"),
+    np.fmin: _skipping_nan("fmin", "minimum"),
     np.frexp: lambda x: (ops.apply("frexp_mantissa", x), ops.apply("frexp_exponent", x)),
     np.ldexp: lambda x, n: ops.apply("ldexp", x, ops.convert(n, x.dtype)),
     np.modf: _modf,
     np.power: _power,
+    np.square: square,
     **{ufunc: _comparison(ufunc.__name__) for ufunc in COMPARISONS},
 }
 
