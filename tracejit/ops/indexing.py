@@ -12,7 +12,16 @@ import numpy as np
 
 from tracejit.ir import ArrayType, Shape, Value
 from tracejit.ops.elementwise import apply, convert
-from tracejit.ops.primitive import INDEX, Array, Flags, Linear, Primitive, Tangents, Values
+from tracejit.ops.primitive import (
+    INDEX,
+    Array,
+    Flags,
+    Linear,
+    Primitive,
+    Tangents,
+    Values,
+    producer,
+)
 from tracejit.ops.shapes import (
     align_batched,
     batch_all,
@@ -219,6 +228,14 @@ class Scatter(_Write):
         else:
             moved[key] = new[inside]
         return [result]
+
+    def sum_into(self, total: Value, inputs: Values) -> Value | None:
+        """The dense parts are added first, in one pass, unless that means redoing a chain."""
+        if uniform_value(inputs[0]) == 0 or not self.combine or producer(inputs[0], _Write):
+            return super().sum_into(total, inputs)
+        if inputs[0].node is None or producer(total, _Write):
+            return None
+        return self(apply("add", inputs[0], total), *inputs[1:])
 
     def read(self, x: Value, inputs: Values) -> Value:
         base, _, *indices = inputs

@@ -138,7 +138,7 @@ def _callback(node: Node) -> Callable[[int], None]:
         for k, type in enumerate(types):
             address = ctypes.c_size_t.from_address(table + 8 * k).value
             memory = (ctypes.c_char * (type.size * type.dtype.itemsize)).from_address(address)
-            arrays.append(np.ndarray(type.shape, type.dtype, memory))
+            arrays.append(np.ndarray(type.shape, type.dtype, memoryview(memory)))
         # The operands are copied, since the callee may keep them and their memory is reused.
         results = primitive.evaluate(*[array.copy() for array in arrays[:inputs]])
         for array, result in zip(arrays[inputs:], results, strict=True):

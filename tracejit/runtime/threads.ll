@@ -52,7 +52,11 @@ run:
 wait:
   %time = call i64 @now()
   %waited = sub i64 %time, %since
-  %patient = icmp ult i64 %waited, 300000 ; nanoseconds: about ten times the cost of a wake-up
+  %eager = icmp ult i64 %waited, 30000 ; nanoseconds: about the cost of a wake-up
+  br i1 %eager, label %look, label %give_way
+give_way: ; to any other thread that wants this core
+  call i32 @sched_yield()
+  %patient = icmp ult i64 %waited, 500000
   br i1 %patient, label %look, label %doze
 doze:
   store atomic i64 1, ptr %asleep seq_cst, align 8

@@ -3,6 +3,7 @@ its conditions are known."""
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import replace
@@ -125,7 +126,7 @@ def _with_interior(loop: Loop, choice: Choice) -> Loop:
         cut = -sign * offset + ((e.kind == "less") == (sign < 0))
         cuts.add(min(max(cut, 0), v.extent))
     edges = sorted(cuts)
-    low, high = max(zip(edges, edges[1:], strict=False), key=lambda pair: pair[1] - pair[0])
+    low, high = max(itertools.pairwise(edges), key=lambda pair: pair[1] - pair[0])
     if not tests or high - low < 6 * loop.lanes:
         return loop
     decided = {

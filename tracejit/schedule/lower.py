@@ -19,6 +19,7 @@ from tracejit.schedule.program import Buffer, Call, dense_strides
 from tracejit.schedule.recipes import (
     Recipe,
     cooked,
+    flat_index,
     in_reals,
     squeezed,
     whole_of,
@@ -57,7 +58,7 @@ def _constant(operation: Constant, node: Node, scope: Scope) -> Recipes:
 
 @lower.register
 def _iota(operation: Iota, node: Node, scope: Scope) -> Recipes:
-    return [Recipe((operation.size,), *ex.axes([operation.size]))]
+    return [Recipe((operation.size,), ex.axes([operation.size])[0])]
 
 
 @lower.register
@@ -88,7 +89,7 @@ def _reshape(operation: Reshape, node: Node, scope: Scope) -> Recipes:
     x, shape = scope[node.inputs[0]], operation.shape
     if squeezed(shape) == squeezed(x.shape):
         return [Recipe(shape, x.element, x.cost, x.buffers)]
-    rest, indices = ex.affine(zip(ex.axes(shape), dense_strides(shape), strict=True)), []
+    rest, indices = flat_index(shape), list[Expression]()
     for n in reversed(x.shape[1:]):
         indices.insert(0, ex.residue(rest, n))
         rest = ex.quotient(rest, n)

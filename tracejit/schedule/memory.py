@@ -25,13 +25,13 @@ Lifetimes = dict[Buffer, tuple[int, int]]
 
 
 def assign_memory(steps: Sequence[Step], target: Target) -> int:
-    """Place every buffer, rewrite the regions' nests to use offsets, and return the arena's size."""
+    """Place every buffer, rewrite the nests to use offsets, and return the arena's size."""
     for region in (step for step in all_steps(steps) if isinstance(step, Region)):
         _place_tile_buffers(region)
         for nests in (region.opening, region.nests, region.settling):
             nests[:] = map(_with_offsets, nests)
     lifetimes: Lifetimes = {}
-    _find_lifetimes(steps, lifetimes, 0)
+    _find_lifetimes(steps, lifetimes, {}, 0)
     for buffer in lifetimes:
         if buffer.ring:
             spans = [lifetimes[member] for member in buffer.ring]
@@ -53,18 +53,25 @@ def _place_tile_buffers(region: Region) -> None:
         region.workspace = Buffer((region.parts, size), np.dtype(np.uint8), strides=(size, 1))
 
 
-def _find_lifetimes(steps: Sequence[Step], lifetimes: Lifetimes, time: int) -> int:
-    """Record when each buffer is first and last used, and return the time after the steps."""
+def _find_lifetimes(
+    steps: Sequence[Step], lifetimes: Lifetimes, loop_starts: dict[Buffer, int], time: int
+) -> int:
+    """Record when each buffer is first and last used, and return the time after the steps.
+
+    A buffer that is used both inside and outside a loop lasts through all of it. `loop_starts`
+    has, for each buffer first used in a loop that has ended, the time when that loop began.
+    """
     for step in steps:
-        start = time
+        start, used = time, dict.fromkeys([*step.reads, *step.writes])
+        for buffer in used.keys() & loop_starts.keys():
+            lifetimes[buffer] = loop_starts.pop(buffer), time
         if isinstance(step, Repeat | Branch):
-            outer = [buffer for buffer in (*step.reads, *step.writes) if buffer in lifetimes]
+            inner = [buffer for buffer in used if buffer not in lifetimes and not buffer.ring]
             for body in step.bodies:
-                time = _find_lifetimes(body, lifetimes, time + 1)
-            # What came from outside, or trades its memory, lasts through every pass.
-            used = outer + [buffer for buffer in step.writes if buffer.ring]
-        else:
-            used = [*step.reads, *step.writes]
+                time = _find_lifetimes(body, lifetimes, loop_starts, time + 1)
+            for buffer in inner:
+                loop_starts[buffer] = start
+                del used[buffer]
         for buffer in used:
             lifetimes[buffer] = min(start, lifetimes.get(buffer, (start, start))[0]), time
         time += 1

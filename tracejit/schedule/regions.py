@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from tracejit.schedule.expressions import Expression, Indices
+from tracejit.schedule.nests import product_sides
 from tracejit.schedule.program import Buffer, Stage, Step, dense_strides
 from tracejit.schedule.target import Target
 
@@ -66,7 +67,8 @@ def partition(steps: Sequence[Step], target: Target, notes: list[str]) -> list[S
         trials = (_grow(run[start:stop], seed, axes, earlier, target) for axes in _choices(seed))
         best = max((trial for trial in trials if trial.members), key=_Trial.merit)
         notes.extend(best.notes())
-        inside = [replace(s, tiled=best.members[s]) for s in run[start:stop] if s in best.members]  # type: ignore[type-var]
+        stages = (step for step in run[start:stop] if isinstance(step, Stage))
+        inside = [replace(s, tiled=best.members[s]) for s in stages if s in best.members]
         outside = [s for s in run[start:stop] if s not in best.members]
         pending.append([s for s in outside if s not in best.before] + run[stop:])
         pending.append(Group(inside, best.placements))
@@ -96,7 +98,7 @@ class _Trial:
 
     def __init__(self, extents: tuple[int, ...], target: Target) -> None:
         self.extents, self.target = extents, target
-        self.members: dict[Step, Indices] = {}
+        self.members: dict[Stage, Indices] = {}
         self.before: set[Step] = set()
         self.placements: dict[Buffer, Placement] = {}
         self.refusals: dict[Stage, str] = {}
@@ -143,9 +145,9 @@ class _Trial:
         if accumulates and not self._affordable(stage):
             return "its result is too large for each thread to sum a copy"
         for k, (buffer, indices) in enumerate(_accesses(stage)):
-            if k == 0 and accumulates and buffer not in self._read:
-                if buffer not in self._written or self._accumulated.get(buffer) == stage.combine:
-                    continue
+            alike = buffer not in self._written or self._accumulated.get(buffer) == stage.combine
+            if k == 0 and accumulates and alike and buffer not in self._read:
+                continue
             if buffer in self._written or (k == 0 and buffer in self._read):
                 placement = _placement(indices, tiled)
                 if placement is None or placement != self.placements[buffer]:
@@ -160,25 +162,29 @@ class _Trial:
         return small or (size <= self.target.tile_bytes and (busy or size * copies <= spared))
 
     def merit(self) -> float:
-        """Roughly the memory traffic that it covers, discounted if its tiles are awkward."""
-        stages = [stage for stage in self.members if isinstance(stage, Stage)]
-        merit = float(sum(stage.size for stage in stages))
+        """Roughly the memory traffic that it saves, discounted if its tiles are awkward."""
+        target, stages = self.target, self.members.items()
         if not self.extents:
-            return merit / 100
-        tiles = math.prod(self.extents)
+            return 0
         tiled = {buffer: axes for buffer, axes in self.placements.items() if axes}
-        slab = sum(buffer.nbytes for buffer in tiled) / tiles
-        if slab > 2 * self.target.tile_bytes:
-            merit /= 2 + math.log2(slab / self.target.tile_bytes) / 8
-        if tiles < 2 * self.target.threads:
+        touched = [{b for b, _ in _accesses(stage) if b in tiled} for stage, _ in stages]
+        traffic = [sum(buffer.nbytes for buffer in buffers) for buffers in touched]
+        merit = 1 + sum(traffic) - sum(buffer.nbytes for buffer in tiled) * 0.9
+        tiles = math.prod(self.extents)
+        slab = max(1, max(traffic) / tiles)
+        if slab > target.far_cache_bytes:
+            merit /= 1.5 + math.log2(slab / target.far_cache_bytes) / 8
+        if tiles < 2 * target.threads:
             merit /= 2
-        rows = min(self.extents[-1], max(1, self.target.tile_bytes / max(slab, 1)))
+        products = [(s, axes, sides) for s, axes in stages if (sides := product_sides(s, target))]
+        if any(v in (*sides, *s.reduced) for s, axes, sides in products for v in axes[:-1]):
+            return merit / 16  # one row at a time, a product reuses nothing
+        rows = min(self.extents[-1], max(1, target.tile_bytes / slab))
         for buffer, axes in tiled.items():
             stride = abs((buffer.strides or dense_strides(buffer.shape))[axes[-1]])
-            run = rows * stride * buffer.dtype.itemsize
-            if run < 1024 < buffer.nbytes / self.extents[-1] * rows:  # short runs defeat prefetch
-                return merit / 1.5
-        return merit
+            if rows * stride * buffer.dtype.itemsize < 1024 < buffer.nbytes / tiles * rows:
+                return merit / 1.5  # short runs of memory defeat the prefetcher
+        return merit * 0.99 ** len(self.extents)
 
     def notes(self) -> Iterator[str]:
         for stage, reason in self.refusals.items():
@@ -215,8 +221,8 @@ def _grow(
         wanted, outside = set[Step](), set[Step]()
         for step in reversed(steps):
             if step in wanted and step not in trial.members:
-                pinned = step in outside or step in trial.before or not isinstance(step, Stage)
-                if pinned or not trial.try_to_add(step):  # type: ignore[arg-type]
+                pinned = step in outside or step in trial.before
+                if pinned or not isinstance(step, Stage) or not trial.try_to_add(step):
                     trial.before.add(step)
                     outside.update(earlier[step])
             if step in wanted or step in trial.members:

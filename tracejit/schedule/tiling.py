@@ -56,9 +56,12 @@ class _Planner:
             buffer.strides = buffer.strides or dense_strides(buffer.shape)
         slab = self._slab(bundles)
         chooser = Chooser(target, free, self._longest_tile(slab))
-        choices = self._with_packing(chooser.choose_all(bundles), chooser)
-        if self.tiles:
-            chooser.rows = self.tiles[-1].size = self._tile_size(choices, slab, chooser.rows)
+        choices = chooser.choose_all(bundles)
+        if self.tiles:  # the tile suits the choices, and then they are made again to suit it
+            self.tiles[-1].size = self._tile_size(choices, slab, chooser.rows)
+            chooser = Chooser(target, free, self.tiles[-1].size)
+            choices = chooser.choose_all(bundles)
+        choices = self._with_packing(choices, chooser)
         region = Region(self._nests(choices, chooser), self.tiles, self.parts, part)
         after = self._accumulate(region, accumulators, chooser)
         for buffer in self.private:
@@ -95,7 +98,7 @@ class _Planner:
 
     def _tile_size(self, choices: Sequence[Choice], slab: float, longest: int) -> int:
         """Long enough for full vectors and for products, and otherwise to fit the nearest cache."""
-        wanted, granule = self.target.near_cache_bytes / 2 / slab, 1
+        wanted, granule = max(4, self.target.near_cache_bytes / 2 / slab), 1
         for choice in choices:
             first = choice.stages[0]
             if choice.vector is first.tiled[-1] and choice.cost * 8 > self.work:
@@ -162,7 +165,6 @@ class _Planner:
         if placement or not self.tiles:
             self.placements[copy] = placement
             self.private.add(copy)
-            assert isinstance(chooser.free, set)
             chooser.free.add(copy)
             chooser.innermost[copy] = axis
             stage = replace(stage, tiled=tuple(indices[k] for k in placement or ()))
@@ -202,7 +204,6 @@ class _Planner:
             region.settle_every = period
             for accumulator in accumulators:
                 accumulator.compensate()
-                assert isinstance(chooser.free, set)
                 chooser.free.update(accumulator.buffers)
         for accumulator in accumulators:
             axis = chooser.innermost.get(accumulator.copies, len(accumulator.result.shape))

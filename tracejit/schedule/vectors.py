@@ -1,19 +1,21 @@
 """Chooses each bundle's vector axis and loop order, and with them the layout of free buffers.
 
-Bundles choose in order of their work, by an estimate of the instructions that they would run. A
+Bundles choose in turn, the heaviest first, by an estimate of the instructions that they run. A
 free buffer takes the layout that suits the first to touch it. An operand that lies the wrong way,
 and is read often enough, is copied into a better layout first.
 """
 
 from __future__ import annotations
 
+import heapq
 import math
-from collections.abc import Iterator, Sequence, Set
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from tracejit.schedule import expressions as ex
 from tracejit.schedule.expressions import Expression, Indices
-from tracejit.schedule.nests import Bundle, expressions_of, product_sides
+from tracejit.schedule.nests import Bundle, expressions_of, loads_of, product_sides
 from tracejit.schedule.program import Buffer, Stage
 from tracejit.schedule.target import Target
 
@@ -36,23 +38,40 @@ class Chooser:
     """`rows` is about how long a tile will be. `innermost` grows as layouts are settled."""
 
     target: Target
-    free: Set[Buffer]
+    free: set[Buffer]
     rows: int
     innermost: dict[Buffer, int] = field(default_factory=dict)
 
     def choose_all(self, bundles: Sequence[Bundle]) -> list[Choice]:
-        """The cheaper of two plans: the heaviest bundle chooses freely, or takes the tiled axis."""
-        by_work = sorted(range(len(bundles)), key=lambda k: -_work(bundles[k]))
-        first = bundles[by_work[0]][0] if bundles else None
-        start, plans = self.innermost, []
-        for forced in (None, *(first.tiled[-1:] if first and len(first.variables) > 1 else ())):
+        """The cheapest of several plans: one for each axis that the heaviest bundle might take."""
+        if not bundles:
+            return []
+        order, start, plans = self._outward(bundles), self.innermost, []
+        first = bundles[order[0]][0]
+        axes = [v for v in reversed(first.variables) if self.span(first, v) > 1]
+        for forced in axes if len(axes) > 1 and len(bundles) < self.target.nest_stages else [None]:
             self.innermost = dict(start)
-            chosen = {
-                k: self.choose(bundles[k], forced if k == by_work[0] else None) for k in by_work
-            }
+            chosen = {k: self.choose(bundles[k], forced if k == order[0] else None) for k in order}
             plans.append(([chosen[k] for k in range(len(bundles))], self.innermost))
         choices, self.innermost = min(plans, key=lambda plan: sum(c.cost for c in plan[0]))
         return choices
+
+    def _outward(self, bundles: Sequence[Bundle]) -> list[int]:
+        """From the heaviest bundle outward through shared buffers, so that layouts spread."""
+        touched = [{*(s.buffer for s in b), *(e.data for e in loads_of(b))} for b in bundles]
+        users = defaultdict(list)
+        for k, buffers in enumerate(touched):
+            for buffer in buffers & self.free:
+                users[buffer].append(k)
+        works, order = [_work(stages) for stages in bundles], dict[int, None]()
+        queue = sorted((0, -work, k) for k, work in enumerate(works))
+        while queue:
+            if (k := heapq.heappop(queue)[2]) not in order:
+                order[k] = None
+                for buffer in touched[k]:
+                    for other in users.pop(buffer, ()):
+                        heapq.heappush(queue, (-buffer.size, -works[other], other))
+        return list(order)
 
     def choose(self, stages: Bundle, forced: Expression | None = None) -> Choice:
         first, expressions = stages[0], expressions_of(stages)
@@ -110,8 +129,14 @@ class Chooser:
                 repacked[load], extra = axis, packing
             cost += extra
 
+        streams = sum(e.kind == "load" and len(e.variables) > 1 for e in expressions)
+        streams += sum(not stage.reduced for stage in stages)
+
         def storing(order: Indices) -> float:
-            total = steps / 8 * (order[-1:] != (vector,))  # walking across rows prefetches worse
+            total = 0.0
+            if vector and order[-1] is not vector and not is_product:
+                # Walking across long rows prefetches worse.
+                total = steps * (streams if trips[vector] > 4 else 1 / 8)
             for stage in stages:
                 outside = list(order)
                 while outside and outside[-1] in stage.reduced and not stage.running:

@@ -14,8 +14,8 @@ import numpy as np
 from tracejit import ops
 from tracejit.ir import Graph, Operation, Value, current_builder, rewrite
 from tracejit.ops.checks import Check
-from tracejit.ops.elementwise import Convert, Map
-from tracejit.ops.indexing import Slice
+from tracejit.ops.elementwise import Convert, Map, Term
+from tracejit.ops.indexing import Scatter, Slice
 from tracejit.ops.library import Library
 from tracejit.ops.primitive import Primitive, operands, producer
 from tracejit.ops.reductions import Reduce
@@ -40,7 +40,7 @@ def _simplified(operation: Operation, inputs: tuple[Value, ...]) -> Sequence[Val
     if isinstance(operation, Check):
         return [] if uniform_value(inputs[0]) else None
     result = _folded(operation, inputs) or _identity(operation, *inputs)
-    return result and [result]
+    return [result] if result else None
 
 
 def _folded(operation: Operation, inputs: tuple[Value, ...]) -> Value | None:
@@ -139,6 +139,8 @@ def _reduce(operation: Reduce, x: Value) -> Value | None:
         return ops.broadcast(total, shape)
     if len(fixed(x)) == len(axes):
         return ops.reshape(x, shape)
+    if scatter := producer(x, Scatter):
+        return _sum_of_scatter(scatter, axes, *operands(x))
     name = _function(x) if current_builder().derived else None
     if name == "negative":
         return ops.apply(name, operation(*operands(x)))
@@ -149,6 +151,26 @@ def _reduce(operation: Reduce, x: Value) -> Value | None:
         ]
         return ops.apply(name, *factors)
     return None
+
+
+def _sum_of_scatter(
+    scatter: Scatter, axes: tuple[int, ...], base: Value, new: Value, *indices: Value
+) -> Value | None:
+    """Along an indexed axis, a sum need not know where each term went, only that it landed."""
+    if not scatter.combine or uniform_value(base) != 0 or not set(axes) < set(scatter.axes):
+        return None
+    kept = {}
+    for axis, index in zip(scatter.axes, indices, strict=True):
+        if axis in axes:
+            term = Term(index)
+            inside = ((term >= 0) & (term < base.shape[axis])).value
+            inside = ops.reshape(inside, inside.shape + (1,) * (base.ndim - len(indices)))
+            new = ops.apply("where", inside, new, 0)
+        else:
+            kept[axis - sum(k < axis for k in axes)] = index
+    shape = broadcast_shapes(*[index.shape for index in indices])
+    spread = [ops.broadcast(index, shape) for index in kept.values()]
+    return ops.scatter(ops.reduce("add", base, axes), list(kept), spread, new, "add")
 
 
 def _function(x: Value) -> str | None:
