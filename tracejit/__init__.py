@@ -1,16 +1,35 @@
 """Compiled gradients of ordinary NumPy code."""
 
+from tracejit.api.checking import check_grads
+from tracejit.api.control import cond, fori_loop, scan, while_loop
+from tracejit.api.custom import checkpoint, custom_jvp, custom_vjp
+from tracejit.api.derivatives import hessian, hvp, jacobian, jvp, vjp
 from tracejit.api.gradients import grad, grad_jit, jit, stop_gradient, value_and_grad
 from tracejit.api.settings import set_num_threads
+from tracejit.api.vectorising import vmap
 from tracejit.errors import PerformanceWarning, TraceError
 
 __all__ = [
     "PerformanceWarning",
     "TraceError",
+    "check_grads",
+    "checkpoint",
+    "cond",
+    "custom_jvp",
+    "custom_vjp",
+    "fori_loop",
     "grad",
     "grad_jit",
+    "hessian",
+    "hvp",
+    "jacobian",
     "jit",
+    "jvp",
+    "scan",
     "set_num_threads",
     "stop_gradient",
     "value_and_grad",
+    "vjp",
+    "vmap",
+    "while_loop",
 ]

@@ -14,6 +14,8 @@ from tracejit.ops.interpreter import interpret
 from tracejit.ops.library import Library
 from tracejit.ops.primitive import Array, Primitive, Tangents, Values
 
+HIGHEST_ORDER = 3  # of derivatives through a rule that calls its own function
+
 
 @dataclass(frozen=True)
 class Call(Primitive):
@@ -70,6 +72,13 @@ class CustomVjp(Custom):
 
     forward: Graph
     backward: Graph
+
+
+@dataclass(frozen=True)
+class Refined(Custom):
+    """Is differentiated as `careful` is, which gives the same results at a higher cost."""
+
+    careful: Graph
 
 
 @dataclass(frozen=True)

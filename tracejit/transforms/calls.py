@@ -1,5 +1,6 @@
 """The rules of checkpoints and of functions with custom derivatives, and their final inlining."""
 
+import functools
 import math
 from collections.abc import Callable
 from itertools import chain
@@ -15,8 +16,17 @@ from tracejit.ir import (
     inline,
     replay,
 )
-from tracejit.ops import concatenate, reshape, slice_axis, zeros
-from tracejit.ops.calls import Call, Checkpoint, Custom, CustomJvp, CustomVjp
+from tracejit.ops import apply, concatenate, convert, iota, reduce, reshape, slice_axis, zeros
+from tracejit.ops.calls import (
+    HIGHEST_ORDER,
+    Call,
+    Callback,
+    Checkpoint,
+    Custom,
+    CustomJvp,
+    CustomVjp,
+    Refined,
+)
 from tracejit.ops.control import close, scan, split
 from tracejit.ops.primitive import Flags, Tangents, Values, is_differentiable
 from tracejit.transforms.batching import batch, batch_node, batch_size, widen
@@ -26,6 +36,7 @@ from tracejit.transforms.reverse_control import only
 from tracejit.transforms.subgraphs import (
     emit_changed,
     map_subgraphs,
+    passes_derivative,
     reached,
     replace_nodes,
     spread,
@@ -99,7 +110,7 @@ def _repeats(node: Node) -> bool:
 def _push_checkpoint(
     call: Checkpoint, node: Node, inputs: Values, tangents: Tangents
 ) -> tuple[Values, Tangents]:
-    gives = reached(call.body, present(tangents), is_differentiable)
+    gives = reached(call.body, present(tangents), passes_derivative)
 
     def body() -> Values:
         outputs, outgoing = jvp(call.body, inputs, tangents)
@@ -148,7 +159,9 @@ def _push_custom(
         return results[:count], results[count:]
     assert isinstance(call, CustomVjp)
     outputs, residuals = split(inline(call.forward, inputs), count)
-    return outputs, _transpose(call.backward, residuals, outputs, outer, tangents)
+    opaque = any(isinstance(inner.operation, Callback) for inner in call.backward.nodes)
+    transpose = _transpose_by_rows if opaque else _transpose
+    return outputs, transpose(call.backward, residuals, outputs, outer, tangents)
 
 
 @record.register
@@ -178,6 +191,21 @@ def _record_custom(
     return outputs, pullback
 
 
+@push.register
+def _push_refined(
+    call: Refined, node: Node, inputs: Values, tangents: Tangents
+) -> tuple[Values, Tangents]:
+    return jvp(call.careful, inputs, tangents)
+
+
+@record.register
+def _record_refined(
+    call: Refined, node: Node, inputs: Values, wanted: Flags
+) -> tuple[Values, Pullback]:
+    tape = Tape(call.careful, inputs, wanted)
+    return tape.outputs, tape.backward
+
+
 @batch_node.register
 def _batch_custom(call: Custom, node: Node, inputs: Values, batched: Flags) -> tuple[Values, Flags]:
     size = batch_size(inputs, batched)
@@ -193,7 +221,10 @@ def _batch_custom(call: Custom, node: Node, inputs: Values, batched: Flags) -> t
 def _covered(call: Custom, inputs: Values, active: Flags) -> list[list[Value]]:
     """The arguments and the outer values, once it is sure that the rule gives what is asked."""
     if type(call) is Custom:
-        raise TypeError(f"{call.name} is differentiated more often than its rule was traced for")
+        raise TypeError(
+            f"{call.name} has no rule for this derivative. Give it one with defvjp or defjvp; "
+            f"rules that call functions with rules reach order {HIGHEST_ORDER}."
+        )
     if any(active[call.arguments :]):
         raise TypeError(
             f"{call.name} has a custom derivative, and closes over a value that is being "
@@ -209,3 +240,32 @@ def _transpose(
     flags = [*[False] * len(before), *map(is_differentiable, like), *[False] * len(after)]
     tape = Tape(linear, [*before, *(zeros(x.type) for x in like), *after], flags)
     return split(tape.backward(seeds), len(before), len(like))[1]
+
+
+def _transpose_by_rows(
+    linear: Graph, before: Values, like: Values, after: Values, seeds: Tangents
+) -> Tangents:
+    """`_transpose` for a graph that can only be run: once for each element of the result."""
+
+    def elements(target: Value, factor: complex) -> Value:
+        def element(_: Values, rows: Values) -> tuple[Values, Values]:
+            unit = apply("equal", reshape(iota(target.size), target.shape), rows[0])
+            unit = apply("multiply", convert(unit, target.dtype), factor)
+            cotangents = [unit if x is target else zeros(x.type) for x in like]
+            total = zeros(ArrayType((), target.dtype))
+            for row, seed in zip(
+                inline(linear, [*before, *cotangents, *after]), seeds, strict=True
+            ):
+                if seed:
+                    product = (Term(seed) * Term(row).conjugate()).astype(
+                        np.finfo(seed.dtype).dtype
+                    )
+                    term = reduce("add", product.value, range(seed.ndim))
+                    total = apply("add", total, convert(term, target.dtype))
+            return [], [apply("multiply", total, factor)]
+
+        return reshape(scan(element, [], [iota(target.size)], target.size)[1][0], target.shape)
+
+    factors = {"f": [1], "c": [1, 1j]}
+    parts = [[elements(x, factor) for factor in factors.get(x.dtype.kind, ())] for x in like]
+    return [functools.reduce(accumulate, terms, None) for terms in parts]

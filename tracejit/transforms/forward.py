@@ -6,7 +6,14 @@ from tracejit.ir import Graph, Node, Value, current_builder, replay
 from tracejit.ops import zeros
 from tracejit.ops.control import Cond, Scan, While, cond, scan, split, while_loop
 from tracejit.ops.primitive import Flags, Primitive, Tangents, Values, is_differentiable
-from tracejit.transforms.subgraphs import either, reached, reached_in_loop, select, spread
+from tracejit.transforms.subgraphs import (
+    either,
+    passes_derivative,
+    reached,
+    reached_in_loop,
+    select,
+    spread,
+)
 
 
 def jvp(graph: Graph, inputs: Values, tangents: Tangents) -> tuple[list[Value], list[Value | None]]:
@@ -18,7 +25,7 @@ def jvp(graph: Graph, inputs: Values, tangents: Tangents) -> tuple[list[Value], 
         operands = [values[x] for x in node.inputs]
         incoming = [changes.get(x) for x in node.inputs]
         results: Values
-        if any(incoming) and any(map(is_differentiable, node.outputs)):
+        if any(incoming) and any(map(passes_derivative, node.outputs)):
             assert isinstance(node.operation, Primitive)
             with builder.on_behalf_of(node):
                 results, outgoing = push(node.operation, node, operands, incoming)
@@ -55,7 +62,7 @@ def _push_scan(
     loop: Scan, node: Node, inputs: Values, tangents: Tangents
 ) -> tuple[Values, Tangents]:
     counts = loop.carries, loop.sequences
-    takes, gives = reached_in_loop(loop, present(tangents), is_differentiable)
+    takes, gives = reached_in_loop(loop, present(tangents), passes_derivative)
     carried, scanned, _ = split(takes, *counts)
     carries, sequences, invariants = split(inputs, *counts)
     of_carries, of_sequences, of_invariants = split(tangents, *counts)
@@ -86,7 +93,7 @@ def _push_while(
     loop: While, node: Node, inputs: Values, tangents: Tangents
 ) -> tuple[Values, Tangents]:
     count = len(node.outputs)
-    carried = reached_in_loop(loop, present(tangents[1:]), is_differentiable)[0][:count]
+    carried = reached_in_loop(loop, present(tangents[1:]), passes_derivative)[0][:count]
     carries, invariants = split(inputs[1:], count)
     of_carries, of_invariants = split(tangents[1:], count)
 
@@ -104,7 +111,7 @@ def _push_cond(
     branch: Cond, node: Node, inputs: Values, tangents: Tangents
 ) -> tuple[Values, Tangents]:
     flags = present(tangents[1:])
-    gives = either(*[reached(arm, flags, is_differentiable) for arm in branch.subgraphs])
+    gives = either(*[reached(arm, flags, passes_derivative) for arm in branch.subgraphs])
 
     def run(arm: Graph) -> Values:
         outputs, outgoing = jvp(arm, inputs[1:], tangents[1:])

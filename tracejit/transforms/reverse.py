@@ -15,6 +15,7 @@ from tracejit.ops.primitive import (
     accumulate,
     is_differentiable,
 )
+from tracejit.transforms.subgraphs import passes_derivative
 
 # Takes the outputs' cotangents and the inputs' totals so far, and gives the inputs' new totals.
 # A loop or branch adds into the totals that it is given, so that it costs only what it touches.
@@ -51,7 +52,7 @@ class Tape:
             operands = [values[value] for value in node.inputs]
             flags = [value in active for value in node.inputs]
             results: Values
-            if any(flags) and any(map(is_differentiable, node.outputs)):
+            if any(flags) and any(map(passes_derivative, node.outputs)):
                 assert isinstance(node.operation, Primitive)
                 with builder.on_behalf_of(node):
                     results, pullback = record(node.operation, node, operands, flags)

@@ -3,13 +3,14 @@
 from tracejit.ir import Node, Value
 from tracejit.ops import zeros
 from tracejit.ops.control import Cond, Scan, cond, scan, split
-from tracejit.ops.primitive import Flags, Tangents, Values, is_differentiable
+from tracejit.ops.primitive import Flags, Tangents, Values
 from tracejit.transforms.forward import instantiate, present
 from tracejit.transforms.reversal import Reversal
 from tracejit.transforms.reverse import Pullback, accumulate_each, record
 from tracejit.transforms.subgraphs import (
     needed_in_loop,
     needed_operands,
+    passes_derivative,
     reached_in_loop,
     spread,
 )
@@ -26,7 +27,7 @@ def only(tangents: Tangents, flags: Flags) -> list[Value | None]:
 @record.register
 def _record_scan(loop: Scan, node: Node, inputs: Values, wanted: Flags) -> tuple[Values, Pullback]:
     counts = loop.carries, loop.sequences
-    active, gives = reached_in_loop(loop, wanted, is_differentiable)
+    active, gives = reached_in_loop(loop, wanted, passes_derivative)
     reversal = Reversal(loop.body, active, *counts, loop.length)
     carries, sequences, invariants = split(inputs, *counts)
 
@@ -39,7 +40,7 @@ def _record_scan(loop: Scan, node: Node, inputs: Values, wanted: Flags) -> tuple
 
     def pullback(cotangents: Tangents, totals: Tangents) -> Tangents:
         cotangents = only(cotangents, gives)
-        useful = both(active, needed_in_loop(loop, present(cotangents), is_differentiable))
+        useful = both(active, needed_in_loop(loop, present(cotangents), passes_derivative))
         carried, scanned, summed = split(useful, *counts)
         of_last, of_stacked = split(cotangents, loop.carries)
         varying, of_invariants = split(totals, sum(counts))
@@ -92,7 +93,7 @@ def _record_cond(
     outputs, *saved = split(results, len(node.outputs), len(arms[0].saved))
 
     def pullback(cotangents: Tangents, totals: Tangents) -> Tangents:
-        useful = both(wanted, needed_operands(node, present(cotangents), is_differentiable))
+        useful = both(wanted, needed_operands(node, present(cotangents), passes_derivative))
 
         def run_back(taken: int) -> Values:
             started = only(totals, useful)[1:]

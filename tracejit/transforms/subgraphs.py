@@ -11,7 +11,8 @@ from typing import Any, TypeVar, cast
 from tracejit.ir import Graph, Node, Operation, Value, build_graph, current_builder, emit, replay
 from tracejit.ops.calls import Checkpoint
 from tracejit.ops.control import Cond, Scan, While
-from tracejit.ops.primitive import Flags, Values
+from tracejit.ops.elementwise import Map
+from tracejit.ops.primitive import Flags, Values, is_differentiable, producer
 
 Item = TypeVar("Item")
 Filter = Callable[[Value], bool]
@@ -19,6 +20,13 @@ Filter = Callable[[Value], bool]
 
 def any_value(value: Value) -> bool:
     return True
+
+
+def passes_derivative(value: Value) -> bool:
+    """False for integers, and for what `stop_gradient`, `floor` and their like give."""
+    function = producer(value, Map)
+    flat = function and not (function.function.partials or function.function.adjoints)
+    return is_differentiable(value) and not flat
 
 
 def select(items: Iterable[Item], flags: Flags) -> list[Item]:
@@ -111,10 +119,17 @@ def needed_operands(node: Node, flags: Flags, through: Filter = any_value) -> Fl
     return [True] * len(node.inputs)
 
 
+def contains(graph: Graph, kind: type[Operation]) -> bool:
+    return any(_is_or_holds(node.operation, kind) for node in graph.nodes)
+
+
 def may_not_end(operation: Operation) -> bool:
     """Whether it holds a while loop, which must not run on values that were never meant for it."""
-    inner = (node.operation for graph in operation.subgraphs for node in graph.nodes)
-    return isinstance(operation, While) or any(map(may_not_end, inner))
+    return _is_or_holds(operation, While)
+
+
+def _is_or_holds(operation: Operation, kind: type[Operation]) -> bool:
+    return isinstance(operation, kind) or any(contains(x, kind) for x in operation.subgraphs)
 
 
 def map_subgraphs(operation: Operation, change: Callable[[Graph], Graph]) -> Operation:

@@ -73,7 +73,8 @@ class _Roller:
             self._copy_first_iteration()
             last, stacked = self._results_read_later()
             following = [self._following(*carry[1:]) for carry in self.carries.values()]
-        inputs = [x[0] for x in (*self.carries.values(), *self.rows.values(), *self.invariants)]
+        inputs = [x for x, _, _ in self.carries.values()]
+        inputs += [x for x, _ in (*self.rows.values(), *self.invariants)]
         outputs = [*following, *(self.results[step][result] for step, result in stacked)]
         body = Graph(tuple(inputs), tuple(builder.nodes), tuple(outputs))
         operands = [

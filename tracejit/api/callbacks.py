@@ -1,0 +1,152 @@
+"""Traces a function of a custom rule, or else has the compiled step call the real one back."""
+
+from __future__ import annotations
+
+import contextvars
+import warnings
+import weakref
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tracejit.errors import PerformanceWarning, TraceError
+from tracejit.ir import ArrayType, Source, Value, emit
+from tracejit.ops.calls import Callback
+from tracejit.ops.primitive import Array
+from tracejit.tracing import trees
+from tracejit.tracing.array import Flavour, to_value, wrap
+from tracejit.tracing.capture.constants import is_constant
+from tracejit.tracing.capture.foreign import original_of
+from tracejit.tracing.refusal import at_line, refuse, user_source
+from tracejit.tracing.snapshot import Snapshot
+from tracejit.tracing.state import current_trace
+from tracejit.tracing.subgraphs import Subgraph, flavour_of, trace_subgraph
+from tracejit.tracing.trees import Structure
+
+Function = Callable[..., Any]
+
+# The code of functions that had effects before they failed to trace. Effects cannot be taken back,
+# so the trace starts again and does not try these.
+_untraceable: weakref.WeakSet[Any] = weakref.WeakSet()
+_warned: weakref.WeakSet[Any] = weakref.WeakSet()
+
+
+def trace_or_call_back(
+    function: Function, use: Callable[..., Any], args: Sequence[Any]
+) -> Subgraph:
+    """The graph of `use(function, *args)`. The trace may look at the contents of `args`."""
+    trace, outer = current_trace(), list(map(_known, trees.flatten(tuple(args))[0]))
+
+    def attempt(callee: Function) -> Subgraph:
+        def body(*inner: Any) -> Any:
+            pairs = zip(trees.flatten(inner)[0], outer, strict=True)
+            trace.contents.aliases.update((x.value, known) for x, known in pairs if known)
+            return use(callee, *inner)
+
+        return trace_subgraph(body, args)
+
+    if _code_of(function) not in _untraceable:
+        before = Snapshot([function])
+        try:
+            with trace.tentatively():
+                return attempt(function)
+        except TraceError as error:
+            if _original(function) is None:
+                trace.refusals.append(error)
+                raise
+        if before.has_changed():
+            _untraceable.add(_code_of(function))
+            trace.restart()
+    return attempt(lambda *inner: _call_back(function, inner))
+
+
+def _known(leaf: Any) -> Value | None:
+    return None if isinstance(leaf, trees.Abstract) else to_value(leaf)
+
+
+def _code_of(function: Any) -> Any:
+    return getattr(function, "__code__", None) or type(function)
+
+
+def _original(item: Any) -> Any:
+    """The real object behind a mirror, under a guard. None for one that was made while tracing."""
+    capture = current_trace().capture
+    if origin := capture.origins.get(id(item)):
+        capture.script.require(f"{origin.code} is {capture.script.constant(origin.original)}")
+        return origin.original
+    return original_of(item) if is_constant(item) or original_of(item) is not item else None
+
+
+def _real(structure: Structure) -> Structure:
+    """The structure with the real classes and fixed parts in place of their mirrors."""
+    if structure.keys is not None:
+        kind = structure.kind and (_original(structure.kind) or structure.kind)
+        return structure._replace(kind=kind, children=tuple(map(_real, structure.children)))
+    if structure.detail is not None and _original(structure.detail) is None:
+        refuse(
+            f"passes a {structure.kind} that was made while tracing to code that is called back",
+            "Make it outside the compiled function, or pass arrays and numbers.",
+        )
+    return structure._replace(detail=_original(structure.detail))
+
+
+@dataclass(frozen=True)
+class _Foreign:
+    """The real function, on flat lists of arrays. Equal for equal calls, so that loops re-roll."""
+
+    function: Function = field(hash=False)
+    takes: Structure = field(hash=False)
+    flavours: tuple[Flavour, ...]
+    source: Source | None
+
+    def call(self, arrays: Sequence[Array]) -> tuple[list[Any], Structure]:
+        leaves = [
+            x if flavour is Flavour.ARRAY else x.item() if flavour is Flavour.PYTHON else x[()]
+            for x, flavour in zip(arrays, self.flavours, strict=True)
+        ]
+        # An empty context hides the trace, if one is in progress.
+        return trees.flatten(contextvars.Context().run(self.function, *self.takes.build(leaves)))
+
+    def __call__(self, *arrays: Array) -> Sequence[Array]:
+        if _code_of(self.function) not in _warned:
+            _warned.add(_code_of(self.function))
+            text = at_line(
+                f"calls {_name(self.function)}, which cannot be traced and so runs in Python",
+                "If it is slow, write it with the functions that tracejit covers.",
+                self.source,
+            )
+            file, line, _ = self.source or Source("<unknown>", 0)
+            warnings.warn_explicit(text, PerformanceWarning, file, line)
+        return self.call(arrays)[0]
+
+
+def _call_back(function: Function, args: Sequence[Any]) -> Any:
+    leaves, structure = trees.flatten(tuple(args))
+    values, flavours = list(map(to_value, leaves)), tuple(map(flavour_of, leaves))
+    foreign = _Foreign(_original(function), _real(structure), flavours, user_source())
+    with np.errstate(all="ignore"):
+        examples, gives = foreign.call(list(map(_example, values)))
+    types = tuple(to_value(x).type for x in examples)
+    outputs = emit(Callback(foreign, types, _name(foreign.function)), *values)
+    return gives.build(map(wrap, outputs, map(flavour_of, examples)))
+
+
+def _example(value: Value) -> Array:
+    """Contents to learn the types of the results from: the real ones, where there are any yet."""
+    trace = current_trace()
+    try:
+        with trace.tentatively():
+            return np.array(trace.peek(value))
+    except TraceError:
+        return _made_up(value.type)
+
+
+def _made_up(type: ArrayType) -> Array:
+    """Distinct numbers below one, in the domain of most functions; for integers, zeros."""
+    return np.asarray(np.random.default_rng(0).uniform(0.25, 0.75, type.shape)).astype(type.dtype)
+
+
+def _name(function: Any) -> str:
+    return getattr(function, "__name__", None) or type(function).__name__

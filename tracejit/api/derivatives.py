@@ -1,0 +1,252 @@
+"""Directional derivatives and whole Jacobians: `jvp`, `vjp`, `jacobian`, `hessian` and `hvp`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Unpack
+
+import numpy as np
+
+from tracejit import ops
+from tracejit.api import immediate
+from tracejit.api.compiled import Compiled, Options
+from tracejit.api.gradients import Argnums, Gradient, _checked, _differentiable, _key
+from tracejit.api.leaves import abstract, complain, derivatives_like, wrap_all, wrap_derivative
+from tracejit.ir import Graph, Value, inline
+from tracejit.ops.calls import CustomVjp
+from tracejit.ops.control import close
+from tracejit.ops.primitive import Tangents, Values, is_differentiable
+from tracejit.tracing import trees
+from tracejit.tracing.array import Flavour, static, to_value, wrap
+from tracejit.tracing.state import active_trace, current_trace
+from tracejit.tracing.subgraphs import trace_subgraph
+from tracejit.transforms import forward
+from tracejit.transforms.batching import batch, widen
+from tracejit.transforms.forward import instantiate
+from tracejit.transforms.pipeline import prepare
+from tracejit.transforms.reverse import Tape
+from tracejit.transforms.subgraphs import contains, without_effects
+
+Function = Callable[..., Any]
+
+
+def jvp(
+    fun: Function, primals: Sequence[Any], tangents: Sequence[Any], has_aux: bool = False
+) -> Any:
+    """`fun(*primals)` and its derivative along `tangents`; with `has_aux`, also the aux."""
+    if not isinstance(primals, tuple | list) or not isinstance(tangents, tuple | list):
+        raise TypeError("the primals and the tangents of jvp must each be a tuple or a list")
+    return immediate.run(_jvp, fun, tuple(primals), tuple(tangents), has_aux)
+
+
+def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> Any:
+    """`fun(*primals)`, and a function from its cotangent to a tuple of the primals' cotangents."""
+    result, backward, residuals, *aux = immediate.run(_vjp, fun, primals, has_aux)
+    pullback = functools.partial(backward if active_trace() else backward.compiled, residuals)
+    return result, pullback, *aux
+
+
+def jacobian(
+    fun: Function, argnums: Argnums = 0, has_aux: bool = False, **options: Unpack[Options]
+) -> Compiled:
+    """The compiled Jacobian. For each leaf of the result, it has a tree like the argument's.
+
+    Each leaf of that has the result's axes and then the argument's. The cheaper mode is used.
+    """
+    return Compiled(fun, Jacobian(_checked(argnums), has_aux, order=1), **options)
+
+
+def hessian(
+    fun: Function, argnums: Argnums = 0, has_aux: bool = False, **options: Unpack[Options]
+) -> Compiled:
+    """The compiled Jacobian of the Jacobian."""
+    return Compiled(fun, Jacobian(_checked(argnums), has_aux, order=2), **options)
+
+
+def hvp(fun: Function, **options: Unpack[Options]) -> Compiled:
+    """The compiled function `(x, v, *rest)` that gives the Hessian of `fun(x, *rest)` times `v`."""
+    return Compiled(fun, _hessian_times, **options)
+
+
+class _Traced:
+    """`function(*primals)` as a graph to differentiate. Its outputs are the result's, then aux's."""
+
+    def __init__(self, function: Function, primals: Sequence[Any], has_aux: bool) -> None:
+        def pair(*args: Any) -> Any:
+            result = function(*args)
+            if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
+                raise TypeError("with has_aux=True the function must return a pair, (result, aux)")
+            return result if has_aux else (result, None)
+
+        self.primals, self.takes = trees.flatten(tuple(primals))
+        self._subgraph = subgraph = trace_subgraph(pair, primals, bound=True)
+        self.graph, notes = prepare(subgraph.graph)
+        current_trace().notes += notes
+        current_trace().locate()
+        self.inputs = [*subgraph.arguments, *subgraph.captured]
+        self.gives = subgraph.structure.children[0]
+        self.results = subgraph.results[: len(self.gives.names())]
+
+    def push(self, tangents: Tangents) -> tuple[Values, Tangents]:
+        padded = [*tangents, *[None] * (len(self.inputs) - len(tangents))]
+        outputs, changes = forward.jvp(self.graph, self.inputs, padded)
+        return outputs, changes[: len(self.results)]
+
+    def record(self) -> tuple[Values, Callable[[Tangents], Values]]:
+        """The outputs, and a function from the result's cotangents to the primals'."""
+        count = len(self.primals)
+        tape = Tape(self.graph, self.inputs, [k < count for k in range(len(self.inputs))])
+
+        def pull(cotangents: Tangents) -> Values:
+            padded = [*cotangents, *[None] * (len(tape.outputs) - len(cotangents))]
+            return instantiate(self.inputs[:count], tape.backward(padded)[:count])
+
+        return tape.outputs, pull
+
+    def returned(self, outputs: Values) -> Any:
+        """The pair of the result and aux."""
+        return self._subgraph.structure.build(wrap_all(outputs, self._subgraph.results))
+
+
+def _floating(primals: Sequence[Any]) -> tuple[Any, ...]:
+    return tuple(_differentiable(primal, k) for k, primal in enumerate(primals))
+
+
+def _jvp(function: Function, primals: Any, tangents: Any, has_aux: Any) -> Any:
+    primals, has_aux = _floating(primals), static(has_aux)
+    directions = derivatives_like(tangents, primals, "tangent")
+    traced = _Traced(function, primals, has_aux)
+    outputs, changes = traced.push(directions)
+    result, aux = traced.returned(outputs)
+    change = traced.gives.build(map(wrap_derivative, changes, traced.results))
+    return (result, change, aux) if has_aux else (result, change)
+
+
+def _hessian_times(function: Function, x: Any, v: Any, /, *rest: Any, **kwargs: Any) -> Any:
+    gradient = Gradient(0, has_aux=False, with_value=False)
+    return _jvp(lambda x: gradient(function, x, *rest, **kwargs), (x,), (v,), False)[1]
+
+
+class _Backward:
+    """The backward half of a `vjp`, as a function of the residuals and the result's cotangent."""
+
+    def __init__(self, graph: Graph, traced: _Traced) -> None:
+        self._graph, self._gives, self._takes = graph, traced.gives, traced.takes
+        self._results = [abstract(x) for x in traced.results]
+        self._are_arrays = [isinstance(x, np.ndarray) for x in traced.primals]
+
+    @functools.cached_property
+    def compiled(self) -> Compiled:
+        return Compiled(self)
+
+    def __call__(self, residuals: Sequence[Any], cotangent: Any) -> Any:
+        like = [wrap(ops.zeros(x.type)) for x in self._results]
+        seeds = derivatives_like(cotangent, self._gives.build(like), "cotangent")
+        inputs = [*instantiate([x.value for x in like], seeds), *map(to_value, residuals)]
+        flavours = [Flavour.ARRAY if is_array else None for is_array in self._are_arrays]
+        return self._takes.build(map(wrap, inline(self._graph, inputs), flavours))
+
+
+def _vjp(function: Function, primals: Any, has_aux: Any) -> Any:
+    has_aux = static(has_aux)
+    traced = _Traced(function, _floating(primals), has_aux)
+    outputs, pull = traced.record()
+    types = [x.type for x in outputs[: len(traced.results)]]
+    graph, residuals = close(lambda *cotangents: pull(cotangents), types)
+    result, aux = traced.returned(outputs)
+    found = result, _Backward(graph, traced), [wrap(x, Flavour.ARRAY) for x in residuals]
+    return (*found, aux) if has_aux else found
+
+
+@dataclass(frozen=True)
+class Jacobian:
+    argnums: Argnums
+    has_aux: bool
+    order: int
+
+    def __call__(self, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+        given: dict[int | str, Any] = {**dict(enumerate(args)), **kwargs}
+        numbers = [self.argnums] if isinstance(self.argnums, int) else self.argnums
+        keys = [_key(number, function, len(args), kwargs) for number in numbers]
+        distinct = list(dict.fromkeys(keys))
+        if self.order > 1:
+            function = functools.partial(replace(self, order=self.order - 1), function)
+
+        def restricted(*inner: Any) -> Any:
+            merged = {**given, **dict(zip(distinct, inner, strict=True))}
+            return function(
+                *[merged[k] for k in range(len(args))], **{k: merged[k] for k in kwargs}
+            )
+
+        def arranged(blocks: Values) -> Any:
+            by_key = dict(zip(distinct, traced.takes.build(map(wrap, blocks)), strict=True))
+            chosen = tuple(by_key[key] for key in keys)
+            return chosen[0] if isinstance(self.argnums, int) else chosen
+
+        traced = _Traced(restricted, [_differentiable(given[k], k) for k in distinct], self.has_aux)
+        outputs, blocks = _blocks(traced)
+        whole = traced.gives.build(map(arranged, blocks))
+        return (whole, traced.returned(outputs)[1]) if self.has_aux else whole
+
+
+def _blocks(traced: _Traced) -> tuple[Values, list[list[Value]]]:
+    """The outputs, and for each leaf of the result its derivative in each leaf of the primals."""
+    primals = traced.inputs[: len(traced.primals)]
+    results = traced.graph.outputs[: len(traced.results)]
+    takes_complex, gives_complex = (
+        any(x.dtype.kind == "c" for x in xs) for xs in (primals, results)
+    )
+    if takes_complex and gives_complex:
+        complain(
+            "asks for a Jacobian of complex results in complex arguments, which has two parts",
+            "Take the real and the imaginary part of one of them apart.",
+        )
+    rows, columns = (sum(x.size for x in values) for values in (results, primals))
+    # A custom_vjp rule need not be linear, so only reverse mode is sure to honour it.
+    backward = rows < columns or rows == 1 or contains(traced.graph, CustomVjp)
+    if takes_complex or (backward and not gives_complex):
+        outputs, pull = traced.record()
+        by_primal = [_split(x, results) for x in _on_basis(pull, results)]
+        blocks = [[parts[k] for parts in by_primal] for k in range(len(results))]
+        return outputs, blocks
+
+    def push(tangents: Tangents) -> Values:
+        outputs, changes = traced.push(tangents)
+        return instantiate(outputs[: len(changes)], changes)
+
+    blocks = []
+    for changes in _on_basis(push, primals):
+        blocks.append([])
+        for part, primal in zip(_split(changes, primals), primals, strict=True):
+            axes = [*range(primal.ndim, part.ndim), *range(primal.ndim)]
+            dtype = part.dtype if part.dtype.kind == "c" else primal.dtype
+            blocks[-1].append(ops.convert(ops.transpose(part, axes), dtype))
+    return inline(without_effects(traced.graph), traced.inputs), blocks
+
+
+def _on_basis(linear: Callable[[Tangents], Values], like: Values) -> list[Value]:
+    """The results of `linear` for each unit vector of the space of `like`, stacked."""
+    size, start, basis = sum(x.size for x in like), 0, []
+
+    def body(*seeds: Value) -> Values:
+        return linear([x if is_differentiable(x) else None for x in seeds])
+
+    graph, outer = close(body, [x.type for x in like])
+    for x in like:
+        unit = ops.apply("equal", ops.iota(size, 1), ops.apply("add", ops.iota(x.size), start))
+        basis.append(ops.reshape(ops.convert(unit, x.dtype), (size, *x.shape)))
+        start += x.size
+    flags = [k < len(like) for k in range(len(graph.inputs))]
+    return widen(*batch(graph, [*basis, *outer], flags), size)
+
+
+def _split(stacked: Value, like: Values) -> list[Value]:
+    """`stacked` with its first axis cut into the shapes of `like`."""
+    parts, start = [], 0
+    for x in like:
+        part = ops.slice_axis(stacked, 0, start, x.size)
+        parts.append(ops.reshape(part, (*x.shape, *stacked.shape[1:])))
+        start += x.size
+    return parts
