@@ -1,0 +1,112 @@
+"""Running totals, differences, numerical derivatives and integrals."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from tracejit import ops
+from tracejit.tracing.array import as_array, call, deliver, rule, static, wrap
+from tracejit.tracing.array.borrowing import borrow
+from tracejit.tracing.array.coercion import operand
+from tracejit.tracing.array.rules import Rule
+from tracejit.tracing.numpy.assembling import whole_numbers
+
+borrow(np.diff, np.ediff1d, np.trapezoid, np.unwrap)
+if hasattr(np, "cumulative_sum"):  # new in NumPy 2.1
+    borrow(np.cumulative_sum, np.cumulative_prod)
+
+
+def _running(ufunc: np.ufunc) -> Rule:
+    def composite(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+        x = as_array(a)
+        x = x.ravel() if axis is None or not x.ndim else x
+        return call(ufunc.accumulate, x, 0 if axis is None else axis, dtype, out)
+
+    return composite
+
+
+rule(np.cumsum)(_running(np.add))
+rule(np.cumprod)(_running(np.multiply))
+
+
+@rule(np.ufunc.reduceat)
+def reduceat(
+    ufunc: np.ufunc, array: Any, /, indices: Any, axis: Any = 0, dtype: Any = None, out: Any = None
+) -> Any:
+    """Rising indices of a sum are run-time values. Any others are guarded."""
+    x, starts = as_array(array), whole_numbers(indices)
+    if not x.ndim:
+        raise TypeError("cannot reduceat on a scalar")
+    if starts.ndim != 1:
+        raise ValueError("the indices of reduceat must have one dimension")
+    axis = normalize_axis_index(static(axis), x.ndim)
+    dtype = ufunc.reduce(np.ones(1, x.dtype), dtype=dtype).dtype
+    rows, n = np.moveaxis(x.astype(dtype), axis, 0), x.shape[axis]
+    inside = (starts >= 0) & (starts < n)
+    ops.check(
+        inside.value, IndexError, f"index out-of-bounds in {ufunc.__name__}.reduceat [0, {n})"
+    )
+    if not len(starts):
+        result = rows[:0]
+    elif ufunc is np.add and dtype.kind != "b" and np.all(starts[:-1] < starts[1:]):
+        segment = np.searchsorted(starts, call(np.arange, n), "right") - 1
+        blank = ops.full((len(starts), *rows.shape[1:]), 0, dtype)
+        result = wrap(ops.scatter(blank, [0], [segment.value], rows.value, "add"))
+    else:
+        bounds = [*static(starts).tolist(), n]
+        spans = [rows[low : max(high, low + 1)] for low, high in itertools.pairwise(bounds)]
+        result = np.stack([ufunc.reduce(span, 0, dtype) for span in spans])
+    return deliver(np.moveaxis(result, 0, axis), out, "unsafe")
+
+
+@rule(np.gradient)
+def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: Any = 1) -> Any:
+    """NumPy's own takes a short cut for evenly spaced coordinates, which loses their derivative."""
+    f, edge_order = as_array(f), static(edge_order)
+    axes = range(f.ndim) if axis is None else normalize_axis_tuple(static(axis), f.ndim)
+    spacings = [operand(x) for x in varargs or [1.0]]
+    if len(spacings) == 1 and not np.ndim(spacings[0]):
+        spacings *= len(axes)
+    if len(spacings) != len(axes):
+        raise TypeError("invalid number of arguments")
+    if edge_order > 2:
+        raise ValueError("'edge_order' greater than 2 not supported")
+    f = f.astype(float) if f.dtype.kind in "iu" else f
+    results = []
+    for k, spacing in zip(axes, spacings, strict=True):
+        if f.shape[k] < edge_order + 1:
+            raise ValueError("Shape of array too small to calculate a numerical gradient")
+        differences = _uneven_slopes if np.ndim(spacing) else _even_slopes
+        parts = differences(np.moveaxis(f, k, 0), spacing, edge_order)
+        results.append(np.concatenate([np.moveaxis(p, 0, k) for p in parts], k).astype(f.dtype))
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def _even_slopes(f: Any, step: Any, edge_order: int) -> list[Any]:
+    inner = (f[2:] - f[:-2]) / (2.0 * step)
+    if edge_order == 1:
+        return [(f[1:2] - f[:1]) / step, inner, (f[-1:] - f[-2:-1]) / step]
+    first = (2.0 * f[1:2] - 1.5 * f[:1] - 0.5 * f[2:3]) / step
+    last = (0.5 * f[-3:-2] - 2.0 * f[-2:-1] + 1.5 * f[-1:]) / step
+    return [first, inner, last]
+
+
+def _uneven_slopes(f: Any, x: Any, edge_order: int) -> list[Any]:
+    """The slopes of the parabola through each three points."""
+    if x.ndim != 1 or len(x) != len(f):
+        raise ValueError("distances must be scalars, or 1d with the length of their dimension")
+    steps = np.diff(x.astype(float) if x.dtype.kind in "iu" else x)[(..., *[None] * (f.ndim - 1))]
+    chords = (f[1:] - f[:-1]) / steps
+    left, right = steps[:-1], steps[1:]
+    # With equal steps the middle point has no weight, and NumPy's result ignores a NaN there.
+    skipped = np.all(steps == steps[:1]) & ~np.isfinite(f[1:-1])
+    middle = np.where(skipped, 0, f[1:-1])
+    inner = ((middle - f[:-2]) * (right / left) + (f[2:] - middle) * (left / right)) / (
+        left + right
+    )
+    if edge_order == 1:
+        return [chords[:1], inner, chords[-1:]]
+    bend = (chords[1:] - chords[:-1]) / (left + right)
+    return [chords[:1] - left[:1] * bend[:1], inner, chords[-1:] + right[-1:] * bend[-1:]]
