@@ -5,6 +5,7 @@ import itertools
 
 import numpy as np
 import pytest
+import threadpoolctl
 
 from tracejit.ir import ArrayType
 from tracejit.ops.fourier import Fourier
@@ -65,6 +66,15 @@ def dominant(dtype, n):
 def test_triangular_solve(dtype):
     for n, width, *flags in itertools.product([1, 4, 20], [1, 3], *[[False, True]] * 3):
         agrees(TriangularSolve(*flags), dominant(dtype, n), normal(dtype, 2, n, width))
+
+
+def test_the_thread_count_of_blas_is_put_back():
+    a = dominant("float64", 40)
+    native(Cholesky(), a)  # loads the library
+    with threadpoolctl.threadpool_limits(2):
+        before = threadpoolctl.threadpool_info()
+        native(Cholesky(), a)
+        assert threadpoolctl.threadpool_info() == before
 
 
 def test_a_zero_on_the_diagonal_gives_no_finite_solution():

@@ -6,6 +6,7 @@ from tracejit.ir import ArrayType
 from tracejit.ops.linalg.banded import BandedSolve
 from tracejit.ops.linalg.determinants import UpperCofactors
 from tracejit.ops.linalg.elimination import LU
+from tracejit.runtime.routines.blas_threads import with_threads_for
 from tracejit.runtime.routines.native import (
     ADJOINT,
     PLAIN,
@@ -26,7 +27,8 @@ def lu(operation: LU, a: ArrayType) -> Routine:
     """By LAPACK at every size: whether a pivot is exactly zero depends on the order of rounding."""
     count, n = matrix_count(a), a.shape[-1]
     settings = count, n, fortran_address("getrf", a.dtype)
-    return Routine(address_of(_lu, a.dtype), settings, n * n * a.dtype.itemsize + 4 * n)
+    workspace = n * n * a.dtype.itemsize + 4 * n
+    return with_threads_for(n**3, Routine(address_of(_lu, a.dtype), settings, workspace))
 
 
 def _lu(arrays: Pointer, settings: Pointer, workspace: Pointer) -> int:

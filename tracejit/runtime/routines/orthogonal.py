@@ -2,6 +2,7 @@
 
 from tracejit.ir import ArrayType
 from tracejit.ops.linalg.orthogonal import QR
+from tracejit.runtime.routines.blas_threads import with_threads_for
 from tracejit.runtime.routines.native import (
     Pointer,
     address_of,
@@ -23,7 +24,8 @@ def qr(operation: QR, a: ArrayType) -> Routine:
     room, spare = m * max(n, kept), _BLOCK * max(n, kept)
     functions = fortran_address("geqrf", a.dtype), fortran_address("orgqr", a.dtype)
     settings = matrix_count(a), m, n, kept, room, spare, *functions
-    return Routine(address_of(_qr, a.dtype), settings, (room + spare + n) * a.dtype.itemsize)
+    routine = Routine(address_of(_qr, a.dtype), settings, (room + spare + n) * a.dtype.itemsize)
+    return with_threads_for(m * n * kept, routine)
 
 
 def _qr(arrays: Pointer, settings: Pointer, workspace: Pointer) -> int:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.runtime.routines.blas_threads import with_threads_for
 from tracejit.runtime.routines.native import (
     PLAIN,
     TRANSPOSE,
@@ -25,7 +26,8 @@ def gemm(
     a = (TRANSPOSE, max(m, 1)) if transpose_a else (PLAIN, max(k, 1))
     b = (TRANSPOSE, max(k, 1)) if transpose_b else (PLAIN, max(n, 1))
     settings = fortran_address("gemm", dtype), batch if m * n else 0, m, n, k, *a, *b
-    return Routine(address_of(_multiply, dtype), settings)
+    # One product is one call, where a factorisation is dozens.
+    return with_threads_for(m * n * k, Routine(address_of(_multiply, dtype), settings), enough=0)
 
 
 def _multiply(arrays: Pointer, settings: Pointer, workspace: Pointer) -> int:

@@ -7,6 +7,7 @@ import numpy as np
 
 from tracejit.ir import ArrayType
 from tracejit.ops.linalg.triangular import Cholesky, CholeskyPullback, TriangularSolve
+from tracejit.runtime.routines.blas_threads import with_threads_for
 from tracejit.runtime.routines.native import (
     ADJOINT,
     LEFT,
@@ -42,7 +43,8 @@ def triangular_solve(operation: TriangularSolve, a: ArrayType, b: ArrayType) -> 
         UNIT if operation.unit else NON_UNIT,
     )
     functions = fortran_address("trsm", a.dtype), fortran_address("trsv", a.dtype)
-    return Routine(address_of(_solve, a.dtype), (*sizes, *options, *functions))
+    routine = Routine(address_of(_solve, a.dtype), (*sizes, *options, *functions))
+    return with_threads_for(a.shape[-1] ** 2 * b.shape[-1], routine)
 
 
 def _solve_by_loops(arrays: Pointer, settings: Pointer, workspace: Pointer) -> int:
@@ -89,7 +91,7 @@ def _solve(arrays: Pointer, settings: Pointer, workspace: Pointer) -> int:
 
 def cholesky(operation: Cholesky, a: ArrayType) -> Routine:
     settings = matrix_count(a), a.shape[-1], fortran_address("potrf", a.dtype)
-    return Routine(address_of(_cholesky, a.dtype), settings)
+    return with_threads_for(a.shape[-1] ** 3, Routine(address_of(_cholesky, a.dtype), settings))
 
 
 def _cholesky(arrays: Pointer, settings: Pointer, workspace: Pointer) -> int:
@@ -111,7 +113,8 @@ def _cholesky(arrays: Pointer, settings: Pointer, workspace: Pointer) -> int:
 def cholesky_pullback(operation: CholeskyPullback, factor: ArrayType, _: ArrayType) -> Routine:
     functions = [fortran_address(name, factor.dtype) for name in ("symm", "trsm", "gemm")]
     settings = matrix_count(factor), factor.shape[-1], _PANEL, *functions
-    return Routine(address_of(_pull_back, factor.dtype), settings)
+    routine = Routine(address_of(_pull_back, factor.dtype), settings)
+    return with_threads_for(factor.shape[-1] ** 3, routine)
 
 
 def _pull_back(arrays: Pointer, settings: Pointer, workspace: Pointer) -> int:
