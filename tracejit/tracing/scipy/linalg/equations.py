@@ -10,7 +10,7 @@ from tracejit.errors import TraceError
 from tracejit.ops.elementwise import Term, call
 from tracejit.ops.linalg.matrices import adjoint, identity, product
 from tracejit.tracing.array import as_array, rule, wrap
-from tracejit.tracing.numpy.linalg.operands import doubled, result, widened
+from tracejit.tracing.numpy.linalg.operands import result, widened
 from tracejit.tracing.numpy.linalg.systems import solve
 from tracejit.tracing.refusal import refuse
 from tracejit.tracing.scipy.linalg.iteration import divided, one_norm, settle
@@ -25,8 +25,8 @@ _NO_COST = (
 
 def _matrices(*arrays: Any) -> tuple[list[Any], Any]:
     """The `(a, b, q)` of an equation for an `x` of the shape of `q`, and the dtype of that."""
-    terms, dtype = doubled(*[np.atleast_2d(as_array(x)) for x in arrays])
-    a, b, q = (wrap(term.value) for term in terms)
+    given = terms(*[np.atleast_2d(as_array(x)) for x in arrays], check_finite=True)
+    a, b, q = (wrap(widened(x).value) for x in given)
     if max(a.ndim, b.ndim, q.ndim) > 2 or q.size > _MOST_UNKNOWNS:
         refuse(
             f"solves a stack of matrix equations, or one of over {_MOST_UNKNOWNS} unknowns",
@@ -34,7 +34,7 @@ def _matrices(*arrays: Any) -> tuple[list[Any], Any]:
         )
     if (a.shape, b.shape) != tuple((n, n) for n in q.shape):
         raise ValueError(f"square matrices should fit {q.shape}, unlike {a.shape} and {b.shape}")
-    return [a, b, q], dtype
+    return [a, b, q], given[0].dtype
 
 
 def _solve_entries(system: Any, q: Any, dtype: Any) -> Any:
