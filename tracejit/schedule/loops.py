@@ -22,12 +22,15 @@ def build_nests(choice: Choice, tiles: Sequence[Tile], chooser: Chooser) -> list
     """The bundle's nest, after any that give its reductions their starting values."""
     first, target = choice.stages[0], chooser.target
     tile_of = dict(zip(first.tiled, tiles, strict=False))
-    copies = _copies(choice, chooser)
+    copies, lanes = _copies(choice, chooser), choice.lanes
+    roomy = choice.vector and chooser.span(first, choice.vector) >= 8 * lanes
+    if roomy and target.vector_registers >= 32 and _depth(choice) > target.covered_latency:
+        lanes *= 2  # each instruction becomes two that are independent, and side by side
     loops = [
         Loop(
             v,
             tile_of.get(v),
-            choice.lanes if v is choice.vector else 1,
+            lanes if v is choice.vector else 1,
             copies.get(v, 1),
             first.reverse and v is first.running,
         )
@@ -42,9 +45,7 @@ def build_nests(choice: Choice, tiles: Sequence[Tile], chooser: Chooser) -> list
             starts += build_nests(chooser.choose([_start_of(stage)]), tiles, chooser)
             stage = replace(stage, fresh=False)
         if stage.combine == "add" and stage.value.dtype.kind == "f" and not stage.running:
-            longest = max(
-                longest, math.prod(-(-o.lengths[0] // (o.lanes * o.copies)) for o in held)
-            )
+            longest = max(longest, math.prod(loop.steps for loop in held))
         stages.append(stage)
     # A matrix product has no registers to spare for compensation, and BLAS does none.
     settles = longest > target.plain_additions and not product_sides(first, target)
@@ -55,6 +56,14 @@ def panel_copies(vectors: int, target: Target) -> int:
     """How many vectors wide a product's block of registers is, if a row has this many."""
     most = target.vector_registers // 8
     return -(-vectors // -(-vectors // most))
+
+
+def _depth(choice: Choice) -> int:
+    """The cost of the longest chain of operations, each waiting for the one before."""
+    depths: dict[Expression, int] = {}
+    for e in expressions_of(choice.stages):
+        depths[e] = e.cost + max((depths[operand] for operand in e.operands), default=0)
+    return max(depths.values())
 
 
 def _start_of(stage: Stage) -> Stage:

@@ -189,6 +189,20 @@ class Loop:
         size = min(self.tile.size, extent) if self.tile else extent
         return [size, extent % size] if extent % size else [size]
 
+    @property
+    def steps(self) -> int:
+        return -(-self.lengths[0] // (self.lanes * self.copies))
+
+
+@dataclass(frozen=True)
+class Prefetch:
+    """A hint: from offset `first` on, `pace` more bytes are wanted at each step of a nest."""
+
+    buffer: Buffer
+    first: Expression
+    pace: int
+    for_writing: bool
+
 
 @dataclass(frozen=True)
 class Nest:
@@ -201,6 +215,7 @@ class Nest:
     loops: tuple[Loop, ...]
     stages: tuple[Stage, ...]
     settle_every: int = 0
+    prefetches: tuple[Prefetch, ...] = ()
 
     def held_from(self, stage: Stage) -> int:
         """How many loops lie outside those that `stage` is held in registers across."""

@@ -28,11 +28,13 @@ class Target:
     region_reach: int = 500  # how many steps ahead a region looks for members
     threaded_cost: int = 30_000  # less work than this is not worth a second thread
     plain_additions: int = 256  # longer sums are compensated
+    prefetch_bytes: int = 1024  # the most that one step asks for, of one array
 
     # Nests
     nest_reach: int = 24  # how many nests back a stage looks for one to join
     nest_stages: int = 128
     light_cost: int = 16  # cheaper bodies are unrolled
+    covered_latency: int = 30  # the processor overlaps iterations whose chains are no longer
 
     # Products
     library_product_side: int = 2048  # BLAS takes products with no side shorter than this

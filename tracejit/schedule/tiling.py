@@ -11,6 +11,7 @@ from tracejit.schedule.accumulators import Accumulator, privatise
 from tracejit.schedule.expressions import Expression
 from tracejit.schedule.loops import build_nests, panel_copies
 from tracejit.schedule.nests import Bundle, bundle, loads_of, product_sides
+from tracejit.schedule.prefetch import with_prefetches
 from tracejit.schedule.program import Buffer, Nest, Region, Stage, Tile, dense_strides, store
 from tracejit.schedule.regions import Group
 from tracejit.schedule.target import Target
@@ -62,7 +63,9 @@ class _Planner:
             chooser = Chooser(target, free, self.tiles[-1].size)
             choices = chooser.choose_all(bundles)
         choices = self._with_packing(choices, chooser)
-        region = Region(self._nests(choices, chooser), self.tiles, self.parts, part)
+        shared = {b: axes for b, axes in self.placements.items() if b not in self.private}
+        nests = with_prefetches(self._nests(choices, chooser), self.tiles, shared, target)
+        region = Region(nests, self.tiles, self.parts, part)
         after = self._accumulate(region, accumulators, chooser)
         for buffer in self.private:
             buffer.window = dict(zip(self.placements.get(buffer) or (), self.tiles, strict=False))

@@ -23,6 +23,7 @@ from tracejit.codegen.cpu.scalars import emit_function
 from tracejit.ops.primitive import BOOL, INDEX
 
 _BYTE = np.dtype(np.uint8)
+_CACHE_LINE = 64
 _WIDE_STRIDE = 4  # up to this stride, moving the gaps too beats moving single elements
 
 
@@ -50,6 +51,15 @@ def advance(block: Block, pointer: str, dtype: DType, count: int | str) -> str:
         return pointer
     element = element_type(_BYTE if dtype == BOOL else dtype)
     return block.assign(f"getelementptr {element}, ptr {pointer}, i64 {count}")
+
+
+def prefetch(block: Block, cursor: str, count: int, for_writing: bool) -> None:
+    """Ask for `count` bytes from where the slot `cursor` points, and move it past them."""
+    start = block.assign(f"load ptr, ptr {cursor}")
+    for line in range(0, count, _CACHE_LINE):
+        place, intent = advance(block, start, _BYTE, line), f"i32 {int(for_writing)}"
+        block.call("llvm.prefetch.p0", "void", f"ptr {place}", intent, "i32 3", "i32 1")
+    block.add(f"store ptr {advance(block, start, _BYTE, count)}, ptr {cursor}")
 
 
 def load(block: Block, access: Access) -> Register:

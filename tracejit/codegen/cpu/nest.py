@@ -39,6 +39,10 @@ class _NestWriter:
         self.values = Values(function, nest.loops, block.nested() if nest.loops else block)
         self.loaded = {load.data for load in loads_of(nest.stages)}
         self.sums: dict[Stage, dict[Copy, _Sum]] = {}
+        self.cursors = {prefetch: function.slot("ptr") for prefetch in nest.prefetches}
+        for prefetch, cursor in self.cursors.items():
+            first = self.values.address(prefetch.buffer, prefetch.first, ())
+            block.add(f"store ptr {first}, ptr {cursor}")
         if nest.settle_every:
             self.steps = function.slot("i64")
             block.add(f"store i64 0, ptr {self.steps}")
@@ -107,6 +111,8 @@ class _NestWriter:
 
     def _body(self) -> None:
         values, late = self.values, []
+        for prefetch, cursor in self.cursors.items():
+            memory.prefetch(self.block, cursor, prefetch.pace, prefetch.for_writing)
         for copy in values.copies():
             for stage in self.nest.stages:
                 if stage in self.sums:

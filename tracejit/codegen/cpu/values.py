@@ -91,7 +91,7 @@ class Values:
         if stride is None:
             start, offsets = self._start(buffer), self.of(offset, copy)
             return Access(start, buffer.dtype, lanes, live, 0, offsets, guard)
-        pointer = self._address(buffer, offset, copy)
+        pointer = self.address(buffer, offset, copy)
         return Access(pointer, buffer.dtype, lanes, live, stride, None, guard)
 
     def _loops_of(self, expression: Expression) -> list[int]:
@@ -185,7 +185,7 @@ class Values:
             outermost.known[buffer] = self.function.pointer(buffer, outermost.block)
         return outermost.known[buffer]
 
-    def _address(self, buffer: Buffer, offset: Expression, copy: Copy) -> str:
+    def address(self, buffer: Buffer, offset: Expression, copy: Copy) -> str:
         """Built from the outermost term inward, so that copies and inner loops share most of it."""
         terms, shift = linear(offset)
         pointer, level = self._start(buffer), self.levels[0]
