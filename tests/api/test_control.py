@@ -84,7 +84,7 @@ def test_only_the_arm_that_is_taken_raises():
     assert_allclose(compiled(X, 2)[0], X[2] * math.log(X[0]))
     with pytest.raises(IndexError):
         compiled(X, 8)
-    with pytest.raises(ValueError, match="math domain|positive input"):
+    with pytest.raises(ValueError, match=r"math domain|positive input"):
         compiled(-X, 2)
 
 

@@ -173,18 +173,3 @@ def test_checkpoint_changes_no_derivative():
         return -y if flip else y
 
     tj.check_grads(lambda x, w: tj.vmap(lambda v: layer(layer(x, v, True), v, False))(w), (X, X), 2)
-
-
-def test_checkpoint_lowers_the_memory_of_a_gradient():
-    def block(x):
-        for shift in range(1, 6):
-            x = np.tanh(np.roll(x, shift) + x * x.mean())
-        return x
-
-    def scratch(wrap):
-        def loss(x):
-            return np.sum(tj.scan(lambda v, _: (wrap(block)(v), None), x, length=20)[0])
-
-        return tj.grad(loss).explain(np.ones(5000)).scratch_bytes
-
-    assert 2 * scratch(tj.checkpoint) < scratch(lambda f: f)

@@ -111,7 +111,7 @@ def triangular(x):
     return total
 
 
-@program(scans=2)
+@program(scans=3)
 def state_in_a_list(x):
     cells = list(x[:30])
     for _ in range(12):

@@ -1,11 +1,15 @@
 """Graphs with control flow, each a smooth scalar function of one vector of six numbers."""
 
+import operator
+
 import numpy as np
 
 from tracejit import ops
 from tracejit.ir import ArrayType, build_graph, verify
 from tracejit.ops.control import cond, scan, while_loop
 from tracejit.ops.elementwise import Term, call
+from tracejit.tracing.capture.hints import Hints
+from tracejit.tracing.recording import Call, record
 from tracejit.transforms.calls import checkpoint, checkpointed_scan
 from tracejit.transforms.reverse import Tape
 
@@ -18,6 +22,11 @@ def graph_of(function, *arrays):
     graph = build_graph(function, types)
     verify(graph)
     return graph
+
+
+def traced(function, *args):
+    """The graph of a function of arrays, before any pass."""
+    return record(Call(function, operator.call, args, {}), Hints()).graph
 
 
 def gradient(graph):

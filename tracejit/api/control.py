@@ -63,7 +63,7 @@ def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any) -> 
 class _Step:
     """A function `(carry, x) -> (carry, y)`, traced with a carry whose types it keeps.
 
-    A Python number that starts a carry takes on the dtype that comes back, at the cost of a retrace.
+    A Python number that starts a carry takes on the dtype that comes back, in a second trace.
     """
 
     def __init__(self, function: Function, init: Any, x: Any) -> None:

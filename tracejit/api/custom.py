@@ -217,12 +217,12 @@ class custom_jvp(_WithRule):
     _parts, _primitive = ("jvp",), CustomJvp
 
     def defjvp(self, jvp: Function) -> Function:
-        """`jvp(*nondiff_args, primals, tangents)` gives `(result, tangent)`, linear in `tangents`."""
+        """`jvp(*nondiff_args, primals, tangents)` gives `(result, tangent)`. It must be linear."""
         self.jvp = jvp
         return jvp
 
     def defjvps(self, *jvps: Function | None) -> None:
-        """Each `jvp(tangent, result, *primals)` gives the part due to one argument. None is zero."""
+        """Each `jvp(tangent, result, *primals)` gives one argument's part. None is zero."""
         if self.nondiff_argnums:
             raise TypeError("defjvps cannot be used with nondiff_argnums")
         self.jvp = functools.partial(_sum_of_parts, self, jvps)

@@ -71,7 +71,7 @@ def hvp(fun: Function, **options: Unpack[Options]) -> Compiled:
 
 
 class _Traced:
-    """`function(*primals)` as a graph to differentiate. Its outputs are the result's, then aux's."""
+    """`function(*primals)` as a graph, whose outputs are the result's and then aux's."""
 
     def __init__(self, function: Function, primals: Sequence[Any], has_aux: bool) -> None:
         def pair(*args: Any) -> Any:
@@ -167,7 +167,7 @@ class Jacobian:
     order: int
 
     def __call__(self, function: Function, /, *args: Any, **kwargs: Any) -> Any:
-        given: dict[int | str, Any] = {**dict(enumerate(args)), **kwargs}
+        given: dict[int | str, Any] = dict([*enumerate(args), *kwargs.items()])
         numbers = [self.argnums] if isinstance(self.argnums, int) else self.argnums
         keys = [_key(number, function, len(args), kwargs) for number in numbers]
         distinct = list(dict.fromkeys(keys))

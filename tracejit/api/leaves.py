@@ -1,4 +1,4 @@
-"""Compares trees that must match, such as a carry before and after a step, and names what differs."""
+"""Compares trees that must match, like a carry before and after a step, and names what differs."""
 
 from collections.abc import Sequence
 from typing import Any, NoReturn

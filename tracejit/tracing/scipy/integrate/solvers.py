@@ -8,6 +8,7 @@ import scipy.integrate
 
 from tracejit import ops
 from tracejit.ir import ArrayType, Value
+from tracejit.ops.sorting import argsort
 from tracejit.tracing.array import ArrayTracer, Flavour, as_array, rule, static, to_value, wrap
 from tracejit.tracing.refusal import refuse
 from tracejit.tracing.scipy.integrate.runge_kutta import Method, Tolerances, solve
@@ -49,7 +50,8 @@ def odeint(
         refuse("passes full_output or tcrit to odeint", "Leave them out.")
     if not isinstance(args, tuple):
         raise ValueError("Extra arguments must be in a tuple.")
-    y, times = as_array(y0, float), as_array(t, float)
+    y: Any = as_array(y0, float)
+    times: Any = as_array(t, float)
     if y.ndim > 1 or times.ndim > 1:
         raise ValueError("Initial condition y0 and output times t must be one-dimensional.")
     y, times = np.reshape(y, -1), np.reshape(times, -1)
@@ -115,8 +117,10 @@ def solve_ivp(
 
     def at_any_times(t: Any) -> Any:
         times = np.reshape(as_array(t, float), -1)
-        order = np.argsort(np.where(end < start, -times, times))
-        return states(times[order])[:, np.argsort(order)].reshape(len(y), *as_array(t).shape)
+        order = argsort(to_value(np.where(end < start, -times, times)))
+        return states(times[wrap(order)])[:, wrap(argsort(order))].reshape(
+            len(y), *as_array(t).shape
+        )
 
     dense = at_any_times if static(dense_output) else None
     if t_eval is None:

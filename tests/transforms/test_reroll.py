@@ -1,0 +1,114 @@
+"""Python loops become scans, and give the same bits and the same gradients as unrolled."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+import tracejit as tj
+from tests.transforms.loop_programs import PROGRAMS
+from tests.transforms.samples import all_nodes, gradient, traced
+from tracejit import ops
+from tracejit.ir import verify
+from tracejit.ops.control import Scan
+from tracejit.transforms.pipeline import finish, prepare
+from tracejit.transforms.reroll import reroll
+
+X = np.random.default_rng(0).normal(size=60)
+
+
+def scans(graph):
+    return sum(isinstance(node.operation, Scan) for node in all_nodes(graph))
+
+
+def assert_rolls_faithfully(function):
+    graph = traced(function, X)
+    rolled, notes = reroll(graph)
+    verify(rolled)
+    assert_array_equal(ops.interpret(rolled, [X])[0], ops.interpret(graph, [X])[0], strict=True)
+    found = ops.interpret(finish(gradient(prepare(graph)[0])), [X])[0]
+    assert_allclose(found, ops.interpret(gradient(graph), [X])[0], rtol=1e-9, atol=1e-11)
+    return rolled, notes
+
+
+@pytest.mark.parametrize("name", PROGRAMS)
+def test_loops_of_many_habits(name):
+    function, count = PROGRAMS[name]
+    rolled, notes = assert_rolls_faithfully(function)
+    assert (scans(rolled), notes) == (count, [])
+    assert len(list(all_nodes(rolled))) < 80
+
+
+def test_rolled_loops_compile():
+    def both(x):
+        total = lambda x: sum(np.sum(function(x)) for function, _ in PROGRAMS.values())
+        return tj.value_and_grad(total)(x)
+
+    for found, wanted in zip(tj.jit(both)(X), tj.jit(both, backend="numpy")(X), strict=True):
+        assert_allclose(found, wanted, rtol=1e-9)
+
+
+def test_the_graph_does_not_grow_with_the_steps():
+    def size(steps):
+        def f(x):
+            path = [x[:3]]
+            for t in range(steps):
+                path.append(tj.cond(x[t % 60] > 0, np.sin, lambda u, t=t: u * x[t % 7], path[-1]))
+            return np.array(path)
+
+        return len(list(all_nodes(assert_rolls_faithfully(f)[0])))
+
+    assert size(70) == size(140)
+
+
+def test_a_short_loop_over_large_arrays_stays():
+    def layers(x):
+        h = np.outer(x, np.arange(100.0))
+        for k in range(12):
+            h = np.tanh(h * x[k] + 1) * 0.5 - np.sin(h)
+        return h
+
+    assert scans(reroll(traced(layers, X))[0]) == 0
+
+
+def test_explain_says_why_a_loop_stays_unrolled():
+    def growing(x):
+        return sum(np.sum(np.sin(x[:k])) for k in range(1, 60))
+
+    line = growing.__code__.co_firstlineno + 1
+    report = str(tj.grad(growing, backend="numpy").explain(X))
+    assert f"test_reroll.py:{line} stays unrolled: the shapes change" in report
+
+
+statements = st.lists(
+    st.tuples(st.sampled_from("abcdef"), st.integers(1, 19), st.integers(0, 5)),
+    min_size=1,
+    max_size=5,
+)
+
+
+@settings(max_examples=12, derandomize=True, deadline=None, database=None)
+@given(statements, st.integers(15, 45), st.integers(1, 5))
+def test_random_loops(body, steps, repeats):
+    def f(x):
+        array, history, total = x.copy(), list(x[:20]), 0.0
+        for outer in range(repeats):
+            for t in range(steps):
+                for kind, far, near in body:
+                    if kind == "a":
+                        history.append(np.sin(history[-far]) + 0.3 * history[-1 - near])
+                    elif kind == "b":
+                        array[t + near] = 0.5 * array[(t * far) % 60] + np.cos(history[-1])
+                    elif kind == "c":
+                        total = total * 0.9 + np.exp(-(array[t] ** 2)) * (outer + t % far)
+                    elif kind == "d":
+                        array[t : t + 6 : 2] += 0.1 * np.tanh(array[near : near + 3])
+                    elif kind == "e" and t % (near + 1) == 0:
+                        history[t % far] = history[t % far] * 0.5 + x[t]
+                    elif kind == "f":
+                        total += np.log(2 + np.sin(history[(t + near) % len(history)]))
+            array = array * 0.9
+        return np.concatenate([array, np.array(history[::2]), [total]])
+
+    assert_rolls_faithfully(f)
