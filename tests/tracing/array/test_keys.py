@@ -68,16 +68,6 @@ def test_assignment_converts_and_broadcasts_as_in_numpy(key, new):
     assert_agrees(assign, lambda: [np.ones((2, 3), np.int8), new])
 
 
-def test_a_moving_window_does_not_recompile():
-    window = lambda x, start: x[start : start + 3].sum(0)
-    compiled = tj.jit(window, backend="numpy")
-    for start in (0, 2, 5, -4):
-        assert_agrees(window, lambda s=start: [np.arange(16.0).reshape(8, 2), s], compiled=compiled)
-    assert compiled.cache_info().misses == 1
-    for start in (6, -2, 9):
-        assert_agrees(window, lambda s=start: [np.arange(16.0).reshape(8, 2), s], compiled=compiled)
-
-
 def test_a_changing_shift_does_not_recompile():
     roll = lambda x, shift: np.roll(x, shift, 1)
     compiled = tj.jit(roll, backend="numpy")

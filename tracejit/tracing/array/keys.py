@@ -20,6 +20,7 @@ from tracejit.tracing.array.coercion import as_array, to_value
 from tracejit.tracing.array.masks import MaskedTracer, same_value, true_positions, unravel
 from tracejit.tracing.array.tracer import ArrayTracer, Tracer
 from tracejit.tracing.array.views import Position, Selection, Span
+from tracejit.tracing.array.windows import from_start, moving_span
 from tracejit.tracing.state import Dependence, current_trace
 
 _INVALID = (
@@ -210,7 +211,7 @@ def checked_indices(index: Value, size: int, axis: int) -> Value:
         culprit = ops.apply("where", below, low, high) if index.ndim else index
         message = _out_of_bounds(size, axis)
         ops.check(ops.apply("bitwise_and", below, above), IndexError, message, culprit)
-    return _from_start(index, length)
+    return from_start(index, length)
 
 
 def are_distinct(indices: list[Value], lengths: Shape) -> bool:
@@ -268,21 +269,7 @@ def _check_mask(mask: Shape, shape: Shape, first: int) -> None:
 def _span(item: slice, size: int) -> Span:
     start, stop = item.start, item.stop
     if stop is not None and item.step is None and is_run_time_integer(start):
-        # A window that moves from call to call: only its length is guarded.
-        stop = stop if isinstance(stop, Tracer) and stop.dtype.kind == "i" else operator.index(stop)
-        first, last = (_clamped(to_value(end, INDEX), size) for end in (start, stop))
-        count = ops.apply("maximum", ops.apply("subtract", last, first), 0)
-        length = int(current_trace().concrete(count))
-        return Span(first if length else 0, 1, length)
+        stop = stop if is_run_time_integer(stop) else operator.index(stop)
+        return moving_span(to_value(start, INDEX), to_value(stop, INDEX), size)
     chosen = range(size)[item]
     return Span(chosen.start if chosen else 0, chosen.step if len(chosen) > 1 else 1, len(chosen))
-
-
-def _from_start(index: Value, length: Value) -> Value:
-    negative = ops.apply("less", index, to_value(0, INDEX))
-    return ops.apply("where", negative, ops.apply("add", index, length), index)
-
-
-def _clamped(end: Value, size: int) -> Value:
-    length = to_value(size, INDEX)
-    return ops.apply("minimum", ops.apply("maximum", _from_start(end, length), 0), length)

@@ -309,6 +309,11 @@ def wrap(value: Value, flavour: Flavour | None = None) -> Any:
     return NumberTracer(value) if flavour is Flavour.PYTHON else ScalarTracer(value)
 
 
-def read_only_view(x: ArrayTracer, read: Callable[[Value], Value]) -> ArrayTracer:
-    """A view whose value is `read` of the value of `x`, also after later writes to `x`."""
-    return x.derive(ReadOnly(read), None, writable=False)
+def read_only_view(
+    x: ArrayTracer, read: Callable[[Value], Value], strides: Strides = None
+) -> ArrayTracer:
+    """A view whose value is `read` of the value of `x`, also after later writes to `x`.
+
+    `strides` are NumPy's for that view, in elements: they decide whether a reshape of it copies.
+    """
+    return x.derive(ReadOnly(read), strides, writable=False)

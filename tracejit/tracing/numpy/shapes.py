@@ -18,9 +18,9 @@ from tracejit.tracing.array.layout import (
     reshaped_strides,
 )
 from tracejit.tracing.array.masks import MaskedTracer
-from tracejit.tracing.array.tracer import ArrayTracer, ScalarTracer
+from tracejit.tracing.array.tracer import ArrayTracer, ScalarTracer, read_only_view
 from tracejit.tracing.array.ufuncs import strides_for
-from tracejit.tracing.array.views import Diagonal, ReadOnly, Reshaped, Selection, whole_spans
+from tracejit.tracing.array.views import Diagonal, Reshaped, Selection, whole_spans
 from tracejit.tracing.numpy.creation import shape_argument
 
 
@@ -149,7 +149,7 @@ def broadcast_to(array: Any, shape: Any, subok: Any = False) -> ArrayTracer:
     shape = np.broadcast_to(stand_in(x), shape_argument(shape)).shape
     own = [step * (n > 1) for n, step in zip(x.shape, explicit(x.shape, x.layout), strict=True)]
     strides = (*[0] * (len(shape) - x.ndim), *own)
-    return x.derive(ReadOnly(lambda value: ops.broadcast(value, shape)), strides, writable=False)
+    return read_only_view(x, lambda value: ops.broadcast(value, shape), strides)
 
 
 @rule(np.flip)
