@@ -45,7 +45,7 @@ def test_questions_of_type(thing):
         lambda x: x * len(f"{x[0]:.2f} {x} {x!r}"),
         lambda x: (x == "text", np.not_equal(x, 1) & (x != None), x[0].is_integer()),  # noqa: E711
         lambda x: np.array(x.flat) * [v * k for (k,), v in np.ndenumerate(x)],
-        lambda x: np.array([*x.strides, x.itemsize, x.flags.c_contiguous, x[::-1].flags["C"]]),
+        lambda x: np.array([*x.strides, x.itemsize, x.flags.forc, x.flags.fnc, x[::-1].flags["C"]]),
     ],
 )
 def test_python_protocols(function):

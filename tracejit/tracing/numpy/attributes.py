@@ -71,6 +71,14 @@ class Flags:
         return is_contiguous(self._array.shape, self._array.layout, fortran=True)
 
     @property
+    def fnc(self) -> bool:
+        return self.f_contiguous and not self.c_contiguous
+
+    @property
+    def forc(self) -> bool:
+        return self.f_contiguous or self.c_contiguous
+
+    @property
     def writeable(self) -> bool:
         return self._array.writable
 
@@ -81,7 +89,7 @@ class Flags:
             raise ValueError("cannot set WRITEABLE flag to True of this array")
         self._array.writable = bool(allowed)
 
-    contiguous = c_contiguous
+    contiguous, fortran = c_contiguous, f_contiguous
 
     def __getitem__(self, name: str) -> bool:
         short = {"C": "c_contiguous", "F": "f_contiguous", "W": "writeable"}

@@ -1,6 +1,5 @@
-"""Reading by index: `x[key]`, `take`, `nonzero`, and `ndenumerate`."""
+"""Reading by index: `x[key]`, `take` and `nonzero`."""
 
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -102,9 +101,3 @@ def nonzero(a: Any) -> tuple[ArrayTracer, ...]:
     grids = [ops.iota(n, mask.ndim - 1 - axis) for axis, n in enumerate(mask.shape)]
     places = [ops.reshape(ops.broadcast(grid, mask.shape), flat.shape) for grid in grids]
     return tuple(MaskedTracer(ArrayTracer(index), flat) for index in places)
-
-
-@rule(np.ndenumerate)
-def ndenumerate(arr: Any) -> Iterator[Any]:
-    x = as_array(arr)
-    return ((index, x[index]) for index in np.ndindex(x.shape))
