@@ -17,7 +17,7 @@ from tracejit.errors import PerformanceWarning, TraceError
 from tracejit.ir import Graph, Source
 from tracejit.runtime.backends import find_backend
 from tracejit.runtime.executable import Layout, layout_of, readable
-from tracejit.tracing.capture.hints import Hints
+from tracejit.tracing.hints import Hints
 from tracejit.tracing.recording import Call, Recording, record
 from tracejit.tracing.refusal import at_line, user_source, users_part
 from tracejit.tracing.state import GuardMiss, active_trace

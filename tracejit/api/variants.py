@@ -57,7 +57,7 @@ class Variant:
             "readable": readable,
             "rewind": rewind,
             "hits": 0,
-            "__package__": __package__,
+            "__name__": __name__,
         }
         conversions = [
             x.place.code for x in recording.inputs if readable(x.original) is not x.original
@@ -91,7 +91,7 @@ class Variant:
 def conclude(recording: Recording, results: Sequence[Any]) -> Any:
     """Finish the call that was traced, whose inputs were read then, given the graph's results."""
     script = recording.script
-    namespace = {**script.constants, **script.variables, "__package__": __package__}
+    namespace = {**script.constants, **script.variables, "__name__": __name__}
     source = f"def finish({_outputs(recording)}):\n{_block(script.after, 1)}"
     exec(compile(source, "<tracejit>", "exec"), namespace)
     return namespace.pop("finish")(*results)

@@ -4,14 +4,18 @@ Nothing of the user's has changed when `record` returns, but for the random gene
 """
 
 import dataclasses
+import functools
 from collections.abc import Callable, Collection, Sequence
+from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from tracejit.errors import TraceError
 from tracejit.ir import Graph, Source
 from tracejit.tracing.array import Tracer
+from tracejit.tracing.branches.merger import Merger
+from tracejit.tracing.branches.source import rewritten_code
 from tracejit.tracing.capture import draws
-from tracejit.tracing.capture.hints import Hints
+from tracejit.tracing.hints import Hints
 from tracejit.tracing.capture.inputs import Input
 from tracejit.tracing.capture.mirrors import Capture
 from tracejit.tracing.capture.script import Place, Role, Script
@@ -75,17 +79,31 @@ class Recording:
 
 def record(call: Call, hints: Hints, eager: bool = False) -> Recording:
     spans: dict[int, Any] = {}
+    is_suspect = False
     while True:
-        trace = Trace(eager)
-        capture = trace.capture = Capture(trace, hints)
+        trace = Trace(hints, eager)
+        trace.merger = Merger(trace)
+        # An error may be due to merging, and in a merged arm it would reach no handler.
+        merges = hints.merge and None not in hints.unmerged and not (eager or is_suspect)
+        capture = trace.capture = Capture(trace, rewritten_code if merges else _own_code)
         capture.inputs.spans = spans
         try:
-            return trace.run(lambda capture=capture: _record(capture, call))  # type: ignore[misc]
+            recording = trace.run(functools.partial(_record, capture, call))
         except BaseException as error:
             draws.rewind([saved for saved in capture.generators.values() if saved])
-            if not isinstance(error, Restart):
+            if isinstance(error, Exception) and trace.merger.sites:
+                is_suspect = True
+            elif not isinstance(error, Restart):
                 raise
-        eager, spans = trace.eager, capture.inputs.spans
+            eager, spans = trace.eager, capture.inputs.spans
+        else:
+            if is_suspect and not recording.error:
+                hints.unmerged[None] = "later code needs its results to be plain Python values"
+            return recording
+
+
+def _own_code(function: FunctionType) -> CodeType:
+    return function.__code__
 
 
 def _record(capture: Capture, call: Call) -> Recording:
@@ -97,11 +115,20 @@ def _record(capture: Capture, call: Call) -> Recording:
         error = raised
     if trace.restarted:
         raise Restart
-    if trace.refusals or isinstance(error, TraceError):
-        raise trace.refusals[0] if trace.refusals else error  # type: ignore[misc]
     if error:
+        trace.merger.blame(error)
+    if trace.refusals:
+        raise trace.refusals[0]
+    if error:
+        if trace.merger.sites or isinstance(error, TraceError):
+            raise error
         trace.try_checks()
         error.args = tuple(_revealed(trace, item) for item in error.args)
+    trace.merger.verify()
+    trace.notes += [
+        f"{site or 'Each branch'} is guarded and not merged: {reason}"
+        for site, reason in trace.hints.unmerged.items()
+    ]
     capture.results.finish(result)
     graph, strays = close(trace.builder, capture.results.outputs)
     if strays:

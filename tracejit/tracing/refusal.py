@@ -40,7 +40,7 @@ def users_part(traceback: TracebackType | None) -> TracebackType | None:
     """The traceback without tracejit's own frames."""
     entries = []
     while traceback:
-        if str(traceback.tb_frame.f_globals.get("__package__")).partition(".")[0] != "tracejit":
+        if str(traceback.tb_frame.f_globals.get("__name__")).partition(".")[0] != "tracejit":
             entries.append(traceback)
         traceback = traceback.tb_next
     for entry in reversed(entries):

@@ -20,15 +20,19 @@ from tracejit.errors import TraceError
 from tracejit.ir import ArrayType, Builder, Node, Operation, Source, Value, current_builder
 from tracejit.ops.primitive import Array
 from tracejit.tracing.contents import Contents, Dependence
+from tracejit.tracing.hints import Hints
 from tracejit.tracing.refusal import refusals, refuse
 from tracejit.tracing.user_code import PrivateGlobals
 
 if TYPE_CHECKING:
+    from tracejit.tracing.branches.merger import Merger
     from tracejit.tracing.capture.mirrors import Capture
 
 __all__ = ["Dependence", "GuardMiss", "Restart", "Trace", "active_trace", "current_trace"]
 
 Result = TypeVar("Result")
+
+_LOOPING = 2  # guards on one line, beyond which it is taken to be in a loop
 
 _current: ContextVar[Trace | None] = ContextVar("tracejit_trace", default=None)
 
@@ -66,9 +70,10 @@ class Trace:
     """
 
     capture: Capture
+    merger: Merger
 
-    def __init__(self, eager: bool = False) -> None:
-        self.eager = eager
+    def __init__(self, hints: Hints | None = None, eager: bool = False) -> None:
+        self.hints, self.eager = hints or Hints(), eager
         self.builder = PathBuilder(self)
         self.contents = Contents()
         self.guards: Counter[Source | None] = Counter()
@@ -171,6 +176,10 @@ class Trace:
             self.locate()
             self._guarded[value] = builder
             self.guards[builder.source] += 1
+            is_branch = value.dtype.kind == "b" and not value.shape
+            if is_branch and self.guards[builder.source] > _LOOPING and not self.hints.in_loop:
+                self.hints.merge = self.hints.in_loop = True
+                self.restart()
             self.path = hash((self.path, contents.tobytes()))
             place = str(builder.source).replace("{", "{{").replace("}", "}}")
             ops.check(_holds(value, contents), GuardMiss, place)

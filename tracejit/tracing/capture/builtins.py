@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from tracejit.tracing.array import Tracer
 from tracejit.tracing.array.numbers import length, to_number
+from tracejit.tracing.branches.hooks import pick
 from tracejit.tracing.capture.containers import CapturedDict, CapturedList
 from tracejit.tracing.capture.foreign import PROXIES, ForeignClass, original_of
 
@@ -45,7 +46,7 @@ def _extreme(
     items = list(args[0]) if len(args) == 1 else args
     if kwargs.get("key") or not any(isinstance(item, Tracer) for item in items):
         return real(items, **kwargs) if len(args) == 1 else real(*args, **kwargs)
-    return functools.reduce(lambda best, x: capture.choose(beats(x, best), x, best), items)
+    return functools.reduce(lambda best, x: pick(beats(x, best), x, best), items)
 
 
 def _print(capture: Capture, *args: Any, **kwargs: Any) -> None:

@@ -93,15 +93,15 @@ class Variable:
 
     def load(self) -> None:
         capture, place = self._capture, self.place
-        script, item = capture.script, _contents(self._original)
+        script, item = capture.script, cell_contents(self._original)
         if item is ABSENT:
-            script.require(f"{script.call(_contents, place.code)} is {script.constant(ABSENT)}")
+            script.require(f"{script.call(cell_contents, place.code)} is {script.constant(ABSENT)}")
         else:
             inner = place._replace(code=script.read(f"{place.code}.cell_contents", item))
             self.private.cell_contents = self.loaded = capture.mirror(item, inner)
 
     def changes(self) -> list[Any]:
-        item = _contents(self.private)
+        item = cell_contents(self.private)
         return [] if item is self.loaded else [item]
 
     def statements(self, export: Export) -> Iterable[str]:
@@ -110,7 +110,7 @@ class Variable:
             yield f"del {target}" if item is ABSENT else f"{target} = {export(item)}"
 
 
-def _contents(cell: CellType) -> Any:
+def cell_contents(cell: CellType) -> Any:
     try:
         return cell.cell_contents
     except ValueError:

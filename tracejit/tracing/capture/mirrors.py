@@ -20,7 +20,6 @@ import numpy as np
 from tracejit.tracing.capture import classes, containers, functions, libraries, wrappers
 from tracejit.tracing.capture.constants import NUMBERS, is_constant, same
 from tracejit.tracing.capture.enumerations import has_methods, mirror_enumeration
-from tracejit.tracing.capture.hints import Hints
 from tracejit.tracing.capture.inputs import Inputs
 from tracejit.tracing.capture.library_calls import LibraryCalls
 from tracejit.tracing.capture.results import Results
@@ -49,8 +48,8 @@ class Capture:
     pinned     A digest of the captured constants that this trace is specialised to.
     """
 
-    def __init__(self, trace: Trace, hints: Hints) -> None:
-        self.trace, self.hints = trace, hints
+    def __init__(self, trace: Trace, code_for: Callable[[FunctionType], CodeType]) -> None:
+        self.trace, self.code_for = trace, code_for
         self.script = Script()
         self.inputs = Inputs(self)
         self.results = Results(self)
@@ -62,8 +61,6 @@ class Capture:
         self.generators: dict[int, tuple[Any, Any] | None] = {}
         self.has_handler = False
         self.pinned: dict[str, Any] = {}
-        self.code_for: Callable[[FunctionType], CodeType] = lambda function: function.__code__
-        self.choose: Callable[[Any, Any, Any], Any] = lambda test, x, y: x if test else y
         self._mirrors: dict[int, Origin] = {}
         self._globals: dict[int, functions.Globals] = {}
         self._libraries: dict[int, tuple[Any, Any]] = {}
@@ -134,7 +131,7 @@ class Capture:
     def watch(self, constant: Any, place: Place) -> Place:
         """`place`, marked as changing once a captured constant there is seen to change."""
         if place.role is Role.CAPTURED:
-            hints = self.hints
+            hints = self.trace.hints
             if not same(constant, hints.constants.setdefault(place.label, constant)):
                 hints.changing.add(place.label)
             if place.label in hints.changing:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+from tracejit.ir import Source
+
 
 @dataclass
 class Hints:
@@ -11,11 +13,13 @@ class Hints:
     changing   The places whose numbers have changed, and so are run-time values.
     merge      Whether to trace both arms of a branch, in place of guarding it.
     in_loop    Whether a branch was met many times in one call.
-    unmerged   The branches that could not be merged, each with the reason.
+    peeled     The `while` loops whose first pass defines what the code after them reads.
+    unmerged   The branches that stay guarded, each with the reason. None stands for all of them.
     """
 
     constants: dict[str, Any] = field(default_factory=dict)
     changing: set[str] = field(default_factory=set)
     merge: bool = False
     in_loop: bool = False
-    unmerged: dict[Any, str] = field(default_factory=dict)
+    peeled: set[Source] = field(default_factory=set)
+    unmerged: dict[Source | None, str] = field(default_factory=dict)

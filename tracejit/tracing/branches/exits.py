@@ -1,0 +1,61 @@
+"""Turns `continue`, `break` and `return` under an `if` into assignments, so that its arms can merge.
+
+What follows such an `if` moves into the arm that does not leave. A block is converted only if all of
+its exits can be, and otherwise stays as it is.
+"""
+
+import ast
+from collections.abc import Callable, Iterator, Sequence
+
+Block = list[ast.stmt]
+Replace = Callable[[ast.stmt], Block]
+
+SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
+LOOP_EXITS = (ast.Break, ast.Continue)
+
+
+def find(nodes: Sequence[ast.AST], kinds: tuple[type, ...]) -> Iterator[ast.AST]:
+    """Nodes of these kinds that act on the block: not those of inner functions or inner loops."""
+    for node in nodes:
+        if isinstance(node, kinds):
+            yield node
+        elif isinstance(node, ast.For | ast.While):
+            yield from find(node.body, tuple(kind for kind in kinds if kind not in LOOP_EXITS))
+            yield from find([node.iter if isinstance(node, ast.For) else node.test, *node.orelse], kinds)
+        elif not isinstance(node, SCOPES):
+            yield from find(list(ast.iter_child_nodes(node)), kinds)
+
+
+def contains(nodes: Sequence[ast.AST], kinds: tuple[type, ...]) -> bool:
+    return any(find(nodes, kinds))
+
+
+def without_exits(block: Block, kinds: tuple[type, ...], replace: Replace) -> Block | None:
+    """The block with each exit of these kinds replaced, or None if some lie too deep."""
+    for k, statement in enumerate(block):
+        if isinstance(statement, kinds):
+            return block[:k] + replace(statement)
+        if not contains([statement], kinds):
+            continue
+        if not isinstance(statement, ast.If):
+            return None
+        rest, arms = block[k + 1 :], [statement.body, statement.orelse]
+        staying = [not _always_leaves(arm, kinds) for arm in arms]
+        if rest and all(staying):
+            return None
+        body, orelse = (
+            without_exits(arm + rest if stays else arm, kinds, replace)
+            for arm, stays in zip(arms, staying, strict=True)
+        )
+        if body is None or orelse is None:
+            return None
+        branch = ast.If(statement.test, body or [ast.Pass()], orelse)
+        return [*block[:k], ast.copy_location(branch, statement)]
+    return block
+
+
+def _always_leaves(block: Block, kinds: tuple[type, ...]) -> bool:
+    last = block[-1] if block else None
+    if isinstance(last, ast.If):
+        return _always_leaves(last.body, kinds) and _always_leaves(last.orelse, kinds)
+    return isinstance(last, (*kinds, ast.Raise))

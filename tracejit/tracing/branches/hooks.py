@@ -1,0 +1,162 @@
+"""What rewritten code calls in place of `if`, `and`, `or`, `not`, `while` and `for` with `break`.
+
+On a test that is not traced, each behaves exactly as the statement that it replaces.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from tracejit import ops
+from tracejit.ir import Source, Value
+from tracejit.tracing.array import Flavour, NumberTracer, Tracer, to_number, to_value, wrap
+from tracejit.tracing.branches.arms import Arm, Variables, differences, substitute
+from tracejit.tracing.branches.loops import Loop
+from tracejit.tracing.branches.selection import select
+from tracejit.tracing.capture.tables import ABSENT
+from tracejit.tracing.refusal import user_source
+from tracejit.tracing.state import current_trace
+
+__all__ = ["Branch", "Loop", "Steps", "both", "choose", "either", "negate", "pick", "truth"]
+
+Site = tuple[str, int, int]
+_VALUE = "the value"
+
+
+def truth(item: Any) -> Any:
+    if isinstance(item, Tracer) and not item.ndim:
+        return to_number(item, bool)
+    return bool(item)
+
+
+def negate(test: Any) -> Any:
+    return NumberTracer(ops.apply("invert", test.value)) if isinstance(test, Tracer) else not test
+
+
+class Branch:
+    """Rewritten code runs `if branch.first(): ...` and then `if branch.second(): ...`."""
+
+    def __init__(self, site: Site, test: Any, *lambdas: Any) -> None:
+        self._merger, self._site = current_trace().merger, Source(*site)
+        self._is_merged = isinstance(test, Tracer) and self._merger.can_merge(self._site)
+        self._test = test.value if self._is_merged else bool(test)
+        self._lambdas = lambdas
+        self._arms: list[Arm] = []
+        self._ends: list[dict[str, Any]] = []
+        self.value: Any = ABSENT
+
+    def __enter__(self) -> "Branch":
+        return self
+
+    def first(self) -> bool:
+        if not self._is_merged:
+            return self._test
+        self._variables = Variables(self._merger, self._site, self._lambdas)
+        self._arms.append(Arm())
+        return True
+
+    def second(self) -> bool:
+        if not self._is_merged:
+            return not self._test
+        self._end_arm()
+        self._arms.append(Arm())
+        return True
+
+    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
+        if not self._arms:
+            return
+        if error is None:
+            self._end_arm()
+            self._merge()
+        else:
+            self._arms[-1].close()
+            if isinstance(error, Exception):
+                self._merger.blame(error, self._site)
+        del self._variables, self._arms, self._ends  # what they keep alive counts as reachable
+
+    def _end_arm(self) -> None:
+        end = {**self._variables.read(), _VALUE: self.value}
+        self._arms[-1].close(list(end.values()))
+        self._ends.append(end)
+        self._variables.restore()
+
+    def _merge(self) -> None:
+        merger, site, arms, (first, second) = self._merger, self._site, self._arms, self._ends
+        pairs, types, kept = [], [], {}
+        for name in first:
+            found = differences(first[name], second[name])
+            common = [merger.common_type(site, *pair) for pair in found]
+            kept[name] = None not in common
+            if kept[name]:
+                pairs += found
+                types += [kind for kind in common if kind]
+            elif name == _VALUE:
+                merger.give_up(site, "its paths give values of different types or shapes")
+            else:
+                merger.dropped[name] = site
+        cells = list({**arms[0].writes, **arms[1].writes})
+        bases: list[Value | None] = [*[None] * len(pairs), *(cell.value for cell in cells)]
+        outputs = [
+            [arm.value_of(pair[k], kind.type.dtype) for pair, kind in zip(pairs, types, strict=True)]
+            + [arm.writes[cell][1] if cell in arm.writes else cell.value for cell in cells]
+            for k, arm in enumerate(arms)
+        ]
+        merger.trace.locate()
+        values = select(self._test, [arm.builder for arm in arms], outputs, bases)
+        for cell, value in zip(cells, values[len(pairs) :], strict=True):
+            cell.store(value)
+        merged = [wrap(value, kind.flavour) for value, kind in zip(values, types, strict=False)]
+        merger.watch(site, merged, zip(*pairs, strict=True))
+        take = iter(merged).__next__
+        results = {name: substitute(first[name], second[name], take) if kept[name] else ABSENT for name in first}
+        self.value = results.pop(_VALUE)
+        self._variables.write(results)
+
+
+def choose(site: Site, test: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
+    if not isinstance(test, Tracer):
+        return if_true() if test else if_false()
+    with Branch(site, test, if_true, if_false) as branch:
+        if branch.first():
+            branch.value = if_true()
+        if branch.second():
+            branch.value = if_false()
+    return branch.value
+
+
+def both(site: Site, left: Any, right: Callable[[], Any]) -> Any:
+    return choose(site, truth(left), right, lambda: left)
+
+
+def either(site: Site, left: Any, right: Callable[[], Any]) -> Any:
+    return choose(site, truth(left), lambda: left, right)
+
+
+def pick(test: Any, x: Any, y: Any) -> Any:
+    """`x if test else y`, for numbers that are already computed. It needs no rewritten code."""
+    site = user_source()
+    if site and isinstance(test, Tracer) and not test.ndim and not isinstance(truth(test), bool):
+        merger = current_trace().merger
+        kind = merger.common_type(site, x, y) if merger.can_merge(site) else None
+        if kind and kind.flavour is not Flavour.ARRAY:
+            x, y = (to_value(item, kind.type.dtype) for item in (x, y))
+            return wrap(ops.apply("where", test.value, x, y), kind.flavour)
+    return x if test else y
+
+
+class Steps:
+    """The items of a `for` loop by their number. Those of a range may be asked for at run time."""
+
+    def __init__(self, items: Iterable[Any]) -> None:
+        self._range = items if type(items) is range else None
+        self._iterator = None if type(items) is range else iter(items)
+        self._next: Any = None
+
+    def has(self, count: Any) -> Any:
+        if self._range is not None:
+            return count < len(self._range)
+        assert self._iterator is not None
+        self._next = next(self._iterator, ABSENT)
+        return self._next is not ABSENT
+
+    def item(self, count: Any) -> Any:
+        return self._next if self._range is None else self._range.start + count * self._range.step

@@ -1,0 +1,77 @@
+"""Finds a function's source, proves that it is the function's, and compiles the rewritten form."""
+
+import __future__
+
+import ast
+import copy
+import functools
+import linecache
+import warnings
+from types import CodeType, FunctionType
+from typing import Any
+
+from tracejit.tracing.branches import hooks
+from tracejit.tracing.branches.rewriter import HOOKS, MARK, Rewriter
+from tracejit.tracing.capture.functions import nested_codes
+
+_FLAGS = __future__.annotations.compiler_flag
+
+
+def rewritten_code(function: FunctionType) -> CodeType:
+    """The code to run in the function's clone: its own, if its source is missing or has changed."""
+    code = function.__code__
+    text = "".join(linecache.getlines(code.co_filename, function.__globals__))
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # the user saw these when the file was imported
+            return _rewrite(code, code.co_filename, text) or code
+    except (SyntaxError, RecursionError):  # among them, Python's limit on nested blocks
+        return code
+
+
+@functools.lru_cache(maxsize=256)
+def _rewrite(code: CodeType, file: str, text: str) -> CodeType | None:
+    statements = _parse(text).body
+    enclosing = [s for s in statements if _first_line(s) <= code.co_firstlineno <= (s.end_lineno or 0)]
+    # A call on an imported name compiles differently, and a notebook compiles each statement alone.
+    others = [s for s in statements if s not in enclosing and not isinstance(s, ast.FunctionDef | ast.ClassDef)]
+    for context in (others, []):
+        originals = _namesakes(code, context, enclosing)
+        if code in originals:
+            changed = [Rewriter(file).visit(copy.deepcopy(statement)) for statement in enclosing]
+            rewritten = _namesakes(code, context, changed)
+            found = rewritten[originals.index(code)] if len(rewritten) == len(originals) else None
+            return _link(found) if found and found.co_freevars == code.co_freevars else None
+    return None
+
+
+@functools.lru_cache(maxsize=8)
+def _parse(text: str) -> ast.Module:
+    return ast.parse(text)
+
+
+def _first_line(statement: ast.stmt) -> int:
+    return min(node.lineno for node in (statement, *getattr(statement, "decorator_list", ())))
+
+
+def _namesakes(code: CodeType, context: list[ast.stmt], statements: list[ast.stmt]) -> list[CodeType]:
+    """The functions that have the name and the first line of `code`, in order."""
+    module = ast.fix_missing_locations(ast.Module([*context, *statements], []))
+    compiled = compile(module, code.co_filename, "exec", code.co_flags & _FLAGS, dont_inherit=True)
+    return [
+        found
+        for found in nested_codes(compiled)
+        if (found.co_name, found.co_firstlineno) == (code.co_name, code.co_firstlineno)
+        and MARK not in found.co_varnames
+    ]
+
+
+def _link(code: CodeType) -> CodeType:
+    """Put the hooks in as a constant, so that they need no name in the user's globals."""
+
+    def replace(item: Any) -> Any:
+        if isinstance(item, CodeType):
+            return _link(item)
+        return hooks if isinstance(item, str) and item == HOOKS else item
+
+    return code.replace(co_consts=tuple(map(replace, code.co_consts)))
