@@ -17,7 +17,6 @@ from tracejit.tracing.subgraphs import open_subgraph
 _DEPTH = 16  # of arms within arms, which a recursion on a traced test would never leave
 
 
-
 class Variables:
     """The variables that some lambdas mention. It can tell whether anything else has changed."""
 
@@ -26,7 +25,9 @@ class Variables:
         self.cells: dict[str, CellType] = {
             name: cell
             for function in lambdas
-            for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
+            for name, cell in zip(
+                function.__code__.co_freevars, function.__closure__ or (), strict=True
+            )
         }
         self.before = self.read()
         self._snapshot = Snapshot(self.before.values())

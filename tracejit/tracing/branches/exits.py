@@ -21,7 +21,9 @@ def find(nodes: Sequence[ast.AST], kinds: tuple[type, ...]) -> Iterator[ast.AST]
             yield node
         elif isinstance(node, ast.For | ast.While):
             yield from find(node.body, tuple(kind for kind in kinds if kind not in LOOP_EXITS))
-            yield from find([node.iter if isinstance(node, ast.For) else node.test, *node.orelse], kinds)
+            yield from find(
+                [node.iter if isinstance(node, ast.For) else node.test, *node.orelse], kinds
+            )
         elif not isinstance(node, SCOPES):
             yield from find(list(ast.iter_child_nodes(node)), kinds)
 

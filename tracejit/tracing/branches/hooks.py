@@ -3,7 +3,7 @@
 On a test that is not traced, each behaves exactly as the statement that it replaces.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from tracejit import ops
@@ -16,7 +16,7 @@ from tracejit.tracing.capture.tables import ABSENT
 from tracejit.tracing.refusal import user_source
 from tracejit.tracing.state import current_trace
 
-__all__ = ["Branch", "Loop", "Steps", "both", "choose", "either", "negate", "pick", "truth"]
+__all__ = ["Branch", "Loop", "both", "choose", "either", "negate", "pick", "steps", "truth"]
 
 Site = tuple[str, int, int]
 _VALUE = "the value"
@@ -96,7 +96,10 @@ class Branch:
         cells = list({**arms[0].writes, **arms[1].writes})
         bases: list[Value | None] = [*[None] * len(pairs), *(cell.value for cell in cells)]
         outputs = [
-            [arm.value_of(pair[k], kind.type.dtype) for pair, kind in zip(pairs, types, strict=True)]
+            [
+                arm.value_of(pair[k], kind.type.dtype)
+                for pair, kind in zip(pairs, types, strict=True)
+            ]
             + [arm.writes[cell][1] if cell in arm.writes else cell.value for cell in cells]
             for k, arm in enumerate(arms)
         ]
@@ -107,7 +110,10 @@ class Branch:
         merged = [wrap(value, kind.flavour) for value, kind in zip(values, types, strict=False)]
         merger.watch(site, merged, zip(*pairs, strict=True))
         take = iter(merged).__next__
-        results = {name: substitute(first[name], second[name], take) if kept[name] else ABSENT for name in first}
+        results = {
+            name: substitute(first[name], second[name], take) if kept[name] else ABSENT
+            for name in first
+        }
         self.value = results.pop(_VALUE)
         self._variables.write(results)
 
@@ -124,11 +130,11 @@ def choose(site: Site, test: Any, if_true: Callable[[], Any], if_false: Callable
 
 
 def both(site: Site, left: Any, right: Callable[[], Any]) -> Any:
-    return choose(site, truth(left), right, lambda: left)
+    return choose(site, truth(left), right, lambda left=left: left)
 
 
 def either(site: Site, left: Any, right: Callable[[], Any]) -> Any:
-    return choose(site, truth(left), lambda: left, right)
+    return choose(site, truth(left), lambda left=left: left, right)
 
 
 def pick(test: Any, x: Any, y: Any) -> Any:
@@ -143,20 +149,36 @@ def pick(test: Any, x: Any, y: Any) -> Any:
     return x if test else y
 
 
-class Steps:
-    """The items of a `for` loop by their number. Those of a range may be asked for at run time."""
+def steps(items: Iterable[Any]) -> Any:
+    """The items of a `for` loop, by their number."""
+    return _RangeSteps(items) if type(items) is range else _IteratorSteps(iter(items))
 
-    def __init__(self, items: Iterable[Any]) -> None:
-        self._range = items if type(items) is range else None
-        self._iterator = None if type(items) is range else iter(items)
-        self._next: Any = None
+
+class _RangeSteps:
+    """The number may be known only at run time."""
+
+    def __init__(self, items: range) -> None:
+        self._range = items
 
     def has(self, count: Any) -> Any:
-        if self._range is not None:
-            return count < len(self._range)
-        assert self._iterator is not None
-        self._next = next(self._iterator, ABSENT)
-        return self._next is not ABSENT
+        return count < len(self._range)
 
     def item(self, count: Any) -> Any:
-        return self._next if self._range is None else self._range.start + count * self._range.step
+        return self._range.start + count * self._range.step
+
+
+class _IteratorSteps(Iterator[Any]):
+    """An iterator itself, so that no loop is merged over it."""
+
+    def __init__(self, items: Iterator[Any]) -> None:
+        self._items = items
+
+    def __next__(self) -> Any:
+        return next(self._items)
+
+    def has(self, count: Any) -> bool:
+        self._item = next(self, ABSENT)
+        return self._item is not ABSENT
+
+    def item(self, count: Any) -> Any:
+        return self._item

@@ -67,7 +67,9 @@ class Loop:
 
     def _assign(self, tracers: list[Any]) -> dict[str, Any]:
         before, take = self._variables.before, iter(tracers).__next__
-        values = {name: substitute(before[name], later, take) for name, later in self._carried.items()}
+        values = {
+            name: substitute(before[name], later, take) for name, later in self._carried.items()
+        }
         self._variables.write({**values, **dict.fromkeys(self._dropped, ABSENT)})
         self._merger.dropped.update(dict.fromkeys(self._dropped, self._site))
         return values
@@ -87,11 +89,15 @@ class Loop:
     def _end_pass(self, arm: Arm, test: Any) -> bool:
         variables = self._variables
         ends = variables.read()
-        changed = [name for name in ends if name in self._carried or ends[name] is not self._starts[name]]
+        changed = [
+            name for name in ends if name in self._carried or ends[name] is not self._starts[name]
+        ]
         arm.close([test, *(ends[name] for name in changed)])
         self._arm = None
         variables.restore()
-        if any(x.value is not value for x, value in zip(self._inputs, arm.builder.inputs, strict=False)):
+        if any(
+            x.value is not value for x, value in zip(self._inputs, arm.builder.inputs, strict=False)
+        ):
             self._merger.give_up(self._site, "it writes into an array and also rebinds its name")
         grown = [self._widen(name, ends[name]) for name in changed if name not in self._dropped]
         if any(grown) or arm.writes.keys() - self._cells.keys():
@@ -110,7 +116,10 @@ class Loop:
             self._carried.pop(name, None)
             return True
         carried = {id(x) for x in self._inputs}
-        if all(id(x) in carried and abstract(x) == kind for (x, _), kind in zip(found, kinds, strict=True)):
+        if all(
+            id(x) in carried and abstract(x) == kind
+            for (x, _), kind in zip(found, kinds, strict=True)
+        ):
             return False
         examples = [wrap(Value(kind.type), kind.flavour) for kind in kinds if kind]
         self._carried[name] = substitute(start, end, iter(examples).__next__)
@@ -130,7 +139,9 @@ class Loop:
             merger.give_up(site, "it writes into an array that has two names")
         dtypes = [x.dtype for x in self._inputs]
         outputs = [arm.value_of(test, BOOL), *map(arm.value_of, lasts, dtypes)]
-        body, invariants = close(arm.builder, outputs + [arm.writes[cell][1] for cell in self._cells])
+        body, invariants = close(
+            arm.builder, outputs + [arm.writes[cell][1] for cell in self._cells]
+        )
         merger.trace.locate()
         carries = [*map(to_value, firsts, dtypes), *self._cells.values()]
         values = emit(While(body), self._go, *carries, *invariants)

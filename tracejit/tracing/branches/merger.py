@@ -70,7 +70,11 @@ class Merger:
                 self.give_up(watch.site, "it picks one of two arrays, and one is written to later")
         if self._widened:
             nodes = self.trace.builder.nodes
-            values = [*self.trace.sealed, *self.trace.builder.inputs, *(x for n in nodes for x in n.outputs)]
+            values = [
+                *self.trace.sealed,
+                *self.trace.builder.inputs,
+                *(x for n in nodes for x in n.outputs),
+            ]
             if any(value.dtype in _NARROW for value in values):
                 reason = "it mixes a Python number and a float64, which meet float32 differently"
                 self.trace.hints.unmerged.update(dict.fromkeys(self._widened, reason))
@@ -94,7 +98,11 @@ class Merger:
         dtype, strong = result_type(a, b), Flavour.SCALAR in flavours
         for x, kind in zip((a, b), kinds, strict=True):
             is_exact = not isinstance(x, Tracer) and _fits(x, dtype)
-            if kind.type.dtype != dtype and not is_exact and dtype.name not in ("float64", "complex128"):
+            if (
+                kind.type.dtype != dtype
+                and not is_exact
+                and dtype.name not in ("float64", "complex128")
+            ):
                 return None
         if strong and dtype.kind in "fc" and dtype not in _NARROW:
             self._widened.append(site)
@@ -103,7 +111,9 @@ class Merger:
     def watch(self, site: Source, merged: Sequence[Any], sources: Iterable[Sequence[Any]]) -> None:
         """Each of `sources` holds, for one path, the object that each of `merged` would be."""
         for objects in sources:
-            pairs = [(m, x) for m, x in zip(merged, objects, strict=True) if isinstance(x, ArrayTracer)]
+            pairs = [
+                (m, x) for m, x in zip(merged, objects, strict=True) if isinstance(x, ArrayTracer)
+            ]
             cells = [x.cell for _, x in pairs]
             # A source that is itself merged may stand for an older array, which outlives it.
             watched = {watch.cells[0][0] for watch in list(self._watches.values())} if pairs else ()

@@ -37,7 +37,11 @@ class Rewriter(ast.NodeTransformer):
         if contains([s for s in node.body if isinstance(s, ast.If)], (ast.Return,)):
             body = without_exits([*node.body], (ast.Return,), store)
             if body is not None:
-                node.body = [_assign(_RESULT, ast.Constant(None)), *body, ast.Return(_load(_RESULT))]
+                node.body = [
+                    _assign(_RESULT, ast.Constant(None)),
+                    *body,
+                    ast.Return(_load(_RESULT)),
+                ]
         return self._scope(node, is_function=True)
 
     def visit_If(self, node: ast.If) -> Any:
@@ -68,7 +72,7 @@ class Rewriter(ast.NodeTransformer):
             ast.AugAssign(ast.Name(count, ast.Store()), ast.Add(), ast.Constant(1)),
         ]
         loop = ast.While(_method(steps, "has", _load(count)), advance + node.body, node.orelse)
-        start = [_assign(steps, _hook("Steps", node.iter)), _assign(count, ast.Constant(0))]
+        start = [_assign(steps, _hook("steps", node.iter)), _assign(count, ast.Constant(0))]
         return self._block([ast.copy_location(statement, node) for statement in (*start, loop)])
 
     def visit_While(self, node: ast.While) -> Any:
@@ -89,7 +93,9 @@ class Rewriter(ast.NodeTransformer):
         if not self._can_delay([node.body, node.orelse]):
             return self.generic_visit(node)
         arms = [_delayed(self.visit(arm)) for arm in (node.body, node.orelse)]
-        return ast.copy_location(_hook("choose", self._site(node), self._test(node.test), *arms), node)
+        return ast.copy_location(
+            _hook("choose", self._site(node), self._test(node.test), *arms), node
+        )
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
         if not self._can_delay(node.values):
@@ -104,7 +110,9 @@ class Rewriter(ast.NodeTransformer):
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         """`a < b < c` as `a < b and b < c`, where reading `b` twice makes no difference."""
         operands = [node.left, *node.comparators]
-        if len(node.ops) == 1 or contains(operands[1:-1], (ast.Call, ast.NamedExpr, *SCOPES, *_COMPREHENSIONS)):
+        if len(node.ops) == 1 or contains(
+            operands[1:-1], (ast.Call, ast.NamedExpr, *SCOPES, *_COMPREHENSIONS)
+        ):
             return self.generic_visit(node)
         if not self._can_delay(operands):
             return self.generic_visit(node)
@@ -122,14 +130,20 @@ class Rewriter(ast.NodeTransformer):
     def _chain(self, node: ast.BoolOp, values: Sequence[ast.expr]) -> ast.expr:
         name, result = "both" if isinstance(node.op, ast.And) else "either", values[-1]
         for value in reversed(values[:-1]):
-            result = ast.copy_location(_hook(name, self._site(value), value, _delayed(result)), node)
+            result = ast.copy_location(
+                _hook(name, self._site(value), value, _delayed(result)), node
+            )
         return result
 
     def _can_delay(self, nodes: Sequence[ast.AST]) -> bool:
         """Whether expressions mean the same inside a lambda."""
         names = {n.id for node in nodes for n in ast.walk(node) if isinstance(n, ast.Name)}
         needs_frame = not names.isdisjoint({"eval", "locals", "super", "vars"})
-        return self._in_function and not needs_frame and not contains(nodes, (ast.NamedExpr, *_SUSPENDS))
+        return (
+            self._in_function
+            and not needs_frame
+            and not contains(nodes, (ast.NamedExpr, *_SUSPENDS))
+        )
 
     def _scope(self, node: ast.AST, is_function: bool) -> ast.AST:
         outer, self._in_function = self._in_function, is_function
@@ -141,7 +155,9 @@ class Rewriter(ast.NodeTransformer):
         return self.generic_visit(ast.Module(list(block), [])).body or [ast.Pass()]  # type: ignore[attr-defined]
 
     def _site(self, node: Any) -> ast.expr:
-        return ast.Constant((self._file, getattr(node, "lineno", 0), getattr(node, "col_offset", 0)))  # type: ignore[arg-type]
+        return ast.Constant(
+            (self._file, getattr(node, "lineno", 0), getattr(node, "col_offset", 0))
+        )  # type: ignore[arg-type]
 
     def _name(self) -> str:
         return f"__added{next(self._serial)}__"

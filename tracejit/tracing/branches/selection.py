@@ -24,7 +24,10 @@ _CHEAP = (Check, Concatenate, Convert, Gather, Map, Reduce, Scatter, Update)
 
 
 def select(
-    test: Value, builders: Sequence[Builder], outputs: Sequence[Sequence[Value]], bases: Sequence[Value | None]
+    test: Value,
+    builders: Sequence[Builder],
+    outputs: Sequence[Sequence[Value]],
+    bases: Sequence[Value | None],
 ) -> list[Value]:
     """`outputs` has a list for each arm. Where one is an array after writes, `bases` has it before."""
     made = [set(builder.nodes) for builder in builders]
@@ -32,10 +35,21 @@ def select(
         [_writes_since(base, values[k], nodes) for values, nodes in zip(outputs, made, strict=True)]
         for k, base in enumerate(bases)
     ]
-    in_place = [None not in pair and bases.count(base) == 1 for pair, base in zip(chains, bases, strict=True)]
-    writes = {node for pair, ok in zip(chains, in_place, strict=True) if ok for chain in pair for node in chain or ()}
+    in_place = [
+        None not in pair and bases.count(base) == 1
+        for pair, base in zip(chains, bases, strict=True)
+    ]
+    writes = {
+        node
+        for pair, ok in zip(chains, in_place, strict=True)
+        if ok
+        for chain in pair
+        for node in chain or ()
+    }
     picked = [value for value, ok in zip(outputs[0], in_place, strict=True) if not ok]
-    if any(x.size > CHEAP_SIZE for x in picked) or not all(_is_cheap(n, n in writes) for nodes in made for n in nodes):
+    if any(x.size > CHEAP_SIZE for x in picked) or not all(
+        _is_cheap(n, n in writes) for nodes in made for n in nodes
+    ):
         closed = [close(builder, values) for builder, values in zip(builders, outputs, strict=True)]
         return cond(test, lambda: inline(*closed[0]), lambda: inline(*closed[1]))
     first = _replay(builders[0], test, {}, writes)
@@ -67,12 +81,17 @@ def _is_cheap(node: Node, is_write: bool) -> bool:
     if isinstance(operation, _FREE):
         return True
     if isinstance(operation, Reduce):
-        return operation.name in ("add", "bitwise_and", "bitwise_or") and node.inputs[0].size <= CHEAP_SIZE
+        return (
+            operation.combine in ("add", "bitwise_and", "bitwise_or")
+            and node.inputs[0].size <= CHEAP_SIZE
+        )
     touched = node.inputs[1:2] if is_write else node.outputs
     return isinstance(operation, _CHEAP) and all(value.size <= CHEAP_SIZE for value in touched)
 
 
-def _replay(builder: Builder, taken: Value, values: dict[Value, Value], writes: set[Node]) -> dict[Value, Value]:
+def _replay(
+    builder: Builder, taken: Value, values: dict[Value, Value], writes: set[Node]
+) -> dict[Value, Value]:
     for node in builder.nodes:
         operation, inputs = node.operation, [values.get(value, value) for value in node.inputs]
         with current_builder().on_behalf_of(node):
@@ -90,4 +109,8 @@ def _without_effect(write: object, inputs: Sequence[Value]) -> Value:
     base, new, *indices = inputs
     if write.combine:
         return ops.constant(-0.0, new.dtype)
-    return write.region(new.shape)(base) if isinstance(write, Update) else Gather(write.axes)(base, *indices)
+    return (
+        write.region(new.shape)(base)
+        if isinstance(write, Update)
+        else Gather(write.axes)(base, *indices)
+    )

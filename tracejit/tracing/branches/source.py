@@ -32,9 +32,15 @@ def rewritten_code(function: FunctionType) -> CodeType:
 @functools.lru_cache(maxsize=256)
 def _rewrite(code: CodeType, file: str, text: str) -> CodeType | None:
     statements = _parse(text).body
-    enclosing = [s for s in statements if _first_line(s) <= code.co_firstlineno <= (s.end_lineno or 0)]
+    enclosing = [
+        s for s in statements if _first_line(s) <= code.co_firstlineno <= (s.end_lineno or 0)
+    ]
     # A call on an imported name compiles differently, and a notebook compiles each statement alone.
-    others = [s for s in statements if s not in enclosing and not isinstance(s, ast.FunctionDef | ast.ClassDef)]
+    others = [
+        s
+        for s in statements
+        if s not in enclosing and not isinstance(s, ast.FunctionDef | ast.ClassDef)
+    ]
     for context in (others, []):
         originals = _namesakes(code, context, enclosing)
         if code in originals:
@@ -54,7 +60,9 @@ def _first_line(statement: ast.stmt) -> int:
     return min(node.lineno for node in (statement, *getattr(statement, "decorator_list", ())))
 
 
-def _namesakes(code: CodeType, context: list[ast.stmt], statements: list[ast.stmt]) -> list[CodeType]:
+def _namesakes(
+    code: CodeType, context: list[ast.stmt], statements: list[ast.stmt]
+) -> list[CodeType]:
     """The functions that have the name and the first line of `code`, in order."""
     module = ast.fix_missing_locations(ast.Module([*context, *statements], []))
     compiled = compile(module, code.co_filename, "exec", code.co_flags & _FLAGS, dont_inherit=True)

@@ -10,7 +10,7 @@ import builtins
 import enum
 import sys
 from collections.abc import Iterator
-from types import BuiltinFunctionType, FunctionType, ModuleType
+from types import BuiltinFunctionType, FunctionType, GenericAlias, ModuleType, UnionType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -63,20 +63,20 @@ def is_named(item: Any) -> bool:
     kind = type(item)
     if isinstance(item, FunctionType | BuiltinFunctionType | np.ufunc):
         return True
-    if is_user_module(kind.__module__) and not kind.__module__.startswith("_cython"):
-        return False
-    if (
-        hasattr(kind, "__get__")
-        or package_of(kind) in ("operator", "tracejit", "types", "typing")
-        and kind.__name__ not in ("SimpleNamespace",)
-    ):
+    if is_user_module(kind.__module__):
+        # Cython's functions and SciPy's multimethods are of classes that name other packages.
+        return callable(item) and package_of(item) in COMPUTING
+    package = package_of(kind)
+    if hasattr(kind, "__get__") or package in ("operator", "tracejit"):
         return True
+    if package == "types":
+        return kind in (GenericAlias, UnionType)
     exports = getattr(sys.modules.get(kind.__module__), "__dict__", {}).values()
-    return (
-        package_of(kind) in COMPUTING
-        and "random" not in kind.__module__
-        and any(x is item for x in exports)
-    )
+    return package in COMPUTING and not is_random(item) and any(x is item for x in exports)
+
+
+def is_random(item: Any) -> bool:
+    return module_of(item).removeprefix("_").startswith(("numpy.random", "random"))
 
 
 def mirror_export(capture: Capture, item: Any) -> Any:
@@ -84,22 +84,13 @@ def mirror_export(capture: Capture, item: Any) -> Any:
     if is_constant(item) or isinstance(item, enum.EnumType):
         return item
     if isinstance(item, type):
-        if issubclass(item, BaseException | np.ndarray | np.dtype | np.ufunc):
-            return item
-        return item if _is_plain(item, package) else ForeignClass.of(capture, item)
-    if item is builtins:
-        return Foreign.of(capture, item, None)
-    if _is_plain(item, package) and (
-        callable(item)
-        or isinstance(item, ModuleType)
-        or package != "builtins"
-        or hasattr(type(item), "__get__")
-    ):
+        is_kept = issubclass(item, BaseException | np.ndarray | np.dtype | np.ufunc)
+        return item if is_kept or _is_plain(item, package) else ForeignClass.of(capture, item)
+    if item is not builtins and _is_plain(item, package):
         return item
-    if isinstance(item, ModuleType) and package not in COMPUTING:
+    if isinstance(item, ModuleType) and package not in (*COMPUTING, "builtins"):
+        # Such a module's attributes change, as sys.stdout does, so they are read on each call.
         return Foreign.of(capture, item, capture.script.fixed(item, item.__name__))
-    if hasattr(type(item), "__get__") and not callable(item):
-        return item
     return Foreign.of(capture, item, None)
 
 
