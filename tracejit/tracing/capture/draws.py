@@ -16,7 +16,7 @@ from tracejit import ops
 from tracejit.tracing.array import NumberTracer, Tracer, as_array, call as trace_call, static
 from tracejit.tracing.capture.constants import is_constant
 from tracejit.tracing.capture.foreign import PROXIES, Foreign
-from tracejit.tracing.capture.libraries import module_of
+from tracejit.tracing.capture.libraries import is_random
 from tracejit.tracing.capture.script import Place, Role
 from tracejit.tracing.refusal import refuse
 from tracejit.tracing.state import Dependence
@@ -25,10 +25,6 @@ if TYPE_CHECKING:
     from tracejit.tracing.capture.mirrors import Capture
 
 Draw = Callable[..., Any]
-
-
-def is_random(item: Any) -> bool:
-    return module_of(item).removeprefix("_").startswith(("numpy.random", "random"))
 
 
 def save(generator: Any) -> tuple[Any, Any]:
@@ -116,7 +112,7 @@ def _argument(capture: Capture, item: Any) -> tuple[str, Any]:
             )
         item = item.concrete()
     elif type(item) in PROXIES:
-        place = getattr(item, "_place", None)
+        place = item._place
         return place.code if place else capture.script.constant(item._original), item._original
     elif isinstance(item, list | tuple) and not is_constant(item):
         parts = [_argument(capture, x) for x in item]

@@ -18,12 +18,10 @@ from tracejit.tracing.refusal import refuse
 if TYPE_CHECKING:
     from tracejit.tracing.capture.mirrors import Capture
 
-_ARITHMETIC = "add sub mul matmul truediv floordiv mod pow and or xor".split()
-_SPECIAL = [
-    *_ARITHMETIC,
-    *(f"r{name}" for name in _ARITHMETIC),
-    *"neg abs invert lt le gt ge getitem setitem contains len iter next enter exit array".split(),
-]
+_ARITHMETIC = ("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow", "and", "or")
+_BINARY = [f"__{side}{name}__" for name in _ARITHMETIC for side in ("", "r")]
+_OTHERS = ("neg", "abs", "lt", "le", "gt", "ge", "getitem", "setitem", "contains", "len", "iter")
+_SPECIAL = [*_BINARY, *(f"__{name}__" for name in (*_OTHERS, "next", "enter", "exit"))]
 
 
 class Foreign:
@@ -34,17 +32,12 @@ class Foreign:
     _original: Any
     _place: Place | None
 
+    def __init__(self, capture: Capture, original: Any, place: Place | None) -> None:
+        vars(self).update(_capture=capture, _original=original, _place=place)
+
     @staticmethod
     def of(capture: Capture, original: Any, place: Place | None) -> Foreign:
-        return (CallableForeign if callable(original) else Foreign)()._bind(
-            capture, original, place
-        )
-
-    def _bind(self, capture: Capture, original: Any, place: Place | None) -> Any:
-        object.__getattribute__(self, "__dict__").update(
-            _capture=capture, _original=original, _place=place
-        )
-        return self
+        return (CallableForeign if callable(original) else Foreign)(capture, original, place)
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
@@ -89,6 +82,10 @@ class Foreign:
         names = [name for name in ("__bool__", "__len__") if hasattr(self.__class__, name)]
         return bool(self.__getattr__(names[0])()) if names else True
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        converted = self._capture.libraries.really_call(np.asarray, None, (self,), {})
+        return np.array(original_of(converted), dtype)
+
     def __repr__(self) -> str:
         return repr(self._original)
 
@@ -96,17 +93,8 @@ class Foreign:
 def _forward(name: str) -> Any:
     def method(self: Foreign, *args: Any, **kwargs: Any) -> Any:
         if hasattr(self.__class__, name):
-            result = self.__getattr__(name)(*args, **kwargs)
-            return (
-                result._escape("a plain array")
-                if name == "__array__" and hasattr(result, "_escape")
-                else original_of(result)
-                if name == "__array__"
-                else result
-            )
-        if name == "__iter__" and hasattr(self.__class__, "__getitem__"):
-            return map(self.__getattr__("__getitem__"), range(self.__getattr__("__len__")()))
-        if name.strip("_") in _SPECIAL[: 2 * len(_ARITHMETIC)]:
+            return self.__getattr__(name)(*args, **kwargs)
+        if name in _BINARY:
             return NotImplemented
         raise TypeError(f"a {self.__class__.__name__} object has no method {name}")
 
@@ -125,6 +113,8 @@ class CallableForeign(Foreign):
 
 
 class BoundMethod:
+    _place = None
+
     def __init__(self, owner: Foreign, method: Any) -> None:
         self.owner, self._original, self.__name__ = owner, method, getattr(method, "__name__", "")
 
@@ -140,7 +130,7 @@ class Unsupported(Foreign):
     @staticmethod
     def at(capture: Capture, original: Any, place: Place, cause: str, remedy: str) -> Unsupported:
         capture.script.require_type(place, original)
-        proxy = Unsupported()._bind(capture, original, place)
+        proxy = Unsupported(capture, original, place)
         vars(proxy)["_refusal"] = f"uses `{place.label}`, {cause}", remedy
         if place.role is Role.ARGUMENT:
             refuse(f"passes as `{place.label}` {cause}", remedy)
@@ -149,13 +139,13 @@ class Unsupported(Foreign):
     def reject(self, *args: Any, **kwargs: Any) -> NoReturn:
         refuse(*self._refusal)
 
-    __getattr__ = __call__ = __eq__ = __ne__ = __bool__ = reject
+    __getattr__ = __array__ = __call__ = __eq__ = __ne__ = __bool__ = reject
     __hash__ = Foreign.__hash__
 
 
 for _name in _SPECIAL:
-    setattr(Foreign, f"__{_name}__", _forward(f"__{_name}__"))
-    setattr(Unsupported, f"__{_name}__", Unsupported.reject)
+    setattr(Foreign, _name, _forward(_name))
+    setattr(Unsupported, _name, Unsupported.reject)
 
 
 class ForeignClass(type):
@@ -163,6 +153,7 @@ class ForeignClass(type):
 
     _capture: Capture
     _original: Any
+    _place = None
 
     def __new__(
         cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any], **options: Any

@@ -86,8 +86,7 @@ class Results:
         if type(item) is tuple:
             return f"({self._listed(item)})"
         if type(item) in PROXIES:
-            place = getattr(item, "_place", None)
-            return place.code if place else self._script.constant(item._original)
+            return item._place.code if item._place else self._script.constant(item._original)
         if isinstance(item, tuple):
             made = self._script.call(
                 tuple.__new__, self._class(type(item)), f"({self._listed(item)})"

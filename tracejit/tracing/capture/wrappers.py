@@ -5,13 +5,11 @@ Each is built again around the function's clone, or else that function would run
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
 from tracejit.tracing.capture.functions import clone_function
-from tracejit.tracing.capture.library_calls import call_memoised
 from tracejit.tracing.capture.script import Place
 from tracejit.tracing.capture.tables import ABSENT
 from tracejit.tracing.user_code import is_user_module
@@ -20,7 +18,6 @@ if TYPE_CHECKING:
     from tracejit.tracing.capture.mirrors import Capture
 
 _MEMOISED = type(functools.cache(len))
-_CONTEXT_MANAGER = contextlib.contextmanager(len).__code__  # type: ignore[arg-type]
 _SINGLE_DISPATCH = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
 
 
@@ -63,26 +60,13 @@ def mirror_wrapper(capture: Capture, item: Any, place: Place) -> Any:
         return cached
     if kind is _MEMOISED:
         capture.script.require_identity(place, item)
-        return _Memoised(capture, item)
-    if kind is FunctionType and item.__code__ is _CONTEXT_MANAGER:
-        return clone_function(capture, item, place, own=False)
+        return lambda *args, **kwargs: capture.libraries.call_memoised(item, *args, **kwargs)
     if kind is FunctionType and item.__code__ is _SINGLE_DISPATCH:
         capture.script.require_identity(place, item)
         return _dispatcher(capture, item, place.label)
+    if kind is FunctionType and hasattr(item, "__wrapped__") and is_user_module(item.__module__):
+        return clone_function(capture, item, place, own=False)  # such as a context manager
     return ABSENT
-
-
-class _Memoised:
-    """A function under `functools.cache`. It is really called, so that its cache still decides."""
-
-    def __init__(self, capture: Capture, function: Any) -> None:
-        self._capture, self._function = capture, function
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return call_memoised(self._capture, self._function, args, kwargs)
-
-    def __get__(self, instance: Any, owner: type) -> Any:
-        return self if instance is None else MethodType(self, instance)
 
 
 def _dispatcher(capture: Capture, function: Any, label: str) -> Any:

@@ -1,0 +1,284 @@
+"""Branches and loops on traced tests give NumPy's answers, and most compile once."""
+
+import math
+import warnings
+
+import numpy as np
+import pytest
+
+import tracejit as tj
+from tests.comparison import assert_same
+
+MERGED, GUARDED = [], []
+
+
+def merged(f):
+    MERGED.append(f)
+    return f
+
+
+def guarded(f):
+    GUARDED.append(f)
+    return f
+
+
+@merged
+def arms_assign_and_write(x):
+    total, counts, path = 0.0, np.zeros(2), np.zeros(100)
+    for k, v in enumerate(x):
+        if v > 0.5:
+            gain = v * v
+            total += gain
+            counts[0] += v
+        elif 0 < v <= 0.5 and not total > 3:
+            path[k] = np.sqrt(v)
+        else:
+            counts[1] -= v
+            path[k] = counts[0]
+    return total + counts @ counts + path.sum()
+
+
+@merged
+def expressions(x):
+    total = 0
+    for a, b in zip(x, x[::-1], strict=True):
+        state = (a, b) if a > b or b < -1 else (b * 2, 1.0)
+        total += max(a, 0) + min(a, b, 0.3) + state[0] * state[1]
+    return total
+
+
+@merged
+def errors_count_only_where_taken(x):
+    total = 0.0
+    for v in x:
+        index = int(v * 20)
+        if v > 0:
+            total += math.log(v)
+        if 0 <= index < len(x):
+            total += x[index]
+    return total
+
+
+def _huber(r):
+    if abs(r) < 0.5:
+        return 0.5 * r * r
+    if r > 0:
+        return r - 0.25
+    return -r
+
+
+@merged
+def early_returns_and_continue(x):
+    total = 0.0
+    for v in x:
+        if v < -1:
+            continue
+        total += _huber(v)
+    return total
+
+
+@merged
+def costly_arms(x):
+    state = np.linspace(0, 1, 100)
+    for v in x:
+        if v > 0:
+            state = state * np.cos(v) + state @ state / 100
+        else:
+            state = np.tanh(state + v)
+    return state.sum()
+
+
+@merged
+def newton(x):
+    root, step = np.ones_like(x), np.ones_like(x)
+    count = 0
+    while np.max(np.abs(step)) > 1e-13:
+        step = (root**2 - np.exp(3 * x)) / (2 * root)
+        root -= step
+        count += 1
+    return root.sum() + 0 * count
+
+
+@merged
+def break_on_convergence(x):
+    y = 0
+    for k in range(500):
+        new = 0.5 * y + np.exp(x[0]) + x[k % 2] * 0
+        if abs(new - y) < 1e-13:
+            break
+        y = new
+    else:
+        raise RuntimeError("no convergence")
+    return new
+
+
+@merged
+def loops_within_loops(x):
+    total = 0.0
+    for v in x:
+        while True:
+            v = v * 0.5
+            if abs(v) < 0.1:
+                break
+        total += v
+    return total
+
+
+class _Vehicle:
+    limit = 0.4
+
+    def __call__(self, x):
+        speed = 0.0
+        for push in x:
+            speed += push
+            if speed > self.limit:
+                speed = self.limit + 0.1 * speed
+        return speed
+
+
+MERGED.append(_Vehicle())
+
+
+@guarded
+def appends(x):
+    kept = [x[0]]
+    for v in x:
+        if v > 0:
+            kept.append(v)
+    return sum(kept) * len(kept)
+
+
+@guarded
+def changes_state_in_a_helper(x):
+    count = 0
+
+    def bump(v):
+        nonlocal count
+        count += 1
+        return v
+
+    total = 0.0
+    for v in x:
+        total += bump(v) if v > 0 else -v
+    return total * count
+
+
+@guarded
+def advances_an_iterator(x):
+    weights, total = iter(range(100)), 0.0
+    for v in x:
+        if v > 0:
+            total += next(weights) * v
+    return total + x[0]
+
+
+@guarded
+def writes_through_a_chosen_array(x):
+    a, b = np.zeros(2), np.ones(2)
+    for v in x:
+        target = a if v > 0 else b
+        target += v
+    return a[0] * b[1]
+
+
+@guarded
+def arms_disagree(x):
+    total = 0.0
+    for v in x:
+        if v > 0:
+            part, name = x[:2], "a"
+        else:
+            part, name = x[:3], "bc"
+        total += part.sum() * len(name)
+    return total
+
+
+def _halvings(v):
+    return v if abs(v) < 0.2 else _halvings(v / 2) * 1.5
+
+
+@guarded
+def recursion(x):
+    return sum(_halvings(v) for v in x)
+
+
+@guarded
+def indexes_a_list_in_a_while(x):
+    rates, k, v = [0.5] * 50, 0, np.exp(x[0]) * 100
+    while v > 1:
+        v, k = v * rates[k], k + 1
+    return v
+
+
+def check(f, calls):
+    rng, g = np.random.default_rng(0), tj.value_and_grad(f, backend="numpy")
+    for _ in range(calls):
+        x, direction = rng.normal(size=(2, 7))
+        value, gradient = g(x)
+        assert_same(value, np.float64(f(x)))
+        slope = (f(x + 1e-6 * direction) - f(x - 1e-6 * direction)) / 2e-6
+        np.testing.assert_allclose(gradient @ direction, slope, rtol=1e-5, atol=1e-6)
+    return g, x
+
+
+@pytest.mark.parametrize("f", MERGED)
+def test_merged(f):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        g, x = check(f, 12)
+    assert g.cache_info().misses == 1, g.explain(x).notes
+
+
+@pytest.mark.parametrize("f", GUARDED)
+def test_what_cannot_merge_is_guarded_and_explained(f):
+    g, x = check(f, 5)
+    assert any("not merged" in note for note in g.explain(x).notes)
+
+
+@pytest.mark.parametrize("f", [arms_assign_and_write, costly_arms, newton])
+def test_compiled_code_agrees(f):
+    x = np.random.default_rng(1).normal(size=7)
+    assert_same(tj.value_and_grad(f)(x), tj.value_and_grad(f, backend="numpy")(x))
+
+
+def test_an_error_in_the_arm_that_is_taken_is_raised():
+    def f(x):
+        return sum(math.log(v + 1) if v < 0 else v for v in x)
+
+    g = tj.jit(f, backend="numpy")
+    assert g(np.arange(5.0)) == 10
+    with pytest.raises(ValueError, match="domain|expected"):
+        g(np.arange(5.0) - 3)
+
+
+def test_a_python_number_stays_weak_beside_float32():
+    def f(x, y):
+        total = 0.5
+        for v in x:
+            if v > 0:
+                total = v
+        return y * total
+
+    g, y = tj.jit(f, backend="numpy"), np.float32([1, 2])
+    for x in (-np.ones(5), np.ones(5)):
+        assert_same(g(x, y), f(x, y))
+
+
+def test_a_lone_branch_keeps_the_type_of_each_arm():
+    f = lambda x: max(x[0], 0)
+    g = tj.jit(f, backend="numpy")
+    for x in (np.ones(1), -np.ones(1)):
+        assert_same(g(x), f(x))
+
+
+def test_code_with_no_source_or_changed_source_falls_back_to_guards(tmp_path):
+    text = "def f(x):\n    t = 0.0\n    for v in x:\n        if v > 0:\n            t += v\n    return t"
+    path = tmp_path / "model.py"
+    path.write_text(text.replace("+=", "-="))
+    for file in ("<stdin>", str(path)):
+        namespace = {}
+        exec(compile(text, file, "exec"), namespace)
+        g, rng = tj.jit(namespace["f"], backend="numpy"), np.random.default_rng(0)
+        with pytest.warns(tj.PerformanceWarning, match=":4 needs a traced value"):
+            for x in rng.normal(size=(12, 8)):
+                assert g(x) == namespace["f"](x)

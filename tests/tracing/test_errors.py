@@ -1,0 +1,127 @@
+"""Refusals, and the user's own exceptions."""
+
+import concurrent.futures
+import os
+import time
+import traceback
+
+import numpy as np
+import pytest
+import scipy.special
+import scipy.stats
+
+import tracejit as tj
+from tests.comparison import assert_same
+
+X = np.array([1.0, -2.0, 3.0])
+STREAM = iter(range(10))
+MATRIX = np.ma.masked_less(X, 0)
+
+
+def jit(function):
+    return tj.jit(function, backend="numpy")
+
+
+def test_a_refusal_has_the_line_the_cause_a_remedy_and_only_the_users_frames():
+    def tail(alpha):
+        return scipy.special.struve(1, alpha)
+
+    with pytest.raises(tj.TraceError) as caught:
+        tj.grad(lambda params: np.sum(tail(params * 2)))(X)
+    first, quoted, remedy = str(caught.value).splitlines()
+    assert first.startswith(f"{__file__}:{tail.__code__.co_firstlineno + 1} passes a traced value")
+    assert "scipy.special.struve" in first and quoted.strip().startswith("return scipy")
+    assert "`params`" in remedy and "custom_vjp" in remedy
+    frames = traceback.extract_tb(caught.value.__traceback__)
+    assert [frame.name for frame in frames[-2:]] == ["<lambda>", "tail"]
+    assert not any(os.path.join("tracejit", "tracing") in frame.filename for frame in frames)
+
+
+def swallowing(x):
+    try:
+        return scipy.special.struve(1, x)
+    except BaseException:
+        return x
+
+
+def pooled(x):
+    with concurrent.futures.ThreadPoolExecutor() as pool:
+        return list(pool.map(np.sum, [x]))
+
+
+@pytest.mark.parametrize(
+    ("f", "text"),
+    [
+        (swallowing, "struve"),
+        (lambda x: x * time.time(), "time.time"),
+        (lambda x: x * len(open(__file__).read()), "open"),  # noqa: SIM115
+        (lambda x: x * np.loadtxt(["1"]), "loadtxt"),
+        (lambda x: x * len(os.environ["PATH"]), "may have an effect"),
+        (lambda x: x * next(STREAM), "iterator"),
+        (lambda x: x + scipy.stats.cauchy.rvs(), "rvs"),
+        (lambda x: np.random.poisson(x**2), "distribution"),
+        (lambda x: x * MATRIX, "MaskedArray"),
+        (lambda x: lambda: x, "function"),
+        (lambda x: (v for v in x), "generator"),
+        (pooled, "ThreadPoolExecutor"),
+    ],
+)
+def test_what_cannot_be_repeated_is_refused(f, text):
+    with pytest.raises(tj.TraceError, match=text):
+        jit(f)(X)
+
+
+@pytest.mark.parametrize("x", [MATRIX, np.eye(2).view(np.matrix), X.astype(np.float16)])
+def test_unsupported_arguments_are_refused_on_warm_calls_too(x):
+    g = jit(lambda v: v * v)
+    g(np.asarray(x, float))
+    with pytest.raises(tj.TraceError, match=r"test_errors.py:\d+ passes as `v`(.|\n)*Convert"):
+        g(x)
+    assert_same(g(X), X * X)
+
+
+def test_a_handler_catches_errors_that_depend_on_the_data():
+    def f(x, i, scale):
+        try:
+            return x[i] * (1 / scale)
+        except IndexError:
+            return np.sum(x)
+        except ZeroDivisionError:
+            return -x[0]
+
+    for first in (0, 7):
+        g = tj.value_and_grad(f, backend="numpy")
+        for i, scale in [(first, 2.0), (1, 2.0), (5, 2.0), (1, 0.0), (2, 4.0)]:
+            assert g(X, i, scale)[0] == f(X, i, scale)
+    assert_same(g(X, 9, 1.0)[1], np.ones(3))
+
+
+class Diverged(Exception):
+    pass
+
+
+def test_effects_before_an_exception_land_and_it_carries_real_values():
+    log = []
+
+    def f(x, i):
+        log.append(x[0])
+        if x[0] > 5:
+            raise Diverged("too large", x[0])
+        log.append(x[i])
+
+    g = jit(f)
+    g(X, 1)
+    with pytest.raises(Diverged) as caught:
+        g(X * 10, 1)
+    with pytest.raises(IndexError):
+        g(X * 2, 3)
+    assert log == [1, -2, 10, 2] and type(caught.value.args[1]) is np.float64
+
+
+def test_a_failed_check_comes_before_a_later_exception():
+    def f(x, i):
+        if x[i] == x[i]:
+            raise Diverged
+
+    with pytest.raises(IndexError):
+        jit(f)(X, 3)

@@ -1,0 +1,204 @@
+"""Calls to library functions that have no rule.
+
+A pure one really runs, once, provided that no argument of the compiled function reaches it. The
+captured values that do are guarded by their contents, and the result is a constant of the graph.
+"""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import warnings
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from tracejit.tracing.array import ArrayTracer, NumberTracer, Tracer, as_array, to_value
+from tracejit.tracing.capture.constants import is_constant
+from tracejit.tracing.capture.containers import CapturedDict, CapturedList
+from tracejit.tracing.capture.foreign import (
+    PROXIES,
+    Foreign,
+    ForeignClass,
+    Unsupported,
+    original_of,
+)
+from tracejit.tracing.capture.libraries import COMPUTING, is_random, module_of, package_of
+from tracejit.tracing.capture.script import Place, Role
+from tracejit.tracing.refusal import refuse
+from tracejit.tracing.state import Dependence
+
+if TYPE_CHECKING:
+    from tracejit.tracing.capture.mirrors import Capture
+
+_PURE_SCIPY = frozenset(
+    {"constants", "fft", "fftpack", "integrate", "interpolate", "linalg", "ndimage", "optimize"}
+    | {"signal", "sparse", "spatial", "special", "stats"}
+)
+_EFFECTS = frozenset(
+    {"dump", "fromfile", "fromregex", "genfromtxt", "load", "load_npz", "loadtxt", "open_memmap"}
+    | {"rvs", "save", "save_npz", "savetxt", "savez", "savez_compressed", "set_printoptions"}
+    | {"seterr", "seterrcall", "tofile"}
+)
+_SEEDS = frozenset({"random_state", "rng", "seed"})
+_REPLACED = frozenset({CapturedList, CapturedDict, ForeignClass, Unsupported})
+
+
+def really_call(
+    capture: Capture, function: Any, owner: Foreign | None, args: Any, kwargs: dict[str, Any]
+) -> Any:
+    if not _is_pure(function):
+        refuse(
+            f"calls {_name(function)}, which may have an effect or a new result on each call",
+            "Call it outside the compiled function, and pass its result as an argument.",
+        )
+    loan = _Loan(capture, _name(function))
+    if owner is not None and owner._place is not None:
+        function = getattr(loan.real(owner), function.__name__)
+    return loan.settle(function(*loan.real(tuple(args)), **loan.real(kwargs)))
+
+
+def adopt(capture: Capture, item: Any) -> Any:
+    """What a library returned, as traced code may hold it."""
+    kind = type(item)
+    if is_constant(item) or isinstance(item, Tracer) or kind in PROXIES:
+        return item
+    if kind is np.ndarray and item.dtype.kind in "biufc":
+        return as_array(item)
+    if kind in (list, tuple):
+        return kind(adopt(capture, part) for part in item)
+    if kind is dict:
+        return {key: adopt(capture, part) for key, part in item.items()}
+    if isinstance(item, tuple) and not hasattr(item, "__dict__"):
+        return tuple.__new__(kind, [adopt(capture, part) for part in item])
+    if package_of(kind) == "builtins" and hasattr(kind, "__next__"):
+        return (adopt(capture, part) for part in item)
+    return capture.library(item)
+
+
+def plain(item: Any) -> Any:
+    """A real class, list or dict in place of a stand-in for one. Its elements stay mirrors."""
+    if type(item) not in _REPLACED:
+        return item
+    if type(item) is Unsupported:
+        item.reject()
+    return item._original if type(item) is ForeignClass else item.data
+
+
+class _Loan:
+    """The real arrays and objects that one call gets in place of tracers and proxies."""
+
+    def __init__(self, capture: Capture, name: str) -> None:
+        self._capture, self._name = capture, name
+        self._arrays: list[tuple[ArrayTracer, Any]] = []
+        self._objects: list[tuple[Any, dict[str, Any]]] = []
+
+    def real(self, item: Any) -> Any:
+        item = plain(item)
+        if isinstance(item, Tracer):
+            return self._contents(item)
+        if type(item) in (list, tuple):
+            return type(item)(map(self.real, item))
+        if type(item) is dict:
+            return {key: self.real(part) for key, part in item.items()}
+        if type(item) in PROXIES and item._place:
+            return self._copy(item._original, item._place)
+        return original_of(item)
+
+    def settle(self, result: Any) -> Any:
+        """Take over the call's writes, and mirror its result."""
+        for item, before in self._objects:
+            if any(vars(item).get(k) is not v for k, v in before.items() if not k.startswith("_")):
+                self._refuse("changes a captured object")
+        for tracer, array in self._arrays:
+            if array.tobytes() != self._capture.trace.peek(tracer.value).tobytes():
+                tracer.write(to_value(array))
+        for tracer, array in self._arrays:
+            if result is array:
+                return tracer
+            if type(result) is np.ndarray and np.may_share_memory(result, array):
+                self._refuse("returns a view of a traced array")
+        return adopt(self._capture, result)
+
+    def _contents(self, tracer: Tracer) -> Any:
+        trace = self._capture.trace
+        is_count = type(tracer) is NumberTracer and tracer.dtype.kind in "bi"
+        if not is_count and trace.dependence(tracer.value) is Dependence.ARGUMENT:
+            behind = set(trace.contents.inputs_behind(tracer.value))
+            places = [item.place for item in self._capture.inputs.all if item.value in behind]
+            labels = [f"`{place.label}`" for place in places if place.role is Role.ARGUMENT]
+            origin = f"That value depends on {', '.join(labels[:3])}. " if labels else ""
+            refuse(
+                f"passes a traced value to {self._name}, which tracejit cannot trace",
+                f"{origin}Write it with other NumPy functions, or give it a rule with"
+                " tracejit.custom_vjp.",
+            )
+        contents = tracer.concrete()
+        if isinstance(tracer, ArrayTracer):
+            self._arrays.append((tracer, contents))
+        return contents
+
+    def _copy(self, original: Any, place: Place) -> Any:
+        """A captured object, under guards on all that it holds."""
+        script = self._capture.script
+        if isinstance(original, np.ndarray):
+            digest = script.constant(_digest(original))
+            script.require(f"{script.call(_digest, place.code)} == {digest}")
+            frozen = original.copy()
+            frozen.flags.writeable = False
+            return frozen
+        if package_of(type(original)) not in COMPUTING or is_random(original):
+            self._refuse(f"is given `{place.label}`, whose state tracejit cannot follow")
+        if not getattr(original, "__dict__", None):
+            script.require_identity(place, original)
+            return original
+        duplicate = copy.copy(original)
+        for name, item in vars(original).items():
+            if isinstance(item, np.ndarray | list | tuple | dict | FunctionType) or is_constant(item):
+                mirror = self._capture.mirror_attribute(place, name, item)
+                vars(duplicate)[name] = self.real(mirror)
+            else:
+                found = f"{place.code}.__dict__[{script.constant(name)}]"
+                script.require(f"{found} is {script.constant(item)}")
+        self._objects.append((duplicate, dict(vars(duplicate))))
+        return duplicate
+
+    def _refuse(self, what: str) -> NoReturn:
+        refuse(f"calls {self._name}, which {what}", "Make that call outside the compiled function.")
+
+
+def _digest(array: Any) -> tuple[Any, ...]:
+    return array.dtype, array.shape, array.tobytes()
+
+
+def _name(function: Any) -> str:
+    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", "a function")
+    if isinstance(function, np.ufunc) and getattr(np, name, None) is not function:
+        return f"scipy.special.{name}"
+    parts = module_of(function).lstrip("_").split(".")
+    return ".".join([*(part for part in parts if not part.startswith("_")), name])
+
+
+def _is_pure(function: Any) -> bool:
+    package, _, rest = module_of(function).partition(".")
+    owner = getattr(function, "__self__", None)
+    if getattr(function, "__name__", "") in _EFFECTS:
+        return False
+    if package == "scipy":
+        return rest.partition(".")[0] in _PURE_SCIPY and not _takes_seed(function)
+    if package == "builtins":
+        return isinstance(owner, type)  # such as float.fromhex
+    # A filter lasts to the end of its `catch_warnings` block, or else setting it again does nothing.
+    filters = (warnings.catch_warnings, warnings.simplefilter, warnings.filterwarnings)
+    return package in COMPUTING or function in filters or isinstance(owner, warnings.catch_warnings)
+
+
+def _takes_seed(function: Any) -> bool:
+    try:
+        parameters = inspect.signature(function).parameters
+    except (TypeError, ValueError):
+        return False
+    # A multivariate distribution takes a seed when it is frozen, but draws only in `rvs`.
+    is_distribution = module_of(function).startswith("scipy.stats._multivariate")
+    return not is_distribution and not _SEEDS.isdisjoint(parameters)
