@@ -155,7 +155,9 @@ class _Loan:
             return original
         duplicate = copy.copy(original)
         for name, item in vars(original).items():
-            if isinstance(item, np.ndarray | list | tuple | dict | FunctionType) or is_constant(item):
+            if isinstance(item, np.ndarray | list | tuple | dict | FunctionType) or is_constant(
+                item
+            ):
                 mirror = self._capture.mirror_attribute(place, name, item)
                 vars(duplicate)[name] = self.real(mirror)
             else:
