@@ -10,6 +10,7 @@ import tracejit as tj
 from tests.comparison import assert_agrees, assert_same
 from tests.table.row import VARIANTS, real
 from tests.table.row import row as make_row
+from tracejit.tracing.state import active_trace
 
 FAMILIES = {
     path.stem: importlib.import_module(f"tests.table.rows.{path.stem}").ROWS
@@ -167,9 +168,9 @@ def test_cpu(row):
 
 def test_the_checks_notice_a_wrong_value_and_a_wrong_derivative():
     def hidden(x):
-        return x * (tj.stop_gradient(x) if hasattr(x, "flavour") else x)
+        return x * (tj.stop_gradient(x) if active_trace() else x)
 
     with pytest.raises(AssertionError, match="reverse"):
         test_derivatives(make_row(np.square, hidden, real(3)))
     with pytest.raises(AssertionError, match="Not equal"):
-        test_values(make_row(np.square, lambda x: x + hasattr(x, "flavour"), real(3)))
+        test_values(make_row(np.square, lambda x: x + bool(active_trace()), real(3)))
