@@ -67,6 +67,30 @@ def test_a_simple_eigenvector_beside_repeated_eigenvalues():
     np.testing.assert_allclose(gradient(loss, a), differences(loss, a), atol=1e-7)
 
 
+@pytest.mark.parametrize("decompose", [np.linalg.eigh, lambda a: np.linalg.svd(a)[1::-1]])
+def test_a_function_of_a_matrix_with_many_tiny_eigenvalues(decompose):
+    x, y = np.random.default_rng(0).normal(size=(2, 40))
+
+    def loss(p):
+        w, v = decompose(np.exp(p[0] - p[1] * (x[:, None] - x) ** 2))
+        return np.sum((y @ v) ** 2 / (w + p[2]) + np.log(w + p[2]))
+
+    p = np.array([0.3, 0.5, 0.2])
+    expected = differences(loss, p)
+    np.testing.assert_allclose(gradient(loss, p), expected, rtol=1e-6)
+    assert tj.jvp(loss, (p,), (p,))[1] == pytest.approx(expected @ p, rel=1e-6)
+
+
+def test_a_squared_norm_keeps_its_curvature_at_zero():
+    hessian = tj.hessian(lambda w: np.linalg.norm(w) ** 2)(np.zeros(2))
+    np.testing.assert_array_equal(hessian, 2 * np.eye(2))
+
+
+def test_a_square_root_that_is_not_real_raises():
+    with pytest.raises(tj.TraceError, match="no eigenvalue that is zero or negative"):
+        tj.jit(lambda a: scipy.linalg.sqrtm(a), backend="numpy")(GOOD - 3.1 * np.eye(2))
+
+
 def test_fits_at_repeated_singular_values():
     a, b = np.eye(4, 3), np.arange(1.0, 5.0)
     for loss in (

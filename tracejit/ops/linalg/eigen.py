@@ -103,10 +103,11 @@ class Eigh(Iterative):
         assert tangents[0]
         w, v, _ = map(Term, outputs if self.vectors else emit(replace(self, vectors=True), *inputs))
         moved = product(mirrored(Term(tangents[0]), self.lower), v)
-        dw = real_part(column_products(v, moved))
         if not self.vectors:
-            return [dw.value, None]
-        dv = product(v, over_gaps(product(adjoint(v), moved), w.astype(v.dtype)))
+            return [real_part(column_products(v, moved)).value, None]
+        # Exactly Hermitian, so that the huge terms of a tiny gap cancel before they spread.
+        core = mirrored(product(adjoint(v), moved))
+        dw, dv = real_part(diagonal(core)), product(v, over_gaps(core, w.astype(v.dtype)))
         if v.dtype == COMPLEX and v.value.size:
             row = 0 if self.lower else v.value.shape[-1] - 1
             dv = dv + v * phase_correction(rows(v, row, row + 1), rows(dv, row, row + 1))

@@ -72,11 +72,38 @@ def _upper_cofactors(arrays: Pointer, settings: Pointer, workspace: Pointer) -> 
 
 def banded_solve(operation: BandedSolve, bands: ArrayType, b: ArrayType) -> Routine:
     (n, width), lower, upper = b.shape[-2:], operation.lower, operation.upper
+    if lower == upper == 1:
+        settings = (
+            matrix_count(b),
+            n,
+            width,
+            int(operation.adjoint),
+            fortran_address("gtsv", b.dtype),
+        )
+        workspace = n * (3 + width) * b.dtype.itemsize
+        return Routine(address_of(_tridiagonal_solve, b.dtype), settings, workspace)
     functions = fortran_address("gbtrf", b.dtype), fortran_address("gbtrs", b.dtype)
     form = ADJOINT if operation.adjoint else PLAIN
-    settings = matrix_count(b), n, width, lower, upper, form, *functions
+    sizes = matrix_count(b), n, width, lower, upper
     workspace = n * (2 * lower + upper + 1 + width) * b.dtype.itemsize + 4 * n
-    return Routine(address_of(_banded_solve, b.dtype), settings, workspace)
+    return Routine(address_of(_banded_solve, b.dtype), (*sizes, form, *functions), workspace)
+
+
+def _tridiagonal_solve(arrays: Pointer, settings: Pointer, workspace: Pointer) -> int:
+    count, n, width, adjoint, gtsv = settings[0], settings[1], settings[2], settings[3], settings[4]
+    x, info = at(workspace, 3 * n), pointer_to(np.int64, arrays[3])
+    above, middle, below = at(workspace, 1), at(workspace, n), at(workspace, 2 * n)
+    if adjoint:
+        above, below = below, above
+    for item in range(count):
+        bands = at(arrays[0], item * 3 * n)
+        for i in range(3 * n):
+            workspace[i] = bands[i].conjugate() if adjoint else bands[i]
+        copy_transposed(at(arrays[1], item * n * width), x, n, width)
+        info[item] = 0
+        call(gtsv, n, width, below, middle, above, x, n, at(info, item))
+        copy_transposed(x, at(arrays[2], item * n * width), width, n)
+    return 0
 
 
 def _banded_solve(arrays: Pointer, settings: Pointer, workspace: Pointer) -> int:
