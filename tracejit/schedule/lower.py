@@ -211,7 +211,11 @@ def _concatenate(operation: Concatenate, node: Node, scope: Scope) -> Recipes:
         return (*axes[:axis], ex.affine([(axes[axis], 1)], distance), *axes[axis + 1 :])
 
     cheap = len(parts) <= 3 and all(part.cost <= scope.target.repeated_cost for part in parts)
-    if cheap or out.size <= scope.target.short_axis:
+    # Every part is evaluated at the edges, so nearly all of the result should be one part.
+    sizes = [part.shape[axis] for part in parts if part.buffers]
+    if (
+        cheap and 4 * max(sizes, default=0) >= 3 * sum(sizes)
+    ) or out.size <= scope.target.short_axis:
         axes = ex.axes(out.shape)
         element = parts[0].at(axes)
         for part, start in zip(parts[1:], starts[1:], strict=True):
@@ -230,14 +234,17 @@ def _update(operation: Update, node: Node, scope: Scope) -> Recipes:
     (out,), (base, new) = node.outputs, (scope[value] for value in node.inputs)
     if not node.inputs[1].size:
         return [base]
-    buffer = scope.reclaim(node, 0)
-    if not buffer and 2 * node.inputs[1].size >= out.size and set(operation.steps) <= {1}:
+    if 2 * node.inputs[1].size >= out.size and set(operation.steps) <= {1}:
         starts = zip(ex.axes(out.shape), operation.starts, strict=True)
         indices = [ex.affine([(axis, 1)], -start) for axis, start in starts]
-        value = _joined(operation.combine, base.element, new.at(indices))
-        element = ex.apply("where", ex.within(indices, new.shape), value, base.element)
-        return [cooked(out.shape, element, [base, new], 2 + base.cost * bool(operation.combine))]
-    buffer, new = buffer or scope.copy(base), scope[node.inputs[1]]
+        # Adding -0.0 changes nothing, and adding 0.0 only the sign of a zero.
+        nothing = ex.constant(0 if node.derived else -0.0, out.dtype)
+        outside = nothing if operation.combine else base.element
+        element = ex.apply("where", ex.within(indices, new.shape), new.at(indices), outside)
+        return [
+            cooked(out.shape, _joined(operation.combine, base.element, element), [base, new], 2)
+        ]
+    buffer, new = scope.writable(node, 0), scope[node.inputs[1]]
     indices = without_unit_axes(_places(operation.region(new.shape)), out.shape)
     value = _joined(operation.combine, ex.load(buffer, indices), new.element)
     scope.write(ex.axes(new.shape), buffer, indices, value)

@@ -21,6 +21,7 @@ from tracejit.schedule.program import Branch, Buffer, Nest, Region, Repeat, Step
 from tracejit.schedule.target import Target
 
 ALIGNMENT = 128  # a pair of cache lines, which some processors fetch together
+_PAGE = 4096
 Lifetimes = dict[Buffer, tuple[int, int]]
 
 
@@ -29,7 +30,7 @@ def assign_memory(steps: Sequence[Step], target: Target) -> int:
     for region in (step for step in all_steps(steps) if isinstance(step, Region)):
         _place_tile_buffers(region)
         for nests in (region.opening, region.nests, region.settling):
-            nests[:] = map(_with_offsets, nests)
+            nests[:] = map(with_offsets, nests)
     lifetimes: Lifetimes = {}
     _find_lifetimes(steps, lifetimes, {}, 0)
     for buffer in lifetimes:
@@ -88,6 +89,8 @@ def _pack(lifetimes: Lifetimes) -> int:
         while endings and endings[0][0] < first:
             taken.remove(heapq.heappop(endings)[1])
         size, place = buffer.nbytes + -buffer.nbytes % ALIGNMENT, 0
+        if size and size % _PAGE == 0:
+            size += 3 * ALIGNMENT  # arrays that are walked together should not share cache sets
         for start, stop in taken:
             if place + size <= start:
                 break
@@ -98,7 +101,7 @@ def _pack(lifetimes: Lifetimes) -> int:
     return total
 
 
-def _with_offsets(nest: Nest) -> Nest:
+def with_offsets(nest: Nest) -> Nest:
     def fetched(e: Expression) -> Expression | None:
         if e.kind != "load":
             return None

@@ -11,6 +11,7 @@ from tracejit.ir import Graph
 from tracejit.schedule import expressions as ex
 from tracejit.schedule import lower_control  # noqa: F401 (registers its rules)
 from tracejit.schedule.expand import expand
+from tracejit.schedule.hoist import hoist
 from tracejit.schedule.lower import lower_graph
 from tracejit.schedule.memory import assign_memory
 from tracejit.schedule.program import (
@@ -43,7 +44,7 @@ def schedule(graph: Graph, strides: Sequence[tuple[int, ...]], target: Target) -
         if values := worth_recomputing(_stage_lists(outline), choices.optional, target):
             steps, notes = _lower(graph, strides, Choices(target, frozenset(values))), []
             outline = _outline(steps, target, notes)
-        planned = _plan(outline, _count_uses(steps), target)
+        planned = hoist(_plan(outline, _count_uses(steps), target))
         return Program(planned, assign_memory(planned, target), list(dict.fromkeys(notes)))
 
 

@@ -16,7 +16,7 @@ import numpy as np
 
 from tracejit.ir import Node, Shape, Source
 from tracejit.ops.primitive import Array
-from tracejit.schedule.expressions import Expression, Indices, substitute, walk, within
+from tracejit.schedule.expressions import Expression, Indices, substitute, variable, walk, within
 
 Home = Literal["argument", "constant", "temporary", "stack", "tile"]
 
@@ -162,6 +162,10 @@ class Tile:
     extent: int
     size: int = 1
 
+    @classmethod
+    def over(cls, extent: int, size: int = 1) -> Tile:
+        return cls(variable(object(), extent), extent, size)
+
     @property
     def count(self) -> int:
         return -(-self.extent // self.size)
@@ -241,6 +245,7 @@ class Region:
     settling: list[Nest] = field(default_factory=list)
     settle_every: int = 0
     workspace: Buffer | None = None
+    repacks: bool = False  # it only copies a whole buffer into another layout
 
     @property
     def stages(self) -> list[Stage]:

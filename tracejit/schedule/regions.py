@@ -155,6 +155,8 @@ class _Trial:
         return ""
 
     def _affordable(self, stage: Stage) -> bool:
+        if self.target.has_atomics and not stage.reduced:
+            return True
         size, copies = stage.buffer.nbytes, 2 * self.target.threads
         spared = sum(buffer.nbytes for buffer in set(stage.reads) & self._written)
         small = size <= self.target.near_cache_bytes and stage.buffer.size <= stage.size

@@ -11,6 +11,7 @@ class Target:
     vector_bytes: int = 32
     vector_registers: int = 16
     threads: int = 1
+    has_atomics: bool = False  # threads may add into one array, so a scatter needs no copies
     near_cache_bytes: int = 32 * 1024  # of one core, as is the next
     far_cache_bytes: int = 512 * 1024
 
@@ -37,7 +38,11 @@ class Target:
     covered_latency: int = 30  # the processor overlaps iterations whose chains are no longer
 
     # Products
+    panel_reuse: int = 48  # an operand read this often is worth copying into panels
     library_product_side: int = 2048  # BLAS takes products with no side shorter than this
+
+    def threads_for(self, cost: float, pieces: int) -> int:
+        return max(1, min(self.threads, pieces, int(2 * cost / self.threaded_cost)))
 
     @property
     def tile_bytes(self) -> int:

@@ -8,14 +8,14 @@ from dataclasses import replace
 
 from tracejit.schedule import expressions as ex
 from tracejit.schedule.accumulators import Accumulator, privatise
-from tracejit.schedule.expressions import Expression
-from tracejit.schedule.loops import build_nests, panel_copies
+from tracejit.schedule.loops import build_nests
 from tracejit.schedule.nests import Bundle, bundle, loads_of, product_sides
+from tracejit.schedule.packing import Packer
 from tracejit.schedule.prefetch import with_prefetches
-from tracejit.schedule.program import Buffer, Nest, Region, Stage, Tile, dense_strides, store
+from tracejit.schedule.program import Buffer, Nest, Region, Stage, Tile, dense_strides
 from tracejit.schedule.regions import Group
 from tracejit.schedule.target import Target
-from tracejit.schedule.vectors import Choice, Chooser, contiguous_axis
+from tracejit.schedule.vectors import Choice, Chooser, lay_out
 
 
 def plan(group: Group, private: Set[Buffer], target: Target) -> list[Region]:
@@ -30,21 +30,16 @@ class _Planner:
     def __init__(self, group: Group, private: Set[Buffer], target: Target) -> None:
         self.target, self.stages, self.private = target, group.stages, set(private)
         self.placements = dict(group.placements)
-        self.tiles = tuple(
-            Tile(ex.variable(object(), v.extent), v.extent) for v in self.stages[0].tiled
-        )
+        self.tiles = tuple(Tile.over(v.extent) for v in self.stages[0].tiled)
         self.cells = math.prod(tile.extent for tile in self.tiles)
         self.work = sum(_instructions(stage, target) for stage in self.stages)
-        self.parts = max(
-            1, min(target.threads, self.cells, int(2 * self.work / target.threaded_cost))
-        )
+        self.parts = target.threads_for(self.work, self.cells)
         if (
             self.parts == 1
             and sum(b.nbytes for b in self.placements) <= 2 * target.near_cache_bytes
         ):
             self.tiles, self.placements = (), {}
             self.stages = [replace(stage, tiled=()) for stage in self.stages]
-        self.before: list[Region] = []
 
     def regions(self) -> list[Region]:
         target, part = self.target, ex.variable(object(), self.parts)
@@ -62,7 +57,8 @@ class _Planner:
             self.tiles[-1].size = self._tile_size(choices, slab, chooser.rows)
             chooser = Chooser(target, free, self.tiles[-1].size)
             choices = chooser.choose_all(bundles)
-        choices = self._with_packing(choices, chooser)
+        packer = Packer(chooser, self.placements, self.private, self._tile_count())
+        choices = packer.apply(choices)
         shared = {b: axes for b, axes in self.placements.items() if b not in self.private}
         nests = with_prefetches(self._nests(choices, chooser), self.tiles, shared, target)
         region = Region(nests, self.tiles, self.parts, part)
@@ -75,10 +71,13 @@ class _Planner:
         rows = {buffer for accumulator in accumulators for buffer in accumulator.buffers}
         for buffer in free:
             lay_out(buffer, chooser.innermost.get(buffer), target, shared=buffer in rows)
-        return [*self.before, *([region] if region.nests else []), *after]
+        return [*packer.before, *([region] if region.nests else []), *after]
 
     def _nests(self, choices: Sequence[Choice], chooser: Chooser) -> list[Nest]:
         return [nest for choice in choices for nest in build_nests(choice, self.tiles, chooser)]
+
+    def _tile_count(self) -> int:
+        return math.prod(tile.count for tile in self.tiles)
 
     def _slab(self, bundles: Sequence[Bundle]) -> float:
         """The bytes that a tile touches for each of its rows."""
@@ -117,90 +116,13 @@ class _Planner:
             return min(extent, size + -size % granule)
         return min(extent, 1 << size.bit_length() - 1)
 
-    def _with_packing(self, choices: Sequence[Choice], chooser: Chooser) -> list[Choice]:
-        """The choices, reading from repacked copies where they asked to, with the copying added."""
-        result: list[Choice] = []
-        copies: dict[tuple[Buffer, int, int], Buffer] = {}
-        for choice in choices:
-            redirected: dict[Expression, Expression] = {}
-            for load, (axis, width) in self._wanted_copies(choice, chooser).items():
-                key = load.data, axis, width
-                if key not in copies:
-                    copies[key] = self._pack(*key, chooser, result)
-                redirected[load] = ex.load(copies[key], load.operands[:-1])
-            if redirected:
-                stages = [
-                    s.with_roots(ex.transform(s.roots, redirected.get)) for s in choice.stages
-                ]
-                choice = replace(choice, stages=stages)
-            result.append(choice)
-            written = {stage.buffer for stage in choice.stages}
-            copies = {key: copy for key, copy in copies.items() if key[0] not in written}
-        return result
-
-    def _wanted_copies(self, choice: Choice, chooser: Chooser) -> dict[Expression, tuple[int, int]]:
-        """For each load to repack, the axis to make contiguous, and a panel width or zero."""
-        wanted = {load: (axis, 0) for load, axis in choice.repacked.items()}
-        first, vector, target = choice.stages[0], choice.vector, self.target
-        sides = product_sides(first, target)
-        if not sides or not vector or vector not in sides:
-            return wanted
-        load = first.value.operands[sides.index(vector)]
-        axis = contiguous_axis(load.operands[:-1], vector) if load.kind == "load" else None
-        if axis is None or load.operands[axis] is not vector:
-            return wanted
-        width = choice.lanes * panel_copies(-(-vector.extent // choice.lanes), target)
-        held = load.data.nbytes / (
-            self.cells / chooser.rows if self.placements.get(load.data) else 1
-        )
-        reused = first.size >= 48 * load.data.size and load.data not in self.private
-        if (load in wanted or reused) and held > target.near_cache_bytes and vector.extent > width:
-            wanted[load] = axis, width * (vector not in first.tiled)
-        return wanted
-
-    def _pack(
-        self, source: Buffer, axis: int, width: int, chooser: Chooser, choices: list[Choice]
-    ) -> Buffer:
-        """A copy of `source`: made tile by tile if it is read that way, else before the region."""
-        copy = Buffer(source.shape, source.dtype, panel=(axis, width) if width else None)
-        indices, placement = ex.axes(source.shape), self.placements.get(source)
-        stage = store(indices, copy, indices, ex.load(source, indices))
-        if placement or not self.tiles:
-            self.placements[copy] = placement
-            self.private.add(copy)
-            chooser.free.add(copy)
-            chooser.innermost[copy] = axis
-            stage = replace(stage, tiled=tuple(indices[k] for k in placement or ()))
-            for stages in bundle([stage], set(), self.target):
-                choices.append(_copying(stages, copy, axis, chooser))
-            return copy
-        lay_out(copy, axis, self.target)
-        others = [
-            k for k in range(len(indices)) if k != axis and source.shape[k] > self.target.short_axis
-        ][:1]
-        stage = replace(stage, tiled=tuple(indices[k] for k in others))
-        placements = dict.fromkeys([source, copy], tuple(others))
-        packer = _Planner(Group([stage], {**placements}), set(), self.target)
-        self.before.append(packer.copying(copy, axis))
-        return copy
-
-    def copying(self, copy: Buffer, axis: int) -> Region:
-        """The region for a lone stage that repacks an operand."""
-        bundles = bundle(self.stages, set(), self.target)
-        chooser = Chooser(self.target, set(), self.target.vector_bytes // 2)
-        if self.tiles:
-            chooser.rows = self.tiles[0].size = min(chooser.rows, self.cells)
-        choices = [_copying(stages, copy, axis, chooser) for stages in bundles]
-        part = ex.variable(object(), self.parts)
-        return Region(self._nests(choices, chooser), self.tiles, self.parts, part)
-
     def _accumulate(
         self, region: Region, accumulators: Sequence[Accumulator], chooser: Chooser
     ) -> list[Region]:
         """Give the region what its accumulators need, and return the region that joins them."""
         if not accumulators:
             return []
-        count = math.prod(tile.count for tile in self.tiles)
+        count = self._tile_count()
         settling = 8 * sum(a.result.nbytes for a in accumulators) / self.target.vector_bytes
         period = max(16, int(32 * settling * count / self.work))
         if count > 2 * period * self.parts:
@@ -222,27 +144,6 @@ class _Planner:
         return [Region(nests([accumulator.closing() for accumulator in accumulators]))]
 
 
-def _copying(stages: Bundle, copy: Buffer, axis: int, chooser: Chooser) -> Choice:
-    index = stages[0].indices[axis]
-    return chooser.choose(stages, index if index.kind == "variable" else None)
-
-
 def _instructions(stage: Stage, target: Target) -> float:
     cost = 1 if product_sides(stage, target) else stage.cost
     return stage.size * cost * max(stage.value.dtype.itemsize, 4) / target.vector_bytes
-
-
-def lay_out(buffer: Buffer, innermost: int | None, target: Target, shared: bool = False) -> None:
-    """Fix a free buffer's strides. If it is `shared`, each thread writes one row of it."""
-    shape, vector = list(buffer.held_shape), target.vector_bytes // buffer.dtype.itemsize
-    order = sorted(range(len(shape)), key=lambda axis: axis == innermost)
-    if buffer.panel:
-        shape[buffer.panel[0]] = buffer.panel[1]
-    elif len(shape) > 1 and shape[order[-1]] > 2 * vector:
-        # Whole vectors keep rows aligned, and an odd number keeps them out of each other's sets.
-        vectors = -(-shape[order[-1]] // vector)
-        shape[order[-1]] = (vectors + (vectors % 8 == 0)) * vector
-    strides = list(dense_strides(tuple(shape), order))
-    if shared:
-        strides[0] += -strides[0] % (128 // buffer.dtype.itemsize)
-    buffer.strides = tuple(strides)

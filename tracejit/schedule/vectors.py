@@ -16,7 +16,7 @@ from dataclasses import dataclass, field
 from tracejit.schedule import expressions as ex
 from tracejit.schedule.expressions import Expression, Indices
 from tracejit.schedule.nests import Bundle, expressions_of, loads_of, product_sides
-from tracejit.schedule.program import Buffer, Stage
+from tracejit.schedule.program import Buffer, Stage, dense_strides
 from tracejit.schedule.target import Target
 
 
@@ -194,3 +194,19 @@ def _lanes(expressions: Sequence[Expression], span: int, target: Target) -> int:
     floats = [e.dtype.itemsize for e in expressions if e.dtype.kind == "f"]
     widest = max(floats or [e.dtype.itemsize for e in expressions if e.kind == "load"] or [8])
     return min(target.vector_bytes // max(widest, 2), 1 << (span - 1).bit_length())
+
+
+def lay_out(buffer: Buffer, innermost: int | None, target: Target, shared: bool = False) -> None:
+    """Fix a free buffer's strides. If it is `shared`, each thread writes one row of it."""
+    shape, vector = list(buffer.held_shape), target.vector_bytes // buffer.dtype.itemsize
+    order = sorted(range(len(shape)), key=lambda axis: axis == innermost)
+    if buffer.panel:
+        shape[buffer.panel[0]] = buffer.panel[1]
+    elif len(shape) > 1 and shape[order[-1]] > 2 * vector:
+        # Whole vectors keep rows aligned, and an odd number keeps them out of each other's sets.
+        vectors = -(-shape[order[-1]] // vector)
+        shape[order[-1]] = (vectors + (vectors % 8 == 0)) * vector
+    strides = list(dense_strides(tuple(shape), order))
+    if shared:
+        strides[0] += -strides[0] % (128 // buffer.dtype.itemsize)
+    buffer.strides = tuple(strides)

@@ -6,7 +6,9 @@ code, and sums, may also be reassociated.
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import singledispatch
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,7 @@ from tracejit import ops
 from tracejit.ir import Graph, Operation, Value, current_builder, rewrite
 from tracejit.ops.checks import Check
 from tracejit.ops.elementwise import Convert, Map, Term
-from tracejit.ops.indexing import Scatter, Slice
+from tracejit.ops.indexing import Concatenate, Scatter, Slice, Update
 from tracejit.ops.library import Library
 from tracejit.ops.primitive import Primitive, operands, producer
 from tracejit.ops.reductions import Reduce
@@ -29,6 +31,8 @@ from tracejit.ops.shapes import (
 )
 
 _FOLDED_SIZE = 256  # a larger result is computed when needed, not loaded
+_JOINED_SIZE = 64  # a smaller array is as quick to update piece by piece
+_JOINED_PARTS = 8
 
 
 def simplify(graph: Graph) -> Graph:
@@ -110,6 +114,36 @@ def _slice(operation: Slice, x: Value) -> Value | None:
     if producer(x, Broadcast) and operands(x)[0].size == 1:
         return ops.broadcast(ops.reshape(operands(x)[0], ()), operation.shape)
     return None
+
+
+@_identity.register
+def _update(operation: Update, base: Value, new: Value) -> Value | None:
+    """Joins additions to neighbouring slices, as the derivative of a roll or a split has them."""
+    if set(operation.steps) - {1}:
+        return None
+    if new.shape == base.shape:
+        return ops.apply(operation.combine, base, new) if operation.combine else new
+    earlier = producer(base, Update)
+    alike = earlier and earlier.combine == operation.combine and earlier.steps == operation.steps
+    if not (earlier and alike and operation.combine and current_builder().derived):
+        return None
+    first, other = operands(base)
+    (low, a), (high, b) = sorted(
+        [(earlier.starts, other), (operation.starts, new)], key=itemgetter(0)
+    )
+    axes = [k for k in range(new.ndim) if (low[k], a.shape[k]) != (high[k], b.shape[k])]
+    if len(axes) != 1 or low[axes[0]] + a.shape[axes[0]] != high[axes[0]]:
+        return None
+    if 4 * (a.size + b.size) < base.size or base.size < _JOINED_SIZE:
+        return None
+    return replace(operation, starts=low)(first, ops.concatenate([a, b], axes[0]))
+
+
+@_identity.register
+def _concatenate(operation: Concatenate, *parts: Value) -> Value | None:
+    nested = [operands(x) if producer(x, Concatenate) == operation else (x,) for x in parts]
+    flat = [x for group in nested for x in group]
+    return operation(*flat) if len(parts) < len(flat) <= _JOINED_PARTS else None
 
 
 @_identity.register
