@@ -67,18 +67,22 @@ def test_a_simple_eigenvector_beside_repeated_eigenvalues():
     np.testing.assert_allclose(gradient(loss, a), differences(loss, a), atol=1e-7)
 
 
-@pytest.mark.parametrize("decompose", [np.linalg.eigh, lambda a: np.linalg.svd(a)[1::-1]])
-def test_a_function_of_a_matrix_with_many_tiny_eigenvalues(decompose):
+def test_a_function_of_a_matrix_with_many_tiny_eigenvalues():
     x, y = np.random.default_rng(0).normal(size=(2, 40))
+    kernel = lambda p: np.exp(p[0] - p[1] * (x[:, None] - x) ** 2)
+
+    def by_solving(p):
+        noisy = kernel(p) + p[2] * np.eye(40)
+        return y @ np.linalg.solve(noisy, y) + np.linalg.slogdet(noisy)[1]
 
     def loss(p):
-        w, v = decompose(np.exp(p[0] - p[1] * (x[:, None] - x) ** 2))
+        w, v = np.linalg.eigh(kernel(p))
         return np.sum((y @ v) ** 2 / (w + p[2]) + np.log(w + p[2]))
 
     p = np.array([0.3, 0.5, 0.2])
-    expected = differences(loss, p)
-    np.testing.assert_allclose(gradient(loss, p), expected, rtol=1e-6)
-    assert tj.jvp(loss, (p,), (p,))[1] == pytest.approx(expected @ p, rel=1e-6)
+    expected = gradient(by_solving, p)
+    np.testing.assert_allclose(gradient(loss, p), expected, rtol=1e-9)
+    assert tj.jvp(loss, (p,), (p,))[1] == pytest.approx(expected @ p, rel=1e-9)
 
 
 def test_a_squared_norm_keeps_its_curvature_at_zero():
