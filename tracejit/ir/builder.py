@@ -65,11 +65,14 @@ class Builder:
         if not captured:
             return graph, []
         # Rules look at the node behind a value, so a captured one is replaced by a plain input.
-        with Builder() as closed:
-            closed.source = None
-            inputs = [closed.add_input(value.type) for value in (*graph.inputs, *captured)]
-            results = inline(Graph((*graph.inputs, *captured), graph.nodes, graph.outputs), inputs)
-        return Graph(tuple(inputs), tuple(closed.nodes), tuple(results)), captured
+        copies = {value: Value(value.type) for value in (*graph.inputs, *captured)}
+        inputs, nodes = tuple(copies.values()), []
+        for node in graph.nodes:
+            operands = tuple([copies[value] for value in node.inputs])
+            types = [value.type for value in node.outputs]
+            nodes.append(Node(node.operation, operands, node.source, node.derived, types))
+            copies.update(zip(node.outputs, nodes[-1].outputs, strict=True))
+        return Graph(inputs, tuple(nodes), tuple(copies[value] for value in outputs)), captured
 
 
 def current_builder() -> Builder:

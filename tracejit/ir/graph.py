@@ -94,13 +94,19 @@ class Node:
     __slots__ = ("derived", "inputs", "operation", "outputs", "source")
 
     def __init__(
-        self, operation: Operation, inputs: tuple[Value, ...], source: Source | None, derived: bool
+        self,
+        operation: Operation,
+        inputs: tuple[Value, ...],
+        source: Source | None,
+        derived: bool,
+        types: Sequence[ArrayType] | None = None,
     ) -> None:
         self.operation = operation
         self.inputs = inputs
         self.source = source
         self.derived = derived
-        types = operation.infer(*[value.type for value in inputs])
+        if types is None:
+            types = operation.infer(*[value.type for value in inputs])
         self.outputs = tuple([Value(type, self) for type in types])
 
 

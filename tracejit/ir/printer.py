@@ -8,8 +8,11 @@ from typing import Any, cast
 from tracejit.ir.graph import Graph, Operation, Value
 
 
-def format_graph(graph: Graph, input_names: Sequence[str] = ()) -> str:
-    names = dict(zip(graph.inputs, input_names, strict=False))
+def format_graph(
+    graph: Graph, input_names: Sequence[str] = (), output_names: Sequence[str] = ()
+) -> str:
+    names = dict(zip(graph.outputs, output_names, strict=False))
+    names.update(zip(graph.inputs, input_names, strict=False))
     return "\n".join(_graph_lines(graph, names, ""))
 
 

@@ -40,7 +40,7 @@ def lower_graph(scope: Scope) -> list[Recipe]:
             types = [in_reals(value.type) for value in node.outputs]
             results = [Recipe(shape, ex.constant(0, dtype)) for shape, dtype in types]
         scope.finish(node, results)
-    return [scope[value] for value in scope.graph.outputs]
+    return [scope[value] for value in scope.outputs]
 
 
 @singledispatch
@@ -194,6 +194,8 @@ def _cumulative(operation: Cumulative, node: Node, scope: Scope) -> Recipes:
     x = scope[node.inputs[0]]
     if x.shape[operation.axis] == 1:
         return [x]
+    if x.cost > scope.target.repeated_cost:  # apart, it can be computed in vectors
+        x = scope.stored(x)
     axes, buffer = ex.axes(x.shape), scope.allocate(node.outputs[0].type)
     along = {"running": axes[operation.axis], "reverse": operation.reverse}
     indices = ex.axes(buffer.shape)

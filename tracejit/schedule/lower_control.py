@@ -19,14 +19,13 @@ def _scan(operation: Scan, node: Node, scope: Scope) -> Recipes:
     others = _computed(scope, node.inputs[first:])
     rows = [x.viewed(x.shape[1:], (counter, *ex.axes(x.shape[1:]))) for x in others[:last]]
     starts = map(scope.result, carries, node.inputs)
-    body = Scope(scope.choices, operation.body, [*starts, *rows, *others[last:]], carries)
-    results = lower_graph(body)
     stacks = [scope.allocate(value.type) for value in node.outputs[first:]]
-    for stack, row in zip(stacks, results[first:], strict=True):
-        axes = ex.axes(row.shape)
-        indices = without_unit_axes((counter, *axes), (length, *row.shape))
-        body.write(axes, stack, indices, row.element)
-    trades = _hand_over(body, results[:first], carries)
+    places = [
+        (stack, without_unit_axes((counter, *ex.axes(value.shape[1:])), value.shape))
+        for stack, value in zip(stacks, node.outputs[first:], strict=True)
+    ]
+    body = Scope(scope.choices, operation.body, [*starts, *rows, *others[last:]], carries, places)
+    trades = _hand_over(body, lower_graph(body), carries)
     if length:
         scope.steps.append(Repeat(body.steps, counter, operation.reverse, trades=trades))
     return list(map(scope.result, carries + stacks, node.outputs))

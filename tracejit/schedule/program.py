@@ -49,6 +49,14 @@ class Buffer:
         return math.prod(self.shape)
 
     @property
+    def contiguous_axis(self) -> int | None:
+        """The axis with the shortest stride, once that is fixed or by default."""
+        strides = self.strides or dense_strides(self.shape)
+        return min(
+            (k for k, n in enumerate(strides) if n), key=lambda k: abs(strides[k]), default=None
+        )
+
+    @property
     def held_shape(self) -> Shape:
         window = self.window
         return tuple(window[k].size if k in window else n for k, n in enumerate(self.shape))

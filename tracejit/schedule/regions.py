@@ -14,7 +14,7 @@ from dataclasses import dataclass, field, replace
 
 from tracejit.schedule.expressions import Expression, Indices
 from tracejit.schedule.nests import product_sides
-from tracejit.schedule.program import Buffer, Stage, Step, dense_strides
+from tracejit.schedule.program import Buffer, Stage, Step
 from tracejit.schedule.target import Target
 
 Placement = tuple[int, ...] | None  # a buffer's axis for each tiled axis, if it has them all
@@ -64,7 +64,9 @@ def partition(steps: Sequence[Step], target: Target, notes: list[str]) -> list[S
         position = run.index(seed)
         start, stop = max(0, position - target.region_reach), position + target.region_reach
         done.extend(run[:start])
-        trials = (_grow(run[start:stop], seed, axes, earlier, target) for axes in _choices(seed))
+        trials = (
+            _grow(run[start:stop], seed, axes, earlier, target) for axes in _choices(seed, target)
+        )
         best = max((trial for trial in trials if trial.members), key=_Trial.merit)
         notes.extend(best.notes())
         stages = (step for step in run[start:stop] if isinstance(step, Stage))
@@ -76,12 +78,13 @@ def partition(steps: Sequence[Step], target: Target, notes: list[str]) -> list[S
     return done
 
 
-def _choices(stage: Stage) -> Iterator[Indices]:
+def _choices(stage: Stage, target: Target) -> Iterator[Indices]:
     """The axes that a region might tile: each one, several leading ones, or at worst none."""
     variables = stage.variables
-    for count in range(1, min(len(variables), 3) + 1):
-        yield variables[:count]
-    yield from ((variable,) for variable in variables[1:])
+    leading = [variables[:count] for count in range(1, min(len(variables), 3) + 1)]
+    for axes in (*leading, *((variable,) for variable in variables[1:])):
+        if axes[-1].extent > target.short_axis or axes == variables[:1]:
+            yield axes
     yield ()
 
 
@@ -135,6 +138,10 @@ class _Trial:
             own = len(set(tiled) & set(stage.variables)) == len(tiled)
             if own and tuple(v.extent for v in tiled) == self.extents:
                 return tiled
+        reads = set(stage.reads)
+        for member, tiled in self.members.items():  # stencils read their tile's neighbours too
+            if member.variables == stage.variables and not reads.isdisjoint(member.reads):
+                return tiled if any(b.size >= stage.size for b in reads) else None
         return None
 
     def _obstacle(self, stage: Stage, tiled: Indices) -> str:
@@ -160,7 +167,8 @@ class _Trial:
         size, copies = stage.buffer.nbytes, 2 * self.target.threads
         spared = sum(buffer.nbytes for buffer in set(stage.reads) & self._written)
         small = size <= self.target.near_cache_bytes and stage.buffer.size <= stage.size
-        busy = not stage.product and stage.buffer.size * copies <= stage.size
+        # A product's terms are cheap, so it needs many more of them to pay for the copies.
+        busy = stage.buffer.size * copies * (512 if stage.product else 1) <= stage.size
         return small or (size <= self.target.tile_bytes and (busy or size * copies <= spared))
 
     def merit(self) -> float:
@@ -181,12 +189,21 @@ class _Trial:
         products = [(s, axes, sides) for s, axes in stages if (sides := product_sides(s, target))]
         if any(v in (*sides, *s.reduced) for s, axes, sides in products for v in axes[:-1]):
             return merit / 16  # one row at a time, a product reuses nothing
-        rows = min(self.extents[-1], max(1, target.tile_bytes / slab))
-        for buffer, axes in tiled.items():
-            stride = abs((buffer.strides or dense_strides(buffer.shape))[axes[-1]])
-            if rows * stride * buffer.dtype.itemsize < 1024 < buffer.nbytes / tiles * rows:
-                return merit / 1.5  # short runs of memory defeat the prefetcher
-        return merit * 0.99 ** len(self.extents)
+        rows = min(self.extents[-1] / target.threads, max(1, target.tile_bytes / slab))
+        whole = (b for stage, _, _ in products for b in stage.reads if b not in tiled)
+        if rows < 16 and any(buffer.nbytes > 4 * target.far_cache_bytes for buffer in whole):
+            merit /= 16  # each thin tile would bring that operand in from memory again
+        # Short runs of memory waste cache lines and defeat the prefetcher.
+        cut = [
+            (buffer.nbytes, buffer.dtype.itemsize * (rows if axis == axes[-1] else 1))
+            for buffer, axes in tiled.items()
+            if (axis := buffer.contiguous_axis) in axes
+            and len(buffer.shape) > len(axes) - (axis != axes[-1])
+        ]
+        wasted = sum(size * min(16, target.shortest_run * 4 / run) for size, run in cut)
+        return (
+            merit * 0.99 ** len(self.extents) / (1 + wasted / max(1, sum(b.nbytes for b in tiled)))
+        )
 
     def notes(self) -> Iterator[str]:
         for stage, reason in self.refusals.items():

@@ -34,10 +34,19 @@ class Choices:
 
 
 class Scope:
+    """`rows` has a place for each of the graph's last outputs, which is written as soon as it is
+    known: waiting for the end would keep alive a buffer that could be overwritten."""
+
     def __init__(
-        self, choices: Choices, graph: Graph, inputs: Sequence[Recipe], owned: Iterable[Buffer] = ()
+        self,
+        choices: Choices,
+        graph: Graph,
+        inputs: Sequence[Recipe],
+        owned: Iterable[Buffer] = (),
+        rows: Sequence[tuple[Buffer, Sequence[Expression]]] = (),
     ) -> None:
         self.choices, self.target, self.graph = choices, choices.target, graph
+        self.outputs = graph.outputs[: len(graph.outputs) - len(rows)]
         self.steps: list[Step] = []
         self.owned = set(owned)  # buffers that nothing outside this scope will read again
         self.source: Source | None = None
@@ -46,7 +55,10 @@ class Scope:
         self._last_reader: dict[Value, Node | None] = {
             value: node for node in graph.nodes for value in node.inputs
         }
-        self._last_reader.update(dict.fromkeys(graph.outputs))
+        self._last_reader.update(dict.fromkeys(self.outputs))
+        self._rows: dict[Value, list[tuple[Buffer, Sequence[Expression]]]] = defaultdict(list)
+        for value, row in zip(graph.outputs[len(self.outputs) :], rows, strict=True):
+            self._rows[value].append(row)
         self._demand = _demand(graph)
         for value, recipe in zip(graph.inputs, inputs, strict=True):
             self._bind(value, recipe)
@@ -134,6 +146,8 @@ class Scope:
         return whole_of(buffer, in_reals(value.type).shape)
 
     def _bind(self, value: Value, recipe: Recipe) -> None:
+        for stack, indices in self._rows.pop(value, ()):
+            self.write(ex.axes(recipe.shape), stack, indices, recipe.element)
         if value in self._last_reader:
             self._recipes[value] = recipe
             for buffer in recipe.buffers:

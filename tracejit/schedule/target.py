@@ -29,6 +29,7 @@ class Target:
     region_reach: int = 500  # how many steps ahead a region looks for members
     threaded_cost: int = 30_000  # less work than this is not worth a second thread
     plain_additions: int = 256  # longer sums are compensated
+    shortest_run: int = 256  # a tile reads at least this many neighbouring bytes of an array
     prefetch_bytes: int = 1024  # the most that one step asks for, of one array
 
     # Nests

@@ -92,7 +92,16 @@ class _Planner:
         share = -(-extent // -(-self.parts * extent // self.cells))
         # A product's operands are not all in use at once, and it gains most from long tiles.
         room = self.target.tile_bytes * (4 if self._has_product() else 1)
-        return max(1, min(share, int(room / slab)))
+        return min(share, max(self._shortest_tile(), int(room / slab)))
+
+    def _shortest_tile(self) -> int:
+        shared = ((b, axes) for b, axes in self.placements.items() if b not in self.private)
+        cut = [
+            b
+            for b, axes in shared
+            if axes and b.contiguous_axis == axes[-1] and len(b.shape) > len(axes)
+        ]
+        return max((self.target.shortest_run // b.dtype.itemsize for b in cut), default=1)
 
     def _has_product(self) -> bool:
         sides = ((stage, product_sides(stage, self.target)) for stage in self.stages)
@@ -100,7 +109,7 @@ class _Planner:
 
     def _tile_size(self, choices: Sequence[Choice], slab: float, longest: int) -> int:
         """Long enough for full vectors and for products, and otherwise to fit the nearest cache."""
-        wanted, granule = max(4, self.target.near_cache_bytes / 2 / slab), 1
+        wanted, granule = max(4, self._shortest_tile(), self.target.near_cache_bytes / 2 / slab), 1
         for choice in choices:
             first = choice.stages[0]
             if choice.vector is first.tiled[-1] and choice.cost * 8 > self.work:

@@ -115,7 +115,8 @@ class Chooser:
             trips[vector] *= -(-span // lanes) / span
         steps, is_product = math.prod(trips.values()), bool(product_sides(first, target))
         body = sum(e.cost + (e.kind == "load") for e in expressions)
-        cost, repacked = steps * (1 if is_product else body), {}
+        # A product along its summed axis loads both factors as vectors.
+        cost, repacked = steps * (1 + 0.4 * (vector in first.reduced) if is_product else body), {}
         for load in (e for e in expressions if e.kind == "load"):
             indices = load.operands[:-1]
             extra = steps * (self._access(self.stride(load.data, indices, vector), lanes) - 1)
