@@ -8,7 +8,7 @@ from tracejit import ops
 from tracejit.ir import ArrayType, build_graph, verify
 from tracejit.ops.control import cond, scan, while_loop
 from tracejit.ops.elementwise import Term, call
-from tracejit.tracing.capture.hints import Hints
+from tracejit.tracing.hints import Hints
 from tracejit.tracing.recording import Call, record
 from tracejit.transforms.calls import checkpoint, checkpointed_scan
 from tracejit.transforms.reverse import Tape

@@ -9,11 +9,13 @@ from tracejit.ir import Graph, Node, Value, current_builder, replay
 from tracejit.ops import apply, broadcast, move_axis, reduce, reshape
 from tracejit.ops.control import Cond, Scan, While, cond, scan, split, while_loop
 from tracejit.ops.primitive import Flags, Primitive, Values
+from tracejit.transforms.dependence import (
+    reached,
+    reached_in_loop,
+)
 from tracejit.transforms.subgraphs import (
     either,
     may_not_end,
-    reached,
-    reached_in_loop,
     select,
     spread,
 )

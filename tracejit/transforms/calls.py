@@ -21,12 +21,15 @@ from tracejit.ops.calls import (
 from tracejit.ops.control import close, scan, split
 from tracejit.ops.primitive import Flags, Tangents, Values
 from tracejit.transforms.batching import batch, batch_node, batch_size, widen
+from tracejit.transforms.dependence import (
+    passes_derivative,
+    reached,
+)
 from tracejit.transforms.forward import instantiate, jvp, present, push
 from tracejit.transforms.reverse import Pullback, Tape, record
 from tracejit.transforms.subgraphs import (
     emit_changed,
-    passes_derivative,
-    reached,
+    has_subgraphs,
     replace_nodes,
     spread,
     without_effects,
@@ -72,7 +75,7 @@ def checkpointed_scan(
 
 def inline_calls(graph: Graph) -> Graph:
     """The graph with the body of each call in its place. It must not be differentiated again."""
-    if not any(node.operation.subgraphs for node in graph.nodes):
+    if not has_subgraphs(graph):
         return graph
     calls = (node for node in graph.nodes if isinstance(node.operation, Checkpoint))
     first_runs = {x for node in calls if not _repeats(node) for x in node.inputs}

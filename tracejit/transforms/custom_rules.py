@@ -28,10 +28,7 @@ from tracejit.ops.primitive import Flags, Tangents, Values, accumulate, is_diffe
 from tracejit.transforms.batching import batch, batch_node, batch_size, widen
 from tracejit.transforms.forward import instantiate, jvp, present, push
 from tracejit.transforms.reverse import Pullback, Tape, accumulate_each, record
-from tracejit.transforms.reverse_control import only
-from tracejit.transforms.subgraphs import (
-    map_subgraphs,
-)
+from tracejit.transforms.subgraphs import map_subgraphs, only
 
 
 @push.register

@@ -6,14 +6,12 @@ from tracejit.ir import Graph, Node, Value, current_builder, replay
 from tracejit.ops import zeros
 from tracejit.ops.control import Cond, Scan, While, cond, scan, split, while_loop
 from tracejit.ops.primitive import Flags, Primitive, Tangents, Values, is_differentiable
-from tracejit.transforms.subgraphs import (
-    either,
+from tracejit.transforms.dependence import (
     passes_derivative,
     reached,
     reached_in_loop,
-    select,
-    spread,
 )
+from tracejit.transforms.subgraphs import either, select, spread
 
 
 def jvp(graph: Graph, inputs: Values, tangents: Tangents) -> tuple[list[Value], list[Value | None]]:

@@ -10,17 +10,18 @@ from tracejit.transforms.loop_motion import (
 )
 from tracejit.transforms.reroll import reroll
 from tracejit.transforms.simplify import simplify
+from tracejit.transforms.subgraphs import has_subgraphs
 
 
 def prepare(graph: Graph) -> tuple[Graph, list[str]]:
     """A graph as traced, made ready to differentiate, and notes on loops that stay unrolled."""
     graph, notes = reroll(graph)
-    return move_work(graph) if _has_subgraphs(graph) else graph, notes
+    return move_work(graph) if has_subgraphs(graph) else graph, notes
 
 
 def finish(graph: Graph) -> Graph:
     """The graph as a back end takes it."""
-    if not _has_subgraphs(graph):
+    if not has_subgraphs(graph):
         return simplify(graph)
     for step in (
         inline_calls,
@@ -34,7 +35,3 @@ def finish(graph: Graph) -> Graph:
     ):
         graph = step(graph)
     return graph
-
-
-def _has_subgraphs(graph: Graph) -> bool:
-    return any(node.operation.subgraphs for node in graph.nodes)

@@ -15,7 +15,12 @@ from tracejit.ops.primitive import Flags, Tangents, Values, is_differentiable
 from tracejit.transforms.forward import present
 from tracejit.transforms.reverse import Tape
 from tracejit.transforms.storage import WRITES, cheapest_cut, is_cheap, size_in_bytes
-from tracejit.transforms.subgraphs import compute, dependents, select, spread
+from tracejit.transforms.subgraphs import (
+    compute,
+    dependents,
+    select,
+    spread,
+)
 
 _LARGE_TAPE = 2**23  # bytes for one value; beyond it, one that dwarfs the carries is recomputed
 

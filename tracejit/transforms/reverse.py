@@ -15,7 +15,9 @@ from tracejit.ops.primitive import (
     accumulate,
     is_differentiable,
 )
-from tracejit.transforms.subgraphs import passes_derivative
+from tracejit.transforms.dependence import (
+    passes_derivative,
+)
 
 # Takes the outputs' cotangents and the inputs' totals so far, and gives the inputs' new totals.
 # A loop or branch adds into the totals that it is given, so that it costs only what it touches.

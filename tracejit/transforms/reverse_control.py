@@ -1,27 +1,18 @@
 """Reverse mode for scans and branches: the same construct again, around the backward half."""
 
-from tracejit.ir import Node, Value
+from tracejit.ir import Node
 from tracejit.ops import zeros
 from tracejit.ops.control import Cond, Scan, cond, scan, split
 from tracejit.ops.primitive import Flags, Tangents, Values
+from tracejit.transforms.dependence import (
+    needed,
+    passes_derivative,
+    reached_in_loop,
+)
 from tracejit.transforms.forward import instantiate, present
 from tracejit.transforms.reversal import Reversal
 from tracejit.transforms.reverse import Pullback, accumulate_each, record
-from tracejit.transforms.subgraphs import (
-    needed_in_loop,
-    needed_operands,
-    passes_derivative,
-    reached_in_loop,
-    spread,
-)
-
-
-def both(first: Flags, second: Flags) -> list[bool]:
-    return [a and b for a, b in zip(first, second, strict=True)]
-
-
-def only(tangents: Tangents, flags: Flags) -> list[Value | None]:
-    return [tangent if flag else None for tangent, flag in zip(tangents, flags, strict=True)]
+from tracejit.transforms.subgraphs import both, only, spread
 
 
 @record.register
@@ -40,7 +31,7 @@ def _record_scan(loop: Scan, node: Node, inputs: Values, wanted: Flags) -> tuple
 
     def pullback(cotangents: Tangents, totals: Tangents) -> Tangents:
         cotangents = only(cotangents, gives)
-        useful = both(active, needed_in_loop(loop, present(cotangents), passes_derivative))
+        useful = both(active, needed(node, present(cotangents), passes_derivative))
         carried, scanned, summed = split(useful, *counts)
         of_last, of_stacked = split(cotangents, loop.carries)
         varying, of_invariants = split(totals, sum(counts))
@@ -93,7 +84,7 @@ def _record_cond(
     outputs, *saved = split(results, len(node.outputs), len(arms[0].saved))
 
     def pullback(cotangents: Tangents, totals: Tangents) -> Tangents:
-        useful = both(wanted, needed_operands(node, present(cotangents), passes_derivative))
+        useful = both(wanted, needed(node, present(cotangents), passes_derivative))
 
         def run_back(taken: int) -> Values:
             started = only(totals, useful)[1:]

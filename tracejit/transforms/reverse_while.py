@@ -12,18 +12,16 @@ from tracejit.ops import apply, constant, convert, gather, scatter, zeros
 from tracejit.ops.control import While, split, while_loop
 from tracejit.ops.elementwise import Term, call
 from tracejit.ops.primitive import INDEX, Flags, Tangents, Values
+from tracejit.transforms.dependence import (
+    needed,
+    passes_derivative,
+    reached_in_loop,
+)
 from tracejit.transforms.forward import instantiate, present
 from tracejit.transforms.reversal import Reversal
 from tracejit.transforms.reverse import Pullback, accumulate_each, record
-from tracejit.transforms.reverse_control import both, only
 from tracejit.transforms.storage import size_in_bytes
-from tracejit.transforms.subgraphs import (
-    needed_in_loop,
-    passes_derivative,
-    reached_in_loop,
-    spread,
-    without_effects,
-)
+from tracejit.transforms.subgraphs import both, only, spread, without_effects
 
 _STATES = 10
 _CHUNK_BYTES = 2**15
@@ -46,7 +44,7 @@ def _record_while(
 
     def pullback(cotangents: Tangents, totals: Tangents) -> Tangents:
         cotangents = only(cotangents, active[:count])
-        useful = both(active, needed_in_loop(loop, present(cotangents), passes_derivative))
+        useful = both(active, needed(node, present(cotangents), passes_derivative)[1:])
         sums = instantiate(inputs[1:], [*cotangents, *totals[1 + count :]], useful)
         body = without_effects(loop.body)
         body = Graph(body.inputs, body.nodes, body.outputs[1:]).pruned()

@@ -1,32 +1,14 @@
-"""What the transforms share about graphs within graphs: dependence through them, and rewriting.
-
-`reached` follows dependence forward and `needed` follows it backward. Both look inside loops and
-branches, so that one carry does not taint the others.
-"""
+"""What the transforms share: picking by flags, and walking and rebuilding graphs."""
 
 import dataclasses
 from collections.abc import Callable, Container, Iterable, Sequence
 from typing import Any, TypeVar, cast
 
 from tracejit.ir import Graph, Node, Operation, Value, build_graph, current_builder, emit, replay
-from tracejit.ops.calls import Checkpoint
-from tracejit.ops.control import Cond, Scan, While
-from tracejit.ops.elementwise import Map
-from tracejit.ops.primitive import Flags, Values, is_differentiable, producer
+from tracejit.ops.control import While
+from tracejit.ops.primitive import Flags, Values
 
 Item = TypeVar("Item")
-Filter = Callable[[Value], bool]
-
-
-def any_value(value: Value) -> bool:
-    return True
-
-
-def passes_derivative(value: Value) -> bool:
-    """False for integers, and for what `stop_gradient`, `floor` and their like give."""
-    function = producer(value, Map)
-    flat = function and not (function.function.partials or function.function.adjoints)
-    return is_differentiable(value) and not flat
 
 
 def select(items: Iterable[Item], flags: Flags) -> list[Item]:
@@ -43,80 +25,16 @@ def either(first: Flags, second: Flags) -> list[bool]:
     return [a or b for a, b in zip(first, second, strict=True)]
 
 
-def carry_count(loop: Scan | While) -> int:
-    return loop.carries if isinstance(loop, Scan) else len(loop.body.outputs) - 1
+def both(first: Flags, second: Flags) -> list[bool]:
+    return [a and b for a, b in zip(first, second, strict=True)]
 
 
-def reached(graph: Graph, flags: Flags, through: Filter = any_value) -> list[bool]:
-    """Which outputs depend on the flagged inputs, by way of values that pass `through`."""
-    marked = set(select(graph.inputs, flags))
-    for node in graph.nodes:
-        if not marked.isdisjoint(node.inputs):
-            operands = [x in marked for x in node.inputs]
-            found = _reached_results(node, operands, through)
-            marked.update(filter(through, select(node.outputs, found)))
-    return [x in marked for x in graph.outputs]
+def only(items: Iterable[Item | None], flags: Flags) -> list[Item | None]:
+    return [item if flag else None for item, flag in zip(items, flags, strict=True)]
 
 
-def reached_in_loop(
-    loop: Scan | While, flags: Flags, through: Filter = any_value
-) -> tuple[list[bool], list[bool]]:
-    """Which inputs and which outputs of the body are reached in some step."""
-    count, skipped, flags = carry_count(loop), isinstance(loop, While), list(flags)
-    while True:
-        outputs = reached(loop.body, flags, through)
-        carried = either(flags[:count], outputs[skipped : skipped + count])
-        if carried == flags[:count]:
-            return flags, [*outputs[:skipped], *carried, *outputs[skipped + count :]]
-        flags[:count] = carried
-
-
-def _reached_results(node: Node, flags: Flags, through: Filter) -> Flags:
-    match node.operation:
-        case Scan() as loop:
-            return reached_in_loop(loop, flags, through)[1]
-        case While() as loop if not flags[0]:
-            go, *carried = reached_in_loop(loop, flags[1:], through)[1]
-            return [go or flag for flag in carried]
-        case Cond() as branch if not flags[0]:
-            return either(*[reached(arm, flags[1:], through) for arm in branch.subgraphs])
-        case Checkpoint() as call:
-            return reached(call.body, flags, through)
-    return [True] * len(node.outputs)
-
-
-def needed(graph: Graph, flags: Flags, through: Filter = any_value) -> list[bool]:
-    """Which inputs the flagged outputs or the effects depend on, by way of values that pass."""
-    marked = set(select(graph.outputs, flags))
-    for node in reversed(graph.nodes):
-        results = [x in marked for x in node.outputs]
-        if any(results) or node.operation.has_effect:
-            found = needed_operands(node, results, through)
-            marked.update(filter(through, select(node.inputs, found)))
-    return [x in marked for x in graph.inputs]
-
-
-def needed_in_loop(loop: Scan | While, flags: Flags, through: Filter = any_value) -> list[bool]:
-    """Which inputs of the body are needed in some step, given which results of the loop are."""
-    count, flags = carry_count(loop), list(flags)
-    go = [through(loop.body.outputs[0])] if isinstance(loop, While) else []
-    while True:
-        inputs = needed(loop.body, [*go, *flags], through)
-        carried = either(flags[:count], inputs[:count])
-        if carried == flags[:count]:
-            return [*carried, *inputs[count:]]
-        flags[:count] = carried
-
-
-def needed_operands(node: Node, flags: Flags, through: Filter = any_value) -> Flags:
-    match node.operation:
-        case Scan() as loop:
-            return needed_in_loop(loop, flags, through)
-        case While() as loop:
-            return [True, *needed_in_loop(loop, flags, through)]
-        case Cond() as branch:
-            return [True, *either(*[needed(arm, flags, through) for arm in branch.subgraphs])]
-    return [True] * len(node.inputs)
+def has_subgraphs(graph: Graph) -> bool:
+    return any(node.operation.subgraphs for node in graph.nodes)
 
 
 def contains(graph: Graph, kind: type[Operation]) -> bool:

@@ -24,6 +24,7 @@ from tracejit.transforms.subgraphs import (
     compute,
     dependents,
     emit_changed,
+    has_subgraphs,
     leading_to,
     map_subgraphs,
     replace_nodes,
@@ -51,11 +52,7 @@ def _apply(move: Callable[["_Loop"], Values | None], graph: Graph) -> Graph:
             results = move(_Loop(loop, inputs))
             return emit(loop, *inputs) if results is None else results
 
-    return (
-        replace_nodes(graph, rule)
-        if any(node.operation.subgraphs for node in graph.nodes)
-        else graph
-    )
+    return replace_nodes(graph, rule) if has_subgraphs(graph) else graph
 
 
 class _Loop:

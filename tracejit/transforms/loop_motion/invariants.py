@@ -13,6 +13,7 @@ from tracejit.transforms.storage import is_cheap, size_in_bytes
 from tracejit.transforms.subgraphs import (
     compute,
     emit_changed,
+    has_subgraphs,
     map_subgraphs,
     may_not_end,
     replace_nodes,
@@ -36,11 +37,7 @@ def hoist_invariants(graph: Graph) -> Graph:
                 case single_step:
                     return replay(Node(single_step, node.inputs, node.source, node.derived), inputs)
 
-    return (
-        replace_nodes(graph, rule)
-        if any(node.operation.subgraphs for node in graph.nodes)
-        else graph
-    )
+    return replace_nodes(graph, rule) if has_subgraphs(graph) else graph
 
 
 def _hoist_from_scan(loop: Scan, inputs: Values) -> Values:

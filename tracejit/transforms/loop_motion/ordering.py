@@ -11,8 +11,11 @@ from itertools import pairwise
 from tracejit.ir import Graph, Node, Value
 from tracejit.ops.control import Scan, While
 from tracejit.ops.primitive import Values
+from tracejit.transforms.dependence import (
+    carry_count,
+)
 from tracejit.transforms.storage import WRITES
-from tracejit.transforms.subgraphs import carry_count, emit_changed, replace_nodes
+from tracejit.transforms.subgraphs import emit_changed, replace_nodes
 
 
 def read_before_writing(graph: Graph) -> Graph:

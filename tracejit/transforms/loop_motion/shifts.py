@@ -9,7 +9,7 @@ from tracejit.ops import apply, concatenate, gather, iota, reshape, slice_axis
 from tracejit.ops.control import Scan, scan, split
 from tracejit.ops.primitive import Values
 from tracejit.transforms.storage import size_in_bytes
-from tracejit.transforms.subgraphs import emit_changed, replace_nodes
+from tracejit.transforms.subgraphs import emit_changed, has_subgraphs, replace_nodes
 
 _WORTH_SHARING = 2**18  # bytes
 
@@ -63,8 +63,4 @@ def share_shifted_stacks(graph: Graph) -> Graph:
                     stack_of[before] = shift(loop, first, stack_of[after])
             return [*last, *(stack_of[x] for x in rows)]
 
-    return (
-        replace_nodes(graph, rule)
-        if any(node.operation.subgraphs for node in graph.nodes)
-        else graph
-    )
+    return replace_nodes(graph, rule) if has_subgraphs(graph) else graph

@@ -3,9 +3,13 @@
 from dataclasses import replace
 
 from tracejit.ir import Graph, Node, Operation, Value, build_graph, current_builder, emit
+from tracejit.ops.calls import Checkpoint
 from tracejit.ops.control import Cond, Scan, While, split
 from tracejit.ops.primitive import Flags, Values
-from tracejit.transforms.subgraphs import emit_changed, needed_operands, select
+from tracejit.transforms.dependence import (
+    needed,
+)
+from tracejit.transforms.subgraphs import emit_changed, select
 
 
 def drop_unused(graph: Graph) -> Graph:
@@ -18,7 +22,7 @@ def _restrict(graph: Graph, takes: Flags, gives: Flags) -> Graph:
     for node in reversed(graph.nodes):
         results = [x in live for x in node.outputs]
         if any(results) or node.operation.has_effect:
-            operands = needed_operands(node, results)
+            operands = needed(node, results)
             live.update(select(node.inputs, operands))
             plan.append((node, operands, results))
 
@@ -26,7 +30,7 @@ def _restrict(graph: Graph, takes: Flags, gives: Flags) -> Graph:
         values = dict(zip(select(graph.inputs, takes), inputs, strict=True))
         for node, operands, results in reversed(plan):
             kept = [values[x] for x in select(node.inputs, operands)]
-            if isinstance(node.operation, Scan | While | Cond):
+            if isinstance(node.operation, Scan | While | Cond | Checkpoint):
                 operation, outputs = _narrow(node, operands, results)
                 with current_builder().on_behalf_of(node):
                     values.update(zip(outputs, emit(operation, *kept), strict=True))
@@ -48,6 +52,8 @@ def _narrow(node: Node, operands: Flags, results: Flags) -> tuple[Operation, lis
     elif isinstance(operation, While):
         results = operands[1 : 1 + len(results)]
         operation = While(_restrict(operation.body, operands[1:], [True, *results]))
+    elif isinstance(operation, Checkpoint):
+        operation = replace(operation, body=_restrict(operation.body, operands, results))
     else:
         operation = Cond(*[_restrict(arm, operands[1:], results) for arm in operation.subgraphs])
     return operation, select(node.outputs, results)

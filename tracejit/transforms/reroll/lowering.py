@@ -16,7 +16,11 @@ from tracejit.ops.indexing import Slice, Update
 from tracejit.ops.primitive import INDEX, Array, Values
 from tracejit.ops.shapes import Constant
 from tracejit.transforms.reroll.signatures import Rolled
-from tracejit.transforms.subgraphs import emit_changed, map_subgraphs, replace_nodes
+from tracejit.transforms.subgraphs import (
+    emit_changed,
+    map_subgraphs,
+    replace_nodes,
+)
 
 
 def lower(graph: Graph) -> Graph:
