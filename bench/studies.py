@@ -4,6 +4,7 @@ import argparse
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from statistics import median
 from time import perf_counter
 from types import SimpleNamespace
@@ -79,7 +80,7 @@ def one_element_a_step(size: float) -> Problem:
             level[t + 1] = np.tanh(rates[0] * level[t] + rates[1] * forcing[t])
         return np.sum(level**2)
 
-    return loss, (np.array([0.9, 0.3]), np.random.default_rng(0).normal(size=round(2000 * size)))
+    return loss, (np.array([0.9, 0.3]), np.random.default_rng(0).normal(size=round(1000 * size)))
 
 
 def tracing_milliseconds(loss: Callable[..., Any], arguments: tuple[Any, ...]) -> float:
@@ -99,19 +100,17 @@ def tracing_milliseconds(loss: Callable[..., Any], arguments: tuple[Any, ...]) -
 
 def steps() -> Iterator[Finding]:
     """Loops of n steps and of 10 n steps. The figure is the factor between them."""
-    loops = {
-        "one element a step, for": one_element_a_step,
-        "garch, for": lambda size: WORKLOADS["garch"].build(Dialect(), size),
-        "garch, scan": lambda size: WORKLOADS["garch"].build(ScanDialect(), size),
-        "predator_prey_fit, for": (
-            lambda size: WORKLOADS["predator_prey_fit"].build(Dialect(), size / 5)
-        ),
-        "wave_inversion, scan": (
-            lambda size: WORKLOADS["wave_inversion"].build(ScanDialect(), size)
-        ),
-    }
-    for name, build in loops.items():
-        problems = [build(1), build(10)]
+    loops = {"one element a step, for": (one_element_a_step, 1.0)}
+    for workload, form, dialect, size in [
+        ("garch", "for", Dialect(), 0.25),
+        ("garch", "scan", ScanDialect(), 1.0),
+        ("predator_prey_fit", "for", Dialect(), 0.1),
+        ("wave_inversion", "scan", ScanDialect(), 1.0),
+    ]:
+        loops[f"{workload}, {form}"] = partial(WORKLOADS[workload].build, dialect), size
+    for name, (build, size) in loops.items():
+        print(f"measuring {name}", file=sys.stderr, flush=True)
+        problems = [build(size), build(10 * size)]
         calls = [(tj.value_and_grad(loss), arguments) for loss, arguments in problems]
         tracing = [tracing_milliseconds(*problem) for problem in problems]
         tapes = [step.explain(*arguments).scratch_bytes / 1e3 for step, arguments in calls]
