@@ -45,7 +45,8 @@ ROWS = [
     row(np.fft.fft, real(2, 5)),
     row(np.fft.irfft, real(5)),
     *[
-        row(transform, of_each_type(transform), real(3, 4))
+        # Whether a NaN reaches a sum in which its weight is zero depends on the algorithm.
+        row(transform, of_each_type(transform), real(3, 4), skip="nan")
         for transform in (scipy.fft.dct, scipy.fft.idct, scipy.fft.dst, scipy.fft.idst)
     ],
     row(scipy.fft.dct, complexes(5), norm="forward"),

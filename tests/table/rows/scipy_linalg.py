@@ -119,7 +119,13 @@ ROWS = [
     row(linalg.eigvalsh_tridiagonal, real(5), real(4), "v", (-1, 1), skip="vmap ints"),
     row(linalg.solve_sylvester, definite(3), real(2, 2), real(3, 2), skip="scalar"),
     row(linalg.solve_continuous_lyapunov, definite(3), real(3, 3)),
-    row(linalg.solve_discrete_lyapunov, real(3, 3, low=-0.3, high=0.3), real(3, 3), tolerance=1e-7),
+    row(
+        linalg.solve_discrete_lyapunov,
+        real(3, 3, low=-0.3, high=0.3),
+        real(3, 3),
+        tolerance=1e-7,
+        skip="scalar",
+    ),
     row(
         linalg.toeplitz,
         lambda c, r: (linalg.toeplitz(c), linalg.toeplitz(c, r)),

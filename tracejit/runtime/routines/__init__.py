@@ -43,7 +43,8 @@ _PLANNERS: dict[type[Operation], tuple[str, str]] = {
 
 def find_routine(operation: Operation, input_types: Sequence[ArrayType]) -> Routine | None:
     """None means that the back end must call the operation's `evaluate`."""
-    if type(operation) not in _PLANNERS or not all(x.size for x in input_types):
+    fits_lapack = all(0 < n < 2**31 for x in input_types for n in x.shape)
+    if type(operation) not in _PLANNERS or not fits_lapack:
         return None
     module, name = _PLANNERS[type(operation)]
     return getattr(importlib.import_module(f"{__name__}.{module}"), name)(operation, *input_types)

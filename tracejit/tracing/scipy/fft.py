@@ -13,7 +13,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tracejit import ops
 from tracejit.ir import Value
-from tracejit.tracing.array import rule, static, to_value, wrap
+from tracejit.tracing.array import Flavour, rule, static, to_value, wrap
 from tracejit.tracing.array.rules import Rule
 from tracejit.tracing.numpy import fft
 
@@ -160,7 +160,7 @@ def _real_of_axes(name: str) -> Rule:
         lengths, axes = _lengths_and_axes(value, s, axes)
         for n, axis in zip(lengths or [None] * len(axes), axes, strict=True):
             value = step(value, None if n == -1 else n, axis)
-        return wrap(value)
+        return wrap(value, Flavour.ARRAY)
 
     return composite
 
