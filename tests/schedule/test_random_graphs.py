@@ -24,6 +24,7 @@ def machine(seed):
         "tiled_elements": 40,
         "threaded_cost": 50,
         "plain_additions": 8,
+        "library_product_side": 30,
         "threads": (1, 2, 3, 5)[seed // 2 % 4],
     }
     return processor, replace(processor.target(), **(tiny if seed % 5 else {}))

@@ -1,15 +1,38 @@
 """The product of two arrays summed over shared axes: every matrix product and einsum step."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from tracejit.ir import ArrayType, Value
+from tracejit.ir import ArrayType, Shape, Value
 from tracejit.ops.elementwise import Term
-from tracejit.ops.primitive import Array, Flags, Primitive, Tangents, Values, accumulate
+from tracejit.ops.primitive import (
+    Array,
+    Flags,
+    Primitive,
+    Tangents,
+    Values,
+    accumulate,
+    operands,
+    producer,
+)
+from tracejit.ops.shapes import Transpose
 
 Labels = tuple[int, ...]
+
+
+class Matrices(NamedTuple):
+    """`batch` products of an m-by-k and a k-by-n matrix, each perhaps stored transposed."""
+
+    batch: int
+    m: int
+    n: int
+    k: int
+    transpose_a: bool
+    transpose_b: bool
 
 
 @dataclass(frozen=True)
@@ -58,6 +81,19 @@ class Contract(Primitive):
         left, right = new * batched[0] + self.left, new * batched[1] + self.right
         return [Contract(left, right, new + self.result)(*inputs)]
 
+    def as_matrices(self, a: Shape, b: Shape) -> Matrices | None:
+        """This product as BLAS would take it, if its axes are in an order that allows that."""
+        lengths = dict(zip(self.left + self.right, a + b, strict=True))
+        batch = tuple(x for x in self.result if x in self.left and x in self.right)
+        m = tuple(x for x in self.result if x not in self.right)
+        n = tuple(x for x in self.result if x not in self.left)
+        k = tuple(x for x in self.left if x not in self.result)
+        lefts, rights = (batch + m + k, batch + k + m), (batch + k + n, batch + n + k)
+        if self.result != batch + m + n or self.left not in lefts or self.right not in rights:
+            return None
+        count, rows, columns, depth = (math.prod(lengths[x] for x in g) for g in (batch, m, n, k))
+        return Matrices(count, rows, columns, depth, self.left != lefts[0], self.right != rights[0])
+
     def _subscripts(self) -> str:
         labels = dict.fromkeys(self.left + self.right + self.result)
         letters = dict(
@@ -75,4 +111,12 @@ class Contract(Primitive):
 def contract(
     a: Value, left: Sequence[int], b: Value, right: Sequence[int], result: Sequence[int]
 ) -> Value:
-    return Contract(tuple(left), tuple(right), tuple(result))(a, b)
+    (a, left), (b, right) = _untransposed(a, left), _untransposed(b, right)
+    return Contract(left, right, tuple(result))(a, b)
+
+
+def _untransposed(x: Value, labels: Sequence[int]) -> tuple[Value, Labels]:
+    """Labels can say the same as a transpose, and then a gradient comes out the right way round."""
+    while found := producer(x, Transpose):
+        (x,), labels = operands(x), [labels[found.axes.index(k)] for k in range(x.ndim)]
+    return x, tuple(labels)

@@ -11,12 +11,13 @@ import numpy as np
 
 from tracejit.codegen.cpu.steps import Assembly, emit_program
 from tracejit.ir import Graph, Node
+from tracejit.ops.contraction import Contract
 from tracejit.ops.primitive import Array, Primitive
 from tracejit.runtime.arenas import with_arena
 from tracejit.runtime.executable import Description, Executable, Layout
 from tracejit.runtime.host import Processor, host
 from tracejit.runtime.machine_code import compile_assembly, link, sheltered
-from tracejit.runtime.routines import Routine, find_routine
+from tracejit.runtime.routines import Routine, find_routine, gemm_routine
 from tracejit.runtime.support import STACK_ARENA_BYTES, support
 from tracejit.schedule.listing import list_kernels
 from tracejit.schedule.pipeline import schedule
@@ -114,6 +115,10 @@ class _Step:
 
 
 def _native_routine(node: Node) -> Routine | None:
+    if isinstance(node.operation, Contract):
+        matrices = node.operation.as_matrices(*[value.shape for value in node.inputs])
+        assert matrices
+        return gemm_routine(node.outputs[0].dtype, *matrices)
     return find_routine(node.operation, [value.type for value in node.inputs])
 
 

@@ -157,6 +157,9 @@ def _reduce(operation: Reduce, node: Node, scope: Scope) -> Recipes:
 @lower.register
 def _contract(operation: Contract, node: Node, scope: Scope) -> Recipes:
     a, b = (scope[value] for value in node.inputs)
+    matrices = operation.as_matrices(a.shape, b.shape) if a.element.dtype.kind == "f" else None
+    if matrices and scope.target.prefers_library(matrices, a.element.dtype.itemsize):
+        return _call(operation, node, scope)
     lengths = dict(zip(operation.left + operation.right, a.shape + b.shape, strict=True))
     labels = list(dict.fromkeys(operation.result + operation.left))
     shape = tuple(lengths[label] for label in labels)
@@ -295,8 +298,9 @@ def _scatter(operation: Scatter, node: Node, scope: Scope) -> Recipes:
     return [whole_of(buffer, out.shape)]
 
 
-@lower.register
-def _call(operation: Library | Check, node: Node, scope: Scope) -> Recipes:
+@lower.register(Library)
+@lower.register(Check)
+def _call(operation: Operation, node: Node, scope: Scope) -> Recipes:
     reads = [scope.dense(scope[value]) for value in node.inputs]
     writes = [scope.allocate(value.type, dense=True) for value in node.outputs]
     scope.steps.append(Call(node, reads, writes))

@@ -270,7 +270,10 @@ class Region:
 
 @dataclass(eq=False)
 class Call:
-    """Runs a library primitive on C-ordered buffers; or a check, unless `reads[0]` holds."""
+    """Runs a library primitive or a large product on C-ordered buffers; or a check.
+
+    A check runs, and raises, only if `reads[0]` does not hold.
+    """
 
     node: Node
     reads: list[Buffer]

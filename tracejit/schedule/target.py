@@ -5,6 +5,8 @@ Costs are in the unit of `ScalarFunction.cost`: roughly, vector instructions.
 
 from dataclasses import dataclass
 
+from tracejit.ops.contraction import Matrices
+
 
 @dataclass(frozen=True)
 class Target:
@@ -40,7 +42,13 @@ class Target:
 
     # Products
     panel_reuse: int = 48  # an operand read this often is worth copying into panels
-    library_product_side: int = 2048  # BLAS takes products with no side shorter than this
+    library_product_side: int = 256  # BLAS takes no product with a shorter side
+
+    def prefers_library(self, product: Matrices, itemsize: int) -> bool:
+        """Whether neither a panel of one operand nor the result fits the cache, as ours need."""
+        deep = product.k * self.vector_bytes * self.vector_registers // 8 >= self.far_cache_bytes
+        wide = min(product.m, product.n) >= self.library_product_side
+        return deep and wide and product.m * product.n * itemsize > self.tile_bytes
 
     def threads_for(self, cost: float, pieces: int) -> int:
         return max(1, min(self.threads, pieces, int(2 * cost / self.threaded_cost)))
