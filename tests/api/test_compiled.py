@@ -12,7 +12,7 @@ import pytest
 
 import tracejit as tj
 from tests.comparison import assert_same
-from tracejit.api import cache
+from tracejit.api import cache, churn
 from tracejit.runtime import threads
 
 X = np.array([1.0, -2.0, 3.0])
@@ -64,7 +64,7 @@ def test_static_values_are_told_apart_strictly(option):
         g(X, X)
 
 
-def test_a_warm_call_is_one_python_call():
+def test_a_warm_call_runs_only_generated_code():
     g, names = tj.jit(lambda p, t: p["w"] * t), []
     g({"w": X}, 1.0)
     sys.setprofile(lambda frame, event, _: event == "call" and names.append(frame.f_code.co_name))
@@ -72,7 +72,7 @@ def test_a_warm_call_is_one_python_call():
         g({"w": X}, 2.0)
     finally:
         sys.setprofile(None)
-    assert names == ["call"]
+    assert names == ["call", "run"]
 
 
 def test_no_argument_is_kept_alive():
@@ -92,7 +92,7 @@ def test_the_cache_is_bounded_and_many_shapes_give_one_warning(monkeypatch):
     monkeypatch.setattr(cache, "MAX_VARIANTS", 4)
     g = jit(lambda x: x + 1)
     with pytest.warns(tj.PerformanceWarning, match="shape") as caught:
-        for size in range(cache.MANY_SHAPES + 5):
+        for size in range(churn.MANY_SIGNATURES + 5):
             g(np.zeros(size))
     assert len(caught) == 1 and g.cache_info().currsize == 4
 
@@ -104,10 +104,10 @@ def test_paths_that_keep_changing_are_interpreted_until_one_repeats():
     g = jit(f)
     with pytest.warns(tj.PerformanceWarning, match=r"test_compiled.py:\d+(.|\n)*np.ones") as caught:
         assert [g(X, n) for n in range(20)] == list(range(20))
-    assert len(caught) == 1 and g.cache_info().currsize == cache.MAX_PATHS
+    assert len(caught) == 1 and g.cache_info().currsize == churn.MAX_PATHS
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        assert [g(X, 50) for _ in range(cache.REPEATS + 2)] == [50] * (cache.REPEATS + 2)
+        assert [g(X, 50) for _ in range(churn.REPEATS + 2)] == [50] * (churn.REPEATS + 2)
     assert g.cache_info().hits == 2
 
 

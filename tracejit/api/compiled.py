@@ -47,7 +47,7 @@ class Compiled:
             raise TypeError(f"expected a function, not {type(function).__name__}")
         self._is_method = False
         self._function, self._transform = function, transform
-        self._options: Options = {
+        self._options: dict[str, Any] = {
             "static_argnums": _several(options.get("static_argnums"), int, "static_argnums"),
             "static_argnames": _several(options.get("static_argnames"), str, "static_argnames"),
             "backend": options.get("backend"),
@@ -80,30 +80,25 @@ class Compiled:
             return self._like(MethodType(self._function, instance))
         return Bound(self._method, instance)
 
-    def __mirror__(self, read: Callable[[str], Any]) -> Any:
-        inner = self._like(
-            read("_function"),
-            read("_transform") if hasattr(self._transform, "__mirror__") else None,
-        )
-        if self._is_method:
+    def __mirror__(self, read: Callable[..., Any]) -> Any:
+        holds_code = hasattr(self._transform, "__mirror__")
+        inner = self._like(read("_function"), read("_transform", compare=not holds_code))
+        if read("_is_method"):
             return lambda instance, /, *args, **kwargs: inner.__get__(instance)(*args, **kwargs)
         return inner
 
     def __reduce__(self) -> Any:
-        """By name where it decorates a module's function, whose own name it has taken."""
-        found = sys.modules.get(getattr(self, "__module__", ""))
-        for name in getattr(self, "__qualname__", "?").split("."):
-            found = getattr(found, name, None)
-        if found is self:
-            return self.__qualname__
-        function = found if getattr(found, "_function", None) is self._function else self._function
-        return _restore, (
-            type(self),
-            function,
-            function is found and found is not self._function,
-            self._transform,
-            self._options,
-        )
+        """A decorated function has lost its name to the decorator's result, and is found by it."""
+        named = sys.modules.get(getattr(self, "__module__", ""))
+        path = getattr(self, "__qualname__", "?")
+        for name in path.split("."):
+            named = getattr(named, name, None)
+        if named is self:
+            return path
+        is_wrapped = getattr(named, "_function", None) is self._function
+        function = named if is_wrapped else self._function
+        state = {"_is_method": self._is_method}
+        return _restore, (type(self), function, is_wrapped, self._transform, self._options), state
 
     def __repr__(self) -> str:
         return f"<compiled {getattr(self, '__qualname__', None) or self._function!r}>"
@@ -132,10 +127,8 @@ class Compiled:
         for key, item in [*enumerate(args), *kwargs.items()]:
             if key in static and isinstance(item, np.ndarray):
                 if not skipped:
-                    raise TypeError(
-                        f"the static argument {key!r} is an array; static arguments must be hashable"
-                    )
-                static.remove(key)
+                    raise TypeError(f"static arguments must be hashable, and {key!r} is an array")
+                static.remove(key)  # the numbers were meant to count `self`; nothing needs them
         return Call(self._function, self._transform, args, kwargs, names, static, self._is_method)
 
 
@@ -165,7 +158,7 @@ def positional_names(function: Any) -> list[str]:
 
 
 def _restore(
-    kind: type[Compiled], function: Any, unwrap: bool, transform: Transform, options: Options
+    kind: type[Compiled], function: Any, unwrap: bool, transform: Transform, options: Any
 ) -> Compiled:
     compiled = object.__new__(kind)
     Compiled.__init__(compiled, function._function if unwrap else function, transform, **options)
@@ -173,13 +166,10 @@ def _restore(
 
 
 def _several(given: Any, kind: type, name: str) -> tuple[Any, ...]:
-    items = (
-        ()
-        if given is None
-        else (given,)
-        if isinstance(given, kind) or not isinstance(given, Iterable)
-        else tuple(given)
-    )
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        items = tuple(given)
+    else:
+        items = () if given is None else (given,)
     if not all(isinstance(item, kind) for item in items):
         raise TypeError(f"{name} must be one {kind.__name__} or several, not {given!r}")
     return items

@@ -11,7 +11,8 @@ from typing import Any, Unpack
 import numpy as np
 
 from tracejit import ops
-from tracejit.api.compiled import Compiled, Options, positional_names
+from tracejit.api.argnums import Argnums, Restricted, checked_argnums, differentiable
+from tracejit.api.compiled import Compiled, Options
 from tracejit.ir import Value
 from tracejit.tracing import trees
 from tracejit.tracing.array import Flavour, Tracer, to_value, wrap
@@ -21,7 +22,6 @@ from tracejit.transforms.pipeline import prepare
 from tracejit.transforms.reverse import Tape
 
 Function = Callable[..., Any]
-Argnums = int | Sequence[int]
 
 
 def jit(function: Function | None = None, /, **options: Unpack[Options]) -> Any:
@@ -36,14 +36,18 @@ def grad(
 
     With `has_aux`, `function` returns `(loss, aux)` and the result is `(gradient, aux)`.
     """
-    return Compiled(function, Gradient(_checked(argnums), has_aux, with_value=False), **options)
+    return Compiled(
+        function, Gradient(checked_argnums(argnums), has_aux, with_value=False), **options
+    )
 
 
 def value_and_grad(
     function: Function, argnums: Argnums = 0, has_aux: bool = False, **options: Unpack[Options]
 ) -> Compiled:
     """Like `grad`, and gives `(value, gradient)`, where `value` is all that `function` returns."""
-    return Compiled(function, Gradient(_checked(argnums), has_aux, with_value=True), **options)
+    return Compiled(
+        function, Gradient(checked_argnums(argnums), has_aux, with_value=True), **options
+    )
 
 
 def grad_jit(
@@ -57,7 +61,7 @@ def grad_jit(
     """Compile a loss, and give it the compiled functions `.grad` and `.value_and_grad`."""
     if function is None:
         return functools.partial(grad_jit, argnums=argnums, has_aux=has_aux, **options)
-    return Differentiable(function, Plain(_checked(argnums), has_aux), **options)
+    return Differentiable(function, Plain(checked_argnums(argnums), has_aux), **options)
 
 
 def stop_gradient(tree: Any) -> Any:
@@ -107,26 +111,13 @@ class Gradient:
     with_value: bool
 
     def __call__(self, function: Function, /, *args: Any, **kwargs: Any) -> Any:
-        given: dict[int | str, Any] = {**dict(enumerate(args)), **kwargs}
-        numbers = [self.argnums] if isinstance(self.argnums, int) else self.argnums
-        keys = [_key(number, function, len(args), kwargs) for number in numbers]
-        distinct = list(dict.fromkeys(keys))
-        chosen = [_differentiable(given[key], key) for key in distinct]
-
-        def restricted(*inner: Any) -> Any:
-            merged = {**given, **dict(zip(distinct, inner, strict=True))}
-            result = function(
-                *[merged[k] for k in range(len(args))], **{k: merged[k] for k in kwargs}
-            )
-            return self._split(result)
-
-        subgraph = trace_subgraph(restricted, chosen, bound=True)
-        leaves, structure = trees.flatten(chosen)
-        (loss, aux), gradients = _differentiate(subgraph, leaves)
-        by_key = dict(zip(distinct, structure.build(gradients), strict=True))
-        gradient = (
-            by_key[keys[0]] if isinstance(self.argnums, int) else tuple(by_key[k] for k in keys)
+        restricted = Restricted(function, self.argnums, args, kwargs)
+        leaves, structure = trees.flatten(restricted.chosen)
+        subgraph = trace_subgraph(
+            lambda *chosen: self._split(restricted(*chosen)), restricted.chosen, bound=True
         )
+        (loss, aux), gradients = _differentiate(subgraph, leaves)
+        gradient = restricted.arrange(structure.build(gradients))
         if self.with_value:
             return ((loss, aux) if self.has_aux else loss), gradient
         return (gradient, aux) if self.has_aux else gradient
@@ -141,10 +132,10 @@ class Gradient:
                 f"a gradient needs a scalar loss, not a {loss.__class__.__name__}{hint}"
             )
         found = to_value(loss).type
-        is_constant = isinstance(loss, int) and not isinstance(loss, bool)
-        if found.shape or not (found.dtype.kind == "f" or is_constant):
+        is_int = loss.__class__ is int
+        if found.shape or not (found.dtype.kind == "f" or is_int):
             raise TypeError(f"a gradient needs a real, floating-point scalar loss, not {found}")
-        return (loss + 0.0 if is_constant else loss), aux
+        return (wrap(to_value(loss, float)) if is_int else loss), aux
 
 
 def _differentiate(subgraph: Subgraph, leaves: Sequence[Any]) -> tuple[Any, list[Any]]:
@@ -168,36 +159,9 @@ def _differentiate(subgraph: Subgraph, leaves: Sequence[Any]) -> tuple[Any, list
     return subgraph.structure.build(results), gradients
 
 
-def _checked(argnums: Any) -> Argnums:
-    numbers = tuple(argnums) if isinstance(argnums, tuple | list | range) else (argnums,)
-    if not all(isinstance(n, int | np.integer) and not isinstance(n, bool) for n in numbers):
-        raise TypeError(f"argnums must be an int or a tuple of ints, not {argnums!r}")
-    return tuple(map(int, numbers)) if isinstance(argnums, tuple | list | range) else int(argnums)
+# For `derivatives`, until it uses `Restricted`.
+_checked, _differentiable = checked_argnums, differentiable
 
 
 def _key(number: int, function: Function, count: int, kwargs: dict[str, Any]) -> int | str:
-    """The position, or else the keyword, by which the call passes this argument."""
-    if -count <= number < count:
-        return number % count
-    names = positional_names(function)
-    if 0 <= number < len(names) and names[number] in kwargs:
-        return names[number]
-    raise TypeError(f"argnums names argument {number}, which the call does not pass")
-
-
-def _differentiable(tree: Any, key: int | str) -> Any:
-    """The argument, with each Python int in it as a float."""
-    leaves, structure = trees.flatten(tree)
-    if structure.keys is None:
-        raise TypeError(
-            f"cannot differentiate with respect to argument {key!r}, a {tree.__class__.__name__}"
-        )
-    for name, leaf in zip(structure.names(str(key)), leaves, strict=True):
-        dtype = leaf.dtype if isinstance(leaf, Tracer) else np.asarray(leaf).dtype
-        if dtype.kind not in "fc" and leaf.__class__ is not int:
-            raise TypeError(
-                f"cannot differentiate with respect to argument {name}, whose dtype is {dtype}; convert it to float"
-            )
-    if all(leaf.__class__ is not int for leaf in leaves):
-        return tree
-    return structure.build(leaf + 0.0 if leaf.__class__ is int else leaf for leaf in leaves)
+    return Restricted(function, (), [None] * count, kwargs)._key(number)

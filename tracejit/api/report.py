@@ -41,7 +41,7 @@ class Report:
 
 def explain(call: Call, cache: Cache) -> Report:
     try:
-        recording = record(call, cache.hints)
+        recording = record(call, cache.churn.hints)
     except TraceError as error:
         raise error.with_traceback(users_part(error.__traceback__)) from error.__cause__
     recording.rewind()

@@ -1,8 +1,10 @@
 """One compiled trace of a function, as generated Python: the whole of a warm call.
 
-The generated function unpacks the arguments, checks the guards, runs the step and builds the result.
-It does nothing that cannot be undone until the step has run.
+The generated function unpacks the arguments, checks the guards, runs the step and builds the
+result. Until the step has run, it does nothing that it cannot undo.
 """
+
+from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -10,8 +12,7 @@ from typing import Any, NamedTuple
 from tracejit.runtime.executable import Executable, readable
 from tracejit.tracing.capture.draws import rewind
 from tracejit.tracing.recording import Recording
-
-Missed = Callable[[tuple[Any, ...], dict[str, Any], Exception | None], Any]
+from tracejit.tracing.state import GuardMiss
 
 _TEMPLATE = """
 def make(missed):
@@ -34,67 +35,62 @@ def make(missed):
 {after}
                 failure = None
         {undo}
-        return missed(args, kwargs, failure)
+        return missed(args, kwargs, Miss(variant, failure))
     return call
 """
 
 
 class Miss(NamedTuple):
-    """A variant does not fit a call. `failure` is what its step raised, if it got that far."""
+    """`variant` does not fit a call. `failure` is what its step raised, if it got that far."""
 
+    variant: Variant | None
     failure: Exception | None
+
+    @property
+    def is_error(self) -> bool:
+        return self.failure is not None and not isinstance(self.failure, GuardMiss)
 
 
 class Variant:
-    """`attempt(*args, **kwargs)` gives a result or a `Miss`. It holds no argument."""
+    """Called by `entry`, which hands a miss to `missed`, or by `attempt`, which returns it."""
 
-    def __init__(self, recording: Recording, run: Executable, missed: Missed) -> None:
-        script = recording.script
-        self.needs_eager = recording.needs_eager
-        self._namespace = {
-            **script.constants,
-            "run": run,
-            "readable": readable,
-            "rewind": rewind,
-            "hits": 0,
-            "__name__": __name__,
-        }
-        conversions = [
-            x.place.code for x in recording.inputs if readable(x.original) is not x.original
-        ]
-        kinds = [
-            f"if type({code}) is not kinds[{k}]: raise LookupError"
-            for k, code in enumerate(conversions)
-        ]
-        self._namespace["kinds"] = [type(script.variables[code]) for code in conversions]
-        codes = [x.place.code for x in recording.inputs]
+    def __init__(self, recording: Recording, run: Executable, missed: Callable[..., Any]) -> None:
+        script, inputs = recording.script, []
+        for item in recording.inputs:
+            if readable(item.original) is item.original:
+                inputs.append(item.place.code)
+            else:
+                script.require_type(item.place, item.original)
+                inputs.append(script.call(readable, item.place.code))
         source = _TEMPLATE.format(
             start="saved = []" if recording.generators else "",
-            before=_block([*script.before, *kinds], 3),
-            inputs=", ".join(
-                f"readable({code})" if code in conversions else code for code in codes
-            ),
+            before=_block(script.before, 3),
+            inputs=", ".join(inputs),
             outputs=_outputs(recording),
             after=_block(script.after, 5),
-            undo="rewind(saved)" if recording.generators else "",
+            undo=script.call(rewind, "saved") if recording.generators else "",
         )
-        exec(compile(source, "<tracejit>", "exec"), self._namespace)
-        make: Any = self._namespace["make"]
-        self.entry = make(missed)
-        self.attempt = make(lambda args, kwargs, failure: Miss(failure))
+        self.needs_eager = recording.needs_eager
+        self._names = _execute(source, script.constants, run=run, hits=0, Miss=Miss, variant=self)
+        self.entry = self._names["make"](missed)
+        self.attempt = self._names["make"](lambda args, kwargs, miss: miss)
 
     @property
     def hits(self) -> int:
-        return self._namespace["hits"]
+        return self._names["hits"]
 
 
 def conclude(recording: Recording, results: Sequence[Any]) -> Any:
     """Finish the call that was traced, whose inputs were read then, given the graph's results."""
     script = recording.script
-    namespace = {**script.constants, **script.variables, "__name__": __name__}
     source = f"def finish({_outputs(recording)}):\n{_block(script.after, 1)}"
-    exec(compile(source, "<tracejit>", "exec"), namespace)
-    return namespace.pop("finish")(*results)
+    return _execute(source, script.constants, **script.variables).pop("finish")(*results)
+
+
+def _execute(source: str, constants: dict[str, Any], **names: Any) -> dict[str, Any]:
+    namespace = {**constants, **names, "__name__": __name__}
+    exec(compile(source, "<tracejit call>", "exec"), namespace)
+    return namespace
 
 
 def _outputs(recording: Recording) -> str:

@@ -42,7 +42,9 @@ class Contents:
         while value not in known:
             top = pending[-1]
             operands = self._operands(top)
-            if missing := [x for x in operands if x not in known]:
+            if top.node is None and top.dtype.kind in "fc" and top not in known:
+                known[pending.pop()] = Dependence.ARGUMENT  # a subgraph's, and so differentiated
+            elif missing := [x for x in operands if x not in known]:
                 pending += missing
             elif top.node or operands:
                 known[pending.pop()] = max(map(known.__getitem__, operands), default=Dependence(0))

@@ -6,7 +6,6 @@ Nothing of the user's has changed when `record` returns, but for the random gene
 import dataclasses
 import functools
 from collections.abc import Callable, Collection, Sequence
-from types import CodeType, FunctionType
 from typing import Any, NamedTuple
 
 from tracejit.errors import TraceError
@@ -15,10 +14,10 @@ from tracejit.tracing.array import Tracer
 from tracejit.tracing.branches.merger import Merger
 from tracejit.tracing.branches.source import rewritten_code
 from tracejit.tracing.capture import draws
-from tracejit.tracing.hints import Hints
 from tracejit.tracing.capture.inputs import Input
 from tracejit.tracing.capture.mirrors import Capture
 from tracejit.tracing.capture.script import Place, Role, Script
+from tracejit.tracing.hints import Hints
 from tracejit.tracing.refusal import refuse
 from tracejit.tracing.state import Restart, Trace, current_trace
 from tracejit.tracing.subgraphs import close
@@ -50,24 +49,25 @@ class Call(NamedTuple):
 @dataclasses.dataclass
 class Recording:
     """
-    path          Equal for two traces that met the same guards in the same way.
-    pinned        The constants that it is specialised to, by label.
-    guards        The lines that asked for a traced value.
+    static        The arguments that it is specialised to, by label.
+    pinned        The captured constants that it is specialised to.
+    guards        The lines that asked for a traced value, each with a digest of the answers.
     notes         Remarks for `explain`.
     error         What the function raised. The script then holds its effects up to that point.
-    failed_check  The line of a check that failed, if one did. The graph is then right for this
-                  call only.
+    is_eager      Whether checks were tried while tracing. The graph then holds for this call only.
+    failed_check  The line of the last check that failed then.
     needs_eager   Whether a failed check must be traced again: for a handler, or for effects.
     """
 
     graph: Graph
     script: Script
     inputs: list[Input]
-    path: int
+    static: dict[str, Any]
     pinned: dict[str, Any]
-    guards: list[Source | None]
+    guards: dict[Source | None, int]
     notes: list[str]
     error: Exception | None
+    is_eager: bool
     failed_check: Source | None
     needs_eager: bool
     generators: list[tuple[Any, Any]]
@@ -85,7 +85,7 @@ def record(call: Call, hints: Hints, eager: bool = False) -> Recording:
         trace.merger = Merger(trace)
         # An error may be due to merging, and in a merged arm it would reach no handler.
         merges = hints.merge and None not in hints.unmerged and not (eager or is_suspect)
-        capture = trace.capture = Capture(trace, rewritten_code if merges else _own_code)
+        capture = trace.capture = Capture(trace, functools.partial(rewritten_code, merge=merges))
         capture.inputs.spans = spans
         try:
             recording = trace.run(functools.partial(_record, capture, call))
@@ -100,10 +100,6 @@ def record(call: Call, hints: Hints, eager: bool = False) -> Recording:
             if is_suspect and not recording.error:
                 hints.unmerged[None] = "later code needs its results to be plain Python values"
             return recording
-
-
-def _own_code(function: FunctionType) -> CodeType:
-    return function.__code__
 
 
 def _record(capture: Capture, call: Call) -> Recording:
@@ -124,6 +120,7 @@ def _record(capture: Capture, call: Call) -> Recording:
             raise error
         trace.try_checks()
         error.args = tuple(_revealed(trace, item) for item in error.args)
+        vars(error).update({key: _revealed(trace, item) for key, item in vars(error).items()})
     trace.merger.verify()
     trace.notes += [
         f"{site or 'Each branch'} is guarded and not merged: {reason}"
@@ -137,13 +134,14 @@ def _record(capture: Capture, call: Call) -> Recording:
         graph,
         capture.script,
         capture.inputs.all,
-        trace.path,
+        capture.static,
         capture.pinned,
-        list(trace.guards),
+        trace.answers,
         trace.notes,
         error,
-        trace.failed_check and trace.failed_check.source,
-        capture.has_handler or capture.results.has_effects,
+        trace.eager,
+        trace.failed_check.source if trace.failed_check else None,
+        capture.has_handler or capture.results.has_effects or bool(capture.generators),
         [saved for saved in capture.generators.values() if saved],
     )
 
@@ -187,4 +185,7 @@ def _revealed(trace: Trace, item: Any) -> Any:
     """An argument of an exception, which must not carry a tracer out."""
     if isinstance(item, Tracer):
         return item._from_concrete(trace.peek(item.value).copy())
-    return item
+    if type(item) in (list, tuple):
+        return type(item)(_revealed(trace, part) for part in item)
+    origin = trace.capture.origins.get(id(item))
+    return origin.original if origin else item

@@ -66,7 +66,7 @@ class Trace:
 
     sealed       The values of finished subgraphs.
     speculative  How many open subgraphs may run any number of times: loop bodies and branch arms.
-    path         A digest of what each guard holds.
+    answers      For each line that has guards, a digest of what they hold.
     """
 
     capture: Capture
@@ -76,8 +76,8 @@ class Trace:
         self.hints, self.eager = hints or Hints(), eager
         self.builder = PathBuilder(self)
         self.contents = Contents()
-        self.guards: Counter[Source | None] = Counter()
-        self.path = 0
+        self._counts: Counter[Source | None] = Counter()
+        self.answers: dict[Source | None, int] = {}
         self.refusals: list[TraceError] = []
         self.notes: list[str] = []
         self.sealed: set[Value] = set()
@@ -175,12 +175,13 @@ class Trace:
             contents = self.peek(value)
             self.locate()
             self._guarded[value] = builder
-            self.guards[builder.source] += 1
+            self._counts[builder.source] += 1
             is_branch = value.dtype.kind == "b" and not value.shape
-            if is_branch and self.guards[builder.source] > _LOOPING and not self.hints.in_loop:
+            if is_branch and self._counts[builder.source] > _LOOPING and not self.hints.in_loop:
                 self.hints.merge = self.hints.in_loop = True
                 self.restart()
-            self.path = hash((self.path, contents.tobytes()))
+            earlier = self.answers.get(builder.source)
+            self.answers[builder.source] = hash((earlier, contents.tobytes()))
             place = str(builder.source).replace("{", "{{").replace("}", "}}")
             ops.check(_holds(value, contents), GuardMiss, place)
 

@@ -50,6 +50,11 @@ class Structure(NamedTuple):
             for n in child.names(f"{prefix}.{key}" if prefix else str(key))
         ]
 
+    def fixed_parts(self) -> list[Any]:
+        if self.keys is None:
+            return [self.detail]
+        return [part for child in self.children for part in child.fixed_parts()]
+
     def _build(self, leaves: Iterator[Any]) -> Any:
         kind: Any = self.kind
         if kind is None:

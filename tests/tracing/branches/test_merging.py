@@ -82,7 +82,8 @@ def costly_arms(x):
     state = np.linspace(0, 1, 100)
     for v in x:
         if v > 0:
-            state = state * np.cos(v) + state @ state / 100
+            energy = state @ state
+            state = state * np.cos(v) + energy / 100
         else:
             state = np.tanh(state + v)
     return state.sum()
@@ -247,7 +248,7 @@ def test_an_error_in_the_arm_that_is_taken_is_raised():
 
     g = tj.jit(f, backend="numpy")
     assert g(np.arange(5.0)) == 10
-    with pytest.raises(ValueError, match="domain|expected"):
+    with pytest.raises(ValueError, match=r"domain|expected"):
         g(np.arange(5.0) - 3)
 
 
@@ -272,7 +273,7 @@ def test_a_lone_branch_keeps_the_type_of_each_arm():
 
 
 def test_code_with_no_source_or_changed_source_falls_back_to_guards(tmp_path):
-    text = "def f(x):\n    t = 0.0\n    for v in x:\n        if v > 0:\n            t += v\n    return t"
+    text = "def f(x):\n t = 0.0\n for v in x:\n  if v > 0:\n   t += v\n return t"
     path = tmp_path / "model.py"
     path.write_text(text.replace("+=", "-="))
     for file in ("<stdin>", str(path)):

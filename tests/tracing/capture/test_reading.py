@@ -22,6 +22,7 @@ from tests.comparison import assert_same
 
 X = np.array([1.0, -2.0, 3.0])
 GAIN = 2.0
+FIRST = [1]
 
 
 def follows(f, *changes, args=(X,)):
@@ -121,7 +122,7 @@ def test_a_captured_list_acts_as_a_list():
 
     def f(x):
         assert isinstance(picks, list) and type(options) is dict
-        total = np.sum(x[picks] * picks, **options) + x[[1] + picks].sum() + np.array(picks)[0]
+        total = np.sum(x[picks] * picks, **options) + x[FIRST + picks].sum() + np.array(picks)[0]
         return total, picks * 2, sorted(picks), {**options}, deepcopy(picks)
 
     follows(f, lambda: picks.append(1))

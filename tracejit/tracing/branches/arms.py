@@ -54,7 +54,7 @@ class Variables:
 
 
 class Arm:
-    """Open from its creation until `close`. `writes` then holds each old and new value of a cell."""
+    """Open until `close`. `writes` then holds the old and the new value of each written cell."""
 
     def __init__(self) -> None:
         self._stack = ExitStack()

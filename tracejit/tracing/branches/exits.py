@@ -1,7 +1,7 @@
-"""Turns `continue`, `break` and `return` under an `if` into assignments, so that its arms can merge.
+"""Turns `continue`, `break` and `return` under an `if` into assignments, so that it can merge.
 
-What follows such an `if` moves into the arm that does not leave. A block is converted only if all of
-its exits can be, and otherwise stays as it is.
+What follows such an `if` moves into the arm that does not leave. A block is converted only if all
+of its exits can be, and otherwise stays as it is.
 """
 
 import ast

@@ -12,11 +12,24 @@ from tracejit.tracing.array import Flavour, NumberTracer, Tracer, to_number, to_
 from tracejit.tracing.branches.arms import Arm, Variables, differences, substitute
 from tracejit.tracing.branches.loops import Loop
 from tracejit.tracing.branches.selection import select
+from tracejit.tracing.capture.foreign import PROXIES
+from tracejit.tracing.capture.results import Text
 from tracejit.tracing.capture.tables import ABSENT
 from tracejit.tracing.refusal import user_source
 from tracejit.tracing.state import current_trace
 
-__all__ = ["Branch", "Loop", "both", "choose", "either", "negate", "pick", "steps", "truth"]
+__all__ = [
+    "Branch",
+    "Loop",
+    "both",
+    "choose",
+    "either",
+    "format_later",
+    "negate",
+    "pick",
+    "steps",
+    "truth",
+]
 
 Site = tuple[str, int, int]
 _VALUE = "the value"
@@ -38,7 +51,7 @@ class Branch:
     def __init__(self, site: Site, test: Any, *lambdas: Any) -> None:
         self._merger, self._site = current_trace().merger, Source(*site)
         self._is_merged = isinstance(test, Tracer) and self._merger.can_merge(self._site)
-        self._test = test.value if self._is_merged else bool(test)
+        self._test: Any = test.value if self._is_merged else bool(test)
         self._lambdas = lambdas
         self._arms: list[Arm] = []
         self._ends: list[dict[str, Any]] = []
@@ -130,23 +143,36 @@ def choose(site: Site, test: Any, if_true: Callable[[], Any], if_false: Callable
 
 
 def both(site: Site, left: Any, right: Callable[[], Any]) -> Any:
-    return choose(site, truth(left), right, lambda left=left: left)
+    return choose(site, truth(left), right, _given(left))
 
 
 def either(site: Site, left: Any, right: Callable[[], Any]) -> Any:
-    return choose(site, truth(left), lambda left=left: left, right)
+    return choose(site, truth(left), _given(left), right)
+
+
+def _given(item: Any) -> Callable[[], Any]:
+    def give(item: Any = item) -> Any:  # with no cell, so that it is not taken for a variable
+        return item
+
+    return give
 
 
 def pick(test: Any, x: Any, y: Any) -> Any:
     """`x if test else y`, for numbers that are already computed. It needs no rewritten code."""
     site = user_source()
-    if site and isinstance(test, Tracer) and not test.ndim and not isinstance(truth(test), bool):
+    if site and isinstance(test, Tracer) and not test.ndim and isinstance(truth(test), Tracer):
         merger = current_trace().merger
         kind = merger.common_type(site, x, y) if merger.can_merge(site) else None
         if kind and kind.flavour is not Flavour.ARRAY:
             x, y = (to_value(item, kind.type.dtype) for item in (x, y))
             return wrap(ops.apply("where", test.value, x, y), kind.flavour)
     return x if test else y
+
+
+def format_later(callee: Any, method: str, template: str, /, *args: Any, **kwargs: Any) -> Any:
+    """A formatted argument of `callee`. Only a library's `print` and its kin can wait for it."""
+    text = Text(method, template, args, kwargs)
+    return text if type(callee) in PROXIES else str(text)
 
 
 def steps(items: Iterable[Any]) -> Any:

@@ -1,7 +1,7 @@
 """A Python `while` on a traced test, as a `While` over what its body changes.
 
-What that is shows only by running the body. So it is traced again, with more carried each time, until
-a pass changes nothing that is not carried, and each carry keeps its type.
+What that is shows only by running the body. So it is traced again, with more carried each time,
+until a pass changes nothing that is not carried, and each carry keeps its type.
 """
 
 from typing import Any

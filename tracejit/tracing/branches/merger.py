@@ -1,8 +1,8 @@
 """What one trace knows of the branches that it merged, and how it gives up on one.
 
-Two things cannot be judged at the branch itself. A variable whose arms disagree is deleted, which is
-right unless it is read later. An array that is one of two others gets memory of its own, which is
-right unless one of them is written later. Either mistake makes the trace start again.
+Two things cannot be judged at the branch itself. A variable whose arms disagree is deleted, which
+is right unless it is read later. An array that is one of two others gets memory of its own, which
+is right unless one of them is written later. Either mistake makes the trace start again.
 """
 
 import weakref

@@ -50,12 +50,12 @@ class Rewriter(ast.NodeTransformer):
         if not self._in_function or raises or contains(arms, _LEAVES):
             return self.generic_visit(node)
         name, variables = self._name(), _mention(arms)
-        hook = _hook("Branch", self._site(node), self._test(node.test), variables)
+        opening = hook("Branch", self._site(node), self._test(node.test), variables)
         body: Block = [
             ast.If(_method(name, "first"), self._block(node.body), []),
             ast.If(_method(name, "second"), self._block(node.orelse), []),
         ]
-        return _within(node, hook, name, body)
+        return _within(node, opening, name, body)
 
     def visit_For(self, node: ast.For) -> Any:
         if not self._in_function:
@@ -72,7 +72,7 @@ class Rewriter(ast.NodeTransformer):
             ast.AugAssign(ast.Name(count, ast.Store()), ast.Add(), ast.Constant(1)),
         ]
         loop = ast.While(_method(steps, "has", _load(count)), advance + node.body, node.orelse)
-        start = [_assign(steps, _hook("steps", node.iter)), _assign(count, ast.Constant(0))]
+        start = [_assign(steps, hook("steps", node.iter)), _assign(count, ast.Constant(0))]
         return self._block([ast.copy_location(statement, node) for statement in (*start, loop)])
 
     def visit_While(self, node: ast.While) -> Any:
@@ -85,16 +85,20 @@ class Rewriter(ast.NodeTransformer):
             test = ast.copy_location(ast.BoolOp(ast.And(), [_load(go), test]), test)
             before = [ast.copy_location(_assign(go, ast.Constant(True)), node)]
             after = [ast.copy_location(ast.If(_load(go), after, []), after[0])] if after else []
-        hook = _hook("Loop", self._site(node), _mention([test, *body]))
+        opening = hook("Loop", self._site(node), _mention([test, *body]))
         loop = ast.While(_method(name, "proceed", self._test(test)), self._block(body), [])
-        return [*before, _within(node, hook, name, [loop]), *(self._block(after) if after else [])]
+        return [
+            *before,
+            _within(node, opening, name, [loop]),
+            *(self._block(after) if after else []),
+        ]
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
         if not self._can_delay([node.body, node.orelse]):
             return self.generic_visit(node)
         arms = [_delayed(self.visit(arm)) for arm in (node.body, node.orelse)]
         return ast.copy_location(
-            _hook("choose", self._site(node), self._test(node.test), *arms), node
+            hook("choose", self._site(node), self._test(node.test), *arms), node
         )
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
@@ -105,7 +109,7 @@ class Rewriter(ast.NodeTransformer):
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
         if not (self._in_function and isinstance(node.op, ast.Not)):
             return self.generic_visit(node)
-        return ast.copy_location(_hook("negate", self._test(node.operand)), node)
+        return ast.copy_location(hook("negate", self._test(node.operand)), node)
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         """`a < b < c` as `a < b and b < c`, where reading `b` twice makes no difference."""
@@ -125,14 +129,12 @@ class Rewriter(ast.NodeTransformer):
         """An expression of which only the truth matters, as a bool or a traced bool."""
         if isinstance(node, ast.BoolOp) and self._can_delay(node.values):
             return self._chain(node, [self._test(value) for value in node.values])
-        return ast.copy_location(_hook("truth", self.visit(node)), node)
+        return ast.copy_location(hook("truth", self.visit(node)), node)
 
     def _chain(self, node: ast.BoolOp, values: Sequence[ast.expr]) -> ast.expr:
         name, result = "both" if isinstance(node.op, ast.And) else "either", values[-1]
         for value in reversed(values[:-1]):
-            result = ast.copy_location(
-                _hook(name, self._site(value), value, _delayed(result)), node
-            )
+            result = ast.copy_location(hook(name, self._site(value), value, _delayed(result)), node)
         return result
 
     def _can_delay(self, nodes: Sequence[ast.AST]) -> bool:
@@ -155,9 +157,8 @@ class Rewriter(ast.NodeTransformer):
         return self.generic_visit(ast.Module(list(block), [])).body or [ast.Pass()]  # type: ignore[attr-defined]
 
     def _site(self, node: Any) -> ast.expr:
-        return ast.Constant(
-            (self._file, getattr(node, "lineno", 0), getattr(node, "col_offset", 0))
-        )  # type: ignore[arg-type]
+        site: Any = self._file, getattr(node, "lineno", 0), getattr(node, "col_offset", 0)
+        return ast.Constant(site)
 
     def _name(self) -> str:
         return f"__added{next(self._serial)}__"
@@ -201,7 +202,7 @@ def _assign(name: str, value: ast.expr) -> ast.stmt:
     return ast.Assign([ast.Name(name, ast.Store())], value)
 
 
-def _hook(name: str, *args: ast.expr) -> ast.expr:
+def hook(name: str, *args: ast.expr) -> ast.Call:
     return ast.Call(ast.Attribute(ast.Constant(HOOKS), name, ast.Load()), list(args), [])
 
 
@@ -213,9 +214,7 @@ def _delayed(body: ast.expr) -> ast.expr:
     return ast.Lambda(ast.arguments([], [], ast.arg(MARK), [], [], None, []), body)
 
 
-def _within(node: ast.stmt, hook: ast.expr, name: str, body: Block) -> ast.stmt:
-    statement = ast.With([ast.withitem(hook, ast.Name(name, ast.Store()))], body)
-    ast.copy_location(statement, node)
-    # Everything added takes the position of the test, so that tracebacks do not span the block.
-    statement.end_lineno, statement.end_col_offset = node.test.end_lineno, node.test.end_col_offset  # type: ignore[attr-defined]
-    return statement
+def _within(node: ast.If | ast.While, opening: ast.expr, name: str, body: Block) -> ast.stmt:
+    """What is added takes the position of the test, so that a traceback does not span the block."""
+    statement = ast.With([ast.withitem(opening, ast.Name(name, ast.Store()))], body)
+    return ast.copy_location(statement, node.test if hasattr(node.test, "lineno") else node)

@@ -29,7 +29,7 @@ def select(
     outputs: Sequence[Sequence[Value]],
     bases: Sequence[Value | None],
 ) -> list[Value]:
-    """`outputs` has a list for each arm. Where one is an array after writes, `bases` has it before."""
+    """`outputs` has a list for each arm. For a written array, `bases` has its earlier value."""
     made = [set(builder.nodes) for builder in builders]
     chains = [
         [_writes_since(base, values[k], nodes) for values, nodes in zip(outputs, made, strict=True)]

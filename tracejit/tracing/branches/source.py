@@ -11,26 +11,29 @@ from types import CodeType, FunctionType
 from typing import Any
 
 from tracejit.tracing.branches import hooks
+from tracejit.tracing.branches.formats import OUTPUTS, Formats
 from tracejit.tracing.branches.rewriter import HOOKS, MARK, Rewriter
 from tracejit.tracing.capture.functions import nested_codes
 
 _FLAGS = __future__.annotations.compiler_flag
 
 
-def rewritten_code(function: FunctionType) -> CodeType:
+def rewritten_code(function: FunctionType, merge: bool) -> CodeType:
     """The code to run in the function's clone: its own, if its source is missing or has changed."""
     code = function.__code__
+    if not merge and all(OUTPUTS.isdisjoint(inner.co_names) for inner in nested_codes(code)):
+        return code
     text = "".join(linecache.getlines(code.co_filename, function.__globals__))
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # the user saw these when the file was imported
-            return _rewrite(code, code.co_filename, text) or code
+            return _rewrite(code, code.co_filename, text, merge) or code
     except (SyntaxError, RecursionError):  # among them, Python's limit on nested blocks
         return code
 
 
 @functools.lru_cache(maxsize=256)
-def _rewrite(code: CodeType, file: str, text: str) -> CodeType | None:
+def _rewrite(code: CodeType, file: str, text: str, merge: bool) -> CodeType | None:
     statements = _parse(text).body
     enclosing = [
         s for s in statements if _first_line(s) <= code.co_firstlineno <= (s.end_lineno or 0)
@@ -44,7 +47,8 @@ def _rewrite(code: CodeType, file: str, text: str) -> CodeType | None:
     for context in (others, []):
         originals = _namesakes(code, context, enclosing)
         if code in originals:
-            changed = [Rewriter(file).visit(copy.deepcopy(statement)) for statement in enclosing]
+            changed = [Formats().visit(copy.deepcopy(statement)) for statement in enclosing]
+            changed = list(map(Rewriter(file).visit, changed)) if merge else changed
             rewritten = _namesakes(code, context, changed)
             found = rewritten[originals.index(code)] if len(rewritten) == len(originals) else None
             return _link(found) if found and found.co_freevars == code.co_freevars else None

@@ -1,4 +1,4 @@
-"""What traced code gets in place of the builtins that would force a traced value, or have effects."""
+"""What traced code gets for the builtins that would force or expose a tracer, or have effects."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from tracejit.tracing.array.numbers import length, to_number
 from tracejit.tracing.branches.hooks import pick
 from tracejit.tracing.capture.containers import CapturedDict, CapturedList
 from tracejit.tracing.capture.foreign import PROXIES, ForeignClass, original_of
+from tracejit.tracing.capture.tables import ABSENT
 
 if TYPE_CHECKING:
     from tracejit.tracing.capture.mirrors import Capture
@@ -37,6 +38,20 @@ def _type(capture: Capture, *args: Any, **kwargs: Any) -> Any:
     if isinstance(item, Tracer) or kind in (CapturedList, CapturedDict, *PROXIES):
         kind = type if kind is ForeignClass else item.__class__
     return capture.library(kind) if kind.__module__ in ("builtins", "numpy") else kind
+
+
+def _get(capture: Capture, item: Any, name: str, *default: Any) -> Any:
+    """A stand-in has attributes of its own, such as `value`, which its original lacks."""
+    stands_in = isinstance(item, Tracer) or type(item) in (CapturedList, CapturedDict)
+    if stands_in and not hasattr(item.__class__, name):
+        return getattr(item.__class__, name, *default)
+    return getattr(item, name, *default)
+
+
+def _has(capture: Capture, item: Any, name: str) -> bool:
+    if isinstance(item, Tracer):
+        return hasattr(item.__class__, name)
+    return _get(capture, item, name, ABSENT) is not ABSENT
 
 
 def _extreme(
@@ -66,6 +81,8 @@ def _identity(capture: Capture, item: Any) -> int:
 SUBSTITUTES: dict[int, Callable[..., Any]] = {
     **{id(kind): functools.partial(_convert, kind) for kind in (bool, int, float, complex)},
     id(len): _length,
+    id(getattr): _get,
+    id(hasattr): _has,
     id(type): _type,
     id(max): functools.partial(_extreme, max, operator.gt),
     id(min): functools.partial(_extreme, min, operator.lt),

@@ -23,33 +23,14 @@ if TYPE_CHECKING:
 
 NAMESPACES = (SimpleNamespace, argparse.Namespace)
 
-_PLAIN_BASES = {
-    "abc",
-    "argparse",
-    "builtins",
-    "collections",
-    "collections.abc",
-    "contextlib",
-    "numbers",
-    "types",
-    "typing",
-}
+_PLAIN_MODULES = ("abc", "argparse", "collections", "contextlib", "numbers", "types", "typing")
 _CONTAINERS = (dict, list, set, deque)
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
-# Python reads these straight from a class's dict.
-_COPIED = {
-    "__annotations__",
-    "__classcell__",
-    "__dataclass_fields__",
-    "__dataclass_params__",
-    "__doc__",
-    "__match_args__",
-    "__module__",
-    "__orig_bases__",
-    "__parameters__",
-    "_fields",
-    "_is_protocol",
-}
+# Python and its library read these straight from a class's dict.
+_COPIED = frozenset(
+    {"__annotations__", "__dataclass_fields__", "__dataclass_params__", "__doc__", "__module__"}
+    | {"__match_args__", "__orig_bases__", "__parameters__", "_fields", "_is_protocol"}
+)
 # Making a parallel class must not register it anywhere, and it keeps all attributes in a dict.
 _LEFT_OUT = {"__abstractmethods__", "__init_subclass__", "__slotnames__", "__slots__", "_abc_impl"}
 _WHOLE_STATE = {"__dict__", "__getstate__", "__reduce__", "__reduce_ex__"}
@@ -57,15 +38,17 @@ _WHOLE_STATE = {"__dict__", "__getstate__", "__reduce__", "__reduce_ex__"}
 
 def can_mirror(kind: type) -> bool:
     """Whether all the state of an instance is in attributes or in a plain container."""
-    for base in kind.__mro__:
-        if is_user_module(base.__module__):
-            if base.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) != _HEAP_TYPE:
-                return False
-        elif base.__module__ not in _PLAIN_BASES:
-            return False
-        elif base.__module__ == "builtins" and base not in (object, type, tuple, *_CONTAINERS):
-            return False
-    return True
+    return all(
+        _is_python(base)
+        if is_user_module(base.__module__)
+        else base in (object, type, tuple, *_CONTAINERS)
+        or base.__module__.startswith(_PLAIN_MODULES)
+        for base in kind.__mro__
+    )
+
+
+def _is_python(kind: type) -> bool:
+    return kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
 
 
 class ParallelClass:
@@ -77,7 +60,7 @@ class ParallelClass:
         )
         namespace: dict[str, Any] = {"__qualname__": original.__qualname__}
         for name, item in vars(original).items():
-            if name in _COPIED or item is None and name == "__hash__":
+            if name in _COPIED or (item is None and name == "__hash__"):
                 namespace[name] = item
             elif name not in _LEFT_OUT and not _is_storage(item):
                 is_data = hasattr(type(item), "__set__")
@@ -90,20 +73,21 @@ class ParallelClass:
         self.private = create.__new__(meta, original.__name__, tuple(bases), namespace)
         self._initial = dict(vars(self.private))
         capture.classes[self.private] = self
-        capture.remember(original, self.place, self.private)
+        if original not in NAMESPACES:
+            capture.remember(original, self.place, self.private)
         capture.copies.append(self)
 
     def look_up(self, owner: type, name: str) -> None:
         """Guard that `name` is where it is now among the bases of `owner`."""
-        for base in owner.__mro__:
-            parallel = self.capture.classes.get(base)
+        for parallel in filter(None, map(self.capture.classes.get, owner.__mro__)):
             if (
-                parallel
-                and name not in _COPIED
-                and not _is_storage(vars(parallel.original).get(name))
+                name in _COPIED
+                or name in _LEFT_OUT
+                or _is_storage(vars(parallel.original).get(name))
             ):
-                if parallel.table.load(name):
-                    return
+                return
+            if parallel.table.load(name):
+                return
 
     def changes(self) -> list[Any]:
         return [x for pair in self._stored() for x in pair]
@@ -203,18 +187,13 @@ def mirror_instance(capture: Capture, original: Any, place: Place) -> Any:
     capture.remember(original, place, mirror)
     private = object.__getattribute__(mirror, "__dict__")
     if _slots(kind):
-        state = attributes(original)
-        code = script.read(script.call(attributes, place.code), state)
-        table = capture.instances[id(mirror)] = Table(
-            capture, state, place._replace(code=code), private
-        )
+        table = capture.instances[id(mirror)] = Table(capture, attributes(original), place, private)
+        table.source = script.read(script.call(attributes, place.code), table.original)
         table.store = script.call(object.__setattr__, place.code, "{}", "{}")
         table.delete = script.call(object.__delattr__, place.code, "{}")
     elif hasattr(original, "__dict__"):
-        code = script.read(f"{place.code}.__dict__", vars(original))
-        capture.instances[id(mirror)] = Table(
-            capture, vars(original), place._replace(code=code), private
-        )
+        at = place._replace(code=script.read(f"{place.code}.__dict__", vars(original)))
+        capture.instances[id(mirror)] = Table(capture, vars(original), at, private)
     if isinstance(original, _CONTAINERS):
         fill(capture, original, place, mirror)
     return mirror
@@ -222,13 +201,7 @@ def mirror_instance(capture: Capture, original: Any, place: Place) -> Any:
 
 def blank(kind: type) -> Any:
     """An instance on which none of the user's code has run."""
-    base: Any = next(
-        k
-        for k in kind.__mro__
-        if not is_user_module(k.__module__)
-        and "__new__" in vars(k)
-        and k.__flags__ & _IMMUTABLE_TYPE
-    )
+    base: Any = next(k for k in kind.__mro__ if not _is_python(k))
     return base.__new__(kind)
 
 

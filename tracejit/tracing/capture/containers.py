@@ -28,6 +28,7 @@ def mirror_elements(capture: Capture, items: Any, place: Place) -> list[Any]:
         place = capture.watch(frozen, place)
         if place.role is not Role.CHANGING:
             listed = place.code if type(items) is list else f"[*{place.code}]"
+            capture.pin(frozen, place)
             script.require(script.call(same, listed, script.constant(frozen)))
             return list(frozen)
     keys = getattr(type(items), "_fields", range(len(items)))

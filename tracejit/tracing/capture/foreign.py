@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from tracejit.tracing.array.rules import RULES
 from tracejit.tracing.capture.script import Place, Role
 from tracejit.tracing.refusal import refuse
 
@@ -82,6 +83,13 @@ class Foreign:
         names = [name for name in ("__bool__", "__len__") if hasattr(self.__class__, name)]
         return bool(self.__getattr__(names[0])()) if names else True
 
+    def __deepcopy__(self, memo: Any = None) -> Any:
+        if self._place is None and not hasattr(self._original, "__array__"):
+            return self
+        refuse(f"copies a library's {self.__class__.__name__}", "Copy it before the call.")
+
+    __copy__ = __deepcopy__
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         converted = self._capture.libraries.really_call(np.asarray, None, (self,), {})
         return np.array(original_of(converted), dtype)
@@ -103,9 +111,10 @@ def _forward(name: str) -> Any:
 
 class CallableForeign(Foreign):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        if self._place is not None:
-            return BoundMethod(self, self._original.__call__)(*args, **kwargs)
-        return self._capture.libraries.call(self._original, args, kwargs)
+        libraries, original = self._capture.libraries, self._original
+        if self._place is not None or type(original).__call__ in RULES:
+            return libraries.call_method(self, original.__call__, args, kwargs)
+        return libraries.call(original, args, kwargs)
 
     @property
     def __signature__(self) -> inspect.Signature:

@@ -10,6 +10,7 @@ from __future__ import annotations
 import builtins
 import dis
 import functools
+import itertools
 from collections.abc import Iterable, Iterator
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
@@ -21,7 +22,7 @@ from tracejit.tracing.user_code import PrivateGlobals
 if TYPE_CHECKING:
     from tracejit.tracing.capture.mirrors import Capture
 
-_HANDLER = dis.opmap["PUSH_EXC_INFO"]
+_HANDLER, _IDENTITY = dis.opmap["PUSH_EXC_INFO"], dis.opmap["IS_OP"]
 
 
 class Globals(PrivateGlobals):
@@ -43,7 +44,7 @@ class Globals(PrivateGlobals):
     def __contains__(self, name: object) -> bool:
         return self.table.load(name)
 
-    def get(self, name: str, default: Any = None) -> Any:  # type: ignore[override]
+    def get(self, name: str, default: Any = None) -> Any:
         return self[name] if self.table.load(name) else default
 
 
@@ -127,6 +128,9 @@ def clone_function(capture: Capture, function: FunctionType, place: Place, own: 
     if not fixed:
         script.require(f"{place.code}.__globals__ is {script.constant(function.__globals__)}")
     capture.has_handler |= any(_HANDLER in inner.co_code[::2] for inner in nested_codes(code))
+    if not capture.trace.hints.compares_identity and any(map(_compares, nested_codes(code))):
+        capture.trace.hints.compares_identity = True
+        capture.trace.restart()
     originals = function.__closure__ or ()
     if fixed or not originals:
         names = [script.constant(cell) for cell in originals]
@@ -162,6 +166,14 @@ def clone_function(capture: Capture, function: FunctionType, place: Place, own: 
         if not name.startswith("__"):
             attributes.load(name)
     return clone
+
+
+def _compares(code: CodeType) -> bool:
+    """Whether `code` applies `is` to something other than a constant, such as None."""
+    if _IDENTITY not in code.co_code[::2]:
+        return False
+    pairs = itertools.pairwise(dis.get_instructions(code))
+    return any(b.opcode == _IDENTITY and a.opname != "LOAD_CONST" for a, b in pairs)
 
 
 def nested_codes(code: CodeType) -> Iterator[CodeType]:

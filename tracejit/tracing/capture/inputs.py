@@ -6,17 +6,20 @@ then guards it, and arrays that do overlap are traced as views of one flat input
 
 from __future__ import annotations
 
+from collections import Counter
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from tracejit import ops
 from tracejit.ir import Value
 from tracejit.tracing.array import ArrayTracer, Cell, Flavour, wrap
 from tracejit.tracing.array.layout import is_contiguous
-from tracejit.tracing.capture import overlaps
+from tracejit.tracing.capture import overlaps, packs
 from tracejit.tracing.capture.foreign import Foreign, Unsupported
 from tracejit.tracing.capture.script import Place, Role
 from tracejit.tracing.state import Dependence
+from tracejit.tracing.subgraphs import flavour_of, open_subgraph
 
 if TYPE_CHECKING:
     from tracejit.tracing.capture.mirrors import Capture
@@ -27,7 +30,6 @@ _CODES = "?bBhHiIlLqQfdFD"
 class Input(NamedTuple):
     place: Place
     value: Value
-    tracer: Any
     original: Any
 
 
@@ -39,17 +41,28 @@ class Inputs:
         self.all: list[Input] = []
         self.by_cell: dict[Cell, Input] = {}
         self.spans: dict[int, overlaps.Span] = {}
-        self._flat: dict[overlaps.Span, Input] = {}
+        self._flat: dict[overlaps.Span, tuple[ArrayTracer, Place]] = {}
+        self._counts: Counter[Any] = Counter()
+        self._packs: dict[Any, tuple[Input, list[str]]] = {}
 
-    def number(self, number: Any, place: Place) -> Any:
-        """None for one that compiled code cannot hold."""
-        if type(number) is int and not -(2**63) <= number < 2**63:
+    def small(self, item: Any, place: Place) -> Any:
+        """A number, or an array that nothing else refers to. None if no graph can hold it."""
+        array = np.asarray(item)
+        if array.dtype.char not in _CODES or (type(item) is int and array.dtype != np.int64):
             return None
-        if np.dtype(type(number)).char not in _CODES:
-            return None
-        flavour = Flavour.SCALAR if isinstance(number, np.generic) else Flavour.PYTHON
-        value = self._declare(number, place)
-        return self._add(Input(place, value, wrap(value, flavour), number))
+        kind = type(item), array.shape, array.dtype, place.role
+        self._counts[kind] += 1
+        row = self._counts[kind] - packs.SINGLES - 1
+        if row < 0 or array.size > packs.LARGEST_ROW:
+            value = self._declare(item, place).value
+        else:
+            value = self._pack(kind, row, item, place)
+        tracer = wrap(value, flavour_of(item))
+        return (
+            tracer
+            if tracer.flavour is Flavour.ARRAY
+            else self._capture.remember(item, place, tracer)
+        )
 
     def array(self, array: Any, place: Place) -> Any:
         capture, kind = self._capture, type(array)
@@ -66,56 +79,73 @@ class Inputs:
             return Foreign.of(capture, array, place)
         if id(array) in self.spans:
             return self._overlapping(array, place)
-        value = self._declare(array, place)
         strides = tuple(stride // array.itemsize for stride in array.strides)
         layout = None if is_contiguous(array.shape, strides) else strides
-        tracer = ArrayTracer(value, layout, array.flags.writeable)
-        self.by_cell[tracer.cell] = Input(place, value, tracer, array)
-        return self._add(self.by_cell[tracer.cell])
+        declared = self._declare(array, place)
+        tracer = ArrayTracer(declared.value, layout, array.flags.writeable)
+        self.by_cell[tracer.cell] = declared
+        return capture.remember(array, place, tracer)
 
-    def written(self) -> list[Input]:
-        return [item for cell, item in self.by_cell.items() if cell.value is not item.value]
+    def finish(self) -> list[tuple[Input, Value]]:
+        """Complete the script's guards. Gives each array that was written, and its new contents."""
+        script = self._capture.script
+        for ((kind, *_), _), (packed, codes) in self._packs.items():
+            layout = map(script.constant, (kind, *packed.value.type))
+            rows = script.call(packs.pack, f"[{', '.join(codes)}]", *layout)
+            script.before.append(f"{packed.place.code} = {rows}")
+        if self._capture.trace.hints.compares_identity:
+            script.require_distinct([item.place.code for item in self.by_cell.values()])
+        written = [(x, cell.value) for cell, x in self.by_cell.items() if cell.value is not x.value]
+        if written:
+            others = [item for cell, item in self.by_cell.items() if cell.value is item.value]
+            self._require_separate([item for item, _ in written], others)
+        return written
 
-    def require_separate(self) -> None:
+    def _require_separate(self, written: list[Input], others: list[Input]) -> None:
         """Guard that no written array shares memory with another. If one does, trace again."""
-        script, written = self._capture.script, self.written()
-        if not written:
-            return
-        others = [item for cell, item in self.by_cell.items() if cell.value is item.value]
-        groups = [[item.original for item in group] for group in (written, others)]
-        if not overlaps.are_separate(*groups):
-            origins = [origin.original for origin in self._capture.origins.values()]
-            self.spans = overlaps.find_spans([x for x in origins if isinstance(x, np.ndarray)])
-            self._capture.trace.restart()
+        capture, script, groups = self._capture, self._capture.script, (written, others)
+        if not overlaps.are_separate(*[[item.original for item in group] for group in groups]):
+            originals = [origin.original for origin in capture.origins.values()]
+            self.spans = overlaps.find_spans([x for x in originals if isinstance(x, np.ndarray)])
+            capture.trace.restart()
         for item in written:
             script.require(f"{item.place.code}.flags.writeable")
         if len(self.by_cell) > 1:
-            codes = [
-                f"[{', '.join(item.place.code for item in group)}]" for group in (written, others)
-            ]
+            codes = [f"[{', '.join(item.place.code for item in group)}]" for group in groups]
             script.require(script.call(overlaps.are_separate, *codes))
 
     def _overlapping(self, array: Any, place: Place) -> Any:
         capture, script, span = self._capture, self._capture.script, self.spans[id(array)]
         placement = overlaps.placement(array, span.start)
+        script.require_type(place, array)
         if span not in self._flat:
             flat = overlaps.flat_view(array, placement[0], span.size)
             code = script.call(overlaps.flat_view, place.code, str(placement[0]), str(span.size))
-            self.array(flat, Place(script.read(code, flat), place.label, Role.ARGUMENT))
-            self._flat[span] = self.all[-1]
-        base = self._flat[span]
-        script.require_type(place, array)
-        found = script.call(overlaps.placement, place.code, f"{base.place.code}.ctypes.data")
+            whole = Place(script.read(code, flat), place.label, Role.ARGUMENT)
+            self._flat[span] = self.array(flat, whole), whole
+        base, whole = self._flat[span]
+        found = script.call(overlaps.placement, place.code, f"{whole.code}.ctypes.data")
         script.require(f"{found} == {script.constant(placement)}")
-        view = overlaps.view_of(base.tracer, array, placement[0])
-        return capture.remember(array, place, view)
+        return capture.remember(array, place, overlaps.view_of(base, array, placement[0]))
 
-    def _declare(self, item: Any, place: Place) -> Value:
+    def _pack(self, kind: tuple[Any, ...], row: int, item: Any, place: Place) -> Value:
+        _, shape, dtype, _ = kind
+        number, row = divmod(row, packs.capacity(shape))
+        if not row:
+            rows = np.zeros((packs.capacity(shape), *shape), dtype)
+            at = place._replace(code=self._capture.script.variable(rows))
+            self._packs[kind, number] = self._declare(rows, at), []
+        packed, codes = self._packs[kind, number]
+        packed.original[row] = item
+        codes.append(place.code)
+        # Read in a subgraph that is over at once, the row is read again wherever it is first used.
+        with open_subgraph(bound=False) as builder:
+            builder.source = None
+            return ops.reshape(ops.slice_axis(packed.value, 0, row, 1), shape)
+
+    def _declare(self, item: Any, place: Place) -> Input:
         dependence = Dependence.ARGUMENT if place.role is Role.ARGUMENT else Dependence.CAPTURED
         contents = np.asarray(item)
         native = contents.astype(contents.dtype.newbyteorder("="), copy=False)
-        return self._capture.trace.add_input(native, dependence)
-
-    def _add(self, item: Input) -> Any:
-        self.all.append(item)
-        return self._capture.remember(item.original, item.place, item.tracer)
+        self.all.append(Input(place, self._capture.trace.add_input(native, dependence), item))
+        return self.all[-1]

@@ -25,14 +25,15 @@ if TYPE_CHECKING:
 
 COMPUTING = frozenset({"cmath", "cupy", "cupyx", "math", "numpy", "scipy", "statistics"})
 ARRANGING = frozenset(
-    """__future__ abc bisect builtins collections contextlib copy dataclasses decimal enum fractions
-    functools heapq itertools numbers operator re string textwrap tracejit types typing""".split()
+    {"__future__", "abc", "bisect", "builtins", "collections", "contextlib", "copy", "dataclasses"}
+    | {"decimal", "enum", "fractions", "functools", "heapq", "itertools", "numbers", "operator"}
+    | {"re", "string", "textwrap", "tracejit", "types", "typing"}
 )
-PROXIED_BUILTINS = frozenset(
-    """bool breakpoint complex float id input int len max min open print type""".split()
+_PROXIED_BUILTINS = frozenset(
+    {"bool", "breakpoint", "complex", "float", "getattr", "hasattr", "id", "input", "int", "len"}
+    | {"max", "min", "open", "print", "type"}
 )
-
-_TABLES = frozenset(
+_OTHER_ARRAYS = frozenset(
     {"astropy", "dask", "jax", "jaxlib", "numba", "pandas", "pint", "polars", "torch", "xarray"}
 )
 
@@ -49,9 +50,9 @@ def package_of(item: Any) -> str:
     return module_of(item).partition(".")[0].removeprefix("_")
 
 
-def is_table(kind: type) -> bool:
+def is_other_array(kind: type) -> bool:
     """Whether a class is another library's kind of array, whose operators mean something else."""
-    return package_of(kind) in _TABLES
+    return package_of(kind) in _OTHER_ARRAYS
 
 
 def is_bound(method: Any) -> bool:
@@ -97,7 +98,7 @@ def mirror_export(capture: Capture, item: Any) -> Any:
 def mirror_foreign(capture: Capture, item: Any, place: Place) -> Any:
     """The mirror of a library's object that the user holds."""
     kind = type(item)
-    if is_table(kind):
+    if is_other_array(kind):
         cause = f"a {package_of(kind)} {kind.__name__}, whose operators differ from an array's"
         conversion = "its `to_numpy` method" if hasattr(item, "to_numpy") else "np.asarray"
         if callable(item):
@@ -116,5 +117,5 @@ def mirror_foreign(capture: Capture, item: Any, place: Place) -> Any:
 def _is_plain(item: Any, package: str) -> bool:
     if package == "builtins":
         name = getattr(item, "__name__", None)
-        return name not in PROXIED_BUILTINS or getattr(builtins, name) is not item
+        return name not in _PROXIED_BUILTINS or getattr(builtins, name) is not item
     return package in ARRANGING

@@ -45,7 +45,8 @@ class Capture:
     copies     Everything that the code could change.
     instances  The attributes of each mirror of an instance, by its id.
     classes    Each parallel class.
-    pinned     A digest of the captured constants that this trace is specialised to.
+    static     The arguments that the trace is specialised to, by label.
+    pinned     The captured constants that it is specialised to.
     """
 
     def __init__(self, trace: Trace, code_for: Callable[[FunctionType], CodeType]) -> None:
@@ -60,6 +61,7 @@ class Capture:
         self.classes: dict[type, classes.ParallelClass] = {}
         self.generators: dict[int, tuple[Any, Any] | None] = {}
         self.has_handler = False
+        self.static: dict[str, Any] = {}
         self.pinned: dict[str, Any] = {}
         self._mirrors: dict[int, Origin] = {}
         self._globals: dict[int, functions.Globals] = {}
@@ -71,10 +73,13 @@ class Capture:
             return containers.mirror_container(self, item, place)
         if is_constant(item):
             return self._mirror_constant(item, place)
-        if isinstance(item, np.ndarray):
-            return self.inputs.array(item, place)
-        if (known := self.recall(item, place)) is not ABSENT:
+        # One array in two places is two inputs, unless the code could tell: they may part later.
+        is_array = isinstance(item, np.ndarray)
+        is_unique = not is_array or self.trace.hints.compares_identity
+        if is_unique and (known := self.recall(item, place)) is not ABSENT:
             return known
+        if is_array:
+            return self.inputs.array(item, place)
         if kind in _CONTAINERS:
             return containers.mirror_container(self, item, place)
         if kind is MappingProxyType:
@@ -89,7 +94,7 @@ class Capture:
         if isinstance(item, ModuleType | type | enum.Enum) or libraries.is_named(item):
             self.script.require_identity(place, item)
             return self._mirror_named(item)
-        if kind in classes.NAMESPACES or (self._is_users(kind) and not libraries.is_table(kind)):
+        if kind in classes.NAMESPACES or self._is_users(kind):
             return classes.mirror_instance(self, item, place)
         return self.remember(item, place, libraries.mirror_foreign(self, item, place))
 
@@ -128,6 +133,11 @@ class Capture:
             self.origins[id(namespace)] = Origin(original, namespace.table.place.code, namespace)
         return self._globals[id(original)]
 
+    def pin(self, constant: Any, place: Place) -> None:
+        """Note that the trace holds for this constant only."""
+        is_given = place.role in (Role.ARGUMENT, Role.STATIC)
+        (self.static if is_given else self.pinned)[place.label] = constant
+
     def watch(self, constant: Any, place: Place) -> Place:
         """`place`, marked as changing once a captured constant there is seen to change."""
         if place.role is Role.CAPTURED:
@@ -140,21 +150,14 @@ class Capture:
 
     def require_distinct(self, changed: Iterable[Copy]) -> None:
         """Guard that what was changed under one name is not also read under another."""
-        variables, groups = self.script.variables, defaultdict(set)
-        for origin in self._mirrors.values():
-            groups[type(origin.original)].add(origin.code)
-        for table in self.instances.values():
-            groups[dict].add(table.place.code)
-        kinds = {
-            type(variables.get(code, self.script.constants.get(code)))
-            for code in (copy.place.code for copy in changed)
-        }
-        for kind in kinds:
-            if len(codes := sorted(groups[kind])) > 1 and not all(
-                c in self.script.constants for c in codes
-            ):
-                count = len({id(variables.get(c, self.script.constants.get(c))) for c in codes})
-                self.script.require(f"len({{*map(id, ({', '.join(codes)}))}}) == {count}")
+        known = self.script.constants | self.script.variables
+        codes = [copy.place.code for copy in self.copies if copy.place.code in known]
+        for kind in dict.fromkeys(type(known.get(copy.place.code)) for copy in changed):
+            self.script.require_distinct(code for code in codes if type(known[code]) is kind)
+
+    def is_export(self, item: Any) -> bool:
+        """Whether `item` is a library's own, which traced code was handed as it is."""
+        return id(item) in self._libraries
 
     def _mirror_constant(self, item: Any, place: Place) -> Any:
         script, kind = self.script, type(item)
@@ -166,10 +169,10 @@ class Capture:
             if place.role in (Role.ARGUMENT, Role.CHANGING):
                 if kind is tuple:
                     return containers.mirror_container(self, item, place)
-                if (tracer := self.inputs.number(item, place)) is not None:
+                if (tracer := self.inputs.small(item, place)) is not None:
                     return tracer
         name = script.constant(item)
-        self.pinned[place.label] = item
+        self.pin(item, place)
         script.require(f"({place.code} is {name} or {script.call(same, place.code, name)})")
         return item
 
@@ -184,10 +187,11 @@ class Capture:
             return self.recall(item, place)
         if isinstance(item, enum.EnumType):
             return mirror_enumeration(self, item) if has_methods(item) else item
-        if isinstance(item, type) and self._is_users(item) and not libraries.is_table(item):
+        if isinstance(item, type) and self._is_users(item):
             return classes.ParallelClass(self, item).private
         return self.library(item)
 
     @staticmethod
     def _is_users(kind: type) -> bool:
-        return is_user_module(kind.__module__) and classes.can_mirror(kind)
+        is_users = is_user_module(kind.__module__) and not libraries.is_other_array(kind)
+        return is_users and classes.can_mirror(kind)

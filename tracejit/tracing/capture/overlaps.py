@@ -60,7 +60,7 @@ def flat_view(array: Array, offset: int, size: int) -> Array:
 def view_of(flat: ArrayTracer, array: Array, offset: int) -> ArrayTracer:
     strides = tuple(stride // array.itemsize for stride in array.strides)
     step = Strided(offset // array.itemsize, array.shape, strides)
-    return flat.view(step, strides, array.flags.writeable)
+    return flat.derive(step, strides, array.flags.writeable)
 
 
 class Strided(NamedTuple):
@@ -92,7 +92,7 @@ def _are_alike(arrays: Sequence[Array], start: int) -> bool:
         )
         if unlike or any(step % array.itemsize for step in steps):
             refuse(
-                "writes into an array that shares memory with one of another dtype, or a read-only one",
+                "writes into an array that shares memory with a read-only one, or another dtype",
                 "Pass a copy of one of them.",
             )
     return True

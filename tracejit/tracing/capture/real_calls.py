@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from tracejit.tracing.array import ArrayTracer, NumberTracer, Tracer, as_array, to_value
+from tracejit.tracing.capture.classes import attributes
 from tracejit.tracing.capture.constants import is_constant
 from tracejit.tracing.capture.containers import CapturedDict, CapturedList
 from tracejit.tracing.capture.foreign import (
@@ -92,7 +93,7 @@ class _Loan:
     def __init__(self, capture: Capture, name: str) -> None:
         self._capture, self._name = capture, name
         self._arrays: list[tuple[ArrayTracer, Any]] = []
-        self._objects: list[tuple[Any, dict[str, Any]]] = []
+        self._copies: dict[int, tuple[Any, dict[str, Any]]] = {}
 
     def real(self, item: Any) -> Any:
         item = plain(item)
@@ -108,8 +109,8 @@ class _Loan:
 
     def settle(self, result: Any) -> Any:
         """Take over the call's writes, and mirror its result."""
-        for item, before in self._objects:
-            if any(vars(item).get(k) is not v for k, v in before.items() if not k.startswith("_")):
+        for item, before in self._copies.values():
+            if any(getattr(item, k) is not v for k, v in before.items() if not k.startswith("_")):
                 self._refuse("changes a captured object")
         for tracer, array in self._arrays:
             if array.tobytes() != self._capture.trace.peek(tracer.value).tobytes():
@@ -150,20 +151,23 @@ class _Loan:
             return frozen
         if package_of(type(original)) not in COMPUTING or is_random(original):
             self._refuse(f"is given `{place.label}`, whose state tracejit cannot follow")
-        if not getattr(original, "__dict__", None):
+        state = attributes(original)
+        if not state:  # all of it is in compiled code
             script.require_identity(place, original)
             return original
-        duplicate = copy.copy(original)
-        for name, item in vars(original).items():
-            if isinstance(item, np.ndarray | list | tuple | dict | FunctionType) or is_constant(
-                item
-            ):
-                mirror = self._capture.mirror_attribute(place, name, item)
-                vars(duplicate)[name] = self.real(mirror)
+        if id(original) in self._copies:
+            return self._copies[id(original)][0]
+        duplicate, held = self._copies[id(original)] = copy.copy(original), {}
+        source = script.read(script.call(attributes, place.code), state)
+        for name, item in state.items():
+            code = script.read(f"{source}[{script.constant(name)}]", item)
+            part = Place(code, place.named(name), Role.STATIC)
+            is_numeric = package_of(type(item)) in COMPUTING and not is_random(item)
+            if is_numeric or type(item) in (list, tuple, dict, FunctionType) or is_constant(item):
+                held[name] = self.real(self._capture.mirror(item, part))
+                object.__setattr__(duplicate, name, held[name])
             else:
-                found = f"{place.code}.__dict__[{script.constant(name)}]"
-                script.require(f"{found} is {script.constant(item)}")
-        self._objects.append((duplicate, dict(vars(duplicate))))
+                script.require_identity(part, item)
         return duplicate
 
     def _refuse(self, what: str) -> NoReturn:
@@ -191,7 +195,7 @@ def _is_pure(function: Any) -> bool:
         return rest.partition(".")[0] in _PURE_SCIPY and not _takes_seed(function)
     if package == "builtins":
         return isinstance(owner, type)  # such as float.fromhex
-    # A filter lasts to the end of its `catch_warnings` block, or else setting it again does nothing.
+    # A filter lasts to the end of its `catch_warnings` block; outside one, repeating it is idle.
     filters = (warnings.catch_warnings, warnings.simplefilter, warnings.filterwarnings)
     return package in COMPUTING or function in filters or isinstance(owner, warnings.catch_warnings)
 

@@ -6,15 +6,17 @@ original, so that nothing outside ever sees either. Arrays share memory where Nu
 
 from __future__ import annotations
 
+import itertools
 from collections import defaultdict, deque
 from collections.abc import Sequence
-from types import FunctionType, MethodType, SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from types import FunctionType, SimpleNamespace
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from tracejit.ir import Value
 from tracejit.ops.primitive import Array
+from tracejit.tracing import trees
 from tracejit.tracing.array import ArrayTracer, Cell, NumberTracer, Tracer
 from tracejit.tracing.array.views import ComplexPart, Reshaped, Selection
 from tracejit.tracing.capture.classes import attributes, blank
@@ -25,6 +27,18 @@ from tracejit.tracing.user_code import PrivateGlobals, is_user_module
 
 if TYPE_CHECKING:
     from tracejit.tracing.capture.mirrors import Capture
+
+
+class Text(NamedTuple):
+    """A string for the script to make, by this method of `str`."""
+
+    method: str
+    template: str
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    def __str__(self) -> str:
+        return getattr(self.template, self.method)(*self.args, **self.kwargs)
 
 
 class Results:
@@ -38,6 +52,7 @@ class Results:
         self._names: dict[int, tuple[str, Any]] = {}
         self._arrays: dict[Cell, list[tuple[str, ArrayTracer]]] = defaultdict(list)
         self._lines: list[str] = []
+        self._serial = itertools.count()
         self._at_end = self._is_stored = False
 
     def defer(self, callee: str, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
@@ -52,47 +67,51 @@ class Results:
         self._names.clear()
 
     def finish(self, result: Any) -> None:
-        """Complete the script: the function's writes, calls and stores, then its result."""
+        """Complete the script: the function's calls, writes and stores, then its result."""
         capture, self._at_end, self._is_stored = self._capture, True, False
-        capture.inputs.require_separate()
         returned = self.export(result)
         self._is_stored = True
         changed = [copy for copy in capture.copies if copy.changes()]
         stores = [line for copy in changed for line in copy.statements(self.export)]
         capture.require_distinct(changed)
-        written = capture.inputs.written()
-        writes = [f"{x.place.code}[...] = {self._output(x.tracer.value)}" for x in written]
-        arrays = [line for cell in self._arrays for line in self._define_arrays(cell)]
-        self.has_effects = bool(stores or writes or self._deferred)
-        self._script.after = [
-            *arrays,
-            *self._lines,
-            *self._deferred,
-            *writes,
-            *stores,
-            f"return {returned}",
+        writes = [
+            f"{x.place.code}[...] = {self._output(new)}" for x, new in capture.inputs.finish()
         ]
+        arrays = [line for cell in self._arrays for line in self._define_arrays(cell)]
+        effects = [*self._deferred, *writes, *stores]
+        self.has_effects = bool(effects)
+        self._script.after = [*arrays, *self._lines, *effects, f"return {returned}"]
 
     def export(self, item: Any) -> str:
-        if is_constant(item) and id(item) not in self._capture.origins:
-            return self._script.constant(item)
-        origin = self._capture.origins.get(id(item))
-        if origin and (self._at_end or not isinstance(item, ArrayTracer | list | dict)):
+        script, origin = self._script, self._capture.origins.get(id(item))
+        if origin and (self._at_end or not self._may_have_changed(item)):
             return origin.code
+        if is_constant(item):
+            return script.constant(item)
         if id(item) in self._names:
             return self._names[id(item)][0]
         if isinstance(item, Tracer):
             return self._tracer(item)
-        if type(item) is tuple:
-            return f"({self._listed(item)})"
         if type(item) in PROXIES:
-            return item._place.code if item._place else self._script.constant(item._original)
+            return item._place.code if item._place else script.constant(item._original)
+        if type(item) is Text:
+            method, template = map(script.constant, (getattr(str, item.method), item.template))
+            return f"{method}({template}, {self._listed(item.args)}**{self._paired(item.kwargs)})"
         if isinstance(item, tuple):
-            made = self._script.call(
-                tuple.__new__, self._class(type(item)), f"({self._listed(item)})"
-            )
-            return self._define(item, made)
+            items = f"({self._listed(item)})"
+            if type(item) is tuple:
+                return items
+            return script.call(tuple.__new__, self._class(type(item)), items)
         return self._mutable(item)
+
+    def _may_have_changed(self, mirror: Any) -> bool:
+        """Whether a call in mid-function needs a copy of `mirror` as it is then."""
+        if id(mirror) in self._capture.instances:
+            return (
+                type(mirror).__repr__ is not object.__repr__
+                or type(mirror).__str__ is not object.__str__
+            )
+        return isinstance(mirror, ArrayTracer | list | tuple | dict | set | deque)
 
     def _mutable(self, item: Any) -> str:
         script, kind = self._script, item.__class__
@@ -100,45 +119,34 @@ class Results:
             return self._define(item, f"[{self._listed(item)}]")
         if kind is dict:
             return self._define(item, self._paired(item))
-        if kind in (set, frozenset):
-            return self._define(item, script.call(kind, f"[{self._listed(item)}]"))
-        if kind is deque:
-            return self._define(
-                item, script.call(deque, f"[{self._listed(item)}]", self.export(item.maxlen))
-            )
+        if kind in (set, frozenset, deque):
+            limit = [self.export(item.maxlen)] if kind is deque else []
+            return self._define(item, script.call(kind, f"[{self._listed(item)}]", *limit))
         if kind is np.ndarray:
             return self._define(item, f"{script.constant(item.copy())}.copy()")
         if isinstance(item, type):
             return self._class(item)
-        if not (is_user_module(kind.__module__) or isinstance(item, dict | SimpleNamespace)):
-            is_local = isinstance(getattr(item, "__globals__", None), PrivateGlobals)
-            if (
-                is_local
-                or kind is MethodType
-                or not (callable(item) or kind is object)
-                or (kind is FunctionType and item.__closure__)
-            ):
-                self._refuse(f"a {kind.__name__} that was made while tracing")
+        if self._capture.is_export(item) or kind is object or _is_finished(item):
             return script.constant(item)
+        if not (is_user_module(kind.__module__) or isinstance(item, dict | SimpleNamespace)):
+            self._refuse(f"a {kind.__name__} that was made while tracing")
         name = self._define(item, script.call(blank, self._class(kind)))
         if isinstance(item, defaultdict):
             self._lines.append(f"{name}.default_factory = {self.export(item.default_factory)}")
         if isinstance(item, dict):
             self._lines.append(script.call(_fill, name, self._paired(item)))
-        elif isinstance(item, list | deque):
-            self._lines.append(f"{name}.extend([{self._listed(item)}])")
-        for key, held in attributes(item).items():
-            self._lines.append(
-                script.call(object.__setattr__, name, self.export(key), self.export(held))
-            )
+        elif isinstance(item, list | deque | set):
+            add = "update" if isinstance(item, set) else "extend"
+            self._lines.append(f"{name}.{add}([{self._listed(item)}])")
+        for pair in attributes(item).items():
+            self._lines.append(script.call(object.__setattr__, name, *map(self.export, pair)))
         return name
 
     def _class(self, kind: type) -> str:
-        if origin := self._capture.origins.get(id(kind)):
-            return origin.code
-        functions = [
-            x for base in kind.__mro__ for x in vars(base).values() if type(x) is FunctionType
-        ]
+        if parallel := self._capture.classes.get(kind):
+            return parallel.place.code
+        members = [item for base in kind.__mro__ for item in vars(base).values()]
+        functions = [item for item in members if type(item) is FunctionType]
         if any(isinstance(function.__globals__, PrivateGlobals) for function in functions):
             self._refuse(f"the class {kind.__name__}, which was defined while tracing")
         return self._script.constant(kind)
@@ -200,7 +208,7 @@ class Results:
         )
 
     def _name(self, item: Any) -> str:
-        name = f"t{len(self._lines)}_{len(self._names)}"
+        name = f"t{next(self._serial)}"
         self._names[id(item)] = name, item
         return name
 
@@ -216,6 +224,13 @@ class Results:
             " compiled function.",
             self._capture.trace.builder.source,
         )
+
+
+def _is_finished(item: Any) -> bool:
+    """Whether `item` is an object of tracejit's own that holds nothing of the trace."""
+    if not type(item).__module__.startswith("tracejit.api") or hasattr(item, "__mirror__"):
+        return False
+    return not any(isinstance(x, Tracer | FunctionType) for x in trees.walk(vars(item)))
 
 
 def _fill(target: Any, items: dict[Any, Any]) -> None:

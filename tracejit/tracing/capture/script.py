@@ -6,6 +6,7 @@ is passed as a constant.
 """
 
 import enum
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 
@@ -58,13 +59,13 @@ class Script:
 
     def read(self, expression: str, item: Any) -> str:
         """A new variable for `expression`, which is `item` in the traced call."""
-        name = self._variable(item)
+        name = self.variable(item)
         self.before.append(f"{name} = {expression}")
         return name
 
     def unpack(self, expression: str, items: Any) -> list[str]:
         """A variable for each element. This also guards their number."""
-        names = [self._variable(item) for item in items]
+        names = [self.variable(item) for item in items]
         self.before.append(f"[{', '.join(names)}] = {expression}")
         return names
 
@@ -77,11 +78,18 @@ class Script:
         if not self.is_fixed(place):
             self.require(f"type({place.code}) is {self.constant(type(item))}")
 
+    def require_distinct(self, codes: Iterable[str]) -> None:
+        """Guard that these variables go on naming as many objects as they do now."""
+        known = {code: self.variables.get(code, self.constants.get(code)) for code in codes}
+        if len(known) > 1 and not known.keys() <= self.constants.keys():
+            count = len({*map(id, known.values())})
+            self.require(f"len({{*map(id, ({', '.join(known)}))}}) == {count}")
+
     def require_identity(self, place: Place, item: Any) -> None:
         if not self.is_fixed(place):
             self.require(f"{place.code} is {self.constant(item)}")
 
-    def _variable(self, item: Any) -> str:
+    def variable(self, item: Any) -> str:
         name = f"v{len(self.variables)}"
         self.variables[name] = item
         return name

@@ -32,13 +32,14 @@ class Copy(Protocol):
 class Table:
     """A copy of a dict that is read, and guarded, one key at a time.
 
-    `store` and `delete` are the statements that change the original, given its key and value.
+    In the script, `source` names the dict to read, and `store` and `delete` change the original.
     """
 
     def __init__(
         self, capture: Capture, original: Mapping[Any, Any], place: Place, private: dict[Any, Any]
     ) -> None:
         self.capture, self.original, self.place, self.private = capture, original, place, private
+        self.source = place.code
         self.store, self.delete = f"{place.code}[{{}}] = {{}}", f"del {place.code}[{{}}]"
         self.loaded: dict[Any, Any] = dict(private)
         self.complete = False
@@ -55,7 +56,7 @@ class Table:
             self.private[key] = self.loaded[key] = self._read(key)
             return True
         self._absent.add(key)
-        self.capture.script.require(f"{self.capture.script.constant(key)} not in {self.place.code}")
+        self.capture.script.require(f"{self.capture.script.constant(key)} not in {self.source}")
         return False
 
     def load_all(self) -> None:
@@ -63,7 +64,7 @@ class Table:
         if self.complete:
             return
         self.complete, script, keys = True, self.capture.script, list(self.original)
-        listed, mirrored = f"[*{self.place.code}]", keys
+        listed, mirrored = f"[*{self.source}]", keys
         if all(type(key) is str for key in keys):
             script.require(f"{listed} == {script.constant(keys)}")
         elif all(map(is_constant, keys)):
@@ -96,7 +97,7 @@ class Table:
         script, item = self.capture.script, self.original[key]
         origin = self.capture.origins.get(id(copy))
         name = origin.code if origin else script.constant(key)
-        code = script.read(f"{self.place.code}[{name}]", item)
+        code = script.read(f"{self.source}[{name}]", item)
         label = self.place.named(key if is_constant(key) else type(key).__name__)
         return self.capture.mirror(item, Place(code, label, self.place.role))
 

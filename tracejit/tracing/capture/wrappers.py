@@ -5,9 +5,12 @@ Each is built again around the function's clone, or else that function would run
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from tracejit.tracing.capture.functions import clone_function
 from tracejit.tracing.capture.script import Place
@@ -18,6 +21,8 @@ if TYPE_CHECKING:
     from tracejit.tracing.capture.mirrors import Capture
 
 _MEMOISED = type(functools.cache(len))
+_CONTEXT_MANAGER = contextlib.contextmanager(iter).__code__
+_ERROR_STATE = np.errstate()(len).__code__
 _SINGLE_DISPATCH = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
 
 
@@ -38,13 +43,18 @@ def mirror_wrapper(capture: Capture, item: Any, place: Place) -> Any:
     """ABSENT if `item` is not a wrapper.
 
     A class of tracejit's own says how to rebuild an instance with `__mirror__(self, read)`, where
-    `read(name)` gives the mirror of an attribute.
+    `read(name)` gives the mirror of an attribute, and `read(name, compare=True)` gives the
+    attribute itself, guarded by equality.
     """
     kind = type(item)
 
-    def read(name: str) -> Any:
-        capture.script.require_type(place, item)
-        return capture.mirror_attribute(place, name, getattr(item, name))
+    def read(name: str, compare: bool = False) -> Any:
+        script, held = capture.script, getattr(item, name)
+        script.require_type(place, item)
+        if not compare:
+            return capture.mirror_attribute(place, name, held)
+        script.require(f"getattr({place.code}, {script.constant(name)}) == {script.constant(held)}")
+        return held
 
     if hasattr(kind, "__mirror__"):
         return item.__mirror__(read)
@@ -64,8 +74,11 @@ def mirror_wrapper(capture: Capture, item: Any, place: Place) -> Any:
     if kind is FunctionType and item.__code__ is _SINGLE_DISPATCH:
         capture.script.require_identity(place, item)
         return _dispatcher(capture, item, place.label)
-    if kind is FunctionType and hasattr(item, "__wrapped__") and is_user_module(item.__module__):
-        return clone_function(capture, item, place, own=False)  # such as a context manager
+    if kind is FunctionType and item.__code__ is _CONTEXT_MANAGER:
+        return clone_function(capture, item, place, own=False)
+    if kind is FunctionType and item.__code__ is _ERROR_STATE:
+        capture.script.require_identity(place, item)
+        return read("__wrapped__")  # compiled code gives no floating-point warnings
     return ABSENT
 
 
