@@ -81,6 +81,9 @@ def _mirror(name: str, item: Any) -> Any:
         return _CLASSES.get(item, item)
     if not callable(item) or isinstance(item, np.ufunc):  # a ufunc finds its rule by itself
         return item
+    public = vars(np).get(getattr(item, "__name__", ""))
+    if getattr(public, "_implementation", None) is item:  # NumPy skips its own dispatch at times
+        item = public
     if find_rule(item):
         return functools.partial(call, item)
     return borrowed(item) if _is_library_code(getattr(item, "_implementation", item)) else item

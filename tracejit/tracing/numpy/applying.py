@@ -18,7 +18,7 @@ borrow(np.apply_along_axis, np.apply_over_axes)
 
 @rule(np.vectorize)
 class Vectorized:
-    """What `np.vectorize` gives. Unlike NumPy's, it makes no extra call to learn the dtype."""
+    """What `np.vectorize` gives."""
 
     def __init__(
         self,
@@ -72,10 +72,14 @@ def _mapped(
         for index in np.ndindex(shape)
     ]
     several = isinstance(results[0], tuple)
+    if not otypes:
+        # NumPy learns the dtypes from NumPy scalars, and then passes Python numbers.
+        first = results[0] if signature else apply([x[(0,) * x.ndim] for x in arrays])
+        otypes = [to_value(part).dtype for part in (first if several else [first])]
     columns = list(zip(*results, strict=True)) if several else [results]
     outputs = []
     for k, column in enumerate(columns):
-        stacked = as_array(list(column), otypes[k] if otypes else to_value(column[0]).dtype)
+        stacked = as_array(list(column), otypes[k])
         if stacked.ndim > 1 and not signature:
             raise ValueError("setting an array element with a sequence.")
         outputs.append(stacked.reshape(shape + stacked.shape[1:]))

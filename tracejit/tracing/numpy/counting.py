@@ -51,8 +51,9 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> ArrayTracer:
             raise ValueError("The weights and list don't have the same length.")
     message = "'list' argument must have no negative elements"
     ops.check(np.all(places >= 0).value, ValueError, message)
+    empty = not dense_operands([places]) and not places.size  # NumPy then ignores the weights
     length = int(places.max(initial=minlength - 1)) + 1
-    return _tally(places, as_array(1, INDEX) if weights is None or not length else weights, length)
+    return _tally(places, as_array(1, INDEX) if weights is None or empty else weights, length)
 
 
 @rule(np.histogram_bin_edges)
@@ -109,7 +110,7 @@ def unique(
     items = x.ravel() if axis is None else np.moveaxis(x, along, 0)
     n = len(items)
     rows = items.reshape(n, math.prod(items.shape[1:]))
-    order = np.lexsort(list(rows.T)[::-1]) if rows.size else call(np.arange, n)
+    order = np.lexsort(rows.T[::-1]) if rows.size else call(np.arange, n)
     ranked = element(rows, order)
     differs = ranked[1:] != ranked[:-1]
     if equal_nan and items.ndim == 1:

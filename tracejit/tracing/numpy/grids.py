@@ -9,12 +9,12 @@ import numpy as np
 from tracejit import ops
 from tracejit.ops.primitive import INDEX
 from tracejit.tracing.array import ArrayTracer, as_array, call, result_type, rule, static, wrap
-from tracejit.tracing.array.borrowing import borrow, borrowed
+from tracejit.tracing.array.borrowing import borrow
 from tracejit.tracing.array.masks import unravel
 from tracejit.tracing.numpy.creation import shape_argument
 from tracejit.tracing.numpy.indexing import wrapped_indices
 
-borrow(np.logspace, np.meshgrid, np.ix_, np.fromfunction)
+borrow(np.logspace, np.ix_, np.fromfunction)
 
 
 @rule(np.linspace)
@@ -63,6 +63,21 @@ def geomspace(
     return np.moveaxis(samples, 0, axis).astype(working if dtype is None else dtype)
 
 
+@rule(np.meshgrid)
+def meshgrid(*xi: Any, copy: Any = True, sparse: Any = False, indexing: Any = "xy") -> Any:
+    if indexing not in ("xy", "ij"):
+        raise ValueError("Valid values for `indexing` are 'xy' and 'ij'.")
+    axes = list(range(len(xi)))
+    if indexing == "xy":
+        axes[:2] = axes[:2][::-1]
+    lines = [
+        x.reshape([x.size if k == axis else 1 for k in range(len(xi))])
+        for x, axis in zip(map(as_array, xi), axes, strict=True)
+    ]
+    spread = lines if sparse else call(np.broadcast_arrays, *lines)
+    return tuple(x.copy() for x in spread) if copy else spread
+
+
 @rule(np.indices)
 def indices(dimensions: Any, dtype: Any = int, sparse: Any = False) -> Any:
     shape = shape_argument(dimensions)
@@ -89,7 +104,7 @@ def _grid_of_key(self: Any, key: Any) -> Any:
 
 
 def _grid(lines: list[Any], sparse: Any, dtype: Any) -> Any:
-    spread = borrowed(np.meshgrid)(*lines, indexing="ij", sparse=sparse, copy=bool(sparse))
+    spread = meshgrid(*lines, indexing="ij", sparse=sparse, copy=bool(sparse))
     return tuple(spread) if sparse else call(np.array, spread, dtype)
 
 

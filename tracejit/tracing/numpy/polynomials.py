@@ -7,6 +7,7 @@ from numpy import polynomial
 
 from tracejit.tracing.array import Tracer, as_array, rule
 from tracejit.tracing.array.borrowing import borrow, borrowed, borrowed_class, helper
+from tracejit.tracing.array.rules import Rule
 from tracejit.tracing.refusal import refuse
 from tracejit.tracing.state import Dependence, current_trace
 
@@ -18,11 +19,11 @@ _BASES = {
     "herm": (polynomial.hermite, polynomial.Hermite),
     "herme": (polynomial.hermite_e, polynomial.HermiteE),
 }
-_OPERATIONS = "val val2d val3d grid2d vander vander2d der int add sub mul fit".split()
+_OPERATIONS = "val val2d val3d grid2d vander vander2d der int add sub mul fit"
 
-borrow(np.polyval, np.polyder, np.polyint, np.polyadd, np.polysub, np.polymul, np.polyfit)
+borrow(np.polyfit)
 for _prefix, (_module, _) in _BASES.items():
-    borrow(*[getattr(_module, _prefix + name) for name in _OPERATIONS])
+    borrow(*[getattr(_module, _prefix + name) for name in _OPERATIONS.split()])
 
 
 def _require_kept(coefficient: Any) -> None:
@@ -52,16 +53,40 @@ def _trim_leading(coefficients: Any, trim: str) -> Any:
 
 @rule(np.roots)
 def roots(p: Any) -> Any:
-    p = np.atleast_1d(as_array(p))
+    p = np.atleast_1d(as_array(_coefficients(p)))
     if p.ndim == 1 and p.size:
         _require_kept(p[0])
         _require_kept(p[-1])
     return borrowed(np.roots)(p)
 
 
-@rule(np.poly1d.__call__)
-def _evaluate_poly1d(self: Any, val: Any) -> Any:
-    return borrowed(np.polyval)(self.coeffs, val)
+def _taking_poly1d(composite: Rule) -> Rule:
+    """These functions take a `poly1d` for its coefficients, and then give one."""
+
+    def unwrapping(*args: Any, **options: Any) -> Any:
+        result = composite(*map(_coefficients, args), **options)
+        wrapped = any(isinstance(x, np.poly1d) for x in args)
+        return borrowed_class(np.poly1d)(result) if wrapped else result
+
+    return unwrapping
+
+
+def _coefficients(p: Any) -> Any:
+    return p.coeffs if isinstance(p, np.poly1d) else p
+
+
+def _product(a1: Any, a2: Any) -> Any:
+    return np.convolve(*[borrowed_class(np.poly1d)(p).coeffs for p in (a1, a2)])
+
+
+rule(np.polymul)(_taking_poly1d(_product))
+for _function in (np.polyder, np.polyint, np.polyadd, np.polysub):
+    rule(_function)(_taking_poly1d(borrowed(_function)))
+
+
+@rule(np.polyval, np.poly1d.__call__)
+def polyval(p: Any, x: Any) -> Any:
+    return borrowed(np.polyval)(_coefficients(p), x)
 
 
 @rule(polynomial.Polynomial.__call__)

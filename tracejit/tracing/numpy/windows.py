@@ -51,8 +51,13 @@ def _counters(shape: Shape) -> list[Value]:
     return [ops.iota(n, len(shape) - 1 - k) for k, n in enumerate(shape)]
 
 
-def slide(x: Any, kernel: Any, before: Sequence[int], shape: Sequence[int]) -> Any:
-    """`result[i] = sum(x[i + j - before] * kernel[j])`, over the `j` that fall inside `x`."""
+def slide(
+    x: Any, kernel: Any, before: Sequence[int], shape: Sequence[int], skips_zeros: bool = False
+) -> Any:
+    """`result[i] = sum(x[i + j - before] * kernel[j])`, over the `j` that fall inside `x`.
+
+    With `skips_zeros`, a weight of zero adds nothing even against a NaN or an infinity.
+    """
     data, weights = promote(x, kernel)
     if data.dtype.kind == "b":
         return slide(x.astype(int), kernel.astype(int), before, shape) > 0
@@ -64,6 +69,8 @@ def slide(x: Any, kernel: Any, before: Sequence[int], shape: Sequence[int]) -> A
         if before[k] > 0 or shape[k] + weights.shape[k] - 1 - before[k] > n:
             inside.append((place >= 0) & (place < n))
     windows, taps = ops.gather(data, range(rank), places), range(rank, 2 * rank)
+    if skips_zeros:
+        inside.append((ArrayTracer(weights) != 0) | np.isfinite(ArrayTracer(windows)))
     if not inside:
         return ArrayTracer(ops.contract(windows, range(2 * rank), weights, taps, range(rank)))
     # Padding with zeros would spread a NaN or an infinity in the kernel over the borders.

@@ -1,5 +1,5 @@
-"""`scipy.integrate`: initial value problems, solved by a compiled Runge-Kutta loop."""
+"""`scipy.integrate`: integrals of samples, and initial value problems by a compiled loop."""
 
-from tracejit.tracing.scipy.integrate import solvers
+from tracejit.tracing.scipy.integrate import samples, solvers
 
-__all__ = ["solvers"]
+__all__ = ["samples", "solvers"]

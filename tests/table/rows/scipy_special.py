@@ -1,0 +1,121 @@
+"""`scipy.special`, and the integrals of samples."""
+
+import numpy as np
+from scipy import integrate, special
+
+from tests.table.row import integers, positive, real, row, unit
+
+ON_REALS = """erf erfc erfcx ndtr log_ndtr expit log_expit gamma rgamma gammaln gammasgn digamma
+exprel i0 i1 i0e i1e j0 j1 expm1 exp2 exp10 cbrt cosm1 sinc"""
+ON_UNIT = "erfinv erfcinv ndtri logit entr log1p loggamma"
+ON_PAIRS = "beta betaln xlogy xlog1py rel_entr kl_div huber pseudo_huber powm1 poch"
+POWERS = np.array([0.0, 1e-4, 0.7, -0.4])
+SHAPES = np.array([0.7, 2.0, 5.5])
+
+
+def with_fixed_shapes(name, count, sample):
+    """The incomplete functions have no derivative in their shape parameters."""
+    function = getattr(special, name)
+    return row(function, lambda x: function(*[SHAPES, SHAPES[::-1]][:count], x), sample)
+
+
+def of_degrees(name, *parameters):
+    function = getattr(special, f"eval_{name}")
+    return row(
+        function,
+        lambda *args: (function(4, *args), function(np.arange(3), *args)),
+        *parameters,
+        real(3),
+        skip="nan float32",
+    )
+
+
+def sums_of_exponentials(x, b):
+    return (
+        special.logsumexp(x),
+        special.logsumexp(x * 500, 1, keepdims=True) / 500,
+        special.logsumexp(x + [0, -np.inf, 0, 0], (0, 1)),
+        special.logsumexp(x, 0, b, return_sign=True),
+    )
+
+
+ROWS = [
+    *[row(getattr(special, name), real(5)) for name in ON_REALS.split()],
+    *[row(getattr(special, name), unit(4)) for name in ON_UNIT.split()],
+    *[row(getattr(special, name), positive(2, 1), positive(3)) for name in ON_PAIRS.split()],
+    *[
+        row(getattr(special, name), unit(4), POWERS)
+        for name in ("boxcox", "boxcox1p", "inv_boxcox", "inv_boxcox1p")
+    ],
+    *[
+        with_fixed_shapes(name, 1, positive(3))
+        for name in ("gammainc", "gammaincc", "chdtr", "chdtrc", "pdtr", "pdtrc")
+    ],
+    *[with_fixed_shapes(name, 2, positive(3)) for name in ("fdtr", "fdtrc", "gdtr", "gdtrc")],
+    *[with_fixed_shapes(name, 2, unit(3)) for name in ("betainc", "betaincc")],
+    row(special.stdtr, lambda t: special.stdtr(SHAPES, t * [[1], [0], [9]]), real(3)),
+    row(special.zeta, lambda q: special.zeta(2.5, q), positive(3)),
+    row(
+        special.polygamma,
+        lambda x: (special.polygamma(1, x), special.polygamma([0, 2, 3], x)),
+        positive(3),
+        skip="float32",
+    ),
+    row(
+        special.binom,
+        lambda n, k: (special.binom(n, k), special.binom(n + 300, k)),
+        positive(2, 1),
+        real(5, low=-3, high=6),
+    ),
+    row(
+        special.comb,
+        lambda n, k: (special.comb(n, k), special.comb(n, k, repetition=True)),
+        integers(6, high=30),
+        integers(6),
+        tolerance=0,
+    ),
+    row(special.perm, integers(6, high=9), integers(6)),
+    row(
+        special.factorial,
+        lambda n, x: (special.factorial(n), special.factorial(x)),
+        integers(4, low=-1),
+        real(4),
+    ),
+    row(special.multigammaln, lambda a: special.multigammaln(a + 1, 3), positive(2)),
+    *map(of_degrees, ["legendre", "chebyt", "chebyu", "hermite", "hermitenorm", "laguerre"]),
+    of_degrees("genlaguerre", positive()),
+    of_degrees("gegenbauer", positive()),
+    of_degrees("jacobi", positive(), positive()),
+    row(special.logsumexp, sums_of_exponentials, real(3, 4), real(3, 1), skip="empty ints"),
+    row(special.softmax, lambda x: (special.softmax(x), special.softmax(x, axis=1)), real(3, 4)),
+    row(
+        special.log_softmax,
+        lambda x: (special.log_softmax(x), special.log_softmax(x, 0)),
+        real(3, 4),
+    ),
+    *([row(special.softplus, real(4))] if hasattr(special, "softplus") else []),
+    row(integrate.trapezoid, real(3, 4), real(4)),
+    row(
+        integrate.cumulative_trapezoid,
+        lambda y, x: (
+            integrate.cumulative_trapezoid(y, x, initial=0),
+            integrate.cumulative_trapezoid(y, dx=0.5, axis=0),
+        ),
+        real(3, 4),
+        real(4),
+    ),
+    row(
+        integrate.simpson,
+        lambda y, h: (integrate.simpson(y, x=h.cumsum()), integrate.simpson(y, dx=h[0], axis=0)),
+        real(5, 4),
+        positive(4),
+    ),
+    row(integrate.romb, real(9), 0.25),
+    row(
+        integrate.fixed_quad,
+        lambda a, b: integrate.fixed_quad(lambda t: np.exp(a * t), 0, b)[0],
+        real(),
+        real(),
+        skip="vmap",
+    ),
+]

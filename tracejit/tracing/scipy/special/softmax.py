@@ -1,0 +1,63 @@
+"""`logsumexp`, `softmax` and their kin. The shift that keeps them finite has no derivative."""
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from tracejit.tracing.array import as_array, call, result_type, rule
+from tracejit.tracing.array.masks import MaskedTracer
+from tracejit.tracing.scipy.special.ufuncs import entry
+
+
+def _floats(x: Any) -> Any:
+    return as_array(x, result_type(x, 0.0))
+
+
+def _peak(x: Any, axis: Any, **options: Any) -> Any:
+    peak = x.real.max(axis, keepdims=True, **options)
+    if type(peak) is MaskedTracer:
+        return MaskedTracer(entry("stop_gradient")(peak.dense), peak.mask)
+    return entry("stop_gradient")(peak)
+
+
+@rule(special.logsumexp)
+def logsumexp(
+    a: Any, axis: Any = None, b: Any = None, keepdims: Any = False, return_sign: Any = False
+) -> Any:
+    x = as_array(a, result_type(a, 0.0 if b is None else b, 0.0))
+    x = counted = x if x.ndim else x[None]
+    if b is not None:
+        b = as_array(b, x.dtype)
+        counted = np.where(b == 0, -np.inf, x)
+    peak = _peak(counted, axis, initial=-np.inf)
+    shift = np.where(np.isfinite(peak), peak, 0)
+    terms = np.exp(x - shift)
+    if b is not None:
+        # A weight of zero still has a derivative, unless its term is not finite.
+        terms = b * np.where((b == 0) & ~np.isfinite(terms), 0, terms)
+    total = terms.sum(axis, keepdims=keepdims)
+    shift = shift if keepdims else shift.sum(axis)
+    return (np.log(abs(total)) + shift, np.sign(total)) if return_sign else np.log(total) + shift
+
+
+@rule(special.softmax)
+def softmax(x: Any, axis: Any = None) -> Any:
+    x = as_array(x)
+    terms = np.exp(x - (_peak(x, axis) if x.dtype.kind in "fc" else x.max(axis, keepdims=True)))
+    return terms / terms.sum(axis, keepdims=True)
+
+
+@rule(special.log_softmax)
+def log_softmax(x: Any, axis: Any = None) -> Any:
+    x = _floats(x)
+    peak = _peak(x, axis)
+    shifted = x - np.where(np.isfinite(peak), peak, 0)
+    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+
+
+if hasattr(special, "softplus"):  # new in SciPy 1.15
+
+    @rule(special.softplus)
+    def softplus(x: Any, **options: Any) -> Any:
+        return call(np.logaddexp, 0, x, **options)
