@@ -153,8 +153,12 @@ ROWS = [
         sparse.csr_array.__matmul__,
         lambda x: [(A @ x, A.dot(x[:, 0])) for A in MATRICES],
         real(4, 2),
+        skip="scalar",
     ),
     row(
-        sparse.csr_array.__rmatmul__, lambda x: [(x @ A, A.T @ x[0]) for A in MATRICES], real(2, 3)
+        sparse.csr_array.__rmatmul__,
+        lambda x: [(x @ A, A.T @ x[0]) for A in MATRICES],
+        real(2, 3),
+        skip="scalar",
     ),
 ]

@@ -6,7 +6,7 @@ from scipy import integrate, special
 from tests.table.row import integers, positive, real, row, unit
 
 ON_REALS = """erf erfc erfcx ndtr log_ndtr expit log_expit gamma rgamma gammaln gammasgn digamma
-exprel i0 i1 i0e i1e j0 j1 expm1 exp2 exp10 cbrt cosm1 sinc"""
+exprel i0 i1 i0e i1e j0 j1 expm1 exp2 exp10 cbrt cosm1"""
 ON_UNIT = "erfinv erfcinv ndtri logit entr log1p loggamma"
 ON_PAIRS = "beta betaln xlogy xlog1py rel_entr kl_div huber pseudo_huber powm1 poch"
 POWERS = np.array([0.0, 1e-4, 0.7, -0.4])

@@ -79,9 +79,10 @@ def _mirror(name: str, item: Any) -> Any:
         return _Module(item) if item.__name__.startswith(_LIBRARIES) else item
     if isinstance(item, type):
         return _CLASSES.get(item, item)
-    if not callable(item) or isinstance(item, np.ufunc):  # a ufunc finds its rule by itself
+    is_function = callable(item) and hasattr(item, "__name__")
+    if not is_function or isinstance(item, np.ufunc):  # a ufunc finds its rule by itself
         return item
-    public = vars(np).get(getattr(item, "__name__", ""))
+    public = vars(np).get(item.__name__)
     if getattr(public, "_implementation", None) is item:  # NumPy skips its own dispatch at times
         item = public
     if find_rule(item):

@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from tracejit import ops
 from tracejit.ops.primitive import INDEX
 from tracejit.tracing.array import as_array, deliver, result_type, rule, static, wrap
-from tracejit.tracing.array.masks import MaskedTracer
+from tracejit.tracing.array.masks import MaskedTracer, dense_operands
 from tracejit.tracing.array.rules import Rule
 from tracejit.tracing.refusal import refuse
 
@@ -39,7 +39,7 @@ class _Ranked:
     def __init__(self, a: Any, axis: Any, skips_nan: bool) -> None:
         x, kept = as_array(a), None
         axes = range(x.ndim) if axis is None else normalize_axis_tuple(static(axis), x.ndim)
-        if type(x) is MaskedTracer and 0 in axes and x.dtype.kind == "f":
+        if type(x) is MaskedTracer and dense_operands([x]) and 0 in axes and x.dtype.kind == "f":
             x, kept = x.dense, wrap(ops.broadcast(x.spread_mask, x.dense.shape))
         self.kept_shape = tuple(1 if k in axes else n for k, n in enumerate(x.shape))
         self.shape = tuple(n for k, n in enumerate(x.shape) if k not in axes)

@@ -64,7 +64,7 @@ def _filtered(
 class _Routines:
     @staticmethod
     def correlate(x: Any, weights: Any, out: Any, mode: int, fill: Any, origins: Any) -> None:
-        out[...] = _filtered(x, weights, mode, fill, origins, True)
+        out[...] = _filtered(x, np.where(weights == weights, weights, 0), mode, fill, origins, True)
 
     @staticmethod
     def correlate1d(

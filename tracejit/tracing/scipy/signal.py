@@ -13,6 +13,8 @@ from tracejit.tracing.array import ArrayTracer, as_array, call, rule, stand_in, 
 from tracejit.tracing.array.borrowing import borrow, borrowed
 from tracejit.tracing.numpy.windows import slide
 
+Spans = tuple[list[int], list[int]]
+
 _BOUNDARIES = {
     "fill": "constant",
     "pad": "constant",
@@ -26,7 +28,7 @@ borrow(signal.fftconvolve, signal.hilbert, signal.filtfilt, signal.lfilter_zi)
 rule(signal.oaconvolve)(borrowed(signal.fftconvolve))
 
 
-def _spans(x: Any, kernel: Any, mode: Any, lean: int = 0) -> tuple[list[int], list[int]]:
+def _spans(x: Any, kernel: Any, mode: Any, lean: int = 0) -> Spans:
     """How far the first window starts before `x` on each axis, and the result's shape."""
     pairs = list(zip(x.shape, kernel.shape, strict=True))
     if mode == "full":
@@ -63,7 +65,19 @@ def convolve(in1: Any, in2: Any, mode: Any = "full", method: Any = "auto") -> An
         method = signal.choose_conv_method(stand_in(x), stand_in(kernel), mode)
     if method == "fft" and dtype.kind in "fc":
         return call(signal.fftconvolve, x, kernel, mode).astype(dtype)
-    return slide(x, np.flip(kernel), *spans)
+    if x.ndim == 1 and (mode != "same" or len(x) >= len(kernel)):
+        return np.convolve(x, kernel, mode)
+    return _convolve_padded(x, kernel, spans, "constant", 0)
+
+
+def _convolve_padded(x: Any, kernel: Any, spans: Spans, how: str, fill: Any) -> Any:
+    widths = [
+        (before, count + m - 1 - before - n)
+        for before, count, m, n in zip(*spans, kernel.shape, x.shape, strict=True)
+    ]
+    options = {"constant_values": fill} if how == "constant" else {}
+    padded = np.pad(x.astype(np.result_type(x.dtype, kernel.dtype)), widths, how, **options)
+    return slide(padded, np.flip(kernel), [0] * x.ndim, spans[1])
 
 
 @rule(signal.correlate)
@@ -81,15 +95,8 @@ def _convolve_plane(
             "Acceptable boundary flags are 'fill', 'circular' (or 'wrap'), and 'symmetric' (or 'symm')."
         )
     x, kernel = _larger_first(x, kernel, mode)
-    before, shape = _spans(x, kernel, mode, lean)
-    widths = [
-        (b, n + m - 1 - b - size)
-        for b, n, m, size in zip(before, shape, kernel.shape, x.shape, strict=True)
-    ]
-    how = _BOUNDARIES[boundary]
-    options = {"constant_values": fillvalue} if how == "constant" else {}
-    padded = np.pad(x.astype(np.result_type(x.dtype, kernel.dtype)), widths, how, **options)
-    return slide(padded, np.flip(kernel), [0, 0], shape)
+    spans = _spans(x, kernel, mode, lean)
+    return _convolve_padded(x, kernel, spans, _BOUNDARIES[boundary], fillvalue)
 
 
 @rule(signal.convolve2d)
@@ -115,6 +122,8 @@ def lfilter(b: Any, a: Any, x: Any, axis: Any = -1, zi: Any = None) -> Any:
         raise ValueError("the coefficients must be non-empty 1-d arrays, and x an array")
     given = [b, a, x] if zi is None else [b, a, x, as_array(zi)]
     dtype = np.result_type(*[part.dtype for part in given])
+    if dtype.kind not in "fc" and len(a) > 1:
+        raise NotImplementedError(f"input type '{dtype}' not supported")
     dtype = dtype if dtype.kind in "fc" else np.dtype(float)
     axis, order = normalize_axis_index(static(axis), x.ndim), max(len(a), len(b)) - 1
     rows = np.moveaxis(x.astype(dtype), axis, 0)

@@ -105,7 +105,8 @@ def _measure(metric: Any, u: Any, v: Any, points: list[Any], options: dict[str, 
         u, v = np.broadcast_arrays(u, v)
         found = [metric(u[k], v[k], **options) for k in np.ndindex(u.shape[:-1])]
         return as_array(found, float).reshape(u.shape[:-1])
-    name = metric.lower()
+    name, u, v = metric.lower(), u.astype(float), v.astype(float)
+    points = [x.astype(float) for x in points]
     if name not in _METRICS:
         refuse(f"asks for the metric {metric!r}", f"Use one of {', '.join(_METRICS)}.")
     if name == "seuclidean" and options.get("V") is None:
@@ -122,7 +123,7 @@ def _measure(metric: Any, u: Any, v: Any, points: list[Any], options: dict[str, 
 
 
 def _points(x: Any) -> Any:
-    x = as_array(x, float)
+    x = as_array(x)
     if x.ndim != 2:
         raise ValueError("A 2-dimensional array must be passed.")
     return x
@@ -176,6 +177,8 @@ def _of_vectors(metric: Rule) -> Rule:
         u, v = (as_array(x, result_type(u, v, 0.0)) for x in (u, v))
         if u.ndim != 1 or v.ndim != 1:
             raise ValueError("Input vector should be 1-D.")
+        if metric in (_euclidean, _minkowski, _seuclidean):
+            ops.check(np.isfinite(u - v).value, ValueError, "array must not contain infs or NaNs")
         return metric(u, v, *args, **options)[()]
 
     return composite

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import special
 
 from tracejit import ops
-from tracejit.tracing.array import Tracer, as_array, call, rule, static
+from tracejit.tracing.array import Tracer, as_array, call, result_type, rule, static
 from tracejit.tracing.refusal import refuse
 from tracejit.tracing.scipy.special.ufuncs import entry, formula, require
 
@@ -70,8 +70,8 @@ def factorial(n: Any, exact: Any = False, extend: Any = "zero") -> Any:
         return _exactly(special.factorial, n, extend=extend)
     if extend != "zero" or as_array(n).dtype.kind == "c":
         refuse("extends the factorial to complex numbers", "Use scipy.special.gamma(n + 1).")
-    n = as_array(n, float)
-    return np.where(n < 0, 0, special.gamma(n + 1))[()]
+    n = as_array(n, result_type(n, 0.0))
+    return np.where(n < 0, 0, special.gamma(n + 1)).astype(float)[()]
 
 
 @rule(special.multigammaln)

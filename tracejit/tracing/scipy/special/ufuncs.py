@@ -51,11 +51,6 @@ for _name in _ENTRIES.split():
     formula(getattr(special, _name))(entry(_name))
 
 
-@rule(special.sinc)
-def sinc(x: Any) -> Any:
-    return call(np.sinc, x)
-
-
 @rule(special.zeta)
 def zeta(x: Any, q: Any = None, out: Any = None) -> Any:
     if q is None:

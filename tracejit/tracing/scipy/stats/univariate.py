@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from tracejit.tracing.array import as_array, call, rule
+from tracejit.tracing.array import as_array, call, result_type, rule
 from tracejit.tracing.array.masks import keeps_masks
 from tracejit.tracing.array.rules import Rule
 from tracejit.tracing.refusal import refuse
@@ -53,8 +53,9 @@ def _probability(form: Any, method: str, x: Any, loc: Any, scale: Any, *shapes: 
 
 def _quantile(form: Any, method: str, q: Any, loc: Any, scale: Any, *shapes: Any) -> Any:
     first, last = form._get_support(*shapes)[:: 1 if method == "ppf" else -1]
-    inner = getattr(form, f"_{method}")(q.astype(float), *shapes)
+    inner = getattr(form, f"_{method}")(q, *shapes)
     result = np.where(q == 0, first, np.where(q == 1, last, inner)) * scale + loc
+    result = result.astype(float)
     return np.where(_is_valid(form, scale, shapes) & (q >= 0) & (q <= 1), result, np.nan)[()]
 
 
@@ -73,7 +74,7 @@ def _method(name: str, method: str) -> Rule:
         shapes, loc, scale = form._parse_args(*args, **kwds)
         compute = functools.partial(_quantile if first == "q" else _probability, form, method)
         return keeps_masks(compute)(
-            *map(as_array, (x, loc, scale)), *[as_array(s, float) for s in shapes]
+            *map(as_array, (x, loc, scale)), *[as_array(s, result_type(s, 0.0)) for s in shapes]
         )
 
     return composite
