@@ -23,7 +23,7 @@ def machine(seed):
         "far_cache_bytes": (4096, 32768)[seed % 7 < 3],
         "tiled_elements": 40,
         "threaded_cost": 50,
-        "plain_additions": 8,
+        "plain_additions": 3,
         "library_product_side": 30,
         "threads": (1, 2, 3, 5)[seed // 2 % 4],
     }

@@ -9,13 +9,16 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from typing import Any, TypeVar
 
+import llvmlite
 import llvmlite.binding as llvm
 
+from tracejit.runtime.disk_cache import remembered
 from tracejit.runtime.host import Processor
 
 Library = Any  # llvmlite's ResourceTracker: indexing it by a symbol gives an address
 Result = TypeVar("Result")
 
+_RECIPE = 1  # raise it when the passes or the machine's options change
 _names = itertools.count()
 _compiling = threading.RLock()
 _sheltered = threading.local()
@@ -53,7 +56,14 @@ def sheltered(work: Callable[[], Result]) -> Result:
 
 
 def compile_assembly(text: str, processor: Processor) -> bytes:
-    """An object file. The emitter has done the vectorising and hoisting, so few passes run."""
+    """An object file. The text spells out the whole program, so it is the bulk of the key."""
+    made_by = _RECIPE, llvmlite.__version__, llvm.llvm_version_info, llvm.get_process_triple()
+    made_for = processor.name, sorted(processor.features)
+    return remembered(f"{made_by} {made_for} {text}", lambda: _run_llvm(text, processor))
+
+
+def _run_llvm(text: str, processor: Processor) -> bytes:
+    """The emitter has done the vectorising and hoisting, so few passes run."""
     machine = _machine(processor)
     module = llvm.parse_assembly(text)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)

@@ -49,7 +49,7 @@ def build_nests(choice: Choice, tiles: Sequence[Tile], chooser: Chooser) -> list
         stages.append(stage)
     # A matrix product has no registers to spare for compensation, and BLAS does none.
     settles = longest > target.plain_additions and not product_sides(first, target)
-    return [*starts, Nest(tuple(loops), tuple(stages), settles * target.plain_additions // 4)]
+    return [*starts, Nest(tuple(loops), tuple(stages), settles * target.plain_additions)]
 
 
 def panel_copies(vectors: int, target: Target) -> int:

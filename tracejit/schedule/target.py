@@ -30,7 +30,7 @@ class Target:
     tiled_elements: int = 2048  # smaller stages never start a region
     region_reach: int = 500  # how many steps ahead a region looks for members
     threaded_cost: int = 30_000  # less work than this is not worth a second thread
-    plain_additions: int = 256  # longer sums are compensated
+    plain_additions: int = 64  # longer sums are compensated
     shortest_run: int = 256  # a tile reads at least this many neighbouring bytes of an array
     prefetch_bytes: int = 1024  # the most that one step asks for, of one array
 

@@ -1,0 +1,112 @@
+"""What fuses, judged by the scheduled program for one fixed machine."""
+
+import numpy as np
+import pytest
+
+import tracejit as tj
+from bench.systems.with_tracejit import ScanDialect
+from bench.workloads import WORKLOADS
+from tracejit.runtime import cpu
+from tracejit.schedule.program import Region, Repeat, all_steps
+from tracejit.schedule.target import Target
+
+MACHINE = Target(64, 32, threads=2, near_cache_bytes=48 * 1024, far_cache_bytes=2**20)
+MEGABYTE = 10**6
+
+
+@pytest.fixture
+def scheduled(monkeypatch):
+    def program_of(function, *args):
+        programs, schedule = [], cpu.schedule
+
+        def keep(graph, strides, _):
+            programs.append(schedule(graph, strides, MACHINE))
+            return programs[-1]
+
+        with monkeypatch.context() as patch:
+            patch.setattr(cpu, "schedule", keep)
+            function.explain(*args)
+        return programs[-1]
+
+    return program_of
+
+
+def passes(program):
+    steps = all_steps(program.steps)
+    return [step for step in steps if isinstance(step, Region) and step.tiles and not step.repacks]
+
+
+@pytest.mark.parametrize(
+    ("name", "most_passes", "megabytes"),
+    [
+        ("rosenbrock", 2, 1),
+        ("logistic_regression", 1, 1),
+        ("softmax_cross_entropy", 1, 1),
+        ("layer_norm_gelu", 1, 1),
+        ("lennard_jones", 1, 1),
+        ("gaussian_mixture", 1, 1),
+        ("hierarchical_poisson", 1, 1),
+        ("attention", 1, 4),
+    ],
+)
+def test_value_and_gradient_share_their_passes(scheduled, name, most_passes, megabytes):
+    loss, args = WORKLOADS[name].build(ScanDialect())
+    program = scheduled(tj.value_and_grad(loss), *args)
+    assert 1 <= len(passes(program)) <= most_passes
+    assert all(region.parts == 2 for region in passes(program))
+    assert program.arena_bytes < megabytes * MEGABYTE
+
+
+def test_a_tall_network_keeps_no_activations(scheduled):
+    def loss(weights, x, y):
+        return np.mean((np.tanh(np.tanh(x @ weights[0]) @ weights[1]) @ weights[2] - y) ** 2)
+
+    weights = [np.ones((20, 64)), np.ones((64, 64)), np.ones(64)]
+    program = scheduled(tj.grad(loss), weights, np.ones((20_000, 20)), np.ones(20_000))
+    assert len(passes(program)) == 1
+    assert program.arena_bytes < 2 * MEGABYTE
+
+
+def test_a_pair_matrix_that_is_needed_twice_is_computed_twice(scheduled):
+    def loss(x):
+        gaps = np.exp(-((x[:, None] - x) ** 2))
+        return np.sum(np.sqrt(gaps / gaps.sum()))
+
+    assert scheduled(tj.jit(loss), np.ones(20_000)).arena_bytes < 2 * MEGABYTE
+
+
+def test_a_short_last_axis_is_not_the_vector_axis(scheduled):
+    program = scheduled(tj.jit(lambda x: np.sqrt(np.sum(x**2, axis=1))), np.ones((50_000, 3)))
+    ((nest,),) = (region.nests for region in passes(program))
+    assert [(loop.variable.extent, loop.lanes) for loop in nest.loops] == [(50_000, 8)]
+
+
+def test_a_loop_touches_only_the_elements_that_it_updates(scheduled):
+    def loss(x):
+        def step(t, y):
+            y[t + 1] = np.sin(y[t]) * x[t]
+            return y
+
+        return tj.fori_loop(0, len(x) - 1, step, x.copy()).sum()
+
+    program = scheduled(tj.grad(loss), np.ones(10_000))
+    loops = [step for step in program.steps if isinstance(step, Repeat)]
+    inside = [s for loop in loops for s in all_steps(loop.body) if isinstance(s, Region)]
+    assert len(loops) == 2
+    assert max(stage.size for region in inside for stage in region.stages) == 1
+
+
+def test_weights_are_repacked_outside_a_recurrence(scheduled):
+    def last_state(w, h):
+        return tj.fori_loop(0, 50, lambda t, h: np.tanh(h @ w.T), h)
+
+    program = scheduled(tj.jit(last_state), np.ones((128, 128)), np.ones((64, 128)))
+    packs = [s for s in all_steps(program.steps) if isinstance(s, Region) and s.repacks]
+    assert packs
+    assert all(pack in program.steps for pack in packs)
+
+
+def test_explain_says_why_fusion_stopped():
+    report = tj.jit(lambda x: np.exp(x) / np.exp(x).sum()).explain(np.ones(100_000))
+    assert "test_fusion.py" in str(report)
+    assert "reads a reduction over the tiled axis" in str(report)

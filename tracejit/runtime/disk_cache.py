@@ -1,0 +1,85 @@
+"""Machine code on disk, so that another process need not run LLVM again.
+
+The key is a digest of all that the code depends on, so an entry never goes stale. An entry is the
+digest of its key and contents, then the contents. Any trouble with the folder or an entry costs
+only a compilation.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import hashlib
+import itertools
+import os
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import platformdirs
+
+LIMIT_BYTES = 256 * 2**20
+_WRITES_PER_TRIM = 50
+_DIGEST_BYTES = hashlib.sha256().digest_size
+_writes = itertools.count()
+
+
+def remembered(key: str, make: Callable[[], bytes]) -> bytes:
+    """What `make` gave for this key before, or else what it gives now."""
+    folder = _folder()
+    if folder is None:
+        return make()
+    path = folder / hashlib.sha256(key.encode()).hexdigest()
+    with contextlib.suppress(OSError):
+        entry = path.read_bytes()
+        if entry[:_DIGEST_BYTES] == _seal(path, entry[_DIGEST_BYTES:]):
+            with contextlib.suppress(OSError):
+                os.utime(path)  # trimming drops the least recently used
+            return entry[_DIGEST_BYTES:]
+    contents = make()
+    with contextlib.suppress(OSError):
+        if next(_writes) % _WRITES_PER_TRIM == 0:
+            _trim(folder)
+        _write(path, _seal(path, contents) + contents)
+    return contents
+
+
+def _folder() -> Path | None:
+    """The folder, if it is this user's alone: whoever can write there can run code here."""
+    root = os.environ.get("TRACEJIT_CACHE_DIR")
+    if root == "":
+        return None
+    try:
+        folder = Path(root or platformdirs.user_cache_dir("tracejit")) / f"code-{os.getuid()}"
+        folder.mkdir(0o700, parents=True, exist_ok=True)
+        status = folder.lstat()
+    except OSError:
+        return None
+    return folder if status.st_uid == os.getuid() and not status.st_mode & 0o077 else None
+
+
+def _seal(path: Path, contents: bytes) -> bytes:
+    return hashlib.sha256(path.name.encode() + contents).digest()
+
+
+def _write(path: Path, entry: bytes) -> None:
+    descriptor, draft = tempfile.mkstemp(dir=path.parent, suffix=".draft")
+    try:
+        with open(descriptor, "wb") as file:
+            file.write(entry)
+        os.replace(draft, path)
+    except OSError:
+        os.unlink(draft)
+        raise
+
+
+def _trim(folder: Path) -> None:
+    entries = []
+    for path in folder.iterdir():
+        with contextlib.suppress(OSError):  # another process may be trimming too
+            status = path.stat()
+            entries.append((status.st_mtime, status.st_size, path))
+    total = 0
+    for _, size, path in sorted(entries, reverse=True):
+        total += size
+        if total > LIMIT_BYTES:
+            path.unlink(missing_ok=True)
