@@ -35,6 +35,12 @@ LAZY = {
     "shape": lambda x, m: x[m].shape[0] + 0.5,
     "by places": lambda x, m: (x[np.where(m)[0], 1].mean(), x[np.nonzero(x > 0)].sum()),
     "by labels": lambda x, m: x[np.where(m, 1, 99)[m]].sum(),
+    "other axes": lambda x, m: (
+        np.exp(x.T[:, m]).mean(1),
+        x.T[..., m].std(),
+        x.T[:, m].sum(0).max(),
+    ),
+    "writes to other axes": lambda x, m: x.T.__setitem__((..., m), x.T[:, m] * x[0, :, None]),
     "writes": updated,
     "writes by places": updated_by_places,
 }
@@ -42,6 +48,7 @@ GUARDED = {
     "returned": lambda x, m: x[m],
     "indexed": lambda x, m: x[m][-1],
     "places with values": lambda x, m: x.__setitem__((np.where(m)[0], 0), np.arange(m.sum())),
+    "returned columns": lambda x, m: (x.T[:, m], x.T[:, m].ravel("K"), x.T[:, m].copy().ravel("K")),
     "other masks": lambda x, m: x[m] + x[m[::-1]],
     "same length": lambda x, m: x[m] * np.arange(len(x[m]))[:, None],
     "filled": lambda x, m: x.__setitem__(m, np.ones((m.sum(), 2))),

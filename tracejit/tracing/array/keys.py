@@ -48,10 +48,15 @@ class Key(NamedTuple):
     plain: bool
 
     @property
-    def leading_mask(self) -> Value | None:
-        """The one array of the key, if that is a mask over the first axes."""
-        mask = self.arrays.get(0)
+    def lone_mask(self) -> Value | None:
+        """The one array of the key, if that is a mask whose rows stay at `place` in the result."""
+        mask = self.arrays.get(self.place)
         return mask if mask and len(self.arrays) == 1 and mask.dtype == BOOL else None
+
+    def merged(self, shape: Shape) -> Shape:
+        """`shape`, with the axes under the lone mask made one."""
+        mask = self.arrays[self.place]
+        return (*shape[: self.place], mask.size, *shape[self.place + mask.ndim :])
 
     def indices(self) -> tuple[list[int], list[Value], Shape]:
         """The axes to gather along, an index for each, and their broadcast shape."""

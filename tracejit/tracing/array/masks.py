@@ -18,6 +18,7 @@ import numpy as np
 from tracejit import ops
 from tracejit.ir import ArrayType, Shape, Value, current_builder
 from tracejit.ops.primitive import INDEX
+from tracejit.tracing.array.layout import Strides, dense_strides
 from tracejit.tracing.array.tracer import ArrayTracer, NumberTracer
 from tracejit.tracing.state import Dependence, current_trace
 from tracejit.tracing.user_code import PrivateGlobals
@@ -54,63 +55,95 @@ class _Chosen(NamedTuple):
     """The step from all rows to the chosen ones."""
 
     mask: Value
+    axis: int
 
     def read(self, parent: Value) -> Value:
-        return ops.gather(parent, [0], [true_positions(self.mask)])
+        rows = ops.gather(parent, [self.axis], [true_positions(self.mask)])
+        return ops.move_axis(rows, 0, self.axis)
 
     def write(self, parent: Value, new: Value) -> Value:
-        return ops.scatter(parent, [0], [true_positions(self.mask)], new, unique=True)
+        rows = ops.move_axis(new, self.axis, 0)
+        return ops.scatter(parent, [self.axis], [true_positions(self.mask)], rows, unique=True)
 
 
 class MaskedTracer(ArrayTracer):
     """The rows of `dense` where the one-dimensional `mask` holds: a view of a private array.
 
-    The user's code sees a run-time number in its shape and size. Composites, which build shapes
-    from them, see a guarded int.
+    Rows are counted along `axis`. The user's code sees a run-time number in the shape and size.
+    Composites, which build shapes from them, see a guarded int.
     """
 
-    __slots__ = ("count", "dense", "mask")
+    __slots__ = ("axis", "count", "dense", "mask")
 
-    def __init__(self, dense: ArrayTracer, mask: Value) -> None:
-        super().__init__(dense.value)
+    def __init__(self, dense: ArrayTracer, mask: Value, axis: int = 0) -> None:
+        super().__init__(dense.value, _rows_outermost(dense.shape, axis))
         self.parent = self.dense = dense
-        self.cell, self.step, self.mask = dense.cell, _Chosen(mask), mask
+        self.cell, self.step, self.mask, self.axis = dense.cell, _Chosen(mask, axis), mask, axis
         self._seen, self._home = None, current_builder()
         self.count = NumberTracer(count_true(mask))
 
+    @property
+    def lengths(self) -> tuple[Any, ...]:
+        """The shape, with no guard."""
+        return self._with_count(self.count)
+
     @property  # type: ignore[misc]
     def shape(self) -> Any:
-        return (self._count_for(sys._getframe(1)), *self.dense.shape[1:])
+        return self._shape_for(sys._getframe(1))
 
     @property
     def size(self) -> Any:
-        return self._count_for(sys._getframe(1)) * math.prod(self.dense.shape[1:])
-
-    def _count_for(self, reader: FrameType) -> Any:
-        return self.count if isinstance(reader.f_globals, PrivateGlobals) else int(self.count)
+        return math.prod(self._shape_for(sys._getframe(1)))
 
     @property
     def spread_mask(self) -> Value:
         """The mask, shaped to broadcast against `dense`."""
-        return ops.reshape(self.mask, self.mask.shape + (1,) * (self.ndim - 1))
+        return ops.reshape(self.mask, self.mask.shape + (1,) * (self.ndim - 1 - self.axis))
+
+    def __len__(self) -> int:
+        return int(self.lengths[0])
+
+    def _shape_for(self, reader: FrameType) -> tuple[Any, ...]:
+        is_user = isinstance(reader.f_globals, PrivateGlobals)
+        return self.lengths if is_user else self._with_count(int(self.count))
+
+    def _with_count(self, count: Any) -> tuple[Any, ...]:
+        return tuple(count if k == self.axis else n for k, n in enumerate(self.dense.shape))
+
+    def like(self, dense: ArrayTracer) -> MaskedTracer:
+        """The same rows of an array that was computed elementwise from `self.dense`."""
+        return MaskedTracer(dense, self.mask, self.axis)
+
+
+def _rows_outermost(shape: Shape, axis: int) -> Strides:
+    """NumPy's layout for a selection, whose strides therefore do not depend on the count."""
+    return dense_strides(shape, sorted(range(len(shape)), key=axis.__ne__)) if axis else None
+
+
+def for_all_rows(x: Any, mask: Value, depth: int) -> Any:
+    """What to use in place of `x` against all rows, or None if their count matters.
+
+    The rows lie along the axis `-depth` of the arrays that `x` broadcasts with.
+    """
+    if type(x) is MaskedTracer:
+        return x.dense if x.ndim - x.axis == depth and same_value(x.mask, mask) else None
+    return x if not isinstance(x, ArrayTracer) or x.ndim < depth or x.shape[-depth] == 1 else None
+
+
+def align_selections(operands: Sequence[Any]) -> tuple[MaskedTracer, list[Any]] | None:
+    """If elementwise work can be done on all rows: one of the selections, and the new operands."""
+    first = next((x for x in operands if type(x) is MaskedTracer), None)
+    if first is None or any(isinstance(x, ArrayTracer) and x.ndim > first.ndim for x in operands):
+        return None
+    dense = [for_all_rows(x, first.mask, first.ndim - first.axis) for x in operands]
+    fits = all(new is not None or old is None for new, old in zip(dense, operands, strict=True))
+    return (first, dense) if fits else None
 
 
 def dense_operands(operands: Sequence[Any]) -> tuple[Value, list[Any]] | None:
-    """If elementwise work on `operands` can be done on all rows: their mask, and those rows."""
-    first = next((x for x in operands if type(x) is MaskedTracer), None)
-    if first is None:
-        return None
-    for x in operands:
-        if type(x) is MaskedTracer:
-            if x.ndim != first.ndim or not same_value(x.mask, first.mask):
-                return None
-        elif (
-            isinstance(x, ArrayTracer)
-            and x.ndim >= first.ndim
-            and (x.ndim > first.ndim or x.shape[0] != 1)
-        ):
-            return None
-    return first.mask, [x.dense if type(x) is MaskedTracer else x for x in operands]
+    """`align_selections`, for code that needs the rows on the first axis. Gives their mask."""
+    aligned = align_selections(operands)
+    return (aligned[0].mask, aligned[1]) if aligned and not aligned[0].axis else None
 
 
 def keeps_masks(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -120,8 +153,10 @@ def keeps_masks(function: Callable[..., Any]) -> Callable[..., Any]:
     def lifted(*args: Any, **kwargs: Any) -> Any:
         plain = not any(isinstance(x, list | tuple) or type(x) is np.ndarray for x in args)
         arrays = any(isinstance(x, np.ndarray | list | tuple) for x in kwargs.values())
-        if plain and not arrays and (masked := dense_operands(args)):
-            return MaskedTracer(function(*masked[1], **kwargs), masked[0])
+        if plain and not arrays and (aligned := align_selections(args)):
+            first, dense = aligned
+            if first.ndim == 1 or kwargs.get("order", "K") in ("K", "K" if first.axis else "C"):
+                return first.like(function(*dense, **kwargs))
         return function(*args, **kwargs)
 
     return lifted

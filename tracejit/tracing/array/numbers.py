@@ -59,7 +59,7 @@ def to_item(x: Tracer) -> Any:
 
 def length(x: Any) -> Any:
     """`len(x)`, which for a boolean selection stays a run-time value."""
-    return x.count if type(x) is MaskedTracer else len(x)
+    return x.lengths[0] if type(x) is MaskedTracer else len(x)
 
 
 def require_no_overflow(result: Value, operands: list[Value], message: str) -> None:

@@ -17,7 +17,7 @@ from tracejit.ops.elementwise import Map
 from tracejit.ops.primitive import BOOL, INDEX
 from tracejit.tracing.array.coercion import destination, operand, supported, to_value
 from tracejit.tracing.array.layout import Strides, dense_strides, is_contiguous, kept_strides
-from tracejit.tracing.array.masks import MaskedTracer, dense_operands
+from tracejit.tracing.array.masks import MaskedTracer, align_selections
 from tracejit.tracing.array.rules import rule
 from tracejit.tracing.array.tracer import PYTHON_TYPES, ArrayTracer, NumberTracer, ScalarTracer
 
@@ -101,7 +101,7 @@ def _trace_with_options(
     integers = all(np.dtype(_weak_or_dtype(x)).kind in "biu" for x in operands)
     checks = ufunc is np.power and integers and isinstance(operands[1], ArrayTracer)
     lazy = kept is None and not checks and all(x is None or type(x) is MaskedTracer for x in outs)
-    masked = dense_operands([*operands, *outs]) if lazy else None
+    masked = align_selections([*operands, *outs]) if lazy else None
     targets = outs
     if masked:
         operands, targets = masked[1][: ufunc.nin], masked[1][ufunc.nin :]
@@ -114,7 +114,7 @@ def _trace_with_options(
         if target is not None:
             _store(value, target, kept)
         elif masked:
-            result = MaskedTracer(ArrayTracer(value), masked[0])
+            result = masked[0].like(ArrayTracer(value))
         else:
             value = value if kept is None else ops.apply("where", kept, value, 0)
             result = (

@@ -13,7 +13,7 @@ from tracejit.ops.sorting import argsort
 from tracejit.tracing.array import as_array, call, rule, to_value
 from tracejit.tracing.array.coercion import destination, examples, fitted
 from tracejit.tracing.array.keys import Key, are_distinct, dense_key, element_at, parse_key
-from tracejit.tracing.array.masks import MaskedTracer, same_value
+from tracejit.tracing.array.masks import for_all_rows
 from tracejit.tracing.array.tracer import ArrayTracer, ScalarTracer
 from tracejit.tracing.array.views import Selection
 from tracejit.tracing.numpy.reductions import is_reorderable
@@ -69,25 +69,19 @@ def _set_selection(x: ArrayTracer, key: Key, new: Any) -> None:
     x.write(fitted(value, key.selection.shape), key.selection)
 
 
-def _for_all_rows(new: ArrayTracer, mask: Value, rank: int) -> ArrayTracer | None:
-    """What to assign to every row in place of the chosen ones, if their count does not matter."""
-    if type(new) is MaskedTracer:
-        return new.dense if new.ndim == rank and same_value(new.mask, mask) else None
-    return new if new.ndim < rank or new.shape[-rank] == 1 else None
-
-
 def _set_by_mask(part: ArrayTracer, key: Key, new: ArrayTracer) -> bool:
     """Assign by choosing between old and new elements, if that can be done."""
-    mask = key.leading_mask
+    mask = key.lone_mask
     if mask is None:
         return False
     if mask.ndim == part.ndim and new.ndim > 1 and key.plain:
         raise TypeError("boolean array indexing assignment requires a 0 or 1-dimensional input")
-    rows = (mask.size, *part.shape[mask.ndim :])
-    dense = _for_all_rows(new, ops.reshape(mask, (mask.size,)), len(rows))
+    rows = key.merged(part.shape)
+    depth = len(rows) - key.place
+    dense = for_all_rows(new, ops.reshape(mask, (mask.size,)), depth)
     if dense is not None:
         value = ops.reshape(fitted(dense.value, rows), part.shape)
-        spread = ops.reshape(mask, mask.shape + (1,) * (len(rows) - 1))
+        spread = ops.reshape(mask, mask.shape + (1,) * (depth - 1))
         part.write(ops.apply("where", spread, value, part.value))
     return dense is not None
 
@@ -110,7 +104,7 @@ def _masked_places(x: ArrayTracer, key: Any, new: Any, dtype: Any) -> Places | N
         return None
     mask, parsed = masked[0], parse_key(masked[1], x.shape)
     rank = 1 + len(parsed.selection.axes) - len(parsed.arrays)
-    dense = _for_all_rows(as_array(new, dtype), mask, rank)
+    dense = for_all_rows(as_array(new, dtype), mask, rank)
     if dense is None:
         return None
     places = _places(x.select(parsed.selection), parsed, dense.value)

@@ -44,7 +44,7 @@ rule(np.ndarray.device)(lambda a: "cpu")
 @rule(np.size)
 def size(a: Any, axis: Any = None) -> Any:
     if type(a) is MaskedTracer and axis is None:
-        return a.count * math.prod(a.dense.shape[1:])
+        return math.prod(a.lengths)
     return np.size(examples(a), static(axis))
 
 

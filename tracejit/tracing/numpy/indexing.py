@@ -21,7 +21,7 @@ def get_item(x: ArrayTracer, key: Any) -> Any:
     if x.parent is None and (starts := element_at(key, x.shape)):
         ones = (1,) * len(starts)
         return ScalarTracer(ops.reshape(Slice(starts, ones, ones)(x.value), ()))
-    if type(x) is MaskedTracer and (rows := _from_selection(x, key)) is not None:
+    if type(x) is MaskedTracer and not x.axis and (rows := _from_selection(x, key)) is not None:
         return rows
     if masked := dense_key(key, x):
         return MaskedTracer(get_item(x, masked[1]), masked[0])
@@ -31,10 +31,10 @@ def get_item(x: ArrayTracer, key: Any) -> Any:
         if parsed.scalar:
             return ScalarTracer(part.value)
         return ArrayTracer(part.value) if parsed.copies else part
-    mask = parsed.leading_mask
+    mask = parsed.lone_mask
     if mask is not None and _stays_lazy(mask):
-        dense = ops.reshape(part.value, (mask.size, *part.shape[mask.ndim :]))
-        return MaskedTracer(ArrayTracer(dense), ops.reshape(mask, (mask.size,)))
+        dense = ArrayTracer(ops.reshape(part.value, parsed.merged(part.shape)))
+        return MaskedTracer(dense, ops.reshape(mask, (mask.size,)), parsed.place)
     return _gathered(part, parsed)
 
 

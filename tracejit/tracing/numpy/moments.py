@@ -19,9 +19,8 @@ def _count(a: ArrayTracer, axes: tuple[int, ...], keepdims: Any, where: Any) -> 
     if where is not True:
         chosen = wrap(ops.broadcast(condition(where), a.shape))
         return reduce(np.add, chosen, axes, INDEX, None, keepdims)
-    if type(a) is not MaskedTracer:
-        return math.prod(a.shape[k] for k in axes)
-    return math.prod(a.dense.shape[k] if k else a.count for k in axes)
+    lengths = a.lengths if type(a) is MaskedTracer else a.shape
+    return math.prod(lengths[k] for k in axes)
 
 
 def _divided(total: Any, count: Any) -> Any:

@@ -67,9 +67,9 @@ def _product(
     """Summed axes have negative labels, and must have equal lengths."""
     dtype = result_type(a, b) if dtype is None else supported(dtype)
     if type(a) is MaskedTracer and type(b) is MaskedTracer:
-        if left[0] == right[0] < 0 and same_value(a.mask, b.mask):
+        if left[a.axis] == right[b.axis] < 0 and same_value(a.mask, b.mask):
             return _product(_zeroed(a), left, _zeroed(b), right, result, dtype)
-    elif type(a) is MaskedTracer and result and left[0] == result[0] and left[0] not in right:
+    elif type(a) is MaskedTracer and result and left[a.axis] == result[0] not in right:
         return MaskedTracer(_product(_zeroed(a), left, b, right, result, dtype), a.mask)
     x, y = Labelled(to_value(a, dtype), tuple(left)), Labelled(to_value(b, dtype), tuple(right))
     for label in set(left) & set(right):

@@ -98,9 +98,10 @@ def reduce(
             f"reduction operation '{ufunc.__name__}' needs 'initial' to use a where mask"
         )
     if type(a) is MaskedTracer and name and kept is None:
-        if 0 not in axes:
+        if a.axis not in axes:
             rows = reduce(ufunc, a.dense, axes, dtype, None, keepdims, initial)
-            return deliver(MaskedTracer(rows, a.mask), out, "unsafe")
+            along = a.axis if keepdims else a.axis - sum(k < a.axis for k in axes)
+            return deliver(MaskedTracer(rows, a.mask, along), out, "unsafe")
         if needs_elements:
             ops.check(ops.reduce("bitwise_or", a.mask, [0]), ValueError, empty)
         a, kept = a.dense, a.spread_mask
