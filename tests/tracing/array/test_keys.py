@@ -68,6 +68,11 @@ def test_assignment_converts_and_broadcasts_as_in_numpy(key, new):
     assert_agrees(assign, lambda: [np.ones((2, 3), np.int8), new])
 
 
+def test_a_key_can_be_built_ahead():
+    read = lambda x, i: (x[np.s_[i, 1:]], x[np.index_exp[i] + np.s_[0,]])
+    assert_agrees(read, lambda: [np.eye(3), np.array([2, 0])])
+
+
 def test_a_changing_shift_does_not_recompile():
     roll = lambda x, shift: np.roll(x, shift, 1)
     compiled = tj.jit(roll, backend="numpy")

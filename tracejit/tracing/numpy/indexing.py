@@ -68,6 +68,11 @@ def _from_selection(x: MaskedTracer, key: Any) -> MaskedTracer | None:
     return None
 
 
+@rule(type(np.s_).__getitem__)
+def _index_expression(maker: Any, key: Any) -> Any:
+    return (key,) if maker.maketuple and not isinstance(key, tuple) else key
+
+
 def wrapped_indices(indices: Any, size: int, mode: Any) -> ArrayTracer:
     """The indices of `take` or `put`, with `mode` applied."""
     if mode not in ("raise", "wrap", "clip"):
