@@ -125,3 +125,16 @@ def test_a_failed_check_comes_before_a_later_exception():
 
     with pytest.raises(IndexError):
         jit(f)(X, 3)
+
+
+def test_the_path_through_a_handler_is_compiled_too():
+    def f(x):
+        try:
+            return np.linalg.cholesky(np.diag(x)).sum()
+        except np.linalg.LinAlgError:
+            return np.inf
+
+    g = jit(f)
+    for x in [X**2, X, X * 2, X**4, X * 3]:
+        assert_same(g(x), f(x))
+    assert g.cache_info().misses == 2

@@ -79,8 +79,8 @@ class Cache:
             outcome = self._search(fresh, args, kwargs, outcome)
             if type(outcome) is not Miss:
                 return outcome
-            if outcome.is_error and outcome.variant and not outcome.variant.needs_eager:
-                raise outcome.failure  # type: ignore[misc]
+            if outcome.failure and outcome.is_final:
+                raise outcome.failure
             try:
                 with collector_paused():
                     return self._trace(self._describe(args, kwargs), eager=outcome.is_error)
@@ -88,14 +88,17 @@ class Cache:
                 raise error.with_traceback(users_part(error.__traceback__)) from error.__cause__
 
     def _search(self, variants: list[Variant], args: Any, kwargs: Any, miss: Miss) -> Any:
-        """A result, or the last `Miss`. A check that fails ends the search."""
+        """A result, or a `Miss`: one with the error of a check, if any variant had one."""
         tried = miss.variant
         for variant in variants:
-            if variant is not tried and not (miss.failure and miss.is_error):
-                miss = variant.attempt(*args, **kwargs)
-                if type(miss) is not Miss:
+            if miss.failure and miss.is_final:
+                break
+            if variant is not tried:
+                outcome = variant.attempt(*args, **kwargs)
+                if type(outcome) is not Miss:
                     self._enter(variant.entry)
-                    break
+                    return outcome
+                miss = outcome if outcome.failure and outcome.is_error else miss
         return miss
 
     def _trace(self, call: Call, eager: bool) -> Any:
@@ -147,6 +150,7 @@ def collector_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+            gc.collect(0)  # the trace's cycles would keep the call's arguments alive
 
 
 def discard_all_code() -> None:

@@ -41,13 +41,15 @@ class Churn:
         self._repeats.clear()
 
     def should_compile(self, recording: Recording, layouts: Sequence[Layout]) -> bool:
-        if recording.error or recording.is_eager:
-            self._handled += bool(recording.failed_check and not recording.error)
+        if recording.error:
+            return False
+        if recording.failed_check:
+            self._handled += 1
             if self._handled > MAX_PATHS:
                 self._warn(
                     f"often raises an error that the function then catches, {_SLOW}",
                     "Test for the condition beforehand, in place of catching the error.",
-                    recording.failed_check,
+                    recording.failed_check.source,
                 )
             return False
         if len(self._repeats) > _REMEMBERED:

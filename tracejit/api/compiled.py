@@ -46,6 +46,7 @@ class Compiled:
         if not callable(function) and not isinstance(function, tuple | staticmethod | classmethod):
             raise TypeError(f"expected a function, not {type(function).__name__}")
         self._is_method = False
+        self._binds = hasattr(type(function), "__get__") and type(function) is not MethodType
         self._function, self._transform = function, transform
         self._options: dict[str, Any] = {
             "static_argnums": _several(options.get("static_argnums"), int, "static_argnums"),
@@ -55,7 +56,7 @@ class Compiled:
         if options.get("backend") is not None:
             find_backend(str(options["backend"]))
         if active_trace():
-            self.__call__ = functools.partial(transform, function)
+            self.__call__ = self._inline
             self.__wrapped__ = function
             return
         functools.update_wrapper(self, function, updated=())
@@ -74,17 +75,12 @@ class Compiled:
         self._cache.clear()
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        if instance is None:
-            return self
-        if active_trace():
-            return self._like(MethodType(self._function, instance))
-        return Bound(self._method, instance)
+        return self if instance is None or not self._binds else Bound(self._method, instance)
 
     def __mirror__(self, read: Callable[..., Any]) -> Any:
         holds_code = hasattr(self._transform, "__mirror__")
         inner = self._like(read("_function"), read("_transform", compare=not holds_code))
-        if read("_is_method"):
-            return lambda instance, /, *args, **kwargs: inner.__get__(instance)(*args, **kwargs)
+        inner._is_method = read("_is_method")
         return inner
 
     def __reduce__(self) -> Any:
@@ -102,6 +98,12 @@ class Compiled:
 
     def __repr__(self) -> str:
         return f"<compiled {getattr(self, '__qualname__', None) or self._function!r}>"
+
+    def _inline(self, /, *args: Any, **kwargs: Any) -> Any:
+        """The call of a function that was made or mirrored inside a trace, and is part of it."""
+        if self._is_method:
+            return self._transform(self._function.__get__(args[0]), *args[1:], **kwargs)
+        return self._transform(self._function, *args, **kwargs)
 
     def _like(self, function: Any, transform: Transform | None = None) -> Any:
         return _restore(type(self), function, False, transform or self._transform, self._options)
@@ -146,7 +148,7 @@ class Bound(functools.partial[Any]):
         return inspect.signature(MethodType(self.func, *self.args))
 
     def __mirror__(self, read: Callable[[str], Any]) -> Any:
-        return functools.partial(read("func"), *read("args"))
+        return Bound(read("func"), *read("args"))
 
 
 def positional_names(function: Any) -> list[str]:

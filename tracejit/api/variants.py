@@ -50,6 +50,11 @@ class Miss(NamedTuple):
     def is_error(self) -> bool:
         return self.failure is not None and not isinstance(self.failure, GuardMiss)
 
+    @property
+    def is_final(self) -> bool:
+        """Whether the failure is all that the function would have done: raise."""
+        return self.is_error and self.variant is not None and not self.variant.needs_eager
+
 
 class Variant:
     """Called by `entry`, which hands a miss to `missed`, or by `attempt`, which returns it."""

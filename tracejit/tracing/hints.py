@@ -13,6 +13,8 @@ class Hints:
     changing   The places whose numbers have changed, and so are run-time values.
     compares_identity
                Whether the code uses `is` on what may be two arrays.
+    compares_truth
+               Whether it has `is True` or `is False`, which need real bools.
     merge      Whether to trace both arms of a branch, in place of guarding it.
     in_loop    Whether a branch was met many times in one call.
     peeled     The `while` loops whose first pass defines what the code after them reads.
@@ -22,6 +24,7 @@ class Hints:
     constants: dict[str, Any] = field(default_factory=dict)
     changing: set[str] = field(default_factory=set)
     compares_identity: bool = False
+    compares_truth: bool = False
     merge: bool = False
     in_loop: bool = False
     peeled: set[Source] = field(default_factory=set)

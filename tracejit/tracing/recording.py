@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 from tracejit.errors import TraceError
-from tracejit.ir import Graph, Source
+from tracejit.ir import Graph, Node, Source
 from tracejit.tracing.array import Tracer
 from tracejit.tracing.branches.merger import Merger
 from tracejit.tracing.branches.source import rewritten_code
@@ -54,8 +54,8 @@ class Recording:
     guards        The lines that asked for a traced value, each with a digest of the answers.
     notes         Remarks for `explain`.
     error         What the function raised. The script then holds its effects up to that point.
-    is_eager      Whether checks were tried while tracing. The graph then holds for this call only.
-    failed_check  The line of the last check that failed then.
+    is_eager      Whether checks were tried while tracing.
+    failed_check  A node that raised then. The graph holds for this call only.
     needs_eager   Whether a failed check must be traced again: for a handler, or for effects.
     """
 
@@ -68,7 +68,7 @@ class Recording:
     notes: list[str]
     error: Exception | None
     is_eager: bool
-    failed_check: Source | None
+    failed_check: Node | None
     needs_eager: bool
     generators: list[tuple[Any, Any]]
 
@@ -140,7 +140,7 @@ def _record(capture: Capture, call: Call) -> Recording:
         trace.notes,
         error,
         trace.eager,
-        trace.failed_check.source if trace.failed_check else None,
+        trace.failed_check,
         capture.has_handler or capture.results.has_effects or bool(capture.generators),
         [saved for saved in capture.generators.values() if saved],
     )

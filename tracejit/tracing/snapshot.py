@@ -57,7 +57,7 @@ def _parts(item: Any) -> list[Any]:
         return [item.__self__, item.__func__]
     if kind is BuiltinFunctionType:
         return [item.__self__]
-    if kind is functools.partial:
+    if issubclass(kind, functools.partial):
         return [item.func, *item.args, *item.keywords.values()]
     parts: list[Any] = []
     if issubclass(kind, dict):

@@ -10,7 +10,7 @@ import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar, copy_context
+from contextvars import Context, ContextVar, copy_context
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import numpy as np
@@ -18,6 +18,7 @@ import numpy as np
 from tracejit import ops
 from tracejit.errors import TraceError
 from tracejit.ir import ArrayType, Builder, Node, Operation, Source, Value, current_builder
+from tracejit.ops.checks import Check
 from tracejit.ops.primitive import Array
 from tracejit.tracing.contents import Contents, Dependence
 from tracejit.tracing.hints import Hints
@@ -65,6 +66,7 @@ class Trace:
     """With `eager`, a failing check raises where the user's code stands, as it would in NumPy.
 
     sealed       The values of finished subgraphs.
+    failed_check A loop or the like that raised, for which no guard can stand.
     speculative  How many open subgraphs may run any number of times: loop bodies and branch arms.
     answers      For each line that has guards, a digest of what they hold.
     """
@@ -126,7 +128,12 @@ class Trace:
         try:
             self.contents.run(nodes[-1])
         except Exception:
-            self.failed_check = nodes.pop()
+            node = nodes.pop()
+            if isinstance(node.operation, Check):
+                for value in node.inputs:  # the graph now holds for the calls that fail alike
+                    self.concrete(value)
+            else:
+                self.failed_check = node
             raise
 
     def try_checks(self) -> None:
@@ -188,6 +195,11 @@ class Trace:
 
 def active_trace() -> Trace | None:
     return _current.get()
+
+
+def outside_trace(function: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:
+    """Call real code, such as an import, whose compiled functions must be real ones too."""
+    return Context().run(function, *args, **kwargs)
 
 
 def current_trace() -> Trace:

@@ -34,7 +34,7 @@ class Optimiser:
         self.velocity += x / self.steps
         self.last = {"x": x * 2}
         self.history.append(np.sum(self.velocity))
-        self.notes["latest"] = self.history[-1]
+        self.notes["latest"] = self.history[-1] / len(self.history)
         return np.sum(x * self.velocity)
 
 

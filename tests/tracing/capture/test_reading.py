@@ -274,6 +274,12 @@ def quietly(x):
     return x * GAIN
 
 
+class Overloaded:
+    @functools.singledispatchmethod
+    def apply(self, x):
+        return x * GAIN
+
+
 def with_manager(x):
     with doubled(x) as y:
         return y
@@ -286,6 +292,8 @@ def with_manager(x):
         Link.SCALED.apply,
         lambda x: dispatched(x) + dispatched("text"),
         with_manager,
+        lambda x: Overloaded().apply(x),
+        lambda x: repr(Settings()) * int(GAIN),
         quietly,
         functools.partial(lambda k, x: amplify(x) + k, 1.0),
         lambda x: eval("x * GAIN"),
@@ -351,3 +359,44 @@ def test_a_fresh_lambda_as_an_argument_compiles_once():
 def test_names_stay_text():
     key = "'] + 1/0 + x['\n{"
     assert_same(tj.jit(lambda d: {key: d[key]}, backend="numpy")({key: X}), {key: X})
+
+
+def test_identity_with_true():
+    def f(x):
+        flag = False
+        for v in x:
+            if v > 2:
+                flag = True
+        return flag is True, bool(x[0] > 0) is True
+
+    g = tj.jit(f, backend="numpy")
+    for x in (X, -X, X):
+        assert g(x) == f(x)
+
+
+def test_a_module_that_is_first_imported_while_tracing_is_left_whole(tmp_path, monkeypatch):
+    (tmp_path / "late.py").write_text("import tracejit\ntwice = tracejit.jit(lambda x: 2 * x)")
+    monkeypatch.syspath_prepend(tmp_path)
+
+    def f(x):
+        import late
+
+        return late.twice(x)
+
+    assert_same(tj.jit(f, backend="numpy")(X), 2 * X)
+    assert_same(sys.modules.pop("late").twice(X), 2 * X)
+
+
+def test_rebinding_one_transform_of_a_function_to_another():
+    square, box = (lambda x: np.sum(x**2)), {}
+    box["f"] = tj.jit(square, backend="numpy")
+    follows(lambda x: box["f"](x), lambda: box.update(f=tj.grad(square, backend="numpy")))
+
+
+def test_a_long_list_of_numbers_is_one_input():
+    f = lambda values: sum(v * k for k, v in enumerate(values))
+    g, values = tj.jit(f, backend="numpy"), np.linspace(0, 1, 500).tolist()
+    for given in (values, values[::-1], [*values[:-1], 7]):
+        assert_same(g(given), f(given))
+    assert g.cache_info().misses == 2
+    assert g.explain(values).graph.splitlines()[0].count("float64") < 30

@@ -42,7 +42,9 @@ def truth(item: Any) -> Any:
 
 
 def negate(test: Any) -> Any:
-    return NumberTracer(ops.apply("invert", test.value)) if isinstance(test, Tracer) else not test
+    if isinstance(test, Tracer) and not current_trace().hints.compares_truth:
+        return NumberTracer(ops.apply("invert", test.value))
+    return not test
 
 
 class Branch:

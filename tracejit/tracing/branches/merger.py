@@ -85,6 +85,8 @@ class Merger:
         if not (isinstance(a, _NUMBERS) and isinstance(b, _NUMBERS)):
             return None
         kinds = [abstract(a), abstract(b)]
+        if self.trace.hints.compares_truth and bool in (a.__class__, b.__class__):
+            return None
         if kinds[0] == kinds[1]:
             return kinds[0]
         flavours = [kind.flavour for kind in kinds]

@@ -20,13 +20,16 @@ if TYPE_CHECKING:
 
 def _convert(kind: type, capture: Capture, *args: Any, **kwargs: Any) -> Any:
     if len(args) == 1 and not kwargs and isinstance(args[0], Tracer):
-        return to_number(args[0], kind)
+        is_needed = kind is bool and capture.trace.hints.compares_truth
+        return bool(args[0]) if is_needed else to_number(args[0], kind)
     if kind is complex and len(args) == 2 and any(isinstance(x, Tracer) for x in args):
         return _convert(complex, capture, args[0]) + _convert(complex, capture, args[1]) * 1j
     return kind(*args, **kwargs)
 
 
 def _length(capture: Capture, item: Any) -> Any:
+    if type(item) is CapturedList:
+        return item.length()
     return length(item) if isinstance(item, Tracer) else len(item)
 
 

@@ -12,7 +12,7 @@ from tracejit.tracing.capture.enumerations import has_methods
 NUMBERS = (int, float, complex)
 
 _ATOMS = frozenset({*NUMBERS, bool, str, bytes, range, type(None), type(...), type(NotImplemented)})
-_FROZEN_MODULES = frozenset({"datetime", "decimal", "fractions", "pathlib", "re", "typing"})
+_FROZEN_MODULES = frozenset({"datetime", "decimal", "fractions", "re", "typing"})
 
 
 def is_constant(item: Any) -> bool:

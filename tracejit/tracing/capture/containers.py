@@ -9,6 +9,7 @@ from __future__ import annotations
 import copy
 from collections import UserList, defaultdict, deque
 from collections.abc import Iterable, Iterator, MutableMapping
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from tracejit.tracing.array import static
@@ -71,12 +72,11 @@ def mirror_container(capture: Capture, original: Any, place: Place) -> Any:
 
 
 class CapturedList(UserList[Any]):
-    """Appending, and reading one element by its index, leave the rest of the list unread."""
+    """Appending, and reading the length or the last element, leave the rest of the list unread."""
 
     def __init__(self, capture: Capture, original: list[Any], place: Place) -> None:
         self._capture, self._original, self.place = capture, original, place
         self._appended: list[Any] = []
-        self._elements: dict[int, Any] = {}
         self._private: list[Any] | None = None
         capture.copies.append(self)
 
@@ -105,18 +105,28 @@ class CapturedList(UserList[Any]):
             self.append(item)
 
     def __getitem__(self, index: Any) -> Any:
-        # Only the last element: a loop over positive indices is better served by one guard.
         if self._private is not None or type(index) is not int or index != -1 or not self:
             return self.data[index]
-        if self._appended:
-            return self._appended[-1]
-        if index not in self._elements:
-            place, item = self.place, self._original[index]
-            code = self._capture.script.read(f"{place.code}[{index}]", item)
-            self._elements[index] = self._capture.mirror(
-                item, Place(code, place.named(index), place.role)
-            )
-        return self._elements[index]
+        return self._appended[-1] if self._appended else self._last
+
+    def length(self) -> Any:
+        """Like any captured number, this is a run-time value once it is seen to change."""
+        if self._private is not None:
+            return len(self._private)
+        found = self._first_length
+        return found + len(self._appended) if self._appended else found
+
+    @cached_property
+    def _first_length(self) -> Any:
+        count, place = len(self._original), self.place
+        code = self._capture.script.read(f"len({place.code})", count)
+        return self._capture.mirror(count, Place(code, f"len({place.label})", place.role))
+
+    @cached_property
+    def _last(self) -> Any:
+        item, place = self._original[-1], self.place
+        code = self._capture.script.read(f"{place.code}[-1]", item)
+        return self._capture.mirror(item, Place(code, place.named(-1), place.role))
 
     def __bool__(self) -> bool:
         if self._private is not None or self._appended:

@@ -18,7 +18,7 @@ from tracejit.tracing.capture.foreign import PROXIES, Foreign
 from tracejit.tracing.capture.libraries import is_random
 from tracejit.tracing.capture.script import Place, Role
 from tracejit.tracing.refusal import refuse
-from tracejit.tracing.state import Dependence
+from tracejit.tracing.state import Dependence, outside_trace
 
 if TYPE_CHECKING:
     from tracejit.tracing.capture.mirrors import Capture
@@ -96,7 +96,8 @@ def replay(capture: Capture, callee: str, function: Any, args: Any, kwargs: Any)
     """Call `function` now, and have the script call it too. Gives its variable and its result."""
     positional = [_argument(capture, x) for x in args]
     named = {name: _argument(capture, x) for name, x in kwargs.items()}
-    result = function(*[x for _, x in positional], **{name: x for name, (_, x) in named.items()})
+    options = {name: x for name, (_, x) in named.items()}
+    result = outside_trace(function, *[x for _, x in positional], **options)
     codes = [code for code, _ in positional]
     codes += [f"**{{{capture.script.constant(name)}: {code}}}" for name, (code, _) in named.items()]
     return capture.script.read(f"{callee}({', '.join(codes)})", result), result

@@ -7,6 +7,7 @@ mirrored. It claims its original's class, and equals it, so most tests of type a
 from __future__ import annotations
 
 import inspect
+from collections.abc import Iterator
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 _ARITHMETIC = ("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow", "and", "or")
 _BINARY = [f"__{side}{name}__" for name in _ARITHMETIC for side in ("", "r")]
 _OTHERS = ("neg", "abs", "lt", "le", "gt", "ge", "getitem", "setitem", "contains", "len", "iter")
-_SPECIAL = [*_BINARY, *(f"__{name}__" for name in (*_OTHERS, "next", "enter", "exit"))]
+_SPECIAL = [*_BINARY, *(f"__{name}__" for name in (*_OTHERS, "enter", "exit"))]
 
 
 class Foreign:
@@ -38,6 +39,8 @@ class Foreign:
 
     @staticmethod
     def of(capture: Capture, original: Any, place: Place | None) -> Foreign:
+        if isinstance(original, Iterator):
+            return ForeignIterator(capture, original, place)
         return (CallableForeign if callable(original) else Foreign)(capture, original, place)
 
     @property  # type: ignore[misc]
@@ -109,6 +112,10 @@ def _forward(name: str) -> Any:
     return method
 
 
+class ForeignIterator(Foreign):
+    __next__ = _forward("__next__")
+
+
 class CallableForeign(Foreign):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         libraries, original = self._capture.libraries, self._original
@@ -148,7 +155,7 @@ class Unsupported(Foreign):
     def reject(self, *args: Any, **kwargs: Any) -> NoReturn:
         refuse(*self._refusal)
 
-    __getattr__ = __array__ = __call__ = __eq__ = __ne__ = __bool__ = reject
+    __getattr__ = __array__ = __next__ = __call__ = __eq__ = __ne__ = __bool__ = reject
     __hash__ = Foreign.__hash__
 
 
@@ -202,7 +209,9 @@ class ForeignClass(type):
         return repr(cls._original)
 
 
-PROXIES = frozenset({Foreign, CallableForeign, BoundMethod, Unsupported, ForeignClass})
+PROXIES = frozenset(
+    {Foreign, ForeignIterator, CallableForeign, BoundMethod, Unsupported, ForeignClass}
+)
 
 
 def original_of(item: Any) -> Any:

@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from tracejit.tracing.capture.script import Place
 from tracejit.tracing.capture.tables import ABSENT, Export, Table
+from tracejit.tracing.state import Trace, outside_trace
 from tracejit.tracing.user_code import PrivateGlobals
 
 if TYPE_CHECKING:
@@ -59,7 +60,7 @@ class _Builtins(dict[str, Any]):
 def _import(
     capture: Capture, original: dict[str, Any], name: str, _: Any = None, __: Any = None, *rest: Any
 ) -> Any:
-    module = __import__(name, original, None, *rest)
+    module = outside_trace(__import__, name, original, None, *rest)
     return capture.mirror(module, capture.script.fixed(module))
 
 
@@ -128,9 +129,8 @@ def clone_function(capture: Capture, function: FunctionType, place: Place, own: 
     if not fixed:
         script.require(f"{place.code}.__globals__ is {script.constant(function.__globals__)}")
     capture.has_handler |= any(_HANDLER in inner.co_code[::2] for inner in nested_codes(code))
-    if not capture.trace.hints.compares_identity and any(map(_compares, nested_codes(code))):
-        capture.trace.hints.compares_identity = True
-        capture.trace.restart()
+    if own:
+        _note_identity_tests(capture.trace, code)
     originals = function.__closure__ or ()
     if fixed or not originals:
         names = [script.constant(cell) for cell in originals]
@@ -168,12 +168,18 @@ def clone_function(capture: Capture, function: FunctionType, place: Place, own: 
     return clone
 
 
-def _compares(code: CodeType) -> bool:
-    """Whether `code` applies `is` to something other than a constant, such as None."""
-    if _IDENTITY not in code.co_code[::2]:
-        return False
-    pairs = itertools.pairwise(dis.get_instructions(code))
-    return any(b.opcode == _IDENTITY and a.opname != "LOAD_CONST" for a, b in pairs)
+def _note_identity_tests(trace: Trace, code: CodeType) -> None:
+    """`is` has no hook. Where code may apply it to a tracer, the trace must know from the start."""
+    hints = trace.hints
+    known = hints.compares_identity, hints.compares_truth
+    for inner in nested_codes(code):
+        if _IDENTITY in inner.co_code[::2]:
+            for operand, instruction in itertools.pairwise(dis.get_instructions(inner)):
+                if instruction.opcode == _IDENTITY:
+                    hints.compares_identity |= operand.opname != "LOAD_CONST"
+                    hints.compares_truth |= type(operand.argval) is bool
+    if (hints.compares_identity, hints.compares_truth) != known:
+        trace.restart()
 
 
 def nested_codes(code: CodeType) -> Iterator[CodeType]:

@@ -5,7 +5,6 @@ Each is built again around the function's clone, or else that function would run
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from types import FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
@@ -21,7 +20,7 @@ if TYPE_CHECKING:
     from tracejit.tracing.capture.mirrors import Capture
 
 _MEMOISED = type(functools.cache(len))
-_CONTEXT_MANAGER = contextlib.contextmanager(iter).__code__
+_DECORATING = ("contextlib", "dataclasses", "reprlib")
 _ERROR_STATE = np.errstate()(len).__code__
 _SINGLE_DISPATCH = functools.singledispatch(len).__code__  # type: ignore[attr-defined]
 
@@ -68,13 +67,24 @@ def mirror_wrapper(capture: Capture, item: Any, place: Place) -> Any:
         cached = functools.cached_property(read("func"))
         cached.attrname = item.attrname
         return cached
+    if kind is functools.singledispatchmethod:
+        capture.script.require_identity(place, item)
+        choose = _dispatcher(capture, item.dispatcher, place.label)
+        return lambda self, first, *args, **kwargs: choose(first).__get__(self)(
+            first, *args, **kwargs
+        )
     if kind is _MEMOISED:
         capture.script.require_identity(place, item)
         return lambda *args, **kwargs: capture.libraries.call_memoised(item, *args, **kwargs)
     if kind is FunctionType and item.__code__ is _SINGLE_DISPATCH:
         capture.script.require_identity(place, item)
-        return _dispatcher(capture, item, place.label)
-    if kind is FunctionType and item.__code__ is _CONTEXT_MANAGER:
+        choose = _dispatcher(capture, item, place.label)
+        return lambda first, *args, **kwargs: choose(first)(first, *args, **kwargs)
+    if (
+        kind is FunctionType
+        and item.__globals__.get("__name__") in _DECORATING
+        and item.__closure__
+    ):
         return clone_function(capture, item, place, own=False)
     if kind is FunctionType and item.__code__ is _ERROR_STATE:
         capture.script.require_identity(place, item)
@@ -85,12 +95,12 @@ def mirror_wrapper(capture: Capture, item: Any, place: Place) -> Any:
 def _dispatcher(capture: Capture, function: Any, label: str) -> Any:
     registry = capture.mirror(function.registry, capture.script.fixed(function.registry, label))
 
-    def dispatch(first: Any, *args: Any, **kwargs: Any) -> Any:
+    def choose(first: Any) -> Any:
         kind = first.__class__
         chosen = function.dispatch(
             capture.classes[kind].original if kind in capture.classes else kind
         )
         index = list(function.registry.values()).index(chosen)
-        return list(registry.values())[index](first, *args, **kwargs)
+        return list(registry.values())[index]
 
-    return dispatch
+    return choose
