@@ -1,0 +1,127 @@
+"""Activations, normalisations, the bilinear layer and the classification loss, on tracers."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from tracejit import ops
+from tracejit.api.gradients import stop_gradient
+from tracejit.nn.layer import layer
+from tracejit.tracing.array import as_array, promote, result_type, static, to_value, wrap
+
+
+@layer
+def relu(x: Any) -> Any:
+    """`max(x, 0)`, whose derivative at 0 is 0. NaN stays NaN."""
+    value = to_value(_real(x, "relu"))
+    return wrap(ops.apply("where", ops.apply("less_equal", value, 0), 0, value))
+
+
+@layer
+def gelu(x: Any, approximate: bool = False) -> Any:
+    """`x` times the normal distribution function of `x`, or the usual tanh approximation to it."""
+    x, approximate = _floats(x, "gelu"), static(approximate)
+    if approximate not in (False, True):
+        raise ValueError(f"approximate must be True or False, not {approximate!r}")
+    if approximate:
+        return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
+    return 0.5 * x * wrap(ops.apply("erfc", to_value(x * -math.sqrt(0.5))))
+
+
+@layer
+def softmax(x: Any, axis: int = -1) -> Any:
+    weights = np.exp(_shifted(_floats(x, "softmax"), axis))
+    return weights / np.sum(weights, axis, keepdims=True)
+
+
+@layer
+def log_softmax(x: Any, axis: int = -1) -> Any:
+    shifted = _shifted(_floats(x, "log_softmax"), axis)
+    return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))
+
+
+@layer
+def cross_entropy(logits: Any, labels: Any) -> Any:
+    """The mean over examples of minus the log-probability of the label.
+
+    `logits` are (C,), (N, C) or (N, C, ...). `labels` are class numbers, without the axis C, or
+    else probabilities in the shape of `logits`.
+    """
+    logits, labels = _floats(logits, "cross_entropy"), as_array(labels)
+    if logits.ndim == 0:
+        raise ValueError("logits need an axis for the classes")
+    axis = min(1, logits.ndim - 1)
+    classes, examples = logits.shape[axis], logits.shape[:axis] + logits.shape[axis + 1 :]
+    if labels.dtype.kind == "f" and labels.shape == logits.shape:
+        return -np.mean(np.sum(labels * log_softmax(logits, axis), axis))
+    if labels.dtype.kind not in "iu":
+        raise TypeError(
+            f"labels must be integers, or probabilities of shape {logits.shape}, "
+            f"not {labels.value.type}"
+        )
+    if labels.shape != examples:
+        raise ValueError(
+            f"logits of shape {logits.shape} need labels of shape {examples}, not {labels.shape}"
+        )
+    known = to_value((labels >= 0) & (labels < classes))
+    ops.check(known, IndexError, f"label {{}} is out of range for {classes} classes", labels.value)
+    # A comparison keeps the gradient elementwise, where indexing would make it a scatter.
+    is_label = np.expand_dims(labels, axis) == wrap(ops.iota(classes, logits.ndim - axis - 1))
+    shifted = _shifted(logits, axis)
+    chosen = np.sum(np.where(is_label, shifted, 0), axis)
+    return np.mean(np.log(np.sum(np.exp(shifted), axis)) - chosen)
+
+
+@layer
+def layer_norm(x: Any, gain: Any = None, bias: Any = None, eps: float = 1e-5) -> Any:
+    """Zero mean and unit variance along the last axis, then times `gain` and plus `bias`."""
+    x = _floats(x, "layer_norm")
+    centred = x - np.mean(x, -1, keepdims=True)
+    y = centred * (1 / np.sqrt(np.mean(centred * centred, -1, keepdims=True) + eps))
+    y = y if gain is None else y * gain
+    return y if bias is None else y + bias
+
+
+@layer
+def l2_normalize(x: Any, axis: int = -1, eps: float = 1e-12) -> Any:
+    """`x` over its length along `axis`, or over `eps` where that is larger."""
+    x = _floats(x, "l2_normalize")
+    length = np.sqrt(np.sum(x * x, axis, keepdims=True))
+    return x / np.where(length < eps, eps, length)
+
+
+@layer
+def bilinear(a: Any, b: Any, w: Any, va: Any = None, vb: Any = None, bias: Any = None) -> Any:
+    """`einsum("ij,ik,jkl->il", a, b, w) + a @ va + b @ vb + bias`.
+
+    `a` and `b` are flattened after their first axis.
+    """
+    a, b, w = (as_array(wrap(value)) for value in promote(a, b, w))
+    if not a.ndim or a.shape[:1] != b.shape[:1]:
+        raise ValueError(f"a and b must share their first axis, not be {a.shape} and {b.shape}")
+    a, b = (x.reshape(x.shape[0], math.prod(x.shape[1:])) for x in (a, b))
+    if w.ndim != 3 or w.shape[:2] != (a.shape[1], b.shape[1]):
+        raise ValueError(f"w must be ({a.shape[1]}, {b.shape[1]}, outputs), not {w.shape}")
+    y = np.einsum("ij,ik,jkl->il", a, b, w)
+    for name, x, v in (("va", a, va), ("vb", b, vb)):
+        if v is not None:
+            if np.shape(v) != (wanted := (x.shape[1], w.shape[2])):
+                raise ValueError(f"{name} must have shape {wanted}, not {np.shape(v)}")
+            y = y + x @ v
+    return y if bias is None else y + bias
+
+
+def _real(x: Any, name: str) -> Any:
+    if result_type(x).kind == "c":
+        raise TypeError(f"{name} takes real numbers, not complex ones")
+    return as_array(x)
+
+
+def _floats(x: Any, name: str) -> Any:
+    return as_array(_real(x, name), result_type(x, 1.0))
+
+
+def _shifted(x: Any, axis: int) -> Any:
+    """`x` less its maximum, so that `exp` cannot overflow. The shift cancels in every use."""
+    return x - stop_gradient(np.max(x, axis, keepdims=True, initial=-np.inf))
