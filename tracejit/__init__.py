@@ -1,5 +1,6 @@
 """Compiled gradients of ordinary NumPy code."""
 
+from tracejit import nn
 from tracejit.api.checking import check_grads
 from tracejit.api.control import cond, fori_loop, scan, while_loop
 from tracejit.api.custom import checkpoint, custom_jvp, custom_vjp
@@ -25,6 +26,7 @@ __all__ = [
     "jacobian",
     "jit",
     "jvp",
+    "nn",
     "scan",
     "set_num_threads",
     "stop_gradient",
