@@ -64,8 +64,11 @@ def cross_entropy(logits: Any, labels: Any) -> Any:
         raise ValueError(
             f"logits of shape {logits.shape} need labels of shape {examples}, not {labels.shape}"
         )
-    known = to_value((labels >= 0) & (labels < classes))
-    ops.check(known, IndexError, f"label {{}} is out of range for {classes} classes", labels.value)
+    if labels.size:
+        for extreme in (np.min(labels), np.max(labels)):
+            is_known = to_value((extreme >= 0) & (extreme < classes))
+            message = f"label {{}} is out of range for {classes} classes"
+            ops.check(is_known, IndexError, message, extreme.value)
     # A comparison keeps the gradient elementwise, where indexing would make it a scatter.
     is_label = np.expand_dims(labels, axis) == wrap(ops.iota(classes, logits.ndim - axis - 1))
     shifted = _shifted(logits, axis)
