@@ -107,8 +107,7 @@ ROWS = [
     row(
         integrate.simpson,
         lambda y, h: (integrate.simpson(y, x=h.cumsum()), integrate.simpson(y, dx=h[0], axis=0)),
-        real(5, 4),
-        positive(4),
+        real(5, 4), positive(4), skip="float32",
     ),
     row(integrate.romb, real(9), 0.25),
     row(

@@ -1,4 +1,7 @@
-"""`scipy.stats`. A row for each common distribution; `tests/tracing/scipy` compares them all."""
+"""`scipy.stats`. A row for each common distribution; `tests/tracing/scipy` compares them all.
+
+SciPy computes some float64 results partly in float32 for float32 parameters: those rows skip it.
+"""
 
 import numpy as np
 from scipy import stats
@@ -53,7 +56,7 @@ ROWS = [
     *[row(getattr(stats.norm, name), unit(4), real(), positive()) for name in ("ppf", "isf")],
     row(stats.genextreme.logpdf, real(3), np.array([0.0, 0.2, -0.1])),
     row(stats.genpareto.logpdf, positive(3), np.array([0.0, 0.2, -0.1])),
-    row(stats.truncnorm.logpdf, unit(3), real(high=0), real(low=1)),
+    row(stats.truncnorm.logpdf, unit(3), real(high=0), real(low=1), skip="float32"),
     row(stats.poisson.logpmf, integers(4), positive(4)),
     row(stats.poisson.cdf, integers(4), positive(4)),
     row(stats.binom.pmf, integers(4), 6, unit(4)),
@@ -74,7 +77,7 @@ ROWS = [
         definite(2),
         skip="empty",
     ),
-    row(stats.multivariate_t.logpdf, real(4, 2), real(2), definite(2), positive(), skip="empty"),
+    row(stats.multivariate_t.logpdf, real(4, 2), real(2), definite(2), positive(), skip="empty float32"),
     row(
         stats.dirichlet.logpdf,
         lambda x, alpha: stats.dirichlet.logpdf(x / 4, alpha),

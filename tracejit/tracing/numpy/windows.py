@@ -19,6 +19,7 @@ from tracejit.tracing.array import (
     stand_in,
     static,
 )
+from tracejit.tracing.array.layout import explicit
 from tracejit.tracing.numpy.creation import shape_argument
 from tracejit.tracing.refusal import refuse
 
@@ -44,7 +45,8 @@ def sliding_window_view(
             places[k] = ops.apply("add", places[k], offset)
         return ops.gather(value, range(x.ndim), places) if places else value
 
-    return read_only_view(x, read)
+    steps = explicit(x.shape, x.layout)
+    return read_only_view(x, read, (*steps, *[steps[k] for k in axes]))
 
 
 def _counters(shape: Shape) -> list[Value]:

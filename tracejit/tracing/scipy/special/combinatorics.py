@@ -70,6 +70,8 @@ def factorial(n: Any, exact: Any = False, extend: Any = "zero") -> Any:
         return _exactly(special.factorial, n, extend=extend)
     if extend != "zero" or as_array(n).dtype.kind == "c":
         refuse("extends the factorial to complex numbers", "Use scipy.special.gamma(n + 1).")
+    if not as_array(n).size:
+        return as_array(n).copy()
     n = as_array(n, result_type(n, 0.0))
     return np.where(n < 0, 0, special.gamma(n + 1)).astype(float)[()]
 

@@ -32,6 +32,7 @@ def _lazy_where(cond: Any, arrays: Any, f: Any, fillvalue: Any = None, f2: Any =
 
 def _normal_mass(a: Any, b: Any) -> Any:
     """The logarithm of the normal probability between `a` and `b`, from the nearer tail."""
+    a, b = a.astype(float), b.astype(float)
     low, high = np.where(a > 0, -b, a), np.where(a > 0, -a, b)
     upper = special.log_ndtr(high)
     return upper + np.log(-np.expm1(special.log_ndtr(low) - upper))

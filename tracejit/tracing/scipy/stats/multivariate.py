@@ -60,7 +60,7 @@ def _student(
     x: Any, loc: Any = None, shape: Any = 1, df: Any = 1, allow_singular: Any = False
 ) -> Any:
     squares, half, size = _whitened(x, loc, shape, allow_singular)
-    df = as_array(1 if df is None else df)
+    df = as_array(1 if df is None else df, float)
     _require(df > 0, "'df' must be greater than zero.")
     power = (df + size) / 2
     scale = special.gammaln(power) - special.gammaln(df / 2) - size / 2 * np.log(df * np.pi)
