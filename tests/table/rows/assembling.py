@@ -4,7 +4,18 @@ import numpy as np
 
 from tests.table.row import complexes, integers, positive, real, row
 
-PAD_MODES = "constant edge reflect symmetric wrap linear_ramp maximum mean median minimum".split()
+PAD_MODES = [
+    "constant",
+    "edge",
+    "reflect",
+    "symmetric",
+    "wrap",
+    "linear_ramp",
+    "maximum",
+    "mean",
+    "median",
+    "minimum",
+]
 
 
 def joined(function):

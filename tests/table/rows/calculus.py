@@ -85,7 +85,12 @@ ROWS = [
     row(np.polysub, real(2), real(4)),
     row(np.polymul, positive(3), positive(2), skip="vmap"),
     row(np.polyfit, lambda x, y: np.polyfit(x, y, 2), real(6), real(6), skip="vmap nan"),
-    row(np.roots, lambda c: np.sort_complex(np.roots(c + [0, 9, 0])), positive(3), skip="vmap"),
+    row(
+        np.roots,
+        lambda c: np.sort_complex(np.roots(c + np.array([0, 9, 0]))),
+        positive(3),
+        skip="vmap",
+    ),
     row(
         np.poly1d,
         lambda c, x: (np.poly1d(c)(x), (np.poly1d(c).deriv() * 2)(x)),

@@ -4,8 +4,21 @@ import numpy as np
 
 from tests.table.row import complexes, integers, positive, real, row, unit
 
-METHODS = """linear lower higher nearest midpoint hazen weibull median_unbiased normal_unbiased
-inverted_cdf averaged_inverted_cdf closest_observation interpolated_inverted_cdf""".split()
+METHODS = [
+    "linear",
+    "lower",
+    "higher",
+    "nearest",
+    "midpoint",
+    "hazen",
+    "weibull",
+    "median_unbiased",
+    "normal_unbiased",
+    "inverted_cdf",
+    "averaged_inverted_cdf",
+    "closest_observation",
+    "interpolated_inverted_cdf",
+]
 
 
 def sorted_in_place(x):

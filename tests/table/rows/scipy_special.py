@@ -34,7 +34,7 @@ def sums_of_exponentials(x, b):
     return (
         special.logsumexp(x),
         special.logsumexp(x * 500, 1, keepdims=True) / 500,
-        special.logsumexp(x + [0, -np.inf, 0, 0], (0, 1)),
+        special.logsumexp(x + np.array([0, -np.inf, 0, 0]), (0, 1)),
         special.logsumexp(x, 0, b, return_sign=True),
     )
 
@@ -54,6 +54,12 @@ ROWS = [
     *[with_fixed_shapes(name, 2, positive(3)) for name in ("fdtr", "fdtrc", "gdtr", "gdtrc")],
     *[with_fixed_shapes(name, 2, unit(3)) for name in ("betainc", "betaincc")],
     row(special.stdtr, lambda t: special.stdtr(SHAPES, t * [[1], [0], [9]]), real(3)),
+    row(
+        special.poch,
+        lambda m: special.poch([[-3.3], [-200.4], [400]], m),
+        real(3),
+        skip="ints float32",
+    ),
     row(special.zeta, lambda q: special.zeta(2.5, q), positive(3)),
     row(
         special.polygamma,
@@ -107,7 +113,9 @@ ROWS = [
     row(
         integrate.simpson,
         lambda y, h: (integrate.simpson(y, x=h.cumsum()), integrate.simpson(y, dx=h[0], axis=0)),
-        real(5, 4), positive(4), skip="float32",
+        real(5, 4),
+        positive(4),
+        skip="float32",
     ),
     row(integrate.romb, real(9), 0.25),
     row(

@@ -77,7 +77,14 @@ ROWS = [
         definite(2),
         skip="empty",
     ),
-    row(stats.multivariate_t.logpdf, real(4, 2), real(2), definite(2), positive(), skip="empty float32"),
+    row(
+        stats.multivariate_t.logpdf,
+        real(4, 2),
+        real(2),
+        definite(2),
+        positive(),
+        skip="empty float32",
+    ),
     row(
         stats.dirichlet.logpdf,
         lambda x, alpha: stats.dirichlet.logpdf(x / 4, alpha),

@@ -4,7 +4,17 @@ import numpy as np
 
 from tests.table.row import booleans, complexes, integers, positive, real, row
 
-SKIPPING_NAN = "nansum nanprod nanmean nanvar nanstd nanmax nanmin nanargmax nanargmin".split()
+SKIPPING_NAN = [
+    "nansum",
+    "nanprod",
+    "nanmean",
+    "nanvar",
+    "nanstd",
+    "nanmax",
+    "nanmin",
+    "nanargmax",
+    "nanargmin",
+]
 HOLES = np.array([[0, np.nan, 0, 0], [0, 0, np.nan, 0], [0, 0, 0, 0]])
 EXTREMES = np.array([0, np.nan, np.inf, -np.inf, 0])
 

@@ -69,7 +69,10 @@ def test_log_densities_have_derivatives_in_every_parameter(name, shift):
         return distribution.logpdf(x, *p).sum()
 
     point, step = np.r_[shapes, 0.001, 1.001], 1e-6
-    want = [(likelihood(point + h) - likelihood(point - h)) / (2 * step) for h in step * np.eye(len(point))]
+    want = [
+        (likelihood(point + h) - likelihood(point - h)) / (2 * step)
+        for h in step * np.eye(len(point))
+    ]
     np.testing.assert_allclose(tj.grad(likelihood, backend="numpy")(point), want, 1e-5, 1e-6)
 
 
@@ -80,7 +83,13 @@ def test_frozen_distributions_work_captured_or_made_in_the_function():
     def densities(x):
         made = stats.norm(x[0], scale=x[1])
         fixed = stats.t(3)
-        return prior.logpdf(x), counts.pmf(2) * x, joint.logpdf(x), made.cdf(x), fixed.std() * fixed.pdf(x)
+        return (
+            prior.logpdf(x),
+            counts.pmf(2) * x,
+            joint.logpdf(x),
+            made.cdf(x),
+            fixed.std() * fixed.pdf(x),
+        )
 
     compiled = tj.jit(densities, backend="numpy")
     assert_agrees(densities, lambda: [np.array([0.5, 1.5])], compiled=compiled)

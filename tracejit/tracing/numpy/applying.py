@@ -34,7 +34,7 @@ class Vectorized:
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if self.pyfunc is None:  # a decorator with options
-            return Vectorized(*args, self.otypes, None, self.excluded, False, self.signature)
+            return Vectorized(args[0], self.otypes, None, self.excluded, False, self.signature)
         return _call_vectorized(self, *args, **kwargs)
 
 

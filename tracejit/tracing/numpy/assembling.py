@@ -10,7 +10,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from tracejit import ops
 from tracejit.ops.primitive import INDEX
-from tracejit.tracing.array import ArrayTracer, as_array, call, rule, static
+from tracejit.tracing.array import ArrayTracer, Tracer, as_array, call, rule, static
 from tracejit.tracing.array.borrowing import borrow, borrowed
 from tracejit.tracing.array.coercion import operand, result_type
 from tracejit.tracing.array.keys import known_contents
@@ -20,7 +20,7 @@ from tracejit.tracing.refusal import refuse
 
 borrow(np.atleast_1d, np.atleast_2d, np.atleast_3d, np.asarray_chkfinite)
 borrow(np.hstack, np.vstack, np.dstack, np.column_stack, np.block)
-borrow(np.append, np.insert, np.delete, np.resize, np.trim_zeros)
+borrow(np.append, np.resize, np.trim_zeros)
 borrow(np.fliplr, np.flipud, np.rot90, np.rollaxis)
 borrow(np.split, np.hsplit, np.vsplit, np.dsplit)
 if hasattr(np, "unstack"):  # new in NumPy 2.1
@@ -30,6 +30,49 @@ if hasattr(np, "unstack"):  # new in NumPy 2.1
 @rule(np.array_split)
 def array_split(ary: Any, indices_or_sections: Any, axis: Any = 0) -> Any:
     return borrowed(np.array_split)(as_array(ary), static(indices_or_sections), static(axis))
+
+
+def _is_moving_place(index: Any) -> bool:
+    is_place = isinstance(index, Tracer) and not index.ndim and index.dtype.kind in "iu"
+    return is_place and known_contents(index.value) is None
+
+
+def _checked_place(index: Any, length: int, last: int) -> Any:
+    place = as_array(index, INDEX)
+    message = f"index {{}} is out of bounds for an axis with size {length}"
+    ops.check(((place >= -length) & (place <= last)).value, IndexError, message, place.value)
+    return np.where(place < 0, place + length, place)
+
+
+def _taken(x: Any, axis: int, sources: Any) -> ArrayTracer:
+    return ArrayTracer(ops.move_axis(ops.gather(x.value, [axis], [sources.value]), 0, axis))
+
+
+@rule(np.delete)
+def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
+    """NumPy's code would guard a single index."""
+    x = as_array(arr)
+    if not _is_moving_place(obj):
+        return borrowed(np.delete)(x, obj, axis)
+    x, axis = (x.ravel(), 0) if axis is None else (x, normalize_axis_index(static(axis), x.ndim))
+    n = x.shape[axis]
+    kept = call(np.arange, n - 1)
+    return _taken(x, axis, kept + (kept >= _checked_place(obj, n, n - 1)))
+
+
+@rule(np.insert)
+def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
+    """NumPy's code would guard a single index."""
+    x, new = as_array(arr), as_array(values)
+    if not _is_moving_place(obj):
+        return borrowed(np.insert)(x, obj, values, axis)
+    x, axis = (x.ravel(), 0) if axis is None else (x, normalize_axis_index(static(axis), x.ndim))
+    n, joined = x.shape[axis], borrowed(np.insert)(x, x.shape[axis], new, axis)
+    place, k = _checked_place(obj, n, n), call(np.arange, joined.shape[axis])
+    added = len(k) - n
+    return _taken(
+        joined, axis, np.where(k < place, k, np.where(k < place + added, n + k - place, k - added))
+    )
 
 
 @rule(np.broadcast_arrays)
@@ -77,7 +120,7 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> ArrayTracer:
         blank = ops.full((max(int(counts.sum()), 0),), 0, INDEX)
         ends = ops.scatter(blank, [0], [counts.cumsum().value], ops.constant(1, INDEX), "add")
         sources = ops.cumulative("add", ends, 0)
-    return ArrayTracer(ops.move_axis(ops.gather(x.value, [axis], [sources]), 0, axis))
+    return _taken(x, axis, ArrayTracer(sources))
 
 
 def whole_numbers(x: Any) -> Any:

@@ -50,7 +50,7 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> ArrayTracer:
         if not _same_shape(places, weights):
             raise ValueError("The weights and list don't have the same length.")
     message = "'list' argument must have no negative elements"
-    ops.check(np.all(places >= 0).value, ValueError, message)
+    ops.check((places >= 0).all().value, ValueError, message)
     empty = not dense_operands([places]) and not places.size  # NumPy then ignores the weights
     length = int(places.max(initial=minlength - 1)) + 1
     return _tally(places, as_array(1, INDEX) if weights is None or empty else weights, length)
@@ -107,7 +107,7 @@ def unique(
 ) -> Any:
     x = as_array(ar)
     along = 0 if axis is None else normalize_axis_index(static(axis), x.ndim)
-    items = x.ravel() if axis is None else np.moveaxis(x, along, 0)
+    items = x.ravel() if axis is None else call(np.moveaxis, x, along, 0)
     n = len(items)
     rows = items.reshape(n, math.prod(items.shape[1:]))
     order = np.lexsort(rows.T[::-1]) if rows.size else call(np.arange, n)
@@ -115,7 +115,7 @@ def unique(
     differs = ranked[1:] != ranked[:-1]
     if equal_nan and items.ndim == 1:
         differs &= ranked[:-1] == ranked[:-1]
-    is_first = np.concatenate([[True], differs.any(1)])[:n]
+    is_first: Any = np.concatenate([[True], differs.any(1)])[:n]
     firsts = ArrayTracer(true_positions(is_first.value))
     index = element(order, firsts)
     results = [np.moveaxis(element(items, index), 0, along)]

@@ -88,11 +88,11 @@ def array_equal(a1: Any, a2: Any, equal_nan: Any = False) -> Any:
     x, y = as_array(a1), as_array(a2)
     if x.shape != y.shape:
         return False
-    return to_number(np.all((x == y) | ((x != x) & (y != y)) if equal_nan else x == y), bool)
+    return to_number(((x == y) | ((x != x) & (y != y)) if equal_nan else x == y).all(), bool)
 
 
 @rule(np.array_equiv)
 def array_equiv(a1: Any, a2: Any) -> Any:
     x, y = as_array(a1), as_array(a2)
     lengths = zip(x.shape[::-1], y.shape[::-1], strict=False)
-    return all(m == n or 1 in (m, n) for m, n in lengths) and to_number(np.all(x == y), bool)
+    return all(m == n or 1 in (m, n) for m, n in lengths) and to_number((x == y).all(), bool)

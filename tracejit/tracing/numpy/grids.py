@@ -88,7 +88,7 @@ def slice_range(span: slice) -> Any:
     """The numbers that a slice stands for in `np.r_` and `np.mgrid`."""
     start = 0 if span.start is None else span.start
     if isinstance(span.step, complex | np.complexfloating):
-        return linspace(start, span.stop, int(abs(span.step)))
+        return linspace(start, span.stop, int(abs(complex(span.step))))
     return call(np.arange, start, span.stop, span.step)
 
 

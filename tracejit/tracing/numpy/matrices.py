@@ -25,16 +25,23 @@ def tri(N: Any, M: Any = None, k: Any = 0, dtype: Any = float, *, like: Any = No
     return (_offsets(rows, columns) <= k).astype(dtype)
 
 
+def _lower(m: Any, k: Any) -> Any:
+    """A vector counts as each row of a square matrix."""
+    if not m.ndim:
+        raise TypeError("a 0-d array has no triangle")
+    return _offsets(m.shape[-2:][0], m.shape[-1]) <= k
+
+
 @rule(np.tril)
 def tril(m: Any, k: Any = 0) -> Any:
     m = as_array(m)
-    return np.where(tri(*m.shape[-2:], k=k, dtype=bool), m, m.dtype.type(0))
+    return np.where(_lower(m, k), m, m.dtype.type(0))
 
 
 @rule(np.triu)
 def triu(m: Any, k: Any = 0) -> Any:
     m = as_array(m)
-    return np.where(tri(*m.shape[-2:], k=k - 1, dtype=bool), m.dtype.type(0), m)
+    return np.where(_lower(m, k - 1), m.dtype.type(0), m)
 
 
 @rule(np.diag)

@@ -97,3 +97,7 @@ def _evaluate_series(self: Any, arg: Any) -> Any:
 
 for _class in (np.poly1d, *(kind for _, kind in _BASES.values())):
     rule(_class)(borrowed_class(_class))
+# NumPy insists that this gives a real array.
+borrowed_class(np.poly1d).__array__ = lambda self, *args, **options: np.array(
+    self.coeffs, *args, **options
+)

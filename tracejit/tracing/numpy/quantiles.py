@@ -12,7 +12,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from tracejit import ops
 from tracejit.ops.primitive import INDEX
 from tracejit.tracing.array import as_array, deliver, result_type, rule, static, wrap
-from tracejit.tracing.array.masks import MaskedTracer, dense_operands
+from tracejit.tracing.array.masks import MaskedTracer
 from tracejit.tracing.array.rules import Rule
 from tracejit.tracing.refusal import refuse
 
@@ -37,9 +37,10 @@ class _Ranked:
     """The elements of each reduced slice in order, on the last axis."""
 
     def __init__(self, a: Any, axis: Any, skips_nan: bool) -> None:
-        x, kept = as_array(a), None
+        x: Any = as_array(a)
+        kept = None
         axes = range(x.ndim) if axis is None else normalize_axis_tuple(static(axis), x.ndim)
-        if type(x) is MaskedTracer and dense_operands([x]) and 0 in axes and x.dtype.kind == "f":
+        if type(x) is MaskedTracer and x.axis in axes and x.dtype.kind == "f":
             x, kept = x.dense, wrap(ops.broadcast(x.spread_mask, x.dense.shape))
         self.kept_shape = tuple(1 if k in axes else n for k, n in enumerate(x.shape))
         self.shape = tuple(n for k, n in enumerate(x.shape) if k not in axes)
@@ -57,7 +58,7 @@ class _Ranked:
             else:
                 self.spoilt = np.any(missing, tuple(axes))
         rows = np.moveaxis(x, list(axes), range(-len(axes), 0))
-        self.rows = np.sort(rows.reshape(*self.shape, self.length))
+        self.rows: Any = np.sort(rows.reshape(*self.shape, self.length))
 
     def at(self, places: Any) -> Any:
         """The element of each rank, which is clipped to the slice. Extra axes come first."""

@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from tracejit import ops
 from tracejit.ops import sorting
 from tracejit.ops.primitive import INDEX
-from tracejit.tracing.array import ArrayTracer, as_array, rule, static, wrap
+from tracejit.tracing.array import ArrayTracer, as_array, rule, static, to_value, wrap
 from tracejit.tracing.array.borrowing import borrow
 from tracejit.tracing.array.coercion import destination
 from tracejit.tracing.array.masks import keeps_masks
@@ -83,9 +83,9 @@ def lexsort(keys: Any, axis: Any = -1) -> Any:
         raise ValueError("all keys need to be the same shape")
     if not keys[0].ndim:
         return wrap(ops.constant(0, INDEX))
-    order = argsort(keys[0], axis)
+    order: Any = argsort(keys[0], axis)
     for key in keys[1:]:
-        order = np.take_along_axis(order, argsort(np.take_along_axis(key, order, axis), axis), axis)
+        order = np.take_along_axis(order, np.take_along_axis(key, order, axis).argsort(axis), axis)
     return order
 
 
@@ -139,7 +139,7 @@ def digitize(x: Any, bins: Any, right: Any = False) -> Any:
         raise ValueError("bins must have one dimension")
     rising, falling = ~np.any(bins[:-1] > bins[1:]), ~np.any(bins[:-1] < bins[1:])
     message = "bins must be monotonically increasing or decreasing"
-    ops.check((rising | falling).value, ValueError, message)
+    ops.check(to_value(rising | falling), ValueError, message)
     found = searchsorted(np.where(rising, bins, bins[::-1]), x, "left" if right else "right")
     return np.where(rising, found, len(bins) - found)[()]
 

@@ -6,11 +6,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from tracejit import ops
-from tracejit.tracing.array import as_array, call, deliver, rule, static
+from tracejit.tracing.array import as_array, call, deliver, rule, static, wrap
 from tracejit.tracing.array.borrowing import borrow
-from tracejit.tracing.array.masks import dense_operands
+from tracejit.tracing.array.masks import MaskedTracer, dense_operands
 from tracejit.tracing.array.rules import Rule
-from tracejit.tracing.numpy.reductions import ABSENT
+from tracejit.tracing.numpy.reductions import ABSENT, reduced_axes
 
 borrow(np.cov, np.corrcoef)
 
@@ -69,21 +69,46 @@ def _nan_as(number: float, function: Any) -> Rule:
     )
 
 
-def _over_numbers(function: Any) -> Rule:
-    def composite(a: Any, *args: Any, where: Any = True, **options: Any) -> Any:
-        x = as_array(a)
-        if x.dtype.kind in "fc":
-            x, where = _replaced(x, 0), (x == x) & where
-        result = call(function, x, *args, where=where, **options)
-        if function is np.mean or x.dtype.kind not in "fc":
-            return result
-        # Too few numbers give NaN here, where the plain function may give infinity.
-        named = dict(
-            zip(("axis", "dtype", "out", "ddof", "keepdims"), args, strict=False), **options
-        )
-        count = np.sum(where, named.get("axis"), keepdims=named.get("keepdims", False))
-        enough = count > named.get("correction", named.get("ddof", 0))
-        return deliver(np.where(enough, result, np.nan)[()], named.get("out"))
+def _numbers(a: Any, axis: Any, where: Any) -> tuple[Any, Any]:
+    """`a` with zeros for NaN, and where it has numbers. A selection's count stays unguarded."""
+    x = as_array(a)
+    if type(x) is MaskedTracer and where is True and x.axis in reduced_axes(axis, x.ndim):
+        x, where = x.dense, wrap(x.spread_mask)
+    return _replaced(x, 0), (x == x) & where
+
+
+@rule(np.nanmean)
+def nanmean(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    *,
+    where: Any = True,
+) -> Any:
+    x, where = _numbers(a, axis, where)
+    return x.mean(axis, dtype, out, keepdims, where=where)
+
+
+def _nan_spread(function: Any) -> Rule:
+    def composite(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        ddof: Any = 0,
+        keepdims: Any = False,
+        *,
+        where: Any = True,
+        **options: Any,
+    ) -> Any:
+        x, where = _numbers(a, axis, where)
+        result = call(function, x, axis, dtype, None, ddof, keepdims, where=where, **options)
+        if x.dtype.kind in "fc":  # too few numbers give NaN, where `var` may give infinity
+            enough = where.sum(axis, keepdims=keepdims) > options.get("correction", ddof)
+            result = np.where(enough, result, np.nan)[()]
+        return deliver(result, out, "unsafe")
 
     return composite
 
@@ -120,9 +145,8 @@ rule(np.nansum)(_nan_as(0, np.sum))
 rule(np.nanprod)(_nan_as(1, np.prod))
 rule(np.nancumsum)(_nan_as(0, np.cumsum))
 rule(np.nancumprod)(_nan_as(1, np.cumprod))
-rule(np.nanmean)(_over_numbers(np.mean))
-rule(np.nanvar)(_over_numbers(np.var))
-rule(np.nanstd)(_over_numbers(np.std))
+rule(np.nanvar)(_nan_spread(np.var))
+rule(np.nanstd)(_nan_spread(np.std))
 rule(np.nanmax)(_nan_extreme(np.max, -np.inf))
 rule(np.nanmin)(_nan_extreme(np.min, np.inf))
 rule(np.nanargmax)(_nan_place(np.argmax, -np.inf))

@@ -235,7 +235,7 @@ def _call_captured(self: Any, x: Any) -> Any:
 def _interpolate(self: Any, points: Any, kind: Any) -> Any:
     axis, fill = operator.index(self.axis), self.fill_value
     t, x = as_array(points, result_type(points, 0.0)), as_array(self.x)
-    y = np.moveaxis(as_array(self.y), axis, 0)
+    y = call(np.moveaxis, self.y, axis, 0)
     if self.bounds_error:
         inside = ~((t < x[0]) | (t > x[-1]))
         ops.check(inside.value, ValueError, "A value in x_new is outside the interpolation range.")
@@ -245,7 +245,7 @@ def _interpolate(self: Any, points: Any, kind: Any) -> Any:
         values = cubic_spline(x, y)(t)
     elif kind in ("nearest", "nearest-up"):
         side = "left" if kind == "nearest" else "right"
-        values = element(y, np.searchsorted(x[:-1] / 2 + x[1:] / 2, t, side))
+        values = element(y, (x[:-1] / 2 + x[1:] / 2).searchsorted(t, side))
     elif kind == "previous":
         values = element(y, np.searchsorted(x[1:], t, "right"))
     elif kind == "next":

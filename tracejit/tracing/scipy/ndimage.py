@@ -48,7 +48,7 @@ def _filtered(
     ]
     widths = [(b, m - 1 - b) for b, m in zip(before, weights.shape, strict=True)]
     options = {"constant_values": fill} if _MODES[mode] == "constant" else {}
-    padded = np.pad(x.astype(float), widths, _MODES[mode], **options)
+    padded = call(np.pad, x.astype(float), widths, _MODES[mode], **options)
     known = known_contents(weights.value)
     if known is None or known.size > _STENCIL_TAPS:
         return slide(padded, weights, [0] * x.ndim, x.shape, skips_zeros=sparse)

@@ -76,7 +76,7 @@ def _convolve_padded(x: Any, kernel: Any, spans: Spans, how: str, fill: Any) -> 
         for before, count, m, n in zip(*spans, kernel.shape, x.shape, strict=True)
     ]
     options = {"constant_values": fill} if how == "constant" else {}
-    padded = np.pad(x.astype(np.result_type(x.dtype, kernel.dtype)), widths, how, **options)
+    padded = call(np.pad, x.astype(np.result_type(x.dtype, kernel.dtype)), widths, how, **options)
     return slide(padded, np.flip(kernel), [0] * x.ndim, spans[1])
 
 
@@ -91,9 +91,7 @@ def _convolve_plane(
     if x.ndim != 2 or kernel.ndim != 2:
         raise ValueError("the inputs must both be 2-D arrays")
     if boundary not in _BOUNDARIES:
-        raise ValueError(
-            "Acceptable boundary flags are 'fill', 'circular' (or 'wrap'), and 'symmetric' (or 'symm')."
-        )
+        raise ValueError(f"boundary must be one of {', '.join(_BOUNDARIES)}")
     x, kernel = _larger_first(x, kernel, mode)
     spans = _spans(x, kernel, mode, lean)
     return _convolve_padded(x, kernel, spans, _BOUNDARIES[boundary], fillvalue)
@@ -136,7 +134,7 @@ def lfilter(b: Any, a: Any, x: Any, axis: Any = -1, zi: Any = None) -> Any:
     if zi is not None:
         if given[3].ndim != x.ndim or given[3].shape[axis] != order:
             raise ValueError(f"Unexpected shape for zi: {given[3].shape}")
-        state[...] = np.moveaxis(given[3], axis, 0)
+        state[...] = call(np.moveaxis, given[3], axis, 0)
 
     def step(delays: list[Value], inputs: list[Value]) -> tuple[list[Value], list[Value]]:
         """The transposed direct form II, with a carry for each delay."""
@@ -145,10 +143,10 @@ def lfilter(b: Any, a: Any, x: Any, axis: Any = -1, zi: Any = None) -> Any:
         return [(held[k] + sample * b[k] - y * a[k]).value for k in range(1, order + 1)], [y.value]
 
     delays, (outputs,) = scan(step, [part.value for part in state], [rows.value], len(rows))
-    y = np.moveaxis(ArrayTracer(outputs), 0, axis)
+    y = call(np.moveaxis, ArrayTracer(outputs), 0, axis)
     if zi is None:
         return y
-    return y, np.moveaxis(as_array([*map(ArrayTracer, delays)]) if order else state, 0, axis)
+    return y, call(np.moveaxis, as_array([*map(ArrayTracer, delays)]) if order else state, 0, axis)
 
 
 @rule(signal.sosfilt)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from tracejit import ops
-from tracejit.tracing.array import ArrayTracer, Tracer, as_array, call, rule
+from tracejit.tracing.array import ArrayTracer, as_array, call, rule, to_value
 from tracejit.tracing.numpy.sorting import element
 from tracejit.tracing.refusal import refuse
 
@@ -40,7 +40,7 @@ def _entries(matrix: Any) -> tuple[Any, Any, Any]:
 
 
 def _product(matrix: Any, x: Any, transposed: bool) -> Any:
-    if not isinstance(x, Tracer) or x.ndim not in (1, 2) or len(matrix.shape) != 2:
+    if not isinstance(x, ArrayTracer) or x.ndim not in (1, 2) or len(matrix.shape) != 2:
         refuse(
             "combines a sparse matrix with something other than a traced vector or matrix",
             "Multiply by the array first, as in `scale * (A @ x)`.",
@@ -58,7 +58,7 @@ def _product(matrix: Any, x: Any, transposed: bool) -> Any:
     )
     terms = (values if x.ndim == 1 else values[:, None]) * element(x, columns)
     blank = ops.full((height, *x.shape[1:]), 0, terms.dtype)
-    result = ArrayTracer(ops.scatter(blank, [0], [rows.value], terms.value, "add"))
+    result = ArrayTracer(ops.scatter(blank, [0], [to_value(rows)], terms.value, "add"))
     return result.T if transposed else result
 
 

@@ -8,7 +8,7 @@ from scipy import spatial
 from scipy.spatial import distance
 
 from tracejit import ops
-from tracejit.tracing.array import ArrayTracer, as_array, deliver, result_type, rule, wrap
+from tracejit.tracing.array import ArrayTracer, as_array, deliver, result_type, rule, to_value, wrap
 from tracejit.tracing.array.rules import Rule
 from tracejit.tracing.numpy.sorting import element
 from tracejit.tracing.refusal import refuse
@@ -158,7 +158,7 @@ def squareform(X: Any, force: Any = "no", checks: Any = True) -> Any:
         if x.shape[0] != x.shape[1]:
             raise ValueError("The matrix argument must be square.")
         if checks:
-            valid = np.all(x == x.T) & np.all(x.diagonal() == 0)
+            valid = (x == x.T).all() & (x.diagonal() == 0).all()
             ops.check(
                 valid.value, ValueError, "Distance matrix must be symmetric, with a zero diagonal."
             )
@@ -169,7 +169,7 @@ def squareform(X: Any, force: Any = "no", checks: Any = True) -> Any:
     rows, columns = ArrayTracer(ops.iota(n, 1)), ArrayTracer(ops.iota(n))
     low, high = np.minimum(rows, columns), np.maximum(rows, columns)
     place = (low * (2 * n - 3 - low) >> 1) + high - 1
-    return wrap(ops.gather(x.value, [0], [np.where(low == high, -1, place).value]))
+    return wrap(ops.gather(x.value, [0], [to_value(np.where(low == high, -1, place))]))
 
 
 def _of_vectors(metric: Rule) -> Rule:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import integrate, special
 
-from tracejit.tracing.array import as_array, result_type, rule
+from tracejit.tracing.array import as_array, call, result_type, rule
 from tracejit.tracing.array.borrowing import borrow, helper
 
 borrow(integrate.trapezoid, integrate.cumulative_trapezoid, integrate.romb, integrate.fixed_quad)
@@ -15,7 +15,7 @@ borrow(integrate.trapezoid, integrate.cumulative_trapezoid, integrate.romb, inte
 @rule(integrate.simpson)
 def simpson(y: Any, x: Any = None, *, dx: Any = 1.0, axis: Any = -1) -> Any:
     """Parabolas through each pair of intervals. An odd one at the end shares the last parabola."""
-    y = np.moveaxis(as_array(y), axis, -1)
+    y = call(np.moveaxis, y, axis, -1)
     n = y.shape[-1]
     if not n:
         raise IndexError("there are no samples to integrate")

@@ -9,7 +9,7 @@ from scipy import special
 from tracejit import ops
 from tracejit.tracing.array import Tracer, as_array, call, result_type, rule, static
 from tracejit.tracing.refusal import refuse
-from tracejit.tracing.scipy.special.ufuncs import entry, formula, require
+from tracejit.tracing.scipy.special.ufuncs import entry, formula
 
 _LARGEST_GAMMA = 170  # of an argument whose gamma function is a finite float64
 
@@ -17,12 +17,18 @@ _LARGEST_GAMMA = 170  # of an argument whose gamma function is a finite float64
 @formula(special.poch)
 def _poch(z: Any, m: Any) -> Any:
     z, m = z.astype(float), m.astype(float)
-    require(~((z <= 0) & (z + m <= 0)), "poch(z, m) only where z or z + m is positive")
-    moderate = np.maximum(abs(z), abs(z + m)) < _LARGEST_GAMMA
+    # Where both gamma functions have negative arguments, reflect them: their poles may cancel.
+    reflected, whole = (z <= 0) & (z + m <= 0), (z == np.floor(z)) & (m == np.floor(m))
+    sign = np.where(whole, 1 - 2 * (m % 2), np.sin(np.pi * z) / np.sin(np.pi * (z + m)))
+    pole = (z + m <= 0) & (z + m == np.floor(z + m)) & ~(reflected & whole)
+    z = np.where(reflected, 1 - z - m, z)
     # The beta function keeps its accuracy where a difference of two `gammaln` would cancel.
     logarithm = special.gammaln(abs(m)) - special.betaln(np.minimum(z, z + m), abs(m))
-    far = np.where(m == 0, 1 + m * special.digamma(z), np.exp(np.sign(m) * logarithm))
-    return np.where(moderate, special.gamma(z + m) * special.rgamma(z), far)
+    far = special.gammasgn(np.minimum(z, z + m)) * np.exp(np.sign(m) * logarithm)
+    far = np.where(m == 0, 1 + m * special.digamma(z), far)
+    moderate = np.maximum(abs(z), abs(z + m)) < _LARGEST_GAMMA
+    ratio = np.where(moderate, special.gamma(z + m) * special.rgamma(z), far)
+    return np.where(pole, np.inf, np.where(reflected, sign * ratio, ratio))
 
 
 @formula(special.binom)
@@ -72,8 +78,9 @@ def factorial(n: Any, exact: Any = False, extend: Any = "zero") -> Any:
         refuse("extends the factorial to complex numbers", "Use scipy.special.gamma(n + 1).")
     if not as_array(n).size:
         return as_array(n).copy()
-    n = as_array(n, result_type(n, 0.0))
-    return np.where(n < 0, 0, special.gamma(n + 1)).astype(float)[()]
+    given_array, n = isinstance(n, np.ndarray), as_array(n, result_type(n, 0.0))
+    result = np.where(n < 0, 0, special.gamma(n + 1)).astype(float)
+    return result if given_array else result[()]
 
 
 @rule(special.multigammaln)

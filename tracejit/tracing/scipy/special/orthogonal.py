@@ -20,7 +20,8 @@ def _polynomial(step: Step, lowest_parameter: float = -np.inf) -> Formula:
             refuse(
                 "evaluates a polynomial of negative or fractional degree", "Use 0, 1, 2 and so on."
             )
-        previous, current = 0, np.ones_like(sum(operands))
+        previous: Any = 0
+        current: Any = np.ones_like(sum(operands))
         result = current + np.zeros(degrees.shape, current.dtype)
         for k in range(int(degrees.max(initial=0))):
             a, b = step(k, *operands)

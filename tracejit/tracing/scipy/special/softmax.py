@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from tracejit.tracing.array import as_array, call, result_type, rule
-from tracejit.tracing.array.masks import MaskedTracer
+from tracejit.tracing.array.masks import keeps_masks
 from tracejit.tracing.scipy.special.ufuncs import entry
 
 
@@ -15,10 +15,7 @@ def _floats(x: Any) -> Any:
 
 
 def _peak(x: Any, axis: Any, **options: Any) -> Any:
-    peak = x.real.max(axis, keepdims=True, **options)
-    if type(peak) is MaskedTracer:
-        return MaskedTracer(entry("stop_gradient")(peak.dense), peak.mask)
-    return entry("stop_gradient")(peak)
+    return keeps_masks(entry("stop_gradient"))(x.real.max(axis, keepdims=True, **options))
 
 
 @rule(special.logsumexp)

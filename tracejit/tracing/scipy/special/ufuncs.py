@@ -42,11 +42,6 @@ def entry(name: str) -> Formula:
     return lambda *operands: wrap(ops.apply(name, *[x.value for x in operands]))
 
 
-def require(ok: Any, what: str) -> None:
-    """Refuse at run time the arguments for which a formula does not hold."""
-    ops.check(to_value(ok), TraceError, f"tracejit computes scipy.special.{what}.")
-
-
 for _name in _ENTRIES.split():
     formula(getattr(special, _name))(entry(_name))
 
@@ -54,7 +49,8 @@ for _name in _ENTRIES.split():
 @rule(special.zeta)
 def zeta(x: Any, q: Any = None, out: Any = None) -> Any:
     if q is None:
-        require(~(as_array(x) < 1), "zeta(s) only for s >= 1")
+        message = "tracejit computes scipy.special.zeta(s) only for s >= 1."
+        ops.check((~(as_array(x) < 1)).value, TraceError, message)
     return call(special._ufuncs._zeta, operand(x), 1.0 if q is None else q, out=out)
 
 

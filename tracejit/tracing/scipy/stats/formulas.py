@@ -30,6 +30,12 @@ def _lazy_where(cond: Any, arrays: Any, f: Any, fillvalue: Any = None, f2: Any =
     return _apply_where(cond, tuple(arrays), f, f2, fill_value=fillvalue)
 
 
+@helper("_lazyselect")
+def _lazy_select(condlist: Any, choicelist: Any, arrays: Any, default: Any = 0) -> Any:
+    """Where conditions overlap, the last one wins."""
+    return call(np.select, condlist[::-1], [f(*arrays) for f in choicelist[::-1]], default)
+
+
 def _normal_mass(a: Any, b: Any) -> Any:
     """The logarithm of the normal probability between `a` and `b`, from the nearer tail."""
     a, b = a.astype(float), b.astype(float)
@@ -46,6 +52,11 @@ def _extreme_logpdf(self: Any, x: Any, c: Any) -> Any:
     exponent = log1p_ratio(c, -x)
     inside = (1 - c) * exponent - np.exp(exponent)
     return np.where(np.isinf(exponent), np.where((c == 1) & (x == 1), 0, -np.inf), inside)
+
+
+def _fisk_logpdf(self: Any, x: Any, c: Any) -> Any:
+    near = special.xlogy(c - 1, x) - 2 * np.log1p(x**c)
+    return np.log(c) + np.where(x > 1, -(c + 1) * np.log(x) - 2 * np.log1p(x**-c), near)
 
 
 def _density(self: Any, *args: Any) -> Any:
@@ -95,6 +106,10 @@ _OWN: dict[str, dict[str, Any]] = {
         ),
         "_isf": lambda self, q: -self._ppf(q),
     },
+    "fisk": {
+        "_pdf": _density,
+        "_logpdf": _fisk_logpdf,
+    },
     "genextreme": {
         "_logpdf": _extreme_logpdf,
         "_loglogcdf": lambda self, x, c: log1p_ratio(c, -x),
@@ -141,6 +156,8 @@ def standard_form(name: str) -> Any:
     kind = type(original)
     base = stats.rv_discrete if isinstance(original, stats.rv_discrete) else stats.rv_continuous
     methods = {k: new for k, new in _DEFAULTS.items() if getattr(kind, k) is getattr(base, k)}
-    twin = object.__new__(type(name, (borrowed_class(kind),), {**methods, **_OWN.get(name, {})}))
+    twin: Any = object.__new__(
+        type(name, (borrowed_class(kind),), {**methods, **_OWN.get(name, {})})
+    )
     vars(twin).update({k: x for k, x in vars(original).items() if k not in _OWN.get(name, {})})
     return twin

@@ -48,7 +48,11 @@ def _probability(form: Any, method: str, x: Any, loc: Any, scale: Any, *shapes: 
     else:
         under = z < low if isinstance(form, stats.rv_discrete) else z <= low
         result = np.where(under, below, np.where(z >= high, above, result))
-    return np.where(_is_valid(form, scale, shapes) & (z == z), result, np.nan)[()]
+    valid = _is_valid(form, scale, shapes) & (z == z)
+    if method == "logcdf" and isinstance(form, stats.rv_discrete):
+        # SciPy gives 0 there whatever the parameters are.
+        valid, result = valid | (z >= high), np.where(z >= high, 0, result)
+    return np.where(valid, result, np.nan)[()]
 
 
 def _quantile(form: Any, method: str, q: Any, loc: Any, scale: Any, *shapes: Any) -> Any:

@@ -1,0 +1,95 @@
+"""Writes docs/coverage.md from the table of rules: `python -m tools.coverage_page`."""
+
+import importlib
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import scipy
+
+from tracejit.tracing.array import find_rule
+
+PAGE = Path(__file__).parents[1] / "docs" / "coverage.md"
+NAMESPACES = """numpy numpy.ndarray numpy.linalg numpy.fft numpy.emath numpy.lib.stride_tricks
+numpy.polynomial numpy.polynomial.polynomial numpy.polynomial.chebyshev numpy.polynomial.legendre
+numpy.polynomial.laguerre numpy.polynomial.hermite numpy.polynomial.hermite_e math cmath
+scipy.special scipy.stats scipy.linalg scipy.fft scipy.fftpack scipy.integrate scipy.interpolate
+scipy.optimize scipy.signal scipy.ndimage scipy.spatial scipy.spatial.distance scipy.sparse
+scipy.sparse.linalg""".split()  # noqa: SIM905
+
+INTRODUCTION = """\
+# Coverage
+
+The functions that can take a traced value. Any other NumPy or SciPy function can be called on
+constants and captured data, and raises `TraceError` when an argument of the compiled function
+reaches it. An option that a listed function cannot honour also raises `TraceError`.
+
+`python -m tools.coverage_page` writes this page from the table of rules, here for {versions}.
+
+## Where results may differ
+
+| Function | Difference |
+|---|---|
+| `sort`, `argsort`, `partition`, `argpartition`, `unique_values` | NumPy leaves the order of ties, and within a partition, undefined. Here the result is fully and stably sorted |
+| `searchsorted`, `interp` | Only sorted tables give NumPy's answer |
+| `stats.multivariate_normal`, `stats.multivariate_t` | A covariance with a condition number above about 1e9 is accepted, where SciPy raises |
+
+## What is compiled again
+
+A result whose length depends on the data gets a compiled variant for each length: `unique` and the
+set functions, `argwhere`, `bincount` beyond `minlength`, and `repeat` with traced counts. So does
+each radius of `gaussian_filter` with a traced `sigma`, and each degree of an orthogonal polynomial.
+`apply_along_axis` and `vectorize` trace one call for each slice or element, as a Python loop does.
+
+## What is refused
+
+| Function | Limit |
+|---|---|
+| `quantile`, `percentile` | No `weights` |
+| `histogram` | No rule such as `bins="auto"` |
+| `poly1d`, `roots`, arithmetic on series | A traced end coefficient of exactly zero, which NumPy drops along with its derivative |
+| `scipy.special` | No complex arguments. No derivative in the shape parameters of `gammainc`, `betainc` and the distribution functions built on them |
+| `scipy.stats` | Univariate distributions have `pdf` or `pmf`, `cdf`, `sf`, their logarithms, and `ppf` and `isf`, each where it has a closed form. Multivariate ones have densities. Summaries take only `nan_policy="propagate"` |
+| `interp1d`, `CubicSpline` | No quadratic kind, and no periodic spline through traced values |
+| `scipy.sparse` | Only products of a captured or constant CSR, CSC, COO or DIA matrix with a traced vector or matrix |
+"""  # noqa: E501
+
+
+def versions() -> str:
+    numpy_release, scipy_release = (".".join(m.__version__.split(".")[:2]) for m in (np, scipy))
+    return f"NumPy {numpy_release} and SciPy {scipy_release}"
+
+
+def namespace(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError:
+        parent, _, last = name.rpartition(".")
+        return getattr(importlib.import_module(parent), last)
+
+
+def is_traced(item: Any) -> bool:
+    """A function with a rule, or an object such as `np.r_` whose indexing has one."""
+    indexing = None if isinstance(item, np.ndarray) else getattr(type(item), "__getitem__", None)
+    return bool(find_rule(item) or find_rule(indexing))
+
+
+def traced_names(space: Any) -> Iterator[str]:
+    for name in sorted(getattr(space, "__all__", None) or dir(space), key=lambda n: (n.lower(), n)):
+        if not name.startswith("_") and name in vars(space) and is_traced(getattr(space, name)):
+            yield name
+
+
+def render() -> str:
+    spaces = {name: namespace(name) for name in NAMESPACES}
+    sections = [INTRODUCTION.format(versions=versions())]
+    for name, space in spaces.items():
+        if names := [f"`{found}`" for found in traced_names(space)]:
+            sections.append(f"## {name}\n\n{textwrap.fill(', '.join(names), 100)}\n")
+    return "\n".join(sections)
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render())
