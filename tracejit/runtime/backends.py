@@ -1,13 +1,22 @@
-"""The back ends by name. Each is a module with `load` and `describe`, imported on first use."""
+"""The back ends by name. Each is a module with `load` and `describe`, imported on first use.
+
+A back end reads arrays in one place, the host or a device. Those that are elsewhere are copied on
+each call, and results go where the caller's arrays are.
+"""
 
 import importlib
 from collections.abc import Sequence
-from typing import Protocol, cast
+from contextlib import nullcontext
+from typing import Any, Protocol, cast
+
+import numpy as np
 
 from tracejit.ir import Graph
-from tracejit.runtime.executable import Description, Executable, Layout
+from tracejit.ops.devices import on_host
+from tracejit.ops.primitive import Array
+from tracejit.runtime.executable import Description, Executable, Layout, fits
 
-BACKENDS = {"cpu": "cpu", "numpy": "interpreted"}
+BACKENDS = {"cpu": "cpu", "cuda": "cuda", "numpy": "interpreted"}
 
 
 class Backend(Protocol):
@@ -22,3 +31,52 @@ def find_backend(name: str) -> Backend:
     if name not in BACKENDS:
         raise ValueError(f"backend must be None or one of {list(BACKENDS)}, not {name!r}")
     return cast(Backend, importlib.import_module(f"tracejit.runtime.{BACKENDS[name]}"))
+
+
+def describe(
+    name: str | None, graph: Graph, layouts: Sequence[Layout], on_device: bool
+) -> Description:
+    """Like `load`, but needs no device."""
+    name = _chosen(name, on_device)
+    moved = [x.dense(x.container) if _must_move(x, name) else x for x in layouts]
+    return find_backend(name).describe(graph, moved)
+
+
+def load(name: str | None, graph: Graph, layouts: Sequence[Layout], on_device: bool) -> Executable:
+    """`on_device` says that the caller's arrays are CuPy's. With no name, the back end follows."""
+    name = _chosen(name, on_device)
+    moves = [_must_move(layout, name) for layout in layouts]
+    if not any(moves) and on_device == (name == "cuda"):
+        return find_backend(name).load(graph, layouts)
+    cupy = importlib.import_module("tracejit.runtime.cuda.device").require_cupy()
+
+    def upload(x: Array) -> Any:
+        return cupy.asarray(np.asarray(x, order="C"))
+
+    move, container = (upload, cupy.ndarray) if name == "cuda" else (on_host, np.ndarray)
+    moved = [x.dense(container) if must else x for x, must in zip(layouts, moves, strict=True)]
+    inner = find_backend(name).load(graph, moved)
+
+    def run(*inputs: Any) -> tuple[Array, ...] | None:
+        if not all(map(fits, inputs, layouts)):
+            return None
+        devices = {x.data.device_id for x in inputs if type(x) is cupy.ndarray}
+        if len(devices) > 1:
+            return None
+        with cupy.cuda.Device(*devices) if devices else nullcontext():
+            results = inner(
+                *[move(x) if must else x for x, must in zip(inputs, moves, strict=True)]
+            )
+            if results is None or on_device == (name == "cuda"):
+                return results
+            return tuple(map(upload if on_device else on_host, results))
+
+    return run
+
+
+def _chosen(name: str | None, on_device: bool) -> str:
+    return name or ("cuda" if on_device else "cpu")
+
+
+def _must_move(layout: Layout, name: str) -> bool:
+    return layout.is_array and layout.on_device != (name == "cuda")

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tracejit.ops.devices import is_device_type
 from tracejit.ops.primitive import Array
 
 
@@ -18,6 +20,20 @@ class Layout(NamedTuple):
     dtype: np.dtype[Any]
     shape: tuple[int, ...]
     strides: tuple[int, ...]
+
+    @property
+    def on_device(self) -> bool:
+        return is_device_type(self.container)
+
+    @property
+    def is_array(self) -> bool:
+        return self.container is np.ndarray or self.on_device
+
+    def dense(self, container: type) -> Layout:
+        """The layout of a copy in C order."""
+        shape, has_elements = self.shape, all(self.shape)
+        strides = (math.prod(shape[k + 1 :]) * (n > 1) * has_elements for k, n in enumerate(shape))
+        return Layout(container, self.dtype, shape, tuple(strides))
 
 
 @dataclass(frozen=True)
@@ -41,7 +57,8 @@ def readable(x: Any) -> Any:
     Python floats, bools, complex numbers and ints that fit 64 bits are read as they are.
     """
     if not isinstance(x, np.ndarray):
-        return x
+        uneven = is_device_type(type(x)) and any(s % x.itemsize for s in x.strides)
+        return x.copy() if uneven else x
     x = np.asarray(x)
     if x.dtype.isnative and x.flags.aligned and not any(s % x.itemsize for s in x.strides):
         return x
@@ -50,8 +67,15 @@ def readable(x: Any) -> Any:
 
 def layout_of(x: Any) -> Layout:
     """The layout of a `readable` input. Axes that are never stepped along get stride 0."""
-    if type(x) is not np.ndarray:
+    if type(x) is not np.ndarray and not is_device_type(type(x)):
         return Layout(type(x), np.dtype(type(x)), (), ())
     steps = zip(x.shape, x.strides, strict=True)
     strides = tuple(stride // x.itemsize if n > 1 and x.size else 0 for n, stride in steps)
-    return Layout(np.ndarray, x.dtype, x.shape, strides)
+    return Layout(type(x), x.dtype, x.shape, strides)
+
+
+def fits(x: Any, layout: Layout) -> bool:
+    """Whether an input can be read as it is, by a step that was made for this layout."""
+    if type(x) is not layout.container or (type(x) is int and not -(2**63) <= x < 2**63):
+        return False
+    return readable(x) is x and layout_of(x) == layout

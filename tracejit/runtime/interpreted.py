@@ -8,12 +8,12 @@ import numpy as np
 from tracejit.ir import Graph
 from tracejit.ops import interpret
 from tracejit.ops.primitive import Array
-from tracejit.runtime.executable import Description, Executable, Layout, layout_of, readable
+from tracejit.runtime.executable import Description, Executable, Layout, fits
 
 
 def load(graph: Graph, layouts: Sequence[Layout]) -> Executable:
     def run(*inputs: Any) -> tuple[Array, ...] | None:
-        if not all(map(_fits, inputs, layouts)):
+        if not all(map(fits, inputs, layouts)):
             return None
         arrays = [np.asarray(x) for x in inputs]
         return tuple(np.array(result, order="C") for result in interpret(graph, arrays))
@@ -27,9 +27,3 @@ def describe(graph: Graph, layouts: Sequence[Layout]) -> Description:
         scratch_bytes=sum(value.size * value.dtype.itemsize for value in temporaries),
         notes=['backend="numpy" interprets the graph, and fuses nothing'],
     )
-
-
-def _fits(x: Any, layout: Layout) -> bool:
-    if type(x) is not layout.container or (type(x) is int and not -(2**63) <= x < 2**63):
-        return False
-    return (type(x) is not np.ndarray or readable(x) is x) and layout_of(x) == layout

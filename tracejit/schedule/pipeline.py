@@ -11,9 +11,13 @@ from tracejit.ir import Graph
 from tracejit.schedule import expressions as ex
 from tracejit.schedule import lower_control  # noqa: F401 (registers its rules)
 from tracejit.schedule.expand import expand
+from tracejit.schedule.gpu.launches import plan_launches
+from tracejit.schedule.gpu.rewrites import rewrite_for_gpu
+from tracejit.schedule.gpu.target import GpuTarget
 from tracejit.schedule.hoist import hoist
 from tracejit.schedule.lower import lower_graph
 from tracejit.schedule.memory import assign_memory
+from tracejit.schedule.outline import Outline, count_uses, private_buffers
 from tracejit.schedule.program import (
     Branch,
     Buffer,
@@ -21,7 +25,6 @@ from tracejit.schedule.program import (
     Repeat,
     Stage,
     Step,
-    all_steps,
     dense_strides,
 )
 from tracejit.schedule.recipes import in_reals, squeezed, whole_of
@@ -31,12 +34,12 @@ from tracejit.schedule.scope import Choices, Scope
 from tracejit.schedule.target import Target
 from tracejit.schedule.tiling import plan
 
-Outline = list[tuple[Step | Group, tuple["Outline", ...]]]  # each step with its grouped bodies
-
 
 def schedule(graph: Graph, strides: Sequence[tuple[int, ...]], target: Target) -> Program:
     """The program for inputs with these strides. Its arguments are the inputs, then the results."""
     graph = expand(graph)
+    if isinstance(target, GpuTarget):
+        graph = rewrite_for_gpu(graph, target)
     with ex.sharing():
         choices, notes = Choices(target), list[str]()
         steps = _lower(graph, strides, choices)
@@ -44,7 +47,10 @@ def schedule(graph: Graph, strides: Sequence[tuple[int, ...]], target: Target) -
         if values := worth_recomputing(_stage_lists(outline), choices.optional, target):
             steps, notes = _lower(graph, strides, Choices(target, frozenset(values))), []
             outline = _outline(steps, target, notes)
-        planned = hoist(_plan(outline, _count_uses(steps), target))
+        if isinstance(target, GpuTarget):
+            planned = plan_launches(outline, count_uses(steps), target)
+        else:
+            planned = hoist(_plan(outline, count_uses(steps), target))
         return Program(planned, assign_memory(planned, target), list(dict.fromkeys(notes)))
 
 
@@ -82,24 +88,13 @@ def _stage_lists(outline: Outline) -> list[list[Stage]]:
     return own + [s for _, bodies in outline for body in bodies for s in _stage_lists(body)]
 
 
-def _count_uses(steps: Sequence[Step]) -> Counter[Buffer]:
-    uses: Counter[Buffer] = Counter()
-    for step in all_steps(steps):
-        if not isinstance(step, Repeat | Branch):
-            uses.update([*step.reads, *step.writes])
-        elif step.flag:
-            uses[step.flag] += 1
-    return uses
-
-
 def _plan(outline: Outline, uses: Counter[Buffer], target: Target) -> list[Step]:
     planned: list[Step] = []
     for step, bodies in outline:
         inner = [_plan(body, uses, target) for body in bodies]
         if isinstance(step, Group):
-            own = _count_uses(step.stages)
-            private = {b for b in own if own[b] == uses[b] and b.home == "temporary" and not b.ring}
-            for buffer in own.keys() - private:
+            private = private_buffers(step.stages, uses)
+            for buffer in count_uses(step.stages).keys() - private:
                 buffer.strides = buffer.strides or dense_strides(buffer.shape)
             planned += plan(step, private, target)
         elif isinstance(step, Repeat):

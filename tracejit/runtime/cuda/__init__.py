@@ -1,0 +1,73 @@
+"""The "cuda" back end: schedules a graph for a GPU, and runs its kernels through CuPy.
+
+`device` finds CuPy and compiles, `launches` runs a program, and `libraries` calls cuBLAS and its
+kin. Describing a graph needs neither CuPy nor a GPU.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from tracejit.codegen.cuda.module import Module, emit_module
+from tracejit.ir import Graph
+from tracejit.ops.primitive import Array
+from tracejit.runtime.cuda.device import processor_count, require_cupy
+from tracejit.runtime.cuda.launches import Launcher
+from tracejit.runtime.cuda.libraries import host_trips, warn_of_host_trips
+from tracejit.runtime.executable import Description, Executable, Layout, fits
+from tracejit.schedule.gpu.listing import list_launches
+from tracejit.schedule.gpu.target import GpuTarget
+from tracejit.schedule.pipeline import schedule
+from tracejit.schedule.program import Program
+
+
+def load(graph: Graph, layouts: Sequence[Layout], target: GpuTarget | None = None) -> Executable:
+    """For inputs that are CuPy arrays and numbers. Tests pass a target with tiny tiles.
+
+    A call compiles the graph if it is the first on its device, or the first with its arrays
+    aligned as they are: a view such as `x[1:]` cannot be read 128 bits at a time.
+    """
+    cupy = require_cupy()
+    arrays = [k for k, layout in enumerate(layouts) if layout.is_array]
+    launchers: dict[tuple[int, frozenset[int]], Launcher] = {}
+
+    def run(*inputs: Any) -> tuple[Array, ...] | None:
+        if not all(map(fits, inputs, layouts)):
+            return None
+        devices = {inputs[k].data.device_id for k in arrays}
+        if len(devices) > 1:
+            return None
+        unaligned = frozenset(k for k in arrays if inputs[k].data.ptr % GpuTarget.vector_bytes)
+        with cupy.cuda.Device(*devices) as device:
+            if (device.id, unaligned) not in launchers:
+                chosen = replace(target or _current_target(), unaligned=unaligned)
+                program, module = _translate(graph, layouts, chosen)
+                if not launchers:
+                    warn_of_host_trips(program)
+                launchers[device.id, unaligned] = Launcher(graph, layouts, program, module)
+            return launchers[device.id, unaligned].run(inputs)
+
+    return run
+
+
+def describe(graph: Graph, layouts: Sequence[Layout]) -> Description:
+    """For the current device if the inputs are CuPy's, and else for an H100."""
+    target = _current_target() if any(layout.on_device for layout in layouts) else GpuTarget()
+    program, module = _translate(graph, layouts, target)
+    notes = [*program.notes, *host_trips(program).values()]
+    scratch = program.arena_bytes + module.status.nbytes
+    return Description(list_launches(program), module.source, scratch, notes)
+
+
+def _current_target() -> GpuTarget:
+    return GpuTarget(threads=processor_count())
+
+
+def _translate(
+    graph: Graph, layouts: Sequence[Layout], target: GpuTarget
+) -> tuple[Program, Module]:
+    program = schedule(graph, [layout.strides for layout in layouts], target)
+    numbers = {k for k, layout in enumerate(layouts) if not layout.is_array}
+    return program, emit_module(program, numbers)

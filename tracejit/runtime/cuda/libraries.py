@@ -1,0 +1,191 @@
+"""Runs the primitives that no kernel is generated for, through CuPy's libraries.
+
+One that CuPy lacks is evaluated on the host, with a warning. So is a factorisation that cuSOLVER
+reports as failed, so that it fails exactly as NumPy's does.
+"""
+
+from __future__ import annotations
+
+import importlib
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracejit.errors import PerformanceWarning
+from tracejit.ir import Node, Operation, Source
+from tracejit.ops.contraction import Contract
+from tracejit.ops.fourier import Fourier
+from tracejit.ops.linalg.eigen import Eigh
+from tracejit.ops.linalg.elimination import LU
+from tracejit.ops.linalg.orthogonal import QR
+from tracejit.ops.linalg.singular import SVD
+from tracejit.ops.linalg.triangular import Cholesky, CholeskyPullback, TriangularSolve
+from tracejit.ops.primitive import Primitive
+from tracejit.ops.sorting import Argsort
+from tracejit.schedule.program import Call, Program, all_steps
+
+Arrays = Sequence[Any]  # CuPy's. A routine's results may also be NumPy's, or numbers
+
+_MOST_ELIMINATIONS = 16  # CuPy factorises a stack one matrix at a time, and waits for each
+
+
+def run(node: Node, operands: Arrays, results: Arrays) -> None:
+    """Fill `results`. The operands stay as they are."""
+    operation, routine = node.operation, _routine(node)
+    if isinstance(operation, Contract):
+        _multiply(operation, *operands, *results)
+        return
+    try:
+        found = routine(operation, *operands) if routine else None
+    except np.linalg.LinAlgError:
+        found = None
+    if found is None:
+        assert isinstance(operation, Primitive)
+        with np.errstate(all="ignore"):
+            found = operation.evaluate(*[x.get() for x in operands])
+    for result, x in zip(results, found, strict=True):
+        if result.size:
+            result[...] = x if type(x) is int else _module("cupy").asarray(x, result.dtype)
+
+
+def needs_valid_operands(node: Node) -> bool:
+    """Whether it must not run after a failed check. Those that may, never wait for the device."""
+    harmless = Contract | Fourier | Argsort | TriangularSolve | CholeskyPullback
+    return not isinstance(node.operation, harmless)
+
+
+def host_trips(program: Program) -> dict[Source | None, str]:
+    """A note for each line whose operation is always evaluated on the host."""
+    nodes = [step.node for step in all_steps(program.steps) if isinstance(step, Call)]
+    return {
+        node.source: f"{node.source or 'The function'} needs {type(node.operation).__name__} "
+        "computed on the host, so each call waits for the GPU and copies arrays both ways"
+        for node in nodes
+        if not isinstance(node.operation, Contract) and _has_elements(node) and not _routine(node)
+    }
+
+
+def warn_of_host_trips(program: Program) -> None:
+    for source, note in list(host_trips(program).items())[:1]:
+        remedy = "If it takes much of the time, compute it another way, or pass NumPy arrays."
+        file, line = source[:2] if source else ("<unknown>", 0)
+        warnings.warn_explicit(f"{note}.\n{remedy}", PerformanceWarning, file, line)
+
+
+def _module(name: str) -> Any:
+    return importlib.import_module(name)
+
+
+def _has_elements(node: Node) -> bool:
+    return all(value.size for value in node.inputs)
+
+
+def _routine(node: Node) -> Callable[..., Arrays] | None:
+    operation = node.operation
+    if isinstance(operation, LU) and math.prod(node.inputs[0].shape[:-2]) > _MOST_ELIMINATIONS:
+        return None
+    return _ROUTINES.get(type(operation)) if _has_elements(node) else None
+
+
+def _multiply(operation: Contract, a: Any, b: Any, out: Any) -> None:
+    product = operation.as_matrices(a.shape, b.shape)
+    assert product
+    stack, m, n, k = (product.batch,) * (product.batch > 1), product.m, product.n, product.k
+    a = a.reshape(*stack, k, m).swapaxes(-1, -2) if product.transpose_a else a.reshape(*stack, m, k)
+    b = b.reshape(*stack, n, k).swapaxes(-1, -2) if product.transpose_b else b.reshape(*stack, k, n)
+    _module("cupy").matmul(a, b, out=out.reshape(*stack, m, n))
+
+
+def _argsort(operation: Argsort, x: Any) -> Arrays:
+    return [_module("cupy").argsort(x, axis=-1)]  # always stable
+
+
+def _fourier(operation: Fourier, x: Any) -> Arrays:
+    kind, length, axis = operation.kind, operation.length, operation.axis
+    if kind == "irfft":
+        # NumPy ignores the imaginary parts that no real signal has. cuFFT need not.
+        x = x.copy()
+        for k in (0,) if length % 2 else (0, length // 2):
+            x.imag[(slice(None),) * axis + (k,)] = 0
+    forward_power = 1 - operation.power if kind.startswith("i") else operation.power
+    norm = {0: "backward", 0.5: "ortho", 1: "forward"}[forward_power]
+    return [getattr(_module("cupy").fft, kind)(x, length, axis, norm)]
+
+
+def _solve_triangular(operation: TriangularSolve, a: Any, b: Any) -> Arrays:
+    solve, trans = _module("cupyx.scipy.linalg").solve_triangular, "C" if operation.adjoint else "N"
+    return [solve(a, b, trans=trans, lower=operation.lower, unit_diagonal=operation.unit)]
+
+
+def _cholesky_pullback(operation: CholeskyPullback, factor: Any, cotangent: Any) -> Arrays:
+    cupy, solve = _module("cupy"), TriangularSolve(lower=True, adjoint=True)
+
+    def adjoint(x: Any) -> Any:
+        return x.swapaxes(-1, -2).conj()
+
+    def lower_half(x: Any) -> Any:
+        return (cupy.tril(x) + cupy.tril(x, -1)) / 2
+
+    half = lower_half(cupy.matmul(adjoint(cupy.tril(factor)), cupy.tril(cotangent)))
+    (left,) = _solve_triangular(solve, factor, half + adjoint(half))
+    return [lower_half(*_solve_triangular(solve, factor, adjoint(left)))]
+
+
+def _reporting(name: str, *arguments: Any, **keywords: Any) -> Any:
+    """Call a function of `cupy.linalg`, which by default would not tell of a failure."""
+    with _module("cupyx").errstate(linalg="raise"):
+        return getattr(_module("cupy").linalg, name)(*arguments, **keywords)
+
+
+def _cholesky(operation: Cholesky, a: Any) -> Arrays:
+    return _reporting("cholesky", a), 0
+
+
+def _eigh(operation: Eigh, a: Any) -> Arrays:
+    side = "L" if operation.lower else "U"
+    if operation.vectors:
+        return *_reporting("eigh", a, side), 1
+    return _reporting("eigvalsh", a, side), 1
+
+
+def _svd(operation: SVD, a: Any) -> Arrays:
+    if not _module("cupy").isfinite(a).all():
+        raise np.linalg.LinAlgError  # NumPy's does not converge, and cuSOLVER's may not say so
+    if operation.mode == "values":
+        return _reporting("svd", a, compute_uv=False), 1
+    return *_reporting("svd", a, full_matrices=operation.mode == "full"), 1
+
+
+def _qr(operation: QR, a: Any) -> Arrays:
+    return _module("cupy").linalg.qr(a, "complete" if operation.complete else "reduced")
+
+
+def _eliminate(operation: LU, a: Any) -> Arrays:
+    factorise = _module("cupyx.scipy.linalg").lu_factor
+    packed = _module("cupy").empty(a.shape, a.dtype)
+    swaps, order = np.empty((2, *a.shape[:-1]), np.int64)
+    for k in np.ndindex(a.shape[:-2]):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", RuntimeWarning)  # a zero pivot is the graph's to judge
+            packed[k], pivots = factorise(a[k], check_finite=False)
+        swaps[k], places = pivots.get(), list(range(a.shape[-1]))
+        for i, j in enumerate(swaps[k]):
+            places[i], places[j] = places[j], places[i]
+        order[k] = places
+    return packed, swaps, order
+
+
+_ROUTINES: dict[type[Operation], Callable[..., Arrays]] = {
+    Argsort: _argsort,
+    Fourier: _fourier,
+    TriangularSolve: _solve_triangular,
+    Cholesky: _cholesky,
+    CholeskyPullback: _cholesky_pullback,
+    LU: _eliminate,
+    QR: _qr,
+    Eigh: _eigh,
+    SVD: _svd,
+}

@@ -1,0 +1,199 @@
+"""Plans a group of stages as a region: for one block, or in tiles for a grid of blocks."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Sequence, Set
+from dataclasses import replace
+
+import numpy as np
+
+from tracejit.schedule import expressions as ex
+from tracejit.schedule.accumulators import Accumulator, privatise
+from tracejit.schedule.gpu.kernels import BlockNest, Kernel
+from tracejit.schedule.gpu.target import WARP, GpuTarget
+from tracejit.schedule.gpu.threads import Block, by_distance, owning_variables, power_above
+from tracejit.schedule.memory import ALIGNMENT
+from tracejit.schedule.nests import Bundle, bundle, loads_of
+from tracejit.schedule.program import Buffer, Nest, Region, Stage, Tile, dense_strides
+from tracejit.schedule.regions import Group
+
+
+def plan_for_block(
+    stages: Sequence[Stage], private: Set[Buffer], threads: int, target: GpuTarget
+) -> Region:
+    """A region with no tiles. Nothing outside it touches the `private` buffers."""
+    bundles = bundle([replace(stage, tiled=()) for stage in stages], private, target)
+    return Region(with_barriers(_nests(bundles, Block(target, threads))))
+
+
+def plan_for_grid(
+    group: Group, private: Set[Buffer], target: GpuTarget
+) -> tuple[Kernel, list[Stage]]:
+    """The group's kernel, and the stages that join its blocks' accumulators afterwards."""
+    return _GridPlanner(group, private, target).plan()
+
+
+def has_enough_tiles(group: Group, target: GpuTarget) -> bool:
+    """Whether the axes that the group shares give most processors a tile, or its tiles are small."""
+    cells = math.prod(v.extent for v in group.stages[0].tiled)
+    largest = max(stage.size for stage in group.stages)
+    small = largest <= cells * 4 * target.tile_elements
+    return cells > 1 and (small or 2 * cells >= target.threads)
+
+
+def alone(stage: Stage, target: GpuTarget, may_accumulate: bool = True) -> Group:
+    """A stage tiled along its results, and along its sums too if the results are too few."""
+    tiled = [v for v in stage.variables if v not in stage.reduced]
+    if stage.ordered:
+        tiled = owning_variables(stage)
+    group = Group([replace(stage, tiled=tuple(tiled))])
+    results = math.prod(v.extent for v in tiled)
+    few = results < target.threads * (WARP if by_distance([stage])[0] in tiled else 1)
+    if may_accumulate and few and stage.reduced and not stage.running:
+        tiled, group = list(stage.variables), Group([replace(stage, tiled=stage.variables)])
+    placed = all(v in stage.indices for v in tiled)
+    group.placements[stage.buffer] = tuple(map(stage.indices.index, tiled)) if placed else None
+    return group
+
+
+def with_barriers(nests: Iterable[BlockNest], unsettled: Set[Buffer] = frozenset()) -> list[Nest]:
+    """The nests, each waiting if it must. Other threads may be using `unsettled` at the start."""
+    read, written, result = set[Buffer](), set(unsettled), list[Nest]()
+    for nest in nests:
+        reads, writes = {e.data for e in loads_of(nest.stages)}, {s.buffer for s in nest.stages}
+        waits = bool(written & (reads | writes) or read & writes)
+        read, written = (reads, writes) if waits else (read | reads, written | writes)
+        result.append(replace(nest, waits=waits))
+    return result
+
+
+def fit_in_shared(buffers: Iterable[Buffer], room: int) -> list[Buffer]:
+    """Give shared memory to as many as it holds, the smallest first."""
+    chosen = []
+    for buffer in sorted(buffers, key=shared_bytes):
+        room -= shared_bytes(buffer)
+        if room >= 0 and buffer.size:
+            buffer.home = "stack"
+            chosen.append(buffer)
+    return chosen
+
+
+def shared_bytes(buffer: Buffer) -> int:
+    return buffer.nbytes + -buffer.nbytes % 16
+
+
+def _nests(bundles: Iterable[Bundle], block: Block) -> list[BlockNest]:
+    return [nest for stages in bundles for nest in block.nests(stages)]
+
+
+class _GridPlanner:
+    def __init__(self, group: Group, private: Set[Buffer], target: GpuTarget) -> None:
+        self.target, self.stages, self.placements = target, group.stages, group.placements
+        self.private = {buffer for buffer in private if self.placements.get(buffer)}
+        self.tiles = tuple(Tile.over(v.extent) for v in self.stages[0].tiled)
+        self.cells = math.prod(tile.extent for tile in self.tiles)
+        self.combining: dict[Buffer, list[Stage]] = defaultdict(list)
+        for stage in self.stages:
+            if stage.combine and not self.placements.get(stage.buffer):
+                self.combining[stage.buffer].append(stage)
+
+    def plan(self) -> tuple[Kernel, list[Stage]]:
+        target = self.target
+        written = (s.buffer for stages in bundle(self.stages, self.private, target) for s in stages)
+        held = [buffer for buffer in dict.fromkeys(written) if buffer in self.private]
+        self._size_tiles(sum(buffer.nbytes for buffer in held) / self.cells)
+        for buffer in held:
+            buffer.window = dict(zip(self.placements[buffer] or (), self.tiles, strict=True))
+            buffer.strides = dense_strides(buffer.held_shape)
+        shared = fit_in_shared(held, target.shared_bytes)
+        spilled = [buffer for buffer in held if buffer not in shared]
+
+        contested = {buffer for buffer in self.combining if self._is_contested(buffer)}
+        copied = [buffer for buffer in self.combining if buffer not in contested]
+        count = math.prod(tile.count for tile in self.tiles)
+        parts = min(count, self._most_blocks(copied, spilled))
+        part, passes = ex.variable(object(), parts), -(-count // parts)
+        stages, accumulators = privatise(self.stages, copied, part)
+        for accumulator in accumulators:
+            accumulator.copies.strides = dense_strides(accumulator.copies.shape)
+        rows = {accumulator.copies for accumulator in accumulators}
+        block = Block(target, target.block_threads, self.tiles, passes, rows, contested)
+        nests = _nests(bundle(stages, self.private, target), block)
+
+        # What is not held in registers across tiles is touched again by the next tile.
+        stored = {
+            stage.buffer
+            for nest in nests
+            for stage, handling in zip(nest.stages, nest.handlings, strict=True)
+            if not handling.lasts
+        }
+        reused = {*held, *(rows & stored)}
+        region = Region(with_barriers(nests, reused), self.tiles, parts, part)
+        region.workspace = _workspace(spilled, parts)
+        self._accumulate(region, accumulators, stored if passes > target.plain_additions else set())
+        kernel = Kernel([region], parts, target.block_threads, shared)
+        return kernel, [accumulator.closing() for accumulator in accumulators]
+
+    def _size_tiles(self, slab: float) -> None:
+        """`slab` is the shared memory that each row of a tile takes."""
+        target, largest = self.target, max(self.stages, key=lambda stage: stage.size)
+        row, threads = largest.size / self.cells, target.block_threads
+        rows = max(
+            target.tile_elements / row, threads // WARP if row <= target.tile_elements else 1
+        )
+        rows = min(rows, max(self.cells / (2 * target.threads), threads / row))
+        order = by_distance([largest])
+        if order[0] in largest.tiled:
+            rows = max(rows, WARP)
+        rows = max(1, min(rows, target.tile_shared_bytes / max(slab, 1)))
+        left = 1 << int(rows).bit_length() - 1
+        for v in (v for v in order if v in largest.tiled):
+            tile = self.tiles[largest.tiled.index(v)]
+            tile.size = min(tile.extent, left)
+            left //= power_above(tile.size)
+
+    def _is_contested(self, result: Buffer) -> bool:
+        """Whether atomics on the result itself beat a copy of it for each block."""
+        stages, blocks = self.combining[result], self.target.threads * self.target.resident_blocks
+        few_terms = sum(stage.size for stage in stages) < 2 * blocks * result.size
+        return few_terms and not any(stage.fresh for stage in stages)
+
+    def _most_blocks(self, copied: Sequence[Buffer], spilled: Sequence[Buffer]) -> int:
+        """Fewer where each block takes memory, which is to stay small beside the work."""
+        target = self.target
+        most = target.threads * target.resident_blocks
+        if not copied and not spilled:
+            return 2 * most
+        each = sum(buffer.size for buffer in copied) + sum(b.nbytes // 8 for b in spilled)
+        affordable = max(stage.size for stage in self.stages) // (4 * max(each, 1))
+        return min(most, max(target.threads, affordable))
+
+    def _accumulate(
+        self, region: Region, accumulators: Sequence[Accumulator], long: Set[Buffer]
+    ) -> None:
+        """Start the accumulators, and compensate the `long` ones that tiles add to in memory."""
+        for accumulator in accumulators:
+            if accumulator.copies in long:
+                accumulator.compensate()
+        rows = {buffer for accumulator in accumulators for buffer in accumulator.buffers}
+
+        def nests(stages: list[Stage]) -> list[BlockNest]:
+            block = Block(self.target, self.target.block_threads)
+            return _nests(bundle(stages, set(), self.target), block)
+
+        region.opening = with_barriers(nests([s for a in accumulators for s in a.opening()]))
+        region.settling = with_barriers(
+            nests([s for a in accumulators for s in a.settling()]), rows
+        )
+        region.settle_every = self.target.plain_additions // 4 if region.settling else 0
+
+
+def _workspace(buffers: Sequence[Buffer], parts: int) -> Buffer | None:
+    """A row of device memory for each block, for tile buffers that shared memory cannot hold."""
+    size = 0
+    for buffer in buffers:
+        buffer.home, buffer.place = "tile", size
+        size += buffer.nbytes + -buffer.nbytes % ALIGNMENT
+    return Buffer((parts, size), np.dtype(np.uint8), strides=(size, 1)) if size else None

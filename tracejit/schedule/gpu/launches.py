@@ -1,0 +1,184 @@
+"""Cuts a program's outline into kernels.
+
+A large group gets a grid of blocks. Runs of small groups and checks share one block, and so does a
+whole loop or branch with no large group or library call in it. The host drives the other loops.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from tracejit.ops.checks import Check
+from tracejit.schedule.gpu import blocks
+from tracejit.schedule.gpu.kernels import Kernel
+from tracejit.schedule.gpu.target import WARP, GpuTarget
+from tracejit.schedule.gpu.threads import power_above
+from tracejit.schedule.outline import Outline, count_uses, private_buffers
+from tracejit.schedule.program import Branch, Buffer, Call, Repeat, Stage, Step, dense_strides
+from tracejit.schedule.regions import Group
+
+
+def plan_launches(outline: Outline, uses: Counter[Buffer], target: GpuTarget) -> list[Step]:
+    """`uses` counts the accesses to each buffer in the whole program."""
+    for buffer in uses:
+        buffer.strides = buffer.strides or dense_strides(buffer.shape)
+    return _Launches(uses, target).plan(outline)
+
+
+class _Launches:
+    def __init__(self, uses: Counter[Buffer], target: GpuTarget) -> None:
+        self.uses, self.target = uses, target
+        self.steps: list[Step] = []
+        self._waiting: Outline = []  # for the next kernel of one block
+        self._threads, self._has_loop = 0, False
+        self._buffers: set[Buffer] = set()
+
+    def plan(self, outline: Outline) -> list[Step]:
+        for step, bodies in outline:
+            if isinstance(step, Group):
+                self._group(step)
+            elif self._fits_a_block([(step, bodies)]):
+                self._wait([(step, bodies)])
+            else:
+                self._launch_block()
+                inner = [_Launches(self.uses, self.target).plan(body) for body in bodies]
+                self.steps.append(_with_bodies(step, inner))
+        self._launch_block()
+        return self.steps
+
+    def _group(self, group: Group) -> None:
+        target = self.target
+        if _work(group.stages) <= target.block_cost:
+            self._wait([(group, ())])
+        elif blocks.has_enough_tiles(group, target):
+            self._launch_grid(group, private_buffers(group.stages, self.uses))
+        else:
+            for stage in group.stages:
+                self._alone(stage, may_accumulate=True)
+
+    def _alone(self, stage: Stage, may_accumulate: bool) -> None:
+        small = _work([stage]) <= self.target.block_cost or not stage.variables
+        group = Group([stage]) if small else blocks.alone(stage, self.target, may_accumulate)
+        if small or not group.stages[0].tiled:
+            self._wait([(group, ())])
+        else:
+            self._launch_grid(group, set())
+
+    def _launch_grid(self, group: Group, private: set[Buffer]) -> None:
+        self._launch_block()
+        kernel, closings = blocks.plan_for_grid(group, private, self.target)
+        last = self.steps[-1] if self.steps else None
+        if isinstance(last, Kernel) and self._can_share_a_launch(last, kernel):
+            steps, shared = last.steps + kernel.steps, last.shared + kernel.shared
+            self.steps[-1] = Kernel(steps, max(last.blocks, kernel.blocks), last.threads, shared)
+        else:
+            self.steps.append(kernel)
+        self.uses.update(count_uses([*kernel.steps, *closings]))  # the accumulators are new
+        for stage in sorted(closings, key=lambda stage: -_work([stage])):
+            self._alone(stage, may_accumulate=False)
+
+    def _can_share_a_launch(self, first: Kernel, second: Kernel) -> bool:
+        regions = first.regions + second.regions
+        if not regions or not all(r.tiles and not r.opening and not r.workspace for r in regions):
+            return False
+        touched = [{*kernel.reads, *kernel.writes} for kernel in (first, second)]
+        shared = sum(map(blocks.shared_bytes, first.shared + second.shared))
+        return (
+            touched[0].isdisjoint(second.writes)
+            and touched[1].isdisjoint(first.writes)
+            and len(touched[0] | touched[1]) <= self.target.kernel_buffers
+            and shared <= self.target.tile_shared_bytes
+            and len(regions) == len(first.steps) + len(second.steps)
+        )
+
+    def _fits_a_block(self, outline: Outline) -> bool:
+        return all(
+            _work(step.stages) <= self.target.looped_cost
+            if isinstance(step, Group)
+            else not isinstance(step, Call) or isinstance(step.node.operation, Check)
+            for step in _flattened(outline)
+        )
+
+    def _wait(self, outline: Outline) -> None:
+        """A loop keeps to the number of threads that suits it, since each pass pays for them."""
+        steps = list(_flattened(outline))
+        threads = self._threads_for([s for g in steps if isinstance(g, Group) for s in g.stages])
+        has_loop = any(isinstance(step, Repeat) for step in steps)
+        buffers = set(_uses_in(outline))
+        unsuited = (
+            self._has_loop if threads > self._threads else has_loop and threads < self._threads
+        )
+        if unsuited or len(self._buffers | buffers) > self.target.kernel_buffers:
+            self._launch_block()
+        self._waiting += outline
+        self._threads, self._has_loop = max(threads, self._threads), has_loop or self._has_loop
+        self._buffers |= buffers
+
+    def _threads_for(self, stages: Sequence[Stage]) -> int:
+        short = self.target.short_axis
+        widths = [math.prod(v.extent for v in s.variables if v.extent > short) for s in stages]
+        if max(widths, default=1) == 1:
+            return 1
+        return min(max(power_above(max(widths)), WARP), self.target.lone_block_threads)
+
+    def _launch_block(self) -> None:
+        if not self._waiting:
+            return
+        kernel, own = (
+            Kernel(self._in_block(self._waiting), 1, self._threads),
+            _uses_in(self._waiting),
+        )
+        private = [
+            b
+            for b in dict.fromkeys(b for step in kernel.steps for b in step.writes)
+            if own[b] == self.uses[b] and b.home == "temporary" and not b.ring and b.size
+        ]
+        if kernel.threads == 1:
+            kernel.local = [b for b in private if b.size <= self.target.unrolled_copies]
+            for buffer in kernel.local:
+                buffer.home = "stack"
+        rest = (buffer for buffer in private if buffer.home == "temporary")
+        kernel.shared = blocks.fit_in_shared(rest, self.target.shared_bytes)
+        self.steps.append(kernel)
+        self._waiting, self._threads, self._has_loop, self._buffers = [], 0, False, set()
+
+    def _in_block(self, outline: Outline) -> list[Step]:
+        """Neighbouring groups become one region, so that their stages can share nests."""
+        steps: list[Step] = []
+        stages: list[Stage] = []
+        for step, bodies in [*outline, (None, ())]:
+            if isinstance(step, Group):
+                stages += step.stages
+                continue
+            if stages:
+                private = private_buffers(stages, self.uses)
+                steps.append(blocks.plan_for_block(stages, private, self._threads, self.target))
+                stages = []
+            if step:
+                steps.append(_with_bodies(step, [self._in_block(body) for body in bodies]))
+        return steps
+
+
+def _with_bodies(step: Step, bodies: Sequence[list[Step]]) -> Step:
+    if isinstance(step, Repeat):
+        return replace(step, body=bodies[0])
+    return Branch(step.flag, *bodies) if isinstance(step, Branch) else step
+
+
+def _flattened(outline: Outline) -> Iterator[Step | Group]:
+    for step, bodies in outline:
+        yield step
+        for body in bodies:
+            yield from _flattened(body)
+
+
+def _uses_in(outline: Outline) -> Counter[Buffer]:
+    groups = [step.stages if isinstance(step, Group) else [step] for step, _ in outline]
+    return count_uses([step for steps in groups for step in steps])
+
+
+def _work(stages: Sequence[Stage]) -> int:
+    return sum(stage.size * stage.cost for stage in stages)
