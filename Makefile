@@ -1,10 +1,11 @@
 # Each target installs what it needs into .venv. ARGS goes to the command, as in
 #   make test ARGS="-k linalg"      make bench ARGS="fused --rounds 1"
 PYTHON ?= python3
+CUDA ?= 13
 VENV := .venv
 RUN := $(VENV)/bin/python
 
-.PHONY: demo test bench lint clean
+.PHONY: demo test test-slow test-gpu bench lint clean
 # Two installs into one environment must not overlap.
 .NOTPARALLEL:
 
@@ -13,6 +14,14 @@ demo: $(VENV)/has-demo
 
 test: $(VENV)/has-test
 	$(RUN) -m pytest --numprocesses logical --dist worksteal $(ARGS)
+
+# The CUDA back end in full, with no GPU: through NVRTC, and on the simulator in tests/cuda.
+test-slow: $(VENV)/has-test
+	$(RUN) -m pytest --numprocesses logical --dist worksteal -m slow $(ARGS)
+
+# The same tests on a real GPU. For a driver of CUDA 12, add CUDA=12.
+test-gpu: $(VENV)/has-test $(VENV)/has-cuda$(CUDA)
+	TRACEJIT_TEST_GPU=1 $(RUN) -m pytest tests/cuda -m "slow or not slow" $(ARGS)
 
 bench: $(VENV)/has-bench
 	$(RUN) -m bench $(ARGS)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from tracejit.schedule.program import Branch, Buffer, Repeat, Stage, Step, all_steps
+from tracejit.schedule.program import Branch, Buffer, Repeat, Step, all_steps
 from tracejit.schedule.regions import Group
 
 Outline = list[tuple[Step | Group, tuple["Outline", ...]]]  # each step with its grouped bodies

@@ -4,7 +4,7 @@
 #define __device__
 #define __forceinline__ inline
 #define __noinline__
-#define __launch_bounds__(threads)
+#define __launch_bounds__(threads, blocks)
 #define __align__(n) __attribute__((aligned(n)))
 // The alignment leaves a gap after each array, so that running off its end is seen.
 #define __shared__ static __attribute__((section("shared_memory"), aligned(1024)))

@@ -24,7 +24,7 @@ _WATCHED = [
     "--param=tsan-instrument-func-entry-exit=0",
     "--param=tsan-distinguish-volatile=1",
 ]
-_KERNEL = re.compile(r"__global__ void __launch_bounds__\((\d+)\) (\w+)\(([^)]*)\)")
+_KERNEL = re.compile(r"__global__ void __launch_bounds__\((\d+), 1\) (\w+)\(([^)]*)\)")
 _PARAMETER = re.compile(r"\s*(const )?(\w+)(\*?)(?: __restrict__)? (\w+)(?: /\* (\d+) \*/)?\s*")
 _SHARED = re.compile(r"__shared__ (?:__align__\(\d+\) )?(\w+) (\w+)\[")
 
@@ -99,7 +99,9 @@ def build(source):
         ]
         kernels[name] = Kernel(int(threads), parameters)
         given = ", ".join(p.read_from(f"given[{k}]") for k, p in enumerate(parameters))
-        entries.append(f'extern "C" UNWATCHED void enter_{name}(void** given) {{ {name}({given}); }}')
+        entries.append(
+            f'extern "C" UNWATCHED void enter_{name}(void** given) {{ {name}({given}); }}'
+        )
     _machine()
     with tempfile.TemporaryDirectory() as folder:
         built, linked = Path(folder, "kernels.o"), Path(folder, "kernels.so")

@@ -41,7 +41,9 @@ def compile_cuda(source, architecture, options=()):
 
     words = [f"--gpu-architecture={architecture}", "--ptxas-options=-v", *options]
     listed = (ctypes.c_char_p * len(words))(*map(str.encode, words))
-    assert not library.nvrtcCreateProgram(ctypes.byref(program), source.encode(), b"", 0, None, None)
+    assert not library.nvrtcCreateProgram(
+        ctypes.byref(program), source.encode(), b"", 0, None, None
+    )
     try:
         status = library.nvrtcCompileProgram(program, len(words), listed)
         assert not status, read("ProgramLog")

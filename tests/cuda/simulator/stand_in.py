@@ -185,7 +185,9 @@ def _on_device(function):
 
     def call(*arguments, **keywords):
         with np.errstate(all="ignore"):
-            found = function(*map(operand, arguments), **{k: operand(v) for k, v in keywords.items()})
+            found = function(
+                *map(operand, arguments), **{k: operand(v) for k, v in keywords.items()}
+            )
 
         def result(x):
             first = arguments[0]
@@ -293,7 +295,9 @@ class RawModule:
         code = Path(self._path).read_bytes()
         architecture, source = code[:-1].decode().split(" ", 1)
         kind, capability = architecture.split("_")
-        runs = capability == gpu.capability or (kind != "sm" and int(capability) < int(gpu.capability))
+        runs = capability == gpu.capability or (
+            kind != "sm" and int(capability) < int(gpu.capability)
+        )
         if code[-1] or not runs:
             raise KernelError("the driver cannot load this code")
         return RawKernel(name, executor.build(source)[name])
@@ -349,7 +353,11 @@ def _reach(parameter, address):
 def _require_separate(ranges):
     for k, (start, size, _, space) in enumerate(ranges):
         for other, other_size, _, other_space in ranges[:k]:
-            if DEVICE in (space, other_space) and start < other + other_size and other < start + size:
+            if (
+                DEVICE in (space, other_space)
+                and start < other + other_size
+                and other < start + size
+            ):
                 raise KernelError("two pointers reach the same memory, and one is written through")
 
 

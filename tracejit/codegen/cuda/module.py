@@ -51,7 +51,7 @@ Parameter = Buffer | Expression | Number
 
 @dataclass(frozen=True)
 class Module:
-    """`status` starts as zeros. Its first word becomes the place in `checks`, from 1, of a failure."""
+    """`status` starts as zeros. A failure puts its place in `checks`, from 1, first in it."""
 
     source: str
     signatures: dict[Kernel, tuple[str, list[Parameter]]]
@@ -124,7 +124,7 @@ class _KernelWriter:
             self._declarations.append(f"__shared__ u64 exchange[{kernel.threads}];")
         if kernel.threads > 1:
             self._declarations.append("const int thread = threadIdx.x;")
-        heading = f'extern "C" __global__ void __launch_bounds__({kernel.threads}) {self.name}('
+        heading = f'extern "C" __global__ void __launch_bounds__({kernel.threads}, 1) {self.name}('
         parameters = ",".join(f"\n    {parameter}" for parameter in self.parameters.values())
         body = [f"  {line}" for line in (*self._declarations, *text.lines)]
         size = f"// Grid: {kernel.blocks}. Block: {kernel.threads}."
@@ -218,7 +218,7 @@ class _KernelWriter:
         with text.block(
             f"for ({index_type(count)} tile = blockIdx.x; tile < {count}; tile += {blocks})"
         ):
-            for line in self._tile_bounds(region):
+            for line in self._tile_starts(region, count):
                 text.add(line)
             self._nests(writers)
             if period := region.settle_every:
@@ -228,15 +228,13 @@ class _KernelWriter:
             writer.close_lasting()
         self._nests(self._writers(region.settling))
 
-    def _tile_bounds(self, region: Region) -> Iterator[str]:
+    def _tile_starts(self, region: Region, count: int) -> Iterator[str]:
         for k, tile in enumerate(region.tiles):
             name = self._names[tile.start] = f"start{k}"
             type, inner = index_type(tile.extent), math.prod(t.count for t in region.tiles[k + 1 :])
             number = "tile" + f" / {inner}" * (inner > 1) + f" % {tile.count}" * (k > 0)
-            yield f"const {type} {name} = {type}({number}) * {tile.size};"
-            if tile.count > 1 and tile.size > 1:
-                stop = f"minimum<{type}>({name} + {tile.size}, {tile.extent})"
-                yield f"const {type} {name}_stop = {stop};"
+            number = number if type == index_type(count) else f"{type}({number})"
+            yield f"const {type} {name} = {number} * {tile.size};"
 
     def _check(self, check: Call) -> None:
         assert isinstance(check.node.operation, Check)

@@ -7,7 +7,7 @@ The conditions that leave a thread idle are put off until nothing inside needs i
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 
 from tracejit.codegen.cuda.text import index_type, literal, type_name
 from tracejit.codegen.cuda.values import Values
@@ -29,15 +29,14 @@ class NestWriter:
         self.nest, self.outer, self.text, self.threads = nest, outer, outer.text, threads
         self.handlings = dict(zip(nest.stages, nest.handlings, strict=True))
         self.registers: dict[Stage, str] = {}
-        self.active = [f"thread < {nest.threads}"] if nest.threads < threads else []
+        self.active = [f"thread < {nest.threads}"] * (nest.threads < threads)
         self.scans = nest.stages[0].running is not None
         joined = [h.held_from or 0 for s, h in self.handlings.items() if nest.sharing_bits(s)]
         self.together = len(nest.loops) + 1 if self.scans else max(joined, default=0)
 
     def write(self) -> None:
-        with ExitStack() as scope:
-            if not self.active or self.together or self._held(0):
-                scope.enter_context(self.text.block())
+        has_own_scope = self.active and not self.together and not self._held(0)
+        with nullcontext() if has_own_scope else self.text.block():
             self._level(self.outer.inner(), 0, self.active)
 
     def open_lasting(self) -> None:
@@ -73,7 +72,7 @@ class NestWriter:
 
     @contextmanager
     def _loop(self, values: Values, loop: ThreadLoop) -> Iterator[Conditions]:
-        """Name the loop's variable, and give the condition that it is in range, if one is needed."""
+        """Name the loop's variable, and give any condition that it must meet to be in range."""
         k, type = self.nest.loops.index(loop), index_type(loop.variable.extent)
         lane = "thread" + f" / {loop.spacing}" * (loop.spacing > 1)
         lane += f" % {loop.lanes}" * (loop.spacing * loop.lanes < self.threads)
@@ -82,32 +81,28 @@ class NestWriter:
         )
         position = " + ".join([step] * (loop.steps > 1) + [lane] * (loop.lanes > 1)) or "0"
         if loop.copies > 1:
-            position = f"{loop.copies} * ({position})"
+            position = f"{loop.copies} * " + (position if position.isalnum() else f"({position})")
         if loop.reverse:
             position = f"{loop.variable.extent - 1} - ({position})"
         if loop.tile:
             position = f"{values.of(loop.tile.start)} + {position}".removesuffix(" + 0")
         name = values.known[loop.variable] = f"first{k}" if loop.copies > 1 else f"at{k}"
         ragged = len(loop.lengths) > 1 or loop.lengths[0] % (loop.lanes * loop.copies)
-        test = f"{name} >= 0" if loop.reverse else f"{name} < {self._stop(values, loop)}"
+        test = f"{name} >= 0" if loop.reverse else f"{name} < {loop.variable.extent}"
         with ExitStack() as scope:
             if loop.steps > 1:
                 scope.enter_context(self.text.loop(f"step{k}", loop.steps, loop.unrolled))
             self.text.add(f"const {type} {name} = {position};")
             yield [test] if ragged else []
 
-    def _stop(self, values: Values, loop: ThreadLoop) -> str:
-        whole = not loop.tile or loop.tile.count == 1
-        return str(loop.variable.extent) if whole else f"{values.of(loop.tile.start)}_stop"
-
     @contextmanager
     def _copies(self, values: Values, vector: ThreadLoop) -> Iterator[Conditions]:
         """The loop over a thread's adjacent values, like `_loop`."""
-        name, first = f"at{self.nest.loops.index(vector)}", values.known[vector.variable]
+        name, extent = f"at{self.nest.loops.index(vector)}", vector.variable.extent
+        position = f"{values.known.pop(vector.variable)} + k"
+        values.promised = {vector.variable: (name, position)}
         with self.text.loop("k", vector.copies, vector.copies):
-            self.text.add(f"const {index_type(vector.variable.extent)} {name} = {first} + k;")
-            values.known[vector.variable] = name
-            yield [f"{name} < {self._stop(values, vector)}"] if _splits_a_pack(vector) else []
+            yield [f"{position} < {extent}"] if _splits_a_pack(vector) else []
 
     def _body(self, values: Values) -> None:
         vector, text = self.nest.vector, self.text
@@ -116,7 +111,7 @@ class NestWriter:
             return
         inner, count = values.inner(), ""
         if _splits_a_pack(vector):
-            count = f", {self._stop(values, vector)} - {values.known[vector.variable]}"
+            count = f", {vector.variable.extent} - {values.known[vector.variable]}"
         for fetch in loads_of(self.nest.stages):
             if (fetch.data, fetch.operands[0]) in self.nest.packed:
                 start = values.place(fetch.data, fetch.operands[0])

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
 
 from tracejit.codegen.cuda.scalars import Scalars, conversion
 from tracejit.codegen.cuda.text import Text, index_type, literal, type_name
@@ -14,12 +14,16 @@ from tracejit.schedule.program import Buffer
 
 @dataclass
 class Values:
-    """One scope of C++. `known` holds what it can name, and `outside` names the rest."""
+    """One scope of C++. `known` holds what it can name, and `outside` names buffers and counters.
+
+    `promised` has a name and a value for variables that are declared only if they are needed.
+    """
 
     text: Text
     scalars: Scalars
     outside: Callable[[Buffer | Expression], str]
     known: dict[Expression, str]
+    promised: Mapping[Expression, tuple[str, str]] = field(default_factory=dict)
 
     def inner(self) -> Values:
         return replace(self, known=dict(self.known))
@@ -62,6 +66,10 @@ class Values:
         if expression.kind == "constant":
             narrow = _is_narrow(expression)
             return str(expression.data) if narrow else literal(expression.data, expression.dtype)
+        if expression in self.promised:
+            name, value = self.promised[expression]
+            self.text.add(f"const {index_type(expression.extent)} {name} = {value};")
+            return name
         if expression.kind == "variable":
             return self.outside(expression)
         type = "int" if _is_narrow(expression) else type_name(expression.dtype)

@@ -36,7 +36,7 @@ def plan_for_grid(
 
 
 def has_enough_tiles(group: Group, target: GpuTarget) -> bool:
-    """Whether the axes that the group shares give most processors a tile, or its tiles are small."""
+    """Whether the axes that it shares give most processors a tile, or its tiles are small."""
     cells = math.prod(v.extent for v in group.stages[0].tiled)
     largest = max(stage.size for stage in group.stages)
     small = largest <= cells * 4 * target.tile_elements
@@ -113,8 +113,9 @@ class _GridPlanner:
         contested = {buffer for buffer in self.combining if self._is_contested(buffer)}
         copied = [buffer for buffer in self.combining if buffer not in contested]
         count = math.prod(tile.count for tile in self.tiles)
-        parts = min(count, self._most_blocks(copied, spilled))
-        part, passes = ex.variable(object(), parts), -(-count // parts)
+        passes = -(-count // self._most_blocks(copied, spilled))
+        parts = -(-count // passes)
+        part = ex.variable(object(), parts)
         stages, accumulators = privatise(self.stages, copied, part)
         for accumulator in accumulators:
             accumulator.copies.strides = dense_strides(accumulator.copies.shape)
@@ -137,7 +138,7 @@ class _GridPlanner:
         return kernel, [accumulator.closing() for accumulator in accumulators]
 
     def _size_tiles(self, slab: float) -> None:
-        """`slab` is the shared memory that each row of a tile takes."""
+        """Each gets a power of two, or its whole axis. A row takes `slab` of shared memory."""
         target, largest = self.target, max(self.stages, key=lambda stage: stage.size)
         row, threads = largest.size / self.cells, target.block_threads
         rows = max(

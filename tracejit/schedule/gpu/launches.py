@@ -10,6 +10,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import cast
 
 from tracejit.ops.checks import Check
 from tracejit.schedule.gpu import blocks
@@ -31,7 +32,7 @@ def plan_launches(outline: Outline, uses: Counter[Buffer], target: GpuTarget) ->
 class _Launches:
     def __init__(self, uses: Counter[Buffer], target: GpuTarget) -> None:
         self.uses, self.target = uses, target
-        self.steps: list[Step] = []
+        self.steps: list[Step | Kernel] = []
         self._waiting: Outline = []  # for the next kernel of one block
         self._threads, self._has_loop = 0, False
         self._buffers: set[Buffer] = set()
@@ -47,7 +48,7 @@ class _Launches:
                 inner = [_Launches(self.uses, self.target).plan(body) for body in bodies]
                 self.steps.append(_with_bodies(step, inner))
         self._launch_block()
-        return self.steps
+        return cast(list[Step], self.steps)  # a kernel reads and writes, as the other steps do
 
     def _group(self, group: Group) -> None:
         target = self.target
@@ -68,7 +69,8 @@ class _Launches:
             self._launch_grid(group, set())
 
     def _launch_grid(self, group: Group, private: set[Buffer]) -> None:
-        self._launch_block()
+        if self._must_follow_waiting(group.stages):
+            self._launch_block()
         kernel, closings = blocks.plan_for_grid(group, private, self.target)
         last = self.steps[-1] if self.steps else None
         if isinstance(last, Kernel) and self._can_share_a_launch(last, kernel):
@@ -76,9 +78,16 @@ class _Launches:
             self.steps[-1] = Kernel(steps, max(last.blocks, kernel.blocks), last.threads, shared)
         else:
             self.steps.append(kernel)
-        self.uses.update(count_uses([*kernel.steps, *closings]))  # the accumulators are new
+        self.uses.subtract(count_uses(group.stages))
+        self.uses.update(count_uses([*kernel.steps, *closings]))
         for stage in sorted(closings, key=lambda stage: -_work([stage])):
             self._alone(stage, may_accumulate=False)
+
+    def _must_follow_waiting(self, stages: Sequence[Stage]) -> bool:
+        """If not, the small steps may wait on, and share their launch with later ones."""
+        written = {buffer for step in _steps_in(self._waiting) for buffer in step.writes}
+        reads, writes = {b for s in stages for b in s.reads}, {stage.buffer for stage in stages}
+        return bool(written & reads or self._buffers & writes)
 
     def _can_share_a_launch(self, first: Kernel, second: Kernel) -> bool:
         regions = first.regions + second.regions
@@ -107,7 +116,7 @@ class _Launches:
         steps = list(_flattened(outline))
         threads = self._threads_for([s for g in steps if isinstance(g, Group) for s in g.stages])
         has_loop = any(isinstance(step, Repeat) for step in steps)
-        buffers = set(_uses_in(outline))
+        buffers = set(count_uses(_steps_in(outline)))
         unsuited = (
             self._has_loop if threads > self._threads else has_loop and threads < self._threads
         )
@@ -127,15 +136,10 @@ class _Launches:
     def _launch_block(self) -> None:
         if not self._waiting:
             return
-        kernel, own = (
-            Kernel(self._in_block(self._waiting), 1, self._threads),
-            _uses_in(self._waiting),
-        )
-        private = [
-            b
-            for b in dict.fromkeys(b for step in kernel.steps for b in step.writes)
-            if own[b] == self.uses[b] and b.home == "temporary" and not b.ring and b.size
-        ]
+        kernel = Kernel(self._in_block(self._waiting), 1, self._threads)
+        own = private_buffers(_steps_in(self._waiting), self.uses)
+        written = dict.fromkeys(buffer for step in kernel.steps for buffer in step.writes)
+        private = [buffer for buffer in written if buffer in own and buffer.size]
         if kernel.threads == 1:
             kernel.local = [b for b in private if b.size <= self.target.unrolled_copies]
             for buffer in kernel.local:
@@ -175,9 +179,9 @@ def _flattened(outline: Outline) -> Iterator[Step | Group]:
             yield from _flattened(body)
 
 
-def _uses_in(outline: Outline) -> Counter[Buffer]:
-    groups = [step.stages if isinstance(step, Group) else [step] for step, _ in outline]
-    return count_uses([step for steps in groups for step in steps])
+def _steps_in(outline: Outline) -> list[Step]:
+    """As they were before grouping."""
+    return [s for step, _ in outline for s in (step.stages if isinstance(step, Group) else [step])]
 
 
 def _work(stages: Sequence[Stage]) -> int:

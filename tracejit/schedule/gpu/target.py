@@ -30,7 +30,7 @@ class GpuTarget(Target):
     lone_block_threads: int = 512  # the most for a kernel of one block
     resident_blocks: int = 4  # on one processor
     tile_elements: int = 4096  # what a tile's largest stage should cover
-    tile_shared_bytes: int = 24 * 1024  # more would leave a processor too few blocks
+    tile_shared_bytes: int = 34 * 1024  # more would leave a processor too few blocks
     shared_bytes: int = 42 * 1024  # static shared memory ends at 48 KiB, and joins need some
     held_words: int = 48  # registers of a thread for the reductions of a nest, or of all tiles
 

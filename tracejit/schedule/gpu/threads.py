@@ -168,10 +168,8 @@ class _NestPlanner:
         along = [place for place in masks if ex.slope(place[1], v) == 1]
         floats = [buffer.dtype.itemsize for buffer, _ in along if buffer.dtype.kind == "f"]
         copies = self.target.vector_bytes // max(floats or [4])
-        tile = self.tile_of.get(v)
-        in_step = not tile or tile.count == 1 or tile.size % copies == 0
         plenty = math.prod(self.spans.values()) >= self.block.threads * copies
-        if not (in_step and plenty) or self.first.running or self.first.ordered:
+        if not plenty or self.first.running or self.first.ordered:
             return 1, frozenset()
         masked = {(e.data, e.operands[0]) for e in loads_of(self.addressed) if _is_masked(e)}
         masked |= {(s.buffer, s.indices[0]) for s in stores if not ex.is_true(s.mask)}
@@ -214,7 +212,8 @@ def by_distance(stages: Sequence[Stage]) -> list[Expression]:
             total += min(step, _SECTOR_BYTES) / (4 if buffer.home == "stack" else 1)
         return total
 
-    return sorted(stages[0].variables[::-1], key=touched)
+    variables = stages[0].variables
+    return sorted(variables, key=lambda v: (touched(v), -variables.index(v)))
 
 
 def owning_variables(stage: Stage) -> list[Expression]:
