@@ -1,6 +1,6 @@
 """Compiled gradients of ordinary NumPy code."""
 
-from tracejit import nn
+from tracejit import nn, onnx
 from tracejit.api.checking import check_grads
 from tracejit.api.control import cond, fori_loop, scan, while_loop
 from tracejit.api.custom import checkpoint, custom_jvp, custom_vjp
@@ -9,8 +9,10 @@ from tracejit.api.gradients import grad, grad_jit, jit, stop_gradient, value_and
 from tracejit.api.settings import set_num_threads
 from tracejit.api.vectorising import vmap
 from tracejit.errors import PerformanceWarning, TraceError
+from tracejit.graph import Graph, plot_graph, trace
 
 __all__ = [
+    "Graph",
     "PerformanceWarning",
     "TraceError",
     "check_grads",
@@ -27,9 +29,12 @@ __all__ = [
     "jit",
     "jvp",
     "nn",
+    "onnx",
+    "plot_graph",
     "scan",
     "set_num_threads",
     "stop_gradient",
+    "trace",
     "value_and_grad",
     "vjp",
     "vmap",

@@ -1,0 +1,103 @@
+"""Reads a model's file and its external data, and turns its tensors into arrays.
+
+Whatever is wrong with the contents raises `Damaged`. Only files in the model's folder are read.
+"""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError, Message
+from onnx import ModelProto, SparseTensorProto, TensorProto, helper, numpy_helper
+
+from tracejit.ops.primitive import Array
+
+_SUPPORTED = (
+    "BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 FLOAT DOUBLE COMPLEX64 COMPLEX128"
+)
+DTYPES: dict[int, np.dtype[Any]] = {
+    code: np.dtype(helper.tensor_dtype_to_np_dtype(code))
+    for code in map(TensorProto.DataType.Value, _SUPPORTED.split())
+}
+
+
+class Damaged(ValueError):
+    """The text continues "model.onnx is not a valid ONNX model: ..."."""
+
+
+def dtype_name(code: int) -> str:
+    known = code in TensorProto.DataType.values()
+    return TensorProto.DataType.Name(code).lower() if known else f"number {code}"
+
+
+def read_model(path: Path) -> ModelProto:
+    """The model, without its external data."""
+    try:
+        model = onnx.load_model_from_string(path.read_bytes())
+    except DecodeError as error:
+        raise Damaged("it is cut short, or is a file of another kind") from error
+    if not model.HasField("graph") or not model.graph.output:
+        raise Damaged("it holds no graph with an output")
+    if not model.opset_import:
+        raise Damaged("it names no opset, so it may be cut short")
+    return model
+
+
+def tensors_in(message: Message) -> Iterator[TensorProto]:
+    """Every tensor of a model or a part of one, in attributes and subgraphs too."""
+    for field, content in message.ListFields():
+        if field.message_type is not None:
+            for item in [content] if isinstance(content, Message) else content:
+                yield from [item] if isinstance(item, TensorProto) else tensors_in(item)
+
+
+def to_array(tensor: TensorProto | SparseTensorProto, folder: Path) -> Array:
+    """A new, writable array."""
+    if isinstance(tensor, SparseTensorProto):
+        return _dense(tensor, folder)
+    try:
+        if tensor.data_location == TensorProto.EXTERNAL:
+            return _external(tensor, folder)
+        return np.array(numpy_helper.to_array(tensor))
+    except Damaged:
+        raise
+    except (ValueError, TypeError) as error:
+        raise Damaged(f"the data of the tensor {tensor.name!r} do not fit it ({error})") from error
+
+
+def _dense(sparse: SparseTensorProto, folder: Path) -> Array:
+    values, indices = to_array(sparse.values, folder), to_array(sparse.indices, folder)
+    dense = np.zeros(tuple(sparse.dims), values.dtype)
+    try:
+        if indices.ndim == 1:
+            dense.reshape(-1)[indices] = values
+        else:
+            dense[tuple(indices.T)] = values
+    except (IndexError, ValueError) as error:
+        raise Damaged(f"the indices of the tensor {sparse.values.name!r} do not fit it") from error
+    return dense
+
+
+def _external(tensor: TensorProto, folder: Path) -> Array:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location, shape, dtype = (
+        entries.get("location", ""),
+        tuple(tensor.dims),
+        DTYPES[tensor.data_type],
+    )
+    subject = f"the tensor {tensor.name!r} is stored in {location!r}"
+    file = (folder / location).resolve()
+    if not file.is_relative_to(folder.resolve()):
+        raise Damaged(f"{subject}, which leads outside the model's folder")
+    if not file.is_file():
+        raise FileNotFoundError(f"{subject}, but there is no such file in {folder}")
+    count = int(np.prod(shape, dtype=object))
+    offset, size = int(entries.get("offset", 0)), count * dtype.itemsize
+    if min(offset, *shape, 0) < 0 or int(entries.get("length", size)) != size:
+        raise Damaged(f"{subject} with an offset or a length that does not fit its shape {shape}")
+    if file.stat().st_size < offset + size:
+        raise Damaged(f"{subject}, which is cut short")
+    stored = np.fromfile(file, dtype.newbyteorder("<"), count, offset=offset)
+    return stored.astype(dtype, copy=False).reshape(shape)

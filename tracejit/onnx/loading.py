@@ -1,0 +1,135 @@
+"""From a model's file to a `Graph`, whose program runs the model's nodes on tracers.
+
+An initializer that sets a shape, such as that of a Reshape, is a constant of the program. It is in
+`params` like the others, and a call that passes other contents for it raises.
+"""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from onnx import ModelProto, ValueInfoProto, checker, defs, inliner, version_converter
+
+from tracejit import ops
+from tracejit.graph import Graph
+from tracejit.graph.program import Named, Program
+from tracejit.graph.signature import InputType, check_types, listed
+from tracejit.ir import ArrayType, Value
+from tracejit.onnx.files import DTYPES, Damaged, read_model
+from tracejit.onnx.nodes import Block, Reader
+from tracejit.onnx.support import STANDARD_DOMAINS, unsupported
+from tracejit.ops.primitive import Array
+
+OLDEST_OPSET = 11
+_READS_ONLY_SHAPES = ("Shape", "Size")
+
+
+def load_graph(path: str | os.PathLike[str], shapes: Mapping[str, Sequence[int]]) -> Graph:
+    file = Path(path)
+    try:
+        model, opset = _normalised(read_model(file), file)
+        if lacking := unsupported(model, opset):
+            lines = "".join(f"\n  {line}" for line in lacking)
+            raise NotImplementedError(f"{file} needs what tracejit does not support:{lines}")
+        block = Reader(file, opset).block(model.graph, [x.name for x in model.graph.input])
+        params = block.initializers
+        inputs = {x.name: _declared(x) for x in model.graph.input if x.name not in params}
+    except Damaged as error:
+        raise ValueError(f"{file} is not a valid ONNX model: {error}") from error.__cause__
+    inputs.update(_fixed(inputs, shapes))
+    inputs.update({name: InputType(x.shape, x.dtype) for name, x in params.items()})
+    constants = {name: params[name].copy() for name in _shaping(block)}
+    steps = block._replace(initializers={})
+
+    def emit(given: Named) -> Named:
+        return steps.run({**given, **{k: _constant(k, x, given) for k, x in constants.items()}})
+
+    return Graph(Program(emit, inputs, tuple(dict.fromkeys(block.outputs))), params)
+
+
+def _normalised(model: ModelProto, file: Path) -> tuple[ModelProto, int]:
+    """The model with its own functions inlined, and an opset that the operators cover."""
+    versions = [x.version for x in model.opset_import if x.domain in STANDARD_DOMAINS]
+    opset, newest = max(versions, default=OLDEST_OPSET), defs.onnx_opset_version()
+    if opset > newest:
+        raise NotImplementedError(
+            f"{file} has opset {opset}, but the installed onnx package knows only those up to"
+            f" {newest}; upgrade it, or export the model with an older opset"
+        )
+    if model.functions:
+        try:
+            model = inliner.inline_local_functions(model, convert_version=True)
+        except (RuntimeError, checker.ValidationError) as error:
+            raise Damaged(f"its functions cannot be inlined ({error})") from error
+    if opset >= OLDEST_OPSET:
+        return model, opset
+    try:
+        return version_converter.convert_version(model, OLDEST_OPSET), OLDEST_OPSET
+    except Exception as error:  # the converter raises many unrelated classes
+        raise NotImplementedError(
+            f"{file} has opset {opset}, and cannot be converted to {OLDEST_OPSET}, the oldest that"
+            f" tracejit supports ({error}); export the model with a newer opset"
+        ) from error
+
+
+def _declared(declaration: ValueInfoProto) -> InputType:
+    tensor = declaration.type.tensor_type
+    if not tensor.elem_type:
+        raise Damaged(f"its input {declaration.name!r} has no type")
+    # Exporters also write an unknown length as -1 or "?".
+    shape = tuple(
+        x.dim_value
+        if x.HasField("dim_value") and x.dim_value >= 0
+        else x.dim_param.strip("?") or None
+        for x in tensor.shape.dim
+    )
+    return InputType(shape if tensor.HasField("shape") else None, DTYPES[tensor.elem_type])
+
+
+def _fixed(
+    inputs: Mapping[str, InputType], shapes: Mapping[str, Sequence[int]]
+) -> dict[str, InputType]:
+    """The types of the inputs, given that some have these shapes."""
+    if unknown := [name for name in shapes if name not in inputs]:
+        raise ValueError(f"shapes names {listed(unknown)}, but the inputs are {listed(inputs)}")
+    types = {k: ArrayType(tuple(map(int, shape)), inputs[k].dtype) for k, shape in shapes.items()}
+    if any(n < 0 for type in types.values() for n in type.shape):
+        raise ValueError(f"shapes has a negative length: {dict(shapes)}")
+    check_types({name: inputs[name] for name in types}, types)
+    symbols: dict[int | str | None, int] = {
+        symbol: n
+        for name, type in types.items()
+        for symbol, n in zip(inputs[name].shape or (), type.shape, strict=False)
+        if isinstance(symbol, str)
+    }
+    bound = {
+        name: InputType(shape and tuple(symbols.get(n, n) for n in shape), dtype)
+        for name, (shape, dtype) in inputs.items()
+    }
+    return bound | {name: InputType(*type) for name, type in types.items()}
+
+
+def _shaping(block: Block) -> list[str]:
+    """The initializers whose contents are needed to trace, and that no gradient could reach."""
+    needed: set[str] = set()
+    computed_with = set(block.outputs)
+    for step in reversed(block.steps):
+        needed.update(step.static_inputs)
+        others = [name for name in step.reads if name not in step.static_inputs]
+        if not needed.isdisjoint(step.outputs) and step.kind not in _READS_ONLY_SHAPES:
+            needed.update(others)
+        if not computed_with.isdisjoint(step.outputs):
+            computed_with.update(others)
+    return [
+        name
+        for name, array in block.initializers.items()
+        if name in needed and (array.dtype.kind in "biu" or name not in computed_with)
+    ]
+
+
+def _constant(name: str, contents: Array, given: Named) -> Value:
+    constant = ops.constant(contents)
+    message = f"the param {name!r} sets a shape in the model, so it must stay as it was loaded"
+    same = ops.apply("equal", given[name], constant)
+    ops.check(same, ValueError, message.replace("{", "{{").replace("}", "}}"))
+    return constant

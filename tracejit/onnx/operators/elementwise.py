@@ -1,0 +1,155 @@
+"""Arithmetic, comparisons, logic and casts."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from tracejit.onnx.files import DTYPES
+from tracejit.onnx.operators.registry import choose, operator
+
+_UFUNCS: dict[str, Any] = {
+    "Abs": np.absolute,
+    "Acos": np.arccos,
+    "Acosh": np.arccosh,
+    "Add": np.add,
+    "And": np.logical_and,
+    "Asin": np.arcsin,
+    "Asinh": np.arcsinh,
+    "Atan": np.arctan,
+    "Atanh": np.arctanh,
+    "BitwiseAnd": np.bitwise_and,
+    "BitwiseNot": np.invert,
+    "BitwiseOr": np.bitwise_or,
+    "BitwiseXor": np.bitwise_xor,
+    "Ceil": np.ceil,
+    "Cos": np.cos,
+    "Cosh": np.cosh,
+    "Equal": np.equal,
+    "Exp": np.exp,
+    "Expm1": np.expm1,
+    "Floor": np.floor,
+    "Greater": np.greater,
+    "GreaterOrEqual": np.greater_equal,
+    "IsNaN": np.isnan,
+    "Less": np.less,
+    "LessOrEqual": np.less_equal,
+    "Log": np.log,
+    "Log1p": np.log1p,
+    "Max": np.maximum,
+    "Min": np.minimum,
+    "Mul": np.multiply,
+    "Neg": np.negative,
+    "Not": np.logical_not,
+    "Or": np.logical_or,
+    "Reciprocal": np.reciprocal,
+    "Round": np.rint,
+    "Sigmoid": special.expit,
+    "Sign": np.sign,
+    "Sin": np.sin,
+    "Sinh": np.sinh,
+    "Sqrt": np.sqrt,
+    "Sub": np.subtract,
+    "Sum": np.add,
+    "Tan": np.tan,
+    "Tanh": np.tanh,
+    "Xor": np.logical_xor,
+}
+
+
+def _by_ufunc(ufunc: np.ufunc) -> Callable[..., Any]:
+    def unary(x: Any) -> Any:
+        return ufunc(x)
+
+    def folded(*operands: Any) -> Any:
+        return functools.reduce(ufunc, alike(*operands))
+
+    return unary if ufunc.nin == 1 else folded
+
+
+for _name, _ufunc in _UFUNCS.items():
+    operator(_name)(_by_ufunc(_ufunc))
+
+
+def alike(*operands: Any) -> tuple[Any, ...]:
+    """ONNX never promotes, so a model that mixes dtypes is wrong."""
+    if len({x.dtype for x in operands}) > 1:
+        raise TypeError("their dtypes differ")
+    return operands
+
+
+@operator("Div")
+def divide(x: Any, y: Any) -> Any:
+    """Integers round toward zero."""
+    alike(x, y)
+    return x / y if x.dtype.kind in "fc" else (x - np.fmod(x, y)) // y
+
+
+@operator("Mod")
+def modulo(x: Any, y: Any, *, fmod: int = 0) -> Any:
+    return (np.fmod if fmod else np.remainder)(*alike(x, y))
+
+
+@operator("Pow")
+def power(x: Any, exponent: Any) -> Any:
+    if x.dtype.kind == "f":
+        return np.power(x, exponent.astype(x.dtype))
+    return np.power(x, exponent).astype(x.dtype)
+
+
+@operator("Erf")
+def erf(x: Any) -> Any:
+    return special.erf(x).astype(x.dtype)
+
+
+@operator("Mean")
+def mean(*operands: Any) -> Any:
+    return functools.reduce(np.add, alike(*operands)) / len(operands)
+
+
+@operator("BitShift")
+def bit_shift(x: Any, y: Any, *, direction: str) -> Any:
+    return choose({"LEFT": np.left_shift, "RIGHT": np.right_shift}, direction, "direction")(x, y)
+
+
+@operator("IsInf")
+def is_infinite(x: Any, *, detect_negative: int = 1, detect_positive: int = 1) -> Any:
+    return ((x == np.inf) & bool(detect_positive)) | ((x == -np.inf) & bool(detect_negative))
+
+
+@operator("Clip")
+def clip(x: Any, low: Any = None, high: Any = None) -> Any:
+    if low is None and high is None:
+        return x
+    return np.clip(x, *[None if bound is None else bound.reshape(()) for bound in (low, high)])
+
+
+@operator("Where")
+def where(condition: Any, x: Any, y: Any) -> Any:
+    return np.where(condition, *alike(x, y))
+
+
+@operator("Cast")
+def cast(x: Any, *, to: int, saturate: int = 1, round_mode: str = "up") -> Any:
+    """The last two attributes concern only 8-bit floats."""
+    return x.astype(DTYPES[to])
+
+
+@operator("CastLike")
+def cast_like(x: Any, target: Any, *, saturate: int = 1, round_mode: str = "up") -> Any:
+    return x.astype(target.dtype)
+
+
+@operator("Identity")
+def identity(x: Any) -> Any:
+    return x
+
+
+@operator("If", static="condition")
+def branch(
+    condition: Any, *, then_branch: Callable[[], Any], else_branch: Callable[[], Any]
+) -> Any:
+    """Traces the arm that is taken, because the two may give different shapes."""
+    return then_branch() if np.all(condition) else else_branch()

@@ -1,0 +1,74 @@
+"""The table of operators.
+
+An operator is a function that takes a node's inputs by position, with None for one that is left
+out, and its attributes by name. So one parameter serves an attribute that a later opset made an
+input. It returns an array or a tuple of arrays.
+"""
+
+import inspect
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+class Operator(NamedTuple):
+    """The inputs at the positions in `static` arrive as Python numbers or lists."""
+
+    function: Callable[..., Any]
+    parameters: Collection[str]
+    static: Collection[int]
+
+
+class Use(NamedTuple):
+    """What an operator with a parameter named `use` is told about its node."""
+
+    dtypes: Sequence[np.dtype[Any]]
+    outputs: int
+
+
+# By name, then by the first opset that each version applies to.
+OPERATORS: dict[str, dict[int, Operator]] = {}
+
+# Those that run as the function that the standard defines them by, and the inputs that set shapes.
+EXPANDED: dict[str, Collection[int]] = {
+    "Attention": (),
+    "CenterCropPad": (1,),
+    "GeGLU": (),
+    "MeanVarianceNormalization": (),
+    "NegativeLogLikelihoodLoss": (),
+    "RotaryEmbedding": (),
+    "SoftmaxCrossEntropyLoss": (),
+    "SwiGLU": (),
+}
+
+
+def operator(
+    name: str, static: str = "", since: int = 1, more: Sequence[str] = ()
+) -> Callable[[Function], Function]:
+    """Register a function. `static` names the parameters whose contents it needs.
+
+    `more` names the attributes that it takes as `**settings`.
+    """
+
+    def register(function: Function) -> Function:
+        parameters = [*inspect.signature(function).parameters, *more]
+        positions = [parameters.index(key) for key in static.split()]
+        OPERATORS.setdefault(name, {})[since] = Operator(function, parameters, positions)
+        return function
+
+    return register
+
+
+def find_operator(name: str, opset: int) -> Operator | None:
+    versions = OPERATORS.get(name, {})
+    return versions.get(max((since for since in versions if since <= opset), default=0))
+
+
+def choose(options: dict[str, Any], key: str, attribute: str) -> Any:
+    """The entry for the value of a string attribute."""
+    if key not in options:
+        raise ValueError(f"{attribute} must be one of {list(options)}, not {key!r}")
+    return options[key]

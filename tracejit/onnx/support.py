@@ -1,0 +1,54 @@
+"""Finds all that a model needs and tracejit lacks, so that one error can list it."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from onnx import GraphProto, ModelProto, NodeProto
+
+from tracejit.onnx.files import DTYPES, dtype_name, tensors_in
+from tracejit.onnx.operators import EXPANDED, find_operator
+
+STANDARD_DOMAINS = ("", "ai.onnx")
+_DTYPE_ATTRIBUTES = {"Cast": "to", "EyeLike": "dtype", "Attention": "softmax_precision"}
+
+
+def unsupported(model: ModelProto, opset: int) -> list[str]:
+    """A line of an error message for each kind of thing."""
+    graph = model.graph
+    nodes = list(nodes_in(graph))
+    operators = Counter(filter(None, (_missing_operator(node, opset) for node in nodes)))
+    interface = [*graph.input, *graph.output]
+    codes = {
+        *(tensor.data_type for tensor in tensors_in(graph)),
+        *(x.type.tensor_type.elem_type for x in interface if x.type.tensor_type.elem_type),
+        *(a.i for n in nodes for a in n.attribute if a.name == _DTYPE_ATTRIBUTES.get(n.op_type)),
+    }
+    kinds = {x.type.WhichOneof("value") or "tensor_type" for x in interface} - {"tensor_type"}
+    found = {
+        "operators": [f"{name} ({n} nodes)" if n > 1 else name for name, n in operators.items()],
+        "dtypes": [dtype_name(code) for code in codes - DTYPES.keys()],
+        "inputs or outputs that are not tensors": [kind.removesuffix("_type") for kind in kinds],
+    }
+    return [f"{what}: {', '.join(sorted(names))}" for what, names in found.items() if names]
+
+
+def nodes_in(graph: GraphProto) -> Iterator[NodeProto]:
+    """Those of its subgraphs too."""
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            for subgraph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
+                yield from nodes_in(subgraph)
+
+
+def _missing_operator(node: NodeProto, opset: int) -> str | None:
+    if node.domain not in STANDARD_DOMAINS:
+        return f"{node.domain}.{node.op_type}"
+    if node.op_type in EXPANDED:
+        return None
+    operator = find_operator(node.op_type, opset)
+    if operator is None:
+        return node.op_type
+    if unknown := [a.name for a in node.attribute if a.name not in operator.parameters]:
+        return f"{node.op_type} with the attribute {unknown[0]}"
+    return None
