@@ -141,3 +141,38 @@ def signed_zeros(x):
     for zero in [0.0, -0.0] * 20:
         total = total * 0.9 + np.copysign(x[1], zero)
     return total
+
+
+@program(scans=2)
+def forward_substitution(x):
+    y, lower = x[:40].copy(), np.outer(x, x[::-1])
+    for i in range(40):
+        rest = y[i]
+        for j in range(i):
+            rest -= lower[i, j] * y[j] / (i + j)
+        y[i] = np.sin(rest)
+    return y
+
+
+@program(scans=1)
+def ragged_with_one_constant_run(x):
+    total = 0.0
+    for i, length in enumerate([20, 23, 21, 400, *[22, 25, 20] * 8]):
+        level = x[i]
+        for j in range(length):
+            level = np.sin(level * (0.5 if length == 400 else j / 20) + x[i]) * x[1]
+        total = total + level
+    return total
+
+
+@program(scans=7)
+def cholesky_by_elements(x):
+    size = 14
+    matrix, factor = np.outer(x[:size], x[:size]) + 9 * np.eye(size), np.zeros((size, size))
+    for i in range(size):
+        for j in range(i + 1):
+            rest = matrix[i, j]
+            for k in range(j):
+                rest -= factor[i, k] * factor[j, k]
+            factor[i, j] = np.sqrt(rest) if i == j else rest / factor[j, j]
+    return factor

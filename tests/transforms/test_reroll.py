@@ -37,7 +37,7 @@ def test_loops_of_many_habits(name):
     function, count = PROGRAMS[name]
     rolled, notes = assert_rolls_faithfully(function)
     assert (scans(rolled), notes) == (count, [])
-    assert len(list(all_nodes(rolled))) < 80
+    assert len(list(all_nodes(rolled))) < 50 * count + 10
 
 
 def test_rolled_loops_compile():
@@ -88,13 +88,13 @@ statements = st.lists(
 )
 
 
-@settings(max_examples=12, derandomize=True, deadline=None, database=None)
-@given(statements, st.integers(15, 45), st.integers(1, 5))
-def test_random_loops(body, steps, repeats):
+@settings(max_examples=8, derandomize=True, deadline=None, database=None)
+@given(statements, st.integers(15, 40), st.integers(1, 9), st.integers(0, 4))
+def test_random_loops(body, steps, repeats, shrink):
     def f(x):
         array, history, total = x.copy(), list(x[:20]), 0.0
         for outer in range(repeats):
-            for t in range(steps):
+            for t in range(steps - shrink * outer):
                 for kind, far, near in body:
                     if kind == "a":
                         history.append(np.sin(history[-far]) + 0.3 * history[-1 - near])

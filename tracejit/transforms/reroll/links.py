@@ -4,13 +4,15 @@ In a loop, each operand either comes from outside or has one link: it is always 
 the same step, a fixed number of iterations back.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator
 from itertools import accumulate
 from typing import NamedTuple
 
 from tracejit.ir import Graph, Node, Source, Value
+from tracejit.ops.elementwise import Convert, Map
 from tracejit.ops.indexing import Slice
-from tracejit.ops.shapes import Constant, Reshape
+from tracejit.ops.shapes import Broadcast, Constant, Reshape
 from tracejit.transforms.reroll.repeats import FEWEST_ITERATIONS, find_repeats
 from tracejit.transforms.reroll.signatures import Signatures
 from tracejit.transforms.storage import size_in_bytes
@@ -19,6 +21,7 @@ FEWEST_SAVED = 64  # nodes; less is quick to compile, and quicker to run, as it 
 _LOOP_WEIGHT = 8  # nodes that take as long to compile as an empty loop or arm
 _FARTHEST_BACK = 16  # iterations; a longer link ends the loop, and the next one reads its stack
 _SHORT, _SMALL = 16, 1000  # iterations and nodes of a loop over large arrays that stays unrolled
+_ONE_PASS = 300  # nodes of a longer one that stays, if all of it fuses into one pass
 _LARGE_ARRAY = 4096  # elements
 _LARGE_STACK = 2**24  # bytes; not to be spent on rows that nothing reads
 
@@ -88,17 +91,52 @@ def weight(node: Node) -> int:
 
 def find_loops(steps: Steps) -> list[Loop]:
     """The innermost loops that are worth rolling, in order."""
-    loops, taken = [], bytearray(len(steps.nodes))
-    for start, end, period in find_repeats(steps.numbers):
-        if steps.weight(start, end) < FEWEST_SAVED or taken.find(1, start, end) >= 0:
+    repeats = [
+        (start, end, period, frozenset(steps.numbers[start : start + period]))
+        for start, end, period in find_repeats(steps.numbers)
+        if not all(map(steps.is_row, steps.nodes[start : start + period]))
+    ]
+    weights = defaultdict(set)
+    for start, end, _, kind in repeats:
+        weights[kind].add(steps.weight(start, end))
+    loops, models, taken = [], {}, bytearray(len(steps.nodes))
+
+    def take(loop: Loop) -> None:
+        loops.append(loop)
+        taken[loop.start : loop.end] = b"\1" * (loop.end - loop.start)
+
+    for start, end, period, kind in repeats:
+        # Every run of a triangular loop must be rolled, or the loop around it does not repeat.
+        ragged = len(weights[kind]) >= FEWEST_ITERATIONS and sum(weights[kind]) >= 2 * FEWEST_SAVED
+        if (steps.weight(start, end) < FEWEST_SAVED and not ragged) or taken.find(
+            1, start, end
+        ) >= 0:
             continue
-        if all(map(steps.is_row, steps.nodes[start : start + period])):
-            continue
-        period = _period_of_links(steps, start, end, period)
+        period = period if ragged else _period_of_links(steps, start, end, period)
         for loop in _split(steps, start + _best_rotation(steps, start, end, period), end, period):
-            loops.append(loop)
-            taken[loop.start : loop.end] = b"\1" * (loop.end - loop.start)
+            if ragged:
+                models[steps.numbers[loop.start]] = loop
+            elif reason := _reason_to_keep(steps, loop):
+                steps.refuse(loop.start, period, reason)
+                continue
+            take(loop)
+    for place, number in enumerate(steps.numbers if models else ()):
+        if number in models and not taken[place]:
+            short = _short_run(steps, place, models[number])
+            if short and taken.find(1, place, short.end) < 0:
+                take(short)
     return sorted(loops)
+
+
+def _short_run(steps: Steps, start: int, model: Loop) -> Loop | None:
+    """A run of the loop `model` that is too short to be found as a repeat."""
+    period, end = model.period, start
+    while steps.numbers[end : end + period] == steps.numbers[model.start : model.start + period]:
+        end += period
+        if end - start >= FEWEST_ITERATIONS * period:
+            return None
+    loop = _grow(steps, start, end, period) if end - start > period else None
+    return loop if loop and loop.length > 1 and loop.links == model.links else None
 
 
 def _period_of_links(steps: Steps, start: int, end: int, period: int) -> int:
@@ -137,10 +175,7 @@ def _split(steps: Steps, start: int, end: int, period: int) -> Iterator[Loop]:
             steps.refuse(start, period, "its iterations read earlier ones in no regular pattern")
             start += period
             continue
-        if reason := _reason_to_keep(steps, loop):
-            steps.refuse(start, period, reason)
-        else:
-            yield loop
+        yield loop
         start = loop.end
 
 
@@ -191,8 +226,9 @@ def _reason_to_keep(steps: Steps, loop: Loop) -> str | None:
     # Stacking an argument copies it, and the body of a loop does not fuse with its neighbours.
     if nodes < _SMALL and any(16 * x.size >= _LARGE_ARRAY for x in arguments):
         return "each iteration has large arguments of its own"
-    if nodes < _SMALL and loop.length < _SHORT:
-        results = (x for node in steps.nodes[loop.start : loop.end] for x in node.outputs)
-        if any(x.size >= _LARGE_ARRAY for x in results):
-            return "it is short, and its large arrays fuse better that way"
+    body = steps.nodes[loop.start : loop.start + loop.period]
+    large = [node for node in body if any(x.size >= _LARGE_ARRAY for x in node.outputs)]
+    elementwise = all(isinstance(node.operation, Map | Convert | Broadcast) for node in large)
+    if large and nodes < _SMALL and (loop.length < _SHORT or (elementwise and nodes < _ONE_PASS)):
+        return "it is short, and its large arrays fuse better that way"
     return None

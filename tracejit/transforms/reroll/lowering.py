@@ -1,17 +1,19 @@
 """Turns each `Rolled` into a scan whose body works out its parameters from the loop counters.
 
 A parameter that does not vary is a constant again, an integer that is affine in the counters is
-computed, and any other is looked up. A slice at a varying offset is a gather or a scatter.
+computed, and any other is looked up. A slice at a varying offset is a gather or a scatter. An inner
+loop of varying length runs for the longest, and skips its body where it is over.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from tracejit.ir import Graph, Node, Shape, Value, build_graph, current_builder, emit, replay
 from tracejit.ops import apply, constant, gather, iota, reshape, scatter, transpose
-from tracejit.ops.control import scan, split
+from tracejit.ops.control import Scan, cond, scan, split, while_loop
 from tracejit.ops.indexing import Slice, Update
 from tracejit.ops.primitive import INDEX, Array, Values
 from tracejit.ops.shapes import Constant
@@ -21,6 +23,13 @@ from tracejit.transforms.subgraphs import (
     map_subgraphs,
     replace_nodes,
 )
+
+_MOSTLY_SKIPPED = 8  # longest length over mean length, beyond which a while loop is quicker
+
+
+class _Counter(NamedTuple):
+    value: Value
+    length: int
 
 
 def lower(graph: Graph) -> Graph:
@@ -43,7 +52,9 @@ def without_repeats(table: Array, axes: int) -> Array:
     return table
 
 
-def _emit_graph(graph: Graph, inputs: Values, tables: Iterator[Array], counters: Values) -> Values:
+def _emit_graph(
+    graph: Graph, inputs: Values, tables: Iterator[Array], counters: Sequence[_Counter]
+) -> Values:
     builder, values = current_builder(), dict(zip(graph.inputs, inputs, strict=True))
     for node in graph.nodes:
         with builder.on_behalf_of(node):
@@ -52,49 +63,77 @@ def _emit_graph(graph: Graph, inputs: Values, tables: Iterator[Array], counters:
     return [values[x] for x in graph.outputs]
 
 
-def _emit_node(node: Node, inputs: Values, tables: Iterator[Array], counters: Values) -> Values:
+def _emit_node(
+    node: Node, inputs: Values, tables: Iterator[Array], counters: Sequence[_Counter]
+) -> Values:
     operation = node.operation
     if isinstance(operation, Constant):
         return [_look_up(next(tables), counters)]
     if isinstance(operation, Slice | Update):
         return [_at_offsets(operation, inputs, next(tables), counters)]
     if isinstance(operation, Rolled):
-        loop = operation.loop
-        carries, sequences, invariants = split(inputs, loop.carries, loop.sequences)
-
-        def step(state: Values, rows: Values) -> tuple[Values, Values]:
-            operands = [*state, *rows[1:], *invariants]
-            outputs = _emit_graph(loop.body, operands, tables, [*counters, rows[0]])
-            return outputs[: loop.carries], outputs[loop.carries :]
-
-        last, stacked = scan(step, carries, [iota(loop.length), *sequences], loop.length)
-        return [*last, *stacked]
+        return _emit_loop(operation.loop, inputs, tables, counters)
     if not operation.subgraphs:
         return replay(node, inputs)
 
     def with_counters(graph: Graph) -> Graph:
         def body(*operands: Value) -> Values:
             own, outer = split(operands, len(graph.inputs))
-            return _emit_graph(graph, own, tables, outer)
+            inner = [c._replace(value=x) for c, x in zip(counters, outer, strict=True)]
+            return _emit_graph(graph, own, tables, inner)
 
-        return build_graph(body, [x.type for x in (*graph.inputs, *counters)])
+        return build_graph(body, [x.type for x in (*graph.inputs, *extra)])
 
-    return emit(map_subgraphs(operation, with_counters), *inputs, *counters)
+    extra = [counter.value for counter in counters]
+    return emit(map_subgraphs(operation, with_counters), *inputs, *extra)
 
 
-def _look_up(table: Array, counters: Values) -> Value:
+def _emit_loop(
+    loop: Scan, inputs: Values, tables: Iterator[Array], counters: Sequence[_Counter]
+) -> Values:
+    carries, sequences, invariants = split(inputs, loop.carries, loop.sequences)
+    lengths = next(tables)
+    length, longest = _look_up(lengths, counters), int(lengths.max())
+
+    def run(state: Values, k: Value, rows: Values = ()) -> Values:
+        operands = [*state, *rows, *invariants]
+        return _emit_graph(loop.body, operands, tables, [*counters, _Counter(k, longest)])
+
+    def step(state: Values, rows: Values) -> tuple[Values, Values]:
+        if lengths.min() < longest:
+            return cond(
+                apply("less", rows[0], length), lambda: run(state, rows[0]), lambda: state
+            ), []
+        outputs = run(state, rows[0], rows[1:])
+        return outputs[: loop.carries], outputs[loop.carries :]
+
+    def counted(state: Values) -> tuple[Value, Values]:
+        following = apply("add", state[0], 1)
+        return apply("less", following, length), [following, *run(state[1:], state[0])]
+
+    if longest > _MOSTLY_SKIPPED * lengths.clip(0).mean():
+        return while_loop(constant(True), counted, [constant(0, INDEX), *carries])[1:]
+    last, stacked = scan(step, carries, [iota(longest), *sequences], longest)
+    return [*last, *stacked]
+
+
+def _look_up(table: Array, counters: Sequence[_Counter]) -> Value:
     """The entry for the current iterations, of a table with a leading axis for each counter."""
     table = without_repeats(table, len(counters))
     varying = [axis for axis in range(len(counters)) if table.shape[axis] > 1]
     table = table.squeeze(tuple(axis for axis in range(len(counters)) if axis not in varying))
     counters = [counters[axis] for axis in varying]
+    indices = [counter.value for counter in counters]
     if not counters:
         return constant(table)
     if table.dtype == INDEX and table.ndim == len(counters):
         slopes = [np.diff(table, axis=axis) for axis in range(table.ndim)]
         if all((slope == slope.flat[0]).all() for slope in slopes):
-            return _affine(table.flat[0], [slope.flat[0] for slope in slopes], counters)
-    return gather(constant(table), range(len(counters)), counters)
+            return _affine(table.flat[0], [slope.flat[0] for slope in slopes], indices)
+    # A run of an inner loop in which nothing varies may be longer than any in which something does.
+    widths = [(0, max(0, c.length - n)) for c, n in zip(counters, table.shape, strict=False)]
+    table = np.pad(table, widths + [(0, 0)] * (table.ndim - len(widths)), "edge")
+    return gather(constant(table), range(len(indices)), indices)
 
 
 def _affine(offset: int, slopes: list[int], terms: Values) -> Value:
@@ -105,7 +144,9 @@ def _affine(offset: int, slopes: list[int], terms: Values) -> Value:
     return apply("add", total, offset) if offset else total
 
 
-def _at_offsets(operation: Slice | Update, inputs: Values, table: Array, counters: Values) -> Value:
+def _at_offsets(
+    operation: Slice | Update, inputs: Values, table: Array, counters: Sequence[_Counter]
+) -> Value:
     base = inputs[0]
     shape: Shape = operation.shape if isinstance(operation, Slice) else inputs[1].shape
     if table.size == base.ndim or 0 in shape:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.ir import Builder, Graph, Value, build_graph, current_builder, emit, replay
+from tracejit.ir import Builder, Graph, Shape, Value, build_graph, current_builder, emit, replay
 from tracejit.ops import reshape, slice_axis, zeros
 from tracejit.ops.control import Scan, split
 from tracejit.ops.indexing import Concatenate
@@ -60,7 +60,7 @@ class _Roller:
     def __init__(self, steps: Steps, loop: Loop, values: _Values) -> None:
         self.steps, self.loop, self.values = steps, loop, values
         self.first = steps.nodes[loop.start : loop.start + loop.period]
-        self.tables: list[Array] = []
+        self.tables: list[Array] = [np.array(loop.length, np.int64)]
         self.results: list[Values] = []
         # Each holds inputs of the body, with the old values that they start from or stand for.
         self.carries: dict[Hashable, tuple[Value, Link, Values]] = {}
@@ -163,12 +163,20 @@ class _Roller:
 
 
 def _table(column: Sequence[Any]) -> Array:
-    """One parameter in all iterations. Inner loops' tables may differ in which axes vary."""
+    """One parameter in all iterations. Inner loops' tables may differ in shape."""
     if isinstance(column[0], tuple):
         return without_repeats(np.array(column, np.int64), 1)
     if all(x is column[0] for x in column):
         return np.asarray(column[0])[None]
     shapes = {x.shape for x in column}
     if len(shapes) > 1:
-        column = [np.broadcast_to(x, np.broadcast_shapes(*shapes)) for x in column]
+        column = [_padded(x, tuple(map(max, *shapes))) for x in column]
     return without_repeats(np.array(column), 1)
+
+
+def _padded(table: Array, shape: Shape) -> Array:
+    """An affine table of integers stays affine. Entries beyond a loop's length are never read."""
+    widths = [(0, 0 if m == 1 else n - m) for m, n in zip(table.shape, shape, strict=True)]
+    if table.dtype == np.int64:
+        return np.broadcast_to(np.pad(table, widths, "reflect", reflect_type="odd"), shape)
+    return np.broadcast_to(np.pad(table, widths, "edge"), shape)

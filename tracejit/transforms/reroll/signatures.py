@@ -4,7 +4,7 @@ Parameters are the constants and the offsets of slices, also those inside subgra
 """
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tracejit.ir import ArrayType, Graph, Node, Operation
@@ -19,7 +19,8 @@ class Rolled(Operation):
     """A scan with a table for each parameter of its body. `lowering` turns it into a plain one.
 
     A table has an axis for this loop and for each `Rolled` between it and the parameter. That axis
-    has length 1 where the parameter does not vary.
+    has length 1 where the parameter does not vary. The first table is this loop's own length, which
+    may vary in a loop further out unless something is stacked.
     """
 
     loop: Scan
@@ -65,7 +66,10 @@ class Signatures:
         if isinstance(operation, Constant):
             return kind, operation.array.shape, operation.array.dtype
         if isinstance(operation, Rolled):
-            return kind, self._of_operation(operation.loop)
+            # Where the length matters, it shows in the operands' types or here.
+            loop = operation.loop
+            stacks = len(loop.body.outputs) > loop.carries
+            return kind, self._of_operation(loop if stacks else replace(loop, length=0))
         if not operation.subgraphs:
             return operation
         settings = vars(operation).values()
