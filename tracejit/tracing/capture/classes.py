@@ -32,7 +32,10 @@ _COPIED = frozenset(
     | {"__match_args__", "__orig_bases__", "__parameters__", "_fields", "_is_protocol"}
 )
 # Making a parallel class must not register it anywhere, and it keeps all attributes in a dict.
-_LEFT_OUT = {"__abstractmethods__", "__init_subclass__", "__slotnames__", "__slots__", "_abc_impl"}
+_LEFT_OUT = frozenset(
+    {"__abstractmethods__", "__classdictcell__", "__init_subclass__", "__slotnames__", "__slots__"}
+    | {"_abc_impl"}
+)
 _WHOLE_STATE = {"__dict__", "__getstate__", "__reduce__", "__reduce_ex__"}
 
 

@@ -56,7 +56,8 @@ def is_other_array(kind: type) -> bool:
 
 
 def is_bound(method: Any) -> bool:
-    return not isinstance(method.__self__, ModuleType | None)
+    owner = method.__self__  # of a function made by pybind11, a capsule
+    return not isinstance(owner, ModuleType | None) and type(owner).__name__ != "PyCapsule"
 
 
 def is_named(item: Any) -> bool:
@@ -102,7 +103,10 @@ def mirror_foreign(capture: Capture, item: Any, place: Place) -> Any:
         cause = f"a {package_of(kind)} {kind.__name__}, whose operators differ from an array's"
         conversion = "its `to_numpy` method" if hasattr(item, "to_numpy") else "np.asarray"
         if callable(item):
-            cause, conversion = f"a {package_of(kind)} function", "a plain NumPy version of it"
+            cause = f"a function that {package_of(kind)} compiles"
+            return Unsupported.at(
+                capture, item, place, cause, "Call the Python function behind it."
+            )
         return Unsupported.at(capture, item, place, cause, f"Convert it with {conversion}.")
     if isinstance(item, Iterator) and not hasattr(item, "write"):
         cause = "an iterator, which would advance only while the function is traced"

@@ -191,6 +191,8 @@ def _is_pure(function: Any) -> bool:
     owner = getattr(function, "__self__", None)
     if getattr(function, "__name__", "") in _EFFECTS:
         return False
+    if isinstance(function, np.ufunc) and all("O" in types for types in function.types):
+        return False  # made by np.frompyfunc, from code that would run outside the clone
     if package == "scipy":
         return rest.partition(".")[0] in _PURE_SCIPY and not _takes_seed(function)
     if package == "builtins":
