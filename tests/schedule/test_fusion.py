@@ -110,3 +110,16 @@ def test_explain_says_why_fusion_stopped():
     report = tj.jit(lambda x: np.exp(x) / np.exp(x).sum()).explain(np.ones(100_000))
     assert "test_fusion.py" in str(report)
     assert "reads a reduction over the tiled axis" in str(report)
+
+
+@pytest.mark.parametrize("shape", [(3,), (40, 70)])
+def test_a_long_region_is_printed_in_pieces(shape):
+    def loss(x):
+        for k in np.random.default_rng(0).integers(3, size=200).tolist():
+            x = (np.sin(x) * x, np.tanh(x) + x.mean(axis=-1, keepdims=True), 1 / (1 + x * x))[k]
+        return x.sum()
+
+    x = np.random.default_rng(1).normal(size=shape)
+    compiled, interpreted = (tj.grad(loss, backend=name) for name in ("cpu", "numpy"))
+    assert compiled.explain(x).source.count("define internal void @region") > 3
+    np.testing.assert_allclose(compiled(x), interpreted(x), rtol=1e-8)

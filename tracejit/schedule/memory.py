@@ -17,7 +17,16 @@ import numpy as np
 from tracejit.schedule import expressions as ex
 from tracejit.schedule.expressions import Expression
 from tracejit.schedule.nests import loads_of
-from tracejit.schedule.program import Branch, Buffer, Nest, Region, Repeat, Step, all_steps
+from tracejit.schedule.program import (
+    LONG_REGION,
+    Branch,
+    Buffer,
+    Nest,
+    Region,
+    Repeat,
+    Step,
+    all_steps,
+)
 from tracejit.schedule.target import Target
 
 ALIGNMENT = 128  # a pair of cache lines, which some processors fetch together
@@ -27,7 +36,10 @@ Lifetimes = dict[Buffer, tuple[int, int]]
 
 def assign_memory(steps: Sequence[Step], target: Target) -> int:
     """Place every buffer, rewrite the nests to use offsets, and return the arena's size."""
+    long: set[Buffer] = set()
     for region in (step for step in all_steps(steps) if isinstance(step, Region)):
+        if len(region.stages) > LONG_REGION:
+            long.update(region.writes)
         _place_tile_buffers(region)
         for nests in (region.opening, region.nests, region.settling):
             nests[:] = map(with_offsets, nests)
@@ -39,7 +51,11 @@ def assign_memory(steps: Sequence[Step], target: Target) -> int:
             lifetimes[buffer] = min(first for first, _ in spans), max(last for _, last in spans)
     room = target.total_stack_bytes
     for buffer in (buffer for buffer in lifetimes if buffer.home == "temporary"):
-        if buffer.nbytes <= min(room, target.stack_bytes) and not buffer.ring:
+        if (
+            buffer.nbytes <= min(room, target.stack_bytes)
+            and not buffer.ring
+            and buffer not in long
+        ):
             buffer.home, room = "stack", room - buffer.nbytes
     return _pack({b: span for b, span in lifetimes.items() if b.home == "temporary"})
 

@@ -18,6 +18,7 @@ from tracejit.ir import Node, Shape, Source
 from tracejit.ops.primitive import Array
 from tracejit.schedule.expressions import Expression, Indices, substitute, variable, walk, within
 
+LONG_REGION = 256  # stages; the values of a longer region go through memory, to compile quickly
 Home = Literal["argument", "constant", "temporary", "stack", "tile"]
 
 

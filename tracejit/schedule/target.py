@@ -36,7 +36,7 @@ class Target:
 
     # Nests
     nest_reach: int = 24  # how many nests back a stage looks for one to join
-    nest_stages: int = 128
+    nest_stages: int = 64
     light_cost: int = 16  # cheaper bodies are unrolled
     covered_latency: int = 30  # the processor overlaps iterations whose chains are no longer
 

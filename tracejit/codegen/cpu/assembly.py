@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import itertools
 import struct
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -73,6 +74,7 @@ class Module:
     def __init__(self, features: frozenset[str]) -> None:
         self.features = features
         self.definitions: dict[str, str] = {}
+        self.calls: Counter[str] = Counter()
         self._numbers = itertools.count()
 
     def fresh(self, prefix: str = "v") -> str:
@@ -81,6 +83,21 @@ class Module:
     def define(self, symbol: str, header: str, body: Block) -> None:
         """Add a function. `header` is what stands between `define` and the opening brace."""
         self.definitions[symbol] = "\n".join([f"define {header} {{", *body.flattened(), "}"])
+
+    def limit_inlining(self, lines: int) -> None:
+        """Stop inlining the most copied functions, until the copies come to at most `lines`."""
+        inlined = [
+            s for s in self.calls if "alwaysinline" in self.definitions[s].partition("\n")[0]
+        ]
+        growth = {
+            symbol: self.calls[symbol] * self.definitions[symbol].count("\n") for symbol in inlined
+        }
+        for symbol in sorted(growth, key=growth.__getitem__):
+            lines -= growth[symbol]
+            if lines < 0:
+                self.definitions[symbol] = self.definitions[symbol].replace(
+                    "alwaysinline", "noinline", 1
+                )
 
     def __str__(self) -> str:
         return "\n\n".join(self.definitions.values()) + "\n"
@@ -118,6 +135,7 @@ class Block:
         if symbol not in self.module.definitions:
             types = [a.type if isinstance(a, Register) else a.rsplit(" ", 1)[0] for a in arguments]
             self.module.definitions[symbol] = f"declare {result} @{symbol}({', '.join(types)})"
+        self.module.calls[symbol] += 1
         instruction = f"call {result} @{symbol}({', '.join(map(str, arguments))})"
         if result == "void":
             self.add(instruction)

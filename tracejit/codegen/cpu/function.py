@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from tracejit.codegen.cpu.assembly import Block, Module
@@ -32,7 +32,19 @@ class Function:
 
     def locate(self, buffer: Buffer) -> str:
         """Compute a buffer's address in `entry`."""
+        start = self.base(buffer.home)
+        return self.entry.assign(f"getelementptr i8, ptr {start}, i64 {buffer.place}")
+
+    def base(self, home: str) -> str:
+        """The address that the places of "temporary" or "tile" buffers count from."""
         raise NotImplementedError
+
+    def table(self, block: Block, words: Sequence[str]) -> str:
+        """A stack array filled with typed words."""
+        table = self.slot(f"[{len(words)} x i64]")
+        for k, word in enumerate(words):
+            block.add(f"store {word}, ptr {entry_of(block, table, k)}")
+        return table
 
     def counter(self, variable: Expression) -> str:
         """The value of a variable that is not one of the current nest's."""

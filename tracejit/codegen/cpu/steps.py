@@ -9,17 +9,16 @@ routine's and its settings'. No address is in the code, so that the code can be 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tracejit.codegen.cpu.assembly import Block, Module
 from tracejit.codegen.cpu.function import Function, entry_of
-from tracejit.codegen.cpu.nest import emit_nest
+from tracejit.codegen.cpu.outlined import emit_region
 from tracejit.ops.checks import Check
-from tracejit.schedule.expressions import Expression
-from tracejit.schedule.program import Branch, Buffer, Call, Nest, Program, Region, Repeat, Step
+from tracejit.schedule.program import Branch, Buffer, Call, Program, Region, Repeat, Step
 
+_INLINED_LINES = 6000  # beyond this, maths functions are called rather than copied
 _PASSES_PER_POLL = 256
 _UNPOLLED_LENGTH = 1 << 16  # a shorter scan ends soon enough without looking for Ctrl-C
 
@@ -36,6 +35,7 @@ def emit_program(program: Program, features: frozenset[str]) -> Assembly:
     step.body.add("ret i64 0")
     step.body.label("failed")
     step.body.add("ret i64 1")
+    step.module.limit_inlining(_INLINED_LINES)
     parameters = "ptr noalias %arguments, ptr noalias %links, ptr %arena, ptr %workspace"
     step.module.define("step", f"i64 @step({parameters}) nounwind", step.body)
     return Assembly(str(step.module), step.links)
@@ -49,11 +49,14 @@ class _Step(Function):
         self._passes = self.slot("i64")
         self.entry.add(f"store i64 0, ptr {self._passes}")
 
+    def base(self, home: str) -> str:
+        return "%arena"
+
     def locate(self, buffer: Buffer) -> str:
         if buffer.home == "stack":
             return self.slot(f"[{max(buffer.nbytes, 1)} x i8]", 8 if buffer.nbytes < 64 else 64)
         if buffer.home == "temporary":
-            return self.entry.assign(f"getelementptr i8, ptr %arena, i64 {buffer.place}")
+            return super().locate(buffer)
         if buffer.home == "argument":
             word = entry_of(self.entry, "%arguments", buffer.place)
         else:
@@ -71,7 +74,7 @@ class _Step(Function):
     def run(self, block: Block, steps: Sequence[Step]) -> None:
         for step in steps:
             if isinstance(step, Region):
-                self._region(block, step)
+                emit_region(self, block, step)
             elif isinstance(step, Call):
                 self._call(block, step)
             elif isinstance(step, Repeat):
@@ -90,34 +93,10 @@ class _Step(Function):
         byte = block.assign(f"load i8, ptr {self.pointer(flag, block)}")
         return block.assign(f"icmp ne i8 {byte}, 0")
 
-    def _table(self, block: Block, words: Sequence[str]) -> str:
-        table = self.slot(f"[{len(words)} x i64]")
-        for k, word in enumerate(words):
-            block.add(f"store {word}, ptr {entry_of(block, table, k)}")
-        return table
-
     def _stop_on(self, block: Block, status: str) -> None:
         fine, label = block.assign(f"icmp eq i64 {status}, 0"), self.module.fresh("fine")
         block.add(f"br i1 {fine}, label %{label}, label %failed")
         block.label(label)
-
-    def _region(self, block: Block, region: Region) -> None:
-        if not region.tiles:
-            for nest in region.nests:
-                emit_nest(self, block, nest)
-            return
-        part = _Part(self.module, region)
-        words = [
-            f"ptr {self.pointer(x, block)}" if isinstance(x, Buffer) else f"i64 {self.counter(x)}"
-            for x in part.captured
-        ]
-        frame = f"ptr {self._table(block, words)}"
-        if region.parts == 1:
-            block.call(part.name, "void", frame, "i64 0")
-        else:
-            block.call(
-                "tracejit_parallel", "void", f"ptr @{part.name}", frame, f"i64 {region.parts}"
-            )
 
     def _call(self, block: Block, call: Call) -> None:
         if not isinstance(call.node.operation, Check):
@@ -135,7 +114,7 @@ class _Step(Function):
             failing.label(self.module.fresh("never"))
 
     def _invoke(self, block: Block, call: Call, pointers: Sequence[str]) -> None:
-        link, arrays = self._link(call), self._table(block, [f"ptr {p}" for p in pointers])
+        link, arrays = self._link(call), self.table(block, [f"ptr {p}" for p in pointers])
         routine, settings = (
             block.assign(f"load ptr, ptr {entry_of(block, '%links', link + k)}") for k in (0, 1)
         )
@@ -171,64 +150,3 @@ class _Step(Function):
             phase = block.assign(f"urem i64 {passes}, {_PASSES_PER_POLL}")
             with self.when(block, block.assign(f"icmp eq i64 {phase}, 0"), likely=False):
                 self._stop_on(block, block.call("tracejit_poll", "i64"))
-
-
-class _Part(Function):
-    """The function that runs one part of a region. `%frame` holds a word for each of `captured`."""
-
-    def __init__(self, module: Module, region: Region) -> None:
-        super().__init__(module)
-        self.name, self.region = module.fresh("region"), region
-        self.captured: list[Buffer | Expression] = []
-        assert region.part
-        self.counters[region.part] = "%part"
-        self._walk_tiles(self.body)
-        self.body.add("ret void")
-        header = f"internal void @{self.name}(ptr noalias %frame, i64 %part) noinline nounwind"
-        module.define(self.name, header, self.body)
-
-    def locate(self, buffer: Buffer) -> str:
-        if buffer.home != "tile":
-            return self._capture(buffer, "ptr")
-        workspace = self.region.workspace
-        assert workspace
-        row = self.entry.assign(f"mul i64 %part, {workspace.shape[1]}")
-        place = self.entry.assign(f"add i64 {row}, {buffer.place}")
-        start = self.pointer(workspace, self.entry)
-        return self.entry.assign(f"getelementptr i8, ptr {start}, i64 {place}")
-
-    def counter(self, variable: Expression) -> str:
-        if variable not in self.counters:
-            self.counters[variable] = self._capture(variable, "i64")
-        return self.counters[variable]
-
-    def _capture(self, what: Buffer | Expression, type: str) -> str:
-        word = entry_of(self.entry, "%frame", len(self.captured))
-        self.captured.append(what)
-        return self.entry.assign(f"load {type}, ptr {word}")
-
-    def _walk_tiles(self, block: Block) -> None:
-        region = self.region
-        count = math.prod(tile.count for tile in region.tiles)
-        first, stop = (
-            block.assign(f"udiv i64 {block.assign(f'mul i64 {part}, {count}')}, {region.parts}")
-            for part in ("%part", block.assign("add i64 %part, 1"))
-        )
-        self._nests(block, region.opening)
-        with self.loop(block, first, stop) as number:
-            rest = number
-            for tile in reversed(region.tiles):
-                index = block.assign(f"urem i64 {rest}, {tile.count}")
-                rest = block.assign(f"udiv i64 {rest}, {tile.count}")
-                index = number if len(region.tiles) == 1 else index
-                self.counters[tile.start] = block.assign(f"mul nsw i64 {index}, {tile.size}")
-            self._nests(block, region.nests)
-            if region.settle_every:
-                remaining = block.assign(f"sub i64 {stop}, {number}")
-                phase = block.assign(f"urem i64 {remaining}, {region.settle_every}")
-                with self.when(block, block.assign(f"icmp eq i64 {phase}, 1"), likely=False):
-                    self._nests(block, region.settling)
-
-    def _nests(self, block: Block, nests: Sequence[Nest]) -> None:
-        for nest in nests:
-            emit_nest(self, block, nest)

@@ -1,0 +1,107 @@
+"""Code that gets a function of its own: a region's part, for threads to call, or a run of nests.
+
+LLVM's time grows faster than a function does, so a long region is printed as several functions.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+from tracejit.codegen.cpu.assembly import Block
+from tracejit.codegen.cpu.function import Function, entry_of
+from tracejit.codegen.cpu.nest import emit_nest
+from tracejit.schedule.expressions import Expression
+from tracejit.schedule.program import LONG_REGION, Buffer, Nest, Region
+
+
+def emit_region(function: Function, block: Block, region: Region) -> None:
+    if not region.tiles:
+        _emit_nests(function, block, region.nests)
+        return
+    part = _Outlined(function, region)
+    _walk_tiles(part, part.body, region)
+    frame = part.close(block)
+    if region.parts == 1:
+        block.call(part.name, "void", frame, "i64 0")
+    else:
+        block.call("tracejit_parallel", "void", f"ptr @{part.name}", frame, f"i64 {region.parts}")
+
+
+def _emit_nests(function: Function, block: Block, nests: Sequence[Nest]) -> None:
+    if sum(len(nest.stages) for nest in nests) <= LONG_REGION:
+        for nest in nests:
+            emit_nest(function, block, nest)
+        return
+    pending = list(reversed(nests))
+    while pending:
+        chunk, stages = _Outlined(function), 0
+        while pending and stages < LONG_REGION // 4:
+            stages += len(pending[-1].stages)
+            emit_nest(chunk, chunk.body, pending.pop())
+        block.call(chunk.name, "void", chunk.close(block), "i64 0")
+
+
+class _Outlined(Function):
+    """`void name(ptr frame, i64 part)`. The frame holds what it needs from its caller."""
+
+    def __init__(self, caller: Function, region: Region | None = None) -> None:
+        super().__init__(caller.module)
+        self.name, self._caller = self.module.fresh("region"), caller
+        self._words: list[Callable[[Block], str]] = []
+        self._bases: dict[str, str] = {}
+        if region and region.part:
+            self.counters[region.part] = "%part"
+        if region and region.workspace:
+            row = self.entry.assign(f"mul i64 %part, {region.workspace.shape[1]}")
+            start = self.pointer(region.workspace, self.entry)
+            self._bases["tile"] = self.entry.assign(f"getelementptr i8, ptr {start}, i64 {row}")
+
+    def base(self, home: str) -> str:
+        if home not in self._bases:
+            self._bases[home] = self._capture("ptr", lambda _: self._caller.base(home))
+        return self._bases[home]
+
+    def locate(self, buffer: Buffer) -> str:
+        if buffer.home in ("temporary", "tile") and not buffer.ring:
+            return super().locate(buffer)
+        return self._capture("ptr", lambda block: self._caller.pointer(buffer, block))
+
+    def counter(self, variable: Expression) -> str:
+        if variable not in self.counters:
+            self.counters[variable] = self._capture("i64", lambda _: self._caller.counter(variable))
+        return self.counters[variable]
+
+    def close(self, block: Block) -> str:
+        """Define the function, and fill its frame in the caller's `block`."""
+        self.body.add("ret void")
+        header = f"internal void @{self.name}(ptr noalias %frame, i64 %part) noinline nounwind"
+        self.module.define(self.name, header, self.body)
+        return f"ptr {self._caller.table(block, [word(block) for word in self._words])}"
+
+    def _capture(self, type: str, find: Callable[[Block], str]) -> str:
+        word = entry_of(self.entry, "%frame", len(self._words))
+        self._words.append(lambda block: f"{type} {find(block)}")
+        return self.entry.assign(f"load {type}, ptr {word}")
+
+
+def _walk_tiles(function: Function, block: Block, region: Region) -> None:
+    count = math.prod(tile.count for tile in region.tiles)
+    first, stop = (
+        block.assign(f"udiv i64 {block.assign(f'mul i64 {part}, {count}')}, {region.parts}")
+        for part in ("%part", block.assign("add i64 %part, 1"))
+    )
+    _emit_nests(function, block, region.opening)
+    with function.loop(block, first, stop) as number:
+        rest = number
+        for tile in reversed(region.tiles):
+            index = block.assign(f"urem i64 {rest}, {tile.count}")
+            rest = block.assign(f"udiv i64 {rest}, {tile.count}")
+            index = number if len(region.tiles) == 1 else index
+            function.counters[tile.start] = block.assign(f"mul nsw i64 {index}, {tile.size}")
+        _emit_nests(function, block, region.nests)
+        if region.settle_every:
+            remaining = block.assign(f"sub i64 {stop}, {number}")
+            phase = block.assign(f"urem i64 {remaining}, {region.settle_every}")
+            with function.when(block, block.assign(f"icmp eq i64 {phase}, 1"), likely=False):
+                _emit_nests(function, block, region.settling)
