@@ -5,7 +5,7 @@ CUDA ?= 13
 VENV := .venv
 RUN := $(VENV)/bin/python
 
-.PHONY: demo test test-slow test-gpu bench lint clean
+.PHONY: demo test test-slow test-models test-gpu bench lint clean
 # Two installs into one environment must not overlap.
 .NOTPARALLEL:
 
@@ -22,6 +22,10 @@ test-slow: $(VENV)/has-test
 # The same tests on a real GPU. For a driver of CUDA 12, add CUDA=12.
 test-gpu: $(VENV)/has-test $(VENV)/has-cuda$(CUDA)
 	TRACEJIT_TEST_GPU=1 $(RUN) -m pytest tests/cuda -m "slow or not slow" $(ARGS)
+
+# Real ONNX models against ONNX Runtime. It installs PyTorch, and downloads a model of 90 MB.
+test-models: $(VENV)/has-test $(VENV)/has-models
+	$(RUN) -m pytest tests/onnx -m slow $(ARGS)
 
 bench: $(VENV)/has-bench
 	$(RUN) -m bench $(ARGS)

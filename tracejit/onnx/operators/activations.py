@@ -1,6 +1,5 @@
 """Activation functions, and the softmax family."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -9,14 +8,14 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from scipy import special
 
+from tracejit import nn
 from tracejit.api.gradients import stop_gradient
 from tracejit.onnx.operators.registry import choose, operator
-from tracejit.tracing.array import call
 
 
 @operator("Relu")
 def relu(x: Any) -> Any:
-    return np.where(x <= 0, 0, x)
+    return nn.relu(x)
 
 
 @operator("PRelu")
@@ -51,9 +50,7 @@ def celu(x: Any, *, alpha: float = 1.0) -> Any:
 
 @operator("Gelu")
 def gelu(x: Any, *, approximate: str = "none") -> Any:
-    if choose({"none": False, "tanh": True}, approximate, "approximate"):
-        return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
-    return x * special.ndtr(x)
+    return nn.gelu(x, choose({"none": False, "tanh": True}, approximate, "approximate"))
 
 
 @operator("HardSigmoid")
@@ -118,6 +115,6 @@ def _register_along_axis(name: str, function: Callable[[Any, int], Any]) -> None
         return function(flat, -1).reshape(x.shape)
 
 
-_register_along_axis("Softmax", functools.partial(call, special.softmax))
+_register_along_axis("Softmax", nn.softmax)
 _register_along_axis("LogSoftmax", _log_softmax)
 _register_along_axis("Hardmax", _hardmax)

@@ -3,66 +3,50 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
+from tracejit.nn import windows
+from tracejit.nn.windows import Sweep
 from tracejit.onnx.operators.elementwise import alike
 from tracejit.onnx.operators.layers import by_channel
 from tracejit.onnx.operators.reductions import norm, root
 from tracejit.onnx.operators.registry import Use, choose, operator
-from tracejit.tracing.array import call
+from tracejit.tracing.array import call, wrap
 
 Numbers = Sequence[int]
-Pairs = Sequence[tuple[int, int]]
 
-_GEOMETRY = ("auto_pad", "ceil_mode", "dilations", "kernel_shape", "pads", "strides")
-
-
-class Geometry(NamedTuple):
-    """`padding` is `declared`, and at the far end what `ceil_mode` adds for a last window."""
-
-    size: Numbers
-    strides: Numbers
-    dilations: Numbers
-    declared: Pairs
-    padding: Pairs
+_GEOMETRY = ("auto_pad", "dilations", "kernel_shape", "pads", "strides")
 
 
-def _geometry(
+def _sweeps(
     x: Any,
     *,
     kernel_shape: Numbers,
     auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
     dilations: Numbers = (),
     pads: Numbers = (),
     strides: Numbers = (),
-) -> Geometry:
+) -> list[Sweep]:
     rank = len(kernel_shape)
     if x.ndim != rank + 2:
         raise ValueError(f"a window with {rank} axes needs an input with {rank + 2}")
-    strides, dilations, pads = (
-        strides or [1] * rank,
-        dilations or [1] * rank,
-        pads or [0] * 2 * rank,
-    )
-    if min(*kernel_shape, *strides, *dilations) < 1 or min(pads) < 0:
+    ones, pads, sweeps = [1] * rank, pads or [0] * 2 * rank, []
+    if min(*kernel_shape, *strides, *dilations, 1) < 1 or min(pads) < 0:
         raise ValueError("sizes, strides and dilations must be positive, and pads not negative")
-    declared, padding = [], []
-    axes = zip(x.shape[2:], kernel_shape, strides, dilations, pads[:rank], pads[rank:], strict=True)
-    for length, size, stride, dilation, *given in axes:
-        span = dilation * (size - 1) + 1
-        same = max((length - 1) // stride * stride + span - length, 0)
+    settings = kernel_shape, strides or ones, dilations or ones, pads[:rank], pads[rank:]
+    for axis, (size, stride, dilation, *given) in enumerate(zip(*settings, strict=True), 2):
+        sweep, length = Sweep(axis, size, stride, dilation=dilation), x.shape[axis]
+        same = max(_reach(sweep, -(-length // stride)) - length, 0)
         before, after = _sides(auto_pad, same, given)
-        count = -((span - length - before - after) // stride) + 1
-        # A window that would start past the input's end is left out.
-        count -= (count - 1) * stride >= length + before
-        reach = (count - 1) * stride + span - length - before
-        declared.append((before, after))
-        padding.append((before, max(after, reach) if ceil_mode else after))
-    return Geometry(kernel_shape, strides, dilations, declared, padding)
+        sweeps.append(sweep._replace(before=before, after=after))
+    return sweeps
+
+
+def _reach(sweep: Sweep, count: int) -> int:
+    """The length that `count` windows cover."""
+    return (count - 1) * sweep.stride + (sweep.size - 1) * sweep.dilation + 1
 
 
 def _sides(auto_pad: str, total: int, given: Numbers) -> tuple[int, int]:
@@ -72,127 +56,106 @@ def _sides(auto_pad: str, total: int, given: Numbers) -> tuple[int, int]:
     return choose(modes, auto_pad or "NOTSET", "auto_pad")
 
 
-def _windows(x: Any, geometry: Geometry, fill: Any = 0) -> Any:
-    """Of shape (batch, channels, *positions, *size)."""
-    size, strides, dilations, _, padding = geometry
-    padded = np.pad(x, [(0, 0), (0, 0), *padding], constant_values=fill)
-    spans = [dilation * (n - 1) + 1 for n, dilation in zip(size, dilations, strict=True)]
-    windows: Any = sliding_window_view(padded, spans, tuple(range(2, x.ndim)))
-    return windows[(..., *[slice(None, None, step) for step in (*strides, *dilations)])]
+def _rounded(x: Any, sweeps: list[Sweep], ceil_mode: int) -> list[Sweep]:
+    """With `ceil_mode` a last window may overhang, unless it would start past the input's end."""
 
+    def rounded_up(sweep: Sweep) -> Sweep:
+        end = sweep.before + x.shape[sweep.axis]
+        count = 1 - (_reach(sweep, 1) - end - sweep.after) // sweep.stride
+        count -= (count - 1) * sweep.stride >= end
+        return sweep._replace(after=max(_reach(sweep, max(count, 1)) - end, 0))
 
-def _convolve(x: Any, weights: Any, geometry: Geometry, groups: int) -> Any:
-    rank = x.ndim - 2
-    windows = _windows(x, geometry)
-    windows = windows.reshape(len(x), groups, x.shape[1] // groups, *windows.shape[2:])
-    weights = weights.reshape(groups, len(weights) // groups, *weights.shape[1:])
-    places, taps = list(range(4, 4 + rank)), list(range(4 + rank, 4 + 2 * rank))
-    result = np.einsum(
-        windows, [0, 1, 2, *places, *taps], weights, [1, 3, 2, *taps], [0, 1, 3, *places]
-    )
-    return result.reshape(len(x), groups * result.shape[2], *result.shape[3:])
-
-
-def _sum_pool(x: Any, geometry: Geometry) -> Any:
-    return _windows(x, geometry).sum(tuple(range(x.ndim, 2 * x.ndim - 2)))
+    return list(map(rounded_up, sweeps)) if ceil_mode else sweeps
 
 
 @operator("Conv", more=_GEOMETRY)
 def convolution(x: Any, weights: Any, bias: Any = None, *, group: int = 1, **settings: Any) -> Any:
-    geometry = _geometry(x, **{**settings, "kernel_shape": weights.shape[2:]})
     alike(x, weights)
-    result = _convolve(x, weights, geometry, group)
+    sweeps = _sweeps(x, **{**settings, "kernel_shape": weights.shape[2:]})
+    if x.shape[1] != group * weights.shape[1] or len(weights) % group:
+        raise ValueError(f"the channels do not fit the weights, in {group} groups")
+    result = wrap(windows.convolve(x.value, weights.value, sweeps, group))
     return result if bias is None else result + by_channel(bias, result)
 
 
-@operator("ConvTranspose")
+@operator("ConvTranspose", more=_GEOMETRY)
 def transposed_convolution(
     x: Any,
     weights: Any,
     bias: Any = None,
     *,
     auto_pad: str = "NOTSET",
-    dilations: Numbers = (),
     group: int = 1,
-    kernel_shape: Numbers = (),
     output_padding: Numbers = (),
     output_shape: Numbers = (),
-    pads: Numbers = (),
-    strides: Numbers = (),
+    **settings: Any,
 ) -> Any:
-    """A convolution, with the kernel flipped, of the input with zeros between its elements."""
-    size, rank = weights.shape[2:], x.ndim - 2
-    _, strides, dilations, declared, _ = _geometry(
-        x, kernel_shape=size, dilations=dilations, pads=pads, strides=strides
-    )
-    lengths, padding, kept = [], [], []
-    for k, length in enumerate(x.shape[2:]):
-        span, extra = dilations[k] * (size[k] - 1), output_padding[k] if output_padding else 0
-        lengths.append(strides[k] * (length - 1) + 1)
-        full = lengths[k] + span + extra
-        if output_shape:
-            total = full - output_shape[k - rank]
-            before, after = _sides(auto_pad if "SAME" in auto_pad else "SAME_LOWER", total, ())
-        else:
-            total = full - length * strides[k]
-            before, after = _sides(auto_pad, total, declared[k])
-        before, after = (0, before + after) if before + after < 0 else (before, after)
-        padding.append((span, span + extra + max(-after, 0)))
-        kept.append(slice(before, full - after))
-    spread = call(np.zeros, (*x.shape[:2], *lengths), x.dtype)
-    spread[(..., *[slice(None, None, stride) for stride in strides])] = x
-    grouped = weights.reshape(group, len(weights) // group, *weights.shape[1:]).swapaxes(1, 2)
-    flipped = np.flip(grouped.reshape(-1, *grouped.shape[2:]), tuple(range(2, x.ndim)))
-    geometry = Geometry(size, [1] * rank, dilations, padding, padding)
+    """Each element of the input adds a window of weights to the result."""
     alike(x, weights)
-    result = _convolve(spread, flipped, geometry, group)[(..., *kept)]
+    (batch, channels, *places), (_, outputs, *size) = x.shape, weights.shape
+    shape, sweeps = [batch, group * outputs], []
+    for k, sweep in enumerate(_sweeps(x, **{**settings, "kernel_shape": size})):
+        reach = _reach(sweep, places[k])
+        full = reach + (output_padding[k] if output_padding else 0)
+        if output_shape:
+            total = full - output_shape[k - len(places)]
+            before, _ = _sides(auto_pad if "SAME" in auto_pad else "SAME_LOWER", max(total, 0), ())
+        else:
+            same = max(full - places[k] * sweep.stride, 0)
+            before, after = _sides(auto_pad, same, (sweep.before, sweep.after))
+            total = before + after
+        shape.append(full - total)
+        sweeps.append(sweep._replace(before=before, after=reach - before - shape[-1]))
+    parts = np.einsum(
+        "ngcp,gcok->ngopk",
+        x.reshape(batch, group, channels // group, math.prod(places)),
+        weights.reshape(group, channels // group, outputs, math.prod(size)),
+    ).reshape(*shape[:2], *places, *size)
+    result = wrap(windows.add_windows(parts.value, tuple(shape), sweeps))
     return result if bias is None else result + by_channel(bias, result)
 
 
-def _counts(x: Any, geometry: Geometry, with_padding: bool) -> Any:
-    """How many elements of each window lie inside the input, or inside its declared padding."""
-    counts = []
-    for length, size, stride, dilation, (before, after), (_, reach) in zip(
-        x.shape[2:], *geometry, strict=True
-    ):
-        starts = np.arange(-before, length + reach - dilation * (size - 1), stride)
-        places = starts[:, None] + dilation * np.arange(size)
-        inside = places < length + after if with_padding else (places >= 0) & (places < length)
-        counts.append(inside.sum(axis=1))
-    return functools.reduce(np.multiply.outer, counts).astype(x.dtype)
-
-
 @operator("AveragePool", more=_GEOMETRY)
-def average_pool(x: Any, *, count_include_pad: int = 0, **settings: Any) -> Any:
-    geometry = _geometry(x, **settings)
+def average_pool(x: Any, *, ceil_mode: int = 0, count_include_pad: int = 0, **settings: Any) -> Any:
+    declared = _sweeps(x, **settings)
+    sweeps, counts = _rounded(x, declared, ceil_mode), []
     # The standard leaves open whether what `ceil_mode` adds counts as padding. Its test cases count
     # it, and are dilated. ONNX Runtime does not, nor does PyTorch, whose pools are never dilated.
-    if max(geometry.dilations) > 1:
-        geometry = geometry._replace(declared=geometry.padding)
-    return _sum_pool(x, geometry) / _counts(x, geometry, bool(count_include_pad))
+    is_dilated = any(sweep.dilation > 1 for sweep in sweeps)
+    for sweep, padded in zip(sweeps, sweeps if is_dilated else declared, strict=True):
+        starts = np.arange(sweep.count(x.shape))[:, None] * sweep.stride - sweep.before
+        places, length = starts + np.arange(sweep.size) * sweep.dilation, x.shape[sweep.axis]
+        low, high = (-padded.before, length + padded.after) if count_include_pad else (0, length)
+        counts.append(np.sum((low <= places) & (places < high), axis=1))
+    divisor = functools.reduce(np.multiply.outer, counts).astype(x.dtype)
+    return wrap(windows.sum_pool(x.value, sweeps)) / divisor
 
 
 @operator("LpPool", more=_GEOMETRY)
-def lp_pool(x: Any, *, p: int = 2, **settings: Any) -> Any:
-    return root(_sum_pool(np.abs(x) ** p, _geometry(x, **settings)), p)
+def lp_pool(x: Any, *, ceil_mode: int = 0, p: int = 2, **settings: Any) -> Any:
+    sweeps = _rounded(x, _sweeps(x, **settings), ceil_mode)
+    return root(wrap(windows.sum_pool((np.abs(x) ** p).value, sweeps)), p)
 
 
 @operator("MaxPool", more=_GEOMETRY)
-def max_pool(x: Any, *, storage_order: int = 0, use: Use, **settings: Any) -> Any:
+def max_pool(
+    x: Any, *, ceil_mode: int = 0, storage_order: int = 0, use: Use, **settings: Any
+) -> Any:
     """The second output is the place of each window's first maximum in the flattened input."""
-    geometry = _geometry(x, **settings)
-    lowest = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
-    windows = _windows(x, geometry, lowest)
-    shape = (*windows.shape[: x.ndim], math.prod(geometry.size))
-    first = np.argmax(windows.reshape(shape), -1, keepdims=True)
-    largest = np.take_along_axis(windows.reshape(shape), first, -1)[..., 0]
+    sweeps = _rounded(x, _sweeps(x, **settings), ceil_mode)
+    largest = wrap(windows.max_pool(x.value, sweeps))
     if use.outputs == 1:
         return largest
-    places = call(np.arange, x.size).reshape(x.shape)
+    # Counted from one, so that padding, which reads as zero, is told apart.
+    numbers = call(np.arange, 1, x.size + 1).reshape(x.shape)
     if storage_order:
-        places = places.reshape(*x.shape[:2], *x.shape[:1:-1])
-        places = places.transpose(0, 1, *range(x.ndim - 1, 1, -1))
-    return largest, np.take_along_axis(_windows(places, geometry).reshape(shape), first, -1)[..., 0]
+        numbers = numbers.reshape(*x.shape[:2], *x.shape[:1:-1])
+        numbers = numbers.transpose(0, 1, *reversed(_spatial_axes(x)))
+    shape = (*largest.shape, math.prod(sweep.size for sweep in sweeps))
+    values, places = (wrap(windows.windows(y.value, sweeps)).reshape(shape) for y in (x, numbers))
+    is_largest = ((values == largest[..., None]) | (values != values)) & (places > 0)
+    first = np.argmax(is_largest, -1, keepdims=True)
+    return largest, np.take_along_axis(places, first, -1)[..., 0] - 1
 
 
 def _spatial_axes(x: Any) -> tuple[int, ...]:
