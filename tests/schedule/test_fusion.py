@@ -114,9 +114,16 @@ def test_explain_says_why_fusion_stopped():
 
 @pytest.mark.parametrize("shape", [(3,), (40, 70)])
 def test_a_long_region_is_printed_in_pieces(shape):
+    moves = (
+        lambda x: np.sin(x) + x,
+        lambda x: np.tanh(x) + x.mean(axis=-1, keepdims=True),
+        lambda x: x / (1 + x * x / 9),
+    )
+    program = [moves[k] for k in np.random.default_rng(0).integers(3, size=150)]
+
     def loss(x):
-        for k in np.random.default_rng(0).integers(3, size=200).tolist():
-            x = (np.sin(x) * x, np.tanh(x) + x.mean(axis=-1, keepdims=True), 1 / (1 + x * x))[k]
+        for move in program:
+            x = move(x)
         return x.sum()
 
     x = np.random.default_rng(1).normal(size=shape)

@@ -74,8 +74,14 @@ def product_sides(stage: Stage, target: Target) -> tuple[Expression, Expression]
 def _unrolled(stage: Stage, target: Target) -> Iterator[Stage]:
     """A stage for each place on the short axes, with the other variables numbered from 0."""
     short: list[Expression] = []
+    # With no long axis to loop over, unrolling is all there is; beside one, it only adds code.
+    most = (
+        target.unrolled_copies
+        if stage.size <= 4 * target.unrolled_copies
+        else 3 * target.short_axis
+    )
     for v in reversed(() if product_sides(stage, target) else stage.variables):
-        fits = math.prod(u.extent for u in short) * v.extent <= target.unrolled_copies
+        fits = math.prod(u.extent for u in short) * v.extent <= most
         if fits and v.extent <= target.short_axis and v not in (*stage.tiled, stage.running):
             short.insert(0, v)
     if stage.ordered and len(short) < len(stage.variables):
