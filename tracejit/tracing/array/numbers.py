@@ -85,6 +85,8 @@ def _power_operator(x: Any, y: Any) -> Any:
     if type(y) in (float, np.float64) and y == 0.5 and not isinstance(x, np.ndarray):
         dtype = result_type(x, y)
         return ScalarTracer(real_power(to_value(x, dtype), to_value(y, dtype)))
+    if type(y) is float and y == 0.5 and x.dtype.kind in "fc":
+        return call(np.sqrt, x)
     if isinstance(x, ArrayTracer) and x.dtype == BOOL and y.__class__ is int and y == 2:
         return call(np.square, x)
     return call(np.power, x, y)
