@@ -43,6 +43,16 @@ def test_pickling_and_copying(f):
         assert_same(twin(X), f(X))
 
 
+def test_a_decorated_function_is_unpickled_as_itself():
+    assert pickle.loads(pickle.dumps(cubes)) is cubes
+
+
+@pytest.mark.parametrize("option", [{"static_argnums": 1}, {"static_argnames": "y"}])
+def test_a_static_parameter_must_exist(option):
+    with pytest.raises(ValueError, match="no parameter"):
+        jit(squares, **option)
+
+
 def test_the_signature_is_structure_layout_and_type_but_not_numbers():
     f = lambda x, k: x * k
     g = jit(f)

@@ -12,7 +12,7 @@ import operator
 import sys
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from types import MethodType
+from types import FunctionType, MethodType
 from typing import Any, TypedDict, Unpack
 
 import numpy as np
@@ -48,21 +48,23 @@ class Compiled:
         self._is_method = False
         self._binds = hasattr(type(function), "__get__") and type(function) is not MethodType
         self._function, self._transform = function, transform
-        self._options: dict[str, Any] = {
-            "static_argnums": _several(options.get("static_argnums"), int, "static_argnums"),
-            "static_argnames": _several(options.get("static_argnames"), str, "static_argnames"),
-            "backend": options.get("backend"),
+        numbers = _several(options.get("static_argnums"), int, "static_argnums")
+        names = _several(options.get("static_argnames"), str, "static_argnames")
+        backend = options.get("backend")
+        self._options: Any = {
+            "static_argnums": numbers,
+            "static_argnames": names,
+            "backend": backend,
         }
-        if options.get("backend") is not None:
-            find_backend(str(options["backend"]))
+        if backend is not None:
+            find_backend(backend)
+        functools.update_wrapper(self, function, updated=())
         if active_trace():
             self.__call__ = self._inline
-            self.__wrapped__ = function
             return
-        functools.update_wrapper(self, function, updated=())
-        self._cache = Cache(
-            self._describe, functools.partial(setattr, self, "__call__"), options.get("backend")
-        )
+        if numbers or names:
+            _check_static(function, numbers, names)
+        self._cache = Cache(self._describe, functools.partial(setattr, self, "__call__"), backend)
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Report:
         """What a call with these arguments compiles to. The function's effects do not happen."""
@@ -84,17 +86,9 @@ class Compiled:
         return inner
 
     def __reduce__(self) -> Any:
-        """A decorated function has lost its name to the decorator's result, and is found by it."""
-        named = sys.modules.get(getattr(self, "__module__", ""))
-        path = getattr(self, "__qualname__", "?")
-        for name in path.split("."):
-            named = getattr(named, name, None)
-        if named is self:
-            return path
-        is_wrapped = getattr(named, "_function", None) is self._function
-        function = named if is_wrapped else self._function
-        state = {"_is_method": self._is_method}
-        return _restore, (type(self), function, is_wrapped, self._transform, self._options), state
+        owner = _owner(self._function)
+        function = owner._alias if owner else self._function
+        return _unpickle, (type(self), function, self._transform, self._options, self._is_method)
 
     def __repr__(self) -> str:
         return f"<compiled {getattr(self, '__qualname__', None) or self._function!r}>"
@@ -106,13 +100,32 @@ class Compiled:
         return self._transform(self._function, *args, **kwargs)
 
     def _like(self, function: Any, transform: Transform | None = None) -> Any:
-        return _restore(type(self), function, False, transform or self._transform, self._options)
+        return _build(type(self), function, transform or self._transform, self._options)
 
     @cached_property
     def _method(self) -> Compiled:
         method = self._like(self._function)
         method._is_method = True
         return method
+
+    @cached_property
+    def _alias(self) -> FunctionType:
+        """A decorated function under a name by which pickle can find it."""
+        function = self._function
+        alias = FunctionType(
+            function.__code__,
+            function.__globals__,
+            None,
+            function.__defaults__,
+            function.__closure__,
+        )
+        functools.update_wrapper(alias, function)
+        del alias.__wrapped__  # type: ignore[attr-defined]
+        alias.__kwdefaults__, alias.__qualname__ = (
+            function.__kwdefaults__,
+            f"{function.__qualname__}._alias",
+        )
+        return alias
 
     @cached_property
     def _names(self) -> list[str]:
@@ -159,12 +172,49 @@ def positional_names(function: Any) -> list[str]:
     return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
 
 
-def _restore(
-    kind: type[Compiled], function: Any, unwrap: bool, transform: Transform, options: Any
-) -> Compiled:
+def _build(kind: type[Compiled], function: Any, transform: Transform, options: Any) -> Compiled:
     compiled = object.__new__(kind)
-    Compiled.__init__(compiled, function._function if unwrap else function, transform, **options)
+    Compiled.__init__(compiled, function, transform, **options)
     return compiled
+
+
+def _owner(function: Any) -> Compiled | None:
+    """The compiled function that took the name of `function`, or of its alias, by decorating it."""
+    if type(function) is not FunctionType:
+        return None
+    named = sys.modules.get(function.__module__)
+    for name in function.__qualname__.removesuffix("._alias").split("."):
+        named = getattr(named, name, None)
+    if isinstance(named, Compiled) and function in (named._function, vars(named).get("_alias")):
+        return named
+    return None
+
+
+def _unpickle(
+    kind: type[Compiled], function: Any, transform: Transform, options: Any, is_method: bool
+) -> Compiled:
+    if owner := _owner(function):
+        function, found = owner._function, (type(owner), owner._transform, owner._options, False)
+        if found == (kind, transform, options, is_method):
+            return owner  # with its cache, which a pool's worker then keeps from task to task
+    compiled = _build(kind, function, transform, options)
+    compiled._is_method = is_method
+    return compiled
+
+
+def _check_static(function: Any, numbers: tuple[int, ...], names: tuple[str, ...]) -> None:
+    try:
+        parameters = inspect.signature(function).parameters
+    except (TypeError, ValueError):
+        return
+    kinds, count = {p.kind for p in parameters.values()}, len(positional_names(function))
+    unknown: list[object] = []
+    if inspect.Parameter.VAR_POSITIONAL not in kinds:
+        unknown += [number for number in numbers if not -count <= number < count]
+    if inspect.Parameter.VAR_KEYWORD not in kinds:
+        unknown += [name for name in names if name not in parameters]
+    if unknown:
+        raise ValueError(f"the function has no parameter {unknown[0]!r} to make static")
 
 
 def _several(given: Any, kind: type, name: str) -> tuple[Any, ...]:

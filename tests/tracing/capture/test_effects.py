@@ -230,3 +230,18 @@ def test_a_seed_is_a_run_time_value_and_a_location_is_differentiated():
     for seed in range(3):
         assert_same(g(X, seed), 2 * np.random.default_rng(seed).normal(X, 2.0))
     assert g.cache_info().misses == 1
+
+
+def test_state_that_is_made_on_first_use():
+    class Counter:
+        pass
+
+    def f(x):
+        for owner in (f, Counter):
+            if not hasattr(owner, "calls"):
+                owner.calls = 0
+            owner.calls += 1
+        return x * f.calls * Counter.calls
+
+    g = jit(f)
+    assert [g(1.0) for _ in range(4)] == [1, 4, 9, 16]

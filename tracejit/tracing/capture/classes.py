@@ -61,6 +61,8 @@ class ParallelClass:
         self.table = Table(
             capture, vars(original), script.fixed(vars(original), original.__name__), {}
         )
+        # Nothing tells when code asks the class itself for an attribute that it lacks.
+        script.require(f"len({self.table.source}) == {len(vars(original))}")
         namespace: dict[str, Any] = {"__qualname__": original.__qualname__}
         for name, item in vars(original).items():
             if name in _COPIED or (item is None and name == "__hash__"):

@@ -159,13 +159,18 @@ def clone_function(capture: Capture, function: FunctionType, place: Place, own: 
     if function.__kwdefaults__:
         defaults = capture.mirror_attribute(place, "__kwdefaults__", function.__kwdefaults__)
         clone.__kwdefaults__ = dict(defaults)
-    attributes = Table(
-        capture, vars(function), place._replace(code=f"{place.code}.__dict__"), vars(clone)
-    )
-    for name in vars(function):
-        if not name.startswith("__"):
-            attributes.load(name)
+    _copy_attributes(capture, function, place._replace(code=f"{place.code}.__dict__"), clone)
     return clone
+
+
+def _copy_attributes(capture: Capture, function: FunctionType, place: Place, clone: Any) -> None:
+    """Nothing tells when code looks for an attribute of a function, so all are read at once."""
+    names = vars(function)
+    capture.script.require(f"len({place.code}) == {len(names)}" if names else f"not {place.code}")
+    table = Table(capture, names, place, vars(clone))
+    for name in names:
+        if not name.startswith("__"):
+            table.load(name)
 
 
 def _note_identity_tests(trace: Trace, code: CodeType) -> None:
