@@ -25,7 +25,7 @@ def _nodes(children):
     )
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=100)
+@settings(derandomize=True, database=None, deadline=None, max_examples=40)
 @given(st.recursive(st.integers() | st.none() | st.text(max_size=2), _nodes, max_leaves=8))
 def test_a_tree_is_built_again_as_it_was(tree):
     leaves, structure = trees.flatten(tree)

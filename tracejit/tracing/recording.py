@@ -82,16 +82,16 @@ def record(call: Call, hints: Hints, eager: bool = False) -> Recording:
     is_suspect = False
     while True:
         trace = Trace(hints, eager)
-        trace.merger = Merger(trace)
         # An error may be due to merging, and in a merged arm it would reach no handler.
-        merges = hints.merge and None not in hints.unmerged and not (eager or is_suspect)
-        capture = trace.capture = Capture(trace, functools.partial(rewritten_code, merge=merges))
+        trace.merger = Merger(trace, is_cautious=eager or is_suspect or None in hints.unmerged)
+        code_for = functools.partial(rewritten_code, merge=hints.merge)
+        capture = trace.capture = Capture(trace, code_for)
         capture.inputs.spans = spans
         try:
             recording = trace.run(functools.partial(_record, capture, call))
         except BaseException as error:
             draws.rewind([saved for saved in capture.generators.values() if saved])
-            if isinstance(error, Exception) and trace.merger.sites:
+            if isinstance(error, Exception) and trace.merger.is_suspect:
                 is_suspect = True
             elif not isinstance(error, Restart):
                 raise
@@ -116,7 +116,7 @@ def _record(capture: Capture, call: Call) -> Recording:
     if trace.refusals:
         raise trace.refusals[0]
     if error:
-        if trace.merger.sites or isinstance(error, TraceError):
+        if trace.merger.is_suspect or isinstance(error, TraceError):
             raise error
         trace.try_checks()
         error.args = tuple(_revealed(trace, item) for item in error.args)

@@ -179,14 +179,15 @@ class Trace:
     def _guard(self, value: Value) -> None:
         builder = current_builder()
         if self._guarded.get(value) not in (builder, self.builder):
-            contents = self.peek(value)
             self.locate()
-            self._guarded[value] = builder
             self._counts[builder.source] += 1
             is_branch = value.dtype.kind == "b" and not value.shape
-            if is_branch and self._counts[builder.source] > _LOOPING and not self.hints.in_loop:
+            is_looping = self.speculative or self._counts[builder.source] > _LOOPING
+            if is_branch and is_looping and not self.hints.in_loop:
                 self.hints.merge = self.hints.in_loop = True
                 self.restart()
+            contents = self.peek(value)
+            self._guarded[value] = builder
             earlier = self.answers.get(builder.source)
             self.answers[builder.source] = hash((earlier, contents.tobytes()))
             place = str(builder.source).replace("{", "{{").replace("}", "}}")

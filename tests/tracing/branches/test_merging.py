@@ -283,3 +283,21 @@ def test_code_with_no_source_or_changed_source_falls_back_to_guards(tmp_path):
         with pytest.warns(tj.PerformanceWarning, match=":4 needs a traced value"):
             for x in rng.normal(size=(12, 8)):
                 assert g(x) == namespace["f"](x)
+
+
+def test_python_branches_work_under_vmap_and_in_a_scan():
+    def step(level, inflow):
+        while level > 1:
+            level = level - 1
+        return level + _huber(inflow), max(level, 0)
+
+    x = np.random.default_rng(2).normal(size=6)
+    assert_same(tj.vmap(_huber, backend="numpy")(x), np.array([_huber(v) for v in x]))
+    level, levels = np.float64(3.5), []
+    for v in x:
+        level, seen = step(level, v)
+        levels.append(seen)
+    scanned = tj.jit(lambda x: tj.scan(step, np.float64(3.5), x), backend="numpy")
+    assert_same(scanned(x), (level, np.array(levels)))
+    with pytest.raises(tj.TraceError, match="row to row"):
+        tj.vmap(lambda v: np.ones(2 if v > 0 else 3).sum(), backend="numpy")(x)

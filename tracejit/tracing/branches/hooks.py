@@ -164,7 +164,7 @@ def pick(test: Any, x: Any, y: Any) -> Any:
     site = user_source()
     if site and isinstance(test, Tracer) and not test.ndim and isinstance(truth(test), Tracer):
         merger = current_trace().merger
-        kind = merger.common_type(site, x, y) if merger.can_merge(site) else None
+        kind = merger.common_type(site, x, y) if site not in merger.trace.hints.unmerged else None
         if kind and kind.flavour is not Flavour.ARRAY:
             x, y = (to_value(item, kind.type.dtype) for item in (x, y))
             return wrap(ops.apply("where", test.value, x, y), kind.flavour)

@@ -13,6 +13,7 @@ from tracejit.tracing.array import ArrayTracer, Cell, Tracer, to_value, wrap
 from tracejit.tracing.branches.arms import Arm, Variables, differences, leaves, substitute
 from tracejit.tracing.branches.merger import abstract
 from tracejit.tracing.capture.tables import ABSENT
+from tracejit.tracing.refusal import refuse
 from tracejit.tracing.state import current_trace
 from tracejit.tracing.subgraphs import close
 
@@ -51,7 +52,11 @@ class Loop:
             return bool(test)
         if not merger.can_merge(self._site):
             if merger.trace.speculative:  # on a path that is not taken, it might never end
-                raise RuntimeError(f"the loop at {self._site} cannot be traced for every path")
+                refuse(
+                    "has a loop on a traced test that cannot be compiled as one, because"
+                    f" {merger.trace.hints.unmerged[self._site]}",
+                    "Write it with tracejit.while_loop.",
+                )
             return bool(test)
         merger.loops.add(self._site)
         self._go, self._passes = test.value, 0

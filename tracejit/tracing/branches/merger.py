@@ -34,16 +34,24 @@ class _Watch(NamedTuple):
 
 
 class Merger:
-    def __init__(self, trace: Trace) -> None:
-        self.trace = trace
+    """A cautious one merges only where no guard could stand: in the body of a scan or the like."""
+
+    def __init__(self, trace: Trace, is_cautious: bool) -> None:
+        self.trace, self._is_cautious = trace, is_cautious
         self.sites: set[Source] = set()
         self.loops: set[Source] = set()
         self.dropped: dict[str, Source] = {}
         self._widened: list[Source] = []
         self._watches: dict[int, _Watch] = {}
 
+    @property
+    def is_suspect(self) -> bool:
+        """Whether an error might go away with less merging."""
+        return bool(self.sites) and not self._is_cautious
+
     def can_merge(self, site: Source) -> bool:
-        return site not in self.trace.hints.unmerged
+        is_allowed = not self._is_cautious or self.trace.speculative > 0
+        return is_allowed and site not in self.trace.hints.unmerged
 
     def give_up(self, site: Source | None, reason: str) -> NoReturn:
         self.trace.hints.unmerged[site] = reason
