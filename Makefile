@@ -16,8 +16,9 @@ test: $(VENV)/has-test
 	$(RUN) -m pytest --numprocesses logical --dist worksteal $(ARGS)
 
 # The CUDA back end in full, with no GPU: through NVRTC, and on the simulator in tests/cuda.
-test-slow: $(VENV)/has-test
-	$(RUN) -m pytest --numprocesses logical --dist worksteal -m slow $(ARGS)
+test-slow: $(VENV)/has-test $(VENV)/bare-cupy
+	TRACEJIT_TEST_CUPY=$(VENV)/bare-cupy \
+		$(RUN) -m pytest --numprocesses logical --dist worksteal -m slow $(ARGS)
 
 # The same tests on a real GPU. For a driver of CUDA 12, add CUDA=12.
 test-gpu: $(VENV)/has-test $(VENV)/has-cuda$(CUDA)
@@ -43,6 +44,10 @@ $(VENV)/bin/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' || \
 		{ echo "tracejit needs Python 3.11 or newer, as in: make PYTHON=python3.11" >&2; exit 1; }
 	$(PYTHON) -m venv $(VENV)
+
+# In a folder of its own, since an environment may hold only one build of CuPy.
+$(VENV)/bare-cupy: | $(VENV)/bin/pip
+	$(RUN) -m pip install --disable-pip-version-check --no-deps --target $@ cupy-cuda13x cuda-pathfinder
 
 $(VENV)/has-%: pyproject.toml | $(VENV)/bin/pip
 	$(RUN) -m pip install --disable-pip-version-check --editable ".[$*]"

@@ -16,7 +16,7 @@ from tracejit.api.churn import Churn
 from tracejit.api.variants import Miss, Variant, conclude
 from tracejit.errors import TraceError
 from tracejit.ir import Graph
-from tracejit.runtime.backends import find_backend
+from tracejit.runtime import backends
 from tracejit.runtime.executable import Executable, layout_of, readable
 from tracejit.tracing.recording import Call, Recording, record
 from tracejit.tracing.refusal import users_part
@@ -41,7 +41,7 @@ class Cache:
     def __init__(
         self, describe: Callable[..., Call], enter: Callable[[Any], None], backend: str | None
     ) -> None:
-        self._describe, self._enter, self.backend = describe, enter, backend or "cpu"
+        self._describe, self._enter, self.backend = describe, enter, backend
         self._lock = threading.RLock()
         self.clear()
         _caches.add(self)
@@ -109,11 +109,11 @@ class Cache:
         graph, results = lower(recording), None
         try:
             if self.churn.should_compile(recording, layouts):
-                run = find_backend(self.backend).load(graph, layouts)
+                run = backends.load(self.backend, graph, layouts, recording.on_device)
                 self._add(recording, run)
                 results = _run_first(run, inputs)
             if results is None:
-                results = find_backend("numpy").load(graph, layouts)(*inputs)
+                results = backends.load("numpy", graph, layouts, recording.on_device)(*inputs)
         except Exception as error:
             recording.rewind()
             if recording.is_eager or not recording.needs_eager or isinstance(error, Warning):

@@ -19,6 +19,7 @@ import numpy as np
 
 from tracejit.api.cache import Cache, CacheInfo
 from tracejit.api.report import Report, explain
+from tracejit.ops.devices import is_device_type
 from tracejit.runtime.backends import find_backend
 from tracejit.tracing.recording import Call, Transform
 from tracejit.tracing.state import active_trace
@@ -140,7 +141,7 @@ class Compiled:
         static = {*positions, *keywords, *(names[k] for k in positions if 0 <= k < len(names))}
         static.update(k for k, name in enumerate(names) if name in keywords)
         for key, item in [*enumerate(args), *kwargs.items()]:
-            if key in static and isinstance(item, np.ndarray):
+            if key in static and (isinstance(item, np.ndarray) or is_device_type(type(item))):
                 if not skipped:
                     raise TypeError(f"static arguments must be hashable, and {key!r} is an array")
                 static.remove(key)  # the numbers were meant to count `self`; nothing needs them

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from tracejit.api.cache import Cache, lower
 from tracejit.errors import TraceError
 from tracejit.ir import format_graph
-from tracejit.runtime.backends import find_backend
+from tracejit.runtime import backends
 from tracejit.runtime.executable import layout_of, readable
 from tracejit.tracing.recording import Call, record
 from tracejit.tracing.refusal import users_part
@@ -49,7 +49,7 @@ def explain(call: Call, cache: Cache) -> Report:
         raise recording.error
     graph = lower(recording)
     layouts = [layout_of(readable(item.original)) for item in recording.inputs]
-    description = find_backend(cache.backend).describe(graph, layouts)
+    description = backends.describe(cache.backend, graph, layouts, recording.on_device)
     guards = [
         f"{source} needs a traced value: a call where it differs is traced again"
         for source in recording.guards

@@ -9,6 +9,7 @@ from enum import IntEnum
 import numpy as np
 
 from tracejit.ir import Node, Value
+from tracejit.ops.devices import on_host
 from tracejit.ops.primitive import Array, Primitive
 from tracejit.tracing.refusal import refuse
 
@@ -99,7 +100,10 @@ class Contents:
         return (self.aliases[value],) if value in self.aliases else ()
 
     def _known(self, value: Value) -> Array:
-        return self._inputs[value] if value in self._inputs else self._computed[value]
+        if value not in self._inputs:
+            return self._computed[value]
+        self._inputs[value] = on_host(self._inputs[value])  # a device's is copied only if needed
+        return self._inputs[value]
 
     def _evaluate(self, node: Node) -> None:
         assert isinstance(node.operation, Primitive)

@@ -57,6 +57,7 @@ class Recording:
     is_eager      Whether checks were tried while tracing.
     failed_check  A node that raised then. The graph holds for this call only.
     needs_eager   Whether a failed check must be traced again: for a handler, or for effects.
+    on_device     Whether its results are to be CuPy's arrays.
     """
 
     graph: Graph
@@ -71,6 +72,7 @@ class Recording:
     failed_check: Node | None
     needs_eager: bool
     generators: list[tuple[Any, Any]]
+    on_device: bool
 
     def rewind(self) -> None:
         """Take back the random draws, when the call is not to be finished."""
@@ -143,6 +145,7 @@ def _record(capture: Capture, call: Call) -> Recording:
         trace.failed_check,
         capture.has_handler or capture.results.has_effects or bool(capture.generators),
         [saved for saved in capture.generators.values() if saved],
+        capture.inputs.on_device,
     )
 
 

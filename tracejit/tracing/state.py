@@ -19,6 +19,7 @@ from tracejit import ops
 from tracejit.errors import TraceError
 from tracejit.ir import ArrayType, Builder, Node, Operation, Source, Value, current_builder
 from tracejit.ops.checks import Check
+from tracejit.ops.devices import is_device_type
 from tracejit.ops.primitive import Array
 from tracejit.tracing.contents import Contents, Dependence
 from tracejit.tracing.hints import Hints
@@ -115,7 +116,7 @@ class Trace:
             del self.refusals[count:]
 
     def add_input(self, contents: Any, dependence: Dependence = Dependence.ARGUMENT) -> Value:
-        array = np.asarray(contents)
+        array = contents if is_device_type(type(contents)) else np.asarray(contents)
         value = self.builder.add_input(ArrayType(array.shape, array.dtype))
         self.contents.add_input(value, array, dependence)
         return value

@@ -371,12 +371,22 @@ class CUDARuntimeError(RuntimeError):
     pass
 
 
+class _Function:
+    """Callable, like CuPy's ufuncs, but no Python function: the tracer takes those for a user's."""
+
+    __module__ = "cupy"
+
+    def __init__(self, function, name):
+        self._function, self.__name__ = function, name
+
+    def __call__(self, *arguments, **keywords):
+        return self._function(*arguments, **keywords)
+
+
 def _module(name, **exports):
     module = ModuleType(name)
-    vars(module).update(exports)
     for export, item in exports.items():
-        if inspect.isfunction(item):
-            item.__module__, item.__name__ = name, export
+        setattr(module, export, _Function(item, export) if inspect.isfunction(item) else item)
     return module
 
 
@@ -407,6 +417,7 @@ def _modules():
         asarray=asarray,
         asnumpy=lambda x: x.get(),
         get_array_module=lambda *arrays: cupy if ndarray in map(type, arrays) else np,
+        may_share_memory=lambda x, y: np.may_share_memory(x.contents, y.contents),
         matmul=_on_device(_matmul),
         argsort=_on_device(lambda x, axis: np.argsort(x, axis, "stable")),
         float32=np.float32,

@@ -13,9 +13,10 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.ir import Value
+from tracejit.ops.devices import is_device_type
 from tracejit.tracing.array import ArrayTracer, Cell, Flavour, wrap
 from tracejit.tracing.array.layout import is_contiguous
-from tracejit.tracing.capture import overlaps, packs
+from tracejit.tracing.capture import devices, overlaps, packs
 from tracejit.tracing.capture.foreign import Foreign, Unsupported
 from tracejit.tracing.capture.script import Place, Role
 from tracejit.tracing.state import Dependence
@@ -34,16 +35,26 @@ class Input(NamedTuple):
 
 
 class Inputs:
-    """`spans` gives, by the id of an array, the stretch of memory that it shares with others."""
+    """`spans` gives, by the id of an array, the stretch of memory that it shares with others.
+
+    `uploaded` holds the NumPy arrays that the code moves to a device itself.
+    """
 
     def __init__(self, capture: Capture) -> None:
         self._capture = capture
         self.all: list[Input] = []
         self.by_cell: dict[Cell, Input] = {}
         self.spans: dict[int, overlaps.Span] = {}
+        self.uploaded: set[Value] = set()
+        self.calls_cupy = False
         self._flat: dict[overlaps.Span, tuple[ArrayTracer, Place]] = {}
         self._counts: Counter[Any] = Counter()
         self._packs: dict[Any, tuple[Input, list[str]]] = {}
+
+    @property
+    def on_device(self) -> bool:
+        """Whether the arrays read so far are CuPy's, or else the code makes CuPy's of its own."""
+        return bool(self._on_device()) or (self.calls_cupy and not self._left_on_host())
 
     def small(self, item: Any, place: Place) -> Any:
         """A number, or an array that nothing else refers to. None if no graph can hold it."""
@@ -66,12 +77,13 @@ class Inputs:
 
     def array(self, array: Any, place: Place) -> Any:
         capture, kind = self._capture, type(array)
-        if kind not in (np.ndarray, np.memmap, np.recarray):
+        is_cupys = is_device_type(kind)
+        if kind not in (np.ndarray, np.memmap, np.recarray) and not is_cupys:
             conversion = "its `filled` method" if hasattr(array, "filled") else "np.asarray"
             cause = f"a {kind.__name__}, whose operators differ from an array's"
             return Unsupported.at(capture, array, place, cause, f"Convert it with {conversion}.")
         if array.dtype.char not in _CODES:
-            if array.dtype.kind in "fcO":
+            if array.dtype.kind in "fcO" or is_cupys:
                 cause = f"an array of dtype {array.dtype.name}, which tracejit does not support"
                 remedy = "Convert it with `astype`, to float32 or float64."
                 return Unsupported.at(capture, array, place, cause, remedy)
@@ -82,7 +94,7 @@ class Inputs:
         strides = tuple(stride // array.itemsize for stride in array.strides)
         layout = None if is_contiguous(array.shape, strides) else strides
         declared = self._declare(array, place)
-        tracer = ArrayTracer(declared.value, layout, array.flags.writeable)
+        tracer = ArrayTracer(declared.value, layout, is_cupys or array.flags.writeable)
         self.by_cell[tracer.cell] = declared
         return capture.remember(array, place, tracer)
 
@@ -96,10 +108,23 @@ class Inputs:
         if self._capture.trace.hints.compares_identity:
             script.require_distinct([item.place.code for item in self.by_cell.values()])
         written = [(x, cell.value) for cell, x in self.by_cell.items() if cell.value is not x.value]
-        if written:
-            others = [item for cell, item in self.by_cell.items() if cell.value is item.value]
-            self._require_separate([item for item, _ in written], others)
+        changed = [item for item, _ in written]
+        others = [item for cell, item in self.by_cell.items() if cell.value is item.value]
+        self.uploaded.difference_update(item.value for item in changed)
+        devices.require_one_place(self._on_device(), self._left_on_host())
+        if written and self.on_device:
+            devices.require_separate(self._capture, changed, others)
+        elif written:
+            self._require_separate(changed, others)
         return written
+
+    def _on_device(self) -> list[Input]:
+        return [item for item in self.by_cell.values() if is_device_type(type(item.original))]
+
+    def _left_on_host(self) -> list[Input]:
+        arrays = self.by_cell.values()
+        moved = self.uploaded | {item.value for item in self._on_device()}
+        return [item for item in arrays if item.value not in moved]
 
     def _require_separate(self, written: list[Input], others: list[Input]) -> None:
         """Guard that no written array shares memory with another. If one does, trace again."""
@@ -145,7 +170,9 @@ class Inputs:
 
     def _declare(self, item: Any, place: Place) -> Input:
         dependence = Dependence.ARGUMENT if place.role is Role.ARGUMENT else Dependence.CAPTURED
-        contents = np.asarray(item)
-        native = contents.astype(contents.dtype.newbyteorder("="), copy=False)
+        native = item
+        if not is_device_type(type(item)):
+            contents = np.asarray(item)
+            native = contents.astype(contents.dtype.newbyteorder("="), copy=False)
         self.all.append(Input(place, self._capture.trace.add_input(native, dependence), item))
         return self.all[-1]

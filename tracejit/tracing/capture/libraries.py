@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tracejit.tracing.capture import devices
 from tracejit.tracing.capture.constants import is_constant
 from tracejit.tracing.capture.foreign import Foreign, ForeignClass, Unsupported
 from tracejit.tracing.capture.script import Place
@@ -23,7 +24,7 @@ from tracejit.tracing.user_code import is_user_module
 if TYPE_CHECKING:
     from tracejit.tracing.capture.mirrors import Capture
 
-COMPUTING = frozenset({"cmath", "cupy", "cupyx", "math", "numpy", "scipy", "statistics"})
+COMPUTING = frozenset({"cmath", "math", "numpy", "scipy", "statistics"})
 ARRANGING = frozenset(
     {"__future__", "abc", "bisect", "builtins", "collections", "contextlib", "copy", "dataclasses"}
     | {"decimal", "enum", "fractions", "functools", "heapq", "itertools", "numbers", "operator"}
@@ -67,8 +68,10 @@ def is_named(item: Any) -> bool:
         return True
     if is_user_module(kind.__module__):
         # Cython's functions and SciPy's multimethods are of classes that name other packages.
-        return callable(item) and package_of(item) in COMPUTING
+        return callable(item) and package_of(item) in COMPUTING | devices.PACKAGES
     package = package_of(kind)
+    if package in devices.PACKAGES:
+        return callable(item)
     if hasattr(kind, "__get__") or package in ("operator", "tracejit"):
         return True
     if package == "types":
@@ -85,6 +88,8 @@ def mirror_export(capture: Capture, item: Any) -> Any:
     package = package_of(item)
     if is_constant(item) or isinstance(item, enum.EnumType):
         return item
+    if package in devices.PACKAGES and not (isinstance(item, type) and issubclass(item, Exception)):
+        return devices.mirror_export(capture, item)
     if isinstance(item, type):
         is_kept = issubclass(item, BaseException | np.ndarray | np.dtype | np.ufunc)
         return item if is_kept or _is_plain(item, package) else ForeignClass.of(capture, item)

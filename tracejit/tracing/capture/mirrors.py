@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tracejit.ops.devices import is_device_type
 from tracejit.tracing.capture import classes, containers, functions, libraries, wrappers
 from tracejit.tracing.capture.constants import NUMBERS, is_constant, same
 from tracejit.tracing.capture.enumerations import has_methods, mirror_enumeration
@@ -74,7 +75,7 @@ class Capture:
         if is_constant(item):
             return self._mirror_constant(item, place)
         # One array in two places is two inputs, unless the code could tell: they may part later.
-        is_array = isinstance(item, np.ndarray)
+        is_array = isinstance(item, np.ndarray) or is_device_type(kind)
         is_unique = not is_array or self.trace.hints.compares_identity
         if is_unique and (known := self.recall(item, place)) is not ABSENT:
             return known
