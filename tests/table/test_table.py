@@ -145,7 +145,7 @@ def test_vmap(row):
 
 
 @rows()
-def test_cpu(row):
+def test_cpu(row, backend="cpu"):
     """One compiled step gives the results and the gradient, then the results for NaN and ties."""
     function, loss, positions = row.traceable(), loss_of(row), floating(row)
 
@@ -153,7 +153,7 @@ def test_cpu(row):
         gradient = tj.grad(loss)([arrays[k] for k in positions], arrays) if positions else []
         return function(*arrays), gradient
 
-    compiled = tj.jit(step, backend="cpu")
+    compiled = tj.jit(step, backend=backend)
     results, gradient = compiled(row.samples())
     assert_same(results, function(*row.samples()), row.tolerance)
     assert_same(gradient, tj.jit(step, backend="numpy")(row.samples())[1], 1e3 * row.tolerance)

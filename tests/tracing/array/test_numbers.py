@@ -1,5 +1,6 @@
 """Python numbers as run-time values: Python's results, types and errors."""
 
+import cmath
 import itertools
 import math
 import operator
@@ -48,7 +49,8 @@ def test_operators(name):
         lambda x: math.fmod(3, x),
         lambda x: math.exp(x * 1000),
         *[math.sqrt, math.sin, math.acos, math.atanh, math.log1p, math.cosh],
-        *[math.gamma, math.lgamma],
+        *[math.gamma, math.lgamma, cmath.sqrt, cmath.log, cmath.sin, cmath.atanh, cmath.polar],
+        lambda x: cmath.exp(x * 1000),
     ],
 )
 def test_functions_of_one_number(function):

@@ -15,7 +15,7 @@ from tracejit.tracing.array.rules import Rule
 from tracejit.tracing.array.tracer import NumberTracer, ScalarTracer, Tracer
 
 
-def _math_rule(*functions: Callable[..., Any]) -> Callable[[Rule], Rule]:
+def math_rule(*functions: Callable[..., Any]) -> Callable[[Rule], Rule]:
     """Like `rule`, but a call on plain numbers stays Python's own."""
 
     def register(composite: Rule) -> Rule:
@@ -31,7 +31,7 @@ def _dispatch(function: Rule, composite: Rule, *args: Any, **kwargs: Any) -> Any
     return (composite if traced else function)(*args, **kwargs)
 
 
-def _real(x: Any) -> Any:
+def as_float(x: Any) -> Any:
     if not isinstance(x, Tracer):
         return ScalarTracer(to_value(math.ldexp(x, 0), FLOAT))
     if x.ndim or x.dtype.kind == "c":
@@ -86,7 +86,7 @@ _FUNCTIONS: dict[str, tuple[str, Rule | None, bool]] = {
 
 
 def _evaluate(name: str, undefined: Rule | None, overflows: bool, *args: Any) -> NumberTracer:
-    operands = [_real(x) for x in args]
+    operands = [as_float(x) for x in args]
     values = [x.value for x in operands]
     if undefined:
         _require_domain(undefined(*operands))
@@ -97,25 +97,25 @@ def _evaluate(name: str, undefined: Rule | None, overflows: bool, *args: Any) ->
 
 
 for _name, _entry in _FUNCTIONS.items():
-    _math_rule(getattr(math, _name))(functools.partial(_evaluate, *_entry))
+    math_rule(getattr(math, _name))(functools.partial(_evaluate, *_entry))
 
 
-@_math_rule(math.log)
+@math_rule(math.log)
 def log(x: Any, base: Any = None, /) -> Any:
     result = _evaluate("log", lambda x: x <= 0, False, x) if isinstance(x, Tracer) else math.log(x)
     return result if base is None else result / log(base)
 
 
-@_math_rule(math.lgamma)
+@math_rule(math.lgamma)
 def lgamma(x: Any, /) -> NumberTracer:
-    x = _real(x)
+    x = as_float(x)
     x = call(np.where, x == -np.inf, np.inf, x)
     return _evaluate("gammaln", _is_pole, True, x)
 
 
-@_math_rule(math.pow)
+@math_rule(math.pow)
 def power(x: Any, y: Any, /) -> NumberTracer:
-    x, y = _real(x), _real(y)
+    x, y = as_float(x), as_float(y)
     undefined = ((x < 0) & (y > np.floor(y))) | ((x == 0) & (y < 0))
     _require_domain(undefined & np.isfinite(x) & np.isfinite(y))
     result = real_power(x.value, y.value)
@@ -123,9 +123,9 @@ def power(x: Any, y: Any, /) -> NumberTracer:
     return NumberTracer(result)
 
 
-@_math_rule(math.hypot)
+@math_rule(math.hypot)
 def hypot(*coordinates: Any) -> NumberTracer:
-    first, *others = map(_real, coordinates)
+    first, *others = map(as_float, coordinates)
     return NumberTracer(functools.reduce(np.hypot, others, first if others else abs(first)).value)
 
 
@@ -133,7 +133,7 @@ def hypot(*coordinates: Any) -> NumberTracer:
 def dist(p: Any, q: Any, /) -> Any:
     if len(p) != len(q):
         raise ValueError("both points must have the same number of dimensions")
-    return call(math.hypot, *[_real(a) - _real(b) for a, b in zip(p, q, strict=True)])
+    return call(math.hypot, *[as_float(a) - as_float(b) for a, b in zip(p, q, strict=True)])
 
 
 @rule(math.fsum)
@@ -142,8 +142,8 @@ def fsum(terms: Any, /) -> Any:
     terms = list(terms)
     if not any(isinstance(x, Tracer) for x in terms):
         return math.fsum(terms)
-    total = lost = _real(0)
-    for term in map(_real, terms):
+    total = lost = as_float(0)
+    for term in map(as_float, terms):
         before, total = total, total + term
         added = total - before
         lost = lost + ((before - (total - added)) + (term - added))
@@ -155,26 +155,26 @@ def prod(factors: Any, /, *, start: Any = 1) -> Any:
     return functools.reduce(operator.mul, factors, start)
 
 
-@_math_rule(math.isclose)
+@math_rule(math.isclose)
 def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> NumberTracer:
     if rel_tol < 0 or abs_tol < 0:
         raise ValueError("tolerances must be non-negative")
-    a, b = _real(a), _real(b)
+    a, b = as_float(a), as_float(b)
     near = abs(a - b) <= np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)
     return NumberTracer(((a == b) | (near & np.isfinite(a) & np.isfinite(b))).value)
 
 
-@_math_rule(math.modf)
+@math_rule(math.modf)
 def modf(x: Any, /) -> tuple[NumberTracer, ...]:
-    return tuple(NumberTracer(part.value) for part in call(np.modf, _real(x)))
+    return tuple(NumberTracer(part.value) for part in call(np.modf, as_float(x)))
 
 
 def _whole(rounding: np.ufunc, x: Any) -> Any:
-    return to_number(x if x.dtype.kind in "biu" else rounding(_real(x)), int)
+    return to_number(x if x.dtype.kind in "biu" else rounding(as_float(x)), int)
 
 
 for _function, _rounding in ((math.floor, np.floor), (math.ceil, np.ceil), (math.trunc, np.trunc)):
-    _math_rule(_function)(functools.partial(_whole, _rounding))
+    math_rule(_function)(functools.partial(_whole, _rounding))
 
 
 @rule(float.__round__)
