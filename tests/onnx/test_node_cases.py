@@ -11,8 +11,8 @@ from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
 
 import tracejit as tj
+from tracejit.onnx.files import parts_of
 from tracejit.onnx.operators import EXPANDED, OPERATORS
-from tracejit.onnx.support import nodes_in
 
 CLAIMED = sorted({*OPERATORS, *EXPANDED})
 DTYPES = {np.dtype(code) for code in "?bBhHiIlLqQfdFD"}
@@ -38,8 +38,9 @@ def cases_by_operator():
         model, (inputs, outputs) = case.model, case.data_sets[0]
         inputs, outputs = list(map(as_array, inputs)), list(map(as_array, outputs))
         fits = all(x is not None and x.dtype in DTYPES for x in (*inputs, *outputs))
-        is_claimed = all(node.op_type in CLAIMED for node in nodes_in(model.graph))
-        if fits and is_claimed and len(model.graph.node) == 1 and case.name not in RANDOM:
+        if not fits or len(model.graph.node) > 1 or case.name in RANDOM:
+            continue
+        if all(x.op_type in CLAIMED for x in parts_of(model) if isinstance(x, onnx.NodeProto)):
             found[model.graph.node[0].op_type].append((case, model, inputs, outputs))
     return found
 

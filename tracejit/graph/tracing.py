@@ -78,7 +78,7 @@ def _require_pure(recording: Recording, results: Results) -> None:
         refuse(
             "catches an error that depends on the arguments, which a Graph cannot do",
             "Test for the condition with np.where or tracejit.cond.",
-            recording.failed_check,
+            recording.failed_check.source if recording.failed_check else None,
         )
     if recording.generators:
         refuse(

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import onnx
 from google.protobuf.message import DecodeError, Message
-from onnx import ModelProto, SparseTensorProto, TensorProto, helper, numpy_helper
+from onnx import ModelProto, NodeProto, SparseTensorProto, TensorProto, helper, numpy_helper
 
 from tracejit.ops.primitive import Array
 
@@ -42,15 +42,27 @@ def read_model(path: Path) -> ModelProto:
         raise Damaged("it holds no graph with an output")
     if not model.opset_import:
         raise Damaged("it names no opset, so it may be cut short")
+    if any(map(_has_garbled_name, parts_of(model))):
+        raise Damaged("it has a name that is not text")
     return model
 
 
-def tensors_in(message: Message) -> Iterator[TensorProto]:
-    """Every tensor of a model or a part of one, in attributes and subgraphs too."""
-    for field, content in message.ListFields():
-        if field.message_type is not None:
-            for item in [content] if isinstance(content, Message) else content:
-                yield from [item] if isinstance(item, TensorProto) else tensors_in(item)
+def parts_of(message: Message) -> Iterator[Any]:
+    """A message and all the messages in it."""
+    yield message
+    if not isinstance(message, TensorProto):  # listing its fields would copy its data
+        for field, content in message.ListFields():
+            if field.message_type is not None:
+                for item in [content] if isinstance(content, Message) else content:
+                    yield from parts_of(item)
+
+
+def _has_garbled_name(part: Message) -> bool:
+    """The parser gives bytes for a string that is not UTF-8."""
+    names = [getattr(part, field, "") for field in ("name", "op_type", "domain", "dim_param")]
+    if isinstance(part, NodeProto):
+        names += [*part.input, *part.output]
+    return any(isinstance(name, bytes) for name in names)
 
 
 def to_array(tensor: TensorProto | SparseTensorProto, folder: Path) -> Array:

@@ -1,11 +1,10 @@
 """Finds all that a model needs and tracejit lacks, so that one error can list it."""
 
 from collections import Counter
-from collections.abc import Iterator
 
-from onnx import GraphProto, ModelProto, NodeProto
+from onnx import ModelProto, NodeProto, TensorProto
 
-from tracejit.onnx.files import DTYPES, dtype_name, tensors_in
+from tracejit.onnx.files import DTYPES, dtype_name, parts_of
 from tracejit.onnx.operators import EXPANDED, find_operator
 
 STANDARD_DOMAINS = ("", "ai.onnx")
@@ -15,11 +14,12 @@ _DTYPE_ATTRIBUTES = {"Cast": "to", "EyeLike": "dtype", "Attention": "softmax_pre
 def unsupported(model: ModelProto, opset: int) -> list[str]:
     """A line of an error message for each kind of thing."""
     graph = model.graph
-    nodes = list(nodes_in(graph))
+    parts = list(parts_of(graph))
+    nodes = [part for part in parts if isinstance(part, NodeProto)]
     operators = Counter(filter(None, (_missing_operator(node, opset) for node in nodes)))
     interface = [*graph.input, *graph.output]
     codes = {
-        *(tensor.data_type for tensor in tensors_in(graph)),
+        *(x.data_type for x in parts if isinstance(x, TensorProto)),
         *(x.type.tensor_type.elem_type for x in interface if x.type.tensor_type.elem_type),
         *(a.i for n in nodes for a in n.attribute if a.name == _DTYPE_ATTRIBUTES.get(n.op_type)),
     }
@@ -30,15 +30,6 @@ def unsupported(model: ModelProto, opset: int) -> list[str]:
         "inputs or outputs that are not tensors": [kind.removesuffix("_type") for kind in kinds],
     }
     return [f"{what}: {', '.join(sorted(names))}" for what, names in found.items() if names]
-
-
-def nodes_in(graph: GraphProto) -> Iterator[NodeProto]:
-    """Those of its subgraphs too."""
-    for node in graph.node:
-        yield node
-        for attribute in node.attribute:
-            for subgraph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
-                yield from nodes_in(subgraph)
 
 
 def _missing_operator(node: NodeProto, opset: int) -> str | None:

@@ -1,0 +1,100 @@
+"""Old opsets and settings that the standard's cases leave out, against ONNX Runtime.
+
+The gradient of each is compared with finite differences of tracejit's own float64 results.
+"""
+
+import numpy as np
+import onnxruntime
+import pytest
+
+import tracejit as tj
+from tests.onnx.models import build, saved
+
+generator = np.random.default_rng(0)
+SHAPE = (2, 4, 6, 5)
+PARAMS = {
+    "c": generator.uniform(0.5, 2, 4),
+    "w": generator.normal(size=(4, 2, 3, 2)),
+    "edge": np.array(0.3),
+    "places": generator.integers(-5, 5, (2, 3, 2, 2)),
+    "pads": np.array([0, 0, 2, -1, 0, 0, 1, 2]),
+    "last": np.array([-1]),
+    "low": np.array([-100]),
+    "two": np.array([2]),
+    "sizes": np.array([2, 4, 9, 3]),
+}
+SINGLE = {"scales": np.float32([1, 1, 0.7, 2.5]), "none": np.float32([])}
+POOL = "kernel_shape = [3, 2], strides = [2, 2]"
+
+NODES = [
+    (9, "y = Clip<min = -0.5, max = 0.2>(x)"),
+    (11, "y = Softmax(x)"),
+    (11, "y = LogSoftmax<axis = 2>(x)"),
+    (11, "y = Hardmax<axis = -2>(x)"),
+    (13, "y = LogSoftmax<axis = 1>(x)"),
+    (11, "u = Unsqueeze<axes = [0, -1]>(x)\ny = Squeeze<axes = [0]>(u)"),
+    (11, "u, y = Split<axis = 2, split = [1, 5]>(x)"),
+    (11, "u, y = Split<axis = 1>(x)"),
+    (11, "y = ReduceSum<axes = [1, -1], keepdims = 0>(x)"),
+    (13, "y = ReduceL2<axes = [2]>(x)"),
+    (13, "y = ReduceLogSumExp<axes = [0, 2]>(x)"),
+    (11, "y = ReduceMax(x)"),
+    (11, "y = Dropout<ratio = 0.3>(x)"),
+    (11, "y = Clip(x, , edge)"),
+    (11, "y = BatchNormalization(x, c, c, c, c)"),
+    (11, "y = InstanceNormalization(x, c, c)"),
+    (21, "y = GroupNormalization<num_groups = 2>(x, c, c)"),
+    (11, "y = LRN<size = 3, alpha = 0.5>(x)"),
+    (11, "y = LpNormalization<p = 1, axis = 1>(x)"),
+    (11, "y = Conv<group = 2, pads = [0, 1, 2, 0], strides = [2, 1], dilations = [1, 2]>(x, w, c)"),
+    (11, 'y = Conv<group = 2, auto_pad = "SAME_UPPER", strides = [2, 3]>(x, w)'),
+    (11, "y = ConvTranspose<group = 2, strides = [2, 3], pads = [1, 0, 0, 1]>(x, w, c)"),
+    (11, "y = ConvTranspose<strides = [2, 2], dilations = [2, 1], output_padding = [1, 0]>(x, w)"),
+    (11, 'y = ConvTranspose<strides = [2, 1], auto_pad = "SAME_LOWER">(x, w)'),
+    (11, "y = ConvTranspose<strides = [2, 2], output_shape = [12, 7]>(x, w)"),
+    (11, f"y = MaxPool<{POOL}, ceil_mode = 1, pads = [1, 1, 1, 1]>(x)"),
+    (12, f"u, k = MaxPool<{POOL}, pads = [1, 0, 1, 1], storage_order = 1>(x)\ny = Cast<to = 1>(k)"),
+    (11, f"y = AveragePool<{POOL}, ceil_mode = 1, count_include_pad = 1, pads = [1, 0, 1, 0]>(x)"),
+    (11, f'y = AveragePool<{POOL}, auto_pad = "SAME_LOWER">(x)'),
+    (18, f"y = LpPool<{POOL}, p = 3, ceil_mode = 1>(x)"),
+    (11, 'y = Pad<mode = "reflect">(x, pads)'),
+    (11, "y = Pad(x, pads, edge)"),
+    (11, "y = Slice(x, low, low, last, last)"),
+    (11, "y = Slice(x, last, low, two, last)"),
+    (11, "y = GatherElements<axis = 3>(x, places)"),
+    (11, "y, k = TopK<axis = 2, largest = 0>(x, two)"),
+    (11, 'y = Resize<mode = "linear">(x, none, scales)'),
+    (11, 'y = Resize<coordinate_transformation_mode = "asymmetric">(x, none, none, sizes)'),
+    (
+        13,
+        'y = Resize<mode = "cubic", coordinate_transformation_mode = "align_corners">(x, , scales)',
+    ),
+    (23, "y = Attention<is_causal = 1>(x, x, x)"),
+    (11, "u = Selu(x)\nv = Softplus(u)\ny = PRelu(x, v)"),
+]
+
+
+@pytest.mark.parametrize(("opset", "nodes"), NODES)
+def test_values_and_gradients(opset, nodes, tmp_path):
+    def load(kind, dtype):
+        params = {k: x.astype(dtype) if x.dtype.kind == "f" else x for k, x in PARAMS.items()}
+        words = nodes.replace("(", " ").replace(")", " ").replace(",", " ").split()
+        used = {name: x for name, x in {**params, **SINGLE}.items() if name in words}
+        model = build(f"({kind}{list(SHAPE)} x) => (y) {{ {nodes} }}", opset, **used)
+        return model, tj.onnx.load(saved(tmp_path, model))
+
+    x = np.random.default_rng(1).normal(size=SHAPE)
+    (model, graph), single = load("float", np.float32), {"x": x.astype(np.float32)}
+    (want,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, single)
+    np.testing.assert_allclose(graph.compile()(single)["y"], want, atol=2e-5, strict=True)
+
+    _, graph = load("double", np.float64)
+    run = graph.compile("numpy")
+    floats = {name: array for name, array in graph.params.items() if array.dtype == np.float64}
+    loss = tj.jit(lambda point: np.sum(np.sin(run(point)["y"]), dtype=float), backend="numpy")
+    point = {"x": x, **floats}
+    gradients = tj.grad(loss, backend="numpy")(point)
+    moves = {name: 1e-6 * np.cos(7 * array) for name, array in point.items()}
+    high, low = (loss({k: point[k] + sign * moves[k] for k in point}) for sign in (1, -1))
+    slope = sum(np.sum(gradients[name] * moves[name]) for name in point)
+    assert slope == pytest.approx((high - low) / 2, rel=1e-5, abs=1e-12)
