@@ -165,6 +165,16 @@ def test_a_rule_cannot_hide_a_derivative_in_what_it_closes_over():
         tj.grad(loss, **NUMPY)(2.0)
 
 
+def test_a_write_to_an_argument_is_not_lost_in_silence():
+    @tj.custom_vjp
+    def doubled(x):
+        x *= 2
+        return x
+
+    with pytest.raises(TypeError, match="writes to an argument"):
+        tj.jit(doubled, **NUMPY)(X.copy())
+
+
 def test_checkpoint_changes_no_derivative():
     @tj.checkpoint
     def layer(x, w, flip):

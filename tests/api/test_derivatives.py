@@ -1,5 +1,7 @@
 """`jvp`, `vjp`, `jacobian`, `hessian`, `hvp`, `vmap` and `check_grads`, against closed forms."""
 
+import collections
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -34,6 +36,14 @@ def test_a_pullback_outlives_changes_to_what_its_function_read():
     a[:], x[:], result[:] = 0, 0, 0
     assert_same(pullback(seed), (wanted,))
     assert_same(tj.vmap(pullback, **NUMPY)(np.stack([seed, -seed])), (np.stack([wanted, -wanted]),))
+
+
+def test_a_pullback_takes_and_gives_the_users_own_containers():
+    pair = collections.namedtuple("pair", "x scale")
+    f = lambda p: pair(p.x * p.scale, p.scale)
+    pulled = lambda p: tj.vjp(f, p)[1](pair(V, 1.0))[0]
+    for function in (pulled, tj.jit(pulled, **NUMPY)):
+        assert_same(function(pair(X, 2.0)), pair(2 * V, X @ V + 1))
 
 
 def test_vjp_agrees_with_grad_for_complex_arguments():

@@ -11,14 +11,13 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.api.originals import as_mirrored, as_real, original
 from tracejit.errors import PerformanceWarning, TraceError
 from tracejit.ir import ArrayType, Source, Value, emit
 from tracejit.ops.calls import Callback
 from tracejit.ops.primitive import Array
 from tracejit.tracing import trees
 from tracejit.tracing.array import Flavour, to_value, wrap
-from tracejit.tracing.capture.constants import is_constant
-from tracejit.tracing.capture.foreign import original_of
 from tracejit.tracing.refusal import at_line, refuse, user_source
 from tracejit.tracing.snapshot import Snapshot
 from tracejit.tracing.state import current_trace
@@ -53,7 +52,11 @@ def trace_or_call_back(
             with trace.tentatively():
                 return attempt(function)
         except TraceError as error:
-            if _original(function) is None:
+            if original(function) is None:
+                error.add_note(
+                    f"{_name(function)} cannot be called back either, since it is defined inside "
+                    "the compiled function. Define it outside."
+                )
                 trace.refusals.append(error)
                 raise
         if before.has_changed():
@@ -68,28 +71,6 @@ def _known(leaf: Any) -> Value | None:
 
 def _code_of(function: Any) -> Any:
     return getattr(function, "__code__", None) or type(function)
-
-
-def _original(item: Any) -> Any:
-    """The real object behind a mirror, under a guard. None for one that was made while tracing."""
-    capture = current_trace().capture
-    if origin := capture.origins.get(id(item)):
-        capture.script.require(f"{origin.code} is {capture.script.constant(origin.original)}")
-        return origin.original
-    return original_of(item) if is_constant(item) or original_of(item) is not item else None
-
-
-def _real(structure: Structure) -> Structure:
-    """The structure with the real classes and fixed parts in place of their mirrors."""
-    if structure.keys is not None:
-        kind = structure.kind and (_original(structure.kind) or structure.kind)
-        return structure._replace(kind=kind, children=tuple(map(_real, structure.children)))
-    if structure.detail is not None and _original(structure.detail) is None:
-        refuse(
-            f"passes a {structure.kind} that was made while tracing to code that is called back",
-            "Make it outside the compiled function, or pass arrays and numbers.",
-        )
-    return structure._replace(detail=_original(structure.detail))
 
 
 @dataclass(frozen=True)
@@ -124,13 +105,18 @@ class _Foreign:
 
 def _call_back(function: Function, args: Sequence[Any]) -> Any:
     leaves, structure = trees.flatten(tuple(args))
+    if any(original(part) is None for part in structure.fixed_parts() if part is not None):
+        refuse(
+            f"passes an object made while tracing to {_name(function)}, which is called back",
+            "Make it outside the compiled function, or pass arrays and numbers.",
+        )
     values, flavours = list(map(to_value, leaves)), tuple(map(flavour_of, leaves))
-    foreign = _Foreign(_original(function), _real(structure), flavours, user_source())
+    foreign = _Foreign(original(function), as_real(structure), flavours, user_source())
     with np.errstate(all="ignore"):
         examples, gives = foreign.call(list(map(_example, values)))
     types = tuple(to_value(x).type for x in examples)
     outputs = emit(Callback(foreign, types, _name(foreign.function)), *values)
-    return gives.build(map(wrap, outputs, map(flavour_of, examples)))
+    return as_mirrored(gives).build(map(wrap, outputs, map(flavour_of, examples)))
 
 
 def _example(value: Value) -> Array:

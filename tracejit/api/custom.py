@@ -70,7 +70,7 @@ class _WithRule:
         if not active_trace():
             return self.fun(*args, **kwargs)
         call = _Call(self, self._by_position(args, kwargs))
-        body = trace_or_call_back(self.fun, call.with_all, call.arguments)
+        body = trace_or_call_back(self.fun, call.without_writes, call.arguments)
         has_rule = all(getattr(self, part) for part in self._parts)
         subgraphs = [body]
         if has_rule and _open_rules.get() < HIGHEST_ORDER:
@@ -86,10 +86,11 @@ class _WithRule:
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else MethodType(self, instance)
 
-    def __mirror__(self, read: Callable[[str], Any]) -> Self:
+    def __mirror__(self, read: Callable[..., Any]) -> Self:
         """A twin that reads its parts when they are first used: a rule may close over it."""
         twin = object.__new__(type(self))
         vars(twin).update(vars(self), _read=read)
+        twin.nondiff_argnums = read("nondiff_argnums", compare=True)
         for name in ("fun", *self._parts):
             del vars(twin)[name]
         return twin
@@ -132,6 +133,14 @@ class _Call:
         for position, item in zip(self._positions, self.fixed, strict=True):
             args.insert(position, item)
         return function(*args)
+
+    def without_writes(self, function: Function, *arguments: Any) -> Any:
+        """A rule covers only the result, so a write to an argument would have no derivative."""
+        before = [(x, x.value) for x in trees.flatten(arguments)[0]]
+        result = self.with_all(function, *arguments)
+        if any(x.value is not value for x, value in before):
+            complain(f"calls {self.name}, which has a rule and writes to an argument", "Copy it.")
+        return result
 
     def pair(self, found: Any, body: Subgraph, second: str) -> tuple[Any, Any]:
         """What a rule returned, with its first part checked against the function's own result."""

@@ -11,9 +11,11 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.api import immediate
+from tracejit.api.argnums import Argnums, Restricted, checked_argnums, differentiable
 from tracejit.api.compiled import Compiled, Options
-from tracejit.api.gradients import Argnums, Gradient, _checked, _differentiable, _key
+from tracejit.api.gradients import Gradient
 from tracejit.api.leaves import abstract, complain, derivatives_like, wrap_all, wrap_derivative
+from tracejit.api.originals import as_mirrored, as_real
 from tracejit.ir import Graph, Value, inline
 from tracejit.ops.calls import CustomVjp
 from tracejit.ops.control import close
@@ -43,8 +45,9 @@ def jvp(
 
 def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> Any:
     """`fun(*primals)`, and a function from its cotangent to a tuple of the primals' cotangents."""
-    result, backward, residuals, *aux = immediate.run(_vjp, fun, primals, has_aux)
-    pullback = functools.partial(backward if active_trace() else backward.compiled, residuals)
+    is_detached = not active_trace()
+    result, backward, residuals, *aux = immediate.run(_vjp, fun, primals, has_aux, is_detached)
+    pullback = functools.partial(backward.compiled if is_detached else backward, residuals)
     return result, pullback, *aux
 
 
@@ -55,14 +58,14 @@ def jacobian(
 
     Each leaf of that has the result's axes and then the argument's. The cheaper mode is used.
     """
-    return Compiled(fun, Jacobian(_checked(argnums), has_aux, order=1), **options)
+    return Compiled(fun, Jacobian(checked_argnums(argnums), has_aux, order=1), **options)
 
 
 def hessian(
     fun: Function, argnums: Argnums = 0, has_aux: bool = False, **options: Unpack[Options]
 ) -> Compiled:
     """The compiled Jacobian of the Jacobian."""
-    return Compiled(fun, Jacobian(_checked(argnums), has_aux, order=2), **options)
+    return Compiled(fun, Jacobian(checked_argnums(argnums), has_aux, order=2), **options)
 
 
 def hvp(fun: Function, **options: Unpack[Options]) -> Compiled:
@@ -111,7 +114,7 @@ class _Traced:
 
 
 def _floating(primals: Sequence[Any]) -> tuple[Any, ...]:
-    return tuple(_differentiable(primal, k) for k, primal in enumerate(primals))
+    return tuple(differentiable(primal, k) for k, primal in enumerate(primals))
 
 
 def _jvp(function: Function, primals: Any, tangents: Any, has_aux: Any) -> Any:
@@ -130,10 +133,14 @@ def _hessian_times(function: Function, x: Any, v: Any, /, *rest: Any, **kwargs: 
 
 
 class _Backward:
-    """The backward half of a `vjp`, as a function of the residuals and the result's cotangent."""
+    """The backward half of a `vjp`, as a function of the residuals and the result's cotangent.
 
-    def __init__(self, graph: Graph, traced: _Traced) -> None:
-        self._graph, self._gives, self._takes = graph, traced.gives, traced.takes
+    One that `is_detached` outlives its trace, whose mirrors of the user's classes end with it.
+    """
+
+    def __init__(self, graph: Graph, traced: _Traced, is_detached: bool) -> None:
+        self._graph, self._is_detached = graph, is_detached
+        self._structures = [as_real(x) if is_detached else x for x in (traced.gives, traced.takes)]
         self._results = [abstract(x) for x in traced.results]
         self._are_arrays = [isinstance(x, np.ndarray) for x in traced.primals]
 
@@ -142,21 +149,28 @@ class _Backward:
         return Compiled(self)
 
     def __call__(self, residuals: Sequence[Any], cotangent: Any) -> Any:
+        gives, takes = self._structures
+        if self._is_detached:
+            gives, takes = as_mirrored(gives), as_mirrored(takes)
         like = [wrap(ops.zeros(x.type)) for x in self._results]
-        seeds = derivatives_like(cotangent, self._gives.build(like), "cotangent")
+        seeds = derivatives_like(cotangent, gives.build(like), "cotangent")
         inputs = [*instantiate([x.value for x in like], seeds), *map(to_value, residuals)]
         flavours = [Flavour.ARRAY if is_array else None for is_array in self._are_arrays]
-        return self._takes.build(map(wrap, inline(self._graph, inputs), flavours))
+        return takes.build(map(wrap, inline(self._graph, inputs), flavours))
 
 
-def _vjp(function: Function, primals: Any, has_aux: Any) -> Any:
+def _vjp(function: Function, primals: Any, has_aux: Any, is_detached: Any) -> Any:
     has_aux = static(has_aux)
     traced = _Traced(function, _floating(primals), has_aux)
     outputs, pull = traced.record()
     types = [x.type for x in outputs[: len(traced.results)]]
     graph, residuals = close(lambda *cotangents: pull(cotangents), types)
     result, aux = traced.returned(outputs)
-    found = result, _Backward(graph, traced), [wrap(x, Flavour.ARRAY) for x in residuals]
+    found = (
+        result,
+        _Backward(graph, traced, static(is_detached)),
+        [wrap(x, Flavour.ARRAY) for x in residuals],
+    )
     return (*found, aux) if has_aux else found
 
 
@@ -167,25 +181,15 @@ class Jacobian:
     order: int
 
     def __call__(self, function: Function, /, *args: Any, **kwargs: Any) -> Any:
-        given: dict[int | str, Any] = dict([*enumerate(args), *kwargs.items()])
-        numbers = [self.argnums] if isinstance(self.argnums, int) else self.argnums
-        keys = [_key(number, function, len(args), kwargs) for number in numbers]
-        distinct = list(dict.fromkeys(keys))
         if self.order > 1:
-            function = functools.partial(replace(self, order=self.order - 1), function)
-
-        def restricted(*inner: Any) -> Any:
-            merged = {**given, **dict(zip(distinct, inner, strict=True))}
-            return function(
-                *[merged[k] for k in range(len(args))], **{k: merged[k] for k in kwargs}
-            )
+            lower = functools.partial(replace(self, order=self.order - 1), function)
+            function = functools.update_wrapper(lower, function, assigned=(), updated=())
+        restricted = Restricted(function, self.argnums, args, kwargs)
+        traced = _Traced(restricted, restricted.chosen, self.has_aux)
 
         def arranged(blocks: Values) -> Any:
-            by_key = dict(zip(distinct, traced.takes.build(map(wrap, blocks)), strict=True))
-            chosen = tuple(by_key[key] for key in keys)
-            return chosen[0] if isinstance(self.argnums, int) else chosen
+            return restricted.arrange(traced.takes.build(map(wrap, blocks)))
 
-        traced = _Traced(restricted, [_differentiable(given[k], k) for k in distinct], self.has_aux)
         outputs, blocks = _blocks(traced)
         whole = traced.gives.build(map(arranged, blocks))
         return (whole, traced.returned(outputs)[1]) if self.has_aux else whole

@@ -11,7 +11,7 @@ from typing import Any, Unpack
 import numpy as np
 
 from tracejit import ops
-from tracejit.api.argnums import Argnums, Restricted, checked_argnums, differentiable
+from tracejit.api.argnums import Argnums, Restricted, checked_argnums
 from tracejit.api.compiled import Compiled, Options
 from tracejit.ir import Value
 from tracejit.tracing import trees
@@ -157,11 +157,3 @@ def _differentiate(subgraph: Subgraph, leaves: Sequence[Any]) -> tuple[Any, list
         for k, (leaf, value) in enumerate(zip(subgraph.results, tape.outputs, strict=True))
     ]
     return subgraph.structure.build(results), gradients
-
-
-# For `derivatives`, until it uses `Restricted`.
-_checked, _differentiable = checked_argnums, differentiable
-
-
-def _key(number: int, function: Function, count: int, kwargs: dict[str, Any]) -> int | str:
-    return Restricted(function, (), [None] * count, kwargs)._key(number)

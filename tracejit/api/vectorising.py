@@ -77,7 +77,7 @@ class Vectorised:
         wide = widen(outputs, batched, size)
         for k, new in zip(mapped, wide, strict=False):
             if written[k] and isinstance(leaves[k], ArrayTracer):
-                leaves[k].write(ops.move_axis(new, 0, axes[k] % new.ndim))
+                leaves[k].write(ops.move_axis(new, 0, int(axes[k] % new.ndim)))
 
         def result(k: int, axis: int | None, name: str) -> Any:
             if axis is not None:
@@ -94,7 +94,7 @@ class Vectorised:
         return gives.build(map(result, places, out_axes, gives.names("result")))
 
     def _size(self, sizes: dict[str, int]) -> int:
-        sizes |= {} if self.size is None else {"axis_size": self.size}
+        sizes |= {} if self.size is None else {"axis_size": int(self.size)}
         if not sizes:
             complain("calls vmap with nothing to map", "Give in_axes an axis.", ValueError)
         if len(set(sizes.values())) > 1:

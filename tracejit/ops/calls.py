@@ -89,6 +89,10 @@ class Callback(Library):
     results: tuple[ArrayType, ...] = field(repr=False)
     name: str
 
+    @property
+    def has_effect(self) -> bool:
+        return True
+
     def infer(self, *operands: ArrayType) -> Sequence[ArrayType]:
         return self.results
 

@@ -46,7 +46,7 @@ class Reversal:
 
         def may_recompute(node: Node) -> bool:
             if varying.isdisjoint(node.inputs) and not priced:
-                return bool(node.outputs) and not node.operation.subgraphs
+                return not (node.operation.has_effect or node.operation.subgraphs)
             if isinstance(node.operation, Map) and size_in_bytes(node.outputs) > large:
                 return True
             return is_cheap(node)

@@ -6,12 +6,12 @@ differentiated also controls the error of a probe: the derivative in one arbitra
 """
 
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tracejit import ops
+from tracejit.errors import TraceError
 from tracejit.ir import ArrayType, Graph, Value, build_graph, emit, inline
 from tracejit.ops.calls import Refined
 from tracejit.ops.control import scan, split, while_loop
@@ -19,6 +19,7 @@ from tracejit.ops.elementwise import Term, call
 from tracejit.ops.primitive import Array, Values, is_differentiable
 from tracejit.ops.scalars.arithmetic import where
 from tracejit.transforms.forward import instantiate, jvp
+from tracejit.transforms.subgraphs import only
 
 MOST_STEPS = 1_000_000  # between two times
 _SAFETY, _SHRINK, _GROW = 0.9, 0.2, 10.0
@@ -71,9 +72,7 @@ def solve(
 
     def probed(y: Value, times: Value, *others: Value) -> Values:
         limits, outer = split(others, len(Tolerances._fields))
-        directions = [
-            _direction(x, k) if is_differentiable(x) else None for k, x in enumerate(outer)
-        ]
+        directions = [_direction(x, k) if varies[k] else None for k, x in enumerate(outer)]
 
         def rates(t: Value, ys: Values) -> Values:
             fixed = [ops.apply("stop_gradient", x) for x in (t, ys[0], *outer)]
@@ -85,10 +84,22 @@ def solve(
 
     operands = [y, times, *limits, *outer]
     types = [x.type for x in operands]
-    careful = body = build_graph(plain, types)
-    with suppress(TypeError):  # a rate that has no derivative in all that it reads gets no probe
-        careful = build_graph(probed, types)
+    varies = [_has_derivative(rate, x) for x in rate.inputs[2:]]
+    body = build_graph(plain, types)
+    careful = build_graph(probed, types) if _has_derivative(rate, rate.inputs[1]) else body
     return emit(Refined(body, name, len(operands), careful), *operands)[0]
+
+
+def _has_derivative(rate: Graph, wanted: Value) -> bool:
+    """A solve may be fine without one, so asking for it here must not be an error."""
+
+    def push(*inputs: Value) -> Values:
+        return jvp(rate, inputs, only(inputs, [x is wanted for x in rate.inputs]))[0]
+
+    try:
+        return is_differentiable(wanted) and bool(build_graph(push, [x.type for x in rate.inputs]))
+    except (TypeError, TraceError):
+        return False
 
 
 def _direction(x: Value, seed: int) -> Value:
