@@ -6,7 +6,7 @@ import warnings
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
-from scipy import special
+from scipy import optimize, special
 
 import tracejit as tj
 
@@ -84,6 +84,20 @@ def test_untraceable_code_is_called_back_under_every_transform():
     for x in (X, -X):
         assert_allclose(slopes(x), special.airy(x)[1])
     assert slopes.cache_info().misses == 1
+
+
+@quietly
+def test_a_refusal_that_is_caught_or_disguised_still_leads_to_a_callback():
+    @tj.custom_vjp
+    def cautious(x):
+        try:
+            return special.airy(x)[0]
+        except Exception:
+            return 0 * x
+
+    root = tj.custom_vjp(lambda a: optimize.brentq(lambda x: x**3 - a, 0, 100))
+    both = tj.jit(lambda x: (cautious(x), root(x)), **NUMPY)
+    assert_allclose(both(8.0), (special.airy(8.0)[0], 2))
 
 
 def test_a_callback_runs_once_a_call_and_warns_once():

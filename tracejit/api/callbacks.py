@@ -47,18 +47,22 @@ def trace_or_call_back(
         return trace_subgraph(body, args)
 
     if _code_of(function) not in _untraceable:
-        before = Snapshot([function])
+        before, earlier = Snapshot([function]), len(trace.refusals)
+        # The function may catch a refusal, and foreign code may turn one into another error.
         try:
-            with trace.tentatively():
-                return attempt(function)
-        except TraceError as error:
-            if original(function) is None:
-                error.add_note(
-                    f"{_name(function)} cannot be called back either, since it is defined inside "
-                    "the compiled function. Define it outside."
-                )
-                trace.refusals.append(error)
+            subgraph = attempt(function)
+            if len(trace.refusals) == earlier:
+                return subgraph
+        except Exception:
+            if len(trace.refusals) == earlier:
                 raise
+        if original(function) is None:
+            trace.refusals[earlier].add_note(
+                f"{_name(function)} cannot be called back either, since it is defined inside "
+                "the compiled function. Define it outside."
+            )
+            raise trace.refusals[earlier]
+        del trace.refusals[earlier:]
         if before.has_changed():
             _untraceable.add(_code_of(function))
             trace.restart()
