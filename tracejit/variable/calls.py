@@ -1,0 +1,122 @@
+"""From a call of a library function, with Variables among its arguments, to a node.
+
+The function is traced once for each outline of its arguments, so a later call is a look-up. A call
+that has no outline, or that needs real values, goes to `guarded`.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tracejit.api.variants import conclude
+from tracejit.errors import TraceError
+from tracejit.tracing import trees
+from tracejit.tracing.array import ArrayTracer, Flavour, wrap
+from tracejit.tracing.capture.constants import is_constant
+from tracejit.tracing.state import current_trace
+from tracejit.variable.guarded import Function, Result, note_guarded_call, trace_call
+from tracejit.variable.history import Node, note
+from tracejit.variable.holder import Holder, is_array, snapshot
+from tracejit.variable.steps import Kind, Step, on_device
+
+KEPT_OPERATIONS = 4096
+
+
+class Fixed(NamedTuple):
+    """An argument that the step is specialised to. `spelling` tells 1 from True, 0.0 from -0.0."""
+
+    value: Any
+    spelling: str
+
+
+class _NoOutline(Exception):
+    """An argument is not made of arrays, numbers and constants."""
+
+
+def fixed(value: Any) -> Fixed:
+    return Fixed(value, repr(value))
+
+
+def note_library_call(
+    function: Function, args: Sequence[Any], kwargs: dict[str, Any], are_operands: bool = False
+) -> tuple[Node, Result]:
+    """Python floats are run-time values. Ints are too if `args` `are_operands`, as a ufunc's are.
+
+    Otherwise they may be axes or lengths, and are fixed.
+    """
+    operands: list[Any] = []
+    try:
+        outline = tuple([_outline(item, operands, are_operands) for item in args])
+        keywords = (
+            tuple([(k, _outline(x, operands, False)) for k, x in kwargs.items()]) if kwargs else ()
+        )
+    except _NoOutline:
+        traced = None
+    else:
+        traced = _trace_outline(function, outline, keywords)
+    if traced is None:
+        plain = [item.value if type(item) is Fixed else item for item in args]
+        return note_guarded_call(function, plain, kwargs)
+    return note(traced[0], operands), traced[1]
+
+
+def _outline(item: Any, operands: list[Any], is_operand: bool) -> Hashable:
+    """What the trace depends on. What it reads at run time is appended to `operands`."""
+    kind = type(item)
+    if isinstance(item, Holder):
+        reference = item._operand()
+    elif kind is float or (kind is int and is_operand and -(2**63) <= item < 2**63):
+        operands.append(item)
+        return kind
+    elif is_array(item):
+        reference = snapshot(item)
+    elif kind is Fixed:
+        return item
+    elif kind is list or kind is tuple:
+        return kind, *[_outline(part, operands, is_operand) for part in item]
+    elif kind is slice and is_constant(item):
+        return kind, fixed(item.start), fixed(item.stop), fixed(item.step)
+    elif kind in (np.float32, np.float64) or (is_operand and isinstance(item, np.integer)):
+        operands.append(item)
+        return kind
+    elif is_constant(item) or (kind is type and item.__module__ in ("numpy", "builtins")):
+        return fixed(item)
+    else:
+        raise _NoOutline
+    operands.append(reference)
+    return reference[0].kinds[reference[1]]
+
+
+@functools.lru_cache(maxsize=KEPT_OPERATIONS)
+def _trace_outline(function: Function, outline: Any, keywords: Any) -> tuple[Step, Result] | None:
+    """None if the call needs the real values, whether for its shape or for its error."""
+    kinds: list[Kind] = []
+
+    def stand_in(part: Any) -> Any:
+        if type(part) is Fixed:
+            return part.value
+        if type(part) is tuple:
+            items = map(stand_in, part[1:])
+            return slice(*items) if part[0] is slice else part[0](items)
+        if type(part) is not Kind:
+            flavour = Flavour.PYTHON if part in (int, float) else Flavour.SCALAR
+            return wrap(current_trace().add_input(part(1)), flavour)
+        kinds.append(part)
+        ones = np.broadcast_to(part.dtype.type(1), part.shape)
+        return ArrayTracer(current_trace().add_input(ones), writable=False)
+
+    def call(_: Any) -> Any:
+        return function(*map(stand_in, outline), **{k: stand_in(part) for k, part in keywords})
+
+    try:
+        recording, leaves = trace_call(call, (), (), {})
+    except TraceError:
+        return None
+    if recording.error or recording.guards or recording.is_eager:
+        return None
+    structure = trees.flatten(conclude(recording, recording.graph.outputs))[1]
+    return Step(recording.graph, on_device(kinds)), Result(structure, leaves)

@@ -1,0 +1,172 @@
+"""From a call that may read the user's objects, or branch on values, to a node.
+
+A `custom_vjp` function is such a call, and so is `x[mask]`. It passes the guards of a compiled
+function, whose step here only adds a node. One that needed a value is traced on every call.
+"""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import operator
+from collections.abc import Callable, Hashable, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tracejit.api.deferred import replace_deferred
+from tracejit.api.variants import Miss, Variant, conclude
+from tracejit.errors import TraceError
+from tracejit.ir import ArrayType
+from tracejit.ops.devices import on_host
+from tracejit.tracing import trees
+from tracejit.tracing.array import Tracer, to_value
+from tracejit.tracing.hints import Hints
+from tracejit.tracing.recording import Call, Recording, record
+from tracejit.tracing.refusal import users_part
+from tracejit.tracing.state import current_trace
+from tracejit.tracing.trees import Structure
+from tracejit.variable.history import Node, Reference, note, value_of
+from tracejit.variable.holder import Holder, is_array, snapshot
+from tracejit.variable.steps import Step, on_device
+
+KEPT_FUNCTIONS = 256
+KEPT_VARIANTS = 32
+
+Function = Callable[..., Any]
+
+
+class Output(NamedTuple):
+    """A leaf of a result that is this output of the step."""
+
+    position: int
+
+
+class Result(NamedTuple):
+    """What a call gives. Each leaf is an `Output`, or a number that the trace already knew."""
+
+    structure: Structure
+    leaves: list[Any]
+
+
+@dataclass
+class _Attempt:
+    """One call in progress. `references` are by the id of the array that stands for a Variable."""
+
+    references: dict[int, Reference]
+    guards: Any
+    node: Node | None = None
+
+
+_attempt: ContextVar[_Attempt] = ContextVar("tracejit_attempt")
+
+
+def trace_call(
+    transform: Function, function: Any, args: Any, kwargs: Any
+) -> tuple[Recording, list[Any]]:
+    """The recording, whose script gives the result with zeros for leaves, and those leaves."""
+    found: list[Any] = []
+
+    def flattened(clone: Any, /, *args: Any, **kwargs: Any) -> Any:
+        leaves, structure = trees.flatten(transform(clone, *args, **kwargs))
+        outputs = current_trace().capture.results.outputs
+        for k, item in enumerate(leaves):
+            if isinstance(item, Tracer | np.ndarray):
+                leaves[k] = Output(len(outputs))
+                outputs.append(to_value(item))
+        found[:] = leaves
+        return structure.build([0] * len(leaves))
+
+    return record(Call(function, flattened, args, kwargs), Hints()), found
+
+
+def note_guarded_call(function: Function, args: Any, kwargs: Any) -> tuple[Node, Result]:
+    known = _variants(getattr(inspect.unwrap(function), "__code__", None))
+    call = (function, *args), kwargs
+    if found := _search(known, call, guards={}):
+        return found
+    (real_args, real_kwargs), references = _stand_ins(call, lambda x: on_host(value_of(x)))
+    try:
+        recording, leaves = trace_call(operator.call, operator.call, real_args, real_kwargs)
+    except TraceError as error:
+        raise error.with_traceback(users_part(error.__traceback__)) from error.__cause__
+    if recording.error:
+        raise recording.error
+    if recording.guards and not recording.generators:
+        if found := _search(known, call, recording.guards):
+            return found
+    run, inputs = _Noter(recording), [item.original for item in recording.inputs]
+    if not recording.is_eager:
+        known[:] = [(Variant(recording, run, lambda *_: None), leaves), *known][:KEPT_VARIANTS]
+    attempt = _Attempt(references, recording.guards)
+    return _finish(attempt, leaves, lambda: conclude(recording, run(*inputs)))
+
+
+@functools.lru_cache(maxsize=KEPT_FUNCTIONS)
+def _variants(code: Hashable) -> list[tuple[Variant, list[Any]]]:
+    return []
+
+
+def _search(known: Sequence[tuple[Variant, list[Any]]], call: Any, guards: Any) -> Any:
+    """The node and the result, from a variant whose trace got these answers to its guards."""
+    (args, kwargs), references = _stand_ins(call, lambda x: np.zeros(*x[0].kinds[x[1]][:2]))
+    for variant, leaves in known:
+        enter = functools.partial(variant.attempt, *args, **kwargs)
+        if found := _finish(_Attempt(references, guards), leaves, enter):
+            return found
+    return None
+
+
+def _finish(attempt: _Attempt, leaves: list[Any], enter: Callable[[], Any]) -> Any:
+    token = _attempt.set(attempt)
+    try:
+        outcome = enter()
+    finally:
+        _attempt.reset(token)
+    if type(outcome) is not Miss:
+        return attempt.node, Result(trees.flatten(outcome)[1], leaves)
+    if outcome.is_error:
+        raise outcome.failure  # type: ignore[misc]
+    return None
+
+
+def _stand_ins(tree: Any, contents: Callable[[Reference], Any]) -> tuple[Any, dict[int, Reference]]:
+    """`tree` with a read-only array for each Variable, and what each array stands for."""
+    references: dict[int, Reference] = {}
+
+    def replace(item: Holder) -> Any:
+        reference = item._operand()
+        array = contents(reference).view()
+        array.flags.writeable = False
+        references[id(array)] = reference
+        return array
+
+    return replace_deferred(tree, replace), references
+
+
+class _Noter:
+    """What a variant runs in place of compiled code. None means that the inputs do not fit."""
+
+    def __init__(self, recording: Recording) -> None:
+        self._graph, self._guards = recording.graph, recording.guards
+        self._types = [_type_of(item.original) for item in recording.inputs]
+        self._has_effects = recording.has_effects
+        self._steps = functools.cache(functools.partial(Step, recording.graph))
+
+    def __call__(self, *inputs: Any) -> Any:
+        attempt = _attempt.get()
+        if attempt.guards != self._guards or list(map(_type_of, inputs)) != self._types:
+            return None
+        operands = [
+            attempt.references.get(id(x)) or snapshot(x) if is_array(x) else x for x in inputs
+        ]
+        place = on_device(x[0].kinds[x[1]] for x in operands if type(x) is tuple)
+        node = attempt.node = note(self._steps(place), operands)
+        outputs = range(len(node.kinds))
+        return [value_of((node, k)).copy() if self._has_effects else None for k in outputs]
+
+
+def _type_of(item: Any) -> Any:
+    return ArrayType(item.shape, item.dtype) if hasattr(item, "shape") else type(item)

@@ -1,0 +1,222 @@
+"""The record of operations on Variables, and the compiled steps that give values and gradients.
+
+An operation adds a `Node` and computes nothing. When a value is needed, the nodes behind it are
+written as a `Wiring`, the key to their compiled step. No array in a node is ever written to.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+from tracejit import ops
+from tracejit.graph import Graph, from_ir
+from tracejit.ir import ArrayType, Builder, Value, build_graph, inline
+from tracejit.ir import Graph as IrGraph
+from tracejit.ops.primitive import Array
+from tracejit.transforms.pipeline import prepare
+from tracejit.transforms.reverse import Tape
+from tracejit.variable.steps import Kind, Step, kind_of
+
+KEPT_STEPS = 256
+MOST_PENDING = 64  # unrecorded operations that may wait, so that a loop of them holds little
+
+# One result of a node. An operand is one of these, or a number.
+Reference = tuple["Node", int]
+# Each step in order, followed by its operands: the number of an earlier result, or ~k for input k.
+Wiring = tuple[Step | int, ...]
+
+is_recording: ContextVar[bool] = ContextVar("tracejit_is_recording", default=True)
+
+_serials = itertools.count()
+
+
+@contextmanager
+def no_grad() -> Iterator[None]:
+    """Operations in the block, in this thread, leave no history. It is also a decorator."""
+    token = is_recording.set(False)
+    try:
+        yield
+    finally:
+        is_recording.reset(token)
+
+
+class Node:
+    """The use of a step, or a leaf, which has no step and always has its values.
+
+    values   None until they are computed.
+    owners   Weak references to the Variables that hold its results. A leaf's gets the gradient.
+    pending  0 if it is recorded. If not, about how many operations wait to be computed with it.
+    """
+
+    __slots__ = ("__weakref__", "kinds", "name", "operands", "owners", "pending", "serial", "step", "values")
+
+    def __init__(self, step: Step | None, operands: Sequence[Any], kinds: Sequence[Kind]) -> None:
+        self.step, self.operands, self.kinds = step, operands, kinds
+        self.values: Sequence[Array] | None = None
+        self.owners: Sequence[Callable[[], Any]] = ()
+        self.name: str | None = None
+        self.pending = 0
+        self.serial = next(_serials)
+
+
+def leaf(array: Array) -> Node:
+    node = Node(None, (), (kind_of(array),))
+    node.values = (array,)
+    return node
+
+
+def note(step: Step, operands: Sequence[Any]) -> Node:
+    """A node for this operation. Its checks run now, if what they read is at hand."""
+    node = Node(step, operands, step.kinds)
+    if step.checks:
+        checks, positions = step.checks
+        read = [operands[k] for k in positions]
+        if all(type(x) is not tuple or x[0].values is not None for x in read):
+            checks.run(list(map(value_of, read)))
+    if not is_recording.get():
+        node.pending = 1 + sum(x[0].pending for x in operands if type(x) is tuple)
+        if node.pending > MOST_PENDING:
+            compute(node)
+    return node
+
+
+def value_of(operand: Any) -> Any:
+    if type(operand) is not tuple:
+        return operand
+    node, index = operand
+    return (compute(node) if node.values is None else node.values)[index]
+
+
+def compute(root: Node) -> Sequence[Array]:
+    """Give values to `root`, and to the nodes on the way that a Variable may ask for later."""
+    nodes = _behind(root, through_values=False)
+    wiring, inputs, numbers = _wire(nodes)
+    kept = [node for node in nodes if node is root or any(o() is not None for o in node.owners)]
+    outputs = tuple([numbers[node, k] for node in kept for k in range(len(node.kinds))])
+    results = iter(_values_step(wiring, outputs).run(list(map(value_of, inputs))))
+    for node in kept:
+        _settle(node, tuple(itertools.islice(results, len(node.kinds))))
+    assert root.values is not None
+    return root.values
+
+
+def differentiate(result: Reference) -> list[tuple[Any, Reference]]:
+    """The owner of each leaf behind `result`, with the gradient of the sum of `result`.
+
+    The gradients are computed now, with `result` itself, and are one more node of the history.
+    """
+    root = result[0]
+    wiring, inputs, numbers = _wire(_behind(root, through_values=True))
+    owners = [x[0].owners[0]() if type(x) is tuple and x[0].owners else None for x in inputs]
+    wanted = tuple(
+        [k for k, x in enumerate(owners) if x is not None and x.dtype.kind in "fc"],
+    )
+    step = _gradient_step(wiring, numbers[result], wanted)
+    node = Node(step, inputs, step.kinds)
+    node.pending = not is_recording.get()
+    values = step.run(list(map(value_of, inputs)))
+    _settle(node, values)
+    if root.values is None and len(root.kinds) == 1:
+        root.values = values[:1]
+    return [(owners[position], (node, k)) for k, position in enumerate(wanted, 1)]
+
+
+def to_graph(result: Reference, name: str | None) -> Graph:
+    """The history of `result`, with each leaf as a param and each number as a constant."""
+    wiring, inputs, numbers = _wire(_behind(result[0], through_values=True))
+    leaves = [x[0] for x in inputs if type(x) is tuple] if wiring else [result[0]]
+
+    def body(*given: Value) -> Sequence[Value]:
+        if not wiring:
+            return given
+        remaining = iter(given)
+        values = [next(remaining) if type(x) is tuple else ops.constant(x) for x in inputs]
+        return inline(_assemble(wiring, [numbers[result]]), values)
+
+    graph = build_graph(body, [ArrayType(*node.kinds[0][:2]) for node in leaves])
+    names = [node.name or ("variable" if node.owners else "array") for node in leaves]
+    params = {k: value_of((node, 0)).copy() for k, node in enumerate(leaves)}
+    return from_ir(graph, names, [name if name and name not in names else "out"], params)
+
+
+def _settle(node: Node, values: Sequence[Array]) -> None:
+    node.values = values
+    if node.pending:
+        node.operands, node.pending = (), 1
+
+
+def _behind(root: Node, through_values: bool) -> list[Node]:
+    """The operations that lead to `root`, in the order in which they were made."""
+    nodes = [root] if root.step else []
+    seen = {root}
+    for node in nodes:
+        for operand in node.operands:
+            if type(operand) is tuple:
+                source = operand[0]
+                is_open = source.step if through_values else source.values is None
+                if is_open and source not in seen:
+                    seen.add(source)
+                    nodes.append(source)
+    nodes.sort(key=operator.attrgetter("serial"))
+    return nodes
+
+
+def _wire(nodes: Sequence[Node]) -> tuple[Wiring, list[Any], dict[Reference, int]]:
+    """The wiring, its inputs, and the number that it gives each reference."""
+    wiring: list[Any] = []
+    inputs: list[Any] = []
+    numbers: dict[Reference, int] = {}
+    count = 0
+    for node in nodes:
+        wiring.append(node.step)
+        for operand in node.operands:
+            number = numbers.get(operand)
+            if number is None:
+                number = ~len(inputs)
+                inputs.append(operand)
+                if type(operand) is tuple:
+                    numbers[operand] = number
+            wiring.append(number)
+        for k in range(len(node.kinds)):
+            numbers[node, k] = count
+            count += 1
+    return tuple(wiring), inputs, numbers
+
+
+def _assemble(wiring: Wiring, outputs: Sequence[int]) -> IrGraph:
+    results: list[Value] = []
+    items: Iterator[Any] = iter(wiring)
+    with Builder() as builder:
+        for step in items:
+            operands = []
+            for declared, number in zip(step.graph.inputs, items, strict=False):
+                if ~number == len(builder.inputs):
+                    builder.add_input(declared.type)
+                operands.append(results[number] if number >= 0 else builder.inputs[~number])
+            results += inline(step.graph, operands)
+    return builder.finish([results[number] for number in outputs])[0]
+
+
+@functools.lru_cache(maxsize=KEPT_STEPS)
+def _values_step(wiring: Any, outputs: tuple[int, ...]) -> Step:
+    return Step(_assemble(wiring, outputs), wiring[0].on_device)
+
+
+@functools.lru_cache(maxsize=KEPT_STEPS)
+def _gradient_step(wiring: Any, output: int, wanted: tuple[int, ...]) -> Step:
+    """Gives that output, then the gradient for each of the `wanted` inputs."""
+    graph, chosen = prepare(_assemble(wiring, [output]))[0], set(wanted)
+
+    def body(*inputs: Value) -> list[Value]:
+        tape = Tape(graph, inputs, [k in chosen for k in range(len(inputs))])
+        (result,) = tape.outputs
+        totals = tape.backward([ops.full(result.shape, 1, result.dtype)])
+        return [result, *(totals[k] or ops.zeros(inputs[k].type) for k in wanted)]
+
+    return Step(build_graph(body, [value.type for value in graph.inputs]), wiring[0].on_device)

@@ -1,0 +1,161 @@
+"""Keeps a Variable's data, which its user may write to, apart from its history, which is fixed.
+
+`.data` is a copy of the node's value. The next operation looks at that copy, and starts from a new
+leaf if it has been written to. So an update in place never reaches what was recorded before it.
+"""
+
+from __future__ import annotations
+
+import sys
+import weakref
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from tracejit.api.deferred import Deferred
+from tracejit.ir import Shape
+from tracejit.ops.devices import is_device_type
+from tracejit.ops.primitive import Array
+from tracejit.variable.history import Node, Reference, is_recording, leaf, value_of
+from tracejit.variable.steps import Kind, kind_of
+
+DTYPE_CODES = "?bBhHiIlLqQfdFD"
+_SHARED_FROM_BYTES = 4096
+
+_handed_out: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+_snapshots: weakref.WeakValueDictionary[int, Node] = weakref.WeakValueDictionary()
+
+
+def _holders(owner: Any) -> int:
+    return sys.getrefcount(owner._data)
+
+
+_ONLY_ITS_OWNER = _holders(SimpleNamespace(_data=object()))
+
+
+class Holder(Deferred):
+    """`_data` is the array that was handed out since the last operation, if one was."""
+
+    __slots__ = ("__weakref__", "_data", "_reference", "name")
+    _data: Array | None
+    _reference: Reference
+    name: str | None
+
+    @property
+    def data(self) -> Array:
+        """The contents, computed now if need be. Writes to it show in later operations only."""
+        data = self._data
+        if data is None:
+            data = self._data = value_of(self._reference).copy()
+            _handed_out[id(data)] = data
+        return data
+
+    @data.setter
+    def data(self, data: Any) -> None:
+        if data is not self._data or data is None:
+            self._restart(float_array(data))
+
+    @property
+    def shape(self) -> Shape:
+        return self._kind.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._kind.dtype
+
+    @property
+    def _kind(self) -> Kind:
+        node, index = self._reference
+        return node.kinds[index] if self._data is None else kind_of(self._data)
+
+    def _peek(self) -> Array:
+        """The contents, which the caller must not write to."""
+        return value_of(self._reference) if self._data is None else self._data
+
+    def _operand(self) -> Reference:
+        """The contents as they are now, for an operation to read."""
+        if self._data is not None:
+            self._catch_up()
+        if self._reference[0].pending and is_recording.get():
+            self._cut()
+        return self._reference
+
+    def _catch_up(self) -> None:
+        # A view holds its base, so with no other holder nothing can write to the array any more.
+        is_private = _holders(self) == _ONLY_ITS_OWNER
+        data, is_leaf = self._data, self._reference[0].step is None
+        assert data is not None
+        if is_private:
+            self._data = None
+        if (is_private and is_leaf) or not _same_bits(data, value_of(self._reference)):
+            self._become_leaf(data if is_private else data.copy())
+
+    def _hold(self, reference: Reference) -> None:
+        node = reference[0]
+        self._data, self._reference = None, reference
+        node.owners = (*node.owners, weakref.ref(self))
+
+    def _become_leaf(self, array: Array) -> None:
+        node = leaf(array)
+        node.owners, node.name = (weakref.ref(self),), self.name
+        self._reference = node, 0
+
+    def _restart(self, array: Array) -> None:
+        """Drop the history, and hold an array that nothing else does."""
+        self._data = None
+        self._become_leaf(array)
+
+    def _cut(self) -> None:
+        """Drop the history, and keep the contents."""
+        self._become_leaf(value_of(self._reference))
+
+
+def is_array(item: Any) -> bool:
+    """Whether this is a plain array, of a dtype that a graph can hold."""
+    kind = type(item)
+    return (kind is np.ndarray or is_device_type(kind)) and item.dtype.char in DTYPE_CODES
+
+
+def is_data(array: Any) -> bool:
+    """Whether this is the `.data` of a Variable, or a view of it."""
+    return any(_handed_out.get(id(x)) is x for x in (array, array.base) if x is not None)
+
+
+def float_array(data: Any) -> Array:
+    """A private copy for a Variable to hold, in which integers and booleans are float64."""
+    if isinstance(data, Holder):
+        data = data._peek()
+    if isinstance(data, np.ndarray) and type(data) not in (np.ndarray, np.memmap):
+        raise TypeError(f"a Variable cannot hold a {type(data).__name__}: pass a plain array")
+    array = data if is_device_type(type(data)) else np.asarray(data)
+    if type(data) is int or array.dtype.kind in "biu":
+        return array.astype(np.float64, order="C")
+    if array.dtype.char not in DTYPE_CODES:
+        raise TypeError(
+            "a Variable holds float32, float64, complex64 or complex128 numbers, "
+            f"and this {type(data).__name__} has dtype {array.dtype.name}"
+        )
+    return _dense_copy(array)
+
+
+def snapshot(array: Array) -> Reference:
+    """A leaf with a plain array as it is now. A large one that is used again is kept only once."""
+    if array.nbytes < _SHARED_FROM_BYTES:
+        return leaf(_dense_copy(array)), 0
+    node = _snapshots.get(id(array))
+    if node is None or not _same_bits(array, value_of((node, 0))):
+        node = _snapshots[id(array)] = leaf(_dense_copy(array))
+    return node, 0
+
+
+def _dense_copy(array: Array) -> Array:
+    dtype = array.dtype
+    return array.astype(dtype if dtype.isnative else dtype.newbyteorder("="), order="C")
+
+
+def _same_bits(first: Array, second: Array) -> bool:
+    if kind_of(first) != kind_of(second):
+        return False
+    words = f"u{min(first.itemsize, 8)}"
+    return bool((first.ravel().view(words) == second.ravel().view(words)).all())

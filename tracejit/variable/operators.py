@@ -1,0 +1,248 @@
+"""Python's operators, NumPy's protocols and an array's methods, each as a call that is recorded."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracejit import ops
+from tracejit.api.deferred import find_deferred
+from tracejit.ops.devices import on_host
+from tracejit.ops.primitive import Array
+from tracejit.tracing.array import wrap
+from tracejit.variable.calls import fixed, note_library_call
+from tracejit.variable.guarded import Function, Output, Result, note_guarded_call
+from tracejit.variable.history import Node, is_recording
+from tracejit.variable.holder import Holder, is_array, is_data
+
+Method = Callable[..., Any]
+
+_MEMBERS = frozenset(
+    {"T", "all", "any", "argmax", "argmin", "argsort", "astype", "clip", "conj", "conjugate"}
+    | {"copy", "cumprod", "cumsum", "diagonal", "dot", "flatten", "imag", "mT", "max", "mean"}
+    | {"min", "nonzero", "prod", "ravel", "real", "repeat", "reshape", "round", "squeeze", "std"}
+    | {"sum", "swapaxes", "take", "trace", "transpose", "var"}
+)
+_LARGEST_FIXED_EXPONENT = 64
+
+
+def _unary(ufunc: np.ufunc) -> Method:
+    return lambda self: self._call(ufunc, (self,), {}, True)
+
+
+def _binary(ufunc: np.ufunc) -> tuple[Method, Method, Method]:
+    """An operator, its reflection, and its form in place."""
+
+    def forward(self: Operators, other: Any) -> Any:
+        return self._ufunc(ufunc, self, other) if _is_operand(other) else NotImplemented
+
+    def reflected(self: Operators, other: Any) -> Any:
+        return self._ufunc(ufunc, other, self) if _is_operand(other) else NotImplemented
+
+    def in_place(self: Operators, other: Any) -> Any:
+        return ufunc(self, other, out=(self,)) if _is_operand(other) else NotImplemented
+
+    return forward, reflected, in_place
+
+
+def _is_operand(item: Any) -> bool:
+    return isinstance(item, _OPERANDS) or is_array(item)
+
+
+class Operators(Holder):
+    __slots__ = ()
+    __hash__ = object.__hash__
+
+    @classmethod
+    def _result(cls, node: Node, index: int) -> Any:
+        """A Variable for one result of an operation."""
+        raise NotImplementedError
+
+    def _assign(self, new: Operators) -> None:
+        """Take on the contents and the history of `new`, for an operation in place."""
+        raise NotImplementedError
+
+    def record_call(self, function: Function, args: Any, kwargs: Any, is_pure: bool) -> Any:
+        note = note_library_call if is_pure else note_guarded_call
+        return self._results(*note(function, args, kwargs))
+
+    def _call(self, function: Function, args: Any, kwargs: Any, are_operands: bool = False) -> Any:
+        return self._results(*note_library_call(function, args, kwargs, are_operands))
+
+    def _results(self, node: Node, result: Result) -> Any:
+        leaves = [self._result(node, x[0]) if type(x) is Output else x for x in result.leaves]
+        return leaves[0] if result.structure.kind is None else result.structure.build(leaves)
+
+    def _ufunc(self, ufunc: np.ufunc, *operands: Any, **kwargs: Any) -> Any:
+        args = [_as_array(x) if type(x) in (list, tuple) else x for x in operands]
+        if ufunc is np.power and _is_simple_exponent(args[1]):
+            args[1] = fixed(args[1])
+        return self._call(ufunc, args, kwargs, True)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        out = kwargs.pop("out", None)
+        if out and (len(out) > 1 or "where" in kwargs):
+            raise TypeError("with Variables, `out` must be one array, and without `where`")
+        if method == "__call__":
+            result = self._ufunc(ufunc, *args, **kwargs)
+        else:
+            result = self._call(getattr(ufunc, method), args, kwargs)
+        return _deliver(result, out[0]) if out else result
+
+    def __array_function__(self, function: Function, types: Any, args: Any, kwargs: Any) -> Any:
+        if kwargs.get("out") is None:
+            return self._call(function, args, kwargs)
+        others = {name: item for name, item in kwargs.items() if name != "out"}
+        return _deliver(function(*args, **others), kwargs["out"])
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _MEMBERS:
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        if not callable(getattr(np.ndarray, name)):
+            return self._call(_member(name), (self,), {})
+        return lambda *args, **kwargs: self.__array_function__(
+            _member(name), (), (self, *args), kwargs
+        )
+
+    def __getitem__(self, key: Any) -> Any:
+        """A place on the first axis is a run-time value, so a loop over batches compiles once."""
+        first, *rest = parts = _index_parts(key) or (...,)
+        is_number = isinstance(first, int | np.integer) and not isinstance(first, bool)
+        is_range = type(first) is slice and first != slice(None) and first.step is None
+        if not (is_number or is_range) or not self.shape:
+            return self._call(operator.getitem, (self, parts), {})
+        length = self.shape[0]
+        if is_number and not -length <= first < length:
+            raise IndexError(f"index {first} is out of bounds for axis 0 with size {length}")
+        rows = range(length)[first] if is_range else range(first % length, first % length + 1)
+        key = (slice(None) if is_range else 0, *rest)
+        chosen = self._call(_rows, (self, rows.start, fixed(len(rows))), {}, True)
+        return self._call(operator.getitem, (chosen, key), {})
+
+    def __setitem__(self, key: Any, new: Any) -> None:
+        self._assign(self._call(_replaced, (self, _index_parts(key), new), {}))
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of unsized object")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        _require_no_gradient(self, "a plain array")
+        return np.array(on_host(self._peek()), dtype)
+
+    def __bool__(self) -> bool:
+        return bool(self._peek())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
+
+    def __index__(self) -> int:
+        return operator.index(on_host(self._peek()))
+
+    def __format__(self, specification: str) -> str:
+        return format(on_host(self._peek()), specification) if specification else str(self)
+
+    def item(self) -> Any:
+        """The one element, as a Python number, through which no gradient flows."""
+        return self._peek().item()
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    __neg__, __pos__ = _unary(np.negative), _unary(np.positive)
+    __abs__, __invert__ = _unary(np.absolute), _unary(np.invert)
+    __add__, __radd__, __iadd__ = _binary(np.add)
+    __sub__, __rsub__, __isub__ = _binary(np.subtract)
+    __mul__, __rmul__, __imul__ = _binary(np.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _binary(np.divide)
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _binary(np.floor_divide)
+    __mod__, __rmod__, __imod__ = _binary(np.remainder)
+    __pow__, __rpow__, __ipow__ = _binary(np.power)
+    __matmul__, __rmatmul__, __imatmul__ = _binary(np.matmul)
+    __and__, __rand__, __iand__ = _binary(np.bitwise_and)
+    __or__, __ror__, __ior__ = _binary(np.bitwise_or)
+    __xor__, __rxor__, __ixor__ = _binary(np.bitwise_xor)
+    __lt__, __gt__ = _binary(np.less)[:2]
+    __le__, __ge__ = _binary(np.less_equal)[:2]
+    __eq__: Method = _binary(np.equal)[0]
+    __ne__: Method = _binary(np.not_equal)[0]
+
+
+_OPERANDS = (Holder, float, int, np.ndarray, np.number, np.bool_, complex, list, tuple)
+
+
+def _deliver(result: Operators, out: Any) -> Any:
+    """Write `result` to the `out` of a NumPy call, as `w.data -= rate * w.grad` does."""
+    if not isinstance(out, Operators):
+        if not is_data(out):
+            _require_no_gradient(result, "part of a plain array")
+        np.copyto(out, result._peek())
+        return out
+    if result.shape != out.shape:
+        raise ValueError(f"cannot write a result of shape {result.shape} into shape {out.shape}")
+    is_alike = result.dtype == out.dtype
+    out._assign(result if is_alike else result.astype(out.dtype, casting="same_kind"))
+    return out
+
+
+def _require_no_gradient(variable: Holder, target: str) -> None:
+    if is_recording.get() and variable.dtype.kind in "fc" and not variable._reference[0].pending:
+        raise TypeError(
+            f"a Variable cannot become {target}, which would lose its gradient. Use `.data` for "
+            "its contents. To keep the gradient, write np.stack in place of np.array, `x @ v` in "
+            "place of `x.dot(v)`, and `x = x + v` in place of `x += v`."
+        )
+
+
+def _is_simple_exponent(exponent: Any) -> bool:
+    """Whether the compiler does better by knowing it, as it does with 2 or 0.5."""
+    is_small = type(exponent) in (int, float) and abs(exponent) <= _LARGEST_FIXED_EXPONENT
+    return is_small and exponent % 0.5 == 0
+
+
+def _as_array(items: Sequence[Any]) -> Any:
+    return np.array(items) if len(items) and find_deferred(items) is None else items
+
+
+def _index_parts(key: Any) -> tuple[Any, ...]:
+    parts = key if type(key) is tuple else (key,)
+    return tuple(_as_array(part) if type(part) is list else part for part in parts)
+
+
+@functools.cache
+def _member(name: str) -> Function:
+    def use(x: Any, /, *args: Any, **kwargs: Any) -> Any:
+        member = getattr(x, name)
+        return member(*args, **kwargs) if callable(member) else member
+
+    return use
+
+
+def _rows(x: Any, start: Any, count: Any) -> Any:
+    return wrap(ops.gather(x.value, [0], [ops.apply("add", ops.iota(int(count)), start.value)]))
+
+
+def _replaced(x: Any, key: Any, new: Any) -> Any:
+    result = x.copy()
+    result[key] = new
+    return result

@@ -1,0 +1,148 @@
+"""`Variable` and `Parameter`: an array that records what is done with it, and its gradient."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+from typing import Any, NoReturn, Self
+
+import numpy as np
+
+from tracejit.graph import Graph
+from tracejit.ops.devices import on_host
+from tracejit.ops.primitive import Array
+from tracejit.tracing.refusal import refuse
+from tracejit.variable import history
+from tracejit.variable.history import Node, is_recording
+from tracejit.variable.holder import float_array
+from tracejit.variable.operators import Operators
+
+
+class Variable(Operators):
+    """Holds a copy of `data`, in which integers become float64.
+
+    Operators, NumPy's functions, `nn` and `custom_vjp` functions give new Variables, which know
+    how they were made. `backward` gives a `grad` to each Variable that they were made from.
+    """
+
+    __slots__ = ("_grad", "_is_result")
+
+    def __init__(self, data: Any, name: str | None = None) -> None:
+        if not isinstance(name, str | None):
+            raise TypeError(f"name must be a string or None, not {type(name).__name__}")
+        self.name, self._is_result = name, False
+        self._grad: Variable | None = None
+        self._restart(float_array(data))
+
+    @classmethod
+    def _result(cls, node: Node, index: int) -> Variable:
+        result = object.__new__(Variable)
+        result.name, result._grad, result._is_result = None, None, True
+        result._hold((node, index))
+        return result
+
+    @property
+    def grad(self) -> Variable | None:
+        """The sum of the gradients since `zero_grad`. It has a history, and so a `backward`."""
+        return self._grad
+
+    @grad.setter
+    def grad(self, grad: Any) -> None:
+        if grad is not None and not isinstance(grad, Variable):
+            grad = Variable(grad)
+        if grad is not None and grad.shape != self.shape:
+            raise ValueError(f"a grad of shape {grad.shape} does not fit shape {self.shape}")
+        self._grad = grad
+
+    def backward(self) -> None:
+        """Add the gradient of the sum of this Variable to the `grad` of each one it came from."""
+        if self.dtype.kind not in "fc":
+            raise TypeError(f"a Variable of dtype {self.dtype.name} has no gradient")
+        reference = self._operand()
+        node = reference[0]
+        if node.step is None and not self._is_result:
+            self._accumulate(Variable(np.ones_like(self._peek())))
+        elif node.step is None or node.pending:
+            raise RuntimeError(
+                "backward() needs a recorded result, and this Variable was not recorded: it was "
+                "computed under no_grad, or detached, or its data has been written to."
+            )
+        else:
+            for owner, gradient in history.differentiate(reference):
+                owner._accumulate(self._result(*gradient))
+
+    def zero_grad(self) -> None:
+        self._grad = None
+
+    def detach(self) -> Self:
+        """Forget how this Variable was made, so that later gradients stop at it."""
+        self._operand()
+        self._cut()
+        return self
+
+    def to_cuda(self) -> Self:
+        """Move the data and the gradient to the current GPU. The history is dropped."""
+        cupy = importlib.import_module("tracejit.runtime.cuda.device").require_cupy()
+        return self._move(cupy.asarray, to_device=True)
+
+    def to_cpu(self) -> Self:
+        """Move the data and the gradient back from a GPU. The history is dropped."""
+        return self._move(on_host, to_device=False)
+
+    def to_graph(self) -> Graph:
+        """The history, as a graph whose params are the Variables and arrays that it starts from."""
+        if self._data is not None:
+            self._catch_up()
+        node = self._reference[0]
+        reference = (history.leaf(self._peek()), 0) if node.pending else self._reference
+        return history.to_graph(reference, self.name)
+
+    def with_data(self, data: Any) -> Self:
+        return type(self)(data, self.name)
+
+    def _accumulate(self, gradient: Variable) -> None:
+        if self._grad is not None:
+            gradient = self._grad + gradient
+            gradient._peek()  # sums that waited would differ in length, and each be compiled
+        self._grad = gradient
+
+    def _assign(self, new: Operators) -> None:
+        if not is_recording.get():
+            self._restart(new._peek())
+        elif isinstance(self, Parameter) or self._grad is not None:
+            raise RuntimeError(
+                "a Variable that collects gradients cannot be changed in place while operations "
+                "are recorded. Change its `.data`, or do it under no_grad."
+            )
+        else:
+            self._hold(new._operand())
+            self._is_result = True
+
+    def _move(self, move: Callable[[Array], Array], to_device: bool) -> Self:
+        if self._kind.on_device != to_device:
+            self._restart(move(self._peek()))
+        if self._grad is not None:
+            self._grad._move(move, to_device)
+        return self
+
+    def __mirror__(self, read: Any) -> NoReturn:
+        refuse(
+            "uses a Variable in a function that is traced",
+            "Pass its `.data`. A custom_vjp function must take the Variable as an argument.",
+        )
+
+    def __reduce__(self) -> Any:
+        return type(self), (self._peek(), self.name)
+
+    def __repr__(self) -> str:
+        prefix = f"{type(self).__name__}("
+        contents = np.array2string(on_host(self._peek()), separator=", ", prefix=prefix)
+        dtype = "" if self.dtype == np.float64 else f", dtype={self.dtype.name}"
+        name = "" if self.name is None else f", name={self.name!r}"
+        return f"{prefix}{contents}{dtype}{name})"
+
+
+class Parameter(Variable):
+    """A Variable that is being trained."""
+
+    __slots__ = ()
