@@ -1,6 +1,6 @@
 """Compiled gradients of ordinary NumPy code."""
 
-from tracejit import nn, onnx
+from tracejit import nn, onnx, optim
 from tracejit.api.checking import check_grads
 from tracejit.api.control import cond, fori_loop, scan, while_loop
 from tracejit.api.custom import checkpoint, custom_jvp, custom_vjp
@@ -10,11 +10,15 @@ from tracejit.api.settings import set_num_threads
 from tracejit.api.vectorising import vmap
 from tracejit.errors import PerformanceWarning, TraceError
 from tracejit.graph import Graph, plot_graph, trace
+from tracejit.storage import load, save
+from tracejit.variable import Parameter, Variable, no_grad
 
 __all__ = [
     "Graph",
+    "Parameter",
     "PerformanceWarning",
     "TraceError",
+    "Variable",
     "check_grads",
     "checkpoint",
     "cond",
@@ -28,9 +32,13 @@ __all__ = [
     "jacobian",
     "jit",
     "jvp",
+    "load",
     "nn",
+    "no_grad",
     "onnx",
+    "optim",
     "plot_graph",
+    "save",
     "scan",
     "set_num_threads",
     "stop_gradient",

@@ -17,6 +17,7 @@ from typing import Any, ClassVar, Self, Unpack
 from tracejit import ops
 from tracejit.api.callbacks import trace_or_call_back
 from tracejit.api.compiled import Compiled, Options
+from tracejit.api.deferred import find_deferred
 from tracejit.api.leaves import (
     abstract,
     complain,
@@ -68,6 +69,8 @@ class _WithRule:
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not active_trace():
+            if (deferred := find_deferred((args, kwargs))) is not None:
+                return deferred.record_call(self, args, kwargs, is_pure=False)
             return self.fun(*args, **kwargs)
         call = _Call(self, self._by_position(args, kwargs))
         body = trace_or_call_back(self.fun, call.without_writes, call.arguments)

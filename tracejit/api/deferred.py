@@ -37,7 +37,7 @@ def find_deferred(items: Iterable[Any]) -> Deferred | None:
 
 
 def replace_deferred(tree: Any, replace: Callable[[Any], Any]) -> Any:
-    """`tree` with `replace(x)` for each deferred `x`. Containers with none stay the same objects."""
+    """`tree` with `replace(x)` for each deferred `x`. A container with none is not copied."""
     if isinstance(tree, Deferred):
         return replace(tree)
     if find_deferred([tree]) is None:

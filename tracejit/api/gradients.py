@@ -13,6 +13,7 @@ import numpy as np
 from tracejit import ops
 from tracejit.api.argnums import Argnums, Restricted, checked_argnums
 from tracejit.api.compiled import Compiled, Options
+from tracejit.api.deferred import find_deferred, replace_deferred
 from tracejit.ir import Value
 from tracejit.tracing import trees
 from tracejit.tracing.array import Flavour, Tracer, to_value, wrap
@@ -68,6 +69,8 @@ def stop_gradient(tree: Any) -> Any:
     """The same values, through which no derivative flows."""
     if trace := active_trace():
         trace.locate()
+    elif find_deferred([tree]) is not None:
+        return replace_deferred(tree, lambda x: x.record_call(stop_gradient, (x,), {}, True))
     leaves, structure = trees.flatten(tree)
     return structure.build(
         wrap(ops.apply("stop_gradient", x.value), x.flavour) if isinstance(x, Tracer) else x

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracejit.ir import ArrayType
+from tracejit.ops.devices import is_device_type
 from tracejit.tracing.array import Flavour
 
 
@@ -84,7 +85,7 @@ def flatten(tree: Any) -> tuple[list[Any], Structure]:
     leaves: list[Any] = []
 
     def visit(node: Any) -> Structure:
-        if isinstance(node, _LEAVES):
+        if isinstance(node, _LEAVES) or is_device_type(type(node)):
             leaves.append(node)
             return Structure()
         found = items(node)

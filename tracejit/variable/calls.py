@@ -7,7 +7,7 @@ that has no outline, or that needs real values, goes to `guarded`.
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,7 +64,7 @@ def note_library_call(
     return note(traced[0], operands), traced[1]
 
 
-def _outline(item: Any, operands: list[Any], is_operand: bool) -> Hashable:
+def _outline(item: Any, operands: list[Any], is_operand: bool) -> Any:
     """What the trace depends on. What it reads at run time is appended to `operands`."""
     kind = type(item)
     if isinstance(item, Holder):

@@ -94,10 +94,10 @@ def note_guarded_call(function: Function, args: Any, kwargs: Any) -> tuple[Node,
         raise error.with_traceback(users_part(error.__traceback__)) from error.__cause__
     if recording.error:
         raise recording.error
-    if recording.guards and not recording.generators:
-        if found := _search(known, call, recording.guards):
-            return found
-    run, inputs = _Noter(recording), [item.original for item in recording.inputs]
+    may_be_known = recording.guards and not recording.generators
+    if may_be_known and (found := _search(known, call, recording.guards)):
+        return found
+    run, inputs = _Noter(recording, leaves), [item.original for item in recording.inputs]
     if not recording.is_eager:
         known[:] = [(Variant(recording, run, lambda *_: None), leaves), *known][:KEPT_VARIANTS]
     attempt = _Attempt(references, recording.guards)
@@ -149,10 +149,11 @@ def _stand_ins(tree: Any, contents: Callable[[Reference], Any]) -> tuple[Any, di
 class _Noter:
     """What a variant runs in place of compiled code. None means that the inputs do not fit."""
 
-    def __init__(self, recording: Recording) -> None:
-        self._graph, self._guards = recording.graph, recording.guards
+    def __init__(self, recording: Recording, leaves: Sequence[Any]) -> None:
+        self._guards = recording.guards
         self._types = [_type_of(item.original) for item in recording.inputs]
-        self._has_effects = recording.has_effects
+        results = sum(type(leaf) is Output for leaf in leaves)
+        self._has_effects = len(recording.graph.outputs) > results
         self._steps = functools.cache(functools.partial(Step, recording.graph))
 
     def __call__(self, *inputs: Any) -> Any:

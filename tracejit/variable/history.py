@@ -54,7 +54,17 @@ class Node:
     pending  0 if it is recorded. If not, about how many operations wait to be computed with it.
     """
 
-    __slots__ = ("__weakref__", "kinds", "name", "operands", "owners", "pending", "serial", "step", "values")
+    __slots__ = (
+        "__weakref__",
+        "kinds",
+        "name",
+        "operands",
+        "owners",
+        "pending",
+        "serial",
+        "step",
+        "values",
+    )
 
     def __init__(self, step: Step | None, operands: Sequence[Any], kinds: Sequence[Kind]) -> None:
         self.step, self.operands, self.kinds = step, operands, kinds

@@ -108,7 +108,7 @@ class Variable(Operators):
 
     def _assign(self, new: Operators) -> None:
         if not is_recording.get():
-            self._restart(new._peek())
+            self.data[...] = new._peek()
         elif isinstance(self, Parameter) or self._grad is not None:
             raise RuntimeError(
                 "a Variable that collects gradients cannot be changed in place while operations "

@@ -1,0 +1,175 @@
+"""Optimisers as pure functions: `init` gives a state, and `update` new params and a new state.
+
+Inside a compiled function the update fuses with the gradient. Outside one it is compiled by itself.
+A state is a dict of arrays and trees like the params, so `save` can store it.
+"""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import functools
+import numbers
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from tracejit.api.compiled import Compiled
+from tracejit.api.deferred import Deferred, find_deferred, replace_deferred
+from tracejit.api.leaves import leaves_like
+from tracejit.ops.devices import is_device_type
+from tracejit.tracing import trees
+from tracejit.tracing.array import Flavour, Tracer, call, result_type, to_value, wrap
+from tracejit.tracing.state import active_trace
+
+__all__ = ["adam", "sgd"]
+
+State = dict[str, Any]
+
+
+@dataclass(eq=False)
+class Optimizer:
+    """The settings are attributes, which may be changed between steps, or be traced values."""
+
+    learning_rate: Any
+    _fractions: ClassVar[tuple[str, ...]] = ()
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            name, value = field.name, getattr(self, field.name)
+            if isinstance(value, Tracer):
+                continue
+            if not isinstance(value, numbers.Real):
+                raise TypeError(f"{name} must be a real number, not {type(value).__name__}")
+            limit = 1 if name in self._fractions else np.inf
+            if not 0 <= float(value) < limit:
+                raise ValueError(f"{name} must be at least 0 and below {limit}, not {value}")
+            setattr(self, name, float(value))
+
+    def init(self, params: Any) -> State:
+        """The state before the first step."""
+        params = replace_deferred(params, _data)
+        leaves, structure = _flatten(params)
+        state = {name: structure.build(map(_zeros_like, leaves)) for name in self._moments()}
+        return {"step": np.int64(0), **state}
+
+    def update(self, params: Any, grads: Any, state: State) -> tuple[Any, State]:
+        """The new params and state. The arguments stay as they are, Variables included."""
+        if active_trace():
+            return _update(self, params, grads, state)
+        if find_deferred((params, grads)) is None:
+            return self._compiled(self, params, grads, state)
+        variables: dict[int, Deferred] = {}
+        plain = replace_deferred(params, lambda x: variables.setdefault(id(x.data), x).data)
+        updated, state = self._compiled(self, plain, replace_deferred(grads, _data), state)
+        leaves, structure = trees.flatten(plain)
+        pairs = zip(leaves, trees.flatten(updated)[0], strict=True)
+        return structure.build(
+            variables[id(old)].with_data(new) if id(old) in variables else new for old, new in pairs
+        ), state
+
+    def _moments(self) -> Sequence[str]:
+        """The names of the trees in the state."""
+        raise NotImplementedError
+
+    def _advance(self, step: Any, gradient: Any, *moments: Any) -> tuple[Any, ...]:
+        """For one leaf: what to subtract from it, then its new moments."""
+        raise NotImplementedError
+
+    @functools.cached_property
+    def _compiled(self) -> Compiled:
+        return Compiled(_update)
+
+    def __mirror__(self, read: Callable[[str], Any]) -> Self:
+        twin = copy.copy(self)
+        vars(twin).update({field.name: read(field.name) for field in dataclasses.fields(self)})
+        return twin
+
+
+@dataclass(eq=False)
+class sgd(Optimizer):
+    """Gradient descent. With momentum, `velocity = momentum * velocity + gradient` is the slope."""
+
+    momentum: Any = 0.0
+
+    def _moments(self) -> Sequence[str]:
+        return ["velocity"] if self.momentum else []
+
+    def _advance(self, step: Any, gradient: Any, *moments: Any) -> tuple[Any, ...]:
+        if not moments:
+            return (self.learning_rate * gradient,)
+        velocity = self.momentum * moments[0] + gradient
+        return self.learning_rate * velocity, velocity
+
+
+@dataclass(eq=False)
+class adam(Optimizer):
+    """Adam (Kingma and Ba, 2015), with `eps` added after the bias correction."""
+
+    b1: Any = 0.9
+    b2: Any = 0.999
+    eps: Any = 1e-8
+    _fractions = ("b1", "b2")
+
+    def _moments(self) -> Sequence[str]:
+        return "mean", "mean_square"
+
+    def _advance(self, step: Any, gradient: Any, *moments: Any) -> tuple[Any, ...]:
+        mean = self.b1 * moments[0] + (1 - self.b1) * gradient
+        square = np.real(gradient * np.conjugate(gradient))
+        mean_square = self.b2 * np.real(moments[1]) + (1 - self.b2) * square
+        rate = (self.learning_rate / (1 - self.b1**step)).astype(square.dtype)
+        correction = (1 / np.sqrt(1 - self.b2**step)).astype(square.dtype)
+        return rate * mean / (np.sqrt(mean_square) * correction + self.eps), mean, mean_square
+
+
+def _update(optimizer: Optimizer, params: Any, grads: Any, state: State) -> tuple[Any, State]:
+    leaves, structure = _flatten(params)
+    names = list(optimizer._moments())
+    if not isinstance(state, dict) or set(state) != {"step", *names}:
+        raise ValueError(
+            f"the state must be a dict of {', '.join(['step', *names])}, "
+            "as this optimiser's `init` gives"
+        )
+    remedy = "Give it the structure of the params."
+    columns = [leaves_like(grads, structure, "grads", remedy)]
+    columns += [leaves_like(state[name], structure, f"a state's {name}", remedy) for name in names]
+    step, rows = call(np.add, state["step"], 1), []
+    for name, param, *parts in zip(structure.names("params"), leaves, *columns, strict=True):
+        for what, part in zip(["gradient", *names], parts, strict=True):
+            if np.shape(part) != np.shape(param):
+                raise ValueError(
+                    f"`{name}` has shape {np.shape(param)}, and its {what} {np.shape(part)}"
+                )
+        dtype = result_type(param, 1.0)
+        gradient, *moments = (_typed(part, dtype) for part in parts)
+        change, *moments = optimizer._advance(step, gradient, *moments)
+        results = zip([param - change, *moments], [param, *parts[1:]], strict=True)
+        rows.append([_typed(new, dtype, isinstance(old, np.ndarray)) for new, old in results])
+    params, *moments = (structure.build(row[k] for row in rows) for k in range(1 + len(names)))
+    return params, {"step": step, **dict(zip(names, moments, strict=True))}
+
+
+def _flatten(params: Any) -> tuple[list[Any], trees.Structure]:
+    leaves, structure = trees.flatten(params)
+    for name, leaf in zip(structure.names("params"), leaves, strict=True):
+        if hasattr(leaf.__class__, "dtype") and leaf.dtype.kind not in "fc":
+            raise TypeError(f"`{name}` has dtype {leaf.dtype.name}, and only floats can be trained")
+    return leaves, structure
+
+
+def _typed(x: Any, dtype: np.dtype[Any], is_array: bool = False) -> Any:
+    """So that what a step returns has the signature of what it was given."""
+    return wrap(to_value(x, dtype), Flavour.ARRAY if is_array else None)
+
+
+def _zeros_like(leaf: Any) -> Any:
+    if isinstance(leaf, np.ndarray) or is_device_type(type(leaf)):
+        return np.zeros_like(leaf, order="C")
+    return result_type(leaf, 1.0).type(0)
+
+
+def _data(variable: Deferred) -> Any:
+    return variable.data
