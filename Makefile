@@ -5,7 +5,7 @@ CUDA ?= 13
 VENV := .venv
 RUN := $(VENV)/bin/python
 
-.PHONY: demo test test-slow test-models test-gpu bench lint clean
+.PHONY: demo test fuzz test-slow test-models test-gpu bench lint clean
 # Two installs into one environment must not overlap.
 .NOTPARALLEL:
 
@@ -27,6 +27,10 @@ test-gpu: $(VENV)/has-test $(VENV)/has-cuda$(CUDA)
 # Real ONNX models against ONNX Runtime. It installs PyTorch, and downloads a model of 90 MB.
 test-models: $(VENV)/has-test $(VENV)/has-models
 	$(RUN) -m pytest tests/onnx -m slow $(ARGS)
+
+# ARGS="--count 20000 --seed 5000" tries other programs.
+fuzz: $(VENV)/has-test
+	$(RUN) -m tests.fuzz.campaign $(ARGS)
 
 bench: $(VENV)/has-bench
 	$(RUN) -m bench $(ARGS)

@@ -1,0 +1,217 @@
+"""Runs a program plainly and on each back end, and raises `Difference` where they disagree.
+
+Results must have NumPy's bits, unless noise in the steps that may round differently moves them:
+then they must be about as close as the noisy runs are.
+"""
+
+import warnings
+from collections import Counter
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from functools import cache
+from unittest import mock
+
+import numpy as np
+
+import tracejit as tj
+from tracejit.runtime.host import Processor
+
+CALLS = 4  # with other data each time; branches are merged from a function's third path on
+_NOISY_RUNS = 8
+
+
+@contextmanager
+def _tiny_caches():
+    """Puts tiles, threads, packing and compensated sums into programs with small arrays."""
+    usual = Processor.target
+    sizes = {"near_cache_bytes": 512, "far_cache_bytes": 4096, "tiled_elements": 40}
+    sizes |= {"threaded_cost": 50, "plain_additions": 3, "threads": 3}
+    with mock.patch.object(Processor, "target", lambda self: replace(usual(self), **sizes)):
+        yield
+
+
+# A label, the `backend=` option, and the context to compile and run in.
+BACKENDS = {
+    "numpy": ("numpy", nullcontext),
+    "cpu": ("cpu", nullcontext),
+    "cpu with tiny caches": ("cpu", _tiny_caches),
+}
+
+
+class Difference(AssertionError):
+    pass
+
+
+def compare(program, labels=tuple(BACKENDS)):
+    """Counts what was compared on each back end, and what tracejit refused."""
+    counts = Counter()
+    checks = {"values": _values, **({"derivatives": _derivatives} if program.smooth else {})}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for name, prepare in checks.items():
+            check = prepare(program)
+            for label in labels if check else ():
+                backend, context = BACKENDS[label]
+                try:
+                    with context():
+                        check(backend)
+                    counts[f"{name} on {label}"] += 1
+                except tj.TraceError as error:
+                    cause = str(error).partition("\n")[0].partition(" ")[2]
+                    counts[f"{name} refused: {cause:.50}"] += 1
+                    break
+                except Exception as error:
+                    raise Difference(f"{name} on {label}: {error!r:.600}") from error
+    return counts
+
+
+def _outcome(function, arguments):
+    """The results and then the arguments, which may have been written to; or the exception."""
+    try:
+        return [*function(*arguments), *arguments]
+    except Exception as error:
+        return error
+
+
+def _values(program):
+    wanted = [_outcome(program.plain(), program.make_arguments(call)) for call in range(CALLS)]
+
+    @cache
+    def noisy(call):
+        function = program.noisy(np.random.default_rng(call))
+        return [_outcome(function, program.make_arguments(call)) for _ in range(_NOISY_RUNS)]
+
+    def check(backend):
+        compiled = tj.jit(program.traceable(), backend=backend)
+        for call, want in enumerate(wanted):
+            got = _outcome(compiled, program.make_arguments(call))
+            if isinstance(got, tj.TraceError):
+                raise got
+            if _outline(got) != _outline(want):
+                if isinstance(got, OverflowError) and "64" in str(got):
+                    continue  # a stated limit: Python integers have 64 bits
+                if {type(got), type(want)} == {IndexError, ValueError}:
+                    continue  # one assignment with both faults: either may be found first
+                if all(_outline(run) == _outline(want) for run in noisy(call)):
+                    cause = got if isinstance(got, Exception) else None
+                    raise Difference(
+                        f"call {call}: {_outline(got)} for {_outline(want)}"
+                    ) from cause
+            elif not isinstance(want, Exception):
+                for k, (x, y) in enumerate(zip(got, want, strict=True)):
+                    if _same(x, y).all():
+                        continue
+                    is_stable = all(_outline(run) == _outline(want) for run in noisy(call))
+                    if is_stable and not _is_close(x, y, [run[k] for run in noisy(call)]):
+                        raise Difference(f"call {call}, result {k}: {_first_difference(x, y)}")
+
+    return check
+
+
+def _outline(outcome):
+    if isinstance(outcome, Exception):
+        return next(kind for kind in type(outcome).__mro__ if "._" not in kind.__module__)
+    return [f"{np.asarray(x).dtype.name}{np.shape(x)}" for x in outcome]
+
+
+def _is_close(got, want, noisy):
+    got, want, noisy = (np.asarray(x, complex) for x in (got, want, noisy))
+    is_finite = np.isfinite(want)
+    if (np.isfinite(noisy) != is_finite).any():
+        return True
+    spread = np.abs(noisy - want).max(where=is_finite, initial=0)
+    if spread > 1e-2 * np.abs(want).max(where=is_finite, initial=0):
+        return True
+    is_open = ~np.isfinite(got) & ~is_finite & ~_same(noisy, want).all(axis=0)
+    return (_same(got, want) | is_open | (np.abs(got - want) <= 30 * spread)).all()
+
+
+def _same(x, y):
+    return (x == y) | (np.isnan(x) & np.isnan(y))
+
+
+def _first_difference(got, want):
+    got, want = np.asarray(got), np.asarray(want)
+    places = np.argwhere(~_same(got, want))
+    place = tuple(places[0].tolist())
+    return f"{len(places)} of {want.size} differ, at {place} {got[place]} for {want[place]}"
+
+
+def _as_loss(function, moving, fixed):
+    """A real number from all the results, as a function of the arguments that are not `fixed`."""
+
+    def loss(*values):
+        arguments = [np.copy(x)[()] for x in fixed]
+        for k, x in zip(moving, values, strict=True):
+            arguments[k] = np.copy(x)[()]
+        total = 0.0
+        for x in function(*arguments):
+            weights = np.cos(np.arange(np.size(x))).reshape(np.shape(x))
+            total = total + np.sum((np.real(x) + 0.5 * np.imag(x * 1)) * weights)
+        return total
+
+    return loss
+
+
+def _derivatives(program):
+    """None where the program is not smooth, so that finite differences tell nothing."""
+    fixed, rng = program.make_arguments(0), np.random.default_rng(program.seed)
+    moving = [k for k, x in enumerate(fixed) if np.result_type(x).kind in "fc"]
+    noisy = _as_loss(program.noisy(rng), moving, fixed)  # so that lost digits show as a kink
+    points = []
+    for call in range(2):
+        arguments = program.make_arguments(call)
+        primals = [np.asarray(arguments[k]) + rng.normal(size=np.shape(fixed[k])) for k in moving]
+        tangents = [rng.normal(size=x.shape) + (x - x.real) for x in primals]
+        if measured := _slope(noisy, primals, tangents):
+            points.append((tuple(primals), tuple(tangents), *measured))
+
+    def check(backend):
+        loss = _as_loss(program.traceable(), moving, fixed)
+        mode = _MODES[program.seed % len(_MODES)]
+        slope = tj.jit(lambda x, v: mode(loss, x, v), backend=backend)
+        for call, (primals, tangents, want, tolerance) in enumerate(points):
+            got = slope(primals, tangents)
+            if not abs(got - want) <= tolerance:
+                raise Difference(f"{mode.__name__}, call {call}: the slope is {got} for {want}")
+
+    return check if points else None
+
+
+def _reverse(loss, x, v):
+    gradient = tj.grad(loss, tuple(range(len(x))))(*x)
+    return sum(np.vdot(*pair).real for pair in zip(gradient, v, strict=True))
+
+
+def _forward(loss, x, v):
+    return tj.jvp(loss, x, v)[1]
+
+
+def _reverse_of_reverse(loss, x, v):
+    return tj.grad(lambda weight: _reverse(lambda *x: weight * loss(*x), x, v))(1.0)
+
+
+def _reverse_of_forward(loss, x, v):
+    return _reverse(lambda *v: _forward(loss, x, v), v, v)
+
+
+def _reverse_of_batch(loss, x, v):
+    return _reverse(lambda *x: tj.vmap(loss)(*[np.stack([y, y]) for y in x]).mean(), x, v)
+
+
+# Ways to get the one slope that finite differences give.
+_MODES = (*[_reverse] * 3, _forward, _reverse_of_reverse, _reverse_of_forward, _reverse_of_batch)
+
+
+def _slope(loss, primals, tangents, step=1e-6):
+    """The slope and a bound on its error, if four differences around the point agree."""
+    try:
+        heights = [
+            loss(*(x + k * step * v for x, v in zip(primals, tangents, strict=True)))
+            for k in range(-2, 3)
+        ]
+    except Exception:
+        return None
+    slopes = np.diff(heights) / step
+    tolerance = 1e-4 * (1 + abs(slopes.mean())) + 1e-8 * abs(heights[2])
+    return (slopes.mean(), tolerance) if np.ptp(slopes) < tolerance < 1e3 else None

@@ -1,0 +1,142 @@
+"""A generated program: its source and its arguments, and the functions that the source gives.
+
+In the source, `rough(...)` marks each value that may round differently when compiled, and a line
+that starts with `#rough ` does the same for an array written in place. The marks are dropped,
+except in the noisy function, which shows how far rounding can move each result.
+"""
+
+import linecache
+import math
+from dataclasses import dataclass
+from types import SimpleNamespace
+
+import numpy as np
+
+import tracejit as tj
+
+LAYOUTS = ("plain", "plain", "plain", "fortran", "strided", "reversed", "broadcast", "swapped")
+
+
+@dataclass(frozen=True)
+class Argument:
+    shape: tuple
+    dtype: str
+    layout: str = "plain"  # or "python", for a Python number
+    values: str = "spread"  # or "tied", or "extreme"
+
+    def make(self, rng):
+        x = np.asarray(self._contents(rng, np.dtype(self.dtype)))
+        if self.layout == "python":
+            return x.item()
+        if not x.ndim:
+            return x[()] if self.layout == "plain" else x
+        if self.layout == "fortran":
+            return np.asfortranarray(x)
+        if self.layout == "strided":
+            return np.repeat(x, 2, axis=-1)[..., 1::2]
+        if self.layout == "reversed":
+            return x[::-1]
+        if self.layout == "broadcast":
+            return np.broadcast_to(x[:1], x.shape)
+        return x.astype(x.dtype.newbyteorder()) if self.layout == "swapped" else x
+
+    def _contents(self, rng, dtype):
+        if dtype.kind == "b":
+            return rng.random(self.shape) < 0.5
+        if dtype.kind in "iu":
+            x = rng.integers(-9 if dtype.kind == "i" else 0, 10, self.shape, dtype)
+            extremes = [np.iinfo(dtype).min, np.iinfo(dtype).max, np.iinfo(dtype).max // 3]
+        else:
+            x = rng.normal(size=self.shape)
+            x = x + 1j * rng.normal(size=self.shape) if dtype.kind == "c" else x
+            x = np.asarray(np.round(2 * x) / 2 if self.values == "tied" else x, dtype)
+            extremes = [np.nan, np.inf, -np.inf, 0.0, -0.0]
+        if self.values != "extreme" or dtype.kind == "c" or self.layout == "python":
+            return x
+        chosen = rng.choice(np.array(extremes, dtype), self.shape)
+        return np.where(rng.random(self.shape) < 0.15, chosen, x)
+
+
+@dataclass(frozen=True)
+class Program:
+    seed: int
+    arguments: tuple
+    lines: tuple
+    results: tuple
+    smooth: bool = False  # its floats are 64-bit and spread, so finite differences apply
+
+    def make_arguments(self, call):
+        rng = np.random.default_rng([self.seed, call])
+        return [argument.make(rng) for argument in self.arguments]
+
+    def source(self, noisy=False):
+        names = ", ".join(f"a{k}" for k in range(len(self.arguments)))
+        lines = [*self.lines, f"return [{', '.join(self.results)}]"]
+        if noisy:
+            lines = [line.replace("#rough ", "") for line in lines]
+        else:
+            lines = [line.replace("rough(", "(") for line in lines if "#rough " not in line]
+        return "".join([f"def program({names}):\n", *(f"    {line}\n" for line in lines)])
+
+    def traceable(self):
+        """Its source can be found by name, as merging a Python `if` needs."""
+        source = self.source()
+        linecache.cache["generated.py"] = len(source), None, source.splitlines(True), "generated.py"
+        return _function(source, {"np": np, "math": math, "tj": tj})
+
+    def plain(self):
+        return _function(self.source(), plain_namespace())
+
+    def noisy(self, rng):
+        def rough(x):
+            dtype = np.result_type(x)
+            if dtype.kind not in "fc":
+                return x
+            noise = rng.normal(size=np.shape(x)) * (1 + np.abs(x)) * np.finfo(dtype).eps ** 0.8
+            # In another order, a sum of products may be NaN in place of infinite, or the reverse.
+            x = np.where(np.isnan(x), np.inf, x).astype(dtype)[()] if np.isnan(x).any() else x
+            noise = noise.astype(dtype)
+            noise = noise * np.exp(7j * rng.random()).astype(dtype) if dtype.kind == "c" else noise
+            return x + (noise if isinstance(x, np.ndarray | np.generic) else noise.item())
+
+        return _function(self.source(noisy=True), {**plain_namespace(), "rough": rough})
+
+    def __str__(self):
+        arguments = [f"# a{k}: {argument}\n" for k, argument in enumerate(self.arguments)]
+        return "".join([f"# seed {self.seed}\n", *arguments, self.source()])
+
+
+def plain_namespace():
+    """The globals of a program, with plain Python in place of tracejit's loops."""
+    loops = SimpleNamespace(scan=_scan, vmap=_vmap, fori_loop=_fori_loop, cond=_cond)
+    return {"np": np, "math": math, "tj": loops, "rough": lambda x: x}
+
+
+def _function(source, namespace):
+    exec(compile(source, "generated.py", "exec"), namespace)
+    return namespace["program"]
+
+
+def _scan(step, carry, xs, reverse=False, checkpoint=False):
+    ys = [None] * len(xs)
+    for k in range(len(xs))[:: -1 if reverse else 1]:
+        carry, ys[k] = step(_private(carry), _private(xs[k]))
+    return _private(carry), np.stack(ys)
+
+
+def _vmap(function):
+    return lambda xs: np.stack([function(_private(x)) for x in xs])
+
+
+def _fori_loop(lower, upper, body, value):
+    for k in range(lower, upper):
+        value = body(k, _private(value))
+    return _private(value)
+
+
+def _cond(test, if_true, if_false):
+    return _private(if_true() if test else if_false())
+
+
+def _private(x):
+    return np.array(x, order="C")[()]

@@ -1,0 +1,66 @@
+"""The pieces of NumPy that programs are made of. To fuzz another function, add its text here."""
+
+NUMBERS = ("0", "1", "2", "3", "(-1)", "7", "0.0", "1.0", "0.5", "(-1.5)", "0.3", "True")
+
+UNARY = (
+    *("-{}", "abs({})", "~np.asarray({})", "np.sign({})", "np.square({})", "np.sqrt(abs({}))"),
+    *("np.floor({})", "np.rint({})", "np.isnan({})", "np.isfinite({})", "np.logical_not({})"),
+    *("np.conj({}) * 1", "np.real({}) * 1", "np.imag({}) * 1", "np.clip({}, 0, 2)", "{} ** 2"),
+    *("rough({} ** 3)", "rough(np.tanh({}))", "rough(np.sin({}))", "rough(np.cos({}))"),
+    *("rough(np.exp(-abs({})))", "rough(np.log1p(abs({})))", "rough(math.sin({}))"),
+    *("np.zeros_like({})", "np.ones_like({})", "np.copy({})", "np.nan_to_num({}, True, 0, 9, -9)"),
+)
+
+BINARY = (
+    *("{} + {}", "{} - {}", "{} * {}") * 4,
+    *("{} / {}", "{} / (1 + abs({}))", "{} // {}", "{} % {}", "{} & {}", "{} | {}", "{} ^ {}"),
+    *("np.left_shift({}, {})", "np.right_shift({}, {})", "{} < {}", "{} >= {}", "{} == {}"),
+    *("np.maximum({}, {})", "np.minimum({}, {})", "np.fmax({}, {})", "np.logical_and({}, {})"),
+    *("rough(np.hypot({}, {}))", "rough(np.logaddexp({}, {}))", "np.fmod({}, {})"),
+)
+
+RECURRENCES = (
+    *("{0} + {1}", "{0} + {1}", "{1} - {0}", "0.5 * {0} + {1}", "np.maximum({0}, {1})"),
+    *("rough(np.tanh({0} * {1}))", "np.where({1} > 0, {0}, {1})", "np.zeros_like({0}) + {1}"),
+)
+
+SELECTIONS = (
+    *("np.where({2}, {0}, {1})", "np.where({2}, {1}, {0})") * 2,
+    *("rough(np.sum({0}[{2}]))", "np.max({0}[{2}], initial=0)", "rough(np.sum({0}, where={2}))"),
+    *("np.count_nonzero({2})", "rough(np.sum({0}[{2}] * 2 + 1))", "np.nonzero({2})[-1]"),
+)
+
+VIEWS = (
+    *("{}.T", "{}.T", "{}.ravel()", "{}.reshape(-1)", "{0}.reshape({0}.shape[::-1])"),
+    *("{}.reshape(2, -1)", "{}.reshape(-1, 3)", "np.swapaxes({}, 0, {axis})", "np.squeeze({})"),
+    *("np.moveaxis({}, {axis}, -1)", "np.flip({}, {axis})", "np.expand_dims({}, {axis})"),
+    *("np.diagonal({})", "np.broadcast_to({0}, (2, *{0}.shape))", "{}.real"),
+    "np.lib.stride_tricks.sliding_window_view({}, 2, {axis})",
+)
+
+REDUCTIONS = (
+    *("rough(np.sum({}, {axis}, keepdims={keep}))",) * 4,
+    *(f"np.{name}({{}}, {{axis}}, keepdims={{keep}})" for name in ("max", "min", "any", "all")),
+    *(f"rough(np.{name}({{}}, {{axis}}, keepdims={{keep}}))" for name in ("mean", "var", "prod")),
+    *("np.argmax({}, {axis})", "np.argmin({}, {axis})", "rough(np.cumsum({}, {axis}))"),
+    *("np.maximum.accumulate({}, {axis})", "np.bitwise_xor.reduce({}, {axis})"),
+    *("rough(np.sum({0}, {axis}, dtype={0}.dtype))", "rough(np.nansum({}, {axis}))"),
+    *("rough(np.cumprod({}, {axis}))", "rough(np.trace({}))"),
+)
+
+ARRANGEMENTS = (
+    *("np.concatenate([{0}, {1}], {axis})", "np.stack([{0}, {1}], {axis})") * 2,
+    *("np.roll({0}, {k}, {axis})", "np.diff({0}, axis={axis})", "np.tril({0}, {k})"),
+    *("np.repeat({0}, 2, {axis})", "np.tile({0}, 2)", "np.pad({0}, (1, 2))", "{0}.flatten()"),
+    *("np.pad({0}, 1, 'edge')", "np.sort({0}, {axis})", "np.argsort({0}, {axis}, kind='stable')"),
+    *("np.take_along_axis({0}, np.argsort({1}, {axis}, kind='stable'), {axis})", "np.diag({0})"),
+    *("np.arange({0}.size).reshape({0}.shape)", "np.eye(len({0}), k={k})", "{0}.copy()"),
+    *("np.bincount(({0}.ravel() > 0) * 2, minlength=4)", "rough(np.convolve({0}, {0}[:3]))"),
+)
+
+PRODUCTS = (
+    *("{} @ {}", "{}.T @ {}", "{} @ {}.T") * 2,
+    *("np.dot({}, {})", "np.inner({}, {})", "np.vdot({}, {})", "np.tensordot({}, {}, (0, 0))"),
+)
+
+INDICES = ("[0, -1, 0]", "np.arange({})[::-1]", "np.arange({}) // 2", "np.array([[0], [-1]])")
