@@ -10,11 +10,14 @@ from dataclasses import asdict
 from itertools import product
 from pathlib import Path
 
-from bench import chart, machine, rounds, tables
+from bench import chart, gpu, machine, rounds, tables
 from bench.results import Row, combine
 from bench.rounds import Plan, Setting
 from bench.systems import BASELINE, OURS, PEERS, SYSTEMS
 from bench.workloads import GROUPS, ROLES, WORKLOADS, select
+from tracejit.runtime.cuda.device import require_cupy
+
+GPU_SIZE = 16.0
 
 
 def positive(text: str) -> float:
@@ -42,7 +45,10 @@ def make_parser() -> argparse.ArgumentParser:
     option("--peers", nargs="*", choices=PEERS, help="default: all that are installed")
     option("--rounds", type=count, default=3, help="default: 3")
     option("--threads", nargs="+", type=threads, default=[None], help="such as: 1 all")
-    option("--sizes", nargs="+", type=positive, default=[1.0], help="such as: 0.1 1 10")
+    option(
+        "--sizes", nargs="+", type=positive, help="such as: 0.1 1 10 (default: 1; with --gpu, 16)"
+    )
+    option("--gpu", action="store_true", help="every system but NumPy runs on the GPU")
     option("--seconds", type=positive, default=0.5, help="timing in each round (default: 0.5)")
     option("--timeout", type=positive, default=300, help="seconds for a workload (default: 300)")
     option("--isolate", action="store_true", help="a fresh process for every workload")
@@ -52,17 +58,22 @@ def make_parser() -> argparse.ArgumentParser:
 
 def make_plan(options: argparse.Namespace) -> Plan:
     installed = [peer for peer in PEERS if SYSTEMS[peer].is_installed()]
+    if options.gpu:
+        require_cupy()
+        installed = [peer for peer in installed if peer != "pytensor"]  # which has no GPU mode
+    sizes = options.sizes or [GPU_SIZE if options.gpu else 1.0]
     peers = installed if options.peers is None else list(dict.fromkeys(options.peers))
     if missing := [peer for peer in peers if peer not in installed]:
         raise ValueError(f"not installed beside {sys.executable}: {', '.join(missing)}")
     return Plan(
         workloads=select(options.which),
         systems=[BASELINE, *OURS, *peers],
-        settings=list(dict.fromkeys(map(Setting._make, product(options.sizes, options.threads)))),
+        settings=list(dict.fromkeys(map(Setting._make, product(sizes, options.threads)))),
         rounds=options.rounds,
         budget=options.seconds,
         timeout=options.timeout,
         isolate=options.isolate,
+        on_gpu=options.gpu,
     )
 
 
@@ -88,11 +99,13 @@ def main(arguments: Sequence[str]) -> int:
     try:
         plan = make_plan(options)
         options.output.mkdir(parents=True, exist_ok=True)
-    except (ValueError, OSError) as error:
+    except (ValueError, OSError, ImportError, RuntimeError) as error:
         parser.error(str(error))
 
     rows = combine(rounds.run(plan, lambda line: print(line, file=sys.stderr, flush=True)))
     context = {"Command": f"{parser.prog} {shlex.join(arguments)}".strip(), **machine.describe()}
+    if plan.on_gpu:
+        context["GPU"] = gpu.name()
     report = tables.report(rows, context)
     print(f"\n{report}")
     (options.output / "results.md").write_text(report, encoding="utf-8")

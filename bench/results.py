@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from statistics import median
+from typing import Any
 
 from bench.answers import disagreement
 from bench.rounds import Job, Setting
@@ -21,6 +22,7 @@ class Figures:
     scratch_bytes: int | None
     peak_bytes: int | None = None
     kept_bytes: int | None = None
+    kernels: list[dict[str, Any]] | None = None
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ from pathlib import Path
 from time import monotonic
 from typing import NamedTuple
 
+from bench import gpu
 from bench.systems import SYSTEMS
 from bench.worker import Sample
 from bench.workloads import Workload
@@ -50,6 +51,7 @@ class Plan:
     budget: float
     timeout: float
     isolate: bool = False
+    on_gpu: bool = False
 
     def jobs(self, round_index: int) -> list[Job]:
         """Every other round takes the systems backwards, so that a drift in speed favours none."""
@@ -92,6 +94,7 @@ class Worker:
     def launch(self, setting: Setting, system: str) -> None:
         caches = self.folder / f"{system}-{setting.size}-{setting.threads}"
         environment = os.environ | {
+            gpu.SWITCH: str(int(self.plan.on_gpu)),
             "TRACEJIT_CACHE_DIR": str(caches / "tracejit"),
             "TORCHINDUCTOR_CACHE_DIR": str(caches / "inductor"),
             "NUMBA_CACHE_DIR": str(caches / "numba"),

@@ -87,12 +87,28 @@ def memory(figures: Figures) -> str:
     return f"{number(figures.peak_bytes, MEGABYTE)} ({number(figures.kept_bytes, MEGABYTE)})"
 
 
+def kernel_shares(rows: list[Row]) -> list[list[str]]:
+    return [
+        [
+            f"{label(row)}: {kernel['kernel']}",
+            number(kernel["seconds"], MICROSECOND),
+            number(kernel["bytes"], MEGABYTE),
+            f"{kernel['share']:.0%}",
+        ]
+        for row in rows
+        for kernel in getattr(row.outcomes.get(SUBJECT), "kernels", None) or ()
+    ]
+
+
 def sections(rows: list[Row]) -> Iterator[tuple[str, str]]:
     """The titles and bodies for the rows of one setting."""
     yield "Leads: the other's time over ours, as geometric means", mean_leads(rows)
     for group in GROUPS:
         if members := [row for row in rows if row.workload.group == group]:
             yield f"Warm call, {group} group (us; numpy is the value alone)", warm_times(members)
+    if shares := kernel_shares(rows):
+        heading = ["kernel", "us", "MB read and written", "share"]
+        yield "Each kernel's share of the bandwidth of a copy", table(heading, shares)
     yield "Import and a trivial first step", start_times(rows)
     yield "First call after that (s)", by_system(rows, lambda f: number(f.first_seconds))
     scratch = by_system(rows, lambda figures: number(figures.scratch_bytes, MEGABYTE))

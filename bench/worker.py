@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from bench import answers, memory
+from bench import answers, gpu, memory
 from bench.dialect import UnsupportedError
 from bench.systems import BASELINE, SYSTEMS
 from bench.systems.adapter import Adapter
@@ -36,7 +36,7 @@ def measure(adapter: Adapter, loss: Any, arguments: tuple[Any, ...], budget: flo
     # The first call is made elsewhere, so that a step which remembers its answer is caught.
     nearby = adapter.place((map_leaves(lambda leaf: leaf * 0.99, arguments[0]), *arguments[1:]))
     placed = adapter.place(arguments)
-    before = memory.settle() if memory.is_measurable() else None
+    before = memory.settle() if memory.is_measurable() and not gpu.is_on() else None
 
     began = perf_counter()
     step = adapter.differentiate(loss, arguments)
@@ -48,8 +48,9 @@ def measure(adapter: Adapter, loss: Any, arguments: tuple[Any, ...], budget: flo
         result_bytes = sum(leaf.nbytes for leaf in flatten(step(*placed)))
         sample["peak_bytes"] = max(0, memory.peak() - before - result_bytes)
     sample["seconds"] = warm_seconds(step, placed, budget)
-    sample["answer"] = answers.summarise(step(*placed))
+    sample["answer"] = answers.summarise(map_leaves(adapter.fetch, step(*placed)))
     sample["scratch_bytes"] = adapter.scratch_bytes(step, placed)
+    sample["kernels"] = adapter.kernel_shares(loss, placed)
     return sample
 
 

@@ -20,6 +20,14 @@ class Adapter(ABC):
     def differentiate(self, loss: Step, arguments: tuple[Any, ...]) -> Step:
         """A step on placed arguments like these. Its leaves are the value, then the gradient's."""
 
+    def fetch(self, leaf: Any) -> Any:
+        """A result as NumPy can read it. This is not timed."""
+        return leaf
+
+    def kernel_shares(self, loss: Step, placed: tuple[Any, ...]) -> list[dict[str, Any]] | None:
+        """On a GPU, each kernel's time and its share of the bandwidth, if the system can tell."""
+        return None
+
     def scratch_bytes(self, step: Any, placed: tuple[Any, ...]) -> int | None:
         """The temporary memory of a call by the system's own account, if it gives one."""
         return None

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import jax.scipy.linalg
 
+from bench import gpu
 from bench.dialect import Dialect
 from bench.systems.adapter import Adapter, Step
 
@@ -30,7 +31,9 @@ class Jit(Adapter):
 
     def __init__(self) -> None:
         jax.config.update("jax_enable_x64", True)
-        jax.config.update("jax_platforms", "cpu")
+        jax.config.update("jax_platforms", "cuda" if gpu.is_on() else "cpu")
+        if gpu.is_on():  # the others multiply float32 in full
+            jax.config.update("jax_default_matmul_precision", "highest")
 
     def place(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
         return jax.block_until_ready(jax.device_put(arguments))

@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch.nn import functional
 
+from bench import gpu
 from bench.dialect import Dialect, UnsupportedError
 from bench.systems.adapter import Adapter, Step
 from bench.trees import flatten, map_leaves
@@ -38,8 +39,17 @@ class LooplessDialect(TorchDialect):
 class Eager(Adapter):
     dialect = TorchDialect()
 
+    def __init__(self) -> None:
+        self._device = "cuda" if gpu.is_on() else "cpu"
+        if gpu.is_on():
+            torch.set_default_device("cuda")  # for the workloads that call `arange`
+            torch.backends.cudnn.allow_tf32 = False
+
+    def fetch(self, leaf: Any) -> Any:
+        return leaf.cpu()
+
     def place(self, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-        tensors = map_leaves(torch.from_numpy, arguments)
+        tensors = map_leaves(lambda leaf: torch.from_numpy(leaf).to(self._device), arguments)
         return [leaf.requires_grad_() for leaf in flatten(tensors[0])], tensors
 
     def differentiate(self, loss: Step, arguments: tuple[Any, ...]) -> Step:
@@ -47,7 +57,12 @@ class Eager(Adapter):
             value = loss(*tensors)
             return value.detach(), torch.autograd.grad(value, variables)
 
-        return step
+        def awaited(*placed: Any) -> Any:
+            results = step(*placed)
+            torch.cuda.synchronize()
+            return results
+
+        return awaited if gpu.is_on() else step
 
 
 class Compiled(Eager):

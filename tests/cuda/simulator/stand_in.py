@@ -60,6 +60,16 @@ class Stream:
 gpu = Gpu()
 
 
+class Event:
+    """The stand-in has no clock: everything takes a millisecond."""
+
+    def record(self):
+        self.is_recorded = True
+
+    def synchronize(self):
+        assert self.is_recorded
+
+
 class Device:
     def __init__(self, device=None):
         self.id = gpu.device if device is None else device
@@ -400,6 +410,8 @@ def _modules():
         "cupy.cuda",
         Device=Device,
         Stream=Stream,
+        Event=Event,
+        get_elapsed_time=lambda start, stop: float(start.is_recorded and stop.is_recorded),
         MemoryPointer=MemoryPointer,
         UnownedMemory=UnownedMemory,
         get_current_stream=lambda: gpu.streams[gpu.device],

@@ -257,7 +257,8 @@ class _KernelWriter:
             rest = (
                 f"{length - 1}; {name} >= 0; --" if repeat.reverse else f"0; {name} < {length}; ++"
             )
-            text.add("#pragma unroll 1")
+            if self.kernel.threads > 1:  # a lone thread needs the next passes' loads in flight
+                text.add("#pragma unroll 1")
             header = f"for ({index_type(length)} {name} = {rest}{name})"
         else:
             assert repeat.flag

@@ -19,7 +19,7 @@ from tracejit.schedule.gpu.target import WARP, GpuTarget
 from tracejit.schedule.gpu.threads import power_above
 from tracejit.schedule.outline import Outline, count_uses, private_buffers
 from tracejit.schedule.program import Branch, Buffer, Call, Repeat, Stage, Step, dense_strides
-from tracejit.schedule.regions import Group
+from tracejit.schedule.regions import Group, partition
 
 
 def plan_launches(outline: Outline, uses: Counter[Buffer], target: GpuTarget) -> list[Step]:
@@ -50,15 +50,24 @@ class _Launches:
         self._launch_block()
         return cast(list[Step], self.steps)  # a kernel reads and writes, as the other steps do
 
-    def _group(self, group: Group) -> None:
-        target = self.target
-        if _work(group.stages) <= target.block_cost:
-            self._wait([(group, ())])
-        elif blocks.has_enough_tiles(group, target):
-            self._launch_grid(group, private_buffers(group.stages, self.uses))
-        else:
-            for stage in group.stages:
-                self._alone(stage, may_accumulate=True)
+    def _group(self, first: Group) -> None:
+        target, pending = self.target, [first]
+        while pending:
+            group = pending.pop()
+            if _work(group.stages) <= target.block_cost:
+                self._wait([(group, ())])
+            elif blocks.has_enough_tiles(group, target):
+                self._launch_grid(group, private_buffers(group.stages, self.uses))
+            else:
+                # Its first stages chose its axes. Without them, the rest may find longer ones.
+                count = 1 + len(group.stages) // 16
+                for stage in group.stages[:count]:
+                    self._alone(stage, may_accumulate=True)
+                for rest in reversed(partition(group.stages[count:], target, [])):
+                    assert isinstance(rest, Stage | Group)
+                    pending.append(
+                        Group([replace(rest, tiled=())]) if isinstance(rest, Stage) else rest
+                    )
 
     def _alone(self, stage: Stage, may_accumulate: bool) -> None:
         small = _work([stage]) <= self.target.block_cost or not stage.variables

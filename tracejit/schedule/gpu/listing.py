@@ -10,7 +10,10 @@ from tracejit.schedule.program import Branch, Call, Program, Repeat, Step
 
 
 def list_launches(program: Program) -> list[str]:
-    """One entry for each kernel and library call, in running order."""
+    """One entry for each kernel and library call, in running order.
+
+    A kernel's memory is the size of the arrays that it reads, plus that of those that it writes.
+    """
     numbers = {kernel: k for k, kernel in enumerate(kernels_of(program.steps))}
     return list(_launches(program.steps, numbers, ""))
 
@@ -19,11 +22,13 @@ def _launches(steps: Sequence[Step], numbers: dict[Kernel, int], context: str) -
     for step in steps:
         if isinstance(step, Kernel):
             shared = sum(map(shared_bytes, step.shared))
-            size = f"{step.blocks} x {step.threads} threads" + f", {shared:,} B shared" * (
-                shared > 0
-            )
+            memory = sum(b.size * b.dtype.itemsize for b in (*step.reads, *step.writes))
+            size = f"{step.blocks} x {step.threads} threads, {shared:,} B shared"
             regions = "\n".join(list_kernels(Program(step.steps, 0, [])))
-            lines = [f"{context}kernel_{numbers[step]}: {size}", *regions.splitlines()]
+            lines = [
+                f"{context}kernel_{numbers[step]}: {size}, {memory:,} B of memory",
+                *regions.splitlines(),
+            ]
             yield "\n  ".join(lines)
         elif isinstance(step, Call):
             yield f"{context}call {describe(step.node.operation)}"

@@ -51,3 +51,6 @@ class GpuTarget(Target):
     def prefers_library(self, product: Matrices, itemsize: int) -> bool:
         batch, m, n, k, *_ = product
         return min(m, n, k) >= self.library_product_side and batch * m * n * k >= self.product_terms
+
+    def occupancy(self, tiles: int) -> float:
+        return min(1, tiles / (2 * self.threads))
