@@ -8,6 +8,7 @@ Every operation of the user's runs on the same values in the same order, so resu
 """
 
 from collections import defaultdict
+from itertools import groupby
 
 from tracejit.ir import Graph, Node, Source
 from tracejit.transforms.reroll.links import FEWEST_SAVED, Steps, find_loops, weight
@@ -17,7 +18,7 @@ from tracejit.transforms.reroll.signatures import Rolled, Signatures
 from tracejit.transforms.subgraphs import emit_changed, replace_nodes
 
 _DEEPEST_NEST = 8
-_WORTH_A_NOTE = 32  # copies of one operation
+_WORTH_A_NOTE = 32  # iterations
 
 
 def reroll(graph: Graph) -> tuple[Graph, list[str]]:
@@ -49,22 +50,19 @@ def _is_long(graph: Graph) -> bool:
 
 
 def _notes(steps: Steps) -> list[str]:
-    copies: dict[Source, list[Node]] = defaultdict(list)
-    for node in steps.nodes:
-        if node.source:
-            copies[node.source].append(node)
+    # One call of a NumPy function emits many nodes in a row, and only a loop comes back to them.
+    visits: dict[Source, list[Node]] = defaultdict(list)
+    for source, nodes in groupby(steps.nodes, lambda node: node.source):
+        if source:
+            visits[source].append(next(nodes))
     notes: dict[tuple[str, str], str] = {}
-    for source, nodes in copies.items():
-        kind = type(nodes[-1].operation)
-        alike = [node for node in nodes if type(node.operation) is kind]
-        if len(alike) < _WORTH_A_NOTE or all(steps.is_row(node) for node in alike):
+    for source, alike in visits.items():
+        if len(alike) < _WORTH_A_NOTE:
             continue
         if source in steps.refusals:
             reason = steps.refusals[source]
         elif len({tuple(x.type for x in node.inputs) for node in alike}) > len(alike) // 4:
             reason = "the shapes change from one iteration to the next"
-        elif kind is Rolled:
-            reason = "the length of the loop inside it changes from one iteration to the next"
         else:
             reason = "its iterations do not repeat the same operations"
         notes.setdefault((source.file, reason), f"the loop at {source} stays unrolled: {reason}")
