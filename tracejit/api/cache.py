@@ -116,7 +116,9 @@ class Cache:
                 results = backends.load("numpy", graph, layouts, recording.on_device)(*inputs)
         except Exception as error:
             recording.rewind()
-            if recording.is_eager or not recording.needs_eager or isinstance(error, Warning):
+            # Here a guard can miss only where the function raises in a merged loop.
+            needs_eager = recording.needs_eager or isinstance(error, GuardMiss)
+            if recording.is_eager or not needs_eager or isinstance(error, Warning):
                 raise
         if results is None:
             return self._trace(call, eager=True)

@@ -17,6 +17,7 @@ class Hints:
                Whether it has `is True` or `is False`, which need real bools.
     merge      Whether to trace both arms of a branch, in place of guarding it.
     in_loop    Whether a branch was met many times in one call.
+    stores     For a branch, the captured entries that it stores to: their owner's label and key.
     peeled     The `while` loops whose first pass defines what the code after them reads.
     unmerged   The branches that stay guarded, each with the reason. None stands for all of them.
     """
@@ -27,5 +28,6 @@ class Hints:
     compares_truth: bool = False
     merge: bool = False
     in_loop: bool = False
+    stores: dict[Source, set[tuple[str, Any]]] = field(default_factory=dict)
     peeled: set[Source] = field(default_factory=set)
     unmerged: dict[Source | None, str] = field(default_factory=dict)

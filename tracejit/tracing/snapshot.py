@@ -36,6 +36,10 @@ class Snapshot:
             self._parts[id(item)] = item, _parts(item)
             pending += self._parts[id(item)][1]
 
+    def objects(self) -> list[Any]:
+        """What was reached, but for mirrors."""
+        return [item for item, _ in self._parts.values()]
+
     def has_changed(self) -> bool:
         pairs = [(_parts(item), before) for item, before in self._parts.values()]
         pairs.append((self._captured_stores(), self._stores))

@@ -191,8 +191,12 @@ class Trace:
             self._guarded[value] = builder
             earlier = self.answers.get(builder.source)
             self.answers[builder.source] = hash((earlier, contents.tobytes()))
-            place = str(builder.source).replace("{", "{{").replace("}", "}}")
-            ops.check(_holds(value, contents), GuardMiss, place)
+            self.assume(_holds(value, contents))
+
+    def assume(self, condition: Value) -> None:
+        """Add a guard. Those of one line are equal, so that a loop of them can be rolled up."""
+        place = str(current_builder().source).replace("{", "{{").replace("}", "}}")
+        ops.check(condition, GuardMiss, place)
 
 
 def active_trace() -> Trace | None:

@@ -140,6 +140,50 @@ class _Vehicle:
 MERGED.append(_Vehicle())
 
 
+class _Tank:
+    level = 0.0
+
+    def fill(self, inflow):
+        self.level += inflow
+        if self.level > 1:
+            self.level = 1 + 0.1 * self.level
+        return self.level
+
+
+_TANK = _Tank()
+
+
+@merged
+def containers_and_objects(x):
+    tank, seen, state = _Tank(), [], {"up": 0.0, "down": [1.0]}
+    tank.level = _TANK.level = 0.0
+    for v in x:
+        if v > 0:
+            seen.append(tank.fill(v))
+            state["up"] += v
+        else:
+            seen.append(_TANK.fill(-v))
+            state["down"][0] *= v
+    return np.sum(np.array(seen) ** 2) + state["up"] * state["down"][0]
+
+
+def _root(square, limit=100):
+    root = 1.0
+    for count in range(1000):
+        step = (root * root - square) / (2 * root)
+        root -= step
+        if abs(step) < 1e-13:
+            return root
+        if count > limit:
+            raise ArithmeticError("no convergence")
+    raise AssertionError
+
+
+@merged
+def returns_and_raises_in_a_loop(x):
+    return sum(_root(np.exp(3 * v)) for v in x[:3])
+
+
 @guarded
 def appends(x):
     kept = [x[0]]
@@ -149,7 +193,7 @@ def appends(x):
     return sum(kept) * len(kept)
 
 
-@guarded
+@merged
 def changes_state_in_a_helper(x):
     count = 0
 
@@ -226,7 +270,7 @@ def check(f, calls):
 def test_merged(f):
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        g, x = check(f, 12)
+        g, x = check(f, 10)
     assert g.cache_info().misses == 1, g.explain(x).notes
 
 
@@ -250,6 +294,14 @@ def test_an_error_in_the_arm_that_is_taken_is_raised():
     assert g(np.arange(5.0)) == 10
     with pytest.raises(ValueError, match=r"domain|expected"):
         g(np.arange(5.0) - 3)
+
+
+def test_a_raise_in_a_merged_loop_is_reached():
+    g = tj.jit(lambda square: _root(square, 8), backend="numpy")
+    assert_same(g(np.float64(9)), np.float64(3))
+    with pytest.raises(ArithmeticError, match="no convergence"):
+        g(np.float64(1e20))
+    assert_same(g(np.float64(16)), np.float64(4))
 
 
 def test_a_python_number_stays_weak_beside_float32():

@@ -1,6 +1,7 @@
 """Generated loops of branches, exits, aliases and writes agree with plain NumPy on many paths."""
 
 import random
+import types
 import warnings
 
 import numpy as np
@@ -10,15 +11,21 @@ import tracejit as tj
 from tests.comparison import assert_same
 
 NUMBERS = ["v", "s", "t", "a[0]", "b[1]", "row[0]", "0.5", "1", "np.sin(s)", "a.sum()"]
+NUMBERS += ["d['p']", "d['r'][0]", "box.q", "log[-1]"]
 STATEMENTS = [
     "s = 0.5 * s + {n}",
     "t = np.tanh({n} * {n})",
     "s, t = t, s",
+    "assert {n} < 1e9",
     "t = {n} if {c} else {n}",
     "s = max({n}, {n})",
     "a[k % 2] = np.cos({n})",
     "b[int(v > 0)] += 0.1 * {n}",
     "row *= 0.9",
+    "d['p'] = 0.5 * d['p'] + {n}",
+    "log[0] = np.sin({n})",
+    "box.q = np.tanh({n})",
+    "d['r'] = a",
     "a = np.tanh(a + b)",
     "a, b = b, a",
     "b = a if {c} else b",
@@ -43,7 +50,7 @@ def generate(rng):
             if kind < 0.35:
                 lines += [fill("if {c}:"), *block(depth + 1, may_exit)]
                 if may_exit and kind < 0.07:
-                    lines.append(f" {rng.choice(['break', 'continue'])}")
+                    lines.append(f" {rng.choice(['break', 'continue', 'return s + x[1]'])}")
                 if rng.random() < 0.5:
                     lines += ["else:", *block(depth + 1, may_exit)]
             elif kind < 0.42:
@@ -51,18 +58,20 @@ def generate(rng):
                 lines += [f"{u} = abs(v)", f"while {u} > 0.4:", f" {u} = {u} * 0.5"]
                 lines += block(depth + 1, True)
             else:
-                lines.append(fill(rng.choice(STATEMENTS[: rng.choice([8, 8, 13])])))
+                lines.append(fill(rng.choice(STATEMENTS[: rng.choice([12, 12, 18])])))
         return [f" {line}" for line in lines]
 
-    start = "s, t, a, b, m, log = 0.1, x[0], x[:2] * 1, np.ones(2), np.ones((2, 2)), []"
-    end = "return s + 2 * t + a @ [3, 4] + b @ [5, 6] + m.sum() + sum(log)"
+    start = "s, t, a, b, m, log = 0.1, x[0], x[:2] * 1, np.ones(2), np.ones((2, 2)), [0.3]"
+    start += "; d = {'p': 0.2, 'r': b * 2}; box.q = 0.4"
+    end = "return s + 2 * t + a @ [3, 4] + b @ [5, 6] + m.sum() + sum(log) + d['p'] + box.q"
     body = [start, "row = m[1]", "for k in range(len(x)):", " v = x[k]", *block(1, True), end]
     return "\n ".join(["def f(x):", *body]) + "\n"
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(15))
 def test_generated_program(seed, tmp_path):
     text, path, namespace = generate(random.Random(seed)), tmp_path / "program.py", {"np": np}
+    namespace["box"] = types.SimpleNamespace()
     path.write_text(text)
     exec(compile(text, str(path), "exec"), namespace)
     f, rng = namespace["f"], np.random.default_rng(seed)

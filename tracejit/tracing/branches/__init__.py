@@ -5,5 +5,6 @@ which each `if` and `while` first asks whether its test is traced. If it is, eac
 undone, and what they changed is merged. Whatever cannot be merged makes the trace start again with
 that branch guarded, so the rewrite changes speed and not results.
 
-Reading order: `source`, `exits`, `rewriter`; then `merger`, `arms`, `selection`, `loops`.
+Reading order: `source`, `exits`, `rewriter`; then `hooks`, `merger`, `variables`, `arms`,
+`selection`, `loops`.
 """

@@ -1,56 +1,14 @@
-"""Traces a stretch of code that may not run, then undoes what it did to variables and arrays."""
+"""Traces a stretch of code that may not run, and undoes its writes. Compares what paths leave."""
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from types import CellType
 from typing import Any
 
 from tracejit import ops
-from tracejit.ir import Source, Value
+from tracejit.ir import Value
 from tracejit.tracing.array import ArrayTracer, Cell, recorded_writes, to_value
-from tracejit.tracing.branches.merger import Merger, is_unchanged
-from tracejit.tracing.capture.functions import cell_contents
-from tracejit.tracing.capture.tables import ABSENT
-from tracejit.tracing.snapshot import Snapshot
+from tracejit.tracing.branches.merger import is_unchanged
 from tracejit.tracing.subgraphs import open_subgraph
-
-_DEPTH = 16  # of arms within arms, which a recursion on a traced test would never leave
-
-
-class Variables:
-    """The variables that some lambdas mention. It can tell whether anything else has changed."""
-
-    def __init__(self, merger: Merger, site: Source, lambdas: Sequence[Any]) -> None:
-        self._merger, self._site = merger, site
-        self.cells: dict[str, CellType] = {
-            name: cell
-            for function in lambdas
-            for name, cell in zip(
-                function.__code__.co_freevars, function.__closure__ or (), strict=True
-            )
-        }
-        self.before = self.read()
-        self._snapshot = Snapshot(self.before.values())
-        merger.sites.add(site)
-        if self._snapshot.has_iterator:
-            merger.give_up(site, "it may advance an iterator")
-        if merger.trace.speculative > _DEPTH:
-            merger.give_up(site, "it is nested too deeply, or is recursive")
-
-    def read(self) -> dict[str, Any]:
-        return {name: cell_contents(cell) for name, cell in self.cells.items()}
-
-    def write(self, values: dict[str, Any]) -> None:
-        for name, item in values.items():
-            if item is not ABSENT:
-                self.cells[name].cell_contents = item
-            elif cell_contents(self.cells[name]) is not ABSENT:
-                del self.cells[name].cell_contents
-
-    def restore(self) -> None:
-        self.write(self.before)
-        if self._snapshot.has_changed():
-            self._merger.give_up(self._site, "it changes a list, a dict, an attribute or a global")
 
 
 class Arm:
@@ -65,7 +23,7 @@ class Arm:
 
     def close(self, objects: Sequence[Any] = ()) -> None:
         """Undo the writes, after noting what they made of the arrays in `objects`."""
-        for item in objects:
+        for item in objects if self._journal else ():
             for leaf in leaves(item):
                 if isinstance(leaf, ArrayTracer) and leaf.cell in self._journal:
                     self._values[id(leaf)] = leaf.value
@@ -90,7 +48,7 @@ def differences(a: Any, b: Any) -> list[tuple[Any, Any]]:
     if is_unchanged(a, b):
         return []
     if _are_alike(a, b):
-        return [pair for x, y in zip(a, b, strict=True) for pair in differences(x, y)]
+        return [pair for x, y in zip(a, b, strict=True) if x is not y for pair in differences(x, y)]
     return [(a, b)]
 
 
@@ -99,7 +57,9 @@ def substitute(a: Any, b: Any, take: Callable[[], Any]) -> Any:
     if is_unchanged(a, b):
         return a
     if _are_alike(a, b):
-        return tuple.__new__(type(a), [substitute(x, y, take) for x, y in zip(a, b, strict=True)])
+        return tuple.__new__(
+            type(a), [x if x is y else substitute(x, y, take) for x, y in zip(a, b, strict=True)]
+        )
     return take()
 
 

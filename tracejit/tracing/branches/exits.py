@@ -56,6 +56,41 @@ def without_exits(block: Block, kinds: tuple[type, ...], replace: Replace) -> Bl
     return block
 
 
+def returns_after_loops(block: Block, new_name: Callable[[], str]) -> Block:
+    """Make each `return` in a loop a `break`, and return after the loop. Nothing runs between."""
+    result: Block = []
+    for statement in block:
+        flagged: list[tuple[str, ast.stmt]] = []
+        if isinstance(statement, ast.If | ast.For | ast.While):
+            statement.body = returns_after_loops(statement.body, new_name)
+            statement.orelse = returns_after_loops(statement.orelse, new_name)
+        if isinstance(statement, ast.For | ast.While):
+            statement.body = _returns_as_breaks(statement.body, new_name, flagged)
+        result += [_set(flag, False, exit) for flag, exit in flagged]
+        result.append(statement)
+        for flag, exit in flagged:
+            result.append(ast.copy_location(ast.If(ast.Name(flag, ast.Load()), [exit], []), exit))
+    return result
+
+
+def _returns_as_breaks(
+    block: Block, new_name: Callable[[], str], flagged: list[tuple[str, ast.stmt]]
+) -> Block:
+    for k, statement in enumerate(block):
+        if isinstance(statement, ast.Return):
+            flagged.append((new_name(), statement))
+            leave = ast.copy_location(ast.Break(), statement)
+            return [*block[:k], _set(flagged[-1][0], True, statement), leave]
+        if isinstance(statement, ast.If):
+            statement.body = _returns_as_breaks(statement.body, new_name, flagged)
+            statement.orelse = _returns_as_breaks(statement.orelse, new_name, flagged)
+    return block
+
+
+def _set(flag: str, value: bool, at: ast.stmt) -> ast.stmt:
+    return ast.copy_location(ast.Assign([ast.Name(flag, ast.Store())], ast.Constant(value)), at)
+
+
 def _always_leaves(block: Block, kinds: tuple[type, ...]) -> bool:
     last = block[-1] if block else None
     if isinstance(last, ast.If):

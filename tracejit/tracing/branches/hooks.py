@@ -9,27 +9,17 @@ from typing import Any
 from tracejit import ops
 from tracejit.ir import Source, Value
 from tracejit.tracing.array import Flavour, NumberTracer, Tracer, to_number, to_value, wrap
-from tracejit.tracing.branches.arms import Arm, Variables, differences, substitute
+from tracejit.tracing.branches.arms import Arm, differences, substitute
 from tracejit.tracing.branches.loops import Loop
 from tracejit.tracing.branches.selection import select
+from tracejit.tracing.branches.variables import Name, Variables
 from tracejit.tracing.capture.foreign import PROXIES
 from tracejit.tracing.capture.results import Text
 from tracejit.tracing.capture.tables import ABSENT
 from tracejit.tracing.refusal import user_source
 from tracejit.tracing.state import current_trace
 
-__all__ = [
-    "Branch",
-    "Loop",
-    "both",
-    "choose",
-    "either",
-    "format_later",
-    "negate",
-    "pick",
-    "steps",
-    "truth",
-]
+__all__ = ["Loop"]  # rewritten code finds it here, beside the rest
 
 Site = tuple[str, int, int]
 _VALUE = "the value"
@@ -39,6 +29,15 @@ def truth(item: Any) -> Any:
     if isinstance(item, Tracer) and not item.ndim:
         return to_number(item, bool)
     return bool(item)
+
+
+def expect(test: Any, usual: bool) -> bool:
+    """A test whose other outcome only raises. Where no one value can be guarded, all are."""
+    trace = current_trace()
+    if not (isinstance(test, Tracer) and trace.speculative) or trace.merger.is_cautious:
+        return bool(test)
+    trace.assume(test.value if usual else ops.apply("invert", test.value))
+    return usual
 
 
 def negate(test: Any) -> Any:
@@ -56,7 +55,7 @@ class Branch:
         self._test: Any = test.value if self._is_merged else bool(test)
         self._lambdas = lambdas
         self._arms: list[Arm] = []
-        self._ends: list[dict[str, Any]] = []
+        self._ends: list[dict[Name, Any]] = []
         self.value: Any = ABSENT
 
     def __enter__(self) -> "Branch":
@@ -107,7 +106,7 @@ class Branch:
             elif name == _VALUE:
                 merger.give_up(site, "its paths give values of different types or shapes")
             else:
-                merger.dropped[name] = site
+                self._variables.drop(name)
         cells = list({**arms[0].writes, **arms[1].writes})
         bases: list[Value | None] = [*[None] * len(pairs), *(cell.value for cell in cells)]
         outputs = [

@@ -10,8 +10,9 @@ from tracejit.ir import Source, Value, emit
 from tracejit.ops.control import While
 from tracejit.ops.primitive import BOOL
 from tracejit.tracing.array import ArrayTracer, Cell, Tracer, to_value, wrap
-from tracejit.tracing.branches.arms import Arm, Variables, differences, leaves, substitute
+from tracejit.tracing.branches.arms import Arm, differences, leaves, substitute
 from tracejit.tracing.branches.merger import abstract
+from tracejit.tracing.branches.variables import Name, Variables
 from tracejit.tracing.capture.tables import ABSENT
 from tracejit.tracing.refusal import refuse
 from tracejit.tracing.state import current_trace
@@ -61,22 +62,21 @@ class Loop:
         merger.loops.add(self._site)
         self._go, self._passes = test.value, 0
         self._variables = Variables(merger, self._site, [self._lambda])
-        self._carried: dict[str, Any] = {}
-        self._dropped: set[str] = set()
+        self._carried: dict[Name, Any] = {}
+        self._dropped: set[Name] = set()
         self._cells: dict[Cell, Value] = {}
         return self._begin_pass()
 
-    def _pairs(self, ends: dict[str, Any]) -> list[tuple[Any, Any]]:
+    def _pairs(self, ends: dict[Name, Any]) -> list[tuple[Any, Any]]:
         before = self._variables.before
         return [pair for name in ends for pair in differences(before[name], ends[name])]
 
-    def _assign(self, tracers: list[Any]) -> dict[str, Any]:
+    def _assign(self, tracers: list[Any]) -> dict[Name, Any]:
         before, take = self._variables.before, iter(tracers).__next__
         values = {
             name: substitute(before[name], later, take) for name, later in self._carried.items()
         }
         self._variables.write({**values, **dict.fromkeys(self._dropped, ABSENT)})
-        self._merger.dropped.update(dict.fromkeys(self._dropped, self._site))
         return values
 
     def _begin_pass(self) -> bool:
@@ -111,12 +111,13 @@ class Loop:
         self._emit(arm, test, ends)
         return False
 
-    def _widen(self, name: str, end: Any) -> bool:
+    def _widen(self, name: Name, end: Any) -> bool:
         """Make the carries of a variable hold `end` as well. Gives whether that changed them."""
         start, merger = self._starts[name], self._merger
         found = differences(start, end)
         kinds = [merger.common_type(self._site, *pair) for pair in found]
         if None in kinds:
+            self._variables.drop(name)
             self._dropped.add(name)
             self._carried.pop(name, None)
             return True
@@ -130,7 +131,7 @@ class Loop:
         self._carried[name] = substitute(start, end, iter(examples).__next__)
         return True
 
-    def _emit(self, arm: Arm, test: Any, ends: dict[str, Any]) -> None:
+    def _emit(self, arm: Arm, test: Any, ends: dict[Name, Any]) -> None:
         merger, site = self._merger, self._site
         firsts = [first for first, _ in self._pairs(self._carried)]
         positions = {id(x) for x in self._inputs}

@@ -37,7 +37,7 @@ class Merger:
     """A cautious one merges only where no guard could stand: in the body of a scan or the like."""
 
     def __init__(self, trace: Trace, is_cautious: bool) -> None:
-        self.trace, self._is_cautious = trace, is_cautious
+        self.trace, self.is_cautious = trace, is_cautious
         self.sites: set[Source] = set()
         self.loops: set[Source] = set()
         self.dropped: dict[str, Source] = {}
@@ -47,10 +47,10 @@ class Merger:
     @property
     def is_suspect(self) -> bool:
         """Whether an error might go away with less merging."""
-        return bool(self.sites) and not self._is_cautious
+        return bool(self.sites) and not self.is_cautious
 
     def can_merge(self, site: Source) -> bool:
-        is_allowed = not self._is_cautious or self.trace.speculative > 0
+        is_allowed = not self.is_cautious or self.trace.speculative > 0
         return is_allowed and site not in self.trace.hints.unmerged
 
     def give_up(self, site: Source | None, reason: str) -> NoReturn:
@@ -151,7 +151,7 @@ def abstract(x: Any) -> Abstract:
 
 
 def is_unchanged(a: Any, b: Any) -> bool:
-    return a is b or (is_constant(a) and same(b, a))
+    return a is b or (type(a) is not tuple and is_constant(a) and same(b, a))
 
 
 def _fits(number: Any, dtype: np.dtype[Any]) -> bool:

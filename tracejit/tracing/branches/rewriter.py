@@ -9,7 +9,14 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from tracejit.tracing.branches.exits import LOOP_EXITS, SCOPES, Block, contains, without_exits
+from tracejit.tracing.branches.exits import (
+    LOOP_EXITS,
+    SCOPES,
+    Block,
+    contains,
+    returns_after_loops,
+    without_exits,
+)
 
 HOOKS = "\0hooks"  # a constant that stands for the module
 MARK = "__added__"  # a parameter of each lambda that the rewrite adds
@@ -34,6 +41,7 @@ class Rewriter(ast.NodeTransformer):
         def store(exit: Any) -> Block:
             return [ast.copy_location(_assign(_RESULT, exit.value or ast.Constant(None)), exit)]
 
+        node.body = returns_after_loops(node.body, self._name)
         if contains([s for s in node.body if isinstance(s, ast.If)], (ast.Return,)):
             body = without_exits([*node.body], (ast.Return,), store)
             if body is not None:
@@ -46,8 +54,13 @@ class Rewriter(ast.NodeTransformer):
 
     def visit_If(self, node: ast.If) -> Any:
         arms = [*node.body, *node.orelse]
-        raises = any(isinstance(statement, ast.Raise) for statement in arms)
-        if not self._in_function or raises or contains(arms, _LEAVES):
+        raises = [bool(arm) and isinstance(arm[-1], ast.Raise) for arm in (node.body, node.orelse)]
+        if self._in_function and any(raises):
+            test = hook("expect", self._test(node.test), ast.Constant(not raises[0]))
+            return ast.copy_location(
+                ast.If(test, self._block(node.body), self._block(node.orelse)), node
+            )
+        if not self._in_function or contains(arms, _LEAVES):
             return self.generic_visit(node)
         name, variables = self._name(), _mention(arms)
         opening = hook("Branch", self._site(node), self._test(node.test), variables)
@@ -56,6 +69,13 @@ class Rewriter(ast.NodeTransformer):
             ast.If(_method(name, "second"), self._block(node.orelse), []),
         ]
         return _within(node, opening, name, body)
+
+    def visit_Assert(self, node: ast.Assert) -> ast.AST:
+        if self._in_function:
+            node.test = ast.copy_location(
+                hook("expect", self._test(node.test), ast.Constant(True)), node
+            )
+        return node
 
     def visit_For(self, node: ast.For) -> Any:
         if not self._in_function:

@@ -83,11 +83,11 @@ class Table:
             self.private[key] = item
 
     def changes(self) -> list[Any]:
-        changed = [x for pair in self._stored() for x in pair]
+        changed = [x for pair in self.stored() for x in pair]
         return [*changed, None, *self.private] if self._is_rearranged() else changed
 
     def statements(self, export: Export) -> Iterable[str]:
-        stored = self._stored()
+        stored = self.stored()
         if self._is_rearranged():
             yield from (self.delete.format(export(key)) for key in self.loaded)
             stored = list(self.private.items())
@@ -101,7 +101,7 @@ class Table:
         label = self.place.named(key if is_constant(key) else type(key).__name__)
         return self.capture.mirror(item, Place(code, label, self.place.role))
 
-    def _stored(self) -> list[tuple[Any, Any]]:
+    def stored(self) -> list[tuple[Any, Any]]:
         pairs = dict.items(self.private)
         return [(key, item) for key, item in pairs if self.loaded.get(key, ABSENT) is not item]
 
