@@ -43,7 +43,7 @@ def test_the_source_compiles_alone_and_fused_kernels_spill_nothing(name):
 def test_value_and_gradient_take_at_most_three_kernels(name):
     report = explained(name)
     assert len(report.kernels) == report.source.count("__global__") <= 3
-    assert "load_pack<" in report.source.partition("__global__")[2] or name == "rosenbrock"
+    assert "load_pack<" in report.source.partition("__global__")[2]
 
 
 @pytest.mark.parametrize("name", ["garch", "predator_prey_fit", "lstm"])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import importlib
 import tempfile
 from collections.abc import Sequence
@@ -51,7 +52,7 @@ def _load(source: str, names: tuple[str, ...], device: int) -> dict[str, Any]:
     cupy = require_cupy()
     code = compile_source(cupy.cuda.nvrtc, source, int(cupy.cuda.Device(device).compute_capability))
     with tempfile.TemporaryDirectory(prefix="tracejit") as folder:
-        path = Path(folder, "kernels")
+        path = Path(folder, hashlib.sha256(code).hexdigest())  # CuPy remembers modules by path
         path.write_bytes(code)
         module = cupy.RawModule(path=str(path))
         return {name: module.get_function(name) for name in names}

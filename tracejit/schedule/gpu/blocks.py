@@ -101,9 +101,13 @@ class _GridPlanner:
 
     def plan(self) -> tuple[Kernel, list[Stage]]:
         target = self.target
-        written = (s.buffer for stages in bundle(self.stages, self.private, target) for s in stages)
-        held = [buffer for buffer in dict.fromkeys(written) if buffer in self.private]
-        self._size_tiles(sum(buffer.nbytes for buffer in held) / self.cells)
+        bundles = bundle(self.stages, self.private, target)
+        written = dict.fromkeys(stage.buffer for stages in bundles for stage in stages)
+        held = [buffer for buffer in written if buffer in self.private]
+        heaviest = max(
+            bundles, key=lambda stages: (stages[0].size, len(stages)), default=self.stages
+        )
+        self._size_tiles(heaviest, sum(buffer.nbytes for buffer in held) / self.cells)
         for buffer in held:
             buffer.window = dict(zip(self.placements[buffer] or (), self.tiles, strict=True))
             buffer.strides = dense_strides(buffer.held_shape)
@@ -137,15 +141,15 @@ class _GridPlanner:
         kernel = Kernel([region], parts, target.block_threads, shared)
         return kernel, [accumulator.closing() for accumulator in accumulators]
 
-    def _size_tiles(self, slab: float) -> None:
+    def _size_tiles(self, heaviest: Bundle, slab: float) -> None:
         """Each gets a power of two, or its whole axis. A row takes `slab` of shared memory."""
-        target, largest = self.target, max(self.stages, key=lambda stage: stage.size)
+        target, largest = self.target, heaviest[0]
         row, threads = largest.size / self.cells, target.block_threads
         rows = max(
             target.tile_elements / row, threads // WARP if row <= target.tile_elements else 1
         )
         rows = min(rows, max(self.cells / (2 * target.threads), threads / row))
-        order = by_distance([largest])
+        order = by_distance(heaviest)
         if order[0] in largest.tiled:
             rows = max(rows, WARP)
         rows = max(1, min(rows, target.tile_shared_bytes / max(slab, 1)))
@@ -159,7 +163,8 @@ class _GridPlanner:
         """Whether atomics on the result itself beat a copy of it for each block."""
         stages, blocks = self.combining[result], self.target.threads * self.target.resident_blocks
         few_terms = sum(stage.size for stage in stages) < 2 * blocks * result.size
-        return few_terms and not any(stage.fresh for stage in stages)
+        large = result.nbytes > self.target.near_cache_bytes
+        return (few_terms or large) and not any(stage.fresh for stage in stages)
 
     def _most_blocks(self, copied: Sequence[Buffer], spilled: Sequence[Buffer]) -> int:
         """Fewer where each block takes memory, which is to stay small beside the work."""

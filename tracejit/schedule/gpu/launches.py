@@ -96,7 +96,7 @@ class _Launches:
         """If not, the small steps may wait on, and share their launch with later ones."""
         written = {buffer for step in _steps_in(self._waiting) for buffer in step.writes}
         reads, writes = {b for s in stages for b in s.reads}, {stage.buffer for stage in stages}
-        return bool(written & reads or self._buffers & writes)
+        return bool(written & (reads | writes) or self._buffers & writes)
 
     def _can_share_a_launch(self, first: Kernel, second: Kernel) -> bool:
         regions = first.regions + second.regions

@@ -209,7 +209,8 @@ def by_distance(stages: Sequence[Stage]) -> list[Expression]:
         for buffer, offset in offsets:
             slope = ex.slope(offset, v)
             step = _SECTOR_BYTES if slope is None else abs(slope) * buffer.dtype.itemsize
-            total += min(step, _SECTOR_BYTES) / (4 if buffer.home == "stack" else 1)
+            is_near = buffer.home == "stack" or 16 * buffer.size < stages[0].size  # and so cached
+            total += min(step, _SECTOR_BYTES) / (8 if is_near else 1)
         return total
 
     variables = stages[0].variables
