@@ -317,6 +317,42 @@ def test_a_python_number_stays_weak_beside_float32():
         assert_same(g(x, y), f(x, y))
 
 
+@pytest.mark.parametrize(
+    ("start", "term", "end"),
+    [
+        (0, np.int8(3), lambda t: (t + 100) * 2),
+        (0, np.float32(3), lambda t: t + 0.1),
+        (0, np.float64(3), lambda t: np.int8([1, 2]) + t),
+        (0, np.int64(3), lambda t: np.int8([1, 2]) + t),
+        (2**60 + 1, 0.5, lambda t: t % 2 == 1),
+    ],
+)
+def test_a_python_number_is_not_widened_where_that_shows(start, term, end):
+    def f(x):
+        total = start
+        for v in x:
+            if v > 0:
+                total += term
+        return end(total)
+
+    g = tj.jit(f, backend="numpy")
+    assert_same(g(-np.ones(5)), f(-np.ones(5)))
+
+
+def test_a_merged_array_keeps_its_layout():
+    def f(x, count):
+        y, k = x.T * 1, 0
+        while k < count:
+            y, k = y * 2, k + 1
+        y.reshape(-1)[0] = 0
+        return y
+
+    g, x = tj.jit(f, backend="numpy"), np.arange(1.0, 7).reshape(2, 3)
+    for count in (5, 0, 9):
+        assert_same(g(x, count), f(x, count))
+    assert g.cache_info().misses == 1
+
+
 def test_a_lone_branch_keeps_the_type_of_each_arm():
     f = lambda x: max(x[0], 0)
     g = tj.jit(f, backend="numpy")

@@ -8,7 +8,7 @@ from typing import Any
 
 from tracejit import ops
 from tracejit.ir import Source, Value
-from tracejit.tracing.array import Flavour, NumberTracer, Tracer, to_number, to_value, wrap
+from tracejit.tracing.array import Flavour, NumberTracer, Tracer, to_number, to_value
 from tracejit.tracing.branches.arms import Arm, differences, substitute
 from tracejit.tracing.branches.loops import Loop
 from tracejit.tracing.branches.selection import select
@@ -121,7 +121,7 @@ class Branch:
         values = select(self._test, [arm.builder for arm in arms], outputs, bases)
         for cell, value in zip(cells, values[len(pairs) :], strict=True):
             cell.store(value)
-        merged = [wrap(value, kind.flavour) for value, kind in zip(values, types, strict=False)]
+        merged = [kind.wrap(value) for value, kind in zip(values, types, strict=False)]
         merger.watch(site, merged, zip(*pairs, strict=True))
         take = iter(merged).__next__
         results = {
@@ -166,7 +166,7 @@ def pick(test: Any, x: Any, y: Any) -> Any:
         kind = merger.common_type(site, x, y) if site not in merger.trace.hints.unmerged else None
         if kind and kind.flavour is not Flavour.ARRAY:
             x, y = (to_value(item, kind.type.dtype) for item in (x, y))
-            return wrap(ops.apply("where", test.value, x, y), kind.flavour)
+            return kind.wrap(ops.apply("where", test.value, x, y))
     return x if test else y
 
 

@@ -9,9 +9,9 @@ from typing import Any
 from tracejit.ir import Source, Value, emit
 from tracejit.ops.control import While
 from tracejit.ops.primitive import BOOL
-from tracejit.tracing.array import ArrayTracer, Cell, Tracer, to_value, wrap
+from tracejit.tracing.array import ArrayTracer, Cell, Tracer, to_value
 from tracejit.tracing.branches.arms import Arm, differences, leaves, substitute
-from tracejit.tracing.branches.merger import abstract
+from tracejit.tracing.branches.merger import kind_of
 from tracejit.tracing.branches.variables import Name, Variables
 from tracejit.tracing.capture.tables import ABSENT
 from tracejit.tracing.refusal import refuse
@@ -84,8 +84,8 @@ class Loop:
         if self._passes > _PASSES:
             self._merger.give_up(self._site, "the types of its variables do not settle")
         arm = self._arm = Arm()
-        kinds = [abstract(later) for _, later in self._pairs(self._carried)]
-        self._inputs = [wrap(arm.builder.add_input(kind.type), kind.flavour) for kind in kinds]
+        kinds = [kind_of(later) for _, later in self._pairs(self._carried)]
+        self._inputs = [kind.wrap(arm.builder.add_input(kind.type)) for kind in kinds]
         self._starts = {**self._variables.before, **self._assign(self._inputs)}
         for cell, value in self._cells.items():
             cell.store(arm.builder.add_input(value.type))
@@ -123,11 +123,11 @@ class Loop:
             return True
         carried = {id(x) for x in self._inputs}
         if all(
-            id(x) in carried and abstract(x) == kind
+            id(x) in carried and kind_of(x) == kind
             for (x, _), kind in zip(found, kinds, strict=True)
         ):
             return False
-        examples = [wrap(Value(kind.type), kind.flavour) for kind in kinds if kind]
+        examples = [kind.wrap(Value(kind.type)) for kind in kinds if kind]
         self._carried[name] = substitute(start, end, iter(examples).__next__)
         return True
 
@@ -153,6 +153,6 @@ class Loop:
         values = emit(While(body), self._go, *carries, *invariants)
         for cell, value in zip(self._cells, values[len(firsts) :], strict=True):
             cell.store(value)
-        results = [wrap(value, x.flavour) for value, x in zip(values, self._inputs, strict=False)]
+        results = [kind_of(x).wrap(value) for value, x in zip(values, self._inputs, strict=False)]
         merger.watch(site, results, [firsts, lasts])
         self._assign(results)

@@ -12,14 +12,30 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from tracejit.ir import ArrayType, Source, Value
-from tracejit.tracing.array import ArrayTracer, Cell, Flavour, Tracer, result_type
+from tracejit.ops.elementwise import Convert
+from tracejit.ops.primitive import operands, producer
+from tracejit.tracing.array import ArrayTracer, Cell, Flavour, Tracer, result_type, wrap
+from tracejit.tracing.array.layout import Strides, is_contiguous
 from tracejit.tracing.capture.constants import is_constant, same
 from tracejit.tracing.state import Trace
 from tracejit.tracing.subgraphs import flavour_of
-from tracejit.tracing.trees import Abstract
 
 _NUMBERS = (Tracer, int, float, complex, np.number, np.bool_)
-_NARROW = (np.dtype(np.float32), np.dtype(np.complex64))
+_WIDE = frozenset(map(np.dtype, (bool, np.int64, np.float64, np.complex128)))
+
+
+class Kind(NamedTuple):
+    """All that code can tell of a tracer but its contents."""
+
+    type: ArrayType
+    flavour: Flavour
+    layout: Strides = None
+    writable: bool = True
+
+    def wrap(self, value: Value) -> Any:
+        if self.flavour is Flavour.ARRAY:
+            return ArrayTracer(value, self.layout, self.writable)
+        return wrap(value, self.flavour)
 
 
 class _Watch(NamedTuple):
@@ -41,7 +57,7 @@ class Merger:
         self.sites: set[Source] = set()
         self.loops: set[Source] = set()
         self.dropped: dict[str, Source] = {}
-        self._widened: list[Source] = []
+        self._widened: set[tuple[Source, np.dtype[Any]]] = set()
         self._watches: dict[int, _Watch] = {}
 
     @property
@@ -76,47 +92,48 @@ class Merger:
         for watch in list(self._watches.values()):
             if watch.is_broken():
                 self.give_up(watch.site, "it picks one of two arrays, and one is written to later")
-        if self._widened:
-            nodes = self.trace.builder.nodes
-            values = [
-                *self.trace.sealed,
-                *self.trace.builder.inputs,
-                *(x for n in nodes for x in n.outputs),
-            ]
-            if any(value.dtype in _NARROW for value in values):
-                reason = "it mixes a Python number and a float64, which meet float32 differently"
-                self.trace.hints.unmerged.update(dict.fromkeys(self._widened, reason))
-                self.trace.restart()
+        if not self._widened:
+            return
+        made = [*self.trace.sealed, *(x for node in self.trace.builder.nodes for x in node.outputs)]
+        # A Python number would have taken a narrow operand's dtype, where now that one is widened.
+        widenings = {
+            x.dtype for x in made if producer(x, Convert) and operands(x)[0].dtype not in _WIDE
+        }
+        is_inexact = any(dtype.kind in "fc" for dtype in widenings)
+        reason = "it mixes a Python number and a wider type, which meet narrow dtypes differently"
+        sites = [site for site, dtype in self._widened if is_inexact or dtype in widenings]
+        if sites:
+            self.trace.hints.unmerged.update(dict.fromkeys(sites, reason))
+            self.trace.restart()
 
-    def common_type(self, site: Source, a: Any, b: Any) -> Abstract | None:
+    def common_type(self, site: Source, a: Any, b: Any) -> Kind | None:
         """The type that holds either of two arrays or numbers, if one does."""
         if not (isinstance(a, _NUMBERS) and isinstance(b, _NUMBERS)):
             return None
-        kinds = [abstract(a), abstract(b)]
         if self.trace.hints.compares_truth and bool in (a.__class__, b.__class__):
             return None
-        if kinds[0] == kinds[1]:
-            return kinds[0]
-        flavours = [kind.flavour for kind in kinds]
-        is_bool = [kind.type.dtype.kind == "b" for kind in kinds]
+        first, second = kind_of(a), kind_of(b)
+        if first == second:
+            return first
+        flavours = first.flavour, second.flavour
+        if first.type == second.type and flavours == (Flavour.ARRAY, Flavour.ARRAY):
+            # On one axis, strides and flags show only in a later write, which `watch` rules out.
+            is_alike = len(first.type.shape) < 2 or first.layout == second.layout
+            layout = first.layout if first.layout == second.layout else None
+            return first._replace(layout=layout, writable=True) if is_alike else None
+        is_bool = [kind.type.dtype.kind == "b" for kind in (first, second)]
         if Flavour.ARRAY in flavours or Flavour.PYTHON not in flavours or is_bool[0] != is_bool[1]:
             return None
         # A sum that starts as 0 and becomes a float64 on one path only. In a loop, that is common
         # enough to be worth the one liberty: the number is a float64 on the other path as well.
-        if not (self.trace.hints.in_loop or is_bool[0]):
-            return None
-        dtype, strong = result_type(a, b), Flavour.SCALAR in flavours
-        for x, kind in zip((a, b), kinds, strict=True):
-            is_exact = not isinstance(x, Tracer) and _fits(x, dtype)
-            if (
-                kind.type.dtype != dtype
-                and not is_exact
-                and dtype.name not in ("float64", "complex128")
-            ):
+        dtype = result_type(a, b)
+        if not is_bool[0]:
+            is_exact = all(isinstance(x, Tracer) or _fits(x, dtype) for x in (a, b))
+            if not (self.trace.hints.in_loop and dtype in _WIDE and is_exact):
                 return None
-        if strong and dtype.kind in "fc" and dtype not in _NARROW:
-            self._widened.append(site)
-        return Abstract(ArrayType((), dtype), Flavour.SCALAR if strong else Flavour.PYTHON)
+            self._widened.add((site, dtype))
+        flavour = Flavour.SCALAR if Flavour.SCALAR in flavours else Flavour.PYTHON
+        return Kind(ArrayType((), dtype), flavour)
 
     def watch(self, site: Source, merged: Sequence[Any], sources: Iterable[Sequence[Any]]) -> None:
         """Each of `sources` holds, for one path, the object that each of `merged` would be."""
@@ -128,9 +145,10 @@ class Merger:
             # A source that is itself merged may stand for an older array, which outlives it.
             watched = {watch.cells[0][0] for watch in list(self._watches.values())} if pairs else ()
             for array, source in pairs:
+                lasting = kind_of(array) != kind_of(source)
                 while source.parent is not None:
                     source = source.parent
-                lasting = cells.count(source.cell) > 1 or source.cell in watched
+                lasting |= cells.count(source.cell) > 1 or source.cell in watched
                 self._add_watch(site, [array.cell, source.cell], None if lasting else source)
 
     def _add_watch(self, site: Source, cells: list[Cell], source: ArrayTracer | None) -> None:
@@ -144,10 +162,13 @@ class Merger:
         watches[id(key)] = _Watch(site, [(cell, cell.value) for cell in cells], (key, reference))
 
 
-def abstract(x: Any) -> Abstract:
-    if isinstance(x, Tracer):
-        return Abstract(ArrayType(x.shape, x.dtype), x.flavour)
-    return Abstract(ArrayType((), np.dtype(type(x))), flavour_of(x))
+def kind_of(x: Any) -> Kind:
+    if isinstance(x, ArrayTracer):
+        layout = None if is_contiguous(x.shape, x.layout) else x.layout
+        return Kind(ArrayType(x.shape, x.dtype), Flavour.ARRAY, layout, x.writable)
+    return Kind(
+        ArrayType((), x.dtype if isinstance(x, Tracer) else np.dtype(type(x))), flavour_of(x)
+    )
 
 
 def is_unchanged(a: Any, b: Any) -> bool:
