@@ -93,3 +93,16 @@ def test_a_failure_of_the_program_leaves_the_old_picture(graph, install_dot, tmp
     with pytest.raises(RuntimeError, match="out of memory"):
         tj.plot_graph(graph, tmp_path / "graph.svg")
     assert (tmp_path / "graph.svg").read_text() == "old"
+
+
+def test_a_variables_history_is_drawn_with_its_names(tmp_path):
+    x, w = tj.Variable(np.ones(3), name='x "raw"'), tj.Parameter(np.ones(3), name="w")
+    loss = np.sum(np.tanh(x * w))
+    tj.plot_graph(loss, tmp_path / "loss.dot")
+    loss.backward()
+    tj.plot_graph(w.grad, tmp_path / "gradient.dot")
+    forward, backward = ((tmp_path / f"{name}.dot").read_text() for name in ("loss", "gradient"))
+    for label in r'"x \"raw\"\nfloat64[3]"', r'"w\nfloat64[3]"', r'"tanh\nfloat64[3]"':
+        assert label in forward
+    assert "cluster_backward" not in forward
+    assert "cluster_backward" in backward
