@@ -75,6 +75,17 @@ def test_a_pair_matrix_that_is_needed_twice_is_computed_twice(scheduled):
     assert scheduled(tj.jit(loss), np.ones(20_000)).arena_bytes < 2 * MEGABYTE
 
 
+def test_thirty_thousand_atoms_need_no_pair_matrix(scheduled):
+    loss, _ = WORKLOADS["lennard_jones"].build(ScanDialect())
+    assert scheduled(tj.value_and_grad(loss), np.ones((30_000, 3))).arena_bytes < 10 * MEGABYTE
+
+
+@pytest.mark.parametrize("length", [1, 3, 40])
+def test_a_sum_of_negative_zeros_is_positive_at_every_length(length):
+    sums = tj.jit(lambda x: (np.sum(x), x @ np.ones(length), np.broadcast_to(x[0], 9).sum()))
+    assert not np.signbit(sums(np.full(length, -0.0))).any()
+
+
 def test_a_short_last_axis_is_not_the_vector_axis(scheduled):
     program = scheduled(tj.jit(lambda x: np.sqrt(np.sum(x**2, axis=1))), np.ones((50_000, 3)))
     ((nest,),) = (region.nests for region in passes(program))

@@ -184,7 +184,13 @@ def _combined(
             ex.substitute([x.element], renamed | dict(zip(reduced, place, strict=True)))[0]
             for place in itertools.product(*[map(ex.constant, range(a.extent)) for a in reduced])
         ]
-        return cooked(out.shape, ex.fold(combine, terms, product), [x], (count - 1) * (x.cost + 1))
+        if (
+            combine == "add" and len(kept) < len(x.shape) and not node.derived
+        ):  # NumPy's sums start at 0.0, so none is -0.0
+            terms.insert(0, ex.constant(0, out.dtype))
+        return cooked(
+            out.shape, ex.fold(combine, terms, product), [x], (count - 1) * x.cost + len(terms) - 1
+        )
     buffer, indices = scope.allocate(out.type), without_unit_axes(kept, out.shape)
     scope.write(
         ex.axes(x.shape), buffer, indices, x.element, combine=combine, fresh=True, product=product

@@ -1,5 +1,6 @@
 """Finds large values that are better computed again than carried from one region to another."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
@@ -24,7 +25,13 @@ def worth_recomputing(
                 homes[load.data].add(k)
                 if (k, load) not in readings[load.data]:
                     readings[load.data].add((k, load))
-                    evaluated[load.data] += stage.size
+                    # Unrolled copies along a short axis share what does not vary along it.
+                    long = (
+                        v
+                        for v in stage.variables
+                        if v in load.variables or v.extent > target.short_axis
+                    )
+                    evaluated[load.data] += math.prod(v.extent for v in long)
     chosen: set[Buffer] = set()
     for buffer in optional:
         large = buffer.nbytes > target.tile_bytes and buffer.home == "temporary"

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from tracejit.schedule.expressions import Expression, Indices
@@ -92,6 +92,23 @@ def _accesses(stage: Stage) -> list[tuple[Buffer, Indices]]:
     return [(stage.buffer, stage.indices), *((e.data, e.operands[:-1]) for e in stage.loads)]
 
 
+def footprints(stages: Iterable[Stage]) -> dict[Buffer, int]:
+    """The bytes of each buffer that the stages touch: in a loop, perhaps one row of many."""
+    sizes: dict[Buffer, int] = {}
+    for stage in stages:
+        for buffer, indices in _accesses(stage):
+            moving = (v for v in stage.variables if any(v in i.variables for i in indices))
+            size = buffer.dtype.itemsize * min(buffer.size, math.prod(v.extent for v in moving))
+            sizes[buffer] = max(size, sizes.get(buffer, 0))
+    return sizes
+
+
+def cuts_rows(buffer: Buffer, axes: tuple[int, ...]) -> bool:
+    """Whether a tile along these axes of a buffer is several short runs of memory, not one."""
+    axis = buffer.contiguous_axis
+    return axis in axes[:-1] or (axis == axes[-1] and len(buffer.shape) > len(axes))
+
+
 def _placement(indices: Indices, tiled: Indices) -> Placement:
     return tuple(map(indices.index, tiled)) if all(v in indices for v in tiled) else None
 
@@ -169,7 +186,8 @@ class _Trial:
         small = size <= self.target.near_cache_bytes and stage.buffer.size <= stage.size
         # A product's terms are cheap, so it needs many more of them to pay for the copies.
         busy = stage.buffer.size * copies * (512 if stage.product else 1) <= stage.size
-        return small or (size <= self.target.tile_bytes and (busy or size * copies <= spared))
+        cached = size <= self.target.tile_bytes and (busy or size * copies <= spared)
+        return small or cached or 4 * size * copies <= spared
 
     def merit(self) -> float:
         """Roughly the memory traffic that it saves, discounted if its tiles are awkward."""
@@ -177,9 +195,11 @@ class _Trial:
         if not self.extents:
             return 0
         tiled = {buffer: axes for buffer, axes in self.placements.items() if axes}
+        sizes = footprints(self.members)
         touched = [{b for b, _ in _accesses(stage) if b in tiled} for stage, _ in stages]
-        traffic = [sum(buffer.nbytes for buffer in buffers) for buffers in touched]
-        merit = 1 + sum(traffic) - sum(buffer.nbytes for buffer in tiled) * 0.9
+        traffic = [sum(sizes[buffer] for buffer in buffers) for buffers in touched]
+        total = max(1, sum(sizes[buffer] for buffer in tiled))
+        merit = 1 + sum(traffic) - 0.9 * total
         tiles = math.prod(self.extents)
         slab = max(1, max(traffic) / tiles)
         if slab > target.far_cache_bytes:
@@ -191,19 +211,15 @@ class _Trial:
             return merit / 16  # one row at a time, a product reuses nothing
         rows = min(self.extents[-1] / target.threads, max(1, target.tile_bytes / slab))
         whole = (b for stage, _, _ in products for b in stage.reads if b not in tiled)
-        if rows < 16 and any(buffer.nbytes > 4 * target.far_cache_bytes for buffer in whole):
+        if rows < 16 and any(sizes[buffer] > 4 * target.far_cache_bytes for buffer in whole):
             merit /= 16  # each thin tile would bring that operand in from memory again
         # Short runs of memory waste cache lines and defeat the prefetcher.
-        cut = [
-            (buffer.nbytes, buffer.dtype.itemsize * (rows if axis == axes[-1] else 1))
-            for buffer, axes in tiled.items()
-            if (axis := buffer.contiguous_axis) in axes
-            and len(buffer.shape) > len(axes) - (axis != axes[-1])
-        ]
-        wasted = sum(size * min(16, target.shortest_run * 4 / run) for size, run in cut)
-        return (
-            merit * 0.99 ** len(self.extents) / (1 + wasted / max(1, sum(b.nbytes for b in tiled)))
-        )
+        wasted = 0.0
+        for buffer, axes in tiled.items():
+            if cuts_rows(buffer, axes):
+                run = buffer.dtype.itemsize * (rows if buffer.contiguous_axis == axes[-1] else 1)
+                wasted += sizes[buffer] * min(16, 4 * target.shortest_run / run)
+        return merit * 0.99 ** len(self.extents) / (1 + wasted / total)
 
     def notes(self) -> Iterator[str]:
         for stage, reason in self.refusals.items():

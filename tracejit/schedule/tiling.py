@@ -13,7 +13,7 @@ from tracejit.schedule.nests import Bundle, bundle, loads_of, product_sides
 from tracejit.schedule.packing import Packer
 from tracejit.schedule.prefetch import with_prefetches
 from tracejit.schedule.program import Buffer, Nest, Region, Stage, Tile, dense_strides
-from tracejit.schedule.regions import Group
+from tracejit.schedule.regions import Group, cuts_rows, footprints
 from tracejit.schedule.target import Target
 from tracejit.schedule.vectors import Choice, Chooser, lay_out
 
@@ -32,12 +32,10 @@ class _Planner:
         self.placements = dict(group.placements)
         self.tiles = tuple(Tile.over(v.extent) for v in self.stages[0].tiled)
         self.cells = math.prod(tile.extent for tile in self.tiles)
+        self.sizes = footprints(self.stages)
         self.work = sum(_instructions(stage, target) for stage in self.stages)
         self.parts = target.threads_for(self.work, self.cells)
-        if (
-            self.parts == 1
-            and sum(b.nbytes for b in self.placements) <= 2 * target.near_cache_bytes
-        ):
+        if self.parts == 1 and sum(self.sizes.values()) <= 2 * target.near_cache_bytes:
             self.tiles, self.placements = (), {}
             self.stages = [replace(stage, tiled=()) for stage in self.stages]
 
@@ -83,7 +81,7 @@ class _Planner:
         """The bytes that a tile touches for each of its rows."""
         touched = {load.data for stages in bundles for load in loads_of(stages)}
         touched.update(stage.buffer for stages in bundles for stage in stages)
-        return max(1, sum(b.nbytes for b in touched if self.placements.get(b)) / self.cells)
+        return max(1, sum(self.sizes[b] for b in touched if self.placements.get(b)) / self.cells)
 
     def _longest_tile(self, slab: float) -> int:
         if not self.tiles:
@@ -96,11 +94,7 @@ class _Planner:
 
     def _shortest_tile(self) -> int:
         shared = ((b, axes) for b, axes in self.placements.items() if b not in self.private)
-        cut = [
-            b
-            for b, axes in shared
-            if axes and b.contiguous_axis == axes[-1] and len(b.shape) > len(axes)
-        ]
+        cut = [buffer for buffer, axes in shared if axes and cuts_rows(buffer, axes)]
         return max((self.target.shortest_run // b.dtype.itemsize for b in cut), default=1)
 
     def _has_product(self) -> bool:
@@ -132,11 +126,13 @@ class _Planner:
         if not accumulators:
             return []
         count = self._tile_count()
-        settling = 8 * sum(a.result.nbytes for a in accumulators) / self.target.vector_bytes
+        # Each element of a large result gets few of the terms, and settling it would cost most.
+        small = [a for a in accumulators if 4 * a.result.nbytes <= self.target.tile_bytes]
+        settling = 8 * sum(a.result.nbytes for a in small) / self.target.vector_bytes
         period = max(16, int(32 * settling * count / self.work))
         if count > 2 * period * self.parts:
             region.settle_every = period
-            for accumulator in accumulators:
+            for accumulator in small:
                 accumulator.compensate()
                 chooser.free.update(accumulator.buffers)
         for accumulator in accumulators:

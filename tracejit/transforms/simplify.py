@@ -172,7 +172,7 @@ def _reduce(operation: Reduce, x: Value) -> Value | None:
         total = ops.apply("multiply", operation(_padded(small, x.ndim)), count)
         return ops.broadcast(total, shape)
     if len(fixed(x)) == len(axes):
-        return ops.reshape(x, shape)
+        return ops.reshape(x, shape) if current_builder().derived else None
     if scatter := producer(x, Scatter):
         return _sum_of_scatter(scatter, axes, *operands(x))
     name = _function(x) if current_builder().derived else None
