@@ -9,9 +9,10 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from tracejit.schedule import expressions as ex
+from tracejit.schedule.expressions import Expression
 from tracejit.schedule.nests import expressions_of, product_sides
 from tracejit.schedule.program import Buffer, Nest, Prefetch, Tile, dense_strides
-from tracejit.schedule.regions import Placement
+from tracejit.schedule.regions import Placement, accesses
 from tracejit.schedule.target import Target
 
 
@@ -19,39 +20,48 @@ def with_prefetches(
     nests: Sequence[Nest], tiles: Sequence[Tile], shared: Mapping[Buffer, Placement], target: Target
 ) -> list[Nest]:
     """`shared` are the buffers that the region touches and that outlive it."""
-    streams = [
-        buffer
-        for buffer, axes in shared.items()
-        if axes == tuple(range(len(tiles)))
-        and buffer.nbytes > target.far_cache_bytes
-        and buffer.strides == dense_strides(buffer.shape)
-    ]
-    if not tiles or not streams or any(product_sides(n.stages[0], target) for n in nests):
+    if not tiles or any(product_sides(nest.stages[0], target) for nest in nests):
         return list(nests)
+    streams = _streams(nests, tiles, shared, target)
     steps = [math.prod(loop.steps for loop in nest.loops) for nest in nests]
     costs = [
         count * math.prod(loop.copies for loop in nest.loops) * _cost(nest)
         for nest, count in zip(nests, steps, strict=True)
     ]
     costs = [cost * (16 * cost > sum(costs)) for cost in costs]
-    if sum(map(bool, costs)) < 2:
-        return list(nests)
+    if sum(map(bool, costs)) < 2 and sum(map(bool, shared.values())) < 3:
+        return list(nests)  # the processor follows one steady pass over two arrays by itself
     written = {stage.buffer for nest in nests for stage in nest.stages}
     result, done = [], 0.0
     for nest, count, cost in zip(nests, steps, costs, strict=True):
         share, prefetches = cost / sum(costs), []
-        for buffer in streams if cost else ():
-            strides = dense_strides(buffer.shape)
-            size = tiles[-1].size * strides[len(tiles) - 1]
-            starts = zip([tile.start for tile in tiles], strides, strict=False)
-            first = ex.affine(starts, int(size * (1 + done)))
-            pace = math.ceil(size * share * buffer.dtype.itemsize / count)
-            prefetches.append(
-                Prefetch(buffer, first, min(pace, target.prefetch_bytes), buffer in written)
+        for buffer, (start, size) in streams.items() if cost else ():
+            first = ex.affine([(start, 1)], int(size * (1 + done)))
+            pace = min(
+                math.ceil(size * share * buffer.dtype.itemsize / count), target.prefetch_bytes
             )
+            prefetches.append(Prefetch(buffer, first, pace, buffer in written))
         result.append(replace(nest, prefetches=tuple(prefetches)))
         done += share
     return result
+
+
+def _streams(
+    nests: Sequence[Nest], tiles: Sequence[Tile], shared: Mapping[Buffer, Placement], target: Target
+) -> dict[Buffer, tuple[Expression, int]]:
+    """The large buffers whose tiles follow each other in memory: a tile's offset, and its size."""
+    streams = {}
+    for stage in (stage for nest in nests for stage in nest.stages):
+        for buffer, indices in accesses(stage):
+            axes, strides = shared.get(buffer), dense_strides(buffer.shape)
+            if not axes or buffer.nbytes <= target.far_cache_bytes or buffer.strides != strides:
+                continue
+            row = indices[: axes[0]]  # of a loop's sequence or tape
+            fixed = all(i.kind == "variable" and i not in stage.variables for i in row)
+            if fixed and axes == tuple(range(axes[0], axes[-1] + 1)):
+                start = zip([*row, *(tile.start for tile in tiles)], strides, strict=False)
+                streams[buffer] = ex.affine(start), tiles[-1].size * strides[axes[-1]]
+    return streams
 
 
 def _cost(nest: Nest) -> int:

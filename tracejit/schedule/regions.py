@@ -88,7 +88,7 @@ def _choices(stage: Stage, target: Target) -> Iterator[Indices]:
     yield ()
 
 
-def _accesses(stage: Stage) -> list[tuple[Buffer, Indices]]:
+def accesses(stage: Stage) -> list[tuple[Buffer, Indices]]:
     return [(stage.buffer, stage.indices), *((e.data, e.operands[:-1]) for e in stage.loads)]
 
 
@@ -96,7 +96,7 @@ def footprints(stages: Iterable[Stage]) -> dict[Buffer, int]:
     """The bytes of each buffer that the stages touch: in a loop, perhaps one row of many."""
     sizes: dict[Buffer, int] = {}
     for stage in stages:
-        for buffer, indices in _accesses(stage):
+        for buffer, indices in accesses(stage):
             moving = (v for v in stage.variables if any(v in i.variables for i in indices))
             size = buffer.dtype.itemsize * min(buffer.size, math.prod(v.extent for v in moving))
             sizes[buffer] = max(size, sizes.get(buffer, 0))
@@ -132,7 +132,7 @@ class _Trial:
         if tiled is not None and not (reason := self._obstacle(stage, tiled)):
             self.members[stage] = tiled
             self.refusals.pop(stage, None)
-            for buffer, indices in _accesses(stage):
+            for buffer, indices in accesses(stage):
                 placement = _placement(indices, tiled)
                 if self.placements.setdefault(buffer, placement) != placement:
                     self.placements[buffer] = None
@@ -149,7 +149,7 @@ class _Trial:
 
     def _matching_axes(self, stage: Stage) -> Indices | None:
         """The stage's variables that index a buffer of the region along its tiled axes."""
-        shared = [(b, i) for b, i in _accesses(stage) if self.placements.get(b)]
+        shared = [(b, i) for b, i in accesses(stage) if self.placements.get(b)]
         for buffer, indices in sorted(shared, key=lambda access: access[0] not in self._written):
             tiled = tuple(indices[axis] for axis in self.placements[buffer] or ())
             own = len(set(tiled) & set(stage.variables)) == len(tiled)
@@ -168,7 +168,7 @@ class _Trial:
             return "it must run in order along the tiled axis"
         if accumulates and not self._affordable(stage):
             return "its result is too large for each thread to sum a copy"
-        for k, (buffer, indices) in enumerate(_accesses(stage)):
+        for k, (buffer, indices) in enumerate(accesses(stage)):
             alike = buffer not in self._written or self._accumulated.get(buffer) == stage.combine
             if k == 0 and accumulates and alike and buffer not in self._read:
                 continue
@@ -196,7 +196,7 @@ class _Trial:
             return 0
         tiled = {buffer: axes for buffer, axes in self.placements.items() if axes}
         sizes = footprints(self.members)
-        touched = [{b for b, _ in _accesses(stage) if b in tiled} for stage, _ in stages]
+        touched = [{b for b, _ in accesses(stage) if b in tiled} for stage, _ in stages]
         traffic = [sum(sizes[buffer] for buffer in buffers) for buffers in touched]
         total = max(1, sum(sizes[buffer] for buffer in tiled))
         merit = 1 + sum(traffic) - 0.9 * total
