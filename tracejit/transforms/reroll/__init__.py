@@ -14,7 +14,7 @@ from tracejit.ir import Graph, Node, Source
 from tracejit.transforms.reroll.links import FEWEST_SAVED, Steps, find_loops, weight
 from tracejit.transforms.reroll.lowering import lower
 from tracejit.transforms.reroll.rolling import roll
-from tracejit.transforms.reroll.signatures import Rolled, Signatures
+from tracejit.transforms.reroll.signatures import Signatures
 from tracejit.transforms.subgraphs import emit_changed, replace_nodes
 
 _DEEPEST_NEST = 8
