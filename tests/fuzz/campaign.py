@@ -42,6 +42,9 @@ class Worker:
             self._pool = ProcessPoolExecutor(1)
             return "the process crashed or hung"
 
+    def close(self):
+        self._pool.shutdown()
+
     def minimise(self, program, finding, labels):
         labels = [label for label in labels if f" on {label}:" in finding] or labels
         while True:
@@ -94,6 +97,7 @@ def main():
         counts.update(["programs"], **({"findings": 1} if isinstance(outcome, str) else outcome))
         if time.monotonic() > deadline:
             break
+    worker.close()
     print(*(f"{count:7} {name}" for name, count in counts.items()), sep="\n")
     return bool(counts["findings"])
 

@@ -25,7 +25,7 @@ def _tiny_caches():
     """Puts tiles, threads, packing and compensated sums into programs with small arrays."""
     usual = Processor.target
     sizes = {"near_cache_bytes": 512, "far_cache_bytes": 4096, "tiled_elements": 40}
-    sizes |= {"threaded_cost": 50, "plain_additions": 3, "threads": 3}
+    sizes |= {"threaded_cost": 50, "plain_additions": 3, "threads": 3, "stack_bytes": 16}
     with mock.patch.object(Processor, "target", lambda self: replace(usual(self), **sizes)):
         yield
 
@@ -78,8 +78,8 @@ def _values(program):
 
     @cache
     def noisy(call):
-        function = program.noisy(np.random.default_rng(call))
-        return [_outcome(function, program.make_arguments(call)) for _ in range(_NOISY_RUNS)]
+        functions = (program.noisy(np.random.default_rng(k)) for k in range(_NOISY_RUNS))
+        return [_outcome(function, program.make_arguments(call)) for function in functions]
 
     def check(backend):
         compiled = tj.jit(program.traceable(), backend=backend)
@@ -157,13 +157,14 @@ def _derivatives(program):
     """None where the program is not smooth, so that finite differences tell nothing."""
     fixed, rng = program.make_arguments(0), np.random.default_rng(program.seed)
     moving = [k for k, x in enumerate(fixed) if np.result_type(x).kind in "fc"]
+    plain = _as_loss(program.plain(), moving, fixed)
     noisy = _as_loss(program.noisy(rng), moving, fixed)  # so that lost digits show as a kink
     points = []
     for call in range(2):
         arguments = program.make_arguments(call)
         primals = [np.asarray(arguments[k]) + rng.normal(size=np.shape(fixed[k])) for k in moving]
         tangents = [rng.normal(size=x.shape) + (x - x.real) for x in primals]
-        if measured := _slope(noisy, primals, tangents):
+        if measured := _slope(plain, primals, tangents) and _slope(noisy, primals, tangents):
             points.append((tuple(primals), tuple(tangents), *measured))
 
     def check(backend):

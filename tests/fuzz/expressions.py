@@ -64,7 +64,7 @@ class Expressions:
 
     def any(self, depth, accept=lambda x: True):
         kinds = [self.unary, self.view, self.view, self.index, self.reduce, self.arrange]
-        kinds += [self.binary] * 4 + [self.product, self.select]
+        kinds += [self.binary] * 4 + [self.product, self.select, self.composite, self.composite]
         kinds += [self.row] * 5 if self.counters else []
         for _ in range(8):
             try:
@@ -165,10 +165,16 @@ class Expressions:
         return self.pick(*recipes.REDUCTIONS).format(x, axis=axis, keep=self.chance(0.4))
 
     def arrange(self, depth):
+        return self.fill(self.pick(*recipes.ARRANGEMENTS), depth)
+
+    def composite(self, depth):
+        return self.fill(self.pick(*recipes.COMPOSITES), depth)
+
+    def fill(self, text, depth):
         x = self.array(depth)
-        text = self.pick(*recipes.ARRANGEMENTS)
         y = self.like(x, depth) if "{1}" in text else None
-        return text.format(x, y, axis=self.axis(x), k=self.pick(-2, -1, 1, 2, 3))
+        mask = self.mask(x.shape, 0) if "{2}" in text else None
+        return text.format(x, y, mask, axis=self.axis(x), k=self.pick(-2, -1, 1, 2, 3))
 
     def product(self, depth):
         operands = [self.array(depth) for _ in range(self.pick(1, 2, 2, 2, 3))]

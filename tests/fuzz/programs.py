@@ -21,7 +21,7 @@ LAYOUTS = ("plain", "plain", "plain", "fortran", "strided", "reversed", "broadca
 class Argument:
     shape: tuple
     dtype: str
-    layout: str = "plain"  # or "python", for a Python number
+    layout: str = "plain"  # or "python", for a number, or "shared", for a view of the first
     values: str = "spread"  # or "tied", or "extreme"
 
     def make(self, rng):
@@ -67,7 +67,9 @@ class Program:
 
     def make_arguments(self, call):
         rng = np.random.default_rng([self.seed, call])
-        return [argument.make(rng) for argument in self.arguments]
+        arguments = [argument.make(rng) for argument in self.arguments]
+        shared = (argument.layout == "shared" for argument in self.arguments)
+        return [arguments[0][::-1] if s else x for x, s in zip(arguments, shared, strict=True)]
 
     def source(self, noisy=False):
         names = ", ".join(f"a{k}" for k in range(len(self.arguments)))
@@ -88,16 +90,18 @@ class Program:
         return _function(self.source(), plain_namespace())
 
     def noisy(self, rng):
+        # In another order, a sum of products may be NaN in place of infinite, or the reverse.
+        not_finite = rng.choice([np.nan, np.inf, -np.inf])
+
         def rough(x):
             dtype = np.result_type(x)
             if dtype.kind not in "fc":
                 return x
             noise = rng.normal(size=np.shape(x)) * (1 + np.abs(x)) * np.finfo(dtype).eps ** 0.8
-            # In another order, a sum of products may be NaN in place of infinite, or the reverse.
-            x = np.where(np.isnan(x), np.inf, x).astype(dtype)[()] if np.isnan(x).any() else x
-            noise = noise.astype(dtype)
-            noise = noise * np.exp(7j * rng.random()).astype(dtype) if dtype.kind == "c" else noise
-            return x + (noise if isinstance(x, np.ndarray | np.generic) else noise.item())
+            noise = noise * np.exp(7j * rng.random()) if dtype.kind == "c" else noise
+            moved = np.empty_like(x)  # its layout decides whether a reshape is a view
+            moved[...] = np.where(np.isfinite(x), x + noise, not_finite)
+            return moved[()] if isinstance(x, np.ndarray | np.generic) else moved.item()
 
         return _function(self.source(noisy=True), {**plain_namespace(), "rough": rough})
 

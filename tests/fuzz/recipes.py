@@ -64,3 +64,41 @@ PRODUCTS = (
 )
 
 INDICES = ("[0, -1, 0]", "np.arange({})[::-1]", "np.arange({}) // 2", "np.array([[0], [-1]])")
+
+# Functions that tracejit builds from the ones above. {1} is like {0}; {2} is a mask for it.
+COMPOSITES = (
+    *(
+        "rough(np.std({0}, {axis}, ddof=1))",
+        "rough(np.nanmean({0}, {axis}))",
+        "np.ptp({0}, {axis})",
+    ),
+    *("rough(np.median({0}, {axis}))", "rough(np.quantile({0}, [0.3, 1], {axis}))"),
+    *("rough(np.nanmedian({0}, {axis}))", "np.nanmax({0}, {axis})", "np.nanargmin({0}, {axis})"),
+    *("rough(np.nanvar({0}, {axis}))", "rough(np.nancumsum({0}, {axis}))", "np.round({0})"),
+    *("rough(np.round({0}, {k}))", "rough(np.average({0}, {axis}, 1 + abs({1})))", "np.fix({0})"),
+    *("rough(np.linalg.norm({0}, axis={axis}))", "rough(np.linalg.norm({0}, {k}, {axis}))"),
+    *("rough(np.gradient({0}, axis={axis}))", "rough(np.trapezoid({0}, {1}, axis={axis}))"),
+    *("np.diff({0}, 2, {axis}, prepend=1)", "np.ediff1d({0})", "rough(np.polyval([1, 2], {0}))"),
+    *("rough(np.interp({0}, [-1, 0, 2], [3, 1, 4]))", "np.digitize({0}, [-1, 0, 1])"),
+    *("np.searchsorted(np.sort({0}.ravel()), {1})", "np.isin({0}, {1}[:1])", "np.unique({0})"),
+    *("np.histogram({0}, [-2, 0, 1, 3])[0]", "np.isclose({0}, {1})", "np.array_equal({0}, {1})"),
+    *("np.select([{2}], [{0}], 1)", "np.choose({2} * 1, [{0}, {1}])", "np.extract({2}, {0})"),
+    *("np.argwhere({2})", "np.flatnonzero({0})", "np.count_nonzero({0}, {axis})"),
+    *("np.delete({0}, {k}, {axis})", "np.insert({0}, {k}, 1, {axis})", "np.append({0}, {1})"),
+    *("np.array_split({0}, 3, {axis})[1]", "np.column_stack([{0}, {1}])", "np.rot90({0}, {k})"),
+    *("np.pad({0}, 3, 'reflect')", "np.pad({0}, 2, 'wrap')", "np.block([{0}, {1}])"),
+    *("np.take({0}, [9, -9], {axis}, mode='wrap')", "np.r_[{0}, {1}]", "np.lexsort(({0}, {1}))"),
+    *("rough(np.outer({0}, {1}[:1]))", "rough(np.kron({0}[:2], {1}))", "rough(np.cross({0}, {1}))"),
+    *("rough(np.vecdot({0}, {1}, axis={axis}))", "rough(np.cov({0}[:3]))", "np.triu({0}, {k})"),
+    *("rough(np.add.reduceat({0}, [0, 2, 1], {axis}))", "np.subtract.reduce({0}[:9], {axis})"),
+    *("rough(np.logaddexp.reduce({0}, {axis}))", "np.gcd({0}, {1})", "np.lcm({0}, {1})"),
+    *("np.divmod({0}, {1})[1]", "np.modf({0})[0]", "np.heaviside({0}, {1})", "np.trunc({0})"),
+    *("np.clip({0}, {1}, 2)", "np.bitwise_count({0})", "rough(abs({0}) ** ({1} % 3))"),
+    *("rough(np.mean({0}[{2}]))", "rough(np.var({0}[{2}]))", "rough(np.cumsum({0}[{2}]))"),
+    *("rough(np.median({0}[{2}]))", "np.argmax({0}[{2}])", "rough({0}[{2}] @ {1}[{2}])"),
+    *("rough(np.mean({0}, {axis}, where={2}))", "rough(np.fft.rfft({0}, axis={axis}))"),
+    *("rough(np.linspace({0}, {1}, 3))", "np.full_like({0}, 1.5)", "{0}.ravel('K').copy()"),
+    *("{0}.reshape(-1, order='F')", "np.asfortranarray({0})", "np.repeat({0}, {2}.ravel() * 2)"),
+    *("rough(np.bincount({2}.ravel(), {0}.ravel(), 3))", "max({0}.flat[0], {1}.flat[-1], 0)"),
+    *("float({0}.flat[0])", "int({0}.flat[-1] % 5)", "rough(np.sinc({0}))", "np.flip({0})"),
+)

@@ -3,6 +3,7 @@
 import random
 import warnings
 from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 
@@ -34,6 +35,8 @@ class Writer(Expressions):
         elif self.chance(0.05):
             self.sizes[0] = 0
         self.arguments = tuple(self.argument(k) for k in range(rng.randint(2, 4)))
+        if self.arguments[0].shape and self.chance(0.1):
+            self.arguments += (replace(self.arguments[0], layout="shared"),)
         self.lines, self.indent, self.serial = [], "", 0
         self.names = [f"a{k}" for k in range(len(self.arguments))]
         self.replay()
@@ -52,7 +55,11 @@ class Writer(Expressions):
         return Argument(shape, self.pick(*self.dtypes), layout, values)
 
     def program(self):
-        self.block(self.random.randint(3, 9))
+        if self.chance(0.4):
+            self.attempt(self.simulate)
+            self.block(self.random.randint(1, 2))
+        else:
+            self.block(self.random.randint(3, 9))
         variables = self.names[len(self.arguments) :] or self.names
         results = [name for name in variables[:-1] if self.chance(0.5)] + variables[-1:]
         return Program(self.seed, self.arguments, tuple(self.lines), tuple(results), self.smooth)
@@ -79,25 +86,30 @@ class Writer(Expressions):
 
     def block(self, count):
         kinds = [self.assign] * 5 + [self.store] * 3 + [self.update, self.scatter]
-        kinds += [self.rebind] * 4 if self.indent else [self.transform, self.loop, self.allocate]
+        kinds += [self.rebind, self.rebind, self.swap] * 2 if self.indent else [self.transform]
+        kinds += [] if self.indent else [self.loop, self.allocate]
         kinds += [self.loop, self.branch] if len(self.indent) < 8 else []
         kinds += [self.iterate] if not self.indent and self.chance(0.5) else []
         for _ in range(5 * count):
-            lines, names = list(self.lines), list(self.names)
-            try:
-                self.pick(*kinds)()
-                if not self.indent and self.lines[-1].startswith(" "):
-                    self.replay()
-                    for name in self.names:
-                        self.evaluate(name)
-            except Unsuitable:
-                self.lines, self.names = lines, names
-                if not self.indent:
-                    self.replay()
-                continue
-            count -= 1
+            count -= self.attempt(self.pick(*kinds))
             if not count:
                 return
+
+    def attempt(self, statement):
+        """Whether it was written. One that NumPy rejects, in any pass of a loop, is taken back."""
+        lines, names = list(self.lines), list(self.names)
+        try:
+            statement()
+            if not self.indent and any(line.startswith(" ") for line in self.lines[len(lines) :]):
+                self.replay()
+                for name in self.names:
+                    self.evaluate(name)
+        except Unsuitable:
+            self.lines, self.names = lines, names
+            if not self.indent:
+                self.replay()
+            return False
+        return True
 
     @contextmanager
     def inside(self, header, counters=()):
@@ -125,6 +137,19 @@ class Writer(Expressions):
     def rebind(self):
         x = self.variable()
         self.write(f"{x} = {self.like(x, self.pick(1, 2))}")
+
+    def swap(self):
+        x = self.variable()
+        kind = lambda y: (y.shape, y.dtype, type(y.value))
+        y = self.any(0, lambda y: y.text != x.text and kind(y) == kind(x))
+        self.write(f"{x}, {y} = {y}, {self.pick(x, self.like(x, 1))}")
+
+    def simulate(self):
+        """A loop over a few arrays of one shape, which may trade memory when compiled."""
+        x = self.array(0)
+        for _ in range(3):
+            self.define(self.like(x, 0).text)
+        self.pick(self.loop, self.loop, self.iterate)()
 
     def target(self):
         return self.any(0, lambda x: x.shape and x.value.flags.writeable)
@@ -169,7 +194,7 @@ class Writer(Expressions):
         if rows:
             self.write(f"{rows} = []")
         with self.inside(f"for {i} in range({steps}):", [(i, end)]):
-            self.block(self.random.randint(1, 4))
+            self.block(self.random.randint(1, 3 if self.counters[1:] else 5))
             if rows:
                 self.write(f"{rows}.append({self.any(1)} * 1)")
             inner = self.names[-1]
@@ -177,9 +202,6 @@ class Writer(Expressions):
             self.names.append(inner)
         if rows:
             self.define(self.pick("np.array({})", "np.stack({}, -1)", "sum({})").format(rows))
-            if not self.indent:
-                self.replay()
-                self.evaluate(self.names[-1])
 
     def test(self):
         x = self.any(1, lambda x: np.size(x.value))
