@@ -152,10 +152,14 @@ class Bound(functools.partial[Any]):
     """A compiled method and its object."""
 
     def __getattr__(self, name: str) -> Any:
-        found = getattr(self.func, name)
-        if name == "explain" or isinstance(found, Compiled):
-            return Bound(found, *self.args)
-        return found
+        return getattr(self.func, name)
+
+    def _member(self, name: str) -> Bound:
+        return Bound(getattr(self.func, name), *self.args)
+
+    explain = property(lambda self: self._member("explain"))
+    grad = property(lambda self: self._member("grad"))
+    value_and_grad = property(lambda self: self._member("value_and_grad"))
 
     @property
     def __signature__(self) -> inspect.Signature:
