@@ -16,6 +16,7 @@ from tracejit.ops.primitive import BOOL, Array, Primitive, Values
 
 FLAG = ArrayType((), BOOL)
 Item = TypeVar("Item")
+Step = Callable[[list[Value], list[Value]], tuple[Values, Values]]
 
 
 def split(items: Sequence[Item], *counts: int) -> list[list[Item]]:
@@ -129,7 +130,7 @@ def close(body: Callable[..., Values], types: Sequence[ArrayType]) -> tuple[Grap
 
 
 def scan(
-    step: Callable[[list[Value], list[Value]], tuple[Values, Values]],
+    step: Step,
     carries: Values,
     sequences: Values,
     length: int,

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from itertools import chain
 
 from tracejit.ir import (
+    ArrayType,
     Graph,
     Node,
     Value,
@@ -18,7 +19,7 @@ from tracejit.ops.calls import (
     Call,
     Checkpoint,
 )
-from tracejit.ops.control import close, scan, split
+from tracejit.ops.control import Step, close, scan, split
 from tracejit.ops.primitive import Flags, Tangents, Values
 from tracejit.transforms.batching import batch, batch_node, batch_size, widen
 from tracejit.transforms.dependence import (
@@ -26,8 +27,10 @@ from tracejit.transforms.dependence import (
     reached,
 )
 from tracejit.transforms.forward import instantiate, jvp, present, push
+from tracejit.transforms.loop_motion.invariants import hoist
 from tracejit.transforms.reverse import Pullback, Tape, record
 from tracejit.transforms.subgraphs import (
+    compute,
     emit_changed,
     has_subgraphs,
     replace_nodes,
@@ -43,7 +46,7 @@ def checkpoint(body: Callable[[], Values], repeats: bool = False) -> Values:
 
 
 def checkpointed_scan(
-    step: Callable[[list[Value], list[Value]], tuple[Values, Values]],
+    step: Step,
     carries: Values,
     sequences: Values,
     length: int,
@@ -52,6 +55,7 @@ def checkpointed_scan(
     """`scan`, as a scan over checkpoints of about sqrt(length) steps each."""
     if length < 4:
         return scan(step, carries, sequences, length, reverse)
+    step = _without_invariants(step, carries, sequences)
     # A chunk that divides the length spares the code for the steps that are left over.
     root = math.isqrt(length)
     size = min(range(root, 2 * root + 1), key=lambda n: length % n > 0)
@@ -71,6 +75,21 @@ def checkpointed_scan(
     final, more = run(last, left, rest)
     pairs = zip(more, stacked, strict=True) if reverse else zip(stacked, more, strict=True)
     return [list(final), [concatenate(pair, 0) for pair in pairs]]
+
+
+def _without_invariants(step: Step, carries: Values, sequences: Values) -> Step:
+    """Emits what is the same in every step now, since nothing is hoisted out of a checkpoint."""
+    types = [*(x.type for x in carries), *(ArrayType(x.shape[1:], x.dtype) for x in sequences)]
+    body, outer = close(lambda *inputs: [*chain(*step(*split(inputs, len(carries))))], types)
+    fixed = dict(zip(body.inputs[len(types) :], outer, strict=True))
+    hoist(body, fixed, [*carries, *outer], speculative=False)
+
+    def rest(state: Values, rows: Values) -> tuple[Values, Values]:
+        known = fixed | dict(zip(body.inputs, [*state, *rows], strict=False))
+        outputs = compute(body.outputs, known, body.nodes, effects=True)
+        return outputs[: len(carries)], outputs[len(carries) :]
+
+    return rest
 
 
 def inline_calls(graph: Graph) -> Graph:

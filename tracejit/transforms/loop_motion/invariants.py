@@ -50,7 +50,7 @@ def _hoist_from_scan(loop: Scan, inputs: Values) -> Values:
     fixed.update({x: row for x in rows if (row := _only_row(outer[x]))})
     rows = [x for x in rows if x not in fixed]
     sequences = list(dict.fromkeys(outer[x] for x in rows))
-    _hoist(body, fixed, inputs, speculative=False)
+    hoist(body, fixed, inputs, speculative=False)
     results = {x: outer[x] for x in rows}
     results.update({x: broadcast(fixed[x], (loop.length, *x.shape)) for x in stacked if x in fixed})
     wanted = [x for x in dict.fromkeys(stacked) if x not in results]
@@ -76,7 +76,7 @@ def _hoist_from_while(loop: While, inputs: Values) -> Values:
         x: after for x, after in zip(body.inputs, following, strict=False) if x is not after
     }
     fixed = {x: outer[x] for x in body.inputs if x not in changing}
-    _hoist(body, fixed, inputs, speculative=True)
+    hoist(body, fixed, inputs, speculative=True)
 
     def step(state: Values) -> tuple[Value, Values]:
         known = _bring_in(fixed) | dict(zip(changing, state, strict=True))
@@ -102,7 +102,7 @@ def _tidy_branch(branch: Cond, inputs: Values) -> Values:
     return [a if a and a is b else x for x, a, b in zip(results, *passed, strict=True)]
 
 
-def _hoist(body: Graph, fixed: dict[Value, Value], given: Values, speculative: bool) -> None:
+def hoist(body: Graph, fixed: dict[Value, Value], given: Values, speculative: bool) -> None:
     """Emit the nodes that read only `fixed` values, and add the results worth storing to it."""
     limit = max([_FREELY_STORED, *(size_in_bytes([x]) for x in given)])
     values = dict(fixed)
