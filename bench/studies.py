@@ -1,10 +1,12 @@
-"""Measure how tracejit's costs grow: with captured values, with steps, and under a checkpoint."""
+"""Measure how tracejit's costs grow: with captured values, steps, checkpoints and Variables."""
 
 import argparse
+import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from importlib.util import find_spec
 from statistics import median
 from time import perf_counter
 from types import SimpleNamespace
@@ -18,6 +20,7 @@ from bench.dialect import Dialect
 from bench.markdown import number, table
 from bench.systems.with_tracejit import ScanDialect
 from bench.timing import warm_seconds
+from bench.training_loops import NETWORKS
 from bench.workloads import WORKLOADS
 from bench.workloads.catalogue import Problem
 
@@ -135,7 +138,27 @@ def checkpoint() -> Iterator[Finding]:
     yield growth("warm call (us)", *warm_microseconds(calls), limit=None)
 
 
-STUDIES = {study.__name__: study for study in (captured, steps, checkpoint)}
+def training_loop(system: str, network: str) -> tuple[float, float]:
+    """A loss, and the microseconds of a warm step, from a fresh process."""
+    command = [sys.executable, "-m", "bench.training_loops", system, network]
+    loss, seconds = map(float, subprocess.check_output(command, text=True).split())
+    return loss, 1e6 * seconds
+
+
+def variables() -> Iterator[Finding]:
+    """A training step in us, in eager PyTorch and with Variables. The figure is their ratio."""
+    if find_spec("torch") is None:
+        print("skipping variables, which needs PyTorch", file=sys.stderr)
+        return
+    for network in NETWORKS:
+        print(f"measuring the {network} MLP", file=sys.stderr, flush=True)
+        rounds = [[training_loop(s, network) for s in ("torch", "tracejit")] for _ in range(3)]
+        (theirs, before), (ours, after) = np.median(rounds, axis=0)
+        np.testing.assert_allclose(ours, theirs, rtol=1e-5, err_msg="the losses differ")
+        yield growth(f"{network} MLP", before, after, limit=1)
+
+
+STUDIES = {study.__name__: study for study in (captured, steps, checkpoint, variables)}
 
 
 def main(arguments: Sequence[str]) -> int:

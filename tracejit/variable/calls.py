@@ -8,10 +8,12 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Sequence
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from tracejit.api.deferred import find_deferred
 from tracejit.api.variants import conclude
 from tracejit.errors import TraceError
 from tracejit.tracing import trees
@@ -41,6 +43,11 @@ def fixed(value: Any) -> Fixed:
     return Fixed(value, repr(value))
 
 
+def as_array(items: Sequence[Any]) -> Any:
+    """A list of numbers as an array, whose contents may change with no new trace."""
+    return np.array(items) if len(items) and find_deferred(items) is None else items
+
+
 def note_library_call(
     function: Function, args: Sequence[Any], kwargs: dict[str, Any], are_operands: bool = False
 ) -> tuple[Node, Result]:
@@ -50,7 +57,7 @@ def note_library_call(
     """
     operands: list[Any] = []
     try:
-        outline = tuple([_outline(item, operands, are_operands) for item in args])
+        outline = tuple(map(_outline, args, repeat(operands), repeat(are_operands)))
         keywords = (
             tuple([(k, _outline(x, operands, False)) for k, x in kwargs.items()]) if kwargs else ()
         )
@@ -77,7 +84,9 @@ def _outline(item: Any, operands: list[Any], is_operand: bool) -> Any:
     elif kind is Fixed:
         return item
     elif kind is list or kind is tuple:
-        return kind, *[_outline(part, operands, is_operand) for part in item]
+        if is_operand and (array := as_array(item)) is not item:
+            return _outline(array, operands, is_operand)
+        return kind, *map(_outline, item, repeat(operands), repeat(is_operand))
     elif kind is slice and is_constant(item):
         return kind, fixed(item.start), fixed(item.stop), fixed(item.step)
     elif kind in (np.float32, np.float64) or (is_operand and isinstance(item, np.integer)):
@@ -110,7 +119,8 @@ def _trace_outline(function: Function, outline: Any, keywords: Any) -> tuple[Ste
         return ArrayTracer(current_trace().add_input(ones), writable=False)
 
     def call(_: Any) -> Any:
-        return function(*map(stand_in, outline), **{k: stand_in(part) for k, part in keywords})
+        args = list(map(stand_in, outline))  # before the keywords, in the order of the operands
+        return function(*args, **{name: stand_in(part) for name, part in keywords})
 
     try:
         recording, leaves = trace_call(call, (), (), {})

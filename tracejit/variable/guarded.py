@@ -111,12 +111,17 @@ def _variants(code: Hashable) -> list[tuple[Variant, list[Any]]]:
 
 def _search(known: Sequence[tuple[Variant, list[Any]]], call: Any, guards: Any) -> Any:
     """The node and the result, from a variant whose trace got these answers to its guards."""
-    (args, kwargs), references = _stand_ins(call, lambda x: np.zeros(*x[0].kinds[x[1]][:2]))
+    (args, kwargs), references = _stand_ins(call, _zeros)
     for variant, leaves in known:
         enter = functools.partial(variant.attempt, *args, **kwargs)
         if found := _finish(_Attempt(references, guards), leaves, enter):
             return found
     return None
+
+
+def _zeros(reference: Reference) -> Any:
+    kind = reference[0].kinds[reference[1]]
+    return np.zeros(kind.shape, kind.dtype)
 
 
 def _finish(attempt: _Attempt, leaves: list[Any], enter: Callable[[], Any]) -> Any:

@@ -9,12 +9,17 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
+import sys
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
 
+import numpy as np
+
 from tracejit import ops
+from tracejit.api.cache import collector_paused
 from tracejit.graph import Graph, from_ir
 from tracejit.ir import ArrayType, Builder, Value, build_graph, inline
 from tracejit.ir import Graph as IrGraph
@@ -24,12 +29,14 @@ from tracejit.transforms.reverse import Tape
 from tracejit.variable.steps import Kind, Step, kind_of
 
 KEPT_STEPS = 256
+MANY_INPUTS = 32  # beyond which numbers go into tables, which a rolled loop can index
 MOST_PENDING = 64  # unrecorded operations that may wait, so that a loop of them holds little
 
 # One result of a node. An operand is one of these, or a number.
 Reference = tuple["Node", int]
-# Each step in order, followed by its operands: the number of an earlier result, or ~k for input k.
-Wiring = tuple[Step | int, ...]
+# Each step in order, followed by its operands: the number of an earlier result, ~k for input k,
+# or a class for the next number in the table of that class. The tables are the last inputs.
+Wiring = tuple[Step | int | type, ...]
 
 is_recording: ContextVar[bool] = ContextVar("tracejit_is_recording", default=True)
 
@@ -69,7 +76,7 @@ class Node:
     def __init__(self, step: Step | None, operands: Sequence[Any], kinds: Sequence[Kind]) -> None:
         self.step, self.operands, self.kinds = step, operands, kinds
         self.values: Sequence[Array] | None = None
-        self.owners: Sequence[Callable[[], Any]] = ()
+        self.owners: list[Callable[[], Any]] = []
         self.name: str | None = None
         self.pending = 0
         self.serial = next(_serials)
@@ -124,9 +131,8 @@ def differentiate(result: Reference) -> list[tuple[Any, Reference]]:
     root = result[0]
     wiring, inputs, numbers = _wire(_behind(root, through_values=True))
     owners = [x[0].owners[0]() if type(x) is tuple and x[0].owners else None for x in inputs]
-    wanted = tuple(
-        [k for k, x in enumerate(owners) if x is not None and x.dtype.kind in "fc"],
-    )
+    owned = [k for k, owner in enumerate(owners) if owner is not None]
+    wanted = tuple([k for k in owned if inputs[k][0].kinds[0].dtype.kind in "fc"])
     step = _gradient_step(wiring, numbers[result], wanted)
     node = Node(step, inputs, step.kinds)
     node.pending = not is_recording.get()
@@ -149,7 +155,9 @@ def to_graph(result: Reference, name: str | None) -> Graph:
         values = [next(remaining) if type(x) is tuple else ops.constant(x) for x in inputs]
         return inline(_assemble(wiring, [numbers[result]]), values)
 
-    graph = build_graph(body, [ArrayType(*node.kinds[0][:2]) for node in leaves])
+    graph = build_graph(
+        body, [ArrayType(node.kinds[0].shape, node.kinds[0].dtype) for node in leaves]
+    )
     names = [node.name or ("variable" if node.owners else "array") for node in leaves]
     params = {k: value_of((node, 0)).copy() for k, node in enumerate(leaves)}
     return from_ir(graph, names, [name if name and name not in names else "out"], params)
@@ -182,12 +190,16 @@ def _wire(nodes: Sequence[Node]) -> tuple[Wiring, list[Any], dict[Reference, int
     wiring: list[Any] = []
     inputs: list[Any] = []
     numbers: dict[Reference, int] = {}
+    tables: dict[type, list[Any]] = {}
     count = 0
     for node in nodes:
         wiring.append(node.step)
         for operand in node.operands:
-            number = numbers.get(operand)
-            if number is None:
+            number: Any = numbers.get(operand)
+            if number is None and type(operand) is not tuple and len(inputs) > MANY_INPUTS:
+                number = type(operand)
+                tables.setdefault(number, []).append(operand)
+            elif number is None:
                 number = ~len(inputs)
                 inputs.append(operand)
                 if type(operand) is tuple:
@@ -196,29 +208,41 @@ def _wire(nodes: Sequence[Node]) -> tuple[Wiring, list[Any], dict[Reference, int
         for k in range(len(node.kinds)):
             numbers[node, k] = count
             count += 1
+    for table in tables.values():
+        library = sys.modules["cupy"] if wiring[0].on_device else np
+        inputs.append((leaf(library.asarray(np.array(table))), 0))
     return tuple(wiring), inputs, numbers
 
 
 def _assemble(wiring: Wiring, outputs: Sequence[int]) -> IrGraph:
+    lengths = Counter(item for item in wiring if isinstance(item, type))
+    tables = {kind: Value(ArrayType((n,), np.dtype(kind))) for kind, n in lengths.items()}
+    rows = {kind: itertools.count() for kind in tables}
     results: list[Value] = []
+
+    def operand(declared: Value, number: Any) -> Value:
+        if number in tables:
+            return ops.reshape(ops.slice_axis(tables[number], 0, next(rows[number]), 1), ())
+        if ~number == len(builder.inputs):
+            builder.add_input(declared.type)
+        return results[number] if number >= 0 else builder.inputs[~number]
+
     items: Iterator[Any] = iter(wiring)
     with Builder() as builder:
         for step in items:
-            operands = []
-            for declared, number in zip(step.graph.inputs, items, strict=False):
-                if ~number == len(builder.inputs):
-                    builder.add_input(declared.type)
-                operands.append(results[number] if number >= 0 else builder.inputs[~number])
-            results += inline(step.graph, operands)
+            results += inline(step.graph, list(map(operand, step.graph.inputs, items)))
+    builder.inputs += tables.values()
     return builder.finish([results[number] for number in outputs])[0]
 
 
 @functools.lru_cache(maxsize=KEPT_STEPS)
+@collector_paused()
 def _values_step(wiring: Any, outputs: tuple[int, ...]) -> Step:
     return Step(_assemble(wiring, outputs), wiring[0].on_device)
 
 
 @functools.lru_cache(maxsize=KEPT_STEPS)
+@collector_paused()
 def _gradient_step(wiring: Any, output: int, wanted: tuple[int, ...]) -> Step:
     """Gives that output, then the gradient for each of the `wanted` inputs."""
     graph, chosen = prepare(_assemble(wiring, [output]))[0], set(wanted)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import sys
 import weakref
+from collections import deque
 from types import SimpleNamespace
 from typing import Any
 
@@ -17,13 +18,13 @@ from tracejit.api.deferred import Deferred
 from tracejit.ir import Shape
 from tracejit.ops.devices import is_device_type
 from tracejit.ops.primitive import Array
-from tracejit.variable.history import Node, Reference, is_recording, leaf, value_of
+from tracejit.variable.history import Node, Reference, compute, is_recording, leaf, value_of
 from tracejit.variable.steps import Kind, kind_of
 
 DTYPE_CODES = "?bBhHiIlLqQfdFD"
 _SHARED_FROM_BYTES = 4096
 
-_handed_out: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
+_lately_read: deque[weakref.ref[Holder]] = deque(maxlen=64)
 _snapshots: weakref.WeakValueDictionary[int, Node] = weakref.WeakValueDictionary()
 
 
@@ -47,8 +48,9 @@ class Holder(Deferred):
         """The contents, computed now if need be. Writes to it show in later operations only."""
         data = self._data
         if data is None:
-            data = self._data = value_of(self._reference).copy()
-            _handed_out[id(data)] = data
+            node, index = self._reference
+            data = self._data = (node.values or compute(node))[index].copy()
+        _lately_read.append(weakref.ref(self))
         return data
 
     @data.setter
@@ -91,14 +93,10 @@ class Holder(Deferred):
         if (is_private and is_leaf) or not _same_bits(data, value_of(self._reference)):
             self._become_leaf(data if is_private else data.copy())
 
-    def _hold(self, reference: Reference) -> None:
-        node = reference[0]
-        self._data, self._reference = None, reference
-        node.owners = (*node.owners, weakref.ref(self))
-
     def _become_leaf(self, array: Array) -> None:
         node = leaf(array)
-        node.owners, node.name = (weakref.ref(self),), self.name
+        node.owners.append(weakref.ref(self))
+        node.name = self.name
         self._reference = node, 0
 
     def _restart(self, array: Array) -> None:
@@ -118,8 +116,9 @@ def is_array(item: Any) -> bool:
 
 
 def is_data(array: Any) -> bool:
-    """Whether this is the `.data` of a Variable, or a view of it."""
-    return any(_handed_out.get(id(x)) is x for x in (array, array.base) if x is not None)
+    """Whether this is, or is a view of, a `.data` that was just read, as in `w.data -= step`."""
+    held = (getattr(owner(), "_data", None) for owner in reversed(list(_lately_read)))
+    return any(data is array or data is array.base for data in held if data is not None)
 
 
 def float_array(data: Any) -> Array:
@@ -155,7 +154,7 @@ def _dense_copy(array: Array) -> Array:
 
 
 def _same_bits(first: Array, second: Array) -> bool:
-    if kind_of(first) != kind_of(second):
+    if kind_of(first) is not kind_of(second):
         return False
     words = f"u{min(first.itemsize, 8)}"
     return bool((first.ravel().view(words) == second.ravel().view(words)).all())

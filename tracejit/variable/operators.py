@@ -5,17 +5,16 @@ from __future__ import annotations
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from tracejit import ops
-from tracejit.api.deferred import find_deferred
 from tracejit.ops.devices import on_host
 from tracejit.ops.primitive import Array
 from tracejit.tracing.array import wrap
-from tracejit.variable.calls import fixed, note_library_call
+from tracejit.variable.calls import as_array, fixed, note_library_call
 from tracejit.variable.guarded import Function, Output, Result, note_guarded_call
 from tracejit.variable.history import Node, is_recording
 from tracejit.variable.holder import Holder, is_array, is_data
@@ -39,10 +38,10 @@ def _binary(ufunc: np.ufunc) -> tuple[Method, Method, Method]:
     """An operator, its reflection, and its form in place."""
 
     def forward(self: Operators, other: Any) -> Any:
-        return self._ufunc(ufunc, self, other) if _is_operand(other) else NotImplemented
+        return self._ufunc(ufunc, (self, other), {}) if _is_operand(other) else NotImplemented
 
     def reflected(self: Operators, other: Any) -> Any:
-        return self._ufunc(ufunc, other, self) if _is_operand(other) else NotImplemented
+        return self._ufunc(ufunc, (other, self), {}) if _is_operand(other) else NotImplemented
 
     def in_place(self: Operators, other: Any) -> Any:
         return ufunc(self, other, out=(self,)) if _is_operand(other) else NotImplemented
@@ -58,8 +57,8 @@ class Operators(Holder):
     __slots__ = ()
     __hash__ = object.__hash__
 
-    @classmethod
-    def _result(cls, node: Node, index: int) -> Any:
+    @staticmethod
+    def _result(node: Node, index: int) -> Any:
         """A Variable for one result of an operation."""
         raise NotImplementedError
 
@@ -75,21 +74,24 @@ class Operators(Holder):
         return self._results(*note_library_call(function, args, kwargs, are_operands))
 
     def _results(self, node: Node, result: Result) -> Any:
-        leaves = [self._result(node, x[0]) if type(x) is Output else x for x in result.leaves]
-        return leaves[0] if result.structure.kind is None else result.structure.build(leaves)
+        structure, leaves = result
+        if structure.kind is None and type(leaves[0]) is Output:
+            return self._result(node, leaves[0].position)
+        return structure.build(
+            self._result(node, x.position) if type(x) is Output else x for x in leaves
+        )
 
-    def _ufunc(self, ufunc: np.ufunc, *operands: Any, **kwargs: Any) -> Any:
-        args = [_as_array(x) if type(x) in (list, tuple) else x for x in operands]
+    def _ufunc(self, ufunc: np.ufunc, args: Any, kwargs: Any) -> Any:
         if ufunc is np.power and _is_simple_exponent(args[1]):
-            args[1] = fixed(args[1])
-        return self._call(ufunc, args, kwargs, True)
+            args = args[0], fixed(args[1])
+        return self._results(*note_library_call(ufunc, args, kwargs, True))
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
         out = kwargs.pop("out", None)
         if out and (len(out) > 1 or "where" in kwargs):
             raise TypeError("with Variables, `out` must be one array, and without `where`")
         if method == "__call__":
-            result = self._ufunc(ufunc, *args, **kwargs)
+            result = self._ufunc(ufunc, args, kwargs)
         else:
             result = self._call(getattr(ufunc, method), args, kwargs)
         return _deliver(result, out[0]) if out else result
@@ -220,13 +222,9 @@ def _is_simple_exponent(exponent: Any) -> bool:
     return is_small and exponent % 0.5 == 0
 
 
-def _as_array(items: Sequence[Any]) -> Any:
-    return np.array(items) if len(items) and find_deferred(items) is None else items
-
-
 def _index_parts(key: Any) -> tuple[Any, ...]:
     parts = key if type(key) is tuple else (key,)
-    return tuple(_as_array(part) if type(part) is list else part for part in parts)
+    return tuple(as_array(part) if type(part) is list else part for part in parts)
 
 
 @functools.cache

@@ -9,7 +9,8 @@ import functools
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -17,32 +18,39 @@ from tracejit.api.churn import REPEATS
 from tracejit.api.compiled import Compiled
 from tracejit.errors import PerformanceWarning
 from tracejit.ir import Graph, Shape, Source, inline
-from tracejit.ops.devices import is_device_type
 from tracejit.ops.primitive import Array
 from tracejit.tracing.array import ArrayTracer, to_value
 from tracejit.tracing.refusal import at_line, user_source
 
+KEPT_KINDS = 4096
 MANY_STEPS = 64  # that one line needed and that never ran again, before it stops compiling
 
 _unrepeated: Counter[Source | None] = Counter()
 _warned: set[Source | None] = set()
 
 
-class Kind(NamedTuple):
-    """All about an array but its contents. Every array here is dense, in C order."""
+@dataclass(frozen=True, eq=False)
+class Kind:
+    """All about an array but its contents. Every array here is dense, in C order.
+
+    Kinds come from `kind` and compare by identity, which makes them quick keys.
+    """
 
     shape: Shape
     dtype: np.dtype[Any]
     on_device: bool
 
 
+kind = functools.lru_cache(maxsize=KEPT_KINDS)(Kind)
+
+
 def kind_of(array: Array) -> Kind:
-    return Kind(array.shape, array.dtype, is_device_type(type(array)))
+    return kind(array.shape, array.dtype, type(array) is not np.ndarray)
 
 
 def on_device(kinds: Iterable[Kind]) -> bool:
     """Where an operation on these arrays runs."""
-    if len(places := {kind.on_device for kind in kinds}) > 1:
+    if len(places := {each.on_device for each in kinds}) > 1:
         raise TypeError(
             "the operation mixes NumPy and CuPy arrays. Move a Variable with to_cuda() or "
             "to_cpu(), and a plain array with cupy.asarray."
@@ -55,7 +63,7 @@ class Step:
 
     def __init__(self, graph: Graph, on_device: bool) -> None:
         self.graph, self.on_device = graph, on_device
-        self.kinds = tuple(Kind(*value.type, on_device) for value in graph.outputs)
+        self.kinds = tuple(kind(*value.type, on_device) for value in graph.outputs)
         self._runs, self._is_interpreted = 0, False
         self._source: Source | None = None
         self._function: Any = None

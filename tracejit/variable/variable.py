@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import weakref
 from collections.abc import Callable
 from typing import Any, NoReturn, Self
 
@@ -34,11 +35,12 @@ class Variable(Operators):
         self._grad: Variable | None = None
         self._restart(float_array(data))
 
-    @classmethod
-    def _result(cls, node: Node, index: int) -> Variable:
+    @staticmethod
+    def _result(node: Node, index: int) -> Variable:
         result = object.__new__(Variable)
-        result.name, result._grad, result._is_result = None, None, True
-        result._hold((node, index))
+        result.name = result._grad = result._data = None
+        result._reference, result._is_result = (node, index), True
+        node.owners.append(weakref.ref(result))
         return result
 
     @property
@@ -48,10 +50,10 @@ class Variable(Operators):
 
     @grad.setter
     def grad(self, grad: Any) -> None:
-        if grad is not None and not isinstance(grad, Variable):
-            grad = Variable(grad)
-        if grad is not None and grad.shape != self.shape:
-            raise ValueError(f"a grad of shape {grad.shape} does not fit shape {self.shape}")
+        if grad is not None:
+            grad = grad if isinstance(grad, Variable) else Variable(grad)
+            if grad.shape != self.shape:
+                raise ValueError(f"a grad of shape {grad.shape} does not fit shape {self.shape}")
         self._grad = grad
 
     def backward(self) -> None:
@@ -115,8 +117,8 @@ class Variable(Operators):
                 "are recorded. Change its `.data`, or do it under no_grad."
             )
         else:
-            self._hold(new._operand())
-            self._is_result = True
+            self._reference, self._data, self._is_result = new._operand(), None, True
+            self._reference[0].owners.append(weakref.ref(self))
 
     def _move(self, move: Callable[[Array], Array], to_device: bool) -> Self:
         if self._kind.on_device != to_device:

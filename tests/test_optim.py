@@ -1,0 +1,114 @@
+"""The optimisers against their formulas, alone and inside a compiled training step."""
+
+import numpy as np
+import pytest
+
+import tracejit as tj
+from tracejit import optim
+
+TARGET = np.array([1.0, -2.0, 3.0])
+
+
+def loss(params):
+    return np.sum((params["w"] - TARGET.astype(params["w"].dtype)) ** 2) + params["b"][0] ** 4
+
+
+def slopes(x):
+    return np.array([*2 * (x[:3] - TARGET), 4 * x[3] ** 3])
+
+
+def start(dtype=np.float64):
+    return {"w": np.zeros(3, dtype), "b": [np.ones((), dtype)]}
+
+
+def flat(params):
+    return np.append(params["w"], params["b"])
+
+
+def by_momentum(x, momentum):
+    velocity = 0
+    for _ in range(20):
+        velocity = momentum * velocity + slopes(x)
+        x = x - 0.05 * velocity
+    return x
+
+
+def by_adam(x):
+    mean = square = 0
+    for step in range(1, 21):
+        mean, square = 0.8 * mean + 0.2 * slopes(x), 0.99 * square + 0.01 * slopes(x) ** 2
+        x = x - 0.05 * mean / (1 - 0.8**step) / (np.sqrt(square / (1 - 0.99**step)) + 0.01)
+    return x
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize(
+    ("optimizer", "formula"),
+    [
+        (optim.sgd(0.05), lambda x: by_momentum(x, 0)),
+        (optim.sgd(0.05, momentum=0.9), lambda x: by_momentum(x, 0.9)),
+        (optim.adam(0.05, b1=0.8, b2=0.99, eps=0.01), by_adam),
+    ],
+)
+def test_a_training_step_follows_the_formula_and_compiles_once(optimizer, formula, dtype):
+    step = tj.jit(lambda params, state: optimizer.update(params, tj.grad(loss)(params), state))
+    params = start(dtype)
+    state = optimizer.init(params)
+    for _ in range(20):
+        params, state = step(params, state)
+    np.testing.assert_allclose(flat(params), formula(flat(start())), atol=50 * np.finfo(dtype).eps)
+    assert (flat(params).dtype, state["step"], step.cache_info().misses) == (dtype, 20, 1)
+
+
+def test_an_update_by_itself_changes_no_argument():
+    optimizer, params = optim.adam(0.05), start()
+    state, gradient = optimizer.init(params), tj.grad(loss)(params)
+    updated, _ = optimizer.update(params, dict(reversed(gradient.items())), state)
+    np.testing.assert_allclose(flat(updated), [0.05, -0.05, 0.05, 0.95])
+    assert (flat(params).tolist(), state["step"]) == ([0, 0, 0, 1], 0)
+    assert not flat(state["mean"]).any()
+
+
+def test_the_learning_rate_may_change_or_be_traced():
+    optimizer, x = optim.sgd(1.0), np.ones(2)
+    captured = tj.jit(lambda x: optimizer.update(x, x, optimizer.init(x))[0])
+    passed = tj.jit(lambda x, rate: optim.sgd(rate).update(x, x, {"step": 0})[0])
+    for rate in (0.5, 0.25, 0.125, 0.75):
+        optimizer.learning_rate = rate
+        assert captured(x).tolist() == passed(x, rate).tolist() == [1 - rate] * 2
+    assert (captured.cache_info().misses, passed.cache_info().misses) == (2, 1)
+
+
+def test_a_whole_run_as_one_loop():
+    optimizer = optim.adam(0.05, 0.8, 0.99, 0.01)
+    step = lambda _, carry: optimizer.update(carry[0], tj.grad(loss)(carry[0]), carry[1])
+    params, _ = tj.fori_loop(0, 20, step, (start(), optimizer.init(start())))
+    np.testing.assert_allclose(flat(params), by_adam(flat(start())))
+
+
+def test_parameters_come_back_as_new_parameters():
+    optimizer, w = optim.sgd(0.25, 0.9), tj.Parameter([1.0, 2.0], "w")
+    np.sum(w**2).backward()
+    (new,), _ = optimizer.update([w], [w.grad], optimizer.init([w]))
+    assert (type(new), new.name, new.grad, new.data.tolist()) == (tj.Parameter, "w", None, [0.5, 1])
+    assert w.data.tolist() == [1, 2]
+
+
+ONES = {"w": np.ones(2)}
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "text"),
+    [
+        (lambda: optim.sgd(-1), ValueError, "learning_rate must be at least 0"),
+        (lambda: optim.sgd("fast"), TypeError, "learning_rate must be a real number"),
+        (lambda: optim.adam(0.1, b2=1), ValueError, "b2 must be .* below 1"),
+        (lambda: optim.adam(0.1).init({"n": np.arange(2)}), TypeError, "`params.n` has dtype"),
+        (lambda: optim.adam(0.1).update(ONES, ONES, {"step": 0}), ValueError, "mean_square"),
+        (lambda: optim.sgd(0.1).update(ONES, {"v": 1.0}, {"step": 0}), TypeError, "structure"),
+        (lambda: optim.sgd(0.1).update(ONES, {"w": 1.0}, {"step": 0}), ValueError, "has shape"),
+    ],
+)
+def test_bad_arguments_are_named(call, error, text):
+    with pytest.raises(error, match=text):
+        call()
