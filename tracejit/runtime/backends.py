@@ -14,6 +14,7 @@ import numpy as np
 from tracejit.ir import Graph
 from tracejit.ops.devices import on_host
 from tracejit.ops.primitive import Array
+from tracejit.runtime import nans
 from tracejit.runtime.executable import Description, Executable, Layout, fits
 
 BACKENDS = {"cpu": "cpu", "cuda": "cuda", "numpy": "interpreted"}
@@ -44,7 +45,10 @@ def describe(
 
 def load(name: str | None, graph: Graph, layouts: Sequence[Layout], on_device: bool) -> Executable:
     """`on_device` says that the caller's arrays are CuPy's. With no name, the back end follows."""
-    name = _chosen(name, on_device)
+    return nans.watched(_load(_chosen(name, on_device), graph, layouts, on_device), graph)
+
+
+def _load(name: str, graph: Graph, layouts: Sequence[Layout], on_device: bool) -> Executable:
     moves = [_must_move(layout, name) for layout in layouts]
     if not any(moves) and on_device == (name == "cuda"):
         return find_backend(name).load(graph, layouts)
