@@ -71,6 +71,12 @@ class Compiled:
         """What a call with these arguments compiles to. The function's effects do not happen."""
         return explain(self._describe(args, kwargs), self._cache)
 
+    def to_numba(self, /, *args: Any) -> Callable[..., Any]:
+        """The step for arguments like these, as a function that `numba.njit` code can call."""
+        from tracejit.api.to_numba import to_numba  # imports Numba
+
+        return to_numba(self._describe(args, {}))
+
     def cache_info(self) -> CacheInfo:
         return self._cache.info()
 
@@ -158,6 +164,7 @@ class Bound(functools.partial[Any]):
         return Bound(getattr(self.func, name), *self.args)
 
     explain = property(lambda self: self._member("explain"))
+    to_numba = property(lambda self: self._member("to_numba"))
     grad = property(lambda self: self._member("grad"))
     value_and_grad = property(lambda self: self._member("value_and_grad"))
 

@@ -34,9 +34,18 @@ def load(
     target: Target | None = None,
 ) -> Executable:
     """By default for this machine. Tests pass a lesser processor, or a target with tiny caches."""
+    return sheltered(load_step(graph, layouts, processor, target).executable)
+
+
+def load_step(
+    graph: Graph,
+    layouts: Sequence[Layout],
+    processor: Processor | None = None,
+    target: Target | None = None,
+) -> Step:
     processor = processor or host()
     program, assembly = _translate(graph, layouts, processor, target or processor.target())
-    return sheltered(lambda: _Step(graph, layouts, program, assembly, processor).executable())
+    return sheltered(lambda: Step(graph, layouts, program, assembly, processor))
 
 
 def describe(graph: Graph, layouts: Sequence[Layout]) -> Description:
@@ -55,7 +64,7 @@ def _translate(
     return program, emit_program(program, processor.features)
 
 
-class _Step:
+class Step:
     """Loaded code and the tables that `entry.ll` reads. It keeps alive all that they point to."""
 
     def __init__(
@@ -71,19 +80,20 @@ class _Step:
         self._kept: list[Any] = []
         self._workspace_bytes = 0
         links = self._table([word for entry in assembly.links for word in self._link(entry)])
-        self._scratch_bytes = program.arena_bytes + self._workspace_bytes
+        self.scratch_bytes = program.arena_bytes + self._workspace_bytes
         expected = [self._table(_expectation(layout)) for layout in layouts]
         expected += [self._table([id(np.ndarray), 0, 0, 0, -1])] * len(self._results)
         foreign = ord(">" if sys.byteorder == "little" else "<")
         header = self._library["step"], links, tuple.__basicsize__, program.arena_bytes, foreign
+        self.address, self.links, self.arena_bytes = header[0], links, program.arena_bytes
         self._plan = self._table([*header, len(expected), *expected])
 
     def executable(self) -> Executable:
         from tracejit.runtime.launcher import launcher  # imports Numba
 
         launch = launcher()
-        if self._scratch_bytes > STACK_ARENA_BYTES:
-            launch = with_arena(launch, self._scratch_bytes)
+        if self.scratch_bytes > STACK_ARENA_BYTES:
+            launch = with_arena(launch, self.scratch_bytes)
         inputs = "".join(f"x{k}, " for k in range(self._inputs))
         results = "".join(f"r{k}, " for k in range(len(self._results)))
         lines = [f"def run({inputs}):"]
