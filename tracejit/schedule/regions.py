@@ -204,8 +204,7 @@ class _Trial:
         slab = max(1, max(traffic) / tiles)
         if slab > target.far_cache_bytes:
             merit /= 1.5 + math.log2(slab / target.far_cache_bytes) / 8
-        if tiles < 2 * target.threads:
-            merit /= 2
+        merit *= target.occupancy(tiles)
         products = [(s, axes, sides) for s, axes in stages if (sides := product_sides(s, target))]
         if any(v in (*sides, *s.reduced) for s, axes, sides in products for v in axes[:-1]):
             return merit / 16  # one row at a time, a product reuses nothing

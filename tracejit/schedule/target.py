@@ -50,6 +50,10 @@ class Target:
         wide = min(product.m, product.n) >= self.library_product_side
         return deep and wide and product.m * product.n * itemsize > self.tile_bytes
 
+    def occupancy(self, tiles: int) -> float:
+        """Roughly the share of the machine that a region with this many tiles keeps busy."""
+        return 0.5 if tiles < 2 * self.threads else 1
+
     def threads_for(self, cost: float, pieces: int) -> int:
         return max(1, min(self.threads, pieces, int(2 * cost / self.threaded_cost)))
 
