@@ -7,8 +7,8 @@ except in the noisy function, which shows how far rounding can move each result.
 
 import linecache
 import math
+import types
 from dataclasses import dataclass
-from types import SimpleNamespace
 
 import numpy as np
 
@@ -84,7 +84,7 @@ class Program:
         """Its source can be found by name, as merging a Python `if` needs."""
         source = self.source()
         linecache.cache["generated.py"] = len(source), None, source.splitlines(True), "generated.py"
-        return _function(source, {"np": np, "math": math, "tj": tj})
+        return _function(source, plain_namespace() | {"tj": tj})
 
     def plain(self):
         return _function(self.source(), plain_namespace())
@@ -112,8 +112,8 @@ class Program:
 
 def plain_namespace():
     """The globals of a program, with plain Python in place of tracejit's loops."""
-    loops = SimpleNamespace(scan=_scan, vmap=_vmap, fori_loop=_fori_loop, cond=_cond)
-    return {"np": np, "math": math, "tj": loops, "rough": lambda x: x}
+    loops = types.SimpleNamespace(scan=_scan, vmap=_vmap, fori_loop=_fori_loop, cond=_cond)
+    return {"np": np, "math": math, "types": types, "tj": loops, "rough": lambda x: x}
 
 
 def _function(source, namespace):

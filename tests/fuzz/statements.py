@@ -12,6 +12,7 @@ from tests.fuzz.programs import LAYOUTS, Argument, Program, plain_namespace
 
 REAL = ("float64", "float32", "bool", "int64", "int32", "int16", "int8")
 REAL += ("uint64", "uint32", "uint16", "uint8")
+EXITS = ("return", "raise")
 SMALL = (1, 2, 2, 3, 3, 4, 4, 5, 7, 8, 9, 16, 17, 24, 33)
 
 
@@ -38,6 +39,10 @@ class Writer(Expressions):
         if self.arguments[0].shape and self.chance(0.1):
             self.arguments += (replace(self.arguments[0], layout="shared"),)
         self.lines, self.indent, self.serial = [], "", 0
+        self.homes = ["v{}"]
+        if self.chance(0.25):
+            self.lines.append("table, cells, holder = {}, [0] * 999, types.SimpleNamespace()")
+            self.homes += ["table['v{}']", "cells[{}]", "holder.v{}"]
         self.names = [f"a{k}" for k in range(len(self.arguments))]
         self.replay()
 
@@ -68,7 +73,7 @@ class Writer(Expressions):
         """Run what is written so far, from fresh arguments."""
         arguments = Program(self.seed, self.arguments, (), ()).make_arguments(0)
         self.namespace = plain_namespace() | {f"a{k}": x for k, x in enumerate(arguments)}
-        self.run("\n".join(self.lines))
+        self.run("\n".join(line for line in self.lines if not line.lstrip().startswith(EXITS)))
 
     def run(self, text):
         try:
@@ -80,9 +85,9 @@ class Writer(Expressions):
         self.run(line)
         self.lines.append(self.indent + line)
 
-    def fresh(self, prefix):
+    def fresh(self, pattern):
         self.serial += 1
-        return f"{prefix}{self.serial}"
+        return pattern.format(self.serial)
 
     def block(self, count):
         kinds = [self.assign] * 5 + [self.store] * 3 + [self.update, self.scatter]
@@ -122,7 +127,7 @@ class Writer(Expressions):
             self.indent, self.counters, self.names = self.indent[:-4], outer, names
 
     def define(self, text):
-        name = self.fresh("v")
+        name = self.fresh(self.pick(*self.homes))
         self.write(f"{name} = {self.evaluate(text)}")
         self.names.append(name)
         return name
@@ -187,10 +192,10 @@ class Writer(Expressions):
         self.lines.append(f"{self.indent}#rough {x}[...] = rough({x})")
 
     def loop(self):
-        i, end = self.fresh("i"), self.pick(*self.sizes, 8, 12, 20)
+        i, end = self.fresh("i{}"), self.pick(*self.sizes, 8, 12, 20)
         end = min(max(end, 1), 5 if self.counters or max(self.sizes) > 1000 else 24)
         steps = self.pick(f"{end}", f"{end}", f"1, {end}", f"{end - 1}, -1, -1", f"0, {end}, 2")
-        self.namespace[i], rows = end - 1, self.fresh("rows") if self.chance(0.4) else None
+        self.namespace[i], rows = end - 1, self.fresh("rows{}") if self.chance(0.4) else None
         if rows:
             self.write(f"{rows} = []")
         with self.inside(f"for {i} in range({steps}):", [(i, end)]):
@@ -206,24 +211,26 @@ class Writer(Expressions):
     def test(self):
         x = self.any(1, lambda x: np.size(x.value))
         element = f"np.ravel({x})[{self.position(np.size(x.value))}]" if x.shape else x
-        return self.evaluate(f"(np.real({element}) {self.pick('> 0', '< 0.5', '>= 1')})")
+        return self.evaluate(f"(np.real({element}) {self.pick('> 0', '< 0.5', '>= 1', '> 2')})")
 
     def branch(self):
         with self.inside(f"if {self.test()}:"):
             self.block(self.pick(1, 2))
-            if self.counters and self.chance(0.15):
-                self.lines.append(self.indent + self.pick("break", "continue"))
+            exits = [f"return [{self.variable()}]", "raise EOFError"]
+            exits += ["break", "continue"] * 2 if self.counters else []
+            if self.chance(0.2):
+                self.lines.append(self.indent + self.pick(*exits))
         if self.chance(0.5):
             with self.inside("else:"):
                 self.block(self.pick(1, 2))
 
     def iterate(self):
-        count, limit = self.fresh("n"), self.pick(3, 6, 15)
+        count, limit = self.fresh("n{}"), self.pick(3, 6, 15)
         self.write(f"{count} = 0")
         test = self.pick("{} < {} and {}", "{} < {} - 2 * {}").format(count, limit, self.test())
-        with self.inside(f"while {test}:", [(count, limit)]):
-            self.block(self.pick(1, 2, 3))
+        with self.inside(f"while {test}:", [(count, limit + 1)]):
             self.write(f"{count} += 1")
+            self.block(self.pick(1, 2, 3))
         self.names.append(count)
 
     def transform(self):
