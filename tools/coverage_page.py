@@ -34,6 +34,7 @@ reaches it. An option that a listed function cannot honour also raises `TraceErr
 |---|---|
 | `sort`, `argsort`, `partition`, `argpartition`, `unique_values` | NumPy leaves the order of ties, and within a partition, undefined. Here the result is fully and stably sorted |
 | `searchsorted`, `interp` | Only sorted tables give NumPy's answer |
+| `special.logsumexp` | A result within 1e-16 of the largest element is accurate in absolute terms only |
 | `stats.multivariate_normal`, `stats.multivariate_t` | A covariance with a condition number above about 1e9 is accepted, where SciPy raises |
 
 ## What is compiled again
@@ -50,8 +51,8 @@ each radius of `gaussian_filter` with a traced `sigma`, and each degree of an or
 | `quantile`, `percentile` | No `weights` |
 | `histogram` | No rule such as `bins="auto"` |
 | `poly1d`, `roots`, arithmetic on series | A traced end coefficient of exactly zero, which NumPy drops along with its derivative |
-| `scipy.special` | No complex arguments. No derivative in the shape parameters of `gammainc`, `betainc` and the distribution functions built on them |
-| `scipy.stats` | Univariate distributions have `pdf` or `pmf`, `cdf`, `sf`, their logarithms, and `ppf` and `isf`, each where it has a closed form. Multivariate ones have densities. Summaries take only `nan_policy="propagate"` |
+| `scipy.special` | No complex arguments. `zeta(s)` needs s >= 1, and `kv` and its kin need x to be 0, or above 1e-16 for orders up to 2.5 and above 1e-4 for orders up to 30. No derivative in the shape parameters of `gammainc`, `betainc` and the distribution functions built on them |
+| `scipy.stats` | Univariate distributions have `pdf` or `pmf`, `cdf`, `sf`, their logarithms, and `ppf` and `isf`, each where it has a closed form. The commonest also have `mean`, `var` and `std`. Multivariate ones have densities. Summaries take only `nan_policy="propagate"` |
 | `interp1d`, `CubicSpline` | No quadratic kind, and no periodic spline through traced values |
 | `scipy.sparse` | Only products of a captured or constant CSR, CSC, COO or DIA matrix with a traced vector or matrix |
 """  # noqa: E501

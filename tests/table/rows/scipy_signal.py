@@ -94,7 +94,7 @@ ROWS = [
         row(getattr(distance, name), real(4), real(4), skip="empty ints float32 nan scalar")
         for name in METRICS.split()
     ],
-    row(distance.minkowski, real(4), real(4), 3, skip="empty"),
+    row(distance.minkowski, real(4), real(4), 3, skip="empty scalar"),
     row(distance.seuclidean, real(3), real(3), positive(3), skip="empty float32"),
     row(distance.mahalanobis, real(3), real(3), definite(3), skip="empty"),
     in_all_modes(signal.convolve, real(4, 5), real(2, 3)),

@@ -60,6 +60,9 @@ ROWS = [
         real(3),
         skip="ints float32",
     ),
+    *[row(getattr(special, name), real(4, low=-3, high=0.9)) for name in ("ellipk", "ellipe")],
+    *[row(getattr(special, name), positive(4)) for name in ("ellipkm1", "k0", "k1", "k0e", "k1e")],
+    *[row(f, real(3), positive(3)) for f in (special.kv, special.kve)],
     row(special.zeta, lambda q: special.zeta(2.5, q), positive(3)),
     row(
         special.polygamma,

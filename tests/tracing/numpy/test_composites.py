@@ -123,6 +123,7 @@ def test_python_numbers_as_arguments(function):
             x[:3] * np.asarray(np.poly1d([1, 2, 3])) + np.polynomial.Polynomial([1, 2]).roots()
         ),
         lambda x: ramp(x),
+        lambda x: stats.multivariate_normal([1, 2]).mean * x[0] + stats.norm(1, 2).ppf(q=0.3),
         lambda x: interpolate.interp1d(KNOTS, KNOTS**2, "quadratic")(0.3) * x,
         lambda x: interpolate.CubicSpline(KNOTS, np.cos(np.pi * KNOTS), bc_type="periodic")(x),
         lambda x: (MATRIX @ x, MATRIX * x, (2 * MATRIX) @ x, (MATRIX @ MATRIX).tocsr() @ x),
@@ -194,3 +195,11 @@ def test_derivatives_where_a_library_takes_a_short_cut(function, point):
     steps = 1e-6 * np.eye(len(point))
     want = [(function(point + h) - function(point - h)) / 2e-6 for h in steps]
     np.testing.assert_allclose(tj.grad(function, backend="numpy")(point), want, 1e-5, 1e-7)
+
+
+def test_bessel_k_is_accurate_or_refused():
+    compiled, x = tj.jit(special.kv, backend="numpy"), np.logspace(-4, 2.5, 14)
+    orders = np.array([[0], [0.5], [2.5], [-7], [30]])
+    np.testing.assert_allclose(compiled(orders, x), special.kv(orders, x), 1e-12)
+    with pytest.raises(tj.TraceError, match="so small an x"):
+        compiled(orders, x * 1e-40)

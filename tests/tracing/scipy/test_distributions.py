@@ -6,7 +6,7 @@ from scipy import stats
 
 import tracejit as tj
 from tests.comparison import assert_agrees
-from tracejit.tracing.scipy.stats.univariate import CONTINUOUS, DISCRETE
+from tracejit.tracing.scipy.stats.univariate import CONTINUOUS, DISCRETE, WITH_MOMENTS
 
 POINTS = np.array([-np.inf, -4, -1, -0.3, 0, 0.2, 0.5, 0.9, 1, 2, 3, 7, 30, np.inf, np.nan])
 LEVELS = np.array([-0.1, 0, 1e-6, 0.3, 0.5, 0.9, 1, 1.1, np.nan])
@@ -74,6 +74,17 @@ def test_log_densities_have_derivatives_in_every_parameter(name, shift):
         for h in step * np.eye(len(point))
     ]
     np.testing.assert_allclose(tj.grad(likelihood, backend="numpy")(point), want, 1e-5, 1e-6)
+
+
+@pytest.mark.parametrize("name", WITH_MOMENTS.split())
+def test_moments(name):
+    distribution = getattr(stats, name)
+
+    def moments(shapes, scale):
+        frozen = distribution(*shapes, loc=1, scale=scale)
+        return frozen.mean(), frozen.std(), distribution.var(*shapes)
+
+    assert_agrees(moments, lambda: [shapes_of(name), np.array([2.0, -1.0])])
 
 
 def test_frozen_distributions_work_captured_or_made_in_the_function():

@@ -20,11 +20,16 @@ from tracejit.tracing.refusal import refuse
 
 borrow(np.atleast_1d, np.atleast_2d, np.atleast_3d, np.asarray_chkfinite)
 borrow(np.hstack, np.vstack, np.dstack, np.column_stack, np.block)
-borrow(np.append, np.resize, np.trim_zeros)
+borrow(np.resize, np.trim_zeros)
 borrow(np.fliplr, np.flipud, np.rot90, np.rollaxis)
 borrow(np.split, np.hsplit, np.vsplit, np.dsplit)
 if hasattr(np, "unstack"):  # new in NumPy 2.1
     borrow(np.unstack)
+
+
+@rule(np.append)
+def append(arr: Any, values: Any, axis: Any = None) -> Any:
+    return np.concatenate([as_array(arr), as_array(values)], axis)
 
 
 @rule(np.array_split)

@@ -7,13 +7,13 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tracejit import ops
-from tracejit.tracing.array import as_array, call, deliver, rule, static, wrap
+from tracejit.tracing.array import as_array, call, deliver, result_type, rule, static, wrap
 from tracejit.tracing.array.borrowing import borrow
 from tracejit.tracing.array.coercion import operand
 from tracejit.tracing.array.rules import Rule
 from tracejit.tracing.numpy.assembling import whole_numbers
 
-borrow(np.diff, np.ediff1d, np.trapezoid, np.unwrap)
+borrow(np.diff, np.ediff1d, np.trapezoid)
 if hasattr(np, "cumulative_sum"):  # new in NumPy 2.1
     borrow(np.cumulative_sum, np.cumulative_prod)
 
@@ -59,6 +59,19 @@ def reduceat(
         spans = [rows[low : max(high, low + 1)] for low, high in itertools.pairwise(bounds)]
         result = np.stack([ufunc.reduce(span, 0, dtype) for span in spans])
     return deliver(np.moveaxis(result, 0, axis), out, "unsafe")
+
+
+@rule(np.unwrap)
+def unwrap(p: Any, discont: Any = None, axis: Any = -1, *, period: Any = 2 * np.pi) -> Any:
+    x = call(np.moveaxis, p, axis, -1)
+    steps, dtype = np.diff(x), result_type(x, period)
+    half = period // 2 if dtype.kind in "iu" else period / 2
+    wrapped = (steps + half) % period - half
+    # A step of exactly half a period keeps its direction.
+    wrapped = np.where((wrapped == -half) & (2 * half == period) & (steps > 0), half, wrapped)
+    small = abs(steps) < (period / 2 if discont is None else discont)
+    rest = x[..., 1:] + np.where(small, 0, wrapped - steps).cumsum(-1)
+    return np.moveaxis(np.concatenate([x[..., :1], rest], -1).astype(dtype), -1, axis)
 
 
 @rule(np.gradient)

@@ -122,7 +122,7 @@ def unique(
     if return_index:
         results.append(index)
     if return_inverse:
-        group = (np.cumsum(is_first) - 1).value
+        group = (is_first.cumsum() - 1).value
         inverse = ArrayTracer(ops.scatter(group, [0], [order.value], group, unique=True))
         results.append(inverse.reshape(x.shape) if axis is None else inverse)
     if return_counts:

@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from tracejit import ops
 from tracejit.tracing.array import ArrayTracer, as_array, call, rule, stand_in, static
-from tracejit.tracing.array.borrowing import borrow, borrowed
+from tracejit.tracing.array.borrowing import borrow
 from tracejit.tracing.array.rules import Rule
 
 borrow(np.kron)
@@ -75,10 +75,11 @@ def cross(
     a, b = as_array(a), as_array(b)
     axisa, axisb, axisc = static((axisa, axisb, axisc) if axis is None else (axis,) * 3)
     u, v = (list(np.moveaxis(x, k, 0)) for x, k in ((a, axisa), (b, axisb)))
-    if len(u) != 3 or len(v) != 3:
-        return borrowed(np.cross)(a, b, axisa, axisb, axisc)
-    # NumPy's writes each part through a view, which would keep it from fusing.
-    parts = [u[k - 2] * v[k - 1] - u[k - 1] * v[k - 2] for k in range(3)]
+    np.cross([0] * len(u), [0] * len(v))  # for NumPy's errors
+    if len(u) == len(v) == 2:
+        return as_array(u[0] * v[1] - u[1] * v[0])
+    u, v = [*u, 0][:3], [*v, 0][:3]
+    parts = np.broadcast_arrays(*[u[k - 2] * v[k - 1] - u[k - 1] * v[k - 2] for k in range(3)])
     return np.moveaxis(np.stack(parts, -1), -1, normalize_axis_index(axisc, parts[0].ndim + 1))
 
 

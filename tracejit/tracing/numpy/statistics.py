@@ -21,6 +21,22 @@ def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = False) -> Any
     return np.subtract(x.max(axis, keepdims=keepdims), x.min(axis, keepdims=keepdims), out=out)
 
 
+if hasattr(np, "minmax"):  # new in NumPy 2.6
+
+    @rule(np.minmax)
+    def minmax(
+        a: Any,
+        axis: Any = None,
+        out: Any = None,
+        keepdims: Any = False,
+        initial: Any = ABSENT,
+        where: Any = True,
+    ) -> tuple[Any, ...]:
+        starts = initial if isinstance(initial, tuple) else (initial, initial)
+        triples = zip((np.min, np.max), out or (None, None), starts, strict=True)
+        return tuple(call(f, a, axis, to, keepdims, start, where) for f, to, start in triples)
+
+
 @rule(np.count_nonzero)
 def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
     return as_array(a).astype(bool).sum(axis, keepdims=keepdims)

@@ -252,8 +252,9 @@ def _interpolate(self: Any, points: Any, kind: Any) -> Any:
         values = element(y, np.searchsorted(x[:-1], t, "left"))
     else:
         piece = np.searchsorted(x[1:-1], t, "right")
-        offset = _against(t - element(x, piece), y.ndim)
-        values = element(_chords(x, y)[1], piece) * offset + element(y, piece)
+        start, end = element(x, piece), element(x, piece + 1)
+        near, far = (_against(part / (end - start), y.ndim) for part in (end - t, t - start))
+        values = far * element(y, piece + 1) + near * element(y, piece)
     if isinstance(fill, str):
         ends = [np.nan if kind == "previous" else values, np.nan if kind == "next" else values]
     else:

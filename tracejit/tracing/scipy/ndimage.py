@@ -31,6 +31,15 @@ borrow(ndimage.uniform_filter, ndimage.uniform_filter1d)
 borrow(ndimage.laplace, ndimage.sobel, ndimage.prewitt)
 
 
+@helper("_normalize_sequence")
+def _for_each_axis(value: Any, rank: int) -> list[Any]:
+    """SciPy's takes a traced number for a sequence."""
+    values = [value] * rank if isinstance(value, str) or not np.iterable(value) else list(value)
+    if len(values) != rank:
+        raise RuntimeError("sequence argument must have length equal to input rank")
+    return values
+
+
 @helper("may_share_memory")
 def _overlap_matters(*arrays: Any) -> bool:
     """A traced result is complete before it is written, so no temporary is needed."""

@@ -122,13 +122,31 @@ formula(special.boxcox1p)(lambda x, power: expm1_ratio(power, np.log1p(x)))
 formula(special.inv_boxcox)(lambda y, power: np.exp(log1p_ratio(power, y)))
 formula(special.inv_boxcox1p)(lambda y, power: np.expm1(log1p_ratio(power, y)))
 
-formula(special.betaincc)(lambda a, b, x: special.betainc(b, a, 1 - x))
 formula(special.chdtr)(lambda df, x: special.gammainc(df / 2, x / 2))
 formula(special.chdtrc)(lambda df, x: special.gammaincc(df / 2, x / 2))
-formula(special.gdtr)(lambda rate, shape, x: special.gammainc(shape, rate * x))
-formula(special.gdtrc)(lambda rate, shape, x: special.gammaincc(shape, rate * x))
-formula(special.fdtr)(lambda m, n, x: special.betainc(m / 2, n / 2, 1 / (1 + n / (m * x))))
-formula(special.fdtrc)(lambda m, n, x: special.betainc(n / 2, m / 2, n / (n + m * x)))
+
+
+def _if_defined(defined: Any, value: Any) -> Any:
+    return np.where(defined, value, np.nan)
+
+
+def _beta_below(a: Any, b: Any, x: Any, rest: Any) -> Any:
+    """`betainc(a, b, x)`, given `1 - x` too, which is the more accurate of the two near 1."""
+    complement = 1 - special.betainc(b, a, rest)
+    return np.where(complement > rest, complement, special.betainc(a, b, x))
+
+
+def _f_tail(m: Any, n: Any, x: Any, upper: bool) -> Any:
+    shapes, parts = [m / 2, n / 2], [1 / (1 + n / (m * x)), n / (n + m * x)]
+    order = -1 if upper else 1
+    return _if_defined((m > 0) & (n > 0) & (x >= 0), _beta_below(*shapes[::order], *parts[::order]))
+
+
+formula(special.betaincc)(lambda a, b, x: _if_defined(x >= 0, _beta_below(b, a, 1 - x, x)))
+formula(special.fdtr)(lambda m, n, x: _f_tail(m, n, x, False))
+formula(special.fdtrc)(lambda m, n, x: _f_tail(m, n, x, True))
+formula(special.gdtr)(lambda a, b, x: _if_defined(x >= 0, special.gammainc(b, a * x)))
+formula(special.gdtrc)(lambda a, b, x: _if_defined(x >= 0, special.gammaincc(b, a * x)))
 
 
 def count_of(k: Any) -> Any:
@@ -136,8 +154,8 @@ def count_of(k: Any) -> Any:
     return entry("stop_gradient")(np.floor(k))
 
 
-formula(special.pdtr)(lambda k, m: np.where(k < 0, np.nan, special.gammaincc(count_of(k) + 1, m)))
-formula(special.pdtrc)(lambda k, m: np.where(k < 0, np.nan, special.gammainc(count_of(k) + 1, m)))
+formula(special.pdtr)(lambda k, m: _if_defined(k >= 0, special.gammaincc(count_of(k) + 1, m)))
+formula(special.pdtrc)(lambda k, m: _if_defined(k >= 0, special.gammainc(count_of(k) + 1, m)))
 
 
 @formula(special.stdtr)
@@ -149,4 +167,4 @@ def _stdtr(df: Any, t: Any) -> Any:
     series = t * (1 - square * (df + 1) / (6 * df)) / (np.sqrt(df) * special.beta(half, df / 2))
     middle = np.where(square < 1e-8 * np.minimum(df, 1), series, middle)
     result = np.where(square < 1, 0.5 + middle, np.where(t < 0, tail, 1 - tail))
-    return np.where(df == np.inf, special.ndtr(t), result)
+    return _if_defined(df > 0, np.where(df == np.inf, special.ndtr(t), result))

@@ -92,7 +92,15 @@ _DEFAULTS = {
     "_ppf": _no_closed_form,
 }
 _OWN: dict[str, dict[str, Any]] = {
-    "beta": {"_pdf": _density},
+    "beta": {
+        "_pdf": _density,
+        "_cdf": lambda self, x, a, b: special.betainc(a, b, x),
+        "_sf": lambda self, x, a, b: special.betaincc(a, b, x),
+    },
+    "betaprime": {
+        "_cdf": lambda self, x, a, b: special.betainc(a, b, x / (1 + x)),
+        "_sf": lambda self, x, a, b: special.betainc(b, a, 1 / (1 + x)),
+    },
     "binom": {
         "_pmf": _mass,
         "_cdf": lambda self, k, n, p: special.betainc(n - count_of(k), count_of(k) + 1, 1 - p),

@@ -15,6 +15,7 @@ from tracejit.errors import TraceError
 from tracejit.tracing.array import as_array, call, rule, to_value
 from tracejit.tracing.array.rules import Rule
 from tracejit.tracing.refusal import refuse
+from tracejit.tracing.state import current_trace
 
 _SINGULAR = 1e6 * np.finfo(float).eps  # SciPy's bound on the ratio of eigenvalues
 
@@ -64,7 +65,10 @@ def _student(
     _require(df > 0, "'df' must be greater than zero.")
     power = (df + size) / 2
     scale = special.gammaln(power) - special.gammaln(df / 2) - size / 2 * np.log(df * np.pi)
-    return (scale - half - power * np.log1p(squares / df)).squeeze()[()]
+    normal = -0.5 * squares - size * np.log(2 * np.pi) / 2
+    return (
+        np.where(df == np.inf, normal, scale - power * np.log1p(squares / df)) - half
+    ).squeeze()[()]
 
 
 def _dirichlet(x: Any, alpha: Any) -> Any:
@@ -106,13 +110,11 @@ class Frozen:
         self._dist, self._args, self._options = dist, args, options
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(self._dist, name):
+        if name.startswith("_"):
             raise AttributeError(name)
-        if name not in ("pdf", "logpdf", "pmf", "logpmf"):
-            refuse(
-                f"uses `{name}` of a multivariate distribution that it froze itself",
-                "Freeze it outside the compiled function, or compute that from the parameters.",
-            )
+        if name not in ("pdf", "logpdf", "pmf", "logpmf"):  # only SciPy's own object has the rest
+            calls = current_trace().capture.libraries
+            return getattr(calls.really_call(self._dist, None, self._args, self._options), name)
         return lambda x: call(getattr(self._dist, name), x, *self._args, **self._options)
 
 

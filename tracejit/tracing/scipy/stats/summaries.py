@@ -145,8 +145,8 @@ def rankdata(
     by_method = {"min": low, "max": high, "dense": starts.cumsum(-1), "ordinal": place + 0 * low}
     ranks = np.take_along_axis(by_method.get(method, (low + high) / 2), np.argsort(order), -1)
     missing = (x != x).any(-1, keepdims=True)
-    # SciPy's whole ranks turn into floats only to hold a NaN.
-    if method == "average" or missing.any():
+    ranks = ranks.astype(stats.rankdata(np.ones(1, x.dtype), method).dtype)
+    if ranks.dtype.kind == "f" or missing.any():  # whole ranks turn into floats to hold a NaN
         ranks = np.where(missing, np.nan, ranks)
     return ranks if axis is None else np.moveaxis(ranks, -1, axis)
 

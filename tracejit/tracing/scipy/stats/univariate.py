@@ -4,6 +4,7 @@ Each formula is computed everywhere and then selected, so no count of valid poin
 """
 
 import functools
+import itertools
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,10 @@ gennorm genpareto gompertz gumbel_l gumbel_r halfcauchy halfnorm invgamma invgau
 laplace_asymmetric levy logistic lognorm loguniform lomax maxwell nakagami norm pareto powerlaw
 rayleigh skewnorm t triang truncexpon truncnorm uniform vonmises weibull_max weibull_min"""
 DISCRETE = "bernoulli betabinom binom geom nbinom poisson randint"
+
+WITH_MOMENTS = (
+    "beta chi2 expon gamma gumbel_r halfnorm laplace logistic lognorm norm rayleigh uniform"
+)
 
 # The result below the support, and above it.
 _OUTSIDE = {
@@ -84,6 +89,22 @@ def _method(name: str, method: str) -> Rule:
     return composite
 
 
+def _moment(name: str, method: str) -> Rule:
+    """`mean`, `var` or `std`."""
+
+    def composite(*args: Any, **kwds: Any) -> Any:
+        form = standard_form(name)
+        shapes, loc, scale = form._parse_args(*args, **kwds)
+        loc, scale, *shapes = (as_array(x, float) for x in (loc, scale, *shapes))
+        options = {"moments": "mv"} if form._stats_has_moments else {}
+        mean, variance = form._stats(*shapes, **options)[:2]
+        value = mean * scale + loc if method == "mean" else variance * scale * scale
+        value = np.where(_is_valid(form, scale, shapes) & (loc == loc), value, np.nan)
+        return (np.sqrt(value) if method == "std" else value)[()]
+
+    return composite
+
+
 class Frozen:
     """A distribution that was given its parameters while tracing."""
 
@@ -96,7 +117,16 @@ class Frozen:
             raise AttributeError(name)
         if name in ("expect", "rvs", "stats"):  # their own arguments come after the parameters
             return lambda **options: self._call(name, **options)
-        return functools.partial(self._call, name)
+
+        def method(*args: Any, **named: Any) -> Any:
+            point = [
+                named.pop(key) for key in ("x", "k", "q", "confidence", "order") if key in named
+            ]
+            if named or len(args) + len(point) > 1:
+                raise TypeError(f"{name}() of a frozen distribution got unexpected arguments")
+            return self._call(name, *args, *point)
+
+        return method
 
     def _call(self, name: str, /, *args: Any, **options: Any) -> Any:
         calls = current_trace().capture.libraries
@@ -131,3 +161,5 @@ for _names, _methods, _frozen in (
         rule(_distribution)(functools.partial(Frozen, _distribution))
         for _each in _methods.split():
             rule(getattr(_distribution, _each))(_method(_name, _each))
+for _name, _each in itertools.product(WITH_MOMENTS.split(), ("mean", "var", "std")):
+    rule(getattr(getattr(stats, _name), _each))(_moment(_name, _each))
