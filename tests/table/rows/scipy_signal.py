@@ -145,7 +145,8 @@ ROWS = [
         skip="scalar",
     ),
     row(interpolate.PPoly.__call__, lambda t: (SPLINE(t), SPLINE(t, 2)), real(4)),
-    row(interpolate.interp1d, tables, real(2, 5), real(7), skip="scalar nan"),
+    # SciPy's releases round the float64 result of float32 heights in different ways.
+    row(interpolate.interp1d, tables, real(2, 5), real(7), skip="scalar nan float32"),
     row(
         interpolate.interp1d.__call__, lambda t: [table(t) for table in TABLES], real(7), skip="nan"
     ),

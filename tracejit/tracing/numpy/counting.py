@@ -110,7 +110,7 @@ def unique(
     items = x.ravel() if axis is None else call(np.moveaxis, x, along, 0)
     n = len(items)
     rows = items.reshape(n, math.prod(items.shape[1:]))
-    order = np.lexsort(rows.T[::-1]) if rows.size else call(np.arange, n)
+    order: Any = np.lexsort(rows.T[::-1]) if rows.size else call(np.arange, n)
     ranked = element(rows, order)
     differs = ranked[1:] != ranked[:-1]
     if equal_nan and items.ndim == 1:
