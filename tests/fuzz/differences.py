@@ -88,10 +88,8 @@ def _values(program):
             if isinstance(got, tj.TraceError):
                 raise got
             if _outline(got) != _outline(want):
-                if isinstance(got, OverflowError) and "64" in str(got):
-                    continue  # a stated limit: Python integers have 64 bits
-                if {type(got), type(want)} == {IndexError, ValueError}:
-                    continue  # one assignment with both faults: either may be found first
+                if _is_excused(got, want):
+                    continue
                 if all(_outline(run) == _outline(want) for run in noisy(call)):
                     cause = got if isinstance(got, Exception) else None
                     raise Difference(
@@ -106,6 +104,15 @@ def _values(program):
                         raise Difference(f"call {call}, result {k}: {_first_difference(x, y)}")
 
     return check
+
+
+def _is_excused(got, want):
+    """Errors that are no fault, though NumPy does not raise them."""
+    is_stated_limit = isinstance(got, OverflowError) and "64 bits" in str(got)
+    is_either = {type(got), type(want)} == {IndexError, ValueError}  # one write has both faults
+    # NumPy overlooks that an empty mask does not fit the array.
+    is_empty_mask = isinstance(got, IndexError) and str(got).endswith("boolean axis is 0")
+    return is_stated_limit or is_either or is_empty_mask
 
 
 def _outline(outcome):

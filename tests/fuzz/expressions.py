@@ -121,8 +121,6 @@ class Expressions:
         return f"rough({text})" if self.has_complex else f"({text})"
 
     def mask(self, shape, depth):
-        if 0 in shape and self.counters:
-            raise Unsuitable  # in other passes it would not fit, which only NumPy overlooks
         x, test = self.fitting(shape, depth), self.pick("> 0", "< 0.5", "!= 0", ">= 1")
         if x.shape == shape:
             return self.evaluate(f"({x} {test})")
@@ -235,7 +233,8 @@ class Expressions:
         if self.chance(0.4):
             return self.pick(*recipes.INDICES).format(size)
         x = self.cast(self.any(depth, lambda x: len(x.shape) < 3), np.dtype("int64"))
-        return f"{x} % {size}" + self.pick("", "", f" - {size}")
+        # In C order: otherwise NumPy leaves open which of two writes to one place stays.
+        return f"np.array({x}, order='C') % {size}" + self.pick("", "", f" - {size}")
 
     def advanced_key(self, shape, depth):
         if self.chance(0.25):
