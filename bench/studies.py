@@ -1,4 +1,4 @@
-"""Measure how tracejit's costs grow: with captured values, steps, checkpoints and Variables."""
+"""Measure how tracejit's costs grow: with captured values, steps, checkpoints, Variables, strides."""
 
 import argparse
 import subprocess
@@ -21,7 +21,8 @@ from bench.markdown import number, table
 from bench.systems.with_tracejit import ScanDialect
 from bench.timing import warm_seconds
 from bench.training_loops import NETWORKS
-from bench.workloads import WORKLOADS
+from bench.trees import map_leaves
+from bench.workloads import WORKLOADS, select
 from bench.workloads.catalogue import Problem
 
 ROUNDS = 7
@@ -158,7 +159,22 @@ def variables() -> Iterator[Finding]:
         yield growth(f"{network} MLP", before, after, limit=1)
 
 
-STUDIES = {study.__name__: study for study in (captured, steps, checkpoint, variables)}
+def layouts() -> Iterator[Finding]:
+    """A warm call in us, on contiguous arguments and on others. The figure is the factor."""
+    forms = {
+        "every other element": lambda x: np.stack([x, x], axis=-1)[..., 0],
+        "Fortran order": np.asfortranarray,
+    }
+    for workload in select(["fused", "dense", "core"]):
+        print(f"measuring {workload.name}", file=sys.stderr, flush=True)
+        loss, arguments = workload.build(ScanDialect())
+        variants = [arguments, *(map_leaves(form, arguments) for form in forms.values())]
+        plain, *times = warm_microseconds([(tj.value_and_grad(loss), x) for x in variants])
+        for name, time in zip(forms, times, strict=True):
+            yield growth(f"{workload.name}, {name}", plain, time, limit=None)
+
+
+STUDIES = {study.__name__: study for study in (captured, steps, checkpoint, variables, layouts)}
 
 
 def main(arguments: Sequence[str]) -> int:

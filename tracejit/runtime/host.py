@@ -1,6 +1,6 @@
 """The processor that this process runs on, as LLVM and the scheduler need to know it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
@@ -29,7 +29,11 @@ class Processor:
                 32 if "avx" in self.features else 16,
                 32 if "neon" in self.features else 16,
             )
-        return replace(Target(width, registers, thread_count()), **_cache_sizes())
+        near, far = (
+            _cache_bytes(0) or Target.near_cache_bytes,
+            _cache_bytes(2) or Target.far_cache_bytes,
+        )
+        return Target(width, registers, thread_count(), near_cache_bytes=near, far_cache_bytes=far)
 
 
 @cache
@@ -43,13 +47,10 @@ def host() -> Processor:
 
 
 @cache
-def _cache_sizes() -> dict[str, int]:
-    """Linux tells them. Elsewhere the target's defaults stand."""
-    sizes = {}
-    for index, name in ((0, "near_cache_bytes"), (2, "far_cache_bytes")):
-        try:
-            text = Path(f"/sys/devices/system/cpu/cpu0/cache/index{index}/size").read_text()
-            sizes[name] = max(16, int(text.strip().removesuffix("K"))) * 1024
-        except (OSError, ValueError):
-            continue
-    return sizes
+def _cache_bytes(index: int) -> int | None:
+    """The size of one of a core's caches, where the system tells it as Linux does."""
+    try:
+        text = Path(f"/sys/devices/system/cpu/cpu0/cache/index{index}/size").read_text()
+        return max(16, int(text.strip().removesuffix("K"))) * 1024
+    except (OSError, ValueError):
+        return None
