@@ -1,7 +1,6 @@
 # Each target installs what it needs into .venv. ARGS goes to the command, as in
 #   make test ARGS="-k linalg"      make bench ARGS="fused --rounds 1"
 PYTHON ?= python3
-CUDA ?= 13
 VENV := .venv
 RUN := $(VENV)/bin/python
 
@@ -20,8 +19,8 @@ test-slow: $(VENV)/has-test $(VENV)/bare-cupy
 	TRACEJIT_TEST_CUPY=$(VENV)/bare-cupy \
 		$(RUN) -m pytest --numprocesses logical --dist worksteal -m slow $(ARGS)
 
-# The same tests on a real GPU. For a driver of CUDA 12, add CUDA=12.
-test-gpu: $(VENV)/has-test $(VENV)/has-cuda$(CUDA)
+# The same tests on a real GPU. Its driver must be for CUDA 13.
+test-gpu: $(VENV)/has-test $(VENV)/has-cuda13
 	TRACEJIT_TEST_GPU=1 $(RUN) -m pytest tests/cuda -m "slow or not slow" $(ARGS)
 
 # Real ONNX models against ONNX Runtime. It installs PyTorch, and downloads a model of 90 MB.

@@ -11,6 +11,12 @@ from tests.cuda.simulator import stand_in
 ON_A_GPU = os.environ.get("TRACEJIT_TEST_GPU") == "1"
 
 
+@pytest.fixture(autouse=True)
+def _on_linux():
+    if sys.platform != "linux":
+        pytest.skip("NVRTC's wheel and the simulator need Linux")
+
+
 @pytest.fixture
 def cupy(monkeypatch):
     if ON_A_GPU:

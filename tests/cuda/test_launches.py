@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.linalg
+import scipy.special
 
 import tracejit as tj
 from tests.comparison import assert_same
@@ -117,3 +118,20 @@ def test_what_cupy_lacks_is_computed_on_the_host_with_one_warning(cupy):
             result = step(*upload(cupy, (bands, x)))
     assert len(caught) == 1
     assert_same(result.get(), scipy.linalg.solve_banded((1, 1), bands, x))
+
+
+@pytest.mark.filterwarnings("ignore::tracejit.PerformanceWarning")
+@pytest.mark.parametrize("backend", ["cuda", "numpy"])
+def test_a_custom_rule_that_cannot_be_traced_is_called_back_with_cupys_arrays(cupy, backend):
+    @tj.custom_vjp
+    def airy(x):
+        return cupy.asarray(scipy.special.airy(cupy.asnumpy(x))[0])
+
+    def backward(x, cotangent):
+        return (cotangent * cupy.asarray(scipy.special.airy(cupy.asnumpy(x))[1]),)
+
+    airy.defvjp(lambda x: (airy(x), x), backward)
+    step, x = tj.value_and_grad(lambda x: np.sum(3 * airy(x)), backend=backend), np.arange(4.0)
+    values, slopes, *_ = scipy.special.airy(x)
+    for _ in range(2):
+        assert_same(download(cupy, step(cupy.asarray(x))), (np.sum(3 * values), 3 * slopes))

@@ -5,7 +5,7 @@ import os
 import numpy as np
 import pytest
 
-from tests.cuda.simulator.stand_in import gpu
+from tests.cuda.simulator.memory import gpu
 from tests.cuda.targets import small_target
 from tests.schedule.random_graphs import random_case
 from tracejit.ops import interpret

@@ -6,7 +6,7 @@ import pytest
 import tracejit as tj
 from tests.cuda.simulator import executor
 from tests.cuda.simulator.executor import KernelError
-from tests.cuda.simulator.stand_in import RawKernel
+from tests.cuda.simulator.modules import RawKernel
 from tracejit.runtime.cuda import launches
 
 X = np.random.default_rng(0).normal(size=(40, 5000)).astype(np.float32)

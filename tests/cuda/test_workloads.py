@@ -7,8 +7,8 @@ import tracejit as tj
 from bench.systems.with_tracejit import ScanDialect
 from bench.trees import flatten
 from bench.workloads import WORKLOADS
+from tests.cuda.simulator.memory import gpu
 from tests.cuda.simulator.nvrtc import ARCHITECTURES, compile_cuda
-from tests.cuda.simulator.stand_in import gpu
 from tests.cuda.transfers import download, upload
 from tracejit.runtime.cuda.device import OPTIONS
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextvars
+import sys
 import warnings
 import weakref
 from collections.abc import Callable, Sequence
@@ -15,6 +16,7 @@ from tracejit.api.originals import as_mirrored, as_real, original
 from tracejit.errors import PerformanceWarning, TraceError
 from tracejit.ir import ArrayType, Source, Value, emit
 from tracejit.ops.calls import Callback
+from tracejit.ops.devices import is_device_type
 from tracejit.ops.primitive import Array
 from tracejit.tracing import trees
 from tracejit.tracing.array import Flavour, to_value, wrap
@@ -85,8 +87,11 @@ class _Foreign:
     takes: Structure = field(hash=False)
     flavours: tuple[Flavour, ...]
     source: Source | None
+    on_device: bool
 
     def call(self, arrays: Sequence[Array]) -> tuple[list[Any], Structure]:
+        if self.on_device:
+            arrays = list(map(sys.modules["cupy"].asarray, arrays))
         leaves = [
             x if flavour is Flavour.ARRAY else x.item() if flavour is Flavour.PYTHON else x[()]
             for x, flavour in zip(arrays, self.flavours, strict=True)
@@ -115,11 +120,13 @@ def _call_back(function: Function, args: Sequence[Any]) -> Any:
             "Make it outside the compiled function, or pass arrays and numbers.",
         )
     values, flavours = list(map(to_value, leaves)), tuple(map(flavour_of, leaves))
-    foreign = _Foreign(original(function), as_real(structure), flavours, user_source())
+    on_device = current_trace().capture.inputs.on_device
+    foreign = _Foreign(original(function), as_real(structure), flavours, user_source(), on_device)
     with np.errstate(all="ignore"):
         examples, gives = foreign.call(list(map(_example, values)))
+    examples = [x.get() if is_device_type(type(x)) else x for x in examples]
     types = tuple(to_value(x).type for x in examples)
-    outputs = emit(Callback(foreign, types, _name(foreign.function)), *values)
+    outputs = emit(Callback(foreign, types, _name(foreign.function), on_device), *values)
     return as_mirrored(gives).build(map(wrap, outputs, map(flavour_of, examples)))
 
 

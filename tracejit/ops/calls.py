@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from tracejit.ir import ArrayType, Graph
+from tracejit.ops.devices import is_device_type, on_host
 from tracejit.ops.interpreter import interpret
 from tracejit.ops.library import Library
 from tracejit.ops.primitive import Array, Primitive, Tangents, Values
@@ -83,11 +84,15 @@ class Refined(Custom):
 
 @dataclass(frozen=True)
 class Callback(Library):
-    """Python code that is called with NumPy arrays, and gives one array for each of `results`."""
+    """Python code that is called with arrays, and gives one for each of `results`.
+
+    It takes NumPy's arrays, and if it is `on_device` also CuPy's. It may give either.
+    """
 
     function: Callable[..., Sequence[Array]] = field(repr=False)
     results: tuple[ArrayType, ...] = field(repr=False)
     name: str
+    on_device: bool = field(default=False, repr=False)
 
     @property
     def has_effect(self) -> bool:
@@ -97,8 +102,14 @@ class Callback(Library):
         return self.results
 
     def evaluate(self, *operands: Array) -> Sequence[Array]:
+        return [np.array(on_host(x)) for x in self.call(*operands)]
+
+    def call(self, *operands: Array) -> Sequence[Array]:
         # Foreign code may keep its operands, or write to them.
-        arrays = [np.array(x) for x in self.function(*map(np.array, operands))]
+        given = self.function(
+            *[x.copy() if is_device_type(type(x)) else np.array(x) for x in operands]
+        )
+        arrays = [x if is_device_type(type(x)) else np.asarray(x) for x in given]
         found = tuple(ArrayType(x.shape, x.dtype) for x in arrays)
         if found != self.results:
             raise TypeError(

@@ -10,12 +10,14 @@ import importlib
 import math
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 from tracejit.errors import PerformanceWarning
 from tracejit.ir import Node, Operation, Source
+from tracejit.ops.calls import Callback
 from tracejit.ops.contraction import Contract
 from tracejit.ops.fourier import Fourier
 from tracejit.ops.linalg.eigen import Eigh
@@ -38,10 +40,13 @@ def run(node: Node, operands: Arrays, results: Arrays) -> None:
     if isinstance(operation, Contract):
         _multiply(operation, *operands, *results)
         return
-    try:
-        found = routine(operation, *operands) if routine else None
-    except np.linalg.LinAlgError:
-        found = None
+    found = (
+        operation.call(*operands)
+        if isinstance(operation, Callback) and operation.on_device
+        else None
+    )
+    with suppress(np.linalg.LinAlgError):
+        found = routine(operation, *operands) if routine else found
     if found is None:
         assert isinstance(operation, Primitive)
         with np.errstate(all="ignore"):
@@ -64,7 +69,8 @@ def host_trips(program: Program) -> dict[Source | None, str]:
         node.source: f"{node.source or 'The function'} needs {type(node.operation).__name__} "
         "computed on the host, so each call waits for the GPU and copies arrays both ways"
         for node in nodes
-        if not isinstance(node.operation, Contract) and _has_elements(node) and not _routine(node)
+        if _has_elements(node) and not _routine(node)
+        if not isinstance(node.operation, Contract | Callback)  # a callback gives its own warning
     }
 
 
