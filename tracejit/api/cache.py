@@ -18,12 +18,18 @@ from tracejit.errors import TraceError
 from tracejit.ir import Graph
 from tracejit.runtime import backends
 from tracejit.runtime.executable import Executable, layout_of, readable
+from tracejit.tracing.limits import require_compilable
 from tracejit.tracing.recording import Call, Recording, record
 from tracejit.tracing.refusal import users_part
 from tracejit.tracing.state import GuardMiss, active_trace
 from tracejit.transforms.pipeline import finish, prepare
 
 MAX_VARIANTS = 128
+
+_DEEP_RECURSION = (
+    "Tracing takes several Python frames for each call and each level of a nested argument. "
+    "Write the recursion as a loop, flatten the argument, or call sys.setrecursionlimit."
+)
 
 _caches: weakref.WeakSet["Cache"] = weakref.WeakSet()
 
@@ -86,6 +92,9 @@ class Cache:
                     return self._trace(self._describe(args, kwargs), eager=outcome.is_error)
             except TraceError as error:
                 raise error.with_traceback(users_part(error.__traceback__)) from error.__cause__
+            except RecursionError as error:
+                error.add_note(_DEEP_RECURSION)
+                raise
 
     def _search(self, variants: list[Variant], args: Any, kwargs: Any, miss: Miss) -> Any:
         """A result, or a `Miss`: one with the error of a check, if any variant had one."""
@@ -138,7 +147,9 @@ def lower(recording: Recording) -> Graph:
     """The graph as a back end takes it."""
     graph, notes = prepare(recording.graph)
     recording.notes += notes
-    return finish(graph)
+    graph = finish(graph)
+    require_compilable(graph)
+    return graph
 
 
 @contextmanager

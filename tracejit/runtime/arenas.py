@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tracejit.runtime.memory_limit import memory_limit
 from tracejit.schedule.memory import ALIGNMENT
 
 KEPT_BYTES = 1 << 30  # a larger arena is given back after its call
@@ -41,6 +42,8 @@ def with_arena(launch: Callable[[int, int, int, int], int], size: int) -> Callab
 
 def _allocate(size: int) -> Arena:
     try:
+        if size > memory_limit():
+            raise MemoryError
         memory = np.empty(size + ALIGNMENT, np.uint8)
     except (MemoryError, ValueError):
         raise MemoryError(

@@ -23,6 +23,7 @@ from tracejit.ops.devices import is_device_type
 from tracejit.ops.primitive import Array
 from tracejit.tracing.contents import Contents, Dependence
 from tracejit.tracing.hints import Hints
+from tracejit.tracing.limits import require_traceable
 from tracejit.tracing.refusal import refusals, refuse
 from tracejit.tracing.user_code import PrivateGlobals
 
@@ -157,7 +158,9 @@ class Trace:
         key = id(code), frame.f_lasti
         if key not in self._sources:  # the entry keeps the code alive, and so its id unique
             self._sources[key] = Source(code.co_filename, frame.f_lineno, frame.f_lasti), code
-        current_builder().source = self._sources[key][0]
+        builder = current_builder()
+        builder.source = self._sources[key][0]
+        require_traceable(builder)
 
     def dependence(self, value: Value) -> Dependence:
         return self.contents.dependence(value)

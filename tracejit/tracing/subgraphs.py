@@ -15,6 +15,7 @@ import numpy as np
 from tracejit.ir import Builder, Graph, Value, replay
 from tracejit.tracing import trees
 from tracejit.tracing.array import ArrayTracer, Flavour, Tracer, recorded_writes, to_value, wrap
+from tracejit.tracing.limits import nested
 from tracejit.tracing.refusal import refuse
 from tracejit.tracing.snapshot import Snapshot
 from tracejit.tracing.state import PathBuilder, current_trace
@@ -62,7 +63,7 @@ def trace_subgraph(
     outer = [to_value(leaf) for leaf in leaves] if bound else []
     types = [x.type if isinstance(x, Abstract) else to_value(x).type for x in leaves]
     snapshot = None if bound else Snapshot([function])
-    with open_subgraph(bound) as builder, recorded_writes() as written:
+    with nested(), open_subgraph(bound) as builder, recorded_writes() as written:
         inputs = [builder.add_input(type) for type in types]
         if bound:
             current_trace().contents.aliases.update(zip(inputs, outer, strict=True))
