@@ -1,4 +1,4 @@
-"""Measure how tracejit's costs grow: with captured values, steps, checkpoints, Variables, strides."""
+"""Measure how tracejit's costs grow with captures, steps, checkpoints, Variables and strides."""
 
 import argparse
 import subprocess

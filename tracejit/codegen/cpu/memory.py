@@ -113,6 +113,8 @@ def _load(block: Block, access: Access) -> Register:
                 block.call(name, type, address, alignment, lane_mask, zero), dtype, lanes
             )
         return block.compute(f"load {type}, ptr {pointer}, align {dtype.itemsize}", dtype, lanes)
+    if 0 < abs(stride) <= _WIDE_STRIDE and live == lanes and mask is None:
+        return _load_across_gaps(block, access)
     if 0 < abs(stride) <= _WIDE_STRIDE:
         wide, _, places = _widened(block, access)
         loaded = _load(block, wide)
@@ -128,6 +130,21 @@ def _load(block: Block, access: Access) -> Register:
     return Register(
         block.call(f"llvm.masked.gather.{suffix}.v{lanes}p0", type, *arguments), dtype, lanes
     )
+
+
+def _load_across_gaps(block: Block, access: Access) -> Register:
+    """Whole vectors that cover the lanes, the last moved back so as to end on an element."""
+    lanes = access.lanes
+    places = [k * access.stride for k in range(lanes)]
+    last, result = max(places) - lanes + 1, literal(0, access.dtype, lanes)
+    for start in (*range(min(places), last, lanes), last):
+        pointer = advance(block, access.pointer, access.dtype, start)
+        chunk = _load(block, access._replace(pointer=pointer, stride=1))
+        picks = [
+            lanes + at - start if 0 <= at - start < lanes else k for k, at in enumerate(places)
+        ]
+        result = shuffle(block, result, chunk, picks)
+    return result
 
 
 def _lane_mask(block: Block, access: Access) -> Register | None:
