@@ -25,7 +25,9 @@ def gelu(x: Any, approximate: bool = False) -> Any:
     if approximate not in (False, True):
         raise ValueError(f"approximate must be True or False, not {approximate!r}")
     if approximate:
-        return 0.5 * x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
+        # (1 + tanh(u)) / 2 is expit(2 u), which keeps its digits in the negative tail.
+        doubled = math.sqrt(8 / math.pi) * (x + 0.044715 * x**3)
+        return x * wrap(ops.apply("expit", to_value(doubled)))
     return 0.5 * x * wrap(ops.apply("erfc", to_value(x * -math.sqrt(0.5))))
 
 

@@ -50,12 +50,7 @@ def celu(x: Any, *, alpha: float = 1.0) -> Any:
 
 @operator("Gelu")
 def gelu(x: Any, *, approximate: str = "none") -> Any:
-    return choose({"none": nn.gelu, "tanh": _tanh_gelu}, approximate, "approximate")(x)
-
-
-def _tanh_gelu(x: Any) -> Any:
-    """As a sigmoid: the standard wants digits in the negative tail that `1 + tanh` loses."""
-    return x * special.expit(math.sqrt(8 / math.pi) * (x + 0.044715 * x**3))
+    return nn.gelu(x, choose({"none": False, "tanh": True}, approximate, "approximate"))
 
 
 @operator("HardSigmoid")
