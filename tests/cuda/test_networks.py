@@ -5,12 +5,25 @@ import pytest
 
 import tracejit as tj
 from tests.comparison import assert_same
+from tests.cuda.simulator import stand_in
 from tests.cuda.transfers import download, upload
 from tracejit import nn
 
 RNG = np.random.default_rng(0)
 IMAGES, LABELS = RNG.normal(size=(3, 2, 6, 5)), np.array([0, 2, 1])
 PARAMS = [RNG.normal(size=(4, 1, 3, 3)) / 3, RNG.normal(size=(24, 24, 3)) / 24]
+
+
+@pytest.fixture(autouse=True)
+def more_of_cupys_methods(monkeypatch):
+    """What CuPy's arrays have, and the back end alone never needs."""
+
+    def dispatch(self, function, types, args, kwargs):
+        return stand_in._on_device(function)(*args, **kwargs)
+
+    monkeypatch.setattr(stand_in.ndarray, "__array_function__", dispatch, raising=False)
+    for name in ("astype", "ravel", "view", "__eq__"):
+        monkeypatch.setattr(stand_in.ndarray, name, stand_in._forwarded(name), raising=False)
 
 
 def loss(params, images, labels):

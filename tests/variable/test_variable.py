@@ -176,6 +176,8 @@ def test_a_gradient_is_never_lost_silently():
     for lose in (np.asarray, plain.dot, plain.__iadd__, lambda v: np.array([v[0], v[1]])):
         with pytest.raises(TypeError, match="lose its gradient"):
             lose(v)
+    with pytest.raises(TypeError, match="lose its gradient"):
+        np.add.at(plain, [0, 0], v)
     with no_grad():
         assert np.asarray(v).tolist() == [1, 2]
     with pytest.raises(tj.TraceError, match="uses a Variable"):
@@ -187,7 +189,7 @@ def test_python_sees_the_values():
     assert (float(x), int(x), f"{x * 2:.2f}", bool(x > 2)) == (1.5, 1, "3.00", False)
     assert repr(x) == "Parameter(1.5, dtype=float32, name='x')"
     assert "ab"[np.argmax(Variable([1, 2]))] == "b"
-    assert {x: 1}[x] == 1
+    assert ({x: 1}[x], round(x), x.tolist()) == (1, 2, 1.5)
     for twin in (copy.deepcopy(x), pickle.loads(pickle.dumps(x))):
         twin.data += 1
         assert (repr(twin), x.item()) == ("Parameter(2.5, dtype=float32, name='x')", 1.5)
@@ -206,3 +208,12 @@ def test_the_history_as_a_graph():
     assert set(graph.params) == {"x", "w"}
     assert graph.compile()({"w": 5.0})["out"].tolist() == [10, 20]
     assert list(x.to_graph().params) == ["x"]
+
+
+def test_a_picture_has_the_names_shapes_and_dtypes(tmp_path):
+    x = Variable(np.ones(3, np.float32))
+    hidden = np.tanh(x * Parameter(np.float32(2), "scale"))
+    x.name, hidden.name = "pixels", "hidden"
+    tj.plot_graph(np.sum(hidden), tmp_path / "history.dot")
+    source = (tmp_path / "history.dot").read_text()
+    assert all(word in source for word in ("pixels", "scale", "hidden", "tanh", "float32[3]"))

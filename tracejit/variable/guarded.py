@@ -28,7 +28,7 @@ from tracejit.tracing.recording import Call, Recording, record
 from tracejit.tracing.refusal import users_part
 from tracejit.tracing.state import current_trace
 from tracejit.tracing.trees import Structure
-from tracejit.variable.history import Node, Reference, note, value_of
+from tracejit.variable.history import Node, Reference, is_recording, note, value_of
 from tracejit.variable.holder import Holder, is_array, snapshot
 from tracejit.variable.steps import Step, on_device
 
@@ -159,12 +159,18 @@ class _Noter:
         self._types = [_type_of(item.original) for item in recording.inputs]
         results = sum(type(leaf) is Output for leaf in leaves)
         self._has_effects = len(recording.graph.outputs) > results
+        self._only_writes = self._has_effects and not results
         self._steps = functools.cache(functools.partial(Step, recording.graph))
 
     def __call__(self, *inputs: Any) -> Any:
         attempt = _attempt.get()
         if attempt.guards != self._guards or list(map(_type_of, inputs)) != self._types:
             return None
+        if self._only_writes and is_recording.get():
+            raise TypeError(
+                "the call writes a Variable into a plain array, which would lose its gradient. "
+                "Pass its `.data`, or assign into a Variable."
+            )
         operands = [
             attempt.references.get(id(x)) or snapshot(x) if is_array(x) else x for x in inputs
         ]

@@ -144,23 +144,32 @@ def differentiate(result: Reference) -> list[tuple[Any, Reference]]:
 
 
 def to_graph(result: Reference, name: str | None) -> Graph:
-    """The history of `result`, with each leaf as a param and each number as a constant."""
-    wiring, inputs, numbers = _wire(_behind(result[0], through_values=True))
-    leaves = [x[0] for x in inputs if type(x) is tuple] if wiring else [result[0]]
+    """The history of `result`. Leaves are params, and named results on the way are more outputs."""
+    nodes = _behind(result[0], through_values=True)
+    wiring, inputs, numbers = _wire(nodes)
+    leaves = [x[0] for x in inputs if type(x) is tuple] if nodes else [result[0]]
+    names = [_leaf_name(node) for node in leaves]
+    outputs = {result: name if name and name not in names else "out"}
+    for owner in (owner() for node in nodes for owner in node.owners):
+        if owner is not None and owner.name and numbers.get(owner._reference, -1) >= 0:
+            outputs.setdefault(owner._reference, owner.name)
 
     def body(*given: Value) -> Sequence[Value]:
-        if not wiring:
+        if not nodes:
             return given
         remaining = iter(given)
         values = [next(remaining) if type(x) is tuple else ops.constant(x) for x in inputs]
-        return inline(_assemble(wiring, [numbers[result]]), values)
+        return inline(_assemble(wiring, [numbers[x] for x in outputs]), values)
 
-    graph = build_graph(
-        body, [ArrayType(node.kinds[0].shape, node.kinds[0].dtype) for node in leaves]
-    )
-    names = [node.name or ("variable" if node.owners else "array") for node in leaves]
+    types = [ArrayType(node.kinds[0].shape, node.kinds[0].dtype) for node in leaves]
     params = {k: value_of((node, 0)).copy() for k, node in enumerate(leaves)}
-    return from_ir(graph, names, [name if name and name not in names else "out"], params)
+    return from_ir(build_graph(body, types), names, list(outputs.values()), params)
+
+
+def _leaf_name(node: Node) -> str:
+    if not node.owners:
+        return "array"
+    return getattr(node.owners[0](), "name", node.name) or "variable"
 
 
 def _settle(node: Node, values: Sequence[Array]) -> None:

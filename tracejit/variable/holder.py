@@ -140,7 +140,7 @@ def float_array(data: Any) -> Array:
 
 def snapshot(array: Array) -> Reference:
     """A leaf with a plain array as it is now. A large one that is used again is kept only once."""
-    if array.nbytes < _SHARED_FROM_BYTES:
+    if array.nbytes < _SHARED_FROM_BYTES or not array.flags.c_contiguous:
         return leaf(_dense_copy(array)), 0
     node = _snapshots.get(id(array))
     if node is None or not _same_bits(array, value_of((node, 0))):

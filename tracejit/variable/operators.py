@@ -159,6 +159,12 @@ class Operators(Holder):
     def __format__(self, specification: str) -> str:
         return format(on_host(self._peek()), specification) if specification else str(self)
 
+    def __round__(self, digits: int | None = None) -> Any:
+        return round(self.item(), digits)
+
+    def tolist(self) -> Any:
+        return self._peek().tolist()
+
     def item(self) -> Any:
         """The one element, as a Python number, through which no gradient flows."""
         return self._peek().item()
@@ -184,6 +190,7 @@ class Operators(Holder):
     __and__, __rand__, __iand__ = _binary(np.bitwise_and)
     __or__, __ror__, __ior__ = _binary(np.bitwise_or)
     __xor__, __rxor__, __ixor__ = _binary(np.bitwise_xor)
+    __divmod__, __rdivmod__ = _binary(np.divmod)[:2]
     __lt__, __gt__ = _binary(np.less)[:2]
     __le__, __ge__ = _binary(np.less_equal)[:2]
     __eq__: Method = _binary(np.equal)[0]
