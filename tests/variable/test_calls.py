@@ -63,7 +63,7 @@ def test_errors_are_raised_where_they_are_made():
         nn.cross_entropy(x, np.arange(4))
     with pytest.raises(ValueError, match="broadcast"):
         x + np.ones(4)
-    with pytest.raises(tj.TraceError, match="test_calls.py"):
+    with pytest.raises(tj.TraceError, match=r"test_calls\.py"):
         special.airy(x)
     with pytest.raises(TypeError, match="unsupported operand"):
         x - "text"
