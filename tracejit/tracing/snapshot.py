@@ -7,15 +7,17 @@ that it makes to a list, a dict, an attribute or a variable of another function 
 import functools
 from collections import deque
 from collections.abc import Iterable, Iterator
-from operator import is_
 from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
+import numpy as np
+
 from tracejit.tracing.array import Tracer
+from tracejit.tracing.capture.foreign import Foreign
 from tracejit.tracing.state import current_trace
 from tracejit.tracing.user_code import PrivateGlobals, is_user_module
 
-_INERT = (Tracer, int, float, str, type(None), ModuleType)
+_INERT = (Tracer, int, float, str, bytes, type(None), ModuleType)
 
 
 class Snapshot:
@@ -43,15 +45,21 @@ class Snapshot:
     def has_changed(self) -> bool:
         pairs = [(_parts(item), before) for item, before in self._parts.values()]
         pairs.append((self._captured_stores(), self._stores))
-        return not all(len(a) == len(b) and all(map(is_, a, b)) for a, b in pairs)
+        return not all(len(a) == len(b) and all(map(_is_same, a, b)) for a, b in pairs)
 
     def _captured_stores(self) -> list[Any]:
         copies = self._capture.copies if self._capture else []
         return [item for copy in copies for item in copy.changes()]
 
 
+def _is_same(a: Any, b: Any) -> bool:
+    return a is b or (type(a) is type(b) is bytes and a == b)
+
+
 def _parts(item: Any) -> list[Any]:
     kind = type(item)
+    if kind is Foreign:  # one with a place is captured, and cannot be changed
+        return _library_parts(item._original) if item._place is None else []
     if kind is FunctionType:
         own = vars(item).values() if isinstance(item.__globals__, PrivateGlobals) else ()
         return [*(item.__closure__ or ()), *(item.__defaults__ or ()), *own]
@@ -74,4 +82,33 @@ def _parts(item: Any) -> list[Any]:
     ):
         parts += getattr(item, "__dict__", {}).values()
         parts += [getattr(item, name, None) for name in getattr(kind, "__slots__", ())]
+    elif not issubclass(kind, dict | list | tuple | set | deque):
+        parts = _library_parts(item)
+    return parts
+
+
+def _library_parts(root: Any) -> list[Any]:
+    """All that a library's container holds, flattened, since its insides are not ours to merge."""
+    parts, pending, seen = [], [root], set()
+    while pending:
+        item = pending.pop()
+        kind, held = type(item), []
+        if id(item) in seen:
+            continue
+        if issubclass(kind, np.ndarray) and item.dtype.hasobject:
+            held = list(item.flat)
+        elif issubclass(kind, np.ndarray | bytearray):
+            parts.append(item.tobytes() if issubclass(kind, np.ndarray) else bytes(item))
+        elif issubclass(kind, dict):
+            held = [*item, *item.values()]
+        elif issubclass(kind, list | tuple | set | deque):
+            held = list(item)
+        elif hasattr(kind, "__setitem__") and not kind.__module__.startswith("tracejit."):
+            held = list(getattr(item, "__dict__", {}).values())
+        elif item is not root:
+            parts.append(item)
+        if held:
+            seen.add(id(item))
+            parts.append(len(held).to_bytes(8))
+            pending += held
     return parts

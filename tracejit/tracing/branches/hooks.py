@@ -3,6 +3,7 @@
 On a test that is not traced, each behaves exactly as the statement that it replaces.
 """
 
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -38,6 +39,12 @@ def expect(test: Any, usual: bool) -> bool:
         return bool(test)
     trace.assume(test.value if usual else ops.apply("invert", test.value))
     return usual
+
+
+def notice() -> None:
+    """Merging may have deleted the variable that a NameError is about."""
+    if isinstance(error := sys.exception(), NameError):
+        current_trace().merger.blame(error)
 
 
 def negate(test: Any) -> Any:

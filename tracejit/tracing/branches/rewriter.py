@@ -41,6 +41,8 @@ class Rewriter(ast.NodeTransformer):
         def store(exit: Any) -> Block:
             return [ast.copy_location(_assign(_RESULT, exit.value or ast.Constant(None)), exit)]
 
+        if any(map(_lists_variables, ast.walk(node))):
+            return node  # it would see the variables that merging adds or deletes
         node.body = returns_after_loops(node.body, self._name)
         if contains([s for s in node.body if isinstance(s, ast.If)], (ast.Return,)):
             body = without_exits([*node.body], (ast.Return,), store)
@@ -50,7 +52,17 @@ class Rewriter(ast.NodeTransformer):
                     *body,
                     ast.Return(_load(_RESULT)),
                 ]
-        return self._scope(node, is_function=True)
+        self._scope(node, is_function=True)
+        node.body = _noticing_errors(node.body)
+        return node
+
+    def visit_Try(self, node: ast.Try | ast.With) -> ast.AST:
+        self.generic_visit(node)
+        node.body = _noticing_errors(node.body)
+        return node
+
+    def visit_With(self, node: ast.With) -> ast.AST:
+        return self.visit_Try(node)
 
     def visit_If(self, node: ast.If) -> Any:
         arms = [*node.body, *node.orelse]
@@ -182,6 +194,17 @@ class Rewriter(ast.NodeTransformer):
 
     def _name(self) -> str:
         return f"__added{next(self._serial)}__"
+
+
+def _lists_variables(node: ast.AST) -> bool:
+    is_bare_call = isinstance(node, ast.Call) and not node.args
+    return is_bare_call and getattr(getattr(node, "func", None), "id", "") in ("locals", "vars")
+
+
+def _noticing_errors(block: Block) -> Block:
+    """The block, with `notice` called on any error before the user's code can catch it."""
+    handler = ast.ExceptHandler(None, None, [ast.Expr(hook("notice")), ast.Raise()])
+    return [ast.copy_location(ast.Try(block, [handler], [], []), block[0])]
 
 
 def _without_loop_exits(body: Block, go: str) -> Block | None:

@@ -86,7 +86,9 @@ class Variables:
         if not stores <= self._stores:
             self._stores |= stores
             self._merger.trace.restart()
-        self._merger.give_up(self._site, "it changes a set, a class or a captured list")
+        self._merger.give_up(
+            self._site, "it changes a set, a class, a captured list or a library's object"
+        )
 
     def _tables(self) -> list[Table]:
         return [copy for copy in self._merger.trace.capture.copies if type(copy) is Table]
