@@ -1,4 +1,4 @@
-"""Measure how tracejit's costs grow with captures, steps, checkpoints, Variables and strides."""
+"""Measure what captured values, more steps, a checkpoint and Variables cost."""
 
 import argparse
 import subprocess
