@@ -126,3 +126,25 @@ def test_a_step_with_an_effect_is_refused():
     with pytest.raises(tj.TraceError, match="any number of times"):
         tj.scan(lambda c, x: (c, seen.append(x)), 0.0, X)
     assert not seen
+
+
+def _in_an_arm(v, w):
+    return tj.cond(v > 0, lambda: np.sqrt(v * X) @ w, lambda: v)
+
+
+def _in_a_scan_in_an_arm(v, w):
+    step = lambda total, _: (total + np.sqrt(v * X) @ w, None)
+    return tj.cond(v > 0, lambda: tj.scan(step, v, length=2)[0], lambda: v)
+
+
+def _in_a_loop(v, w):
+    return tj.while_loop(lambda u: u > 0, lambda u: u - np.sqrt(u * X) @ w, v)
+
+
+@pytest.mark.parametrize("f", [_in_an_arm, _in_a_scan_in_an_arm, _in_a_loop])
+def test_a_product_that_a_row_skips_under_vmap_leaves_the_gradient_finite(f):
+    rows = np.array([40.0, -1.0, 0.5])
+    together = tj.grad(lambda w: tj.vmap(f, (0, None))(rows, w).sum(), backend="numpy")(X)
+    apart = sum(tj.grad(f, 1, backend="numpy")(v, X) for v in rows)
+    assert np.isfinite(apart).all()
+    assert_allclose(together, apart)

@@ -7,6 +7,7 @@ from functools import singledispatch
 
 from tracejit.ir import Graph, Node, Value, current_builder, replay
 from tracejit.ops import apply, broadcast, move_axis, reduce, reshape
+from tracejit.ops.contraction import Contract
 from tracejit.ops.control import Cond, Scan, While, cond, scan, split, while_loop
 from tracejit.ops.primitive import Flags, Primitive, Values
 from tracejit.transforms.dependence import (
@@ -21,14 +22,23 @@ from tracejit.transforms.subgraphs import (
 )
 
 
-def batch(graph: Graph, inputs: Values, batched: Flags) -> tuple[list[Value], list[bool]]:
-    """Emit `graph`, and return its outputs and which of them have the batch axis."""
+def batch(
+    graph: Graph, inputs: Values, batched: Flags, asked: Value | None = None
+) -> tuple[list[Value], list[bool]]:
+    """Emit `graph`, and return its outputs and which of them have the batch axis.
+
+    `asked` tells which rows' results will be used. The others enter products as zeros: there, a
+    zero cotangent would not cancel a NaN, and it would reach the operand that all rows share.
+    """
     builder = current_builder()
     values = dict(zip(graph.inputs, inputs, strict=True))
     wide = set(select(graph.inputs, batched))
     for node in graph.nodes:
         operands, flags = [values[x] for x in node.inputs], [x in wide for x in node.inputs]
         results: Values
+        if asked and isinstance(node.operation, Contract):
+            pairs = zip(operands, flags, strict=True)
+            operands = [_where(asked, x, 0) if has else x for x, has in pairs]
         if any(flags):
             assert isinstance(node.operation, Primitive)
             with builder.on_behalf_of(node):
@@ -71,12 +81,22 @@ def _one_by_one(node: Node, inputs: Values, batched: Flags) -> tuple[Values, Fla
 
 
 def _may_run_unasked(graph: Graph) -> bool:
-    return not graph.has_effect and not any(may_not_end(node.operation) for node in graph.nodes)
+    inner = [subgraph for node in graph.nodes for subgraph in node.operation.subgraphs]
+    endless = any(may_not_end(node.operation) for node in graph.nodes)
+    return not (graph.has_effect or endless or any(map(_has_product, inner)))
+
+
+def _has_product(graph: Graph) -> bool:
+    operations = [node.operation for node in graph.nodes]
+    return any(isinstance(x, Contract) or any(map(_has_product, x.subgraphs)) for x in operations)
+
+
+def _where(test: Value, x: Value, otherwise: Value | int) -> Value:
+    return apply("where", reshape(test, test.shape + (1,) * (x.ndim - 1)), x, otherwise)
 
 
 def _choose(test: Value, if_true: Values, if_false: Values) -> list[Value]:
-    pairs = zip(if_true, if_false, strict=True)
-    return [apply("where", reshape(test, test.shape + (1,) * (x.ndim - 1)), x, y) for x, y in pairs]
+    return [_where(test, x, y) for x, y in zip(if_true, if_false, strict=True)]
 
 
 def _swap_leading(values: Values, flags: Flags) -> list[Value]:
@@ -109,15 +129,15 @@ def _batch_while(loop: While, node: Node, inputs: Values, batched: Flags) -> tup
         takes[:count], gives = [True] * count, [True] * (count + 1)
     first, invariants = split(widen(inputs, batched, size, [gives[0], *takes]), count + 1)
 
-    def run(state: Values) -> list[Value]:
-        return widen(*batch(loop.body, [*state, *invariants], takes), size, gives)
+    def run(state: Values, asked: Value | None = None) -> list[Value]:
+        return widen(*batch(loop.body, [*state, *invariants], takes, asked), size, gives)
 
     def step_together(state: Values) -> tuple[Value, Values]:
         go, *state = run(state)
         return go, state
 
     def step_unfinished(state: Values) -> tuple[Value, Values]:
-        state = _choose(state[0], run(state[1:]), state)
+        state = _choose(state[0], run(state[1:], state[0]), state)
         return reduce("bitwise_or", state[0], [0]), state
 
     if together:
@@ -132,9 +152,9 @@ def _batch_cond(branch: Cond, node: Node, inputs: Values, batched: Flags) -> tup
         return _one_by_one(node, inputs, batched)
     gives = [batched[0] or flag for flag in either(*[reached(arm, batched[1:]) for arm in arms])]
 
-    def run(arm: Graph) -> Values:
-        return widen(*batch(arm, inputs[1:], batched[1:]), size, gives)
+    def run(arm: Graph, asked: Value | None = None) -> Values:
+        return widen(*batch(arm, inputs[1:], batched[1:], asked), size, gives)
 
     if batched[0]:
-        return _choose(inputs[0], *map(run, arms)), gives
+        return _choose(inputs[0], *map(run, arms, [inputs[0], apply("invert", inputs[0])])), gives
     return cond(inputs[0], lambda: run(arms[0]), lambda: run(arms[1])), gives
