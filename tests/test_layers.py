@@ -8,7 +8,7 @@ import pytest
 
 PACKAGE = Path(__file__).parent.parent / "tracejit"
 LAYERS = ["errors", "ir", "ops", "transforms", "tracing", "schedule", "codegen", "runtime", "api"]
-LAYERS += ["nn", "optim", "graph", "onnx", "variable", "storage"]
+LAYERS += ["nn", "optim", "graph", "onnx", "variable", "storage", "dask"]
 BACK_END = {"schedule", "codegen", "runtime"}
 FRONT_END = {"transforms", "tracing"}
 

@@ -1,6 +1,6 @@
 """Compiled gradients of ordinary NumPy code."""
 
-from tracejit import nn, onnx, optim
+from tracejit import dask, nn, onnx, optim
 from tracejit.api.checking import check_grads
 from tracejit.api.control import cond, fori_loop, scan, while_loop
 from tracejit.api.custom import checkpoint, custom_jvp, custom_vjp
@@ -24,6 +24,7 @@ __all__ = [
     "cond",
     "custom_jvp",
     "custom_vjp",
+    "dask",
     "fori_loop",
     "grad",
     "grad_jit",

@@ -1,0 +1,129 @@
+"""Sums over Dask chunks against the one-machine result: in threads, then on worker processes."""
+
+import os
+import pickle
+import signal
+from contextlib import suppress
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+from distributed import Client, LocalCluster, WorkerPlugin
+
+import tracejit as tj
+
+rng = np.random.default_rng(0)
+X, Y, W = rng.normal(size=(1000, 4)), rng.integers(0, 2, 1000), rng.normal(size=4)
+ROWS = (300, 7, 0, 300, 93, 50, 50, 50, 50, 50, 50)
+
+
+def logistic(w, x, y):
+    z = x @ w
+    return np.sum(np.logaddexp(0, z) - y * z)
+
+
+def assert_is_the_whole_sum(got, w):
+    value, gradient = got
+    np.testing.assert_allclose(value, logistic(w, X, Y), rtol=1e-12)
+    np.testing.assert_allclose(gradient, X.T @ (1 / (1 + np.exp(-X @ w)) - Y), rtol=1e-10)
+    assert type(value) is np.float64 and type(gradient) is np.ndarray and gradient.flags.writeable
+
+
+def test_chunks_that_are_uneven_empty_or_cut_differently():
+    x, y = da.from_array(X, (ROWS, 3)), da.from_array(Y, 128)
+    summed = tj.dask.value_and_grad(logistic)
+    assert_is_the_whole_sum(summed(W, x, y=y), W)
+    assert_is_the_whole_sum(pickle.loads(pickle.dumps(summed))(2 * W, x, y), 2 * W)
+    np.testing.assert_equal(summed(W, x[:0], y[:0]), (0, np.zeros(4)))
+
+
+def test_trees_argnums_and_captured_values():
+    def loss(data, p):
+        return scale * logistic(p["w"] * p["gain"], data["x"], data["y"])
+
+    summed, p = tj.dask.value_and_grad(loss, argnums=1), {"w": W, "gain": 0.5}
+    for scale in (1.0, 3.0):  # noqa: B007 (the loss reads it)
+        value, gradient = summed({"x": da.from_array(X, 500), "y": da.from_array(Y)}, p)
+        expected = tj.value_and_grad(loss, 1)({"x": X, "y": Y}, p)
+        np.testing.assert_allclose(value, expected[0])
+        np.testing.assert_allclose(np.hstack([*gradient.values()]), np.r_[*expected[1].values()])
+
+
+def test_bad_arguments():
+    summed, x, y = tj.dask.value_and_grad(logistic), da.from_array(X, 500), da.from_array(Y)
+    for error, message, args in [
+        (TypeError, "no argument is a Dask array", (W, X, Y)),
+        (TypeError, "argument 0 is differentiated", (da.from_array(W), x, y)),
+        (TypeError, "not a Dask Delayed", (W, x, dask.delayed(Y))),
+        (ValueError, "same number of rows", (W, x, y[1:])),
+        (ValueError, "unknown size", (W, x, y[y > 0])),
+    ]:
+        with pytest.raises(error, match=message):
+            summed(*args)
+
+
+def test_the_data_cannot_be_written():
+    def loss(w, x):
+        x *= 2
+        return np.sum(x @ w)
+
+    with pytest.raises(ValueError, match="read-only"):
+        tj.dask.value_and_grad(loss)(W, da.ones((10, 4)))
+
+
+@pytest.fixture
+def client():
+    # The scheduler opens an HTTP port even with no dashboard, so that is held to loopback too.
+    local = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "scheduler_port": 0}
+    with (
+        LocalCluster(
+            n_workers=2, threads_per_worker=2, scheduler_kwargs={"dashboard": False}, **local
+        ) as cluster,
+        Client(cluster) as client,
+    ):
+        yield client
+
+
+@pytest.mark.slow
+def test_on_worker_processes_one_of_which_is_killed(client, tmp_path):
+    reads, armed = tmp_path / "reads", tmp_path / "armed"
+
+    def read(block):
+        with reads.open("a") as file:
+            file.write(".")
+        return block
+
+    def loss(w, x, y):
+        z = x @ w
+        return np.sum(np.logaddexp(0, z) - y * z)
+
+    class Saboteur(WorkerPlugin):
+        """The first worker to start on a chunk dies, with its share of the data."""
+
+        def transition(self, key, start, finish, **_):
+            if finish == "executing" and str(key).startswith("_evaluate"):
+                with suppress(FileNotFoundError):
+                    armed.unlink()
+                    os.kill(os.getpid(), signal.SIGKILL)
+
+    def compilations():
+        from tracejit.api.cache import _caches
+
+        return sum(cache.info().misses for cache in _caches)
+
+    x = da.from_array(X, (ROWS, 4)).map_blocks(read, meta=X[:0])
+    y, summed = da.from_array(Y, 128), tj.dask.value_and_grad(loss)
+    for k in range(6):
+        assert_is_the_whole_sum(summed(k * W, x, y), k * W)
+    assert len(reads.read_text()) == len(ROWS)
+    counts = client.run(compilations).values()
+    assert sum(counts) >= len({*ROWS} - {0}) >= max(counts)
+
+    before, workers = summed(W, x, y), set(client.run(os.getpid).values())
+    client.register_plugin(Saboteur())
+    armed.touch()
+    np.testing.assert_equal(summed(W, x, y), before)
+    assert not armed.exists() and workers - set(client.run(os.getpid).values())
+    assert_is_the_whole_sum(summed(-W, x, y), -W)
+    client.wait_for_workers(2, timeout=120)
