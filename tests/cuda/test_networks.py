@@ -5,7 +5,7 @@ import pytest
 
 import tracejit as tj
 from tests.comparison import assert_same
-from tests.cuda.simulator import stand_in
+from tests.cuda.simulator import memory
 from tests.cuda.transfers import download, upload
 from tracejit import nn
 
@@ -19,11 +19,11 @@ def more_of_cupys_methods(monkeypatch):
     """What CuPy's arrays have, and the back end alone never needs."""
 
     def dispatch(self, function, types, args, kwargs):
-        return stand_in._on_device(function)(*args, **kwargs)
+        return memory.on_device(function)(*args, **kwargs)
 
-    monkeypatch.setattr(stand_in.ndarray, "__array_function__", dispatch, raising=False)
+    monkeypatch.setattr(memory.ndarray, "__array_function__", dispatch, raising=False)
     for name in ("astype", "ravel", "view", "__eq__"):
-        monkeypatch.setattr(stand_in.ndarray, name, stand_in._forwarded(name), raising=False)
+        monkeypatch.setattr(memory.ndarray, name, memory._forwarded(name), raising=False)
 
 
 def loss(params, images, labels):
