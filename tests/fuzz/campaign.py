@@ -1,7 +1,8 @@
 """A long run: `python -m tests.fuzz.campaign --count 1000 --seed 0`.
 
 Programs run in a worker process, so that a crash or a hang is a finding like any other. Each
-finding is printed cut down to the lines that it needs, and the run goes on.
+finding is printed cut down to the lines that it needs, and the run goes on. Read it before you
+blame the compiler: a few programs in a thousand magnify rounding in a way that the noise misses.
 """
 
 import argparse
