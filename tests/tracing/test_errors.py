@@ -138,3 +138,9 @@ def test_the_path_through_a_handler_is_compiled_too():
     for x in [X**2, X, X * 2, X**4, X * 3]:
         assert_same(g(x), f(x))
     assert g.cache_info().misses == 2
+
+
+@pytest.mark.parametrize("spell", [str, repr, "{:.17g}".format])
+def test_a_number_read_back_from_text_does_not_lose_its_derivative_silently(spell):
+    with pytest.raises(tj.TraceError, match="back from a string"):
+        tj.grad(lambda x: float(spell(x)) * x, backend="numpy")(1.5)

@@ -68,6 +68,7 @@ class Trace:
     """With `eager`, a failing check raises where the user's code stands, as it would in NumPy.
 
     sealed       The values of finished subgraphs.
+    spelled      The strings made from floats that depend on the arguments.
     failed_check A loop or the like that raised, for which no guard can stand.
     speculative  How many open subgraphs may run any number of times: loop bodies and branch arms.
     answers      For each line that has guards, a digest of what they hold.
@@ -84,6 +85,7 @@ class Trace:
         self.answers: dict[Source | None, int] = {}
         self.refusals: list[TraceError] = []
         self.notes: list[str] = []
+        self.spelled: set[str] = set()
         self.sealed: set[Value] = set()
         self.speculative = 0
         self.restarted = False

@@ -1,7 +1,7 @@
 """Distances, filters, interpolation and sparse products."""
 
 import numpy as np
-from scipy import interpolate, ndimage, signal, sparse, spatial
+from scipy import integrate, interpolate, ndimage, optimize, signal, sparse, spatial
 from scipy.spatial import distance
 
 from tests.table.row import complexes, definite, positive, real, row, unit
@@ -104,6 +104,33 @@ ROWS = [
     in_all_modes(signal.convolve2d, real(4, 5), real(2, 3), fillvalue=1),
     in_all_modes(signal.correlate2d, real(4, 4), real(2, 3), boundary="symm"),
     row(signal.lfilter, filters, real(3), unit(2), real(2, 6), real(2, 2), skip="empty"),
+    row(
+        signal.sosfiltfilt,
+        lambda x: signal.sosfiltfilt(SECTIONS, x, padlen=2),
+        real(6),
+        skip="empty",
+    ),
+    row(signal.detrend, real(2, 5), skip="empty"),
+    row(signal.resample, lambda x: [signal.resample(x, n) for n in (3, 8)], real(6), skip="empty"),
+    row(
+        signal.freqs,
+        lambda b, a: signal.freqs(b, a, [0.5, 2])[1],
+        real(2),
+        positive(3),
+        skip="empty",
+    ),
+    row(
+        signal.savgol_filter,
+        lambda x: [
+            signal.savgol_filter(x, 5, 2),
+            signal.savgol_filter(x.T, 4, 2, deriv=1, delta=0.5, axis=0),
+            signal.savgol_filter(x, 3, 1, mode="mirror"),
+        ],
+        real(2, 7),
+        skip="empty",
+    ),
+    row(integrate.cumulative_simpson, real(2, 5), skip="empty"),
+    row(optimize.rosen, real(4), skip="empty"),
     row(signal.sosfilt, lambda x: signal.sosfilt(SECTIONS, x), real(6), skip="empty"),
     row(
         signal.filtfilt,

@@ -245,3 +245,16 @@ def test_state_that_is_made_on_first_use():
 
     g = jit(f)
     assert [g(1.0) for _ in range(4)] == [1, 4, 9, 16]
+
+
+def test_a_function_that_counts_its_calls_is_compiled_once():
+    state = {"calls": 0, "time": 0.0}
+
+    def step(x):
+        state["calls"] += 1
+        state["time"] += 0.5
+        return x * state["time"]
+
+    compiled = jit(step)
+    assert_same([compiled(X) for _ in range(3)], [X * 0.5, X * 1.0, X * 1.5])
+    assert state == {"calls": 3, "time": 1.5} and compiled.cache_info().misses == 1

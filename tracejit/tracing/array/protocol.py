@@ -99,10 +99,13 @@ class Tracer:
         trace.locate()
         return self._from_concrete(np.asarray(trace.concrete(self.value)))
 
+    def _has_derivative(self) -> bool:
+        varies = current_trace().dependence(self.value) is Dependence.ARGUMENT
+        return varies and self.dtype.kind in "fc"
+
     def _escape(self, target: str) -> Any:
         """`concrete`, for code that may compute with the result, which would lose a derivative."""
-        varies = current_trace().dependence(self.value) is Dependence.ARGUMENT
-        if varies and self.dtype.kind in "fc":
+        if self._has_derivative():
             refuse(
                 f"turns a traced value into {target}, in code that tracejit cannot trace",
                 "Keep it in NumPy operations, or give that code a rule with tracejit.custom_vjp.",
@@ -142,15 +145,20 @@ class Tracer:
         return hash(self.concrete())
 
     def __format__(self, specification: str) -> str:
-        return format(self.concrete(), specification)
+        return self._spelled(format(self.concrete(), specification))
 
     def __str__(self) -> str:
-        return str(self.concrete())
+        return self._spelled(str(self.concrete()))
 
     def __repr__(self) -> str:
         if active_trace() is None:
             return f"<traced {self.dtype.name}, {self.ndim}-d>"
-        return repr(self.concrete())
+        return self._spelled(repr(self.concrete()))
+
+    def _spelled(self, text: str) -> str:
+        if self._has_derivative():
+            current_trace().spelled.add(text.strip())
+        return text
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         refuse("pickles a traced value", "Return it, and save it after the call.")

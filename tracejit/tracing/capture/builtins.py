@@ -13,6 +13,7 @@ from tracejit.tracing.branches.hooks import pick
 from tracejit.tracing.capture.containers import CapturedDict, CapturedList
 from tracejit.tracing.capture.foreign import PROXIES, ForeignClass, original_of
 from tracejit.tracing.capture.tables import ABSENT
+from tracejit.tracing.refusal import refuse
 
 if TYPE_CHECKING:
     from tracejit.tracing.capture.mirrors import Capture
@@ -24,6 +25,12 @@ def _convert(kind: type, capture: Capture, *args: Any, **kwargs: Any) -> Any:
         return bool(args[0]) if is_needed else to_number(args[0], kind)
     if kind is complex and len(args) == 2 and any(isinstance(x, Tracer) for x in args):
         return _convert(complex, capture, args[0]) + _convert(complex, capture, args[1]) * 1j
+    is_text = kind in (float, complex) and args and isinstance(args[0], str)
+    if is_text and args[0].strip() in capture.trace.spelled:
+        refuse(
+            "reads a traced number back from a string, which would lose its derivative",
+            "Use the number itself, with `round` if it is to be rounded.",
+        )
     return kind(*args, **kwargs)
 
 

@@ -14,6 +14,7 @@ from tracejit.errors import TraceError
 from tracejit.tracing.array import Tracer, find_rule
 from tracejit.tracing.capture import draws
 from tracejit.tracing.capture.builtins import SUBSTITUTES
+from tracejit.tracing.capture.error_state import error_state
 from tracejit.tracing.capture.foreign import Foreign
 from tracejit.tracing.capture.libraries import is_random, package_of
 from tracejit.tracing.capture.real_calls import adopt, plain, really_call
@@ -42,6 +43,8 @@ class LibraryCalls:
         name = getattr(function, "__name__", "")
         if function is warnings.warn or (package_of(function) == "logging" and name in _LOGGING):
             return capture.results.defer(capture.script.constant(function), args, kwargs)
+        if function is np.errstate:
+            return error_state(*args, **kwargs)
         if function is logging.getLogger:
             logger = logging.getLogger(*args, **kwargs)
             return Foreign.of(capture, logger, capture.script.fixed(logger))

@@ -149,6 +149,25 @@ class Capture:
                 return place._replace(role=Role.CHANGING)
         return place
 
+    def release_counters(self) -> None:
+        """Start again if the call replaces a number that it read, as `self.calls += 1` does.
+
+        Code that is specialised to the old number would never run a second time.
+        """
+        counters = {
+            table.place.named(key)
+            for table in self.copies
+            if isinstance(table, Table)
+            for key, item in table.stored()
+            if type(old := table.loaded.get(key)) in (int, float)
+            and item.__class__ is type(old)
+            and not (is_constant(item) and same(item, old))
+        }
+        changing = self.trace.hints.changing
+        if fresh := counters.intersection(self.pinned) - changing:
+            changing |= fresh
+            self.trace.restart()
+
     def require_distinct(self, changed: Iterable[Copy]) -> None:
         """Guard that what was changed under one name is not also read under another."""
         known = self.script.constants | self.script.variables

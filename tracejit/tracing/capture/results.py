@@ -69,6 +69,7 @@ class Results:
     def finish(self, result: Any) -> None:
         """Complete the script: the function's calls, writes and stores, then its result."""
         capture, self._at_end, self._is_stored = self._capture, True, False
+        capture.release_counters()
         returned = self.export(result)
         self._is_stored = True
         changed = [copy for copy in capture.copies if copy.changes()]

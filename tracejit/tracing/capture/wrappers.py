@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tracejit.tracing.capture.error_state import under_same_state
 from tracejit.tracing.capture.functions import clone_function
 from tracejit.tracing.capture.script import Place
 from tracejit.tracing.capture.tables import ABSENT
@@ -88,7 +89,7 @@ def mirror_wrapper(capture: Capture, item: Any, place: Place) -> Any:
         return clone_function(capture, item, place, own=False)
     if kind is FunctionType and item.__code__ is _ERROR_STATE:
         capture.script.require_identity(place, item)
-        return read("__wrapped__")  # compiled code gives no floating-point warnings
+        return under_same_state(item, read("__wrapped__"))
     return ABSENT
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
-from scipy import signal
+from scipy import ndimage, signal
 
 from tracejit import ops
 from tracejit.ir import Value
@@ -25,6 +25,7 @@ _BOUNDARIES = {
 }
 
 borrow(signal.fftconvolve, signal.hilbert, signal.filtfilt, signal.lfilter_zi)
+borrow(signal.detrend, signal.freqs, signal.resample, signal.sosfiltfilt)
 rule(signal.oaconvolve)(borrowed(signal.fftconvolve))
 
 
@@ -163,3 +164,35 @@ def sosfilt(sos: Any, x: Any, axis: Any = -1, zi: Any = None) -> Any:
             x, state = x
             states.append(state)
     return x if zi is None else (x, np.stack(states))
+
+
+@rule(signal.savgol_filter)
+def savgol_filter(
+    x: Any,
+    window_length: Any,
+    polyorder: Any,
+    deriv: Any = 0,
+    delta: Any = 1.0,
+    axis: Any = -1,
+    mode: Any = "interp",
+    cval: Any = 0.0,
+) -> Any:
+    """The filter is linear, so SciPy's result for the impulses in one window gives its edges."""
+    x, (length, *design) = as_array(x), static((window_length, polyorder, deriv))
+    x = x if x.dtype in (np.float32, np.float64) else x.astype(float)
+    scale, weights = as_array(delta, float) ** design[1], signal.savgol_coeffs(length, *design)
+    if mode not in ("mirror", "constant", "nearest", "wrap", "interp"):
+        raise ValueError("mode must be 'mirror', 'constant', 'nearest' 'wrap' or 'interp'.")
+    edge = "constant" if mode == "interp" else mode
+    y = np.moveaxis(call(ndimage.convolve1d, x, weights / scale, axis, None, edge, cval), axis, -1)
+    if mode == "interp" and (half := length // 2):
+        x = np.moveaxis(x, axis, -1)
+        if length > x.shape[-1]:
+            raise ValueError("If mode is 'interp', window_length must be at most the size of x.")
+        first, last = (
+            call(np.asarray_chkfinite, end) for end in (x[..., :length], x[..., -length:])
+        )
+        responses = signal.savgol_filter(np.eye(length), length, *design) / scale
+        y[..., :half] = first @ responses[:, :half]
+        y[..., -half:] = last @ responses[:, -half:]
+    return np.moveaxis(y, -1, axis)

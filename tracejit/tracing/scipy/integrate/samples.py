@@ -10,6 +10,7 @@ from tracejit.tracing.array import as_array, call, result_type, rule
 from tracejit.tracing.array.borrowing import borrow, helper
 
 borrow(integrate.trapezoid, integrate.cumulative_trapezoid, integrate.romb, integrate.fixed_quad)
+borrow(integrate.cumulative_simpson)
 
 
 @rule(integrate.simpson)

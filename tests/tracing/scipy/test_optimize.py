@@ -1,0 +1,44 @@
+"""`brentq`, against SciPy and against the derivatives of roots in closed form."""
+
+import math
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy.optimize import brentq
+
+import tracejit as tj
+
+
+@pytest.mark.parametrize(
+    "residual", [lambda x, c: x * x * x - c, lambda x, c: c - math.exp(x) * x if x < 2 else -99.0]
+)
+def test_the_root_is_scipys_at_any_tolerance(residual):
+    def roots(c):
+        return [brentq(residual, 0, 3, (c,), xtol=xtol) for xtol in (0.3, 1e-3, 2e-12)]
+
+    compiled = tj.jit(roots, backend="numpy")
+    for c in (0.0, 0.01, 1.0, 2.7, 11.0):
+        assert_allclose(compiled(c), roots(c), rtol=1e-14)
+    assert compiled.cache_info().misses == 1
+
+
+def test_derivatives_are_those_of_the_root():
+    def cube_root(c):
+        return brentq(lambda x: x**3 - c, 0, c + 1)
+
+    c = np.array([0.5, 8.0])
+    assert_allclose(tj.vmap(tj.grad(cube_root))(c), c ** (-2 / 3) / 3)
+    third = tj.grad(tj.grad(tj.grad(cube_root)), backend="numpy")
+    assert_allclose(third(8.0), 10 / 27 * 8 ** (-8 / 3))
+
+
+def test_failures_raise_as_in_scipy():
+    root = tj.jit(lambda c, n: brentq(lambda x: x**3 - c, 0, 3, maxiter=n), backend="numpy")
+    assert_allclose(root(8.0, 100), 2)
+    with pytest.raises(ValueError, match="different signs"):
+        root(-1.0, 100)
+    with pytest.raises(ValueError, match="NaN"):
+        root(math.nan, 100)
+    with pytest.raises(RuntimeError, match="converge"):
+        root(8.0, 2)
