@@ -12,6 +12,7 @@ import pytest
 
 import tracejit as tj
 from tracejit.api import cache
+from tracejit.runtime import machine_code
 from tracejit.runtime.cpu import Step
 
 # A script of its own, since a pool finds functions through `__main__`, as it does for users.
@@ -88,9 +89,11 @@ def test_code_is_freed_with_its_variant_and_with_its_function(monkeypatch):
         return sum(type(item) is Step for item in gc.get_objects())
 
     monkeypatch.setattr(cache, "MAX_VARIANTS", 3)
+    monkeypatch.setattr(machine_code, "_LIBRARIES_PER_LINKER", 2)
     before, f = steps(), tj.jit(lambda x: x + 1)
     for n in range(1, 9):
         f(np.ones(n))
     assert steps() == before + 3
+    assert f(np.ones(6)).sum() == 12 and f.cache_info().hits == 1  # from a retired linker
     del f
     assert steps() == before

@@ -6,7 +6,7 @@ import itertools
 import os
 import threading
 from collections.abc import Callable, Iterable, Mapping
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any, TypeVar
 
 import llvmlite
@@ -19,6 +19,7 @@ Library = Any  # llvmlite's ResourceTracker: indexing it by a symbol gives an ad
 Result = TypeVar("Result")
 
 _RECIPE = 1  # raise it when the passes or the machine's options change
+_LIBRARIES_PER_LINKER = 32
 _names = itertools.count()
 _compiling = threading.RLock()
 _sheltered = threading.local()
@@ -65,15 +66,22 @@ def compile_assembly(text: str, processor: Processor) -> bytes:
 def _run_llvm(text: str, processor: Processor) -> bytes:
     """The emitter has done the vectorising and hoisting, so few passes run."""
     machine = _machine(processor)
-    module = llvm.parse_assembly(text)
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    # In a context of its own, since a context keeps every constant that it has seen.
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        _passes().run(module, llvm.create_pass_builder(machine, llvm.PipelineTuningOptions(2)))
+        return bytes(machine.emit_object(module))
+
+
+@cache
+def _passes() -> Any:
+    """Made once, since llvmlite never frees a pass manager."""
     passes = llvm.create_new_module_pass_manager()
     passes.add_always_inliner_pass()
     passes.add_sroa_pass()
     passes.add_simplify_cfg_pass()
     passes.add_instruction_combine_pass()
-    passes.run(module, llvm.create_pass_builder(machine, llvm.PipelineTuningOptions(2)))
-    return bytes(machine.emit_object(module))
+    return passes
 
 
 def link(code: bytes, exports: Iterable[str], imports: Mapping[str, int]) -> Library:
@@ -82,7 +90,8 @@ def link(code: bytes, exports: Iterable[str], imports: Mapping[str, int]) -> Lib
         builder.import_symbol(symbol, address)
     for symbol in exports:
         builder.export_symbol(symbol)
-    return builder.link(_linker(), f"tracejit{next(_names)}")
+    number = next(_names)
+    return builder.link(_linker(number // _LIBRARIES_PER_LINKER), f"tracejit{number}")
 
 
 @cache
@@ -97,8 +106,9 @@ def _machine(processor: Processor) -> Any:
     )
 
 
-@cache
-def _linker() -> Any:
+@lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
+    """A linker keeps 10 kB of each library that it ever had. It is freed with the last of them."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return llvm.create_lljit_compiler(suppress_errors=True)
