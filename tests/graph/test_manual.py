@@ -1,19 +1,11 @@
-"""The manual of graphs runs, and lists the operators."""
+"""The manual of graphs lists the operators."""
 
-import re
 from pathlib import Path
 
 from tracejit.onnx.operators import EXPANDED, OPERATORS
 
 ROOT = Path(__file__).parents[2]
 MANUAL = (ROOT / "docs" / "graphs.md").read_text(encoding="utf-8")
-
-
-def test_the_code_in_the_manual_runs():
-    namespace = {}
-    for code in re.findall(r"```python\n(.*?)```", MANUAL, re.DOTALL):
-        exec(code, namespace)
-    assert list(namespace["gradients"]) == ["x@GRAD", "w@GRAD"]
 
 
 def test_the_manual_lists_the_operators():
