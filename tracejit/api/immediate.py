@@ -32,4 +32,5 @@ def _code_of(function: Any) -> Hashable:
     function = inspect.unwrap(function)
     while isinstance(function, functools.partial):
         function = inspect.unwrap(function.func)
-    return getattr(function, "__code__", None) or getattr(function, "__name__", type(function))
+    name: Any = getattr(function, "__name__", type(function))
+    return getattr(function, "__code__", None) or name
