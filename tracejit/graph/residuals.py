@@ -7,19 +7,16 @@ computed again only where nothing after them can be handed over.
 
 from collections.abc import Collection, Container, Iterable
 
-import numpy as np
-
 from tracejit.ir import Node, Value
 from tracejit.ops.contraction import Contract
 from tracejit.ops.library import Library
+from tracejit.transforms.minimum_cut import SINK, SOURCE, UNLIMITED, sink_side
+from tracejit.transforms.storage import size_in_bytes
 
 # Capacities are 32-bit. Bytes are scaled so that each tier outweighs the whole of the one before.
 _ALL_BYTES = 2**19
 _REPEAT = 2**20
-_NEVER = 2**30
 _OVERHEAD = 256  # bytes that an array costs by being one more to pass
-
-_SOURCE, _SINK = 0, 1
 
 
 def needed_nodes(roots: Iterable[Value], known: Container[Value]) -> dict[Node, None]:
@@ -48,24 +45,24 @@ def choose_residuals(
     early = [value for value in used if value not in late]
     # A value is two vertices, made and received: the edge between them is cut to hand it over.
     made = {value: 2 + 2 * k for k, value in enumerate(early)}
-    costs = {x: 0 if x in free else x.size * x.dtype.itemsize + _OVERHEAD for x in early}
+    costs = {x: 0 if x in free else size_in_bytes([x]) + _OVERHEAD for x in early}
     scale = min(1, _ALL_BYTES / max(sum(costs.values()), 1))
     edges = {}
     for value, vertex in made.items():
         is_allowed = allowed is None or value in allowed
-        edges[vertex, vertex + 1] = 1 + round(costs[value] * scale) if is_allowed else _NEVER
+        edges[vertex, vertex + 1] = 1 + round(costs[value] * scale) if is_allowed else UNLIMITED
         node = value.node
         if node is None:
-            edges[_SOURCE, vertex] = _NEVER
+            edges[SOURCE, vertex] = UNLIMITED
             continue
-        edges.update({(made[x] + 1, vertex): _NEVER for x in node.inputs})
+        edges.update({(made[x] + 1, vertex): UNLIMITED for x in node.inputs})
         if node in forward and _is_costly(node):
-            edges[_SOURCE, vertex] = _REPEAT
+            edges[SOURCE, vertex] = _REPEAT
     users = [node for node in nodes if not late.isdisjoint(node.outputs)]
     for value in (*roots, *(x for node in users for x in node.inputs)):
         if value in made:
-            edges[made[value] + 1, _SINK] = _NEVER
-    after = _sink_side(edges, 2 + 2 * len(early))
+            edges[made[value] + 1, SINK] = UNLIMITED
+    after = sink_side(edges, 2 + 2 * len(early))
     return [x for x in reversed(early) if made[x] + 1 in after and made[x] not in after]
 
 
@@ -86,14 +83,3 @@ def _descendants(values: Iterable[Value], nodes: Iterable[Node]) -> set[Value]:
             found.update(node.outputs)
             pending += node.outputs
     return found
-
-
-def _sink_side(edges: dict[tuple[int, int], int], size: int) -> set[int]:
-    """The smallest sink side of a minimum cut, so that the least is computed again."""
-    from scipy.sparse import csgraph, csr_array
-
-    ends = np.array(list(edges), np.int32).reshape(-1, 2).T
-    capacity = csr_array((np.array(list(edges.values()), np.int32), tuple(ends)), (size, size))
-    spare = capacity - csgraph.maximum_flow(capacity, _SOURCE, _SINK).flow
-    reached = csgraph.breadth_first_order((spare > 0).T, _SINK, return_predecessors=False)
-    return set(reached.tolist())

@@ -6,17 +6,15 @@ be recomputed to what is needed must cross a stored value.
 
 from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 
-import numpy as np
-
 from tracejit.ir import Node, Value
 from tracejit.ops.elementwise import Convert, Map
 from tracejit.ops.indexing import Concatenate, Gather, Scatter, Slice, Update
 from tracejit.ops.shapes import Broadcast, Constant, Iota, Reshape, Transpose
+from tracejit.transforms.minimum_cut import SINK, SOURCE, UNLIMITED, sink_side
 
 COSTLY = 8  # the cost of a division; scalar functions from here on are worth storing
 VIEWS = (Broadcast, Constant, Iota, Reshape, Slice, Transpose)
 WRITES = (Scatter, Update)
-_UNLIMITED = 2**30  # SciPy's capacities have 32 bits
 
 
 def size_in_bytes(values: Collection[Value]) -> int:
@@ -43,9 +41,6 @@ def cheapest_cut(
 
     `free` values are at hand anyway. A bundle has a price in bytes, and provides its values.
     """
-    from scipy.sparse import csr_array
-    from scipy.sparse.csgraph import breadth_first_order, maximum_flow
-
     bundles = bundles or {}
     provider = {x: key for key, (_, values) in bundles.items() for x in values}
     prices: dict[Hashable, int] = {}
@@ -67,17 +62,14 @@ def cheapest_cut(
     if not prices:
         return []
 
-    # Vertices 0 and 1 are the source and the sink. Item k enters at 2k + 2 and leaves at 2k + 3.
+    # After the source and the sink, item k enters at 2k + 2 and leaves at 2k + 3.
     entry = {item: 2 * k + 2 for k, item in enumerate(prices)}
-    unit = 1 + 2 * sum(prices.values()) // _UNLIMITED
-    edges = {(entry[x] + 1, 1): _UNLIMITED for x in needed if x in entry}
+    unit = 1 + 2 * sum(prices.values()) // UNLIMITED
+    edges = {(entry[x] + 1, SINK): UNLIMITED for x in needed if x in entry}
     for item, vertex in entry.items():
         edges[vertex, vertex + 1] = max(1, prices[item] // unit)
         before = sources[item]
-        starts = [0] if before is None else [entry[x] + 1 for x in before if x in entry]
-        edges.update({(start, vertex): _UNLIMITED for start in starts})
-    count, ends = 2 * len(entry) + 2, np.array(list(edges), np.int32).T
-    network = csr_array((np.array(list(edges.values()), np.int32), tuple(ends)), (count, count))
-    spare = (network - maximum_flow(network, 0, 1).flow) > 0
-    drains = set(breadth_first_order(spare.T, 1, return_predecessors=False).tolist())
+        starts = [SOURCE] if before is None else [entry[x] + 1 for x in before if x in entry]
+        edges.update({(start, vertex): UNLIMITED for start in starts})
+    drains = sink_side(edges, 2 * len(entry) + 2)
     return [item for item, vertex in entry.items() if vertex + 1 in drains and vertex not in drains]
