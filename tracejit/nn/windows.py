@@ -57,8 +57,7 @@ def windows(x: Value, sweeps: Sequence[Sweep]) -> Value:
 
 def add_windows(parts: Value, shape: Shape, sweeps: Sequence[Sweep]) -> Value:
     """The transpose of `windows`: each element is added to the place that it would come from."""
-    order = _window_order(len(shape), sweeps)
-    parts = ops.transpose(parts, [order.index(k) for k in range(parts.ndim)])
+    parts = ops.untranspose(parts, _window_order(len(shape), sweeps))
     base, axes = ops.zeros(ArrayType(shape, parts.dtype)), [sweep.axis for sweep in sweeps]
     return ops.scatter(base, axes, _indices(shape, sweeps), parts, "add")
 

@@ -19,6 +19,7 @@ from tracejit.ops.shapes import (
     move_axis,
     reshape,
     transpose,
+    untranspose,
     zeros,
 )
 
@@ -43,5 +44,6 @@ __all__ = [
     "slice_axis",
     "sum_to_shape",
     "transpose",
+    "untranspose",
     "zeros",
 ]

@@ -11,7 +11,7 @@ from tracejit.ops.elementwise import Term, apply, convert
 from tracejit.ops.indexing import concatenate, slice_axis
 from tracejit.ops.primitive import Array, Flags, Primitive, Tangents, Values
 from tracejit.ops.scalars.arithmetic import scale, where
-from tracejit.ops.shapes import broadcast, full, reshape, transpose
+from tracejit.ops.shapes import broadcast, full, reshape, transpose, untranspose
 
 # The scalar functions that can combine elements, and the dtype kinds that each takes.
 COMBINERS = {
@@ -101,7 +101,7 @@ class Reduce(Primitive):
             for reverse in (False, True)
         )
         others = reshape(apply("multiply", before, after), moved.shape)
-        return transpose(others, [order.index(k) for k in range(x.ndim)])
+        return untranspose(others, order)
 
 
 @dataclass(frozen=True)

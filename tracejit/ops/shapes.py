@@ -85,7 +85,7 @@ class Transpose(Linear):
         return [operands[0].transpose(self.axes)]
 
     def transpose(self, cotangent: Value, *inputs: Value) -> Value:
-        return transpose(cotangent, [self.axes.index(axis) for axis in range(len(self.axes))])
+        return untranspose(cotangent, self.axes)
 
     def batch(self, inputs: Values, batched: Flags) -> Values:
         return [transpose(inputs[0], (0, *(axis + 1 for axis in self.axes)))]
@@ -139,6 +139,11 @@ def broadcast(x: Value, shape: Sequence[int]) -> Value:
 
 def transpose(x: Value, axes: Sequence[int]) -> Value:
     return x if list(axes) == list(range(x.ndim)) else Transpose(tuple(axes))(x)
+
+
+def untranspose(x: Value, axes: Sequence[int]) -> Value:
+    """The inverse of `transpose` with the same `axes`."""
+    return transpose(x, [axes.index(axis) for axis in range(len(axes))])
 
 
 def move_axis(x: Value, source: int, destination: int) -> Value:

@@ -24,6 +24,7 @@ from tracejit.ops.shapes import (
     broadcast_shapes,
     reshape,
     transpose,
+    untranspose,
     zeros,
 )
 
@@ -86,7 +87,7 @@ class TriangularSolve(Library):
         head, tail = moved.shape[: len(separate) + 1], moved.shape[len(separate) + 1 :]
         matrix = reshape(a.value, (*head[:-1], *a.value.shape[-2:]))
         x = reshape(self(matrix, reshape(moved, (*head, math.prod(tail)))), moved.shape)
-        return Term(transpose(x, [order.index(axis) for axis in range(x.ndim)]))
+        return Term(untranspose(x, order))
 
     def solve_right(self, a: Term, b: Term) -> Term:
         """The same for `x @ a = b`."""

@@ -103,7 +103,7 @@ class Selection(NamedTuple):
     def _restore(self, new: Value, held: Sequence[int]) -> Value:
         order = self._order(held)
         new = ops.reshape(new, [self.spans[held[k]].length for k in order])
-        return ops.transpose(new, [order.index(k) for k in range(len(order))])
+        return ops.untranspose(new, order)
 
 
 class Reshaped(NamedTuple):

@@ -91,7 +91,7 @@ def _places(part: ArrayTracer, key: Key, new: Value) -> Places:
     gathered = (*shape, *(n for axis, n in enumerate(part.shape) if axis not in axes))
     order = key.order(len(shape), len(gathered))
     new = fitted(new, tuple(gathered[k] for k in order))
-    new = ops.transpose(new, [order.index(k) for k in range(len(order))])
+    new = ops.untranspose(new, order)
     masks = all(array.dtype == BOOL for array in key.arrays.values())
     unique = masks or are_distinct(indices, tuple(part.shape[axis] for axis in axes))
     return Places(part, axes, indices, new, unique)
