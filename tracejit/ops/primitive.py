@@ -20,6 +20,7 @@ Kind = TypeVar("Kind", bound=Operation)
 
 BOOL = np.dtype(np.bool_)
 INDEX = np.dtype(np.int64)
+DTYPE_CODES = "?bBhHiIlLqQfdFD"  # the dtypes that compiled code has
 
 
 class Primitive(Operation):

@@ -17,11 +17,10 @@ import numpy as np
 from tracejit.api.deferred import Deferred
 from tracejit.ir import Shape
 from tracejit.ops.devices import is_device_type
-from tracejit.ops.primitive import Array
+from tracejit.ops.primitive import DTYPE_CODES, Array
 from tracejit.variable.history import Node, Reference, compute, is_recording, leaf, value_of
 from tracejit.variable.steps import Kind, kind_of
 
-DTYPE_CODES = "?bBhHiIlLqQfdFD"
 _SHARED_FROM_BYTES = 4096
 
 _lately_read: deque[weakref.ref[Holder]] = deque(maxlen=64)

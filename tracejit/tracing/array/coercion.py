@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from tracejit import ops
 from tracejit.ir import Shape, Value
-from tracejit.ops.primitive import Array
+from tracejit.ops.primitive import DTYPE_CODES, Array
 from tracejit.ops.shapes import Constant
 from tracejit.tracing.array.layout import is_contiguous
 from tracejit.tracing.array.protocol import PYTHON_NUMBERS
@@ -22,7 +22,7 @@ from tracejit.tracing.array.tracer import (
 )
 from tracejit.tracing.refusal import refuse
 
-_DTYPES = frozenset(map(np.dtype, "?bBhHiIlLqQfdFD"))
+_DTYPES = frozenset(map(np.dtype, DTYPE_CODES))
 
 
 def supported(dtype: DTypeLike) -> np.dtype[Any]:

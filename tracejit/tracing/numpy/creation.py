@@ -11,7 +11,7 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.ir import Shape
-from tracejit.ops.primitive import INDEX
+from tracejit.ops.primitive import DTYPE_CODES, INDEX
 from tracejit.tracing.array import as_array, rule, static, to_value
 from tracejit.tracing.array.coercion import fitted, supported
 from tracejit.tracing.array.layout import is_contiguous
@@ -140,7 +140,7 @@ def _constructor(scalar_type: type) -> Rule:
     return construct
 
 
-for _scalar_type in {np.dtype(code).type for code in "?bBhHiIlLqQfdFD"}:
+for _scalar_type in {np.dtype(code).type for code in DTYPE_CODES}:
     rule(_scalar_type)(_constructor(_scalar_type))
 
 
