@@ -1,6 +1,7 @@
 """Rebuilds a graph, and its subgraphs, through a rule, sharing nodes that are equal."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, cast
 
@@ -19,6 +20,15 @@ def rewrite(graph: Graph, rule: Rule) -> Graph:
     return builder.finish(outputs)[0]
 
 
+def map_subgraphs(operation: Operation, change: Callable[[Graph], Graph]) -> Operation:
+    if not operation.subgraphs:
+        return operation
+    original: Any = operation
+    settings = {field.name: getattr(original, field.name) for field in dataclasses.fields(original)}
+    graphs = {name: change(x) for name, x in settings.items() if isinstance(x, Graph)}
+    return cast(Operation, dataclasses.replace(original, **graphs))
+
+
 class _Rewriter(Builder):
     def __init__(self, rule: Rule) -> None:
         super().__init__()
@@ -29,7 +39,7 @@ class _Rewriter(Builder):
         self, operation: Operation, inputs: tuple[Value, ...], source: Source | None, derived: bool
     ) -> tuple[Value, ...]:
         if operation.subgraphs:
-            operation = self._with_subgraphs_rewritten(operation)
+            operation = map_subgraphs(operation, functools.partial(rewrite, rule=self._rule))
         # Derivative code may stand on the user's exact arithmetic, but not the other way round.
         outputs = self._known.get((operation, inputs, False))
         if outputs is None and derived:
@@ -45,8 +55,3 @@ class _Rewriter(Builder):
             if operation.repeatable:
                 self._known[operation, inputs, derived] = outputs
         return outputs
-
-    def _with_subgraphs_rewritten(self, operation: Any) -> Operation:
-        settings = {f.name: getattr(operation, f.name) for f in dataclasses.fields(operation)}
-        graphs = {k: rewrite(v, self._rule) for k, v in settings.items() if isinstance(v, Graph)}
-        return cast(Operation, dataclasses.replace(operation, **graphs))

@@ -1,10 +1,10 @@
 """What the transforms share: picking by flags, and walking and rebuilding graphs."""
 
-import dataclasses
 from collections.abc import Callable, Container, Iterable, Sequence
-from typing import Any, TypeVar, cast
+from typing import TypeVar
 
 from tracejit.ir import Graph, Node, Operation, Value, build_graph, current_builder, emit, replay
+from tracejit.ir.rewriter import map_subgraphs
 from tracejit.ops.control import While
 from tracejit.ops.primitive import Flags, Values
 
@@ -48,13 +48,6 @@ def may_not_end(operation: Operation) -> bool:
 
 def _is_or_holds(operation: Operation, kind: type[Operation]) -> bool:
     return isinstance(operation, kind) or any(contains(x, kind) for x in operation.subgraphs)
-
-
-def map_subgraphs(operation: Operation, change: Callable[[Graph], Graph]) -> Operation:
-    if not operation.subgraphs:
-        return operation
-    graphs = {name: change(x) for name, x in vars(operation).items() if isinstance(x, Graph)}
-    return cast(Operation, dataclasses.replace(cast(Any, operation), **graphs))
 
 
 def emit_changed(node: Node, inputs: Values, change: Callable[[Graph], Graph]) -> Values:
