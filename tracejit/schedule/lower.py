@@ -100,7 +100,7 @@ def _reshape(operation: Reshape, node: Node, scope: Scope) -> Recipes:
     if _still_divides(result.element):
         result = whole_of(scope.copy(x), x.shape).viewed(shape, indices)
     for buffer in result.buffers:  # in another layout, the divisions would not cancel
-        buffer.strides = buffer.strides or dense_strides(buffer.shape)
+        buffer.fix_layout()
     return [result]
 
 

@@ -95,7 +95,7 @@ def _plan(outline: Outline, uses: Counter[Buffer], target: Target) -> list[Step]
         if isinstance(step, Group):
             private = private_buffers(step.stages, uses)
             for buffer in count_uses(step.stages).keys() - private:
-                buffer.strides = buffer.strides or dense_strides(buffer.shape)
+                buffer.fix_layout()
             planned += plan(step, private, target)
         elif isinstance(step, Repeat):
             planned.append(replace(step, body=inner[0]))

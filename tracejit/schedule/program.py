@@ -49,6 +49,10 @@ class Buffer:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    def fix_layout(self) -> None:
+        """End the scheduler's freedom to choose the strides: C order, unless it has chosen."""
+        self.strides = self.strides or dense_strides(self.shape)
+
     @property
     def contiguous_axis(self) -> int | None:
         """The axis with the shortest stride, once that is fixed or by default."""

@@ -116,7 +116,7 @@ class Scope:
     def dense(self, recipe: Recipe) -> Buffer:
         """A buffer that holds the array in C order, to be read before anything else runs."""
         buffer = recipe.dense_backing() or self.copy(recipe)
-        buffer.strides = buffer.strides or dense_strides(buffer.shape)
+        buffer.fix_layout()
         return buffer
 
     def writable(self, node: Node, position: int) -> Buffer:

@@ -47,7 +47,7 @@ class _Planner:
         bundles = bundle(stages, self.private, target)
         free = {b for b in self.private if b.strides is None} | {a.copies for a in accumulators}
         for buffer in unplaced:
-            buffer.strides = buffer.strides or dense_strides(buffer.shape)
+            buffer.fix_layout()
         slab = self._slab(bundles)
         chooser = Chooser(target, free, self._longest_tile(slab))
         choices = chooser.choose_all(bundles)
