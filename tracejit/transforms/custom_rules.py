@@ -13,6 +13,7 @@ from tracejit.ir import (
     emit,
     inline,
 )
+from tracejit.ir.rewriter import map_subgraphs
 from tracejit.ops import apply, convert, iota, reduce, reshape, zeros
 from tracejit.ops.calls import (
     HIGHEST_ORDER,
@@ -28,7 +29,7 @@ from tracejit.ops.primitive import Flags, Tangents, Values, accumulate, is_diffe
 from tracejit.transforms.batching import batch, batch_node, batch_size, widen
 from tracejit.transforms.forward import instantiate, jvp, present, push
 from tracejit.transforms.reverse import Pullback, Tape, accumulate_each, record
-from tracejit.transforms.subgraphs import map_subgraphs, only
+from tracejit.transforms.subgraphs import only
 
 
 @push.register
