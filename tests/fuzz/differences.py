@@ -171,7 +171,8 @@ def _derivatives(program):
         arguments = program.make_arguments(call)
         primals = [np.asarray(arguments[k]) + rng.normal(size=np.shape(fixed[k])) for k in moving]
         tangents = [rng.normal(size=x.shape) + (x - x.real) for x in primals]
-        if measured := _slope(plain, primals, tangents) and _slope(noisy, primals, tangents):
+        measured, shaken = (_slope(loss, primals, tangents) for loss in (plain, noisy))
+        if measured and shaken and abs(measured[0] - shaken[0]) < measured[1]:
             points.append((tuple(primals), tuple(tangents), *measured))
 
     def check(backend):
