@@ -62,7 +62,7 @@ ROWS = [
     row(np.hsplit, real(2, 4), 2),
     row(np.vsplit, real(3, 2), [1]),
     row(np.dsplit, real(2, 1, 4), 2),
-    *([row(np.unstack, real(2, 3), axis=1)] if hasattr(np, "unstack") else []),
+    row(np.unstack, real(2, 3), axis=1),
     row(np.broadcast_arrays, real(2, 1), integers(3)),
     row(np.tile, lambda x: (np.tile(x, 2), np.tile(x, (2, 1, 2))), real(2, 3)),
     row(np.repeat, lambda x: (np.repeat(x, 2), np.repeat(x, [2, 0, 1], -1)), real(2, 3)),

@@ -43,11 +43,8 @@ ROWS = [
     row(np.cumprod, lambda x: (np.cumprod(x), np.cumprod(x, 1, complex)), real(2, 3)),
     row(np.ndarray.cumsum, lambda x: x.cumsum(axis=1), complexes(2, 3)),
     row(np.ndarray.cumprod, lambda x: x.cumprod(0), real(3, 2)),
-    *[
-        row(getattr(np, name), real(4), include_initial=True)
-        for name in ("cumulative_sum", "cumulative_prod")
-        if hasattr(np, name)
-    ],
+    row(np.cumulative_sum, real(4), include_initial=True),
+    row(np.cumulative_prod, real(4), include_initial=True),
     row(
         np.add.reduceat,
         lambda x: (np.add.reduceat(x, [1, 2, 4]), np.add.reduceat(x, [1, 0], 1)),

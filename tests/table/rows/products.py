@@ -42,6 +42,6 @@ ROWS = [
     row(np.einsum, einsum_of_one, real(3, 3, 2)),
     row(np.einsum, einsum_of_two, real(3, 4), real(4, 2)),
     row(np.einsum, "ij,ik,jkl,l->il", real(5, 3), real(5, 2), real(3, 2, 4), real(4)),
+    row(np.matvec, real(2, 3, 4), real(4)),
+    row(np.vecmat, complexes(3), real(2, 3, 4)),
 ]
-if hasattr(np, "matvec"):
-    ROWS += [row(np.matvec, real(2, 3, 4), real(4)), row(np.vecmat, complexes(3), real(2, 3, 4))]

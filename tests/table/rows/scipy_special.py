@@ -102,7 +102,7 @@ ROWS = [
         lambda x: (special.log_softmax(x), special.log_softmax(x, 0)),
         real(3, 4),
     ),
-    *([row(special.softplus, real(4))] if hasattr(special, "softplus") else []),
+    row(special.softplus, real(4)),
     row(integrate.trapezoid, real(3, 4), real(4)),
     row(
         integrate.cumulative_trapezoid,

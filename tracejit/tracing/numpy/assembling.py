@@ -22,9 +22,7 @@ borrow(np.atleast_1d, np.atleast_2d, np.atleast_3d, np.asarray_chkfinite)
 borrow(np.hstack, np.vstack, np.dstack, np.column_stack, np.block)
 borrow(np.resize, np.trim_zeros)
 borrow(np.fliplr, np.flipud, np.rot90, np.rollaxis)
-borrow(np.split, np.hsplit, np.vsplit, np.dsplit)
-if hasattr(np, "unstack"):  # new in NumPy 2.1
-    borrow(np.unstack)
+borrow(np.split, np.hsplit, np.vsplit, np.dsplit, np.unstack)
 
 
 @rule(np.append)

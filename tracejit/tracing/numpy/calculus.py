@@ -13,9 +13,7 @@ from tracejit.tracing.array.coercion import operand
 from tracejit.tracing.array.rules import Rule
 from tracejit.tracing.numpy.assembling import whole_numbers
 
-borrow(np.diff, np.ediff1d, np.trapezoid)
-if hasattr(np, "cumulative_sum"):  # new in NumPy 2.1
-    borrow(np.cumulative_sum, np.cumulative_prod)
+borrow(np.diff, np.ediff1d, np.trapezoid, np.cumulative_sum, np.cumulative_prod)
 
 
 def _running(ufunc: np.ufunc) -> Rule:

@@ -140,6 +140,7 @@ def vecdot(
     return deliver(np.expand_dims(result, axis) if keepdims else result, out, casting)
 
 
+@rule(np.matvec)
 def _matvec(
     x1: Any, x2: Any, /, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> Any:
@@ -148,17 +149,13 @@ def _matvec(
     )
 
 
+@rule(np.vecmat)
 def _vecmat(
     x1: Any, x2: Any, /, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> Any:
     return _stacked_product(
         "vecmat", as_array(x1).conj(), as_array(x2), ([-1], [-1, 1]), out, dtype, casting
     )
-
-
-if hasattr(np, "matvec"):  # from NumPy 2.2
-    rule(np.matvec)(_matvec)
-    rule(np.vecmat)(_vecmat)
 
 
 def _summed_over(

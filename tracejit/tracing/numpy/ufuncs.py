@@ -92,9 +92,10 @@ def where(condition: Any, x: Any = _ABSENT, y: Any = _ABSENT, /) -> Any:
         raise ValueError("either both or neither of x and y should be given")
     operands = [operand(item) for item in (condition, x, y)]
     dtype = result_type(*operands[1:])
-    # Unlike a ufunc, `where` wraps a Python int that the dtype cannot hold.
+    # Before NumPy 2.5, `where` wraps a Python int that the dtype cannot hold. A ufunc raises.
+    wraps = dtype.kind in "iu" and np.lib.NumpyVersion(np.__version__) < "2.5.0"
     choices = [
-        ops.convert(to_value(item), dtype) if dtype.kind in "iu" else to_value(item, dtype)
+        ops.convert(to_value(item), dtype) if wraps else to_value(item, dtype)
         for item in operands[1:]
     ]
     value = ops.apply("where", to_value(operands[0], BOOL), *choices)

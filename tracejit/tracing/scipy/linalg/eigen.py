@@ -17,7 +17,6 @@ from tracejit.tracing.refusal import refuse
 from tracejit.tracing.scipy.linalg.operands import require_stack, terms
 
 _B_NOT_DEFINITE = "The leading minor of order {} of B is not positive definite."
-_TRIDIAGONAL_DRIVER = "evd" if hasattr(scipy.linalg.lapack, "dstevd") else "evr"  # as SciPy picks
 
 
 def _standard_driver(driver: Any, generalised: bool, subset: bool) -> str:
@@ -150,7 +149,7 @@ def eigh_tridiagonal(
         raise TypeError("Only real arrays currently supported")
     if d.ndim != 1 or e.shape != (d.size - 1,):
         raise ValueError(f"d {d.shape} must be a vector with one more element than e {e.shape}")
-    options: dict[str, Any] = {"driver": _TRIDIAGONAL_DRIVER}
+    options: dict[str, Any] = {"driver": "evd"}  # as SciPy picks
     if (choice := select.lower() if isinstance(select, str) else select) not in ("a", "all", 0):
         if choice not in ("v", "value", 1, "i", "index", 2):
             raise ValueError("invalid argument for select")

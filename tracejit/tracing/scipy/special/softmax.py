@@ -53,8 +53,6 @@ def log_softmax(x: Any, axis: Any = None) -> Any:
     return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
 
 
-if hasattr(special, "softplus"):  # new in SciPy 1.15
-
-    @rule(special.softplus)
-    def softplus(x: Any, **options: Any) -> Any:
-        return call(np.logaddexp, 0, x, **options)
+@rule(special.softplus)
+def softplus(x: Any, **options: Any) -> Any:
+    return call(np.logaddexp, 0, x, **options)

@@ -24,12 +24,6 @@ def _apply_where(
     return call(np.where, cond, f1(*args), f2(*args) if f2 else fill_value)
 
 
-@helper("_lazywhere")
-def _lazy_where(cond: Any, arrays: Any, f: Any, fillvalue: Any = None, f2: Any = None) -> Any:
-    """The name of `apply_where` before SciPy 1.16."""
-    return _apply_where(cond, tuple(arrays), f, f2, fill_value=fillvalue)
-
-
 @helper("_lazyselect")
 def _lazy_select(condlist: Any, choicelist: Any, arrays: Any, default: Any = 0) -> Any:
     """Where conditions overlap, the last one wins."""
