@@ -106,6 +106,11 @@ def static(x: Any) -> Any:
     return x
 
 
+def require(holds: Any, message: str) -> None:
+    """Raise ValueError at run time unless all of `holds`, which may be traced or real, is true."""
+    ops.check(to_value(holds), ValueError, message)
+
+
 def stand_in(x: Any) -> Array:
     """Real zeros of the shape and dtype of `x`, in no memory: for NumPy to check arguments on."""
     return np.broadcast_to(x.dtype.type(0), x.shape)

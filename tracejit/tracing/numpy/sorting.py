@@ -11,9 +11,9 @@ from numpy.lib.array_utils import normalize_axis_index
 from tracejit import ops
 from tracejit.ops import sorting
 from tracejit.ops.primitive import INDEX
-from tracejit.tracing.array import ArrayTracer, as_array, rule, static, to_value, wrap
+from tracejit.tracing.array import ArrayTracer, as_array, rule, static, wrap
 from tracejit.tracing.array.borrowing import borrow
-from tracejit.tracing.array.coercion import destination
+from tracejit.tracing.array.coercion import destination, require
 from tracejit.tracing.array.masks import keeps_masks
 from tracejit.tracing.array.rules import Rule
 
@@ -138,8 +138,7 @@ def digitize(x: Any, bins: Any, right: Any = False) -> Any:
     if bins.ndim != 1:
         raise ValueError("bins must have one dimension")
     rising, falling = ~np.any(bins[:-1] > bins[1:]), ~np.any(bins[:-1] < bins[1:])
-    message = "bins must be monotonically increasing or decreasing"
-    ops.check(to_value(rising | falling), ValueError, message)
+    require(rising | falling, "bins must be monotonically increasing or decreasing")
     found = searchsorted(np.where(rising, bins, bins[::-1]), x, "left" if right else "right")
     return np.where(rising, found, len(bins) - found)[()]
 

@@ -10,6 +10,7 @@ from tracejit import ops
 from tracejit.ir import ArrayType, Value
 from tracejit.ops.sorting import argsort
 from tracejit.tracing.array import ArrayTracer, Flavour, as_array, rule, static, to_value, wrap
+from tracejit.tracing.array.coercion import require
 from tracejit.tracing.refusal import refuse
 from tracejit.tracing.scipy.integrate.runge_kutta import Method, Tolerances, solve
 from tracejit.tracing.subgraphs import Abstract, trace_subgraph
@@ -56,7 +57,7 @@ def odeint(
         raise ValueError("Initial condition y0 and output times t must be one-dimensional.")
     y, times = np.reshape(y, -1), np.reshape(times, -1)
     steps = times[1:] - times[:-1]
-    _require(
+    require(
         np.all(steps >= 0) | np.all(steps <= 0),
         "The values in t must be monotonically increasing or monotonically decreasing; "
         "repeated values are allowed.",
@@ -103,8 +104,8 @@ def solve_ivp(
     y, span = as_array(y, complex if y.dtype.kind == "c" else float), as_array(t_span, float)
     if y.ndim != 1:
         raise ValueError("`y0` must be 1-dimensional.")
-    _require(np.all(np.isfinite(y)), "All components of the initial state `y0` must be finite.")
-    _require(as_array(max_step) > 0, "`max_step` must be positive.")
+    require(np.all(np.isfinite(y)), "All components of the initial state `y0` must be finite.")
+    require(as_array(max_step) > 0, "`max_step` must be positive.")
     start, end = span
     limits = _limits(y, rtol, atol, 0.0 if first_step is None else first_step, 0.0, max_step)
     extra, columns = () if args is None else tuple(args), static(vectorized)
@@ -130,9 +131,9 @@ def solve_ivp(
     if times.ndim != 1:
         raise ValueError("`t_eval` must be 1-dimensional.")
     within = (times >= np.minimum(start, end)) & (times <= np.maximum(start, end))
-    _require(np.all(within), "Values in `t_eval` are not within `t_span`.")
+    require(np.all(within), "Values in `t_eval` are not within `t_span`.")
     in_order = ((times[1:] - times[:-1]) * (end - start) > 0) | (start == end)
-    _require(np.all(in_order), "Values in `t_eval` are not properly sorted.")
+    require(np.all(in_order), "Values in `t_eval` are not properly sorted.")
     return Solution(np.copy(times), states(as_array(times, float)), dense)
 
 
@@ -179,15 +180,11 @@ class Ends:
     __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rpow__ = __rmatmul__ = _refuse
 
 
-def _require(holds: Any, message: str) -> None:
-    ops.check(to_value(holds), ValueError, message)
-
-
 def _limits(y: ArrayTracer, rtol: Any, atol: Any, *steps: Any) -> Tolerances:
     relative, absolute = as_array(rtol, float), as_array(atol, float)
     if {relative.shape, absolute.shape} - {(), y.shape}:
         raise ValueError("`rtol` and `atol` must be numbers, or have the shape of `y0`.")
-    _require(np.all(absolute >= 0), "`atol` must be positive.")
+    require(np.all(absolute >= 0), "`atol` must be positive.")
     return Tolerances(
         *[to_value(x, float) for x in (np.maximum(relative, _FINEST), absolute, *steps)]
     )

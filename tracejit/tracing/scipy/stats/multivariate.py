@@ -12,16 +12,13 @@ from scipy import linalg, special, stats
 
 from tracejit import ops
 from tracejit.errors import TraceError
-from tracejit.tracing.array import as_array, call, rule, to_value
+from tracejit.tracing.array import as_array, call, rule
+from tracejit.tracing.array.coercion import require
 from tracejit.tracing.array.rules import Rule
 from tracejit.tracing.refusal import refuse
 from tracejit.tracing.state import current_trace
 
 _SINGULAR = 1e6 * np.finfo(float).eps  # SciPy's bound on the ratio of eigenvalues
-
-
-def _require(ok: Any, message: str) -> None:
-    ops.check(to_value(ok), ValueError, message)
 
 
 def _whitened(x: Any, mean: Any, cov: Any, allow_singular: Any) -> tuple[Any, Any, int]:
@@ -36,7 +33,7 @@ def _whitened(x: Any, mean: Any, cov: Any, allow_singular: Any) -> tuple[Any, An
     if mean.ndim != 1 or cov.shape not in ((), (size,), (size, size)):
         raise ValueError(f"a mean of shape {mean.shape} does not fit a covariance of {cov.shape}")
     deviation = (x[:, None] if size == 1 and x.ndim == 1 else x) - mean
-    _require(np.isfinite(cov), "array must not contain infs or NaNs")
+    require(np.isfinite(cov), "array must not contain infs or NaNs")
     if allow_singular:
         spectrum = np.linalg.eigvalsh(cov) if cov.ndim == 2 else cov
         regular = spectrum.min() > _SINGULAR * spectrum.max()
@@ -62,7 +59,7 @@ def _student(
 ) -> Any:
     squares, half, size = _whitened(x, loc, shape, allow_singular)
     df = as_array(1 if df is None else df, float)
-    _require(df > 0, "'df' must be greater than zero.")
+    require(df > 0, "'df' must be greater than zero.")
     power = (df + size) / 2
     scale = special.gammaln(power) - special.gammaln(df / 2) - size / 2 * np.log(df * np.pi)
     normal = -0.5 * squares - size * np.log(2 * np.pi) / 2
@@ -75,11 +72,11 @@ def _dirichlet(x: Any, alpha: Any) -> Any:
     x, alpha = as_array(x), as_array(alpha)
     if alpha.ndim != 1 or not x.ndim or len(alpha) - len(x) not in (0, 1):
         raise ValueError(f"points of shape {x.shape} do not fit parameters of shape {alpha.shape}")
-    _require(~(alpha.min() <= 0), "All parameters must be greater than 0")
+    require(~(alpha.min() <= 0), "All parameters must be greater than 0")
     x = (x if len(x) == len(alpha) else np.concatenate([x, 1 - x.sum(0, keepdims=True)])).T
     outside = (x < 0) | (x > 1) | ((x == 0) & (alpha < 1))
-    _require(~outside, "Each entry in 'x' must lie in [0, 1], and above 0 if its alpha is below 1.")
-    _require(
+    require(~outside, "Each entry in 'x' must lie in [0, 1], and above 0 if its alpha is below 1.")
+    require(
         ~(abs(x.sum(-1) - 1) > 1e-9), "The input vector 'x' must lie within the normal simplex."
     )
     scale = special.gammaln(alpha).sum() - special.gammaln(alpha.sum())
