@@ -18,6 +18,7 @@ from tracejit.ir import ArrayType, Value
 from tracejit.onnx.files import DTYPES, Damaged, read_model
 from tracejit.onnx.nodes import Block, Reader
 from tracejit.onnx.support import STANDARD_DOMAINS, unsupported
+from tracejit.ops.checks import escaped
 from tracejit.ops.primitive import Array
 
 OLDEST_OPSET = 11
@@ -131,5 +132,5 @@ def _constant(name: str, contents: Array, given: Named) -> Value:
     constant = ops.constant(contents)
     message = f"the param {name!r} sets a shape in the model, so it must stay as it was loaded"
     same = ops.apply("equal", given[name], constant)
-    ops.check(same, ValueError, message.replace("{", "{{").replace("}", "}}"))
+    ops.check(same, ValueError, escaped(message))
     return constant

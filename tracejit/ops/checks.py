@@ -50,6 +50,11 @@ class Check(Primitive):
 
 
 def check(ok: Value, error: Callable[[str], BaseException], message: str, *details: Value) -> None:
-    """Raise at run time unless all of `ok` holds. Literal braces in `message` must be doubled."""
+    """Raise at run time unless all of `ok` holds. `message` is a format: see `escaped`."""
     if not uniform_value(ok):
         emit(Check(error, message), reduce("bitwise_and", ok, range(ok.ndim)), *details)
+
+
+def escaped(text: str) -> str:
+    """`text` for a check's message, with its braces taken literally."""
+    return text.replace("{", "{{").replace("}", "}}")

@@ -18,7 +18,7 @@ import numpy as np
 from tracejit import ops
 from tracejit.errors import TraceError
 from tracejit.ir import ArrayType, Builder, Node, Operation, Source, Value, current_builder
-from tracejit.ops.checks import Check
+from tracejit.ops.checks import Check, escaped
 from tracejit.ops.devices import is_device_type
 from tracejit.ops.primitive import Array
 from tracejit.tracing.contents import Contents, Dependence
@@ -200,8 +200,7 @@ class Trace:
 
     def assume(self, condition: Value) -> None:
         """Add a guard. Those of one line are equal, so that a loop of them can be rolled up."""
-        place = str(current_builder().source).replace("{", "{{").replace("}", "}}")
-        ops.check(condition, GuardMiss, place)
+        ops.check(condition, GuardMiss, escaped(str(current_builder().source)))
 
 
 def active_trace() -> Trace | None:
