@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from tracejit.ir import Builder, Graph
+from tracejit.ir import Builder, Graph, Node
 from tracejit.tracing.refusal import refuse
 
 MAX_TRACED = 3_000_000  # operations in one graph, with its Python loops unrolled
@@ -29,7 +29,8 @@ def require_traceable(builder: Builder) -> None:
 
 
 def require_compilable(graph: Graph) -> None:
-    pending, nodes = [graph], []
+    pending = [graph]
+    nodes: list[Node] = []
     while pending:
         own = pending.pop().nodes
         nodes += own
