@@ -140,7 +140,38 @@ def test_the_path_through_a_handler_is_compiled_too():
     assert g.cache_info().misses == 2
 
 
-@pytest.mark.parametrize("spell", [str, repr, "{:.17g}".format])
-def test_a_number_read_back_from_text_does_not_lose_its_derivative_silently(spell):
-    with pytest.raises(tj.TraceError, match="back from a string"):
-        tj.grad(lambda x: float(spell(x)) * x, backend="numpy")(1.5)
+@pytest.mark.parametrize(
+    "round_trip",
+    [
+        lambda x: float(str(x)),
+        lambda x: np.float64(f"{x:.17g}"),
+        lambda x: np.array([repr(x)], float)[0],
+        lambda x: eval(f"2 * {x}"),
+    ],
+)
+def test_a_number_read_back_from_text_does_not_lose_its_derivative_silently(round_trip):
+    with pytest.raises(tj.TraceError, match=r"string.*derivative"):
+        tj.grad(lambda x: round_trip(x) * x, backend="numpy")(1.5)
+
+
+def test_no_tracer_leaves_inside_an_exception_or_its_cause():
+    def fail(x):
+        raise ValueError({"twice": [2 * x]}) from KeyError(x[0])
+
+    with pytest.raises(ValueError, match="twice") as caught:
+        tj.jit(fail, backend="numpy")(np.ones(2))
+    assert type(caught.value.args[0]["twice"][0]) is np.ndarray
+    assert type(caught.value.__cause__.args[0]) is np.float64
+
+
+@pytest.mark.parametrize("strides", [(8, 8), (0, 8)])
+def test_a_write_into_an_array_that_overlaps_itself_is_refused(strides):
+    def write(a):
+        a[0, 1] = 5
+        return a.sum()
+
+    compiled, memory = tj.jit(write, backend="numpy"), np.zeros(4)
+    assert compiled(np.zeros((6, 5))[::-2, ::3]) == 5
+    with pytest.raises(tj.TraceError, match="share memory"):
+        compiled(np.lib.stride_tricks.as_strided(memory, (3, 2), strides))
+    assert not memory.any()

@@ -121,8 +121,14 @@ def _record(capture: Capture, call: Call) -> Recording:
         if trace.merger.is_suspect or isinstance(error, TraceError):
             raise error
         trace.try_checks()
-        error.args = tuple(_revealed(trace, item) for item in error.args)
-        vars(error).update({key: _revealed(trace, item) for key, item in vars(error).items()})
+        _revealed(trace, error, set())
+    if trace.spelled and (capture.is_export(eval) or capture.is_export(exec)):
+        refuse(
+            "makes a string from a traced number, and runs strings as code, which could lose the"
+            " number's derivative",
+            "Give `eval` the number as a variable.",
+            trace.builder.source,
+        )
     trace.merger.verify()
     trace.notes += [
         f"{site or 'Each branch'} is guarded and not merged: {reason}"
@@ -184,11 +190,20 @@ def _mirror_arguments(capture: Capture, call: Call) -> tuple[list[Any], dict[str
     )
 
 
-def _revealed(trace: Trace, item: Any) -> Any:
-    """An argument of an exception, which must not carry a tracer out."""
+def _revealed(trace: Trace, item: Any, seen: set[int]) -> Any:
+    """An exception, or something that it holds, with no tracer left in it to be carried out."""
     if isinstance(item, Tracer):
         return item._from_concrete(trace.peek(item.value).copy())
     if type(item) in (list, tuple):
-        return type(item)(_revealed(trace, part) for part in item)
-    origin = trace.capture.origins.get(id(item))
-    return origin.original if origin else item
+        return type(item)(_revealed(trace, part, seen) for part in item)
+    if origin := trace.capture.origins.get(id(item)):
+        return origin.original
+    if id(item) in seen:
+        return item
+    seen.add(id(item))
+    if type(item) is dict:
+        item.update({key: _revealed(trace, part, seen) for key, part in item.items()})
+    elif isinstance(item, BaseException):
+        item.args = _revealed(trace, item.args, seen)
+        _revealed(trace, (vars(item), item.__cause__, item.__context__), seen)
+    return item

@@ -400,3 +400,14 @@ def test_a_long_list_of_numbers_is_one_input():
         assert_same(g(given), f(given))
     assert g.cache_info().misses == 2
     assert g.explain(values).graph.splitlines()[0].count("float64") < 30
+
+
+def test_a_list_of_floats_is_a_table_for_a_traced_index():
+    rates = [0.5, 1.5, 4.0]
+    compiled = tj.jit(lambda x, k: rates[k] * x, backend="numpy")
+    assert_same([compiled(X, k) for k in (0, 2, -2)], [0.5 * X, 4 * X, 1.5 * X])
+    assert compiled.cache_info().misses == 1
+    rates[0] = 9.0
+    assert_same(compiled(X, 0), 9 * X)
+    with pytest.raises(IndexError):
+        compiled(X, 3)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 from tracejit.tracing.array import Tracer
@@ -19,18 +19,26 @@ if TYPE_CHECKING:
     from tracejit.tracing.capture.mirrors import Capture
 
 
+def require_unspelled(capture: Capture, items: Iterable[Any]) -> None:
+    """Refuse to read numbers from these strings, if one was made from a traced float."""
+    for item in items if capture.trace.spelled else ():
+        if type(item) in (list, tuple):
+            require_unspelled(capture, item)
+        elif type(item) is str and item.strip() in capture.trace.spelled:
+            refuse(
+                "reads a traced number back from a string, which would lose its derivative",
+                "Use the number itself, with `round` if it is to be rounded.",
+            )
+
+
 def _convert(kind: type, capture: Capture, *args: Any, **kwargs: Any) -> Any:
     if len(args) == 1 and not kwargs and isinstance(args[0], Tracer):
         is_needed = kind is bool and capture.trace.hints.compares_truth
         return bool(args[0]) if is_needed else to_number(args[0], kind)
     if kind is complex and len(args) == 2 and any(isinstance(x, Tracer) for x in args):
         return _convert(complex, capture, args[0]) + _convert(complex, capture, args[1]) * 1j
-    is_text = kind in (float, complex) and args and isinstance(args[0], str)
-    if is_text and args[0].strip() in capture.trace.spelled:
-        refuse(
-            "reads a traced number back from a string, which would lose its derivative",
-            "Use the number itself, with `round` if it is to be rounded.",
-        )
+    if kind in (float, complex):
+        require_unspelled(capture, args)
     return kind(*args, **kwargs)
 
 

@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, MutableMapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from tracejit.tracing.array import static
+from tracejit.tracing.array import Tracer, as_array, static, to_number
 from tracejit.tracing.capture.constants import is_constant, same
 from tracejit.tracing.capture.script import Place, Role
 from tracejit.tracing.capture.tables import Collection, Export, Table
@@ -105,6 +105,9 @@ class CapturedList(UserList[Any]):
             self.append(item)
 
     def __getitem__(self, index: Any) -> Any:
+        is_traced = isinstance(index, Tracer) and not index.ndim and index.dtype.kind in "iu"
+        if is_traced and {type(item) for item in self.data} == {float}:
+            return to_number(as_array(self.data)[index], float)  # a table needs no guard
         if self._private is not None or type(index) is not int or index != -1 or not self:
             return self.data[index]
         return self._appended[-1] if self._appended else self._last

@@ -134,6 +134,7 @@ class Inputs:
             self.spans = overlaps.find_spans([x for x in originals if isinstance(x, np.ndarray)])
             capture.trace.restart()
         for item in written:
+            overlaps.require_own_places(item.original)
             script.require(f"{item.place.code}.flags.writeable")
         if len(self.by_cell) > 1:
             codes = [f"[{', '.join(item.place.code for item in group)}]" for group in groups]

@@ -13,7 +13,7 @@ import numpy as np
 from tracejit.errors import TraceError
 from tracejit.tracing.array import Tracer, find_rule
 from tracejit.tracing.capture import draws
-from tracejit.tracing.capture.builtins import SUBSTITUTES
+from tracejit.tracing.capture.builtins import SUBSTITUTES, require_unspelled
 from tracejit.tracing.capture.error_state import error_state
 from tracejit.tracing.capture.foreign import Foreign
 from tracejit.tracing.capture.libraries import is_random, package_of
@@ -39,6 +39,7 @@ class LibraryCalls:
             return substitute(capture, *args, **kwargs)
         capture.trace.locate()
         if composite := find_rule(function):
+            require_unspelled(capture, args)
             return self._trace(composite, function, None, args, kwargs)
         name = getattr(function, "__name__", "")
         if function is warnings.warn or (package_of(function) == "logging" and name in _LOGGING):

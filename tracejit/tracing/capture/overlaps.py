@@ -29,6 +29,15 @@ def are_separate(written: Sequence[Array], others: Sequence[Array]) -> bool:
     return True
 
 
+def require_own_places(array: Array) -> None:
+    """Refuse to write where two elements may have one address, as in a window or a broadcast."""
+    extent = array.itemsize
+    for stride, length in sorted(zip(map(abs, array.strides), array.shape, strict=True)):
+        if array.size and length > 1 and stride < extent:
+            refuse("writes into an array whose own elements share memory", "Pass a copy of it.")
+        extent += stride * (length - 1)
+
+
 def find_spans(arrays: Sequence[Array]) -> dict[int, Span]:
     """The span of each array that overlaps another, by its id."""
     groups: list[tuple[int, int, list[Array]]] = []

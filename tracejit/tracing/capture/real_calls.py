@@ -22,6 +22,7 @@ from tracejit.tracing.capture.foreign import (
     PROXIES,
     Foreign,
     ForeignClass,
+    Frame,
     Unsupported,
     original_of,
 )
@@ -43,7 +44,7 @@ _EFFECTS = frozenset(
     | {"seterr", "seterrcall", "tofile"}
 )
 _SEEDS = frozenset({"random_state", "rng", "seed"})
-_REPLACED = frozenset({CapturedList, CapturedDict, ForeignClass, Unsupported})
+_REPLACED = frozenset({CapturedList, CapturedDict, ForeignClass, Unsupported, Frame})
 
 
 def really_call(
@@ -82,7 +83,7 @@ def plain(item: Any) -> Any:
     """A real class, list or dict in place of a stand-in for one. Its elements stay mirrors."""
     if type(item) not in _REPLACED:
         return item
-    if type(item) is Unsupported:
+    if type(item) in (Unsupported, Frame):
         item.reject()
     return item._original if type(item) is ForeignClass else item.data
 
