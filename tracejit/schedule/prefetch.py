@@ -28,7 +28,8 @@ def with_prefetches(
         count * math.prod(loop.copies for loop in nest.loops) * _cost(nest)
         for nest, count in zip(nests, steps, strict=True)
     ]
-    costs = [cost * (16 * cost > sum(costs)) for cost in costs]
+    heaviest = max(costs, default=0)
+    costs = [cost * (12 * cost > heaviest) for cost in costs]
     if sum(map(bool, costs)) < 2 and sum(map(bool, shared.values())) < 3:
         return list(nests)  # the processor follows one steady pass over two arrays by itself
     written = {stage.buffer for nest in nests for stage in nest.stages}
