@@ -95,7 +95,7 @@ def test_a_refusal_that_is_caught_or_disguised_still_leads_to_a_callback():
         except Exception:
             return 0 * x
 
-    root = tj.custom_vjp(lambda a: optimize.brentq(lambda x: x**3 - a, 0, 100))
+    root = tj.custom_vjp(lambda a: optimize.bisect(lambda x: x**3 - a, 0, 100))
     both = tj.jit(lambda x: (cautious(x), root(x)), **NUMPY)
     assert_allclose(both(8.0), (special.airy(8.0)[0], 2))
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import brentq
+from scipy.special import jv
 
 import tracejit as tj
 
@@ -42,3 +43,12 @@ def test_failures_raise_as_in_scipy():
         root(math.nan, 100)
     with pytest.raises(RuntimeError, match="converge"):
         root(8.0, 2)
+
+
+def test_a_function_with_no_rule_is_left_to_scipy_unless_an_argument_reaches_it():
+    def scaled(c):
+        return c * brentq(lambda x: jv(2, x), 4, 6)
+
+    assert tj.jit(scaled, backend="numpy")(2.0) == scaled(2.0)
+    with pytest.raises(tj.TraceError, match="jv"):
+        tj.jit(lambda c: brentq(lambda x: jv(2, x) - c, 4, 6), backend="numpy")(0.1)

@@ -11,6 +11,7 @@ import numpy as np
 from scipy import optimize
 
 from tracejit import ops
+from tracejit.errors import TraceError
 from tracejit.ir import ArrayType, Value, build_graph, emit, inline
 from tracejit.ops.calls import Refined
 from tracejit.ops.control import while_loop
@@ -20,6 +21,8 @@ from tracejit.ops.scalars.arithmetic import where
 from tracejit.tracing.array import Flavour, rule, static, to_value, wrap
 from tracejit.tracing.array.borrowing import borrow
 from tracejit.tracing.refusal import refuse
+from tracejit.tracing.snapshot import Snapshot
+from tracejit.tracing.state import current_trace
 from tracejit.tracing.subgraphs import Abstract, trace_subgraph
 from tracejit.transforms.forward import instantiate, jvp
 
@@ -30,7 +33,22 @@ borrow(optimize.rosen)
 
 
 @rule(optimize.brentq)
-def brentq(
+def brentq(f: Callable[..., Any], *args: Any, **options: Any) -> Any:
+    """What cannot be a loop is left to SciPy, which is possible if no argument reaches it."""
+    trace, snapshot = current_trace(), Snapshot([f, *args, *options.values()])
+    count = len(trace.refusals)
+    try:
+        return _compiled_root(f, *args, **options)
+    except TraceError:
+        if snapshot.has_changed():
+            raise
+        refused = len(trace.refusals)
+        root = trace.capture.libraries.really_call(optimize.brentq, None, (f, *args), options)
+    del trace.refusals[count:refused]
+    return root
+
+
+def _compiled_root(
     f: Callable[..., Any],
     a: Any,
     b: Any,
