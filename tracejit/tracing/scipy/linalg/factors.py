@@ -79,7 +79,9 @@ def cho_factor(
 ) -> Any:
     matrix, factor = _factorised(a, bool(lower), check_finite)
     below, batch = depth(*matrix.value.shape[-2:]), matrix.value.shape[:-2]
-    packed = where(below >= 0 if lower else below <= 0, factor, matrix)  # the rest is left as given
+    # The other triangle is left as given before SciPy 1.18, and is zero from then on.
+    rest = matrix if np.lib.NumpyVersion(scipy.__version__) < "1.18.0" else 0
+    packed = where(below >= 0 if lower else below <= 0, factor, rest)
     return wrap(packed.value), np.full(batch, static(lower)) if batch else lower
 
 
