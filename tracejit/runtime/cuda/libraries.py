@@ -93,6 +93,8 @@ def _routine(node: Node) -> Callable[..., Arrays] | None:
     operation = node.operation
     if isinstance(operation, LU) and math.prod(node.inputs[0].shape[:-2]) > _MOST_ELIMINATIONS:
         return None
+    if isinstance(operation, Eigh) and operation.vectors and operation.driver != "evd":
+        return None  # cuSOLVER lacks SciPy's other drivers, which choose other signs
     return _ROUTINES.get(type(operation)) if _has_elements(node) else None
 
 
