@@ -16,7 +16,7 @@ from tracejit.ops.linalg.triangular import LOWER, LOWER_ADJOINT, TriangularSolve
 from tracejit.ops.primitive import INDEX, Values, operands, producer
 from tracejit.ops.scalars.arithmetic import where
 from tracejit.ops.sorting import argsort, take_in_order
-from tracejit.tracing.array import rule, static, to_value, wrap
+from tracejit.tracing.array import as_array, rule, static, to_value, wrap
 from tracejit.tracing.numpy.linalg.systems import cholesky_factor
 from tracejit.tracing.refusal import refuse
 from tracejit.tracing.scipy.linalg.operands import (
@@ -79,8 +79,9 @@ def cho_factor(
 ) -> Any:
     matrix, factor = _factorised(a, bool(lower), check_finite)
     below, batch = depth(*matrix.value.shape[-2:]), matrix.value.shape[:-2]
-    # The other triangle is left as given before SciPy 1.18, and is zero from then on.
-    rest = matrix if np.lib.NumpyVersion(scipy.__version__) < "1.18.0" else 0
+    # The other triangle is left as given. From SciPy 1.18, that holds only if it works in place.
+    in_place = static(overwrite_a) or as_array(a).dtype != matrix.value.dtype
+    rest = matrix if in_place or np.lib.NumpyVersion(scipy.__version__) < "1.18.0" else 0
     packed = where(below >= 0 if lower else below <= 0, factor, rest)
     return wrap(packed.value), np.full(batch, static(lower)) if batch else lower
 
