@@ -91,7 +91,8 @@ def cond(x: Any, p: Any = None) -> Any:
     if 0 in x.shape[-2:]:
         raise LinAlgError("cond is not defined on empty arrays")
     if order in (None, 2, -2):
-        s = svdvals(x)
+        spoilt = np.any(np.isnan(x), axis=(-2, -1), keepdims=True)
+        s = svdvals(np.where(spoilt, 0, x) if _cond_passes_nan() else x)  # then 0 / 0 is NaN
         ratio = s[..., -1] / s[..., 0] if order == -2 else s[..., 0] / s[..., -1]
     else:
         matrix, dtype = one_stack(x, square=True)
@@ -100,3 +101,11 @@ def cond(x: Any, p: Any = None) -> Any:
         ratio = result((matrix_norm(x, ord=order) * matrix_norm(inverse, ord=order)).value, dtype)
     singular = np.isnan(ratio) & ~np.any(np.isnan(x), axis=(-2, -1))
     return np.where(singular, np.inf, ratio)[()]
+
+
+def _cond_passes_nan() -> bool:
+    """Older releases of NumPy raise for a NaN, where newer ones give NaN."""
+    try:
+        return bool(np.isnan(np.linalg.cond(np.full((2, 2), np.nan))))
+    except LinAlgError:
+        return False

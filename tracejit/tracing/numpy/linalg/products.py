@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.tracing.array import as_array, call, deliver, rule, static
+from tracejit.tracing.array import as_array, call, deliver, rule, stand_in, static
 from tracejit.tracing.numpy.linalg.operands import require_matrix
 
 
@@ -55,8 +55,8 @@ def outer(x1: Any, x2: Any, /) -> Any:
 @rule(np.linalg.cross)
 def cross(x1: Any, x2: Any, /, *, axis: Any = -1) -> Any:
     x1, x2, axis = as_array(x1), as_array(x2), static(axis)
-    if (x1.shape[axis], x2.shape[axis]) != (3, 3):
-        raise ValueError("Both input arrays must be (arrays of) 3-dimensional vectors.")
+    if not (x1.ndim and x2.ndim) or (x1.shape[axis], x2.shape[axis]) != (3, 3):
+        np.linalg.cross(stand_in(x1), stand_in(x2), axis=axis)  # raises as this release does
     return call(np.cross, x1, x2, axis=axis)
 
 

@@ -126,5 +126,10 @@ def lstsq(
         cutoff = np.finfo(dtype).eps
     columns = widened(as_column(right) if vector else right)
     x, squares, rank, s = fit(widened(matrix), columns, cutoff, cond is None, dtype)
-    squares = as_array([], dtype) if squares is None else squares[0] if vector else squares
+    if squares is None:
+        squares = as_array([], dtype)
+    elif vector:  # a scalar, which newer releases of SciPy give as a 0-d array
+        squares = (
+            squares[0] if np.lib.NumpyVersion(scipy.__version__) < "1.18.0" else squares[0, ...]
+        )
     return result(from_column(x) if vector else x, dtype), squares, rank.item(), s
