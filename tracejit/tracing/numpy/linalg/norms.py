@@ -91,7 +91,7 @@ def cond(x: Any, p: Any = None) -> Any:
     if 0 in x.shape[-2:]:
         raise LinAlgError("cond is not defined on empty arrays")
     if order in (None, 2, -2):
-        spoilt = np.any(np.isnan(x), axis=(-2, -1), keepdims=True)
+        spoilt = x.ndim >= 2 and np.any(np.isnan(x), axis=(-2, -1), keepdims=True)
         s = svdvals(np.where(spoilt, 0, x) if _cond_passes_nan() else x)  # then 0 / 0 is NaN
         ratio = s[..., -1] / s[..., 0] if order == -2 else s[..., 0] / s[..., -1]
     else:
