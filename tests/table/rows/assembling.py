@@ -52,7 +52,7 @@ ROWS = [
     ),
     row(np.resize, real(2, 3), (4, 4)),
     row(np.trim_zeros, lambda x: np.trim_zeros(x * [0, 1, 0, 1, 0]), real(5), skip="vmap"),
-    row(np.asarray_chkfinite, real(3), skip="vmap"),
+    row(np.asarray_chkfinite, real(3)),
     row(np.fliplr, real(2, 3)),
     row(np.flipud, real(2, 3)),
     row(np.rot90, lambda x: [np.rot90(x, k) for k in range(4)], real(2, 3)),

@@ -12,13 +12,13 @@ from tracejit import ops
 from tracejit.ops.primitive import INDEX
 from tracejit.tracing.array import ArrayTracer, Tracer, as_array, call, rule, static
 from tracejit.tracing.array.borrowing import borrow, borrowed
-from tracejit.tracing.array.coercion import operand, result_type
+from tracejit.tracing.array.coercion import operand, require, result_type
 from tracejit.tracing.array.keys import known_contents
 from tracejit.tracing.numpy.creation import shape_argument
 from tracejit.tracing.numpy.grids import slice_range
 from tracejit.tracing.refusal import refuse
 
-borrow(np.atleast_1d, np.atleast_2d, np.atleast_3d, np.asarray_chkfinite)
+borrow(np.atleast_1d, np.atleast_2d, np.atleast_3d)
 borrow(np.hstack, np.vstack, np.dstack, np.column_stack, np.block)
 borrow(np.resize, np.trim_zeros)
 borrow(np.fliplr, np.flipud, np.rot90, np.rollaxis)
@@ -171,3 +171,10 @@ def _concatenate_key(self: Any, key: Any) -> Any:
         leading = place if place >= 0 else place + extra + 1
         arrays.append(part[(*[None] * min(leading, extra), ..., *[None] * (extra - leading))])
     return call(np.concatenate, arrays, axis)
+
+
+@rule(np.asarray_chkfinite)
+def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Any:
+    a = call(np.asarray, a, dtype, order)
+    require(np.isfinite(a), "array must not contain infs or NaNs")
+    return a
