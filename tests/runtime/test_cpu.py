@@ -3,6 +3,8 @@
 import math
 import os
 import signal
+import subprocess
+import sys
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -141,3 +143,28 @@ def test_a_deep_product_goes_to_blas_and_is_right():
     body = lambda a, b: [ops.contract(a, [0, 1], b, [2, 0], [1, 2])]
     run = compiled(body, a, b, library_product_side=1, far_cache_bytes=1024)
     np.testing.assert_allclose(run(a, b)[0], a.T @ b.T, atol=1e-12)
+
+
+SCATTERED_MEMORY = """
+import mmap
+import numpy as np
+import tracejit as tj
+
+x = np.linspace(0, 1, 40)
+tj.jit(np.exp)(x)
+kept = [mmap.mmap(-1, 4096) for _ in range(8000)]
+for k in range(6):
+    holes = []
+    for _ in range(6):
+        holes.append(mmap.mmap(-1, 4096))
+        kept.append(mmap.mmap(-1, 3 << 30, flags=mmap.MAP_PRIVATE, prot=0))
+        kept += [mmap.mmap(-1, 4096) for _ in range(600)]
+    for hole in holes:
+        hole.close()
+    function = lambda v: np.exp(v) * k + np.sin(v * 1e20)
+    np.testing.assert_allclose(tj.jit(function)(x), function(x))
+"""
+
+
+def test_code_loads_when_the_free_pages_are_gigabytes_apart():
+    assert subprocess.run([sys.executable, "-c", SCATTERED_MEMORY]).returncode == 0

@@ -111,4 +111,6 @@ def _linker(generation: int) -> Any:
     """A linker keeps 10 kB of each library that it ever had. It is freed with the last of them."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return llvm.create_lljit_compiler(suppress_errors=True)
+    # JITLink keeps a library's sections together. The older linker maps each by itself, and aborts
+    # when code lands more than 2 GB from its constants, as it can among large arrays.
+    return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
