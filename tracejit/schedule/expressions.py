@@ -266,6 +266,12 @@ def within(indices: Sequence[Expression], shape: Sequence[int]) -> Expression:
     return mask
 
 
+def may_meet(first: Indices, second: Indices) -> bool:
+    """False if, on some axis, the two indices' ranges do not overlap."""
+    ranges = [(i.bounds, j.bounds) for i, j in zip(first, second, strict=True)]
+    return not any(a and b and (a[1] < b[0] or b[1] < a[0]) for a, b in ranges)
+
+
 def load(buffer: Buffer, indices: Sequence[Expression]) -> Expression:
     mask = within(indices, buffer.shape)
     if mask.kind == "constant" and not mask.data:

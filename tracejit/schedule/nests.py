@@ -130,8 +130,7 @@ class _Places:
         if fixed and indices in self._fixed:
             yield indices, self._fixed[indices]
         for other, stage in (*self._moving.items(), *(() if fixed else self._fixed.items())):
-            ranges = [(i.bounds, j.bounds) for i, j in zip(indices, other, strict=True)]
-            if not any(a and b and (a[1] < b[0] or b[1] < a[0]) for a, b in ranges):
+            if ex.may_meet(indices, other):
                 yield other, stage
 
 

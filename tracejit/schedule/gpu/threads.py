@@ -11,7 +11,7 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass, field, replace
 
 from tracejit.schedule import expressions as ex
-from tracejit.schedule.expressions import Expression, Indices
+from tracejit.schedule.expressions import Expression
 from tracejit.schedule.gpu.kernels import ACROSS_TILES, BlockNest, Handling, ThreadLoop
 from tracejit.schedule.gpu.rewrites import may_regroup
 from tracejit.schedule.gpu.target import WARP, GpuTarget
@@ -155,7 +155,7 @@ class _NestPlanner:
         if self.block.threads == 1:
             return False
         rivals = (s for s in self.stages if s.buffer is stage.buffer and s is not stage)
-        if any(_may_meet(stage.indices, rival.indices) for rival in rivals):
+        if any(ex.may_meet(stage.indices, rival.indices) for rival in rivals):
             return True
         owning = owning_variables(stage)
         return any(v not in (*owning, *stage.reduced) for v, n in self.spans.items() if n > 1)
@@ -238,8 +238,3 @@ def _product(lanes: dict[Expression, int]) -> int:
 
 def _is_masked(fetch: Expression) -> bool:
     return not ex.is_true(fetch.operands[1])
-
-
-def _may_meet(first: Indices, second: Indices) -> bool:
-    ranges = [(i.bounds, j.bounds) for i, j in zip(first, second, strict=True)]
-    return not any(a and b and (a[1] < b[0] or b[1] < a[0]) for a, b in ranges)
