@@ -112,6 +112,14 @@ def test_a_forked_child_starts_its_own_workers():
     assert os.waitpid(child, 0)[1] == 0
 
 
+def test_a_process_that_can_start_no_thread_still_compiles(monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    assert compiled(doubled, 1.5)(1.5)[0] == 3
+
+
 def test_a_signal_ends_an_endless_loop():
     def body(x):
         return while_loop(ops.constant(True), lambda ys: (ops.apply("equal", *ys, *ys), ys), [x])

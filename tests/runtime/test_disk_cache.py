@@ -5,7 +5,13 @@ import sys
 import pytest
 
 from tracejit.runtime import disk_cache
-from tracejit.runtime.disk_cache import remembered
+
+
+def remembered(key, make):
+    contents = disk_cache.load(key)
+    if contents is None:
+        disk_cache.store(key, contents := make())
+    return contents
 
 
 @pytest.fixture
@@ -69,7 +75,8 @@ import tracejit as tj
 from tracejit.runtime import machine_code
 
 if sys.argv[1] == "warm":
-    machine_code._run_llvm = None
+    from numba.core import base, compiler
+    machine_code._run_llvm = compiler.compile_extra = base.BaseContext.refresh = None
 
 def loss(layers, x, labels):
     for w in layers:
@@ -85,10 +92,16 @@ print(value.hex(), [g.sum().hex() for g in gradient])
 """
 
 
-def test_a_second_process_runs_no_llvm_and_gets_the_same_bits(tmp_path):
-    environment = os.environ | {"TRACEJIT_CACHE_DIR": str(tmp_path)}
-    cold, warm = (
-        subprocess.check_output([sys.executable, "-c", PROGRAM, state], env=environment)
-        for state in ("cold", "warm")
-    )
-    assert cold == warm
+def output(folder, state, **settings):
+    environment = os.environ | {"TRACEJIT_CACHE_DIR": str(folder), **settings}
+    return subprocess.check_output([sys.executable, "-c", PROGRAM, state], env=environment)
+
+
+def test_a_second_process_compiles_nothing_and_damage_costs_a_compilation(tmp_path):
+    expected = output(tmp_path, "cold")
+    assert output(tmp_path, "warm") == expected
+    for entry in tmp_path.glob("*/*"):
+        entry.write_bytes(entry.read_bytes()[::-1])
+    # The switch is for debugging the user's own Numba code, and must not touch ours.
+    assert output(tmp_path, "cold", NUMBA_DISABLE_JIT="1") == expected
+    assert output(tmp_path, "warm") == expected

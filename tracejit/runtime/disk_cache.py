@@ -12,7 +12,6 @@ import hashlib
 import itertools
 import os
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 
 import platformdirs
@@ -23,38 +22,38 @@ _DIGEST_BYTES = hashlib.sha256().digest_size
 _writes = itertools.count()
 
 
-def remembered(key: str, make: Callable[[], bytes]) -> bytes:
-    """What `make` gave for this key before, or else what it gives now."""
-    folder = _folder()
-    if folder is None:
-        return make()
-    path = folder / hashlib.sha256(key.encode()).hexdigest()
+def load(key: str) -> bytes | None:
+    """What was stored under this key, if it is still there and whole."""
     with contextlib.suppress(OSError):
+        path = _path(key)
         entry = path.read_bytes()
         if entry[:_DIGEST_BYTES] == _seal(path, entry[_DIGEST_BYTES:]):
             with contextlib.suppress(OSError):
                 os.utime(path)  # trimming drops the least recently used
             return entry[_DIGEST_BYTES:]
-    contents = make()
+    return None
+
+
+def store(key: str, contents: bytes) -> None:
     with contextlib.suppress(OSError):
+        path = _path(key)
         if next(_writes) % _WRITES_PER_TRIM == 0:
-            _trim(folder)
+            _trim(path.parent)
         _write(path, _seal(path, contents) + contents)
-    return contents
 
 
-def _folder() -> Path | None:
-    """The folder, if it is this user's alone: whoever can write there can run code here."""
+def _path(key: str) -> Path:
+    """Raises unless the folder is this user's alone: whoever can write there can run code here."""
     root = os.environ.get("TRACEJIT_CACHE_DIR")
     if root == "":
-        return None
-    try:
-        folder = Path(root or platformdirs.user_cache_dir("tracejit")) / f"code-{os.getuid()}"
-        folder.mkdir(0o700, parents=True, exist_ok=True)
-        status = folder.lstat()
-    except OSError:
-        return None
-    return folder if status.st_uid == os.getuid() and not status.st_mode & 0o077 else None
+        raise OSError("the cache is turned off")
+    root = os.path.expanduser(root or platformdirs.user_cache_dir("tracejit"))
+    folder = Path(root, f"code-{os.getuid()}")
+    folder.mkdir(0o700, parents=True, exist_ok=True)
+    status = folder.lstat()
+    if status.st_uid != os.getuid() or status.st_mode & 0o077:
+        raise PermissionError(f"{folder} is not private")
+    return folder / hashlib.sha256(key.encode()).hexdigest()
 
 
 def _seal(path: Path, contents: bytes) -> bytes:

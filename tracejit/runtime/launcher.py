@@ -12,6 +12,8 @@ import numba
 from llvmlite import ir
 from numba.extending import intrinsic
 
+from tracejit.runtime.numba_cache import python_callable
+
 _WORD = numba.int64
 
 
@@ -36,14 +38,5 @@ def _launch(entry: int, plan: int, arguments: int, arena: int) -> int:
 
 @cache
 def launcher() -> Callable[[int, int, int, int], int]:
-    """The compiled function itself, with no dispatch on types. Call this from `sheltered` work."""
-    signature = _WORD(_WORD, _WORD, _WORD, _WORD)
-    try:
-        compiled = numba.njit(signature, nogil=True, cache=True, _nrt=False)(_launch)
-    except Exception:  # no folder to cache it in, or a damaged entry
-        compiled = numba.njit(signature, nogil=True, _nrt=False)(_launch)
-    _keep.append(compiled)
-    return compiled.overloads[signature.args].entry_point
-
-
-_keep: list[Any] = []
+    """Call this from `sheltered` work."""
+    return python_callable(_launch, _WORD(_WORD, _WORD, _WORD, _WORD), nogil=True, _nrt=False)

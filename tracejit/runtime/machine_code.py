@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 import llvmlite
 import llvmlite.binding as llvm
 
-from tracejit.runtime.disk_cache import remembered
+from tracejit.runtime import disk_cache
 from tracejit.runtime.host import Processor
 
 Library = Any  # llvmlite's ResourceTracker: indexing it by a symbol gives an address
@@ -22,7 +22,6 @@ _RECIPE = 1  # raise it when the passes or the machine's options change
 _LIBRARIES_PER_LINKER = 32
 _names = itertools.count()
 _compiling = threading.RLock()
-_sheltered = threading.local()
 os.register_at_fork(
     before=_compiling.acquire,
     after_in_parent=_compiling.release,
@@ -35,13 +34,12 @@ def sheltered(work: Callable[[], Result]) -> Result:
 
     An interrupt inside either can crash the process. The caller still gets it at once.
     """
-    if getattr(_sheltered, "already", False):
+    if _compiling._is_owned():  # type: ignore[attr-defined]
         return work()
     outcome: list[Any] = []
     failure: list[BaseException] = []
 
     def run() -> None:
-        _sheltered.already = True
         try:
             with _compiling:
                 outcome.append(work())
@@ -49,8 +47,12 @@ def sheltered(work: Callable[[], Result]) -> Result:
             failure.append(error)
 
     thread = threading.Thread(target=run, name="tracejit compiler")
-    thread.start()
-    thread.join()
+    try:
+        thread.start()
+    except RuntimeError:  # Python is exiting, or the process may have no more threads
+        run()
+    else:
+        thread.join()
     if failure:
         raise failure.pop()
     return outcome.pop()
@@ -60,7 +62,12 @@ def compile_assembly(text: str, processor: Processor) -> bytes:
     """An object file. The text spells out the whole program, so it is the bulk of the key."""
     made_by = _RECIPE, llvmlite.__version__, llvm.llvm_version_info, llvm.get_process_triple()
     made_for = processor.name, sorted(processor.features)
-    return remembered(f"{made_by} {made_for} {text}", lambda: _run_llvm(text, processor))
+    key = f"{made_by} {made_for} {text}"
+    code = disk_cache.load(key)
+    if code is None:
+        code = _run_llvm(text, processor)
+        disk_cache.store(key, code)
+    return code
 
 
 def _run_llvm(text: str, processor: Processor) -> bytes:
@@ -69,6 +76,7 @@ def _run_llvm(text: str, processor: Processor) -> bytes:
     # In a context of its own, since a context keeps every constant that it has seen.
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
+        # llvmlite leaks 1.5 kB with each builder, but one that has run holds dangling callbacks.
         _passes().run(module, llvm.create_pass_builder(machine, llvm.PipelineTuningOptions(2)))
         return bytes(machine.emit_object(module))
 
