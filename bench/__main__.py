@@ -102,7 +102,7 @@ def main(arguments: Sequence[str]) -> int:
     except (ValueError, OSError, ImportError, RuntimeError) as error:
         parser.error(str(error))
 
-    rows = combine(rounds.run(plan, lambda line: print(line, file=sys.stderr, flush=True)))
+    rows = combine(rounds.run(plan))
     context = {"Command": f"{parser.prog} {shlex.join(arguments)}".strip(), **machine.describe()}
     if plan.on_gpu:
         context["GPU"] = gpu.name()

@@ -10,7 +10,6 @@ import sys
 import tempfile
 import threading
 from collections import defaultdict
-from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import product
@@ -124,7 +123,7 @@ class Worker:
         self.process = self.serving = None
 
 
-def run(plan: Plan, progress: Callable[[str], None]) -> dict[Job, list[Sample]]:
+def run(plan: Plan) -> dict[Job, list[Sample]]:
     """Each job's samples, round by round. A job that has failed is not tried again."""
     samples: dict[Job, list[Sample]] = defaultdict(list)
     with tempfile.TemporaryDirectory() as folder, closing(Worker(Path(folder), plan)) as worker:
@@ -137,6 +136,7 @@ def run(plan: Plan, progress: Callable[[str], None]) -> dict[Job, list[Sample]]:
                 samples[job].append(sample)
                 outcome = sample.get("error") or f"{sample['seconds'] * 1e6:,.1f} us"
                 place = f"round {round_index + 1}/{plan.rounds} [{count}/{len(jobs)}] {job.setting}"
-                progress(f"{place}  {job.system:21}{job.workload.name:23}{outcome}")
+                line = f"{place}  {job.system:21}{job.workload.name:23}{outcome}"
+                print(line, file=sys.stderr, flush=True)
             worker.close()
     return samples

@@ -1,10 +1,9 @@
-"""Measure what captured values, more steps, a checkpoint and Variables cost."""
+"""Measure what captured values, steps, checkpoints, Variables, layouts and starting cost."""
 
 import argparse
 import subprocess
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 from importlib.util import find_spec
 from statistics import median
@@ -17,7 +16,9 @@ import numpy as np
 import tracejit as tj
 from bench import machine
 from bench.dialect import Dialect
+from bench.findings import Finding, growth
 from bench.markdown import number, table
+from bench.starting import start
 from bench.systems.with_tracejit import ScanDialect
 from bench.timing import warm_seconds
 from bench.training_loops import NETWORKS
@@ -28,22 +29,6 @@ from bench.workloads.catalogue import Problem
 ROUNDS = 7
 SECONDS_A_ROUND = 0.05
 CAPTURED_VALUES = 20
-
-
-@dataclass(frozen=True)
-class Finding:
-    """A quantity before and after a change, and the figure from the two that has a limit."""
-
-    subject: str
-    before: float
-    after: float
-    figure: float
-    limit: float | None
-
-
-def growth(subject: str, before: float, after: float, limit: float | None) -> Finding:
-    factor = after / before if before else np.inf if after else 1.0
-    return Finding(subject, before, after, factor, limit)
 
 
 def warm_microseconds(calls: Sequence[Problem]) -> list[float]:
@@ -174,7 +159,9 @@ def layouts() -> Iterator[Finding]:
             yield growth(f"{workload.name}, {name}", plain, time, limit=None)
 
 
-STUDIES = {study.__name__: study for study in (captured, steps, checkpoint, variables, layouts)}
+STUDIES = {
+    study.__name__: study for study in (captured, steps, checkpoint, variables, layouts, start)
+}
 
 
 def main(arguments: Sequence[str]) -> int:
