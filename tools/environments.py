@@ -2,13 +2,13 @@
 
 install  A wheel and a git URL each install, and run the README's first example elsewhere.
 oldest   The core tests pass on the lowest versions that pyproject.toml allows.
-newest   The tracer's tests pass on the newest Python at hand that Numba supports.
+newest   The tracer's tests pass on the newest Python that Numba supports. If that is not
+         installed, micromamba fetches it; failing that, the newest at hand is used.
 """
 
 import argparse
 import os
 import re
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -78,29 +78,43 @@ def oldest(scratch: Path) -> None:
 
 
 def newest(scratch: Path) -> None:
-    for minor, base in sorted(newer_pythons().items(), reverse=True):
-        try:
-            python = environment(scratch / str(minor), *dependencies(), *TEST_TOOLS, base=base)
-        except subprocess.CalledProcessError:
-            print(f"The dependencies do not install on Python 3.{minor}.")
-        else:
+    for minor in range(newest_for_numba(scratch), sys.version_info.minor - 1, -1):
+        if base := installed_python(minor) or fetched_python(minor, scratch):
+            python = environment(scratch / "newest", *dependencies(), *TEST_TOOLS, base=base)
             return test(python, TRACER_TESTS)
-    print(f"Nothing to add to `make test`: no usable Python is newer than {sys.version}.")
+        print(f"NOT TESTED: Numba supports Python 3.{minor}. Install it, or micromamba.")
 
 
-def newer_pythons() -> dict[int, str]:
-    """By minor version, from the PATH and from pyenv. A pyenv shim may exist and not run."""
+def newest_for_numba(scratch: Path) -> int:
+    """The highest minor version of Python for which Numba has a wheel."""
+    minor = sys.version_info.minor
+    download = "download", "--no-deps", "--only-binary=:all:", "--dest", scratch, "numba"
+    while succeeds(sys.executable, "-m", "pip", *download, f"--python-version=3.{minor + 1}"):
+        minor += 1
+    return minor
+
+
+def installed_python(minor: int) -> Path | None:
+    """From pyenv or the PATH. A pyenv shim may exist and not run."""
+    name = f"python3.{minor}"
     versions = Path(os.environ.get("PYENV_ROOT", Path.home() / ".pyenv")) / "versions"
-    found = {}
-    for minor in range(sys.version_info.minor + 1, 30):
-        name = f"python3.{minor}"
-        for path in filter(None, [*sorted(versions.glob(f"*/bin/{name}")), shutil.which(name)]):
-            if (
-                subprocess.run([path, "-c", "import ensurepip"], capture_output=True).returncode
-                == 0
-            ):
-                found[minor] = str(path)
-    return found
+    paths = [*sorted(versions.glob(f"*/bin/{name}"), reverse=True), Path(name)]
+    return next((path for path in paths if succeeds(path, "-c", "import ensurepip")), None)
+
+
+def fetched_python(minor: int, scratch: Path) -> Path | None:
+    folder = scratch / f"python3.{minor}"
+    options = "--yes", "--prefix", folder, "--override-channels", "--channel=conda-forge"
+    with_gil = f"python=3.{minor}=*_cp3{minor}"
+    fetched = succeeds("micromamba", "create", *options, with_gil)
+    return folder / "bin/python" if fetched else None
+
+
+def succeeds(*command: object) -> bool:
+    try:
+        return not subprocess.run(list(map(str, command)), capture_output=True).returncode
+    except OSError:
+        return False
 
 
 def main() -> None:
