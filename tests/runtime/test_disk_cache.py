@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -16,16 +17,16 @@ def remembered(key, make):
 
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
-    monkeypatch.setenv("TRACEJIT_CACHE_DIR", str(tmp_path))
+    monkeypatch.setenv("TRACEJIT_CACHE_DIR", str(tmp_path / "cache"))
     assert remembered("key", lambda: b"first") == b"first"
-    (made,) = tmp_path.iterdir()
+    (made,) = tmp_path.glob("cache/*")
     return made
 
 
 def test_an_entry_is_reused_for_its_own_key_only(folder):
     assert remembered("key", lambda: b"second") == b"first"
     assert remembered("other", lambda: b"second") == b"second"
-    assert folder.stat().st_mode & 0o777 == 0o700
+    assert folder.stat().st_mode & 0o777 == folder.parent.stat().st_mode & 0o777 == 0o700
 
 
 @pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[:-1], lambda b: b[:-1] + b"x"])
@@ -54,6 +55,19 @@ def test_a_failed_write_leaves_nothing_behind(folder, monkeypatch):
 
     monkeypatch.setattr(os, "replace", full)
     assert remembered("other", lambda: b"second") == b"second"
+    assert len(list(folder.iterdir())) == 1
+
+
+def test_racing_writers_never_show_a_reader_part_of_an_entry(folder):
+    versions = [bytes([k]) * 200_000 for k in range(4)]
+
+    def race(contents):
+        for _ in range(20):
+            disk_cache.store("key", contents)
+            assert disk_cache.load("key") in versions
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(race, versions))
     assert len(list(folder.iterdir())) == 1
 
 

@@ -49,7 +49,8 @@ def _path(key: str) -> Path:
         raise OSError("the cache is turned off")
     root = os.path.expanduser(root or platformdirs.user_cache_dir("tracejit"))
     folder = Path(root, f"code-{os.getuid()}")
-    folder.mkdir(0o700, parents=True, exist_ok=True)
+    for private in (folder.parent, folder):
+        private.mkdir(0o700, parents=True, exist_ok=True)
     status = folder.lstat()
     if status.st_uid != os.getuid() or status.st_mode & 0o077:
         raise PermissionError(f"{folder} is not private")
