@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.api.compiled import positional_names
+from tracejit.api.wrappers import positional_names
 from tracejit.tracing import trees
 from tracejit.tracing.array import Tracer
 from tracejit.tracing.state import current_trace

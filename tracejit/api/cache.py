@@ -1,35 +1,30 @@
 """The variants of one compiled function, and what happens to a call that the last one misses.
 
 The other variants are tried, newest first. If none fits, the call is traced, and then compiled or
-interpreted as `churn` decides.
+interpreted as `churn` decides. One thread at a time traces and compiles a function. No step runs
+under that lock, so long first calls run side by side.
 """
 
-import gc
+import dataclasses
 import os
 import threading
 import weakref
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from tracejit.api.churn import Churn
+from tracejit.api.collector import collector_paused
 from tracejit.api.variants import Miss, Variant, conclude
-from tracejit.errors import TraceError
 from tracejit.ir import Graph
 from tracejit.runtime import backends
-from tracejit.runtime.executable import Executable, layout_of, readable
+from tracejit.runtime.executable import Executable, Layout, layout_of, readable
 from tracejit.tracing.limits import require_compilable
 from tracejit.tracing.recording import Call, Recording, record
-from tracejit.tracing.refusal import users_part
 from tracejit.tracing.state import GuardMiss, active_trace
 from tracejit.transforms.pipeline import finish, prepare
 
 MAX_VARIANTS = 128
-
-_DEEP_RECURSION = (
-    "Tracing takes several Python frames for each call and each level of a nested argument. "
-    "Write the recursion as a loop, flatten the argument, or call sys.setrecursionlimit."
-)
 
 _caches: weakref.WeakSet["Cache"] = weakref.WeakSet()
 
@@ -39,6 +34,15 @@ class CacheInfo(NamedTuple):
     misses: int
     maxsize: int
     currsize: int
+
+
+class _Traced(NamedTuple):
+    """A call that is ready to run. Its graph is lowered, and `run` is None if not compiled."""
+
+    recording: Recording
+    inputs: list[Any]
+    layouts: list[Layout]
+    run: Executable | None
 
 
 class Cache:
@@ -73,64 +77,72 @@ class Cache:
         return self._missed(args, kwargs, Miss(None, None))
 
     def _missed(self, args: Any, kwargs: Any, miss: Miss) -> Any:
-        known = self._variants
-        outcome = self._search(known, args, kwargs, miss)
-        if type(outcome) is not Miss:
-            return outcome
-        if active_trace():
-            return self._describe(args, kwargs).inline()
-        with self._lock:
-            # Another thread may have compiled this signature in the meantime.
-            fresh = [variant for variant in self._variants if variant not in known]
-            outcome = self._search(fresh, args, kwargs, outcome)
+        known = untried = self._variants
+        while True:
+            outcome = self._search(untried, args, kwargs, miss)
             if type(outcome) is not Miss:
                 return outcome
-            if outcome.failure and outcome.is_final:
-                raise outcome.failure
-            try:
-                with collector_paused():
-                    return self._trace(self._describe(args, kwargs), eager=outcome.is_error)
-            except TraceError as error:
-                raise error.with_traceback(users_part(error.__traceback__)) from error.__cause__
-            except RecursionError as error:
-                error.add_note(_DEEP_RECURSION)
-                raise
+            if active_trace():
+                return self._describe(args, kwargs).inline()
+            miss = outcome
+            if miss.failure and miss.is_final:
+                raise miss.failure
+            with self._lock:
+                # Another thread may have compiled this signature in the meantime.
+                untried, known = [x for x in self._variants if x not in known], self._variants
+                if not untried:
+                    call = self._describe(args, kwargs)
+                    traced = self._trace(call, eager=miss.is_error)
+                    break
+        return self._run(call, traced)
 
     def _search(self, variants: list[Variant], args: Any, kwargs: Any, miss: Miss) -> Any:
         """A result, or a `Miss`: one with the error of a check, if any variant had one."""
         tried = miss.variant
         for variant in variants:
-            if miss.failure and miss.is_final:
+            if miss.is_final:
                 break
             if variant is not tried:
                 outcome = variant.attempt(*args, **kwargs)
                 if type(outcome) is not Miss:
                     self._enter(variant.entry)
                     return outcome
-                miss = outcome if outcome.failure and outcome.is_error else miss
+                miss = outcome if outcome.is_error else miss
         return miss
 
-    def _trace(self, call: Call, eager: bool) -> Any:
+    @collector_paused()
+    def _trace(self, call: Call, eager: bool) -> _Traced:
         self._misses += 1
-        recording = record(call, self.churn.hints, eager)
-        inputs = [readable(item.original) for item in recording.inputs]
-        layouts = [layout_of(item) for item in inputs]
-        graph, results = lower(recording), None
+        recording, run = record(call, self.churn.hints, eager), None
         try:
+            # The graph as traced may be huge, and must be garbage before the pause ends.
+            recording = dataclasses.replace(recording, graph=lower(recording))
+            inputs = [readable(item.original) for item in recording.inputs]
+            layouts = [layout_of(item) for item in inputs]
             if self.churn.should_compile(recording, layouts):
-                run = backends.load(self.backend, graph, layouts, recording.on_device)
+                run = backends.load(self.backend, recording.graph, layouts, recording.on_device)
                 self._add(recording, run)
-                results = _run_first(run, inputs)
-            if results is None:
-                results = backends.load("numpy", graph, layouts, recording.on_device)(*inputs)
+        except BaseException:
+            recording.rewind()
+            self.churn.forget_paths()  # an attempt that was cut short is no sign of churn
+            raise
+        return _Traced(recording, inputs, layouts, run)
+
+    def _run(self, call: Call, traced: _Traced) -> Any:
+        recording = traced.recording
+        try:
+            results = _results(traced)
         except Exception as error:
             recording.rewind()
             # Here a guard can miss only where the function raises in a merged loop.
             needs_eager = recording.needs_eager or isinstance(error, GuardMiss)
             if recording.is_eager or not needs_eager or isinstance(error, Warning):
                 raise
+            results = None
         if results is None:
-            return self._trace(call, eager=True)
+            with self._lock:
+                traced = self._trace(call, eager=True)
+            return self._run(call, traced)
         result = conclude(recording, results)
         if recording.error:
             raise recording.error
@@ -152,30 +164,17 @@ def lower(recording: Recording) -> Graph:
     return graph
 
 
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """A long trace makes millions of objects that all stay alive, and the search for garbage
-    among them would take more time than the tracing."""
-    was_enabled = gc.isenabled()
-    try:
-        gc.disable()
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-            gc.collect(0)  # the trace's cycles would keep the call's arguments alive
-
-
 def discard_all_code() -> None:
     for cache in list(_caches):
         cache.discard_code()
 
 
-def _run_first(run: Executable, inputs: list[Any]) -> Any:
-    try:
-        return run(*inputs)
-    except GuardMiss:
-        return None  # compiled maths fell on the other side of a test from NumPy's
+def _results(traced: _Traced) -> Any:
+    recording, inputs, layouts, run = traced
+    with suppress(GuardMiss):  # compiled maths fell on the other side of a test from NumPy's
+        if run and (results := run(*inputs)) is not None:
+            return results
+    return backends.load("numpy", recording.graph, layouts, recording.on_device)(*inputs)
 
 
 def _after_fork() -> None:
@@ -183,5 +182,4 @@ def _after_fork() -> None:
         cache._lock = threading.RLock()  # the thread that held the old one is not in the child
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_after_fork)
+os.register_at_fork(after_in_child=_after_fork)

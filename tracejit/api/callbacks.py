@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.api.originals import as_mirrored, as_real, original
+from tracejit.api.wrappers import Function
 from tracejit.errors import PerformanceWarning, TraceError
 from tracejit.ir import ArrayType, Source, Value, emit
 from tracejit.ops.calls import Callback
@@ -25,8 +26,6 @@ from tracejit.tracing.snapshot import Snapshot
 from tracejit.tracing.state import current_trace
 from tracejit.tracing.subgraphs import Subgraph, flavour_of, trace_subgraph
 from tracejit.tracing.trees import Structure
-
-Function = Callable[..., Any]
 
 # The code of functions that had effects before they failed to trace. Effects cannot be taken back,
 # so the trace starts again and does not try these.

@@ -1,15 +1,14 @@
 """`check_grads`: derivatives against central differences, along random directions."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from tracejit.api.compiled import Compiled
 from tracejit.api.derivatives import jvp, vjp
+from tracejit.api.wrappers import Function
 from tracejit.tracing import trees
-
-Function = Callable[..., Any]
 
 # For each precision: the step, and the tolerance.
 _DEFAULTS = {np.dtype(np.float32): (1e-2, 5e-3), np.dtype(np.float64): (1e-5, 1e-5)}

@@ -9,20 +9,36 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
-import sys
 from collections.abc import Callable, Iterable
 from functools import cached_property
-from types import FunctionType, MethodType
-from typing import Any, TypedDict, Unpack
+from types import MethodType
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Generic,
+    ParamSpec,
+    Protocol,
+    Self,
+    TypedDict,
+    TypeVar,
+    Unpack,
+    overload,
+)
 
 import numpy as np
 
 from tracejit.api.cache import Cache, CacheInfo
 from tracejit.api.report import Report, explain
+from tracejit.api.wrappers import Wrapper, positional_names, require_function, signature_of
 from tracejit.ops.devices import is_device_type
 from tracejit.runtime.backends import find_backend
 from tracejit.tracing.recording import Call, Transform
 from tracejit.tracing.state import active_trace
+
+Takes = ParamSpec("Takes")
+Gives = TypeVar("Gives", covariant=True)
+
+_NO_FUNCTION = ()
 
 
 class Options(TypedDict, total=False):
@@ -31,41 +47,35 @@ class Options(TypedDict, total=False):
     backend: str | None
 
 
-class Compiled:
-    """As a method, it is a second `Compiled` whose argument numbers do not count `self`."""
+class Compiled(Wrapper, Generic[Takes, Gives]):
+    """As a method, it is a second `Compiled` whose argument numbers do not count `self`.
 
-    # Python finds a slot named __call__ as it would a method, and calls what the instance keeps
-    # there. So a call goes straight to the generated code of the variant that ran last.
-    __slots__ = ("__call__", "__dict__", "__weakref__")
-    __call__: Callable[..., Any]
+    A transform that needs no function of the user's is given `()` for one.
+    """
+
+    if TYPE_CHECKING:
+        __name__: str
+        __qualname__: str
+        __wrapped__: Callable[..., Any]
+
+        def __call__(self, *args: Takes.args, **kwargs: Takes.kwargs) -> Gives: ...
+
+    else:
+        # Python finds a slot named __call__ as it would a method, and calls what the instance
+        # keeps there. So a call goes straight to the generated code of the variant that ran last.
+        # The cache is in a slot because `functools.wraps` copies the dict to a user's decorator.
+        __slots__ = ("__call__", "__dict__", "__weakref__", "_cache")
 
     def __init__(
-        self, function: Any, transform: Transform = operator.call, **options: Unpack[Options]
+        self: Compiled[Any, Any],
+        function: Any,
+        transform: Transform = operator.call,
+        **options: Unpack[Options],
     ) -> None:
-        if unknown := options.keys() - Options.__annotations__:
-            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
-        if not callable(function) and not isinstance(function, tuple | staticmethod | classmethod):
-            raise TypeError(f"expected a function, not {type(function).__name__}")
-        self._is_method = False
-        self._binds = hasattr(type(function), "__get__") and type(function) is not MethodType
-        self._function, self._transform = function, transform
-        numbers = _several(options.get("static_argnums"), int, "static_argnums")
-        names = _several(options.get("static_argnames"), str, "static_argnames")
-        backend = options.get("backend")
-        self._options: Any = {
-            "static_argnums": numbers,
-            "static_argnames": names,
-            "backend": backend,
-        }
-        if backend is not None:
-            find_backend(backend)
-        functools.update_wrapper(self, function, updated=())
-        if active_trace():
-            self.__call__ = self._inline
-            return
-        if numbers or names:
-            _check_static(function, numbers, names)
-        self._cache = Cache(self._describe, functools.partial(setattr, self, "__call__"), backend)
+        if not isinstance(function, classmethod) and function is not _NO_FUNCTION:
+            require_function(function)
+        self._restore(function, transform, _checked(options), False)
+        self._check_static()
 
     def explain(self, /, *args: Any, **kwargs: Any) -> Report:
         """What a call with these arguments compiles to. The function's effects do not happen."""
@@ -83,22 +93,46 @@ class Compiled:
     def cache_clear(self) -> None:
         self._cache.clear()
 
+    @overload
+    def __get__(self, instance: None, owner: type | None = None) -> Self: ...
+
+    @overload
+    def __get__(self, instance: object, owner: type | None = None) -> Compiled[..., Gives]: ...
+
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        if isinstance(self._function, classmethod):
+            instance = owner or type(instance)
         return self if instance is None or not self._binds else Bound(self._method, instance)
 
     def __mirror__(self, read: Callable[..., Any]) -> Any:
         holds_code = hasattr(self._transform, "__mirror__")
-        inner = self._like(read("_function"), read("_transform", compare=not holds_code))
-        inner._is_method = read("_is_method")
-        return inner
-
-    def __reduce__(self) -> Any:
-        owner = _owner(self._function)
-        function = owner._alias if owner else self._function
-        return _unpickle, (type(self), function, self._transform, self._options, self._is_method)
+        function, transform = read("_function"), read("_transform", compare=not holds_code)
+        return self._like(type(self), function, transform, read("_is_method"))
 
     def __repr__(self) -> str:
-        return f"<compiled {getattr(self, '__qualname__', None) or self._function!r}>"
+        return f"<compiled {getattr(self, '__qualname__', None) or repr(self._function)}>"
+
+    def _state(self) -> tuple[Any, ...]:
+        return self._function, self._transform, self._options, self._is_method
+
+    def _restore(self, *state: Any) -> None:
+        self._function, self._transform, self._options, self._is_method = state
+        kind = type(self._function)
+        self._binds = hasattr(kind, "__get__") and kind is not MethodType
+        functools.update_wrapper(self, self._function, updated=())
+        enter = functools.partial(setattr, self, "__call__")
+        if active_trace():
+            enter(self._inline)
+        else:
+            self._cache = Cache(self._describe, enter, self._options["backend"])
+
+    def _like(
+        self, kind: type[Compiled[..., Any]], function: Any, transform: Transform, is_method: bool
+    ) -> Any:
+        """Another, with the same options."""
+        other = object.__new__(kind)
+        other._restore(function, transform, self._options, is_method)
+        return other
 
     def _inline(self, /, *args: Any, **kwargs: Any) -> Any:
         """The call of a function that was made or mirrored inside a trace, and is part of it."""
@@ -106,37 +140,29 @@ class Compiled:
             return self._transform(self._function.__get__(args[0]), *args[1:], **kwargs)
         return self._transform(self._function, *args, **kwargs)
 
-    def _like(self, function: Any, transform: Transform | None = None) -> Any:
-        return _build(type(self), function, transform or self._transform, self._options)
-
     @cached_property
-    def _method(self) -> Compiled:
-        method = self._like(self._function)
-        method._is_method = True
-        return method
-
-    @cached_property
-    def _alias(self) -> FunctionType:
-        """A decorated function under a name by which pickle can find it."""
-        function = self._function
-        alias = FunctionType(
-            function.__code__,
-            function.__globals__,
-            None,
-            function.__defaults__,
-            function.__closure__,
-        )
-        functools.update_wrapper(alias, function)
-        del alias.__wrapped__  # type: ignore[attr-defined]
-        alias.__kwdefaults__, alias.__qualname__ = (
-            function.__kwdefaults__,
-            f"{function.__qualname__}._alias",
-        )
-        return alias
+    def _method(self) -> Compiled[..., Gives]:
+        is_of_class = isinstance(self._function, classmethod)
+        function = self._function.__func__ if is_of_class else self._function
+        return self._like(type(self), function, self._transform, is_method=True)
 
     @cached_property
     def _names(self) -> list[str]:
-        return positional_names(self._function)
+        return positional_names(self)
+
+    def _check_static(self) -> None:
+        numbers, names = self._options["static_argnums"], self._options["static_argnames"]
+        if not (numbers or names):
+            return
+        parameters, count = signature_of(self).parameters, len(self._names)
+        kinds = {parameter.kind for parameter in parameters.values()}
+        unknown: list[object] = []
+        if inspect.Parameter.VAR_POSITIONAL not in kinds:
+            unknown += [number for number in numbers if not -count <= number < count]
+        if inspect.Parameter.VAR_KEYWORD not in kinds:
+            unknown += [name for name in names if name not in parameters]
+        if unknown:
+            raise ValueError(f"the function has no parameter {unknown[0]!r} to make static")
 
     def _describe(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Call:
         names, skipped = self._names, int(self._is_method)
@@ -154,15 +180,26 @@ class Compiled:
         return Call(self._function, self._transform, args, kwargs, names, static, self._is_method)
 
 
+class Decorator(Protocol):
+    """What a transform returns when it is given only options."""
+
+    def __call__(self, fun: Callable[Takes, Gives], /) -> Compiled[Takes, Gives]: ...
+
+
 class Bound(functools.partial[Any]):
     """A compiled method and its object."""
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.func, name)
 
+    def __repr__(self) -> str:
+        return f"<{repr(self.func)[1:-1]} of {self.__self__!r}>"
+
     def _member(self, name: str) -> Bound:
         return Bound(getattr(self.func, name), *self.args)
 
+    __doc__ = property(lambda self: self.func.__doc__)
+    __self__ = property(lambda self: self.args[0])
     explain = property(lambda self: self._member("explain"))
     to_numba = property(lambda self: self._member("to_numba"))
     grad = property(lambda self: self._member("grad"))
@@ -176,64 +213,25 @@ class Bound(functools.partial[Any]):
         return Bound(read("func"), *read("args"))
 
 
-def positional_names(function: Any) -> list[str]:
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except (TypeError, ValueError):
-        return []
-    return [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+def _checked(options: Options) -> dict[str, Any]:
+    """Every option, with those for static arguments as tuples."""
+    if unknown := options.keys() - Options.__annotations__:
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    if (backend := options.get("backend")) is not None:
+        find_backend(backend)
+    numbers, names = options.get("static_argnums"), options.get("static_argnames")
+    return {
+        "static_argnums": _several(numbers, int | np.integer, "static_argnums must be one int"),
+        "static_argnames": _several(names, str, "static_argnames must be one string"),
+        "backend": backend,
+    }
 
 
-def _build(kind: type[Compiled], function: Any, transform: Transform, options: Any) -> Compiled:
-    compiled = object.__new__(kind)
-    Compiled.__init__(compiled, function, transform, **options)
-    return compiled
-
-
-def _owner(function: Any) -> Compiled | None:
-    """The compiled function that took the name of `function`, or of its alias, by decorating it."""
-    if type(function) is not FunctionType:
-        return None
-    named = sys.modules.get(function.__module__)
-    for name in function.__qualname__.removesuffix("._alias").split("."):
-        named = getattr(named, name, None)
-    if isinstance(named, Compiled) and function in (named._function, vars(named).get("_alias")):
-        return named
-    return None
-
-
-def _unpickle(
-    kind: type[Compiled], function: Any, transform: Transform, options: Any, is_method: bool
-) -> Compiled:
-    if owner := _owner(function):
-        function, found = owner._function, (type(owner), owner._transform, owner._options, False)
-        if found == (kind, transform, options, is_method):
-            return owner  # with its cache, which a pool's worker then keeps from task to task
-    compiled = _build(kind, function, transform, options)
-    compiled._is_method = is_method
-    return compiled
-
-
-def _check_static(function: Any, numbers: tuple[int, ...], names: tuple[str, ...]) -> None:
-    try:
-        parameters = inspect.signature(function).parameters
-    except (TypeError, ValueError):
-        return
-    kinds, count = {p.kind for p in parameters.values()}, len(positional_names(function))
-    unknown: list[object] = []
-    if inspect.Parameter.VAR_POSITIONAL not in kinds:
-        unknown += [number for number in numbers if not -count <= number < count]
-    if inspect.Parameter.VAR_KEYWORD not in kinds:
-        unknown += [name for name in names if name not in parameters]
-    if unknown:
-        raise ValueError(f"the function has no parameter {unknown[0]!r} to make static")
-
-
-def _several(given: Any, kind: type, name: str) -> tuple[Any, ...]:
+def _several(given: Any, kind: Any, demand: str) -> tuple[Any, ...]:
     if isinstance(given, Iterable) and not isinstance(given, str):
         items = tuple(given)
     else:
         items = () if given is None else (given,)
-    if not all(isinstance(item, kind) for item in items):
-        raise TypeError(f"{name} must be one {kind.__name__} or several, not {given!r}")
+    if not all(isinstance(item, kind) and not isinstance(item, bool) for item in items):
+        raise TypeError(f"{demand} or several, not {given!r}")
     return items

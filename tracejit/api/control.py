@@ -3,7 +3,7 @@
 Their functions get private copies of the carry and of each row, and must change nothing else.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ import numpy as np
 from tracejit import ops
 from tracejit.api import immediate
 from tracejit.api.leaves import abstract, common_type, complain, leaf_order, leaves_like, wrap_all
+from tracejit.api.wrappers import Function
 from tracejit.ir import ArrayType, Value, inline
 from tracejit.ops import control
 from tracejit.ops.primitive import BOOL, INDEX, Values
@@ -20,8 +21,6 @@ from tracejit.tracing.state import Dependence, current_trace
 from tracejit.tracing.subgraphs import trace_subgraph
 from tracejit.tracing.trees import Abstract
 from tracejit.transforms.calls import checkpointed_scan
-
-Function = Callable[..., Any]
 
 _COUNTER = Abstract(ArrayType((), INDEX), Flavour.PYTHON)
 _KEEP_THE_CARRY = "A carry must keep its structure, shapes and dtypes: start it as it comes back."

@@ -12,11 +12,11 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from types import MethodType
-from typing import Any, ClassVar, Self, Unpack
+from typing import Any, ClassVar, Self, Unpack, overload
 
 from tracejit import ops
 from tracejit.api.callbacks import trace_or_call_back
-from tracejit.api.compiled import Compiled, Options
+from tracejit.api.compiled import Compiled, Decorator, Gives, Options, Takes
 from tracejit.api.deferred import find_deferred
 from tracejit.api.leaves import (
     abstract,
@@ -26,6 +26,7 @@ from tracejit.api.leaves import (
     wrap_all,
     wrap_derivative,
 )
+from tracejit.api.wrappers import Function, Wrapper, require_function
 from tracejit.ir import emit
 from tracejit.ops.calls import HIGHEST_ORDER, Checkpoint, Custom, CustomJvp, CustomVjp
 from tracejit.ops.control import share_operands
@@ -35,11 +36,15 @@ from tracejit.tracing.state import active_trace, current_trace
 from tracejit.tracing.subgraphs import Subgraph, trace_subgraph
 from tracejit.tracing.trees import Abstract
 
-Function = Callable[..., Any]
-
 _open_rules: ContextVar[int] = ContextVar("tracejit_open_rules", default=0)
 
 
+@overload
+def checkpoint(
+    fun: Callable[Takes, Gives], /, **options: Unpack[Options]
+) -> Compiled[Takes, Gives]: ...
+@overload
+def checkpoint(**options: Unpack[Options]) -> Decorator: ...
 def checkpoint(fun: Function | None = None, /, **options: Unpack[Options]) -> Any:
     """The same function, whose inner values a gradient computes again rather than stores."""
     if fun is None:
@@ -54,26 +59,23 @@ def _checkpointed(function: Function, /, *args: Any, **kwargs: Any) -> Any:
     return subgraph.structure.build(wrap_all(outputs, subgraph.results))
 
 
-class _WithRule:
+class _WithRule(Wrapper):
     """Outside a trace it is the plain function. `_parts` names the attributes of its rule."""
 
     _parts: ClassVar[tuple[str, ...]]
     _primitive: ClassVar[Callable[..., Custom]]
 
     def __init__(self, fun: Function, nondiff_argnums: Sequence[int] = ()) -> None:
-        if not callable(fun):
-            raise TypeError(f"expected a function, not {type(fun).__name__}")
-        functools.update_wrapper(self, fun, updated=())
-        self.fun, self.nondiff_argnums = fun, tuple(sorted(nondiff_argnums))
-        vars(self).update(dict.fromkeys(self._parts))
+        require_function(fun)
+        self._restore(tuple(sorted(nondiff_argnums)), fun, *[None] * len(self._parts))
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not active_trace():
             if (deferred := find_deferred((args, kwargs))) is not None:
                 return deferred.record_call(self, args, kwargs, is_pure=False)
-            return self.fun(*args, **kwargs)
+            return self._function(*args, **kwargs)
         call = _Call(self, self._by_position(args, kwargs))
-        body = trace_or_call_back(self.fun, call.without_writes, call.arguments)
+        body = trace_or_call_back(self._function, call.without_writes, call.arguments)
         has_rule = all(getattr(self, part) for part in self._parts)
         subgraphs = [body]
         if has_rule and _open_rules.get() < HIGHEST_ORDER:
@@ -93,27 +95,32 @@ class _WithRule:
         """A twin that reads its parts when they are first used: a rule may close over it."""
         twin = object.__new__(type(self))
         vars(twin).update(vars(self), _read=read)
-        twin.nondiff_argnums = read("nondiff_argnums", compare=True)
-        for name in ("fun", *self._parts):
+        twin._nondiff_argnums = read("_nondiff_argnums", compare=True)
+        for name in ("_function", *self._parts):
             del vars(twin)[name]
         return twin
 
     def __getattr__(self, name: str) -> Any:
-        if name not in ("fun", *self._parts) or "_read" not in vars(self):
+        if name not in ("_function", *self._parts) or "_read" not in vars(self):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
         return vars(self).setdefault(name, self._read(name))
 
-    def __reduce__(self) -> Any:
-        return vars(self)["__qualname__"]
+    def _state(self) -> tuple[Any, ...]:
+        return self._nondiff_argnums, self._function, *(getattr(self, part) for part in self._parts)
+
+    def _restore(self, *state: Any) -> None:
+        self._nondiff_argnums, self._function, *rule = state
+        vars(self).update(zip(self._parts, rule, strict=True))
+        functools.update_wrapper(self, self._function, updated=())
 
     def _trace_rule(self, call: _Call, body: Subgraph) -> list[Subgraph]:
         raise NotImplementedError
 
     def _by_position(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
         """Rules take all arguments by position, defaults included."""
-        if not inspect.isfunction(self.fun) and not kwargs:
+        if not inspect.isfunction(self._function) and not kwargs:
             return args
-        bound = inspect.signature(self.fun).bind(*args, **kwargs)
+        bound = inspect.signature(self._function).bind(*args, **kwargs)
         bound.apply_defaults()
         if bound.kwargs:
             complain("has keyword-only arguments in a custom rule", "Make them positional.")
@@ -125,9 +132,9 @@ class _Call:
 
     def __init__(self, function: _WithRule, args: Sequence[Any]) -> None:
         self.name = getattr(function, "__name__", "a function")
-        if not all(0 <= k < len(args) for k in function.nondiff_argnums):
+        if not all(0 <= k < len(args) for k in function._nondiff_argnums):
             raise TypeError(f"nondiff_argnums names an argument that {self.name} was not given")
-        self._positions = function.nondiff_argnums
+        self._positions = function._nondiff_argnums
         self.fixed = [args[k] for k in self._positions]
         self.arguments = tuple(x for k, x in enumerate(args) if k not in self._positions)
 
@@ -194,7 +201,7 @@ class custom_vjp(_WithRule):
     The function and its rule may hold code that cannot be traced, which is then called back.
     """
 
-    _parts, _primitive = ("fwd", "bwd"), CustomVjp
+    _parts, _primitive = ("_fwd", "_bwd"), CustomVjp
 
     def defvjp(self, fwd: Function, bwd: Function) -> None:
         """`fwd(*args)` gives `(result, residuals)`.
@@ -202,7 +209,7 @@ class custom_vjp(_WithRule):
         `bwd(*nondiff_args, residuals, cotangent)` gives a tuple with the cotangent of each other
         argument, or None for zero.
         """
-        self.fwd, self.bwd = fwd, bwd
+        self._fwd, self._bwd = fwd, bwd
 
     def _trace_rule(self, call: _Call, body: Subgraph) -> list[Subgraph]:
         def forward(fwd: Function, *arguments: Any) -> Any:
@@ -218,33 +225,33 @@ class custom_vjp(_WithRule):
                 )
             return _filled(found, call.arguments, "cotangent")
 
-        first = trace_or_call_back(self.fwd, forward, call.arguments)
+        first = trace_or_call_back(self._fwd, forward, call.arguments)
         result, residuals = first.structure.build(first.results)
-        return [first, trace_or_call_back(self.bwd, backward, (residuals, _unknown(result)))]
+        return [first, trace_or_call_back(self._bwd, backward, (residuals, _unknown(result)))]
 
 
 class custom_jvp(_WithRule):
     """A function with a forward-mode rule of its own. Reverse mode transposes the rule."""
 
-    _parts, _primitive = ("jvp",), CustomJvp
+    _parts, _primitive = ("_jvp",), CustomJvp
 
     def defjvp(self, jvp: Function) -> Function:
         """`jvp(*nondiff_args, primals, tangents)` gives `(result, tangent)`. It must be linear."""
-        self.jvp = jvp
+        self._jvp = jvp
         return jvp
 
     def defjvps(self, *jvps: Function | None) -> None:
         """Each `jvp(tangent, result, *primals)` gives one argument's part. None is zero."""
-        if self.nondiff_argnums:
+        if self._nondiff_argnums:
             raise TypeError("defjvps cannot be used with nondiff_argnums")
-        self.jvp = functools.partial(_sum_of_parts, self, jvps)
+        self._jvp = functools.partial(_sum_of_parts, self, jvps)
 
     def _trace_rule(self, call: _Call, body: Subgraph) -> list[Subgraph]:
         def rule(jvp: Function, primals: Any, tangents: Any) -> Any:
             result, tangent = call.pair(jvp(*call.fixed, primals, tangents), body, "tangent")
             return result, _filled(tangent, result, "tangent")
 
-        return [trace_or_call_back(self.jvp, rule, (call.arguments, _unknown(call.arguments)))]
+        return [trace_or_call_back(self._jvp, rule, (call.arguments, _unknown(call.arguments)))]
 
 
 def _sum_of_parts(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Unpack
@@ -12,10 +13,11 @@ import numpy as np
 from tracejit import ops
 from tracejit.api import immediate
 from tracejit.api.argnums import Argnums, Restricted, checked_argnums, differentiable
-from tracejit.api.compiled import Compiled, Options
-from tracejit.api.gradients import Gradient
+from tracejit.api.compiled import Compiled, Options, Takes
+from tracejit.api.gradients import Gradient, split_aux
 from tracejit.api.leaves import abstract, complain, derivatives_like, wrap_all, wrap_derivative
 from tracejit.api.originals import as_mirrored, as_real
+from tracejit.api.wrappers import Function, positional_names, signature_of
 from tracejit.ir import Graph, Value, inline
 from tracejit.ops.calls import CustomVjp
 from tracejit.ops.control import close
@@ -30,8 +32,6 @@ from tracejit.transforms.forward import instantiate
 from tracejit.transforms.pipeline import prepare
 from tracejit.transforms.reverse import Tape
 from tracejit.transforms.subgraphs import contains, without_effects
-
-Function = Callable[..., Any]
 
 
 def jvp(
@@ -52,8 +52,11 @@ def vjp(fun: Function, *primals: Any, has_aux: bool = False) -> Any:
 
 
 def jacobian(
-    fun: Function, argnums: Argnums = 0, has_aux: bool = False, **options: Unpack[Options]
-) -> Compiled:
+    fun: Callable[Takes, Any],
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    **options: Unpack[Options],
+) -> Compiled[Takes, Any]:
     """The compiled Jacobian. For each leaf of the result, it has a tree like the argument's.
 
     Each leaf of that has the result's axes and then the argument's. The cheaper mode is used.
@@ -62,15 +65,33 @@ def jacobian(
 
 
 def hessian(
-    fun: Function, argnums: Argnums = 0, has_aux: bool = False, **options: Unpack[Options]
-) -> Compiled:
+    fun: Callable[Takes, Any],
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    **options: Unpack[Options],
+) -> Compiled[Takes, Any]:
     """The compiled Jacobian of the Jacobian."""
     return Compiled(fun, Jacobian(checked_argnums(argnums), has_aux, order=2), **options)
 
 
-def hvp(fun: Function, **options: Unpack[Options]) -> Compiled:
+def hvp(fun: Function, **options: Unpack[Options]) -> Compiled[..., Any]:
     """The compiled function `(x, v, *rest)` that gives the Hessian of `fun(x, *rest)` times `v`."""
-    return Compiled(fun, _hessian_times, **options)
+    return _HessianProduct(fun, _hessian_times, **options)
+
+
+class _HessianProduct(Compiled[..., Any]):
+    @property
+    def __signature__(self) -> inspect.Signature:
+        """The function's, with `v` after the argument that is differentiated."""
+        signature = signature_of(self._function)
+        parameters, count = list(signature.parameters.values()), 1 + self._is_method
+        if len(positional_names(self._function)) < count:
+            return inspect.signature(functools.partial(_hessian_times, self._function))
+        name = "v"
+        while name in signature.parameters:
+            name += "_"
+        first = [x.replace(kind=x.POSITIONAL_ONLY, default=x.empty) for x in parameters[:count]]
+        return inspect.Signature([*first, first[-1].replace(name=name), *parameters[count:]])
 
 
 class _Traced:
@@ -78,10 +99,7 @@ class _Traced:
 
     def __init__(self, function: Function, primals: Sequence[Any], has_aux: bool) -> None:
         def pair(*args: Any) -> Any:
-            result = function(*args)
-            if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
-                raise TypeError("with has_aux=True the function must return a pair, (result, aux)")
-            return result if has_aux else (result, None)
+            return split_aux(function(*args), has_aux)
 
         self.primals, self.takes = trees.flatten(tuple(primals))
         self._subgraph = subgraph = trace_subgraph(pair, primals, bound=True)
@@ -145,7 +163,7 @@ class _Backward:
         self._are_arrays = [isinstance(x, np.ndarray) for x in traced.primals]
 
     @functools.cached_property
-    def compiled(self) -> Compiled:
+    def compiled(self) -> Compiled[..., Any]:
         return Compiled(self)
 
     def __call__(self, residuals: Sequence[Any], cotangent: Any) -> Any:

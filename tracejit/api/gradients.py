@@ -6,53 +6,76 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, Protocol, Self, Unpack, overload
 
 import numpy as np
 
 from tracejit import ops
 from tracejit.api.argnums import Argnums, Restricted, checked_argnums
-from tracejit.api.compiled import Compiled, Options
+from tracejit.api.compiled import Compiled, Decorator, Gives, Options, Takes
 from tracejit.api.deferred import find_deferred, replace_deferred
+from tracejit.api.leaves import wrap_derivative
+from tracejit.api.wrappers import Function
 from tracejit.ir import Value
 from tracejit.tracing import trees
-from tracejit.tracing.array import Flavour, Tracer, to_value, wrap
+from tracejit.tracing.array import Tracer, to_value, wrap
 from tracejit.tracing.state import active_trace, current_trace
 from tracejit.tracing.subgraphs import Subgraph, flavour_of, trace_subgraph
 from tracejit.transforms.pipeline import prepare
 from tracejit.transforms.reverse import Tape
 
-Function = Callable[..., Any]
+
+class _GradJit(Protocol):
+    def __call__(self, fun: Callable[Takes, Gives], /) -> Differentiable[Takes, Gives]: ...
 
 
-def jit(function: Function | None = None, /, **options: Unpack[Options]) -> Any:
-    """Compile a function. It returns what `function` returns."""
-    return functools.partial(jit, **options) if function is None else Compiled(function, **options)
+@overload
+def jit(fun: Callable[Takes, Gives], /, **options: Unpack[Options]) -> Compiled[Takes, Gives]: ...
+@overload
+def jit(**options: Unpack[Options]) -> Decorator: ...
+def jit(fun: Function | None = None, /, **options: Unpack[Options]) -> Any:
+    """Compile a function. It returns what `fun` returns."""
+    return functools.partial(jit, **options) if fun is None else Compiled(fun, **options)
 
 
 def grad(
-    function: Function, argnums: Argnums = 0, has_aux: bool = False, **options: Unpack[Options]
-) -> Compiled:
+    fun: Callable[Takes, Any],
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    **options: Unpack[Options],
+) -> Compiled[Takes, Any]:
     """The compiled gradient of a scalar function with respect to the arguments at `argnums`.
 
-    With `has_aux`, `function` returns `(loss, aux)` and the result is `(gradient, aux)`.
+    With `has_aux`, `fun` returns `(loss, aux)` and the result is `(gradient, aux)`.
     """
-    return Compiled(
-        function, Gradient(checked_argnums(argnums), has_aux, with_value=False), **options
-    )
+    return Compiled(fun, Gradient(checked_argnums(argnums), has_aux, with_value=False), **options)
 
 
 def value_and_grad(
-    function: Function, argnums: Argnums = 0, has_aux: bool = False, **options: Unpack[Options]
-) -> Compiled:
-    """Like `grad`, and gives `(value, gradient)`, where `value` is all that `function` returns."""
-    return Compiled(
-        function, Gradient(checked_argnums(argnums), has_aux, with_value=True), **options
-    )
+    fun: Callable[Takes, Gives],
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    **options: Unpack[Options],
+) -> Compiled[Takes, tuple[Gives, Any]]:
+    """Like `grad`, and gives `(value, gradient)`, where `value` is all that `fun` returns."""
+    return Compiled(fun, Gradient(checked_argnums(argnums), has_aux, with_value=True), **options)
 
 
+@overload
 def grad_jit(
-    function: Function | None = None,
+    fun: Callable[Takes, Gives],
+    /,
+    *,
+    argnums: Argnums = 0,
+    has_aux: bool = False,
+    **options: Unpack[Options],
+) -> Differentiable[Takes, Gives]: ...
+@overload
+def grad_jit(
+    *, argnums: Argnums = 0, has_aux: bool = False, **options: Unpack[Options]
+) -> _GradJit: ...
+def grad_jit(
+    fun: Function | None = None,
     /,
     *,
     argnums: Argnums = 0,
@@ -60,9 +83,9 @@ def grad_jit(
     **options: Unpack[Options],
 ) -> Any:
     """Compile a loss, and give it the compiled functions `.grad` and `.value_and_grad`."""
-    if function is None:
+    if fun is None:
         return functools.partial(grad_jit, argnums=argnums, has_aux=has_aux, **options)
-    return Differentiable(function, Plain(checked_argnums(argnums), has_aux), **options)
+    return Differentiable(fun, Plain(checked_argnums(argnums), has_aux), **options)
 
 
 def stop_gradient(tree: Any) -> Any:
@@ -89,22 +112,28 @@ class Plain:
         return function(*args, **kwargs)
 
 
-class Differentiable(Compiled):
+class Differentiable(Compiled[Takes, Gives]):
     _transform: Plain
 
     @cached_property
-    def grad(self) -> Compiled:
-        return self._derive(grad)
+    def grad(self) -> Compiled[Takes, Any]:
+        return self._derive(with_value=False)
 
     @cached_property
-    def value_and_grad(self) -> Compiled:
-        return self._derive(value_and_grad)
+    def value_and_grad(self) -> Compiled[Takes, tuple[Gives, Any]]:
+        return self._derive(with_value=True)
 
-    def _derive(self, transform: Callable[..., Compiled]) -> Compiled:
-        plain = self._transform
-        derived = transform(self._function, plain.argnums, plain.has_aux, **self._options)
-        derived._is_method = self._is_method
-        return derived
+    if TYPE_CHECKING:
+
+        @overload
+        def __get__(self, instance: None, owner: Any = None) -> Self: ...
+        @overload
+        def __get__(self, instance: object, owner: Any = None) -> Differentiable[..., Gives]: ...
+        def __get__(self, instance: Any, owner: Any = None) -> Any: ...
+
+    def _derive(self, with_value: bool) -> Any:
+        gradient = Gradient(self._transform.argnums, self._transform.has_aux, with_value)
+        return self._like(Compiled, self._function, gradient, self._is_method)
 
 
 @dataclass(frozen=True)
@@ -126,9 +155,7 @@ class Gradient:
         return (gradient, aux) if self.has_aux else gradient
 
     def _split(self, result: Any) -> tuple[Any, Any]:
-        if self.has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
-            raise TypeError("with has_aux=True the function must return a pair, (loss, aux)")
-        loss, aux = result if self.has_aux else (result, None)
+        loss, aux = split_aux(result, self.has_aux)
         if not isinstance(loss, np.ndarray | np.generic | int | float | complex):
             hint = "; pass has_aux=True to return more" if isinstance(loss, tuple) else ""
             raise TypeError(
@@ -141,6 +168,13 @@ class Gradient:
         return (wrap(to_value(loss, float)) if is_int else loss), aux
 
 
+def split_aux(result: Any, has_aux: bool) -> tuple[Any, Any]:
+    """What is differentiated, and what is only passed on."""
+    if has_aux and not (isinstance(result, tuple | list) and len(result) == 2):
+        raise TypeError("with has_aux=True the function must return a pair, (result, aux)")
+    return tuple(result) if has_aux else (result, None)
+
+
 def _differentiate(subgraph: Subgraph, leaves: Sequence[Any]) -> tuple[Any, list[Any]]:
     """The subgraph's result, and the gradient of its first leaf for each of `leaves`."""
     graph, notes = prepare(subgraph.graph)
@@ -149,12 +183,7 @@ def _differentiate(subgraph: Subgraph, leaves: Sequence[Any]) -> tuple[Any, list
     tape = Tape(graph, inputs, [k < len(leaves) for k in range(len(inputs))])
     seeds: list[Value | None] = [None] * len(tape.outputs)
     seeds[0] = ops.constant(1, tape.outputs[0].dtype)
-    gradients = [
-        wrap(
-            total or ops.zeros(value.type), Flavour.ARRAY if isinstance(leaf, np.ndarray) else None
-        )
-        for leaf, value, total in zip(leaves, inputs, tape.backward(seeds), strict=False)
-    ]
+    gradients = list(map(wrap_derivative, tape.backward(seeds), leaves))
     results = [
         wrap(value, flavour_of(leaf)) if isinstance(leaf, Tracer) or k == 0 else leaf
         for k, (leaf, value) in enumerate(zip(subgraph.results, tape.outputs, strict=True))

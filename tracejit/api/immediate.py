@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from tracejit.api.compiled import Compiled
+from tracejit.api.wrappers import require_function
 from tracejit.tracing.state import active_trace
 
 _KEPT = 64  # places in the user's code whose compiled functions are kept
@@ -13,8 +14,7 @@ _KEPT = 64  # places in the user's code whose compiled functions are kept
 
 def run(traced: Callable[..., Any], function: Any, *args: Any) -> Any:
     """`traced(function, *args)`, in the trace in progress or else compiled by itself."""
-    if not callable(function):
-        raise TypeError(f"expected a function, not {type(function).__name__}")
+    require_function(function)
     if trace := active_trace():
         trace.locate()
         return traced(function, *args)
@@ -22,7 +22,7 @@ def run(traced: Callable[..., Any], function: Any, *args: Any) -> Any:
 
 
 @functools.lru_cache(maxsize=_KEPT)
-def _compiled(traced: Callable[..., Any], code: Hashable) -> Compiled:
+def _compiled(traced: Callable[..., Any], code: Hashable) -> Compiled[..., Any]:
     """One for each `code`, so that unrelated calls do not count as one function's recompiling."""
     return Compiled(traced)
 

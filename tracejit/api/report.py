@@ -1,15 +1,13 @@
 """What `explain` shows of a compiled call: its graph, its kernels and the memory that it takes."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from tracejit.api.cache import Cache, lower
-from tracejit.errors import TraceError
+from tracejit.api.collector import collector_paused
 from tracejit.ir import format_graph
 from tracejit.runtime import backends
 from tracejit.runtime.executable import layout_of, readable
-from tracejit.tracing.recording import Call, record
-from tracejit.tracing.refusal import users_part
+from tracejit.tracing.recording import Call, rehearse
 
 
 @dataclass(frozen=True, repr=False)
@@ -26,27 +24,37 @@ class Report:
     kernels: list[str]
     source: str
     scratch_bytes: int
-    notes: Sequence[str] = field(default_factory=list)
+    notes: list[str]
 
     def __repr__(self) -> str:
-        count = len(self.kernels)
-        summary = f"{count} kernel{'s' * (count != 1)}, {self.scratch_bytes:,} bytes of scratch"
-        sections = [
-            self.graph,
-            "\n".join([summary, *map(str, self.kernels)]),
-            "\n".join(self.notes),
-        ]
+        sections = [self.graph, "\n".join([self._summary, *self.kernels]), "\n".join(self.notes)]
         return "\n\n".join(filter(None, sections))
 
+    def _repr_html_(self) -> str:
+        """For Jupyter. The graph and the code may be thousands of lines, so they start folded."""
+        from html import escape
 
+        sections = [
+            (self._summary, "\n".join(self.kernels), " open"),
+            ("Notes", "\n".join(self.notes), " open"),
+            ("Graph", self.graph, ""),
+            ("Generated code", self.source, ""),
+        ]
+        return "".join(
+            f"<details{state}><summary>{title}</summary><pre>{escape(text)}</pre></details>"
+            for title, text, state in sections
+            if text
+        )
+
+    @property
+    def _summary(self) -> str:
+        count = len(self.kernels)
+        return f"{count} kernel{'s' * (count != 1)}, {self.scratch_bytes:,} bytes of scratch"
+
+
+@collector_paused()
 def explain(call: Call, cache: Cache) -> Report:
-    try:
-        recording = record(call, cache.churn.hints)
-    except TraceError as error:
-        raise error.with_traceback(users_part(error.__traceback__)) from error.__cause__
-    recording.rewind()
-    if recording.error:
-        raise recording.error
+    recording = rehearse(call, cache.churn.hints)
     graph = lower(recording)
     layouts = [layout_of(readable(item.original)) for item in recording.inputs]
     description = backends.describe(cache.backend, graph, layouts, recording.on_device)

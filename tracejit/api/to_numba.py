@@ -11,7 +11,8 @@ from typing import Any
 import numba
 import numpy as np
 
-from tracejit.api.cache import collector_paused, lower
+from tracejit.api.cache import lower
+from tracejit.api.collector import collector_paused
 from tracejit.api.originals import as_real
 from tracejit.errors import TraceError
 from tracejit.ir import Graph, Operation, Value, emit, rewrite
@@ -24,8 +25,7 @@ from tracejit.tracing import trees
 from tracejit.tracing.array import Flavour, to_value, wrap
 from tracejit.tracing.capture.script import Script
 from tracejit.tracing.hints import Hints
-from tracejit.tracing.recording import Call, Recording, record
-from tracejit.tracing.refusal import users_part
+from tracejit.tracing.recording import Call, Recording, rehearse
 from tracejit.tracing.state import GuardMiss, current_trace
 from tracejit.tracing.subgraphs import flavour_of
 from tracejit.tracing.trees import Structure
@@ -41,8 +41,7 @@ def to_numba(call: Call) -> Callable[..., Any]:
     parameters = [script.variable(item) for item in call.args[first:]]
     arguments, examples = _Arguments(script), list(call.args[:first])
     for k, (code, item) in enumerate(zip(parameters, call.args[first:], strict=True), first):
-        name = call.names[k] if k < len(call.names) else f"arg{k}"
-        examples.append(arguments.take(item, code, name, k in call.static))
+        examples.append(arguments.take(item, code, call.label(k), k in call.static))
     flat = _Flat(call, arguments.flavours)
     with collector_paused():
         recording = _record(call._replace(transform=flat, args=tuple(examples)), flat)
@@ -133,14 +132,8 @@ class _Flat:
 
 
 def _record(call: Call, flat: _Flat) -> Recording:
-    hints = Hints(merge=True)  # there is no second trace for a call that takes the other branch
-    try:
-        recording = record(call, hints)
-    except TraceError as error:
-        raise error.with_traceback(users_part(error.__traceback__)) from error.__cause__
-    recording.rewind()
-    if recording.error:
-        raise recording.error
+    # There is no second trace for a call that takes the other branch.
+    recording = rehearse(call, Hints(merge=True))
     if recording.on_device:
         raise TypeError("to_numba runs on the CPU, and this function uses CuPy's arrays")
     if flat.capture.results.has_effects or flat.capture.generators or recording.failed_check:

@@ -26,7 +26,7 @@ def vmap(
     *,
     axis_size: int | None = None,
     **options: Unpack[Options],
-) -> Compiled:
+) -> Compiled[..., Any]:
     """`fun` mapped over an axis of its arguments. Keyword arguments are mapped over their first.
 
     `in_axes` and `out_axes` are an axis, None for no axis, or a tree of these that is a prefix of

@@ -27,9 +27,13 @@ _NO_NAN = 1 << _BITS
 _UNNUMBERED = 0
 
 
+def is_on() -> bool:
+    return os.environ.get("TRACEJIT_DEBUG_NANS", "").strip().lower() not in ("", "0", "false")
+
+
 def watched(run: Executable, graph: Graph) -> Executable:
     """`run` itself, unless the setting is on."""
-    if os.environ.get("TRACEJIT_DEBUG_NANS", "").strip().lower() in ("", "0", "false"):
+    if not is_on():
         return run
 
     def run_and_look(*inputs: Any) -> tuple[Array, ...] | None:

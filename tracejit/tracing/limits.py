@@ -16,6 +16,11 @@ MAX_TRACED = 3_000_000  # operations in one graph, with its Python loops unrolle
 MAX_COMPILED = 200_000  # operations once loops are rolled up again and derivatives are added
 MAX_NESTING = 40  # transforms, loops and branches inside one another
 
+DEEP_RECURSION = (
+    "Tracing takes several Python frames for each call and each level of a nested argument. "
+    "Write the recursion as a loop, flatten the argument, or call sys.setrecursionlimit."
+)
+
 _depth: ContextVar[int] = ContextVar("tracejit_depth", default=0)
 
 

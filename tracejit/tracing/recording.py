@@ -18,7 +18,8 @@ from tracejit.tracing.capture.inputs import Input
 from tracejit.tracing.capture.mirrors import Capture
 from tracejit.tracing.capture.script import Place, Role, Script
 from tracejit.tracing.hints import Hints
-from tracejit.tracing.refusal import refuse
+from tracejit.tracing.limits import DEEP_RECURSION
+from tracejit.tracing.refusal import refuse, users_part
 from tracejit.tracing.state import Restart, Trace, current_trace
 from tracejit.tracing.subgraphs import close
 
@@ -39,6 +40,12 @@ class Call(NamedTuple):
     names: Sequence[str] = ()
     static: Collection[int | str] = ()
     method: bool = False
+
+    def label(self, key: int | str) -> str:
+        """What messages call the argument at this position or keyword."""
+        if isinstance(key, str):
+            return key
+        return self.names[key] if key < len(self.names) else f"arg{key}"
 
     def inline(self) -> Any:
         """Make the call inside the trace in progress, for a caller that is not itself traced."""
@@ -80,6 +87,27 @@ class Recording:
 
 
 def record(call: Call, hints: Hints, eager: bool = False) -> Recording:
+    try:
+        return _record_until_settled(call, hints, eager)
+    except TraceError as error:
+        error.__traceback__ = users_part(error.__traceback__)
+        raise
+    except RecursionError as error:
+        error.add_note(DEEP_RECURSION)
+        raise
+
+
+def rehearse(call: Call, hints: Hints) -> Recording:
+    """`record` for a call that is not going to run. It raises what the function raises."""
+    recording = record(call, hints)
+    recording.rewind()
+    if recording.error:
+        raise recording.error
+    return recording
+
+
+def _record_until_settled(call: Call, hints: Hints, eager: bool) -> Recording:
+    """A trace that learns something that it needed from the start is begun again."""
     spans: dict[int, Any] = {}
     is_suspect = False
     while True:
@@ -118,7 +146,7 @@ def _record(capture: Capture, call: Call) -> Recording:
     if trace.refusals:
         raise trace.refusals[0]
     if error:
-        if trace.merger.is_suspect or isinstance(error, TraceError):
+        if trace.merger.is_suspect or isinstance(error, TraceError | RecursionError):
             raise error
         trace.try_checks()
         _revealed(trace, error, set())
@@ -166,17 +194,10 @@ def _mirror_arguments(capture: Capture, call: Call) -> tuple[list[Any], dict[str
     script = capture.script
 
     def mirror(item: Any, code: str, key: int | str) -> Any:
-        label = (
-            key
-            if isinstance(key, str)
-            else call.names[key]
-            if key < len(call.names)
-            else f"arg{key}"
-        )
         role = Role.STATIC if key in call.static else Role.ARGUMENT
-        return capture.mirror(
-            item, Place(code, label, Role.CAPTURED if call.method and key == 0 else role)
-        )
+        if call.method and key == 0:
+            role = Role.CAPTURED
+        return capture.mirror(item, Place(code, call.label(key), role))
 
     codes = script.unpack("args", call.args)
     args = list(map(mirror, call.args, codes, range(len(codes))))
