@@ -1,5 +1,8 @@
 """The optimisers against their formulas, alone and inside a compiled training step."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 
@@ -94,6 +97,43 @@ def test_parameters_come_back_as_new_parameters():
     assert w.data.tolist() == [1, 2]
 
 
+def test_tied_parameters_stay_tied():
+    optimizer, w = optim.adam(0.25), tj.Parameter([1.0, 2.0])
+    np.sum(w**2).backward()
+    (first, second), _ = optimizer.update([w, w], [w.grad, w.grad], optimizer.init([w, w]))
+    assert first is second
+
+
+def test_a_used_optimiser_can_be_copied_saved_and_passed_to_a_step(tmp_path):
+    optimizer, x = optim.adam(np.array(0.5), eps=0), np.ones(2)
+    state = optimizer.init(x)
+    optimizer.update(x, x, state)
+    tj.save(optimizer, tmp_path / "optimizer")
+    twins = copy.copy(optimizer), pickle.loads(pickle.dumps(optimizer))
+    optimizer.learning_rate = 0.25
+    step = tj.jit(lambda optimizer: (optimizer, optimizer.update(x, x, state)[0]), backend="numpy")
+    for twin in (*twins, tj.load(tmp_path / "optimizer")):
+        returned, updated = step(twin)
+        np.testing.assert_allclose(updated, 0.5)
+        returned.learning_rate /= 2
+        assert repr(returned) == repr(optimizer)
+
+
+def test_a_setting_that_would_be_ignored_is_an_error():
+    optimizer = optim.sgd(0.5)
+
+    def decay(x):
+        optimizer.learning_rate *= 0.9
+        return x
+
+    with pytest.raises(tj.TraceError, match="would not last"):
+        tj.jit(decay)(1.0)
+    with pytest.raises(AttributeError, match="lr"):
+        optimizer.lr = 0.1
+    with pytest.raises(ValueError, match="at least 0"):
+        optimizer.learning_rate = np.nan
+
+
 ONES = {"w": np.ones(2)}
 
 
@@ -107,6 +147,7 @@ ONES = {"w": np.ones(2)}
         (lambda: optim.adam(0.1).update(ONES, ONES, {"step": 0}), ValueError, "mean_square"),
         (lambda: optim.sgd(0.1).update(ONES, {"v": 1.0}, {"step": 0}), TypeError, "structure"),
         (lambda: optim.sgd(0.1).update(ONES, {"w": 1.0}, {"step": 0}), ValueError, "has shape"),
+        (lambda: optim.sgd(0.1).update(1.0, 1j, {"step": 0}), TypeError, "gradient is complex"),
     ],
 )
 def test_bad_arguments_are_named(call, error, text):

@@ -6,9 +6,6 @@ A state is a dict of arrays and trees like the params, so `save` can store it.
 
 from __future__ import annotations
 
-import copy
-import dataclasses
-import functools
 import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -22,6 +19,7 @@ from tracejit.api.leaves import leaves_like
 from tracejit.ops.devices import is_device_type
 from tracejit.tracing import trees
 from tracejit.tracing.array import Flavour, Tracer, call, result_type, to_value, wrap
+from tracejit.tracing.refusal import refuse
 from tracejit.tracing.state import active_trace
 
 __all__ = ["adam", "sgd"]
@@ -29,24 +27,27 @@ __all__ = ["adam", "sgd"]
 State = dict[str, Any]
 
 
-@dataclass(eq=False)
-class Optimizer:
-    """The settings are attributes, which may be changed between steps, or be traced values."""
+class _Optimizer:
+    """The base of dataclasses whose fields are settings, which may be changed between steps.
 
-    learning_rate: Any
+    They have slots, so that a misspelt setting is an error and `save` sees only the settings.
+    """
+
+    __slots__ = ("__weakref__", "_compiled", "_is_mirror")
+    __dataclass_fields__: ClassVar[dict[str, Any]]
     _fractions: ClassVar[tuple[str, ...]] = ()
+    _compiled: Compiled
+    _is_mirror: bool
 
-    def __post_init__(self) -> None:
-        for field in dataclasses.fields(self):
-            name, value = field.name, getattr(self, field.name)
-            if isinstance(value, Tracer):
-                continue
-            if not isinstance(value, numbers.Real):
-                raise TypeError(f"{name} must be a real number, not {type(value).__name__}")
-            limit = 1 if name in self._fractions else np.inf
-            if not 0 <= float(value) < limit:
-                raise ValueError(f"{name} must be at least 0 and below {limit}, not {value}")
-            setattr(self, name, float(value))
+    def __setattr__(self, name: str, value: Any) -> None:
+        if getattr(self, "_is_mirror", False):
+            refuse(
+                f"sets an optimiser's {name} inside a compiled function, where it would not last",
+                "Set it between calls, or make the optimiser in the function from a traced value.",
+            )
+        if name in self.__dataclass_fields__ and not isinstance(value, Tracer):
+            value = _setting(name, value, limit=1 if name in self._fractions else np.inf)
+        object.__setattr__(self, name, value)
 
     def init(self, params: Any) -> State:
         """The state before the first step."""
@@ -59,16 +60,21 @@ class Optimizer:
         """The new params and state. The arguments stay as they are, Variables included."""
         if active_trace():
             return _update(self, params, grads, state)
+        if not hasattr(self, "_compiled"):
+            self._compiled = Compiled(_update)
         if find_deferred((params, grads)) is None:
             return self._compiled(self, params, grads, state)
+        return self._update_variables(params, replace_deferred(grads, _data), state)
+
+    def _update_variables(self, params: Any, grads: Any, state: State) -> tuple[Any, State]:
+        """A Variable that is in two places stays one, so that weights stay tied."""
         variables: dict[int, Deferred] = {}
         plain = replace_deferred(params, lambda x: variables.setdefault(id(x.data), x).data)
-        updated, state = self._compiled(self, plain, replace_deferred(grads, _data), state)
+        updated, state = self._compiled(self, plain, grads, state)
         leaves, structure = trees.flatten(plain)
-        pairs = zip(leaves, trees.flatten(updated)[0], strict=True)
-        return structure.build(
-            variables[id(old)].with_data(new) if id(old) in variables else new for old, new in pairs
-        ), state
+        pairs = list(zip(map(id, leaves), trees.flatten(updated)[0], strict=True))
+        renewed = {key: variables[key].with_data(new) for key, new in pairs if key in variables}
+        return structure.build(renewed.get(key, new) for key, new in pairs), state
 
     def _moments(self) -> Sequence[str]:
         """The names of the trees in the state."""
@@ -78,20 +84,22 @@ class Optimizer:
         """For one leaf: what to subtract from it, then its new moments."""
         raise NotImplementedError
 
-    @functools.cached_property
-    def _compiled(self) -> Compiled:
-        return Compiled(_update)
-
     def __mirror__(self, read: Callable[[str], Any]) -> Self:
-        twin = copy.copy(self)
-        vars(twin).update({field.name: read(field.name) for field in dataclasses.fields(self)})
+        twin = object.__new__(type(self))
+        for name in self.__dataclass_fields__:
+            object.__setattr__(twin, name, read(name))
+        twin._is_mirror = True
         return twin
 
+    def __reduce__(self) -> Any:
+        return type(self), tuple(getattr(self, name) for name in self.__dataclass_fields__)
 
-@dataclass(eq=False)
-class sgd(Optimizer):
+
+@dataclass(eq=False, slots=True)
+class sgd(_Optimizer):
     """Gradient descent. With momentum, `velocity = momentum * velocity + gradient` is the slope."""
 
+    learning_rate: Any
     momentum: Any = 0.0
 
     def _moments(self) -> Sequence[str]:
@@ -104,10 +112,11 @@ class sgd(Optimizer):
         return self.learning_rate * velocity, velocity
 
 
-@dataclass(eq=False)
-class adam(Optimizer):
+@dataclass(eq=False, slots=True)
+class adam(_Optimizer):
     """Adam (Kingma and Ba, 2015), with `eps` added after the bias correction."""
 
+    learning_rate: Any
     b1: Any = 0.9
     b2: Any = 0.999
     eps: Any = 1e-8
@@ -125,7 +134,16 @@ class adam(Optimizer):
         return rate * mean / (np.sqrt(mean_square) * correction + self.eps), mean, mean_square
 
 
-def _update(optimizer: Optimizer, params: Any, grads: Any, state: State) -> tuple[Any, State]:
+def _setting(name: str, value: Any, limit: float) -> float:
+    number = value[()] if isinstance(value, np.ndarray) else value
+    if not isinstance(number, numbers.Real):
+        raise TypeError(f"{name} must be a real number, not {type(value).__name__}")
+    if not 0 <= float(number) < limit:
+        raise ValueError(f"{name} must be at least 0 and below {limit}, not {value}")
+    return float(number)
+
+
+def _update(optimizer: _Optimizer, params: Any, grads: Any, state: State) -> tuple[Any, State]:
     leaves, structure = _flatten(params)
     names = list(optimizer._moments())
     if not isinstance(state, dict) or set(state) != {"step", *names}:
@@ -139,10 +157,7 @@ def _update(optimizer: Optimizer, params: Any, grads: Any, state: State) -> tupl
     step, rows = call(np.add, state["step"], 1), []
     for name, param, *parts in zip(structure.names("params"), leaves, *columns, strict=True):
         for what, part in zip(["gradient", *names], parts, strict=True):
-            if np.shape(part) != np.shape(param):
-                raise ValueError(
-                    f"`{name}` has shape {np.shape(param)}, and its {what} {np.shape(part)}"
-                )
+            _require_fit(name, param, what, part)
         dtype = result_type(param, 1.0)
         gradient, *moments = (_typed(part, dtype) for part in parts)
         change, *moments = optimizer._advance(step, gradient, *moments)
@@ -150,6 +165,13 @@ def _update(optimizer: Optimizer, params: Any, grads: Any, state: State) -> tupl
         rows.append([_typed(new, dtype, isinstance(old, np.ndarray)) for new, old in results])
     params, *moments = (structure.build(row[k] for row in rows) for k in range(1 + len(names)))
     return params, {"step": step, **dict(zip(names, moments, strict=True))}
+
+
+def _require_fit(name: str, param: Any, what: str, part: Any) -> None:
+    if np.shape(part) != np.shape(param):
+        raise ValueError(f"`{name}` has shape {np.shape(param)}, and its {what} {np.shape(part)}")
+    if result_type(part).kind == "c" and result_type(param).kind != "c":
+        raise TypeError(f"`{name}` is real, and its {what} is complex")
 
 
 def _flatten(params: Any) -> tuple[list[Any], trees.Structure]:

@@ -1,5 +1,7 @@
 """`trace`, and running the graph that it gives."""
 
+import copy
+import pickle
 from collections import namedtuple
 
 import numpy as np
@@ -151,3 +153,24 @@ def test_a_compiled_graph_can_be_transformed_and_never_goes_stale():
     np.testing.assert_allclose(gradient(X)[0], -W.sum(axis=1))
     batched = tj.vmap(lambda x: graph.compile()({**graph.params, "x": x})[graph.output_names[0]])
     np.testing.assert_allclose(batched(np.stack([X, -X])), np.stack([X, -X]) @ (2 * W))
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_copies_run_with_params_of_their_own(duplicate):
+    def chain(x):
+        for _ in range(3):
+            x = np.sin(x) if x.sum() > 0 else x
+        for k in range(300):  # deeper than Python's stack, and with no period to roll up
+            x = x + 1 if k.bit_count() % 2 else x * 0.5
+        return np.sum(x @ weights)
+
+    weights = W.copy()
+    graph = tj.trace(chain, X)
+    whole = graph.append_backward().compile("numpy")
+    want = whole({"x": X})
+    whole, (forward, backward) = duplicate((whole, graph.split_backward()))
+    weights *= 2
+    apart = backward.compile("numpy")({**forward.compile("numpy")({"x": X}), "out@GRAD": 1.0})
+    for name in "x@GRAD", "weights@GRAD":
+        np.testing.assert_array_equal(whole({"x": X})[name], want[name])
+        np.testing.assert_allclose(apart[name], want[name])

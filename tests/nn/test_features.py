@@ -80,6 +80,8 @@ def test_awkward_points():
     assert nn.softmax(row).tolist() == [[1, 0, 0]]
     value, gradient = tj.value_and_grad(nn.cross_entropy)(row, np.array([2]))
     assert (value, gradient.tolist()) == (1000, [[1, 0, -1]])
+    value, gradient = tj.value_and_grad(nn.cross_entropy)(row, np.array([[0.0, 0, 1]]))
+    assert (value, gradient.tolist()) == (1000, [[1, 0, -1]])
     assert tj.grad(nn.relu)(0.0) == 0
     assert np.isnan(nn.relu(np.nan))
     value, gradient = tj.value_and_grad(lambda x: nn.l2_normalize(x, eps=0.5).sum())(np.zeros(2))

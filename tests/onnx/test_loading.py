@@ -1,5 +1,7 @@
 """Loaded models as graphs: symbolic dimensions, params, and both ways to differentiate."""
 
+import pickle
+
 import numpy as np
 import pytest
 
@@ -80,6 +82,20 @@ def test_gradients_match_differences_at_every_shape(shape, encoder):
         high, low = (run({**point, name: point[name] + step})["loss"] for step in (move, -move))
         assert np.sum(apart[f"{name}@GRAD"] * move) == pytest.approx((high - low) / 2, rel=1e-5)
         np.testing.assert_allclose(appended[f"{name}@GRAD"], apart[f"{name}@GRAD"])
+
+
+def test_a_model_and_its_halves_pickle_without_the_file(load, tmp_path):
+    text = """(float[n, 3] x) => (float[n, 3] y) {
+        z = MeanVarianceNormalization<axes = [1]>(x)
+        y = Softmax(z)
+    }"""
+    graph, x = load(build(text)), rows(2)
+    (tmp_path / "model.onnx").unlink()
+    results = []
+    for halves in graph.split_backward(), pickle.loads(pickle.dumps(graph.split_backward())):
+        forward, backward = (half.compile("numpy") for half in halves)
+        results.append(backward({**forward({"x": x}), "y@GRAD": x})["x@GRAD"])
+    np.testing.assert_array_equal(*results)
 
 
 def test_a_param_that_sets_a_shape_cannot_change(encoder):

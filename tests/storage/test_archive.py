@@ -1,12 +1,15 @@
 """Trees come back as they were saved, and a bad file or a failed save loses nothing."""
 
+import copy
+import functools
 import io
 import json
 import os
+import re
 import sys
 import zipfile
 from collections import OrderedDict, namedtuple
-from dataclasses import dataclass
+from dataclasses import dataclass, make_dataclass
 from pathlib import Path
 
 import numpy as np
@@ -19,7 +22,8 @@ from tracejit.tracing import trees
 
 PINNED = Path(__file__).with_name("format_1.npz")
 Layer = namedtuple("Layer", "w b")
-fuzzing = settings(max_examples=200, derandomize=True, deadline=None, database=None)
+EXAMPLES = int(os.environ.get("TRACEJIT_FUZZ", "200"))
+fuzzing = settings(max_examples=EXAMPLES, derandomize=True, deadline=None, database=None)
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,6 +77,29 @@ def test_what_was_shared_stays_shared_and_can_be_trained(path):
     assert first is second
 
 
+def test_a_mask_stays_a_mask(path):
+    tj.save(tj.Variable([1, 2]) > 1, path)
+    assert repr(tj.load(path)) == "Variable([False,  True], dtype=bool)"
+
+
+def test_a_class_may_gain_fields_with_defaults(path):
+    old = make_dataclass("Run", ["rate"])(0.5), namedtuple("Span", "low high")(1, 2)
+    tj.save(old, path)
+    run = make_dataclass("Run", ["rate", ("decay", float, 0.0)], slots=True)
+    span = namedtuple("Span", "high low step", defaults=[1])
+    assert tj.load(path) == (run(0.5, 0.0), span(2, 1, 1))
+
+
+def test_a_class_that_moved_is_found_unless_that_is_a_guess(path):
+    record = {"type": "record", "module": "__main__", "class": "Moved", "fields": [], "items": []}
+    write_archive(path, {"format": 1, "tree": record})
+    classes = [namedtuple("Moved", [], module="models")]
+    assert type(tj.load(path)) is classes[0]
+    classes.append(namedtuple("Moved", [], module="others"))
+    with pytest.raises(ValueError, match="the one in models or in others"):
+        tj.load(path)
+
+
 def test_a_local_class_is_found_but_a_missing_one_is_not_imported(path):
     @dataclass
     class Local:
@@ -102,6 +129,8 @@ def test_a_cycle_and_a_bad_path_are_refused(tmp_path):
     loop.append(loop)
     with pytest.raises(ValueError, match="contains itself"):
         tj.save(loop, tmp_path / "model")
+    with pytest.raises(ValueError, match="nested more than 100"):
+        tj.save(functools.reduce(lambda tree, _: [tree], range(101), 0), tmp_path / "model")
     with pytest.raises(FileNotFoundError, match="no folder"):
         tj.save(1, tmp_path / "missing" / "model")
     with pytest.raises(IsADirectoryError):
@@ -194,6 +223,55 @@ def test_a_damaged_file_gives_the_same_tree_or_an_error(path, data):
         assert spelling(tree) == spelling(sample())
 
 
+def places(node):
+    """Each container and key in a manifest."""
+    if isinstance(node, dict | list):
+        for key in list(node) if isinstance(node, dict) else range(len(node)):
+            yield node, key
+            yield from places(node[key])
+
+
+@fuzzing
+@given(st.randoms(use_true_random=True))
+def test_a_changed_manifest_gives_the_tree_that_it_describes_or_a_cause(path, random):
+    with np.load(PINNED) as archive:
+        arrays = dict(archive)
+    manifest = json.loads(arrays.pop("__tracejit__").item())
+    for _ in range(random.randint(1, 2)):
+        found = list(places(manifest))
+        (node, key), (other, other_key) = random.choices(found, k=2)
+        strangers = [None, True, -1, 2**70, 0.5, "", "false", "../x", "__tracejit__", [], {}]
+        alike = [x[key] for x, k in found if k == key]
+        choices = random.choice([strangers, alike, [other[other_key]], None])
+        if choices:
+            node[key] = copy.deepcopy(random.choice(choices))
+        else:
+            del node[key]
+    write_archive(path, manifest, **arrays)
+    try:
+        tree = tj.load(path)
+    except ValueError as error:
+        assert str(path) in str(error)
+        assert not re.search("(Key|Attribute|Index|Assertion)Error", str(error))
+    else:
+        assert_describes(manifest["tree"], tree)
+
+
+def assert_describes(node, tree):
+    classes = {"None": type(None), "array": np.ndarray, "scalar": np.generic}
+    if node["type"] in classes:
+        assert isinstance(tree, classes[node["type"]])
+    elif node["type"] in ("bool", "str"):
+        assert (type(tree), tree) == (type(node["value"]), node["value"])
+    else:
+        assert type(tree).__name__ == node["class" if node["type"] == "record" else "type"]
+    if found := trees.items(tree):
+        keys, children = found
+        order = map(keys.index, node["fields"]) if node["type"] == "record" else range(len(keys))
+        for item, position in zip(node["items"], order, strict=True):
+            assert_describes(item, children[position])
+
+
 KEYS = st.none() | st.booleans() | st.integers() | st.text() | st.binary()
 TREES = st.recursive(
     KEYS | st.floats() | st.complex_numbers() | st.lists(st.integers(0, 9)).map(np.array),
@@ -202,7 +280,7 @@ TREES = st.recursive(
 )
 
 
-@settings(fuzzing, max_examples=60)
+@settings(fuzzing, max_examples=EXAMPLES // 3)
 @given(TREES)
 def test_any_tree_comes_back(path, tree):
     tj.save(tree, path)

@@ -59,6 +59,10 @@ def test_errors_are_raised_where_they_are_made():
     for key in (4, (0, 3), [0, 4], np.ones(3, bool)):
         with pytest.raises(IndexError):
             x[key]
+    with pytest.raises(IndexError):
+        x[np.argmax(x) + 4]
+    with pytest.raises(np.linalg.LinAlgError):
+        np.linalg.cholesky(-x.T @ x)
     with pytest.raises(IndexError, match="label 3"):
         nn.cross_entropy(x, np.arange(4))
     with pytest.raises(ValueError, match="broadcast"):

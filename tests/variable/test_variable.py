@@ -3,8 +3,10 @@
 import copy
 import gc
 import pickle
+import sys
 import threading
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -178,8 +180,13 @@ def test_a_gradient_is_never_lost_silently():
             lose(v)
     with pytest.raises(TypeError, match="lose its gradient"):
         np.add.at(plain, [0, 0], v)
+    for array in plain, plain * 1j:
+        with pytest.raises((TypeError, ValueError)) as caught:  # NumPy may wrap the error
+            array[0] = v[0]
+        assert "lose its gradient" in str(caught.value.__cause__ or caught.value)
     with no_grad():
-        assert np.asarray(v).tolist() == [1, 2]
+        plain[1] = v[1]
+        assert np.asarray(v).tolist() == plain.tolist() == [1, 2]
     with pytest.raises(tj.TraceError, match="uses a Variable"):
         tj.jit(lambda x: x * v)(plain)
 
@@ -193,6 +200,48 @@ def test_python_sees_the_values():
     for twin in (copy.deepcopy(x), pickle.loads(pickle.dumps(x))):
         twin.data += 1
         assert (repr(twin), x.item()) == ("Parameter(2.5, dtype=float32, name='x')", 1.5)
+
+
+class Scale(Parameter):
+    def __init__(self, size):
+        super().__init__(np.ones(size))
+        self.tags = ["frozen"]
+
+
+def test_copies_keep_the_class_the_dtype_and_the_way_to_the_gradient():
+    x = Scale(2)
+    for duplicate in copy.deepcopy, lambda item: pickle.loads(pickle.dumps(item)):
+        twin, same, mask = duplicate([x, x, x > 0])
+        assert (type(twin), twin.tags, mask.dtype, 1 in twin) == (Scale, ["frozen"], bool, True)
+        assert twin is same and twin.tags is not x.tags
+        twin.backward()
+    y = x * x
+    (copy.copy(y) + copy.deepcopy(y)).backward()
+    assert x.grad.data.tolist() == [4, 4]
+
+
+def test_a_grad_of_an_older_shape_is_not_added_to():
+    x = Variable([1.0, 2.0])
+    x.backward()
+    x.data = [1.0]
+    with pytest.raises(ValueError, match="zero_grad"):
+        x.backward()
+
+
+def test_threads_share_a_parameter_and_a_result():
+    w, interval = Parameter(np.zeros(3)), sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            for step in range(1, 60):
+                w.zero_grad()
+                w.data += 1
+                with no_grad():
+                    shared = Variable(np.ones(3)) * step + step
+                list(pool.map(lambda scale: np.sum(w * w * scale).backward(), [shared] * 4))
+                assert w.grad.data.tolist() == [16 * step**2] * 3
+    finally:
+        sys.setswitchinterval(interval)
 
 
 @pytest.mark.parametrize("data", ["text", None, np.ones(2, np.float16), np.ma.ones(2)])

@@ -6,13 +6,14 @@ names from one shape to the next, so only values that the program names are chos
 
 import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, cast
 
 from tracejit import ir, ops
 from tracejit.graph.program import Named, Program, Staged, stored
 from tracejit.graph.residuals import choose_residuals, needed_nodes
 from tracejit.graph.signature import InputType, check_types, distinct, listed
-from tracejit.ir import ArrayType, Builder, Node, Value
+from tracejit.ir import ArrayType, Builder, Node, Shape, Value
 from tracejit.ops.primitive import BOOL, is_differentiable
 from tracejit.transforms.reverse import Tape
 
@@ -21,15 +22,6 @@ def append(program: Program, no_grad: Iterable[str]) -> Program:
     wanted, loss = _wanted(program, no_grad), program.outputs[0]
     if repeated := [name for name in _gradient_names(wanted) if name in program.outputs]:
         raise ValueError(f"the graph already has the output {listed(repeated)}")
-
-    def emit(inputs: Named) -> Named:
-        staged = program.stage_here({name: x.type for name, x in inputs.items()}, inputs)
-        tape = _tape(program, staged, [inputs[name] for name in program.inputs], wanted)
-        values = dict(zip(staged.names, tape.outputs, strict=True))
-        _require_loss(loss, values[loss])
-        seed = ops.constant(1, values[loss].dtype)
-        return {**values, **_gradients(program, staged, tape, {loss: seed}, wanted)}
-
     try:
         example = program.staged_example
     except ValueError:
@@ -37,7 +29,16 @@ def append(program: Program, no_grad: Iterable[str]) -> Program:
     else:
         _require_loss(loss, example.values[loss])
     outputs = (*program.outputs, *_gradient_names(wanted))
-    return dataclasses.replace(program, emit=emit, outputs=outputs)
+    return dataclasses.replace(program, emit=partial(_emit_both, program, wanted), outputs=outputs)
+
+
+def _emit_both(program: Program, wanted: Sequence[str], inputs: Named) -> Named:
+    staged = program.stage_here({name: x.type for name, x in inputs.items()}, inputs)
+    tape = _tape(program, staged, [inputs[name] for name in program.inputs], wanted)
+    values, loss = dict(zip(staged.names, tape.outputs, strict=True)), program.outputs[0]
+    _require_loss(loss, values[loss])
+    seed = ops.constant(1, values[loss].dtype)
+    return {**values, **_gradients(program, staged, tape, {loss: seed}, wanted)}
 
 
 def split(program: Program, no_grad: Iterable[str]) -> tuple[Program, Program]:
@@ -98,8 +99,9 @@ class _Joint(NamedTuple):
     def roots(self) -> list[Value]:
         return [*self.gradients.values(), *(x for node in self.effects for x in node.inputs)]
 
-    def emit_backward(self, known: Mapping[Value, Value]) -> Named:
-        """Emit what lies between the `known` values and the gradients."""
+    def emit_backward(self, given: Named, inputs: Named) -> Named:
+        """Emit what lies between the `given` values, now `inputs`, and the gradients."""
+        known = {value: inputs[name] for name, value in given.items()}
         values, needed = dict(known), {*needed_nodes(self.roots, known), *self.effects}
         try:
             for node in filter(needed.__contains__, self.nodes):
@@ -130,52 +132,64 @@ def _static_halves(
     nodes = tuple(filter(needed.__contains__, joint.nodes))
     forward = ir.Graph(joint.inputs, nodes, tuple(outputs.values())).pruned()
     given = {**saved, **joint.seeds}
-
-    def emit(inputs: Named) -> Named:
-        return joint.emit_backward({value: inputs[name] for name, value in given.items()})
-
     types = {name: InputType(*value.type) for name, value in given.items()}
     first = stored(forward, list(program.inputs), list(outputs))
-    return first, Program(emit, types, tuple(joint.gradients))
+    return first, Program(partial(joint.emit_backward, given), types, tuple(joint.gradients))
 
 
 def _open_halves(
     program: Program, example: _Joint, residuals: list[str], wanted: Sequence[str]
 ) -> tuple[Program, Program]:
-    """An open input that is no residual passes its shape on, as that of an empty array."""
     shapes = {
         name: f"{name}@SHAPE"
         for name, type in program.inputs.items()
         if type.is_open and name not in residuals
     }
-
-    def emit_forward(inputs: Named) -> Named:
-        empty = {key: ops.zeros(_empty(inputs[name].type)) for name, key in shapes.items()}
-        return {**program.emit(inputs), **empty}
-
-    def input_type(name: str, inputs: Named) -> ArrayType:
-        shape, dtype = program.inputs[name]
-        if name in shapes:
-            return ArrayType(inputs[shapes[name]].shape[1:], dtype)
-        return inputs[name].type if name in residuals else ArrayType(shape, dtype)  # type: ignore[arg-type]
-
-    def given(joint: _Joint) -> dict[str, Value]:
-        return {**{name: joint.values[name] for name in residuals}, **joint.seeds}
-
-    def emit_backward(inputs: Named) -> Named:
-        types = {name: input_type(name, inputs) for name in program.inputs}
-        check_types(program.inputs, types)
-        joint = _Joint.of(program, program.stage(types), wanted)
-        expected = {name: InputType(*value.type) for name, value in given(joint).items()}
-        check_types(expected, {name: value.type for name, value in inputs.items()})
-        return joint.emit_backward({value: inputs[name] for name, value in given(joint).items()})
-
+    halves = _OpenHalves(program, residuals, shapes, wanted)
     types = {key: _empty(example.values[name].type) for name, key in shapes.items()}
-    types.update({name: value.type for name, value in given(example).items()})
+    types.update({name: value.type for name, value in halves.given(example).items()})
     declared = {name: InputType((None,) * len(x.shape), x.dtype) for name, x in types.items()}
     outputs = tuple(dict.fromkeys([*program.outputs, *residuals, *shapes.values()]))
-    first = dataclasses.replace(program, emit=emit_forward, outputs=outputs)
-    return first, Program(emit_backward, declared, tuple(example.gradients), example=types)
+    first = dataclasses.replace(program, emit=halves.emit_forward, outputs=outputs)
+    return first, Program(halves.emit_backward, declared, tuple(example.gradients), example=types)
+
+
+class _OpenHalves(NamedTuple):
+    """The backward half differentiates the whole program again for each set of shapes.
+
+    So an open input that is no residual passes its shape on, as that of an empty array. `shapes`
+    has the names of those arrays.
+    """
+
+    program: Program
+    residuals: list[str]
+    shapes: dict[str, str]
+    wanted: Sequence[str]
+
+    def given(self, joint: _Joint) -> Named:
+        return {**{name: joint.values[name] for name in self.residuals}, **joint.seeds}
+
+    def emit_forward(self, inputs: Named) -> Named:
+        empty = {key: ops.zeros(_empty(inputs[name].type)) for name, key in self.shapes.items()}
+        return {**self.program.emit(inputs), **empty}
+
+    def emit_backward(self, inputs: Named) -> Named:
+        types = {name: self._forward_type(name, inputs) for name in self.program.inputs}
+        check_types(self.program.inputs, types)
+        joint = _Joint.of(self.program, self.program.stage(types), self.wanted)
+        given = self.given(joint)
+        expected = {name: InputType(*value.type) for name, value in given.items()}
+        check_types(expected, {name: value.type for name, value in inputs.items()})
+        return joint.emit_backward(given, inputs)
+
+    def _forward_type(self, name: str, inputs: Named) -> ArrayType:
+        """The type that this input of the forward half had, from those of the backward half."""
+        if name in self.residuals:
+            return inputs[name].type
+        shape, dtype = self.program.inputs[name]
+        if name in self.shapes:
+            shape = inputs[self.shapes[name]].shape[1:]
+        return ArrayType(cast(Shape, shape), dtype)
 
 
 def _empty(type: ArrayType) -> ArrayType:

@@ -11,7 +11,9 @@ from typing import Any
 import numpy as np
 
 from tracejit import ir
+from tracejit.api.cache import CacheInfo
 from tracejit.api.compiled import Compiled
+from tracejit.api.report import Report
 from tracejit.graph import backward, views
 from tracejit.graph.program import Program, stored
 from tracejit.graph.signature import InputType, check_types, distinct, listed
@@ -95,7 +97,7 @@ class CompiledGraph:
     """Compiles for each new set of shapes. Inside `jit`, `grad` and the rest it is traced."""
 
     def __init__(self, graph: Graph, backend: str | None) -> None:
-        self.graph = graph
+        self._graph, self._backend = graph, backend
         program = self._program = graph._program
         self._accepted = program.ignored.union(program.inputs)
         self._step = Compiled((), functools.partial(_run, program), backend=backend)
@@ -103,20 +105,26 @@ class CompiledGraph:
     def __call__(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         return self._step(*self._arguments(inputs))
 
-    def explain(self, inputs: Mapping[str, Any]) -> Any:
+    def explain(self, inputs: Mapping[str, Any]) -> Report:
         return self._step.explain(*self._arguments(inputs))
 
-    def cache_info(self) -> Any:
+    def cache_info(self) -> CacheInfo:
         return self._step.cache_info()
 
     def cache_clear(self) -> None:
         self._step.cache_clear()
 
     def __mirror__(self, read: Callable[..., Any]) -> CompiledGraph:
-        return CompiledGraph(read("graph"), None)
+        return CompiledGraph(read("_graph"), None)
+
+    def __reduce__(self) -> Any:
+        return CompiledGraph, (self._graph, self._backend)
+
+    def __repr__(self) -> str:
+        return f"<compiled {self._graph!r}>"
 
     def _arguments(self, inputs: Mapping[str, Any]) -> list[Any]:
-        names, params = self._program.inputs, self.graph.params
+        names, params = self._program.inputs, self._graph.params
         if type(inputs) is not dict and not isinstance(inputs, Mapping):
             raise TypeError(f"a graph takes a dict of inputs, not {inputs.__class__.__name__}")
         if not self._accepted.issuperset(inputs):

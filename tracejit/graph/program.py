@@ -1,15 +1,15 @@
 """What a `Graph` is made of: a function that emits IR for named inputs, and its signature.
 
 The IR has static shapes, so a graph with open lengths cannot hold IR. It holds the function, which
-runs once for each set of shapes.
+runs once for each set of shapes. It is never a closure, so that a graph can be pickled.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import NamedTuple
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 from tracejit import ir
 from tracejit.errors import TraceError
@@ -48,6 +48,10 @@ class Program:
     outputs: tuple[str, ...]
     ignored: frozenset[str] = frozenset()
     example: Mapping[str, ArrayType] | None = None
+
+    def __reduce__(self) -> Any:
+        """Without the cached example, so that listing a graph does not change its pickle."""
+        return Program, (self.emit, self.inputs, self.outputs, self.ignored, self.example)
 
     @property
     def is_open(self) -> bool:
@@ -96,9 +100,11 @@ class Program:
 
 def stored(graph: ir.Graph, inputs: Sequence[str], outputs: Sequence[str]) -> Program:
     """The program that is this IR, with these distinct names."""
-
-    def emit(values: Named) -> Named:
-        return dict(zip(outputs, ir.inline(graph, [values[name] for name in inputs]), strict=True))
-
     types = {name: InputType(*x.type) for name, x in zip(inputs, graph.inputs, strict=True)}
-    return Program(emit, types, tuple(outputs))
+    return Program(partial(_emit_stored, graph, inputs, outputs), types, tuple(outputs))
+
+
+def _emit_stored(
+    graph: ir.Graph, inputs: Sequence[str], outputs: Sequence[str], values: Named
+) -> Named:
+    return dict(zip(outputs, ir.inline(graph, [values[name] for name in inputs]), strict=True))

@@ -56,7 +56,9 @@ def cross_entropy(logits: Any, labels: Any) -> Any:
     axis = min(1, logits.ndim - 1)
     classes, examples = logits.shape[axis], logits.shape[:axis] + logits.shape[axis + 1 :]
     if labels.dtype.kind == "f" and labels.shape == logits.shape:
-        return -np.mean(np.sum(labels * log_softmax(logits, axis), axis))
+        logs = log_softmax(logits, axis)
+        is_masked = (labels == 0) & (logs == -np.inf)  # adds nothing, where the product is NaN
+        return -np.mean(np.sum(labels * np.where(is_masked, 0, logs), axis))
     if labels.dtype.kind not in "iu":
         raise TypeError(
             f"labels must be integers, or probabilities of shape {logits.shape}, "

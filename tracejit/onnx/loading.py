@@ -4,6 +4,7 @@ An initializer that sets a shape, such as that of a Reshape, is a constant of th
 `params` like the others, and a call that passes other contents for it raises.
 """
 
+import functools
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -40,12 +41,13 @@ def load_graph(path: str | os.PathLike[str], shapes: Mapping[str, Sequence[int]]
     inputs.update(_fixed(inputs, shapes))
     inputs.update({name: InputType(x.shape, x.dtype) for name, x in params.items()})
     constants = {name: params[name].copy() for name in _shaping(block)}
-    steps = block._replace(initializers={})
-
-    def emit(given: Named) -> Named:
-        return steps.run({**given, **{k: _constant(k, x, given) for k, x in constants.items()}})
-
+    emit = functools.partial(_emit, block._replace(initializers={}), constants)
     return Graph(Program(emit, inputs, tuple(dict.fromkeys(block.outputs))), params)
+
+
+def _emit(block: Block, constants: Mapping[str, Array], given: Named) -> Named:
+    fixed = {name: _constant(name, contents, given) for name, contents in constants.items()}
+    return block.run({**given, **fixed})
 
 
 def _normalised(model: ModelProto, file: Path) -> tuple[ModelProto, int]:

@@ -150,9 +150,9 @@ class Reader(NamedTuple):
         reads += [name for block in blocks for step in block.steps for name in step.reads]
         if "use" in operator.parameters:
             attributes["use"] = None
-        function, _, static = operator
+        static = operator.static
         return Step(
-            node.op_type, label, source, function, attributes, inputs, static, outputs, reads
+            node.op_type, label, source, operator, attributes, inputs, static, outputs, reads
         )
 
     def _attribute(self, attribute: AttributeProto, defined: Collection[str]) -> Any:

@@ -1,4 +1,7 @@
-"""`save` and `load`. `manifest` describes a tree, and `archive` holds that and its arrays."""
+"""`save` and `load`.
+
+Reading order: `archive` (the file), `manifest` (the description of a tree in it), then `records`.
+"""
 
 from tracejit.storage.archive import load, save
 

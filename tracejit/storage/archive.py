@@ -21,7 +21,8 @@ import numpy as np
 from numpy.lib import format as npy
 
 from tracejit.ops.primitive import Array
-from tracejit.storage.manifest import DTYPE_KINDS, Reader, UnknownClassError, Writer
+from tracejit.storage.manifest import DTYPE_KINDS, Reader, Writer, entry
+from tracejit.storage.records import UnknownClassError
 
 FORMAT = 1
 MANIFEST = "__tracejit__"
@@ -58,7 +59,7 @@ def load(path: str | os.PathLike[str]) -> Any:
         except MemoryError:
             raise
         except Exception as error:  # zipfile, NumPy and json each have many for a damaged file
-            cause = f"{type(error).__name__}: {error}"
+            cause = error if type(error) is ValueError else f"{type(error).__name__}: {error}"
             raise ValueError(f"{path} is truncated or damaged ({cause})") from error
 
 
@@ -73,20 +74,23 @@ def _read_tree(file: IO[bytes]) -> Any:
             )
         read = functools.partial(_read_array, archive, os.fstat(file.fileno()).st_size)
         manifest = json.loads(read(MANIFEST).item())
-        version = manifest["format"]
-        if type(version) is not int or version < 1:
+        version = entry(manifest, "format", int)
+        if version is True or version < 1:
             raise ValueError(f"its format is {version!r}")
         if version > FORMAT:
             raise _Refusal(
                 f"has format version {version}, which is newer than the {FORMAT} that this "
                 "tracejit reads. Upgrade tracejit."
             )
-        return Reader(read).build(manifest["tree"])
+        return Reader(read).build(entry(manifest, "tree", dict))
 
 
 def _read_array(archive: zipfile.ZipFile, file_bytes: int, name: str) -> Array:
     """The header is checked first, so that no array takes more memory than the file has bytes."""
-    info = archive.getinfo(f"{name}.npy")
+    try:
+        info = archive.getinfo(f"{name}.npy")
+    except KeyError:
+        raise ValueError(f"it lacks the array {name!r}") from None
     if info.compress_type != zipfile.ZIP_STORED or info.file_size > file_bytes:
         raise ValueError(f"{name} is compressed, or longer than the file")
     with archive.open(info) as member:

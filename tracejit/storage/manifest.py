@@ -1,24 +1,23 @@
 """A tree as plain JSON data and a dict of named arrays, and the way back.
 
-Each node is an object with a "type". Reading one builds only the types listed here, and the
-namedtuples and dataclasses that the program has already defined, without running their code.
+Each node is an object with a "type". Reading one builds only the types listed here, and `records`.
 """
 
 from __future__ import annotations
 
-import dataclasses
 import re
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Sequence
-from types import MemberDescriptorType
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tracejit.ops.devices import is_device_type, on_host
-from tracejit.ops.primitive import Array
+from tracejit.ops.primitive import DTYPE_CODES, Array
+from tracejit.storage.records import build_record, fields_of, find_class
 from tracejit.tracing import trees
 from tracejit.variable import Parameter, Variable
+from tracejit.variable.variable import restored
 
 DTYPE_KINDS = "biufcmMSU"
 
@@ -35,11 +34,8 @@ _ATOMS: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
 }
 _SEQUENCES, _MAPPINGS, _VARIABLES = (list, tuple), (dict, OrderedDict), (Variable, Parameter)
 _BY_NAME: dict[str, Any] = {x.__name__: x for x in (*_ATOMS, *_SEQUENCES, *_MAPPINGS, *_VARIABLES)}
+_DEEPEST = 100  # containers in containers, well within what `load` can follow on Python's stack
 _LONGEST_NAME = 100
-
-
-class UnknownClassError(Exception):
-    """The file holds a namedtuple or a dataclass that the program has not defined."""
 
 
 class Writer:
@@ -57,6 +53,8 @@ class Writer:
         if kind in _ATOMS:
             return {"type": kind.__name__, "value": _ATOMS[kind][0](node)}
         if kind in _VARIABLES:
+            if not isinstance(node.name, str | None):
+                raise TypeError(f"cannot save {_called(path)}, whose name is not a string")
             return {"type": kind.__name__, "array": self._store(node, path), "name": node.name}
         if isinstance(node, np.generic):
             return {"type": "scalar", "array": self._store(node, path)}
@@ -64,6 +62,8 @@ class Writer:
             return {"type": "array", "array": self._store(node, path)}
         if id(node) in self._open:
             raise ValueError(f"cannot save {_called(path)}, which contains itself")
+        if len(self._open) == _DEEPEST:
+            raise ValueError(f"cannot save a tree that is nested more than {_DEEPEST} deep")
         self._open.add(id(node))
         description = self._describe_container(node, path)
         self._open.remove(id(node))
@@ -71,7 +71,7 @@ class Writer:
 
     def _describe_container(self, node: Any, path: str) -> Description:
         kind, found = type(node), trees.items(node)
-        is_record = _fields(kind) is not None
+        is_record = fields_of(kind) is not None
         if found is None or not (is_record or kind in (*_SEQUENCES, *_MAPPINGS)):
             raise TypeError(
                 f"cannot save {_called(path)}, which is a {kind.__name__}. A tree may hold arrays, "
@@ -102,7 +102,7 @@ class Writer:
 
 
 class Reader:
-    """`read` gives the array of a name. A description that makes no sense raises."""
+    """`read` gives the array of a name. A description that makes no sense raises ValueError."""
 
     def __init__(self, read: Callable[[str], Array]) -> None:
         self._read = read
@@ -110,87 +110,62 @@ class Reader:
         self._classes: dict[Any, type] = {}
 
     def build(self, description: Description) -> Any:
-        name = description["type"]
+        name = entry(description, "type", str)
+        kind = _BY_NAME.get(name)
         if name == "None":
             return None
-        if "array" in description:
-            key = name, description["array"]
+        if name == "record":
+            return self._record(description)
+        if name in ("array", "scalar") or kind in _VARIABLES:
+            key = name, entry(description, "array", str)
             if key not in self._built:
                 self._built[key] = self._leaf(description)
             return self._built[key]
-        if name == "record":
-            return self._record(description)
-        kind = _BY_NAME[name]
+        if kind is None:
+            raise ValueError(f"its manifest has the unknown type {name!r}")
         if kind in _ATOMS:
-            return _ATOMS[kind][1](description["value"])
-        items = map(self.build, description["items"])
+            return _ATOMS[kind][1](entry(description, "value", bool if kind is bool else str))
+        items = list(map(self.build, entry(description, "items", list)))
         if kind in _SEQUENCES:
             return kind(items)
-        return kind(zip(map(self.build, description["keys"]), items, strict=True))
+        return kind(_paired(list(map(self.build, entry(description, "keys", list))), items))
 
     def _leaf(self, description: Description) -> Any:
         name, array = description["type"], self._read(description["array"])
-        if name in ("array", "scalar"):
-            return array if name == "array" else array.reshape(())[()]
-        return {x.__name__: x for x in _VARIABLES}[name](array, description["name"])
+        if name == "array":
+            return array
+        if name == "scalar" and not array.ndim:
+            return array[()]
+        if name == "scalar" or array.dtype.char not in DTYPE_CODES:
+            raise ValueError(f"its manifest has a {name} of {array.dtype}{list(array.shape)}")
+        return restored(_BY_NAME[name], array, entry(description, "name", str | None))
 
     def _record(self, description: Description) -> Any:
-        key = description["module"], description["class"], tuple(description["fields"])
+        fields = tuple(entry(description, "fields", list))
+        if not all(isinstance(field, str) for field in fields):
+            raise ValueError(f"its manifest has a record with the fields {fields}")
+        contents = _paired(fields, list(map(self.build, entry(description, "items", list))))
+        key = entry(description, "module", str), entry(description, "class", str), fields
         if key not in self._classes:
-            self._classes[key] = _find_class(*key)
-        kind = self._classes[key]
-        pairs = list(zip(key[2], map(self.build, description["items"]), strict=True))
-        if issubclass(kind, tuple):
-            return tuple.__new__(kind, [item for _, item in pairs])
-        record: Any = object.__new__(kind)
-        for field, item in pairs:
-            if type(slot := _class_attribute(kind, field)) is MemberDescriptorType:
-                slot.__set__(record, item)
-            else:
-                object.__getattribute__(record, "__dict__")[field] = item
-        return record
+            self._classes[key] = find_class(*key)
+        return build_record(self._classes[key], contents)
+
+
+def entry(description: Any, key: str, kind: Any) -> Any:
+    """What an object of the manifest has for this key, which must be of this type."""
+    if not isinstance(description, dict) or key not in description:
+        raise ValueError(f"its manifest lacks a {key!r}")
+    if not isinstance(description[key], kind):
+        raise ValueError(f"its manifest has a {key!r} of type {type(description[key]).__name__}")
+    return description[key]
+
+
+def _paired(keys: Sequence[Any], items: Sequence[Any]) -> dict[Any, Any]:
+    pairs = dict(zip(keys, items, strict=False))
+    if not len(pairs) == len(keys) == len(items):
+        raise ValueError(f"its manifest has {len(items)} items for {len(set(keys))} distinct keys")
+    return pairs
 
 
 def _called(path: str) -> str:
     return f"`{path}`" if path else "the tree"
-
-
-def _class_attribute(kind: type, name: str) -> Any:
-    """Unlike getattr, this runs no descriptor and no hook."""
-    return next((vars(base)[name] for base in kind.__mro__ if name in vars(base)), None)
-
-
-def _fields(kind: Any) -> tuple[str, ...] | None:
-    """Those of a namedtuple or a dataclass. One with a finaliser would run code, and has none."""
-    if _class_attribute(kind, "__del__"):
-        return None
-    if issubclass(kind, tuple):
-        return _class_attribute(kind, "_fields")
-    if _class_attribute(kind, "__dataclass_fields__") is None or issubclass(kind, dict | list):
-        return None
-    return tuple(field.name for field in dataclasses.fields(kind))
-
-
-def _find_class(module: str, name: str, fields: Sequence[str]) -> type:
-    """The newest class of this name and these fields, from that module if it has one."""
-
-    def fits(kind: type) -> bool:
-        own = _fields(kind)
-        if own is None or issubclass(kind, tuple):
-            return own == fields
-        return set(own) <= set(fields)  # an instance may have more attributes than fields
-
-    found = [kind for kind in _defined_classes() if kind.__qualname__ == name and fits(kind)]
-    if not found:
-        raise UnknownClassError(
-            f"holds a {module}.{name} with the fields {', '.join(fields)}, and no such namedtuple "
-            "or dataclass is defined. Import or define it first: load imports nothing."
-        )
-    return ([kind for kind in found if kind.__module__ == module] or found)[-1]
-
-
-def _defined_classes() -> Iterator[type]:
-    classes: list[type] = [object]
-    for kind in classes:
-        classes += type.__subclasses__(kind)
-        yield kind

@@ -89,13 +89,11 @@ def leaf(array: Array) -> Node:
 
 
 def note(step: Step, operands: Sequence[Any]) -> Node:
-    """A node for this operation. Its checks run now, if what they read is at hand."""
+    """A node for this operation. Its checks run now, so that an error comes from its own line."""
     node = Node(step, operands, step.kinds)
     if step.checks:
         checks, positions = step.checks
-        read = [operands[k] for k in positions]
-        if all(type(x) is not tuple or x[0].values is not None for x in read):
-            checks.run(list(map(value_of, read)))
+        checks.run([value_of(operands[k]) for k in positions])
     if not is_recording.get():
         node.pending = 1 + sum(x[0].pending for x in operands if type(x) is tuple)
         if node.pending > MOST_PENDING:
@@ -114,7 +112,10 @@ def compute(root: Node) -> Sequence[Array]:
     """Give values to `root`, and to the nodes on the way that a Variable may ask for later."""
     nodes = _behind(root, through_values=False)
     wiring, inputs, numbers = _wire(nodes)
-    kept = [node for node in nodes if node is root or any(o() is not None for o in node.owners)]
+    if any(node.values is not None for node in nodes):
+        # Another thread settled a node meanwhile, and may have dropped its operands.
+        return compute(root) if root.values is None else root.values
+    kept = [node for node in nodes if node is root or _has_owner(node)]
     outputs = tuple([numbers[node, k] for node in kept for k in range(len(node.kinds))])
     results = iter(_values_step(wiring, outputs).run(list(map(value_of, inputs))))
     for node in kept:
@@ -172,7 +173,12 @@ def _leaf_name(node: Node) -> str:
     return getattr(node.owners[0](), "name", node.name) or "variable"
 
 
+def _has_owner(node: Node) -> bool:
+    return any(owner() is not None for owner in node.owners)
+
+
 def _settle(node: Node, values: Sequence[Array]) -> None:
+    """An unrecorded node then lets go of its operands, since no gradient will need them."""
     node.values = values
     if node.pending:
         node.operands, node.pending = (), 1

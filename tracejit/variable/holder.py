@@ -67,12 +67,13 @@ class Holder(Deferred):
 
     @property
     def _kind(self) -> Kind:
-        node, index = self._reference
-        return node.kinds[index] if self._data is None else kind_of(self._data)
+        data, (node, index) = self._data, self._reference
+        return node.kinds[index] if data is None else kind_of(data)
 
     def _peek(self) -> Array:
         """The contents, which the caller must not write to."""
-        return value_of(self._reference) if self._data is None else self._data
+        data = self._data
+        return value_of(self._reference) if data is None else data
 
     def _operand(self) -> Reference:
         """The contents as they are now, for an operation to read."""
@@ -86,11 +87,12 @@ class Holder(Deferred):
         # A view holds its base, so with no other holder nothing can write to the array any more.
         is_private = _holders(self) == _ONLY_ITS_OWNER
         data, is_leaf = self._data, self._reference[0].step is None
-        assert data is not None
-        if is_private:
-            self._data = None
+        if data is None:
+            return  # another thread has caught up
         if (is_private and is_leaf) or not _same_bits(data, value_of(self._reference)):
             self._become_leaf(data if is_private else data.copy())
+        if is_private:
+            self._data = None  # last, or another thread would read the old leaf
 
     def _become_leaf(self, array: Array) -> None:
         node = leaf(array)
@@ -100,8 +102,8 @@ class Holder(Deferred):
 
     def _restart(self, array: Array) -> None:
         """Drop the history, and hold an array that nothing else does."""
-        self._data = None
         self._become_leaf(array)
+        self._data = None
 
     def _cut(self) -> None:
         """Drop the history, and keep the contents."""
@@ -134,20 +136,20 @@ def float_array(data: Any) -> Array:
             "a Variable holds float32, float64, complex64 or complex128 numbers, "
             f"and this {type(data).__name__} has dtype {array.dtype.name}"
         )
-    return _dense_copy(array)
+    return dense_copy(array)
 
 
 def snapshot(array: Array) -> Reference:
     """A leaf with a plain array as it is now. A large one that is used again is kept only once."""
     if array.nbytes < _SHARED_FROM_BYTES or not array.flags.c_contiguous:
-        return leaf(_dense_copy(array)), 0
+        return leaf(dense_copy(array)), 0
     node = _snapshots.get(id(array))
     if node is None or not _same_bits(array, value_of((node, 0))):
-        node = _snapshots[id(array)] = leaf(_dense_copy(array))
+        node = _snapshots[id(array)] = leaf(dense_copy(array))
     return node, 0
 
 
-def _dense_copy(array: Array) -> Array:
+def dense_copy(array: Array) -> Array:
     dtype = array.dtype
     return array.astype(dtype if dtype.isnative else dtype.newbyteorder("="), order="C")
 

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import dis
 import functools
 import math
 import operator
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -137,6 +139,9 @@ class Operators(Holder):
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
 
+    def __contains__(self, item: Any) -> bool:
+        return bool(np.any(self == item))
+
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         _require_no_gradient(self, "a plain array")
         return np.array(on_host(self._peek()), dtype)
@@ -148,9 +153,11 @@ class Operators(Holder):
         return int(self.item())
 
     def __float__(self) -> float:
+        _refuse_a_store(self)
         return float(self.item())
 
     def __complex__(self) -> complex:
+        _refuse_a_store(self)
         return complex(self.item())
 
     def __index__(self) -> int:
@@ -219,8 +226,15 @@ def _require_no_gradient(variable: Holder, target: str) -> None:
         raise TypeError(
             f"a Variable cannot become {target}, which would lose its gradient. Use `.data` for "
             "its contents. To keep the gradient, write np.stack in place of np.array, `x @ v` in "
-            "place of `x.dot(v)`, and `x = x + v` in place of `x += v`."
+            "place of `x.dot(v)`, and make `x` a Variable before `x += v` or `x[i] = v`."
         )
+
+
+def _refuse_a_store(variable: Holder) -> None:
+    """NumPy converts for `array[i] = v` as `float(v)` does. Only the caller's bytecode differs."""
+    caller = sys._getframe(1).f_back
+    if caller and dis.opname[caller.f_code.co_code[caller.f_lasti]] == "STORE_SUBSCR":
+        _require_no_gradient(variable, "an element of a plain array")
 
 
 def _is_simple_exponent(exponent: Any) -> bool:

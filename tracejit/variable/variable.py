@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import importlib
+import copy
 import weakref
 from collections.abc import Callable
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn, Self, TypeVar
 
 import numpy as np
 
@@ -15,8 +15,10 @@ from tracejit.ops.primitive import Array
 from tracejit.tracing.refusal import refuse
 from tracejit.variable import history
 from tracejit.variable.history import Node, is_recording
-from tracejit.variable.holder import float_array
+from tracejit.variable.holder import dense_copy, float_array
 from tracejit.variable.operators import Operators
+
+Subclass = TypeVar("Subclass", bound="Variable")
 
 
 class Variable(Operators):
@@ -29,11 +31,14 @@ class Variable(Operators):
     __slots__ = ("_grad", "_is_result")
 
     def __init__(self, data: Any, name: str | None = None) -> None:
+        self._start(float_array(data), name)
+
+    def _start(self, array: Array, name: str | None) -> None:
         if not isinstance(name, str | None):
             raise TypeError(f"name must be a string or None, not {type(name).__name__}")
         self.name, self._is_result = name, False
         self._grad: Variable | None = None
-        self._restart(float_array(data))
+        self._restart(array)
 
     @staticmethod
     def _result(node: Node, index: int) -> Variable:
@@ -84,8 +89,9 @@ class Variable(Operators):
 
     def to_cuda(self) -> Self:
         """Move the data and the gradient to the current GPU. The history is dropped."""
-        cupy = importlib.import_module("tracejit.runtime.cuda.device").require_cupy()
-        return self._move(cupy.asarray, to_device=True)
+        from tracejit.runtime.cuda.device import require_cupy  # imports the whole GPU back end
+
+        return self._move(require_cupy().asarray, to_device=True)
 
     def to_cpu(self) -> Self:
         """Move the data and the gradient back from a GPU. The history is dropped."""
@@ -100,12 +106,26 @@ class Variable(Operators):
         return history.to_graph(reference, self.name)
 
     def with_data(self, data: Any) -> Self:
-        return type(self)(data, self.name)
+        twin = restored(type(self), data, self.name)
+        twin._attributes().update(self._attributes())
+        return twin
+
+    def _attributes(self) -> dict[str, Any]:
+        """Those that a subclass has added."""
+        return getattr(self, "__dict__", {})
 
     def _accumulate(self, gradient: Variable) -> None:
-        if self._grad is not None:
-            gradient = self._grad + gradient
-            gradient._peek()  # sums that waited would differ in length, and each be compiled
+        while (earlier := self._grad) is not None:
+            if earlier.shape != gradient.shape:
+                raise ValueError(
+                    f"a gradient of shape {gradient.shape} cannot be added to a grad of shape "
+                    f"{earlier.shape}. Call zero_grad after giving a Variable data of a new shape."
+                )
+            total = earlier + gradient
+            total._peek()  # sums that waited would differ in length, and each be compiled
+            if self._grad is earlier:  # if not, another thread has added to it meanwhile
+                self._grad = total
+                return
         self._grad = gradient
 
     def _assign(self, new: Operators) -> None:
@@ -117,8 +137,11 @@ class Variable(Operators):
                 "are recorded. Change its `.data`, or do it under no_grad."
             )
         else:
-            self._reference, self._data, self._is_result = new._operand(), None, True
-            self._reference[0].owners.append(weakref.ref(self))
+            self._share_history(new)
+
+    def _share_history(self, other: Operators) -> None:
+        self._reference, self._data, self._is_result = other._operand(), None, True
+        self._reference[0].owners.append(weakref.ref(self))
 
     def _move(self, move: Callable[[Array], Array], to_device: bool) -> Self:
         if self._kind.on_device != to_device:
@@ -133,8 +156,20 @@ class Variable(Operators):
             "Pass its `.data`. A custom_vjp function must take the Variable as an argument.",
         )
 
+    def __copy__(self) -> Self:
+        """A copy of a recorded result passes gradients on. Any other is a Variable of its own."""
+        twin = self.with_data(self._peek())
+        if is_recording.get() and self._operand()[0].step:
+            twin._share_history(self)
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        twin = memo[id(self)] = copy.copy(self)
+        twin._attributes().update(copy.deepcopy(self._attributes(), memo))
+        return twin
+
     def __reduce__(self) -> Any:
-        return type(self), (self._peek(), self.name)
+        return restored, (type(self), self._peek(), self.name), self._attributes() or None
 
     def __repr__(self) -> str:
         prefix = f"{type(self).__name__}("
@@ -148,3 +183,13 @@ class Parameter(Variable):
     """A Variable that is being trained."""
 
     __slots__ = ()
+
+
+def restored(kind: type[Subclass], data: Array, name: str | None) -> Subclass:
+    """A Variable with a copy of exactly this data, which may be a mask or indices.
+
+    The constructor of a subclass, whose parameters are unknown, does not run.
+    """
+    variable = object.__new__(kind)
+    variable._start(dense_copy(data), name)
+    return variable

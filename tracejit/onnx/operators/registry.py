@@ -7,6 +7,7 @@ input. It returns an array or a tuple of arrays.
 
 import inspect
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -14,12 +15,22 @@ import numpy as np
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-class Operator(NamedTuple):
+@dataclass(frozen=True)
+class Operator:
     """The inputs at the positions in `static` arrive as Python numbers or lists."""
 
+    name: str
+    since: int
     function: Callable[..., Any]
     parameters: Collection[str]
     static: Collection[int]
+
+    def __call__(self, /, *inputs: Any, **attributes: Any) -> Any:
+        return self.function(*inputs, **attributes)
+
+    def __reduce__(self) -> Any:
+        """By name, since many of the functions are closures."""
+        return find_operator, (self.name, self.since)
 
 
 class Use(NamedTuple):
@@ -56,7 +67,8 @@ def operator(
     def register(function: Function) -> Function:
         parameters = [*inspect.signature(function).parameters, *more]
         positions = [parameters.index(key) for key in static.split()]
-        OPERATORS.setdefault(name, {})[since] = Operator(function, parameters, positions)
+        versions = OPERATORS.setdefault(name, {})
+        versions[since] = Operator(name, since, function, parameters, positions)
         return function
 
     return register
