@@ -1,25 +1,28 @@
 """Whole NumPy programs as kernels: generated ones of every dtype, and the research programs."""
 
-from contextlib import nullcontext
-
 import numpy as np
 import pytest
+from hypothesis import given, seed, settings
 
 import tracejit as tj
-from tests.cuda.targets import small_target
-from tests.fuzz import differences
-from tests.fuzz.statements import generate
+from tests.fuzz.differences import require_agreement
+from tests.fuzz.statements import from_seed
+from tests.fuzz.strategies import UNHURRIED, programs
 from tests.programs.test_programs import PROGRAMS, combine
-from tracejit.runtime import cuda
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore::tracejit.PerformanceWarning")]
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_a_generated_program_agrees_with_numpy(cupy, monkeypatch, seed):
-    monkeypatch.setitem(differences.BACKENDS, "cuda", ("cuda", nullcontext))
-    monkeypatch.setattr(cuda, "_current_target", lambda: small_target(seed))
-    assert differences.compare(generate(seed), ["cuda"])
+@seed(2)
+@settings(UNHURRIED, max_examples=60)
+@given(programs(exact=True))
+def test_exact_programs_give_numpys_bits(program):
+    require_agreement(program, ["cuda"])
+
+
+@pytest.mark.parametrize("number", range(60))
+def test_rounded_results_and_derivatives_are_close(number):
+    assert require_agreement(from_seed(number), ["cuda"])
 
 
 @pytest.mark.parametrize("name", PROGRAMS)

@@ -1,24 +1,35 @@
-"""A long run: `python -m tests.fuzz.campaign --count 1000 --seed 0`.
+"""A long run: `make fuzz`. It prints each finding, cut down, and at the end what was compared.
 
-Programs run in a worker process, so that a crash or a hang is a finding like any other. Each
-finding is printed cut down to the lines that it needs, and the run goes on. Read it before you
-blame the compiler: a few programs in a thousand magnify rounding in a way that the noise misses.
+Every program runs on the interpreter and on one of two CPU targets, and some on the simulated GPU.
+They run in a worker process, so that a crash or a hang is a finding like any other, and the run
+goes on. Read a finding before you blame the compiler: a rare program magnifies rounding in a way
+that the noise misses.
 """
 
 import argparse
 import faulthandler
+import gc
+import itertools
 import os
 import sys
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import closing, suppress
 from dataclasses import replace
+from pathlib import Path
 
 from tests.fuzz.differences import BACKENDS, Difference, compare
-from tests.fuzz.statements import generate
+from tests.fuzz.programs import Program
+from tests.fuzz.strategies import draw_programs
 
-PATIENCE_SECONDS = 120
+PATIENCE_SECONDS = 60
+MINIMISING_SECONDS = 20
+# Hypothesis remembers every choice of a run, so a long campaign is made of short runs.
+PROGRAMS_PER_DRAW = 300
+# Odd, so that it meets both CPU targets. The simulator needs Linux.
+CUDA_EVERY = 31 if sys.platform == "linux" else 0
 
 
 def _attempt(program, labels):
@@ -26,36 +37,40 @@ def _attempt(program, labels):
     try:
         return compare(program, labels)
     except Difference as difference:
-        return str(difference)
+        return difference
     finally:
         faulthandler.cancel_dump_traceback_later()
 
 
+def _prepare():
+    faulthandler.enable()
+    gc.freeze()  # or each full collection would go through all that was imported
+
+
 class Worker:
     def __init__(self):
-        self._pool = ProcessPoolExecutor(1)
+        self._pool = ProcessPoolExecutor(1, initializer=_prepare)
 
     def attempt(self, program, labels):
-        """What was compared, or the text of a finding."""
+        """The counts of what was compared, or a `Difference`."""
         try:
             return self._pool.submit(_attempt, program, labels).result()
         except BrokenProcessPool:
-            self._pool = ProcessPoolExecutor(1)
-            return "the process crashed or hung"
+            self._pool = ProcessPoolExecutor(1, initializer=_prepare)
+            return Difference("the process crashed or hung", labels)
 
     def close(self):
         self._pool.shutdown()
 
-    def minimise(self, program, finding, labels):
-        labels = [label for label in labels if f" on {label}:" in finding] or labels
-        while True:
-            for smaller in _smaller(program):
-                outcome = self.attempt(smaller, labels)
-                if isinstance(outcome, str) and outcome[:30] == finding[:30]:
-                    program, finding = smaller, outcome
-                    break
-            else:
-                return program, finding
+    def minimise(self, program, finding, deadline):
+        """Deletes lines. Hypothesis would shrink further, but in many more compilations."""
+        for smaller in _smaller(program):
+            if time.monotonic() > deadline:
+                break
+            outcome = self.attempt(smaller, finding.labels)
+            if isinstance(outcome, Difference) and str(outcome)[:30] == str(finding)[:30]:
+                return self.minimise(smaller, outcome, deadline)
+        return program, finding
 
 
 def _smaller(program):
@@ -79,27 +94,59 @@ def _smaller(program):
         yield smaller
 
 
-def main():
+def _distinct(seed, record):
+    """Programs without end, no two with one source, and none that the file `record` lists."""
+    seen = set(record.read_text().split()) if record.exists() else set()
+    for draw in itertools.count():
+        for program in draw_programs(f"{seed} {draw}", PROGRAMS_PER_DRAW):
+            if program.lines and program.digest() not in seen:
+                seen.add(program.digest())
+                with record.open("a") as file:
+                    print(program.digest(), file=file)
+                yield program
+
+
+def _options():
     parser = argparse.ArgumentParser(description="Compare tracejit with NumPy on random programs.")
-    parser.add_argument("--count", type=int, default=1000, help="how many programs")
-    parser.add_argument("--seed", type=int, default=0, help="of the first; the rest count up")
-    parser.add_argument("--backends", nargs="+", choices=list(BACKENDS), default=list(BACKENDS))
-    parser.add_argument("--seconds", type=float, default=float("inf"), help="stop early")
-    options = parser.parse_args()
+    add = parser.add_argument
+    add("--count", type=int, default=1000, help="how many distinct programs")
+    add("--seed", type=int, default=0, help="another seed gives other programs")
+    add("--seconds", type=float, default=float("inf"), help="stop early")
+    add("--cuda-every", type=int, default=CUDA_EVERY, metavar="N", help="0 leaves CUDA out")
+    add("--backends", nargs="+", choices=list(BACKENDS), help="run every program on just these")
+    add("--record", type=Path, default=Path(os.devnull), help="a file of programs not to repeat")
+    add("--replay", type=Program.from_token, metavar="TOKEN", help="run just this program")
+    return parser.parse_args()
+
+
+def _labels(number, cuda_every):
+    has_cuda = cuda_every and number % cuda_every == 0
+    return ["numpy", ("cpu", "cpu-small")[number % 2], *(["cuda"] if has_cuda else [])]
+
+
+def _run(worker, options):
+    """Yields the counts of each program."""
+    programs = [options.replay] if options.replay else _distinct(options.seed, options.record)
+    for number, program in enumerate(itertools.islice(programs, options.count)):
+        started = time.monotonic()
+        outcome = worker.attempt(program, options.backends or _labels(number, options.cuda_every))
+        if isinstance(outcome, Difference):
+            program, finding = worker.minimise(program, outcome, started + MINIMISING_SECONDS)
+            print(f"{program}# {finding}\n# {program.command(finding.labels)}\n", flush=True)
+            outcome = {"findings": 1}
+        yield outcome
+
+
+def main():
+    options = _options()
     os.environ["TRACEJIT_CACHE_DIR"] = ""  # the user's cache is no place for these
-    worker, counts, deadline = Worker(), Counter(), time.monotonic() + options.seconds
-    for seed in range(options.seed, options.seed + options.count):
-        program = generate(seed)
-        outcome = worker.attempt(program, options.backends)
-        if isinstance(outcome, str):
-            print(
-                "{}# {}\n".format(*worker.minimise(program, outcome, options.backends)), flush=True
-            )
-        counts.update(["programs"], **({"findings": 1} if isinstance(outcome, str) else outcome))
-        if time.monotonic() > deadline:
-            break
-    worker.close()
-    print(*(f"{count:7} {name}" for name, count in counts.items()), sep="\n")
+    counts, deadline = Counter(), time.monotonic() + options.seconds
+    with closing(Worker()) as worker, suppress(KeyboardInterrupt):
+        for outcome in _run(worker, options):
+            counts.update(outcome, programs=1)
+            if time.monotonic() > deadline:
+                break
+    print(*(f"{count:7} {name}" for name, count in sorted(counts.items())), sep="\n")
     return bool(counts["findings"])
 
 

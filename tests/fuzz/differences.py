@@ -8,12 +8,15 @@ import warnings
 from collections import Counter
 from contextlib import contextmanager, nullcontext
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from unittest import mock
 
 import numpy as np
 
 import tracejit as tj
+from tests.cuda.simulator import stand_in
+from tests.cuda.targets import small_target
+from tracejit.runtime import cuda
 from tracejit.runtime.host import Processor
 
 CALLS = 4  # with other data each time; branches are merged from a function's third path on
@@ -21,7 +24,7 @@ _NOISY_RUNS = 8
 
 
 @contextmanager
-def _tiny_caches():
+def _tiny_caches(program):
     """Puts tiles, threads, packing and compensated sums into programs with small arrays."""
     usual = Processor.target
     sizes = {"near_cache_bytes": 512, "far_cache_bytes": 4096, "tiled_elements": 40}
@@ -30,20 +33,32 @@ def _tiny_caches():
         yield
 
 
-# A label, the `backend=` option, and the context to compile and run in.
+@contextmanager
+def _small_gpu(program):
+    target = small_target(program.seed)
+    with stand_in.installed(), mock.patch.object(cuda, "_current_target", lambda: target):
+        yield
+
+
+# A label, the `backend=` option, and the context in which to compile and run a given program.
 BACKENDS = {
     "numpy": ("numpy", nullcontext),
     "cpu": ("cpu", nullcontext),
-    "cpu with tiny caches": ("cpu", _tiny_caches),
+    "cpu-small": ("cpu", _tiny_caches),
+    "cuda": ("cuda", _small_gpu),
 }
 
 
 class Difference(AssertionError):
-    pass
+    """`labels` are the back ends on which it can be seen again."""
+
+    def __init__(self, message, labels=()):
+        super().__init__(message)
+        self.labels = labels
 
 
-def compare(program, labels=tuple(BACKENDS)):
-    """Counts what was compared on each back end, and what tracejit refused."""
+def compare(program, labels):
+    """Counts what was compared on each back end, how closely, and what tracejit refused."""
     counts = Counter()
     checks = {"values": _values, **({"derivatives": _derivatives} if program.smooth else {})}
     with warnings.catch_warnings():
@@ -53,16 +68,25 @@ def compare(program, labels=tuple(BACKENDS)):
             for label in labels if check else ():
                 backend, context = BACKENDS[label]
                 try:
-                    with context():
-                        check(backend)
+                    with context(program):
+                        counts.update(list(check(backend)))
                     counts[f"{name} on {label}"] += 1
                 except tj.TraceError as error:
                     cause = str(error).partition("\n")[0].partition(" ")[2]
-                    counts[f"{name} refused: {cause:.50}"] += 1
+                    counts[f"{name} refused on {label}: {cause:.50}"] += 1
                     break
                 except Exception as error:
-                    raise Difference(f"{name} on {label}: {error!r:.600}") from error
+                    raise Difference(f"{name} on {label}: {error!r:.600}", [label]) from error
     return counts
+
+
+def require_agreement(program, labels):
+    """`compare` for a test, whose failure shows the program and how to run it again."""
+    try:
+        return compare(program, labels)
+    except Difference as difference:
+        difference.add_note(f"{program}{program.command(difference.labels)}")
+        raise
 
 
 def _outcome(function, arguments):
@@ -87,23 +111,33 @@ def _values(program):
             got = _outcome(compiled, program.make_arguments(call))
             if isinstance(got, tj.TraceError):
                 raise got
-            if _outline(got) != _outline(want):
-                if _is_excused(got, want):
-                    continue
-                if all(_outline(run) == _outline(want) for run in noisy(call)):
-                    cause = got if isinstance(got, Exception) else None
-                    raise Difference(
-                        f"call {call}: {_outline(got)} for {_outline(want)}"
-                    ) from cause
-            elif not isinstance(want, Exception):
-                for k, (x, y) in enumerate(zip(got, want, strict=True)):
-                    if _same(x, y).all():
-                        continue
-                    is_stable = all(_outline(run) == _outline(want) for run in noisy(call))
-                    if is_stable and not _is_close(x, y, [run[k] for run in noisy(call)]):
-                        raise Difference(f"call {call}, result {k}: {_first_difference(x, y)}")
+            yield "calls " + _verdict(got, want, partial(noisy, call))
 
     return check
+
+
+def _verdict(got, want, noisy):
+    """How well two outcomes agree. `noisy()` gives the outcomes of the noisy runs."""
+    is_alike, is_error = _outline(got) == _outline(want), isinstance(want, Exception)
+    if is_alike and (is_error or all(_same(*pair).all() for pair in zip(got, want, strict=True))):
+        return "that raised alike" if is_error else "equal"
+    if _is_excused(got, want):
+        return "with an excused error"
+    if any(_outline(run) != _outline(want) for run in noisy()):
+        return "too sensitive to judge in full"
+    if not is_alike:
+        cause = got if isinstance(got, Exception) else None
+        raise Difference(f"{_outline(got)} for {_outline(want)}: {cause or ''}") from cause
+    verdict = "within rounding"
+    for k, (x, y) in enumerate(zip(got, want, strict=True)):
+        if _same(x, y).all():
+            continue
+        tolerance = _tolerance(y, [run[k] for run in noisy()])
+        if tolerance is None:
+            verdict = "too sensitive to judge in full"
+        elif not _is_close(x, y, [run[k] for run in noisy()], tolerance):
+            raise Difference(f"result {k}: {_first_difference(x, y)}")
+    return verdict
 
 
 def _is_excused(got, want):
@@ -121,16 +155,20 @@ def _outline(outcome):
     return [f"{np.asarray(x).dtype.name}{np.shape(x)}" for x in outcome]
 
 
-def _is_close(got, want, noisy):
-    got, want, noisy = (np.asarray(x, complex) for x in (got, want, noisy))
+def _tolerance(want, noisy):
+    """None where the noise leaves hardly a digit standing."""
+    want, noisy = np.asarray(want, complex), np.asarray(noisy, complex)
     is_finite = np.isfinite(want)
     if (np.isfinite(noisy) != is_finite).any():
-        return True
+        return None
     spread = np.abs(noisy - want).max(where=is_finite, initial=0)
-    if spread > 1e-2 * np.abs(want).max(where=is_finite, initial=0):
-        return True
-    is_open = ~np.isfinite(got) & ~is_finite & ~_same(noisy, want).all(axis=0)
-    return (_same(got, want) | is_open | (np.abs(got - want) <= 30 * spread)).all()
+    return None if spread > 1e-2 * np.abs(want).max(where=is_finite, initial=0) else 30 * spread
+
+
+def _is_close(got, want, noisy, tolerance):
+    got, want, noisy = (np.asarray(x, complex) for x in (got, want, noisy))
+    is_open = ~np.isfinite(got) & ~np.isfinite(want) & ~_same(noisy, want).all(axis=0)
+    return (_same(got, want) | is_open | (np.abs(got - want) <= tolerance)).all()
 
 
 def _same(x, y):
@@ -183,6 +221,7 @@ def _derivatives(program):
             got = slope(primals, tangents)
             if not abs(got - want) <= tolerance:
                 raise Difference(f"{mode.__name__}, call {call}: the slope is {got} for {want}")
+            yield "slopes within the error of finite differences"
 
     return check if points else None
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tests.fuzz import recipes
+from tests.fuzz.choices import Choices
 
 MOST_ELEMENTS = 300_000
 
@@ -33,18 +34,15 @@ class Unsuitable(Exception):
     pass
 
 
-class Expressions:
-    def __init__(self, random, dtypes):
-        self.random, self.dtypes = random, dtypes
-        self.has_complex = any(name.startswith("complex") for name in dtypes)
-        self.namespace, self.names = {}, []
+class Expressions(Choices):
+    def __init__(self, below):
+        super().__init__(below)
+        self.dtypes, self.namespace, self.names = [], {}, []
         self.counters = []  # the name and the end of each open loop
 
-    def chance(self, probability):
-        return self.random.random() < probability
-
-    def pick(self, *options):
-        return self.random.choice(options)
+    @property
+    def has_complex(self):
+        return any(name.startswith("complex") for name in self.dtypes)
 
     def evaluate(self, text):
         try:
@@ -101,7 +99,7 @@ class Expressions:
                 return x
         if np.size(x.value) and self.chance(0.5):
             return self.evaluate(f"np.resize({x}, {shape})")
-        return self.evaluate(f"rough(np.sum({x}))")
+        return self.evaluate(f"rough(np.sum(terms({x})))")
 
     def like(self, x, depth):
         """An expression of exactly the shape and dtype of `x`, that often depends on it."""
@@ -150,7 +148,7 @@ class Expressions:
 
     def row(self, depth):
         x = self.array(0)
-        axis = self.random.randrange(len(x.shape))
+        axis = self.below(len(x.shape))
         return f"{x}[{':, ' * axis}{self.position(x.shape[axis])}]"
 
     def index(self, depth):
@@ -180,7 +178,7 @@ class Expressions:
             x, y = operands
             if np.size(x.value) * np.size(y.value) > 200 * MOST_ELEMENTS:
                 raise Unsuitable
-            return f"rough({self.pick(*recipes.PRODUCTS).format(x, y)})"
+            return f"rough({self.pick(*recipes.PRODUCTS).format(f'terms({x})', y)})"
         sizes, terms = {}, []
         for x in operands:
             terms.append("")
@@ -191,12 +189,13 @@ class Expressions:
                 sizes[letter], terms[-1] = size, terms[-1] + letter
         if np.prod(list(sizes.values()), dtype=float) > 10 * MOST_ELEMENTS:
             raise Unsuitable
-        kept = "->" + "".join(self.random.sample(list(sizes), self.random.randint(0, len(sizes))))
+        kept = "->" + "".join(self.some_of(sizes))
         subscripts = ",".join(terms) + (kept if self.chance(0.85) else "")
-        return f"rough(np.einsum({subscripts!r}, {', '.join(x.text for x in operands)}) * 1)"
+        factors = ", ".join(f"terms({x})" for x in operands)
+        return f"rough(np.einsum({subscripts!r}, {factors}) * 1)"
 
     def axis(self, x):
-        return self.random.randrange(-len(x.shape), len(x.shape))
+        return self.between(-len(x.shape), len(x.shape) - 1)
 
     def position(self, size):
         """An integer index, which in a loop mostly follows the counter."""
@@ -204,29 +203,29 @@ class Expressions:
             i, end = self.pick(*self.counters)
             if end > size:
                 return self.pick(f"{i} % {size}", f"({i} * 3 + 1) % {size}")
-            offset = self.random.randint(0, size - end)
+            offset = self.between(0, size - end)
             return self.pick(i, i, i, f"{i} - 1", f"{i} + {offset}", f"-1 - {i}", f"{i} // 2")
         if self.chance(0.15):
             return f"np.argmax({self.array(0)}) % {size}"
-        return str(self.random.randrange(-size, size)) if size else ":"
+        return str(self.between(-size, size - 1)) if size else ":"
 
     def slice(self, size):
         if self.counters and self.chance(0.4):
             i, end = self.pick(*self.counters)
-            width = self.random.randint(1, max(1, min(4, size - end + 1)))
+            width = self.between(1, max(1, min(4, size - end + 1)))
             return f"{i}:{i} + {width}"
         if self.chance(0.75):
             return self.pick(":", ":", "1:", ":-1", "1:-1", "::-1", "::2", "1::2", "2:", ":-2")
-        ends = (self.pick("", self.random.randint(-size - 1, size + 1)) for _ in range(2))
+        ends = (self.pick("", self.between(-size - 1, size + 1)) for _ in range(2))
         return "{}:{}:{}".format(*ends, self.pick(1, 1, -1, 2, -2, 3))
 
     def key(self, shape):
         parts = [self.position(n) if self.chance(0.3) else self.slice(n) for n in shape]
         if self.chance(0.15):
             return f"..., {parts[-1]}"
-        parts = parts[: self.random.randint(1, len(parts))]
+        parts = parts[: self.between(1, len(parts))]
         if self.chance(0.1):
-            parts.insert(self.random.randint(0, len(parts)), "None")
+            parts.insert(self.between(0, len(parts)), "None")
         return ", ".join(parts)
 
     def indices(self, size, depth):
@@ -238,10 +237,10 @@ class Expressions:
 
     def advanced_key(self, shape, depth):
         if self.chance(0.25):
-            start = self.random.randrange(len(shape))
-            stop = self.random.randint(start + 1, len(shape))
+            start = self.below(len(shape))
+            stop = self.between(start + 1, len(shape))
             return ":, " * start + self.mask(shape[start:stop], depth).text
-        chosen = self.random.randrange(len(shape))
+        chosen = self.below(len(shape))
         return ", ".join(
             self.indices(n, depth) if k == chosen or self.chance(0.2) else self.key((n,))
             for k, n in enumerate(shape)

@@ -1,14 +1,20 @@
 """A generated program: its source and its arguments, and the functions that the source gives.
 
 In the source, `rough(...)` marks each value that may round differently when compiled, and a line
-that starts with `#rough ` does the same for an array written in place. The marks are dropped,
-except in the noisy function, which shows how far rounding can move each result.
+that starts with `#rough ` does the same for an array written in place. `terms(...)` marks what is
+about to be summed, since a sum that cancels is only as accurate as its largest term. The marks are
+dropped, except in the noisy function, which shows how far rounding can move each result.
 """
 
+import base64
+import hashlib
+import json
 import linecache
 import math
+import re
 import types
-from dataclasses import dataclass
+import zlib
+from dataclasses import astuple, dataclass
 
 import numpy as np
 
@@ -77,7 +83,9 @@ class Program:
         if noisy:
             lines = [line.replace("#rough ", "") for line in lines]
         else:
-            lines = [line.replace("rough(", "(") for line in lines if "#rough " not in line]
+            lines = [
+                re.sub(r"(rough|terms)\(", "(", line) for line in lines if "#rough " not in line
+            ]
         return "".join([f"def program({names}):\n", *(f"    {line}\n" for line in lines)])
 
     def traceable(self):
@@ -90,30 +98,57 @@ class Program:
         return _function(self.source(), plain_namespace())
 
     def noisy(self, rng):
-        # In another order, a sum of products may be NaN in place of infinite, or the reverse.
-        not_finite = rng.choice([np.nan, np.inf, -np.inf])
+        noise = _Noise(rng)
+        marks = {"rough": noise.rough, "terms": noise.terms}
+        return _function(self.source(noisy=True), plain_namespace() | marks)
 
-        def rough(x):
-            dtype = np.result_type(x)
-            if dtype.kind not in "fc":
-                return x
-            noise = rng.normal(size=np.shape(x)) * (1 + np.abs(x)) * np.finfo(dtype).eps ** 0.8
-            noise = noise * np.exp(7j * rng.random()) if dtype.kind == "c" else noise
-            moved = np.empty_like(x)  # its layout decides whether a reshape is a view
-            moved[...] = np.where(np.isfinite(x), x + noise, not_finite)
-            return moved[()] if isinstance(x, np.ndarray | np.generic) else moved.item()
+    def digest(self):
+        return hashlib.sha256(self.source().encode()).hexdigest()[:16]
 
-        return _function(self.source(noisy=True), {**plain_namespace(), "rough": rough})
+    def command(self, labels):
+        """What runs it again. It holds the whole program, so it outlives changes to the writer."""
+        token = base64.b64encode(zlib.compress(json.dumps(astuple(self)).encode())).decode()
+        return f'make fuzz ARGS="--backends {" ".join(labels)} --replay {token}"'
+
+    @classmethod
+    def from_token(cls, token):
+        seed, listed, lines, results, smooth = json.loads(zlib.decompress(base64.b64decode(token)))
+        arguments = tuple(Argument(tuple(shape), *rest) for shape, *rest in listed)
+        return cls(seed, arguments, tuple(lines), tuple(results), smooth)
 
     def __str__(self):
         arguments = [f"# a{k}: {argument}\n" for k, argument in enumerate(self.arguments)]
         return "".join([f"# seed {self.seed}\n", *arguments, self.source()])
 
 
+class _Noise:
+    def __init__(self, rng):
+        self._rng = rng
+        # In another order, a sum of products may be NaN in place of infinite, or the reverse.
+        self._not_finite = rng.choice([np.nan, np.inf, -np.inf])
+
+    def rough(self, x):
+        return self._moved(x, lambda eps: (1 + np.abs(x)) * eps**0.8, self._not_finite)
+
+    def terms(self, x):
+        return self._moved(x, lambda eps: np.abs(x) * eps, x)
+
+    def _moved(self, x, deviation, not_finite):
+        dtype = np.result_type(x)
+        if dtype.kind not in "fc":
+            return x
+        noise = self._rng.normal(size=np.shape(x)) * deviation(np.finfo(dtype).eps)
+        noise = noise * np.exp(7j * self._rng.random()) if dtype.kind == "c" else noise
+        moved = np.empty_like(x)  # its layout decides whether a reshape is a view
+        moved[...] = np.where(np.isfinite(x), x + noise, not_finite)
+        return moved[()] if isinstance(x, np.ndarray | np.generic) else moved.item()
+
+
 def plain_namespace():
     """The globals of a program, with plain Python in place of tracejit's loops."""
     loops = types.SimpleNamespace(scan=_scan, vmap=_vmap, fori_loop=_fori_loop, cond=_cond)
-    return {"np": np, "math": math, "types": types, "tj": loops, "rough": lambda x: x}
+    marks = dict.fromkeys(["rough", "terms"], lambda x: x)
+    return {"np": np, "math": math, "types": types, "tj": loops, **marks}
 
 
 def _function(source, namespace):

@@ -26,8 +26,12 @@ RECURRENCES = (
 
 SELECTIONS = (
     *("np.where({2}, {0}, {1})", "np.where({2}, {1}, {0})") * 2,
-    *("rough(np.sum({0}[{2}]))", "np.max({0}[{2}], initial=0)", "rough(np.sum({0}, where={2}))"),
-    *("np.count_nonzero({2})", "rough(np.sum({0}[{2}] * 2 + 1))", "np.nonzero({2})[-1]"),
+    *(
+        "rough(np.sum(terms({0})[{2}]))",
+        "np.max({0}[{2}], initial=0)",
+        "rough(np.sum(terms({0}), where={2}))",
+    ),
+    *("np.count_nonzero({2})", "rough(np.sum(terms({0})[{2}] * 2 + 1))", "np.nonzero({2})[-1]"),
 )
 
 VIEWS = (
@@ -39,13 +43,16 @@ VIEWS = (
 )
 
 REDUCTIONS = (
-    *("rough(np.sum({}, {axis}, keepdims={keep}))",) * 4,
+    *("rough(np.sum(terms({}), {axis}, keepdims={keep}))",) * 4,
     *(f"np.{name}({{}}, {{axis}}, keepdims={{keep}})" for name in ("max", "min", "any", "all")),
-    *(f"rough(np.{name}({{}}, {{axis}}, keepdims={{keep}}))" for name in ("mean", "var", "prod")),
-    *("np.argmax({}, {axis})", "np.argmin({}, {axis})", "rough(np.cumsum({}, {axis}))"),
+    *(
+        f"rough(np.{name}(terms({{}}), {{axis}}, keepdims={{keep}}))"
+        for name in ("mean", "var", "prod")
+    ),
+    *("np.argmax({}, {axis})", "np.argmin({}, {axis})", "rough(np.cumsum(terms({}), {axis}))"),
     *("np.maximum.accumulate({}, {axis})", "np.bitwise_xor.reduce({}, {axis})"),
-    *("rough(np.sum({0}, {axis}, dtype={0}.dtype))", "rough(np.nansum({}, {axis}))"),
-    *("rough(np.cumprod({}, {axis}))", "rough(np.trace({}))"),
+    *("rough(np.sum(terms({0}), {axis}, dtype={0}.dtype))", "rough(np.nansum(terms({}), {axis}))"),
+    *("rough(np.cumprod({}, {axis}))", "rough(np.trace(terms({})))"),
 )
 
 ARRANGEMENTS = (

@@ -1,4 +1,4 @@
-"""Writes a whole program from a seed: assignments, writes, loops, branches and transforms."""
+"""Writes a whole program from choices: assignments, writes, loops, branches and transforms."""
 
 import random
 import warnings
@@ -16,26 +16,43 @@ EXITS = ("return", "raise")
 SMALL = (1, 2, 2, 3, 3, 4, 4, 5, 7, 8, 9, 16, 17, 24, 33)
 
 
-def generate(seed):
+# The most statements at the top level. Small programs are cheap, and most faults need few lines.
+LENGTHS = (1,) * 5 + (2,) * 8 + (3,) * 4 + (4, 5, 9)
+
+
+def generate(below, exact=False):
+    """An `exact` program has no step that may round differently, and no derivative to check."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return Writer(seed).program()
+        return Writer(below, exact).program()
+
+
+def from_seed(seed):
+    return generate(random.Random(seed).randrange)
+
+
+def _require_integers(x):
+    if np.result_type(x).kind in "fc":
+        raise Unsuitable
+    return x
 
 
 class Writer(Expressions):
-    def __init__(self, seed):
-        rng = random.Random(seed)
-        self.seed, self.smooth = seed, rng.random() < 0.4
-        dtypes = ["float64"] * 4 + ["int64"] if self.smooth else rng.choices(REAL, k=3)
-        if rng.random() < 0.15:
-            dtypes += ["complex128" if self.smooth else rng.choice(["complex64", "complex128"])] * 2
-        super().__init__(rng, dtypes)
-        self.sizes = rng.choices(SMALL, k=3)
+    def __init__(self, below, exact):
+        super().__init__(below)
+        self.seed, self.exact = self.below(10_000), exact
+        self.length, self.smooth = self.pick(*LENGTHS), not exact and self.chance(0.4)
+        self.dtypes = ["float64"] * 4 + ["int64"] if self.smooth else self.picks(REAL, 3)
+        if self.chance(0.15):
+            self.dtypes += [
+                "complex128" if self.smooth else self.pick("complex64", "complex128")
+            ] * 2
+        self.sizes = self.picks(SMALL, 3)
         if self.chance(0.15):
             self.sizes[0] = self.pick(65, 130, 257, 1000, 4099, 30_011)
         elif self.chance(0.05):
             self.sizes[0] = 0
-        self.arguments = tuple(self.argument(k) for k in range(rng.randint(2, 4)))
+        self.arguments = tuple(self.argument(k) for k in range(self.between(2, 4)))
         if self.arguments[0].shape and self.chance(0.1):
             self.arguments += (replace(self.arguments[0], layout="shared"),)
         self.lines, self.indent, self.serial = [], "", 0
@@ -47,9 +64,7 @@ class Writer(Expressions):
         self.replay()
 
     def argument(self, position):
-        shape = tuple(
-            self.random.choices(self.sizes, k=self.pick(1, 1, 2, 2, 2, 3, position and 1))
-        )
+        shape = tuple(self.picks(self.sizes, self.pick(1, 1, 2, 2, 2, 3, position and 1)))
         shape = () if position > 1 and self.chance(0.3) else shape
         while np.prod(shape) > 200_000:
             shape = shape[1:]
@@ -60,11 +75,11 @@ class Writer(Expressions):
         return Argument(shape, self.pick(*self.dtypes), layout, values)
 
     def program(self):
-        if self.chance(0.4):
+        if self.length > 2 and self.chance(0.4):
             self.attempt(self.simulate)
-            self.block(self.random.randint(1, 2))
+            self.block(self.between(1, 2))
         else:
-            self.block(self.random.randint(3, 9))
+            self.block(self.length)
         variables = self.names[len(self.arguments) :] or self.names
         results = [name for name in variables[:-1] if self.chance(0.5)] + variables[-1:]
         return Program(self.seed, self.arguments, tuple(self.lines), tuple(results), self.smooth)
@@ -73,6 +88,8 @@ class Writer(Expressions):
         """Run what is written so far, from fresh arguments."""
         arguments = Program(self.seed, self.arguments, (), ()).make_arguments(0)
         self.namespace = plain_namespace() | {f"a{k}": x for k, x in enumerate(arguments)}
+        if self.exact:
+            self.namespace["rough"] = _require_integers
         self.run("\n".join(line for line in self.lines if not line.lstrip().startswith(EXITS)))
 
     def run(self, text):
@@ -136,7 +153,7 @@ class Writer(Expressions):
         self.define(self.any(self.pick(1, 2, 2, 3), lambda x: x.text not in self.names).text)
 
     def allocate(self):
-        shape = tuple(self.random.choices(self.sizes, k=self.pick(0, 1, 1, 2)))
+        shape = tuple(self.picks(self.sizes, self.pick(0, 1, 1, 2)))
         self.define(f"np.zeros({shape}, np.{self.pick(*self.dtypes)})" if shape else "0.0")
 
     def rebind(self):
@@ -189,7 +206,7 @@ class Writer(Expressions):
         # A copy of the right shape: NumPy's quick path for `at` misreads some broadcast values.
         y = f"np.broadcast_to({y}, np.shape({x}[{indices}])).copy()"
         self.write(f"np.{self.pick('add', 'add', 'maximum', 'subtract')}.at({x}, {indices}, {y})")
-        self.lines.append(f"{self.indent}#rough {x}[...] = rough({x})")
+        self.lines.append(f"{self.indent}#rough {x}[...] = {self.evaluate(f'rough({x})')}")
 
     def loop(self):
         i, end = self.fresh("i{}"), self.pick(*self.sizes, 8, 12, 20)
@@ -199,7 +216,7 @@ class Writer(Expressions):
         if rows:
             self.write(f"{rows} = []")
         with self.inside(f"for {i} in range({steps}):", [(i, end)]):
-            self.block(self.random.randint(1, 3 if self.counters[1:] else 5))
+            self.block(self.between(1, min(self.length, 3 if self.counters[1:] else 5)))
             if rows:
                 self.write(f"{rows}.append({self.any(1)} * 1)")
             inner = self.names[-1]

@@ -1,51 +1,32 @@
-"""Generated programs against plain NumPy. `make fuzz` runs many more, and cuts failures down."""
+"""Generated programs against plain NumPy. `make fuzz` runs many more.
 
-from dataclasses import replace
+Hypothesis's draws change with its version, and a rare program is too ill-conditioned to compare.
+So here it draws exact programs, which must give NumPy's bits and need no tolerance. Rounding and
+derivatives are checked on programs from Python's own generator, whose draws stay as they are.
+"""
 
 import pytest
-from hypothesis import HealthCheck, Phase, given, note, seed, settings
-from hypothesis import strategies as st
+from hypothesis import given, seed, settings
 
-from tests.fuzz.differences import BACKENDS, Difference, compare
-from tests.fuzz.programs import Argument, Program
-from tests.fuzz.statements import generate
+from tests.fuzz.differences import require_agreement
+from tests.fuzz.statements import from_seed
+from tests.fuzz.strategies import UNHURRIED, programs
 
-# Hypothesis's draws change with its version, and a rare program is too ill-conditioned to compare.
-# So here it chooses among programs that are known not to be.
-programs = st.builds(generate, st.integers(0, 59))
+EACH_CPU_TARGET = pytest.mark.parametrize(("start", "label"), [(0, "cpu"), (1, "cpu-small")])
 
 
-@pytest.mark.parametrize("label", BACKENDS)
-def test_programs_agree_with_numpy(label):
-    @seed(list(BACKENDS).index(label))
-    @settings(
-        max_examples=40 if label == "numpy" else 15,
-        phases=[Phase.generate],
-        database=None,
-        deadline=None,
-        suppress_health_check=list(HealthCheck),
-    )
-    @given(programs)
+@EACH_CPU_TARGET
+def test_exact_programs_give_numpys_bits(start, label):
+    @seed(start)
+    @settings(UNHURRIED, max_examples=50)
+    @given(programs(exact=True))
     def agrees(program):
-        note(f"Cut it down with: make fuzz ARGS='--count 1 --seed {program.seed}'\n{program}")
-        compare(program, [label])
+        require_agreement(program, ["numpy", label])
 
     agrees()
 
 
-@pytest.mark.parametrize(
-    ("right", "wrong"),
-    [
-        ("a0 * 3", "np.nextafter(a0 * 3, 9)"),
-        ("rough(np.sum(a0))", "np.sum(a0) + 1e-8"),
-        ("a0 > 0", "(a0 > 0) * 1"),
-        ("a0 * a0", "a0 * tj.stop_gradient(a0)"),
-    ],
-)
-def test_a_wrong_answer_is_noticed(right, wrong, monkeypatch):
-    program = Program(0, (Argument((5,), "float64"),), (), (right,), smooth=True)
-    assert compare(program, ["numpy"]) == {"values on numpy": 1, "derivatives on numpy": 1}
-    other = replace(program, results=(wrong,)).traceable()
-    monkeypatch.setattr(Program, "traceable", lambda self: other)
-    with pytest.raises(Difference):
-        compare(program, ["numpy"])
+@EACH_CPU_TARGET
+def test_rounded_results_and_derivatives_are_close(start, label):
+    compared = [require_agreement(from_seed(k), ["numpy", label]) for k in range(start, 60, 2)]
+    assert sum(counts[f"derivatives on {label}"] for counts in compared) >= 5

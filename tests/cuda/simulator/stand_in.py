@@ -5,11 +5,15 @@ argument of the wrong type, an empty grid, freed memory, another device's or ano
 """
 
 import contextlib
+import importlib
 import inspect
+import os
+import sys
 import warnings
 from types import ModuleType, SimpleNamespace
 
 import numpy as np
+import pytest
 import scipy.linalg
 import scipy.special
 
@@ -155,3 +159,14 @@ def _modules():
 
 
 MODULES = _modules()
+ON_A_GPU = os.environ.get("TRACEJIT_TEST_GPU") == "1"
+
+
+@contextlib.contextmanager
+def installed():
+    """Gives `cupy`: the stand-in, newly reset, or with `TRACEJIT_TEST_GPU=1` the real one."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name, module in () if ON_A_GPU else MODULES.items():
+            patch.setitem(sys.modules, name, module)
+        gpu.reset()
+        yield importlib.import_module("cupy")
