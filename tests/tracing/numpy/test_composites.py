@@ -203,3 +203,22 @@ def test_bessel_k_is_accurate_or_refused():
     np.testing.assert_allclose(compiled(orders, x), special.kv(orders, x), 1e-12)
     with pytest.raises(tj.TraceError, match="so small an x"):
         compiled(orders, x * 1e-40)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, n: np.resize(x, n),
+        lambda x, n: np.putmask(y := np.zeros(n), np.arange(n) % 2, x) or y,
+        lambda x, n: np.pad(x, n, "reflect"),
+        lambda x, n: np.pad(x, n, "wrap"),
+        lambda x, n: np.insert(x, np.arange(n) % 9, 1.0),
+    ],
+)
+def test_the_graph_does_not_grow_with_the_result(function):
+    def sized(n):
+        return lambda x: function(x, n)
+
+    small, large = (str(tj.trace(sized(n), sample(0))).count("\n") for n in (31, 3001))
+    assert large <= small + 5
+    assert_agrees(sized(31), lambda: [sample(0)])

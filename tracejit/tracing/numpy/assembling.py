@@ -1,6 +1,7 @@
 """Joining, splitting, repeating and editing arrays."""
 
 import itertools
+import math
 import operator
 from collections.abc import Iterator
 from typing import Any
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from tracejit import ops
+from tracejit.ir import Shape, Value
 from tracejit.ops.primitive import INDEX
 from tracejit.tracing.array import ArrayTracer, Tracer, as_array, call, rule, static
 from tracejit.tracing.array.borrowing import borrow, borrowed
@@ -20,7 +22,7 @@ from tracejit.tracing.refusal import refuse
 
 borrow(np.atleast_1d, np.atleast_2d, np.atleast_3d)
 borrow(np.hstack, np.vstack, np.dstack, np.column_stack, np.block)
-borrow(np.resize, np.trim_zeros)
+borrow(np.trim_zeros)
 borrow(np.fliplr, np.flipud, np.rot90, np.rollaxis)
 borrow(np.split, np.hsplit, np.vsplit, np.dsplit, np.unstack)
 
@@ -94,6 +96,23 @@ def tile(A: Any, reps: Any) -> ArrayTracer:
     value = ops.reshape(x.value, [length for _, n in pairs for length in (1, n)])
     value = ops.broadcast(value, [length for pair in pairs for length in pair])
     return ArrayTracer(ops.reshape(value, [count * n for count, n in pairs]))
+
+
+def cycled(value: Value, shape: Shape) -> Value:
+    """The elements of `value`, repeated or cut short to fill `shape`."""
+    flat, count = ops.reshape(value, (value.size,)), math.prod(shape)
+    repeats = -(-count // flat.size)
+    repeated = ops.reshape(ops.broadcast(flat, (repeats, flat.size)), (repeats * flat.size,))
+    return ops.reshape(ops.slice_axis(repeated, 0, 0, count), shape)
+
+
+@rule(np.resize)
+def resize(a: Any, new_shape: Any) -> ArrayTracer:
+    """NumPy's code would join one copy for each repeat, and thousands take minutes to compile."""
+    value, shape = as_array(a).value, shape_argument(new_shape)
+    if min(shape, default=0) < 0:
+        raise ValueError("all elements of `new_shape` must be non-negative")
+    return ArrayTracer(cycled(value, shape) if value.size else ops.full(shape, 0, value.dtype))
 
 
 @rule(np.repeat)

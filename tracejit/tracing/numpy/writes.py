@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from tracejit import ops
-from tracejit.ir import Shape, Value
 from tracejit.tracing.array import as_array, rule, static, to_value
 from tracejit.tracing.array.coercion import destination, fitted, operand, result_type
 from tracejit.tracing.array.tracer import ArrayTracer, is_python_number
 from tracejit.tracing.array.ufuncs import condition
 from tracejit.tracing.array.views import Diagonal, Reshaped
+from tracejit.tracing.numpy.assembling import cycled
 from tracejit.tracing.numpy.indexing import wrapped_indices
 
 
@@ -41,15 +41,7 @@ class Flat(Sequence[Any]):
     def __setitem__(self, key: Any, new: Any) -> None:
         view, value = self._view(), to_value(new, self.base.dtype)
         if value.size:
-            view[key] = ArrayTracer(_cycled(value, self[key].shape if value.size > 1 else ()))
-
-
-def _cycled(value: Value, shape: Shape) -> Value:
-    """The elements of `value`, repeated or cut short to fill `shape`."""
-    flat, count = ops.reshape(value, (value.size,)), math.prod(shape)
-    repeats = -(-count // flat.size)
-    repeated = ops.reshape(ops.broadcast(flat, (repeats, flat.size)), (repeats * flat.size,))
-    return ops.reshape(ops.slice_axis(repeated, 0, 0, count), shape)
+            view[key] = ArrayTracer(cycled(value, self[key].shape if value.size > 1 else ()))
 
 
 @rule(np.ndarray.fill)
