@@ -85,6 +85,10 @@ class Generator:
         kept = ops.reshape(total, [1 if axis in axes else n for axis, n in enumerate(x.shape)])
         return self.rng.choice([total, kept, ops.apply("subtract", x, kept)])
 
+    def make_product(self, x):
+        signs = ops.apply("where", ops.apply("less", x, 0), ops.full(x.shape, -1, x.dtype), 1)
+        return ops.reduce("multiply", signs, [k for k in range(x.ndim) if self.rng.random() < 0.6])
+
     def make_cumulative(self, x):
         if x.ndim:
             axis, reverse = self.rng.randrange(x.ndim), self.rng.random() < 0.5

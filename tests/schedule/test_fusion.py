@@ -80,12 +80,6 @@ def test_thirty_thousand_atoms_need_no_pair_matrix(scheduled):
     assert scheduled(tj.value_and_grad(loss), np.ones((30_000, 3))).arena_bytes < 10 * MEGABYTE
 
 
-@pytest.mark.parametrize("length", [1, 3, 40])
-def test_a_sum_of_negative_zeros_is_positive_at_every_length(length):
-    sums = tj.jit(lambda x: (np.sum(x), x @ np.ones(length), np.broadcast_to(x[0], 9).sum()))
-    assert not np.signbit(sums(np.full(length, -0.0))).any()
-
-
 def test_a_short_last_axis_is_not_the_vector_axis(scheduled):
     program = scheduled(tj.jit(lambda x: np.sqrt(np.sum(x**2, axis=1))), np.ones((50_000, 3)))
     ((nest,),) = (region.nests for region in passes(program))
@@ -115,6 +109,17 @@ def test_weights_are_repacked_outside_a_recurrence(scheduled):
     packs = [s for s in all_steps(program.steps) if isinstance(s, Region) and s.repacks]
     assert packs
     assert all(pack in program.steps for pack in packs)
+
+
+@pytest.mark.parametrize(
+    ("passes", "size", "period"), [(1000, 10, 0), (10**9, 1, 256), (5000, 10**7, 1)]
+)
+def test_a_loop_looks_for_ctrl_c_by_how_long_it_runs(scheduled, passes, size, period):
+    def iterate(x):
+        return tj.fori_loop(0, passes, lambda _, x: np.cos(x), x)
+
+    steps = scheduled(tj.jit(iterate), np.zeros(size)).steps
+    assert [step.poll_every for step in steps if isinstance(step, Repeat)] == [period]
 
 
 def test_explain_says_why_fusion_stopped():

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from tests.schedule.guard_pages import beside_a_guard_page
 from tests.schedule.random_graphs import random_case
 from tracejit.ir import verify
 from tracejit.ops import interpret
@@ -27,7 +28,8 @@ def machine(seed):
         "library_product_side": 30,
         "threads": (1, 2, 3, 5)[seed // 2 % 4],
     }
-    return processor, replace(processor.target(), **(tiny if seed % 5 else {}))
+    narrow = {"vector_bytes": 16, "vector_registers": 32} if seed % 9 == 0 else {}  # as on aarch64
+    return processor, replace(processor.target(), **narrow, **(tiny if seed % 5 else {}))
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("TRACEJIT_FUZZ", "150"))))
@@ -36,7 +38,7 @@ def test_compiled_code_agrees_with_the_interpreter(seed):
     expected = interpret(graph, arrays)
     finished = finish(graph)
     verify(finished)
-    before = [x.copy() for x in arrays]
+    before, arrays = arrays, [beside_a_guard_page(x, seed % 4 > 0) for x in arrays]
     run = cpu.load(finished, [layout_of(x) for x in arrays], *machine(seed))
     for _ in range(2):  # the second call finds the first one's leftovers in the arena
         for got, want in zip(run(*arrays), expected, strict=True):

@@ -15,7 +15,7 @@ from tracejit.schedule.expressions import Expression
 from tracejit.schedule.program import Buffer, Stage, store
 
 
-@dataclass
+@dataclass(eq=False)
 class Accumulator:
     """`copies` has a row for each part; so have `total` and `error`, once it is compensated."""
 

@@ -114,6 +114,12 @@ def axes(shape: Sequence[int]) -> Indices:
     return tuple([constant(0) if n == 1 else variable(next(positions), n) for n in shape])
 
 
+def places(variables: Sequence[Expression]) -> Iterator[dict[Expression, Expression]]:
+    """Each way to fix the variables at constants, in C order."""
+    for place in itertools.product(*[map(constant, range(v.extent)) for v in variables]):
+        yield dict(zip(variables, place, strict=True))
+
+
 def is_true(expression: Expression) -> bool:
     return expression.kind == "constant" and bool(expression.data)
 
@@ -235,7 +241,7 @@ def _fold_index(name: str, x: Expression, y: Expression) -> Expression | None:
         return affine([(x, 1), (y, 1 if name == "add" else -1)])
     if name == "multiply" and "constant" in (x.kind, y.kind):
         return affine([(x, int(y.data)) if y.kind == "constant" else (y, int(x.data))])
-    if name in ("floor_divide", "remainder") and y.kind == "constant" and y.data > 0:
+    if name in ("floor_divide", "remainder") and y.kind == "constant" and 0 < y.data < _SAFE:
         return (quotient if name == "floor_divide" else residue)(x, int(y.data))
     if name in ("less", "less_equal", "equal", "not_equal") and x.bounds and y.bounds:
         low, high = affine([(x, 1), (y, -1)]).bounds or (-1, 1)

@@ -11,7 +11,7 @@ from dataclasses import replace
 from tracejit.ops.elementwise import SCALAR_FUNCTIONS
 from tracejit.ops.reductions import identity
 from tracejit.schedule import expressions as ex
-from tracejit.schedule.expressions import Expression
+from tracejit.schedule.expressions import Expression, Indices
 from tracejit.schedule.nests import expressions_of, loads_of, product_sides
 from tracejit.schedule.program import Loop, Nest, Stage, Tile
 from tracejit.schedule.target import Target
@@ -19,7 +19,26 @@ from tracejit.schedule.vectors import Choice, Chooser
 
 
 def build_nests(choice: Choice, tiles: Sequence[Tile], chooser: Chooser) -> list[Nest]:
-    """The bundle's nest, after any that give its reductions their starting values."""
+    """The bundle's nest, after any that give its reductions their starting values.
+
+    Only a sum in registers is compensated, so a long one that this order of loops would keep in
+    memory gets a nest of its own. It may run first, since no load of a bundle sees its reductions.
+    """
+    nest, target = Nest(_loops(choice, tiles, chooser), tuple(choice.stages)), chooser.target
+    for stage in nest.stages:
+        if stage.is_float_sum and nest.additions_in_memory(stage) > 2 * target.longest_plain_sum:
+            parts = _with_sums_apart(choice, stage.reduced)
+            return [nest for part in parts for nest in build_nests(part, tiles, chooser)]
+    starts, stages = [], []
+    for stage in nest.stages:
+        if stage.fresh and len(nest.loops) - nest.held_from(stage) < len(stage.reduced):
+            starts += build_nests(chooser.choose([_start_of(stage)]), tiles, chooser)
+            stage = replace(stage, fresh=False)
+        stages.append(stage)
+    return [*starts, Nest(nest.loops, tuple(stages), _settling_period(nest, target))]
+
+
+def _loops(choice: Choice, tiles: Sequence[Tile], chooser: Chooser) -> tuple[Loop, ...]:
     first, target = choice.stages[0], chooser.target
     tile_of = dict(zip(first.tiled, tiles, strict=False))
     copies, lanes = _copies(choice, chooser), choice.lanes
@@ -38,18 +57,25 @@ def build_nests(choice: Choice, tiles: Sequence[Tile], chooser: Chooser) -> list
     ]
     if loops and loops[-1].lanes > 1:
         loops[-1] = _with_interior(loops[-1], choice)
-    nest, starts, stages, longest = Nest(tuple(loops), ()), [], [], 0
-    for stage in choice.stages:
-        held = loops[nest.held_from(stage) :]
-        if stage.fresh and len(held) < len(stage.reduced):
-            starts += build_nests(chooser.choose([_start_of(stage)]), tiles, chooser)
-            stage = replace(stage, fresh=False)
-        if stage.combine == "add" and stage.value.dtype.kind == "f" and not stage.running:
-            longest = max(longest, math.prod(loop.steps for loop in held))
-        stages.append(stage)
-    # A matrix product has no registers to spare for compensation, and BLAS does none.
-    settles = longest > target.plain_additions and not product_sides(first, target)
-    return [*starts, Nest(tuple(loops), tuple(stages), settles * target.plain_additions)]
+    return tuple(loops)
+
+
+def _with_sums_apart(choice: Choice, reduced: Indices) -> list[Choice]:
+    """The sums along `reduced`, with those loops innermost, and then any other stages."""
+    sums = [stage for stage in choice.stages if stage.is_float_sum and stage.reduced == reduced]
+    others = [stage for stage in choice.stages if stage not in sums]
+    order = tuple(sorted(choice.order, key=lambda v: v in reduced))
+    parts = replace(choice, stages=sums, order=order), replace(choice, stages=others)
+    return [part for part in parts if part.stages]
+
+
+def _settling_period(nest: Nest, target: Target) -> int:
+    """After how many steps the sums in registers are compensated. Zero if all of them are short."""
+    held = [nest.loops[nest.held_from(stage) :] for stage in nest.stages if stage.is_float_sum]
+    longest = max((math.prod(loop.steps for loop in loops) for loops in held), default=0)
+    if product_sides(nest.stages[0], target):  # with no register to spare, its totals are spilled
+        return target.longest_plain_sum if longest > 4 * target.longest_plain_sum else 0
+    return target.plain_additions if longest > target.plain_additions else 0
 
 
 def panel_copies(vectors: int, target: Target) -> int:
@@ -126,7 +152,8 @@ def _with_interior(loop: Loop, choice: Choice) -> Loop:
     """The loop, told the longest stretch over which comparisons of its index do not change."""
     v, tests = loop.variable, {}
     for e in expressions_of(choice.stages):
-        if e.kind in ("less", "less_equal") and e.variables == {v} and e.operands[0].bounds:
+        compares = e.kind in ("less", "less_equal") and e.variables == {v}
+        if compares and all(side.bounds for side in e.operands):  # neither side wraps
             terms, offset = ex.linear(ex.affine(zip(e.operands, (1, -1), strict=True)))
             if terms in ({v: 1}, {v: -1}):
                 tests[e] = terms[v], offset

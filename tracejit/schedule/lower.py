@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from functools import singledispatch
 
-from tracejit.ir import Node, Operation, Shape
+from tracejit.ir import Graph, Node, Operation, Shape, Value
 from tracejit.ops.checks import Check
 from tracejit.ops.contraction import Contract
 from tracejit.ops.elementwise import Convert, Map
@@ -15,7 +15,7 @@ from tracejit.ops.reductions import Cumulative, Reduce, identity
 from tracejit.ops.shapes import Broadcast, Constant, Iota, Reshape, Transpose
 from tracejit.schedule import expressions as ex
 from tracejit.schedule.expressions import Expression, Indices
-from tracejit.schedule.program import Buffer, Call, dense_strides
+from tracejit.schedule.program import Buffer, Call, Step, dense_strides, may_regroup
 from tracejit.schedule.recipes import (
     Recipe,
     cooked,
@@ -25,9 +25,33 @@ from tracejit.schedule.recipes import (
     whole_of,
     without_unit_axes,
 )
-from tracejit.schedule.scope import Scope
+from tracejit.schedule.scope import Choices, Scope
 
 Recipes = Sequence[Recipe]
+
+
+def lower_function(
+    graph: Graph, strides: Sequence[tuple[int, ...]], choices: Choices
+) -> list[Step]:
+    """The steps that fill the results of a whole program, from inputs with these strides."""
+    inputs = list(map(_argument, itertools.count(), graph.inputs, strides))
+    scope = Scope(choices, graph, inputs)
+    for place, recipe in enumerate(lower_graph(scope), len(inputs)):
+        # A temporary that holds a result becomes the result, unless it could live in registers.
+        buffer = recipe.dense_backing()
+        is_spare = buffer in scope.owned and buffer.home == "temporary" and not buffer.ring
+        if not (buffer and is_spare and buffer.nbytes > choices.target.stack_bytes):
+            buffer = scope.copy(recipe)
+        buffer.home, buffer.place, buffer.strides = "argument", place, dense_strides(buffer.shape)
+    return scope.steps
+
+
+def _argument(place: int, value: Value, strides: tuple[int, ...]) -> Recipe:
+    shape, dtype = in_reals(value.type)
+    if value.dtype.kind == "c":
+        strides = (*(2 * stride for stride in strides), 1)
+    strides = tuple(stride for stride, n in zip(strides, shape, strict=True) if n != 1)
+    return whole_of(Buffer(squeezed(shape), dtype, "argument", strides, place), shape)
 
 
 def lower_graph(scope: Scope) -> list[Recipe]:
@@ -173,28 +197,26 @@ def _combined(
     scope: Scope, node: Node, x: Recipe, kept: Sequence[Expression], combine: str, product: bool
 ) -> Recipe:
     """`x` reduced along its axes other than `kept`: written out if they are short."""
-    (out,) = node.outputs
-    reduced = [axis for axis in ex.axes(x.shape) if axis.kind == "variable" and axis not in kept]
+    (out,), axes = node.outputs, ex.axes(x.shape)
+    start = Recipe(out.shape, ex.constant(identity(combine, out.dtype), out.dtype))
+    reduced = [axis for axis in axes if axis.kind == "variable" and axis not in kept]
     count = math.prod(axis.extent for axis in reduced)
     if count == 0:
-        return Recipe(out.shape, ex.constant(identity(combine, out.dtype), out.dtype))
+        return start
     if count <= scope.target.short_axis:
         renamed = dict(zip(kept, ex.axes(out.shape), strict=True))
-        terms = [
-            ex.substitute([x.element], renamed | dict(zip(reduced, place, strict=True)))[0]
-            for place in itertools.product(*[map(ex.constant, range(a.extent)) for a in reduced])
-        ]
-        if (
-            combine == "add" and len(kept) < len(x.shape) and not node.derived
-        ):  # NumPy's sums start at 0.0, so none is -0.0
-            terms.insert(0, ex.constant(0, out.dtype))
-        return cooked(
-            out.shape, ex.fold(combine, terms, product), [x], (count - 1) * x.cost + len(terms) - 1
-        )
-    buffer, indices = scope.allocate(out.type), without_unit_axes(kept, out.shape)
-    scope.write(
-        ex.axes(x.shape), buffer, indices, x.element, combine=combine, fresh=True, product=product
-    )
+        terms = [ex.substitute([x.element], renamed | place)[0] for place in ex.places(reduced)]
+        if combine == "add" and len(kept) < len(x.shape) and not node.derived:
+            terms.insert(0, start.element)  # NumPy's sums start at 0.0, so none is -0.0
+        cost = (count - 1) * x.cost + len(terms) - 1
+        return cooked(out.shape, ex.fold(combine, terms, product), [x], cost)
+    indices = without_unit_axes(kept, out.shape)
+    if may_regroup(combine, out.dtype):
+        buffer = scope.allocate(out.type)
+        scope.write(axes, buffer, indices, x.element, combine=combine, fresh=True, product=product)
+    else:
+        buffer = scope.copy(start)
+        scope.write(axes, buffer, indices, x.element, combine=combine, ordered=True)
     return whole_of(buffer, out.shape)
 
 

@@ -7,7 +7,6 @@ needed elsewhere.
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence, Set
@@ -73,40 +72,42 @@ def product_sides(stage: Stage, target: Target) -> tuple[Expression, Expression]
 
 def _unrolled(stage: Stage, target: Target) -> Iterator[Stage]:
     """A stage for each place on the short axes, with the other variables numbered from 0."""
-    short: list[Expression] = []
-    # With no long axis to loop over, unrolling is all there is; beside one, it only adds code.
-    most = (
-        target.unrolled_copies
-        if stage.size <= 4 * target.unrolled_copies
-        else 3 * target.short_axis
-    )
-    for v in reversed(() if product_sides(stage, target) else stage.variables):
-        fits = math.prod(u.extent for u in short) * v.extent <= most
-        if fits and v.extent <= target.short_axis and v not in (*stage.tiled, stage.running):
-            short.insert(0, v)
-    if stage.ordered and len(short) < len(stage.variables):
-        short = []
+    short = _short_variables(stage, target)
     long = [v for v in stage.variables if v not in short]
     names = dict(zip(long, ex.axes([v.extent for v in long]), strict=True))
-
-    def places(variables: Sequence[Expression]) -> Iterator[dict[Expression, Expression]]:
-        for place in itertools.product(*[map(ex.constant, range(v.extent)) for v in variables]):
-            yield dict(zip(variables, place, strict=True))
-
     if not short and stage.variables == tuple(names.values()):
         yield stage
         return
-    for kept in places([v for v in short if v not in stage.reduced]):
-        summed = places([v for v in short if v in stage.reduced])
-        part, *others = (stage.with_variables(names | kept | place) for place in summed)
-        if others:
-            terms = [part.value, *(other.value for other in others)]
-            value = ex.fold(stage.combine or "", terms, stage.product)
-            part = replace(part, value=value, product=False)
-        if part.fresh and not part.reduced:
-            part = replace(part, combine=None, fresh=False, product=False)
+    for kept in ex.places([v for v in short if v not in stage.reduced]):
+        summed = ex.places([v for v in short if v in stage.reduced])
+        part = _written_out([stage.with_variables(names | kept | place) for place in summed])
         if part.mask.kind != "constant" or part.mask.data:
             yield part
+
+
+def _short_variables(stage: Stage, target: Target) -> list[Expression]:
+    if product_sides(stage, target):
+        return []
+    # With no long axis to loop over, unrolling is all there is; beside one, it only adds code.
+    is_small = stage.size <= 4 * target.unrolled_copies
+    most = target.unrolled_copies if is_small else 3 * target.short_axis
+    short: list[Expression] = []
+    for v in reversed(stage.variables):
+        fits = math.prod(u.extent for u in short) * v.extent <= most
+        if fits and v.extent <= target.short_axis and v not in (*stage.tiled, stage.running):
+            short.insert(0, v)
+    return [] if stage.ordered and len(short) < len(stage.variables) else short
+
+
+def _written_out(parts: Sequence[Stage]) -> Stage:
+    """One stage for several that combine into the same place: a plain store, if they are all."""
+    first, terms = parts[0], [part.value for part in parts]
+    combine, is_whole = first.combine or "", first.fresh and not first.reduced
+    if is_whole and combine == "add" and not first.product:
+        terms.insert(0, ex.constant(0, first.buffer.dtype))  # so that no sum is -0.0, as in NumPy
+    if len(terms) > 1:
+        first = replace(first, value=ex.fold(combine, terms, first.product), product=False)
+    return replace(first, combine=None, fresh=False, product=False) if is_whole else first
 
 
 class _Tie(IntEnum):

@@ -83,7 +83,7 @@ class Stage:
     combine  The scalar function that joins the value to what the buffer holds, or None.
     fresh    What the buffer holds counts as the identity of `combine`.
     product  The value is a multiplication that may be fused with the addition.
-    ordered  Writes may collide, and the last must stay.
+    ordered  Writes may collide, and those that do must land in the order of `variables`.
     running  The variable along which each partial result is stored, backward if `reverse`.
     tiled    The variables that run over the tiles of its region.
     """
@@ -116,10 +116,17 @@ class Stage:
 
     @cached_property
     def reduced(self) -> Indices:
-        """The variables that it combines along."""
+        """The variables that it combines along, and may hold its results in registers across."""
+        if not self.combine or self.ordered:
+            return ()
         moving = {v for index in (*self.indices, self.mask) for v in index.variables}
-        along = [v for v in self.variables if v not in moving or v is self.running]
-        return tuple(along) if self.combine else ()
+        return tuple(v for v in self.variables if v not in moving or v is self.running)
+
+    @property
+    def is_float_sum(self) -> bool:
+        """Whether rounding errors pile up in it. A running sum's are NumPy's own."""
+        adds = self.combine == "add" and bool(self.reduced) and not self.running
+        return adds and self.buffer.dtype.kind == "f"
 
     @property
     def size(self) -> int:
@@ -150,6 +157,11 @@ class Stage:
             tiled=tuple(values[v] for v in self.tiled),
             running=self.running and values[self.running],
         )
+
+
+def may_regroup(combine: str | None, dtype: np.dtype[Any]) -> bool:
+    """A product of floats keeps its order, since a part may overflow where the whole does not."""
+    return combine != "multiply" or dtype.kind != "f"
 
 
 def store(
@@ -241,6 +253,11 @@ class Nest:
             depth -= 1
         return depth
 
+    def additions_in_memory(self, stage: Stage) -> int:
+        """How many times one run of the nest adds to each element of a reduction's buffer."""
+        outside = (o for o in self.loops[: self.held_from(stage)] if o.variable in stage.reduced)
+        return math.prod(-(-loop.lengths[0] // loop.lanes) for loop in outside)
+
 
 @dataclass(eq=False)
 class Region:
@@ -289,7 +306,8 @@ class Call:
 class Repeat:
     """Runs `body` for each value of `counter`, or else while the scalar in `flag` holds.
 
-    After each pass, every `(buffer, other)` of `trades` takes the memory that `other` had.
+    After each pass, every `(buffer, other)` of `trades` takes the memory that `other` had. If
+    `poll_every` is set, it looks for Ctrl-C once in that many passes.
     """
 
     body: list[Step]
@@ -297,6 +315,7 @@ class Repeat:
     reverse: bool = False
     flag: Buffer | None = None
     trades: list[tuple[Buffer, Buffer]] = field(default_factory=list)
+    poll_every: int = 0
 
     @property
     def bodies(self) -> tuple[list[Step], ...]:

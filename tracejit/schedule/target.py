@@ -40,6 +40,11 @@ class Target:
     light_cost: int = 16  # cheaper bodies are unrolled
     covered_latency: int = 30  # the processor overlaps iterations whose chains are no longer
 
+    # Ctrl-C, in scalar operations
+    unpolled_work: int = 1 << 30  # a loop with no more than this in all never looks for it
+    polled_work: int = 1 << 24  # between two looks
+    most_passes_per_poll: int = 256
+
     # Products
     panel_reuse: int = 48  # an operand read this often is worth copying into panels
     library_product_side: int = 256  # BLAS takes no product with a shorter side
@@ -56,6 +61,11 @@ class Target:
 
     def threads_for(self, cost: float, pieces: int) -> int:
         return max(1, min(self.threads, pieces, int(2 * cost / self.threaded_cost)))
+
+    @property
+    def longest_plain_sum(self) -> int:
+        """Where compensation is dear: for sums that are kept in memory, and in matrix products."""
+        return 8 * self.plain_additions
 
     @property
     def tile_bytes(self) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence, Set
 from dataclasses import replace
 
@@ -35,7 +36,7 @@ class _Planner:
         self.sizes = footprints(self.stages)
         self.work = sum(_instructions(stage, target) for stage in self.stages)
         self.parts = target.threads_for(self.work, self.cells)
-        if self.parts == 1 and sum(self.sizes.values()) <= 2 * target.near_cache_bytes:
+        if not self._needs_tiles():
             self.tiles, self.placements = (), {}
             self.stages = [replace(stage, tiled=()) for stage in self.stages]
 
@@ -70,6 +71,14 @@ class _Planner:
         for buffer in free:
             lay_out(buffer, chooser.innermost.get(buffer), target, shared=buffer in rows)
         return [*packer.before, *([region] if region.nests else []), *after]
+
+    def _needs_tiles(self) -> bool:
+        """For threads, for the cache, or so that sums down columns and along rows share a nest."""
+        if self.parts > 1 or sum(self.sizes.values()) > 2 * self.target.near_cache_bytes:
+            return True
+        sums = {(s.variables, s.reduced) for s in self.stages if s.is_float_sum and not s.product}
+        are_crossed = len(sums) > len({variables for variables, _ in sums})
+        return are_crossed and self.cells > 2 * self.target.longest_plain_sum
 
     def _nests(self, choices: Sequence[Choice], chooser: Chooser) -> list[Nest]:
         return [nest for choice in choices for nest in build_nests(choice, self.tiles, chooser)]
@@ -110,6 +119,8 @@ class _Planner:
                 granule = max(granule, choice.lanes)
                 summed = any(choice.vector in stage.reduced for stage in choice.stages)
                 wanted = max(wanted, choice.lanes * (32 if summed else 8))
+            if _adds_rows_in_memory(choice):
+                longest = min(longest, self.target.longest_plain_sum // 2)
         if self._has_product():
             wanted, granule = max(wanted, 128), max(granule, 8)
         extent, size = self.tiles[-1].extent, max(1, min(int(wanted), longest))
@@ -125,16 +136,10 @@ class _Planner:
         """Give the region what its accumulators need, and return the region that joins them."""
         if not accumulators:
             return []
-        count = self._tile_count()
-        # Each element of a large result gets few of the terms, and settling it would cost most.
-        small = [a for a in accumulators if 4 * a.result.nbytes <= self.target.tile_bytes]
-        settling = 8 * sum(a.result.nbytes for a in small) / self.target.vector_bytes
-        period = max(16, int(32 * settling * count / self.work))
-        if count > 2 * period * self.parts:
-            region.settle_every = period
-            for accumulator in small:
-                accumulator.compensate()
-                chooser.free.update(accumulator.buffers)
+        region.settle_every, long = self._compensation(region, accumulators)
+        for accumulator in long:
+            accumulator.compensate()
+            chooser.free.update(accumulator.buffers)
         for accumulator in accumulators:
             axis = chooser.innermost.get(accumulator.copies, len(accumulator.result.shape))
             chooser.innermost.update(dict.fromkeys(accumulator.buffers, axis))
@@ -147,6 +152,36 @@ class _Planner:
         region.opening = nests([stage for a in accumulators for stage in a.opening()])
         region.settling = nests([stage for a in accumulators for stage in a.settling()])
         return [Region(nests([accumulator.closing() for accumulator in accumulators]))]
+
+    def _compensation(
+        self, region: Region, accumulators: Sequence[Accumulator]
+    ) -> tuple[int, list[Accumulator]]:
+        """After how many tiles to settle the accumulators, and which of them need it."""
+        target, count = self.target, self._tile_count()
+        additions = Counter[Buffer]()  # to each element of a sum, in one tile
+        for nest in region.nests:
+            for stage in (stage for stage in nest.stages if stage.is_float_sum):
+                most = max(additions[stage.buffer], nest.additions_in_memory(stage))
+                additions[stage.buffer] = most
+        limit = target.longest_plain_sum
+        long = [a for a in accumulators if additions[a.copies] * count > limit * self.parts]
+        # Others are settled while it is cheap: small ones, at a thirtieth of the region's work.
+        small = [a for a in accumulators if 4 * a.result.nbytes <= target.tile_bytes]
+        settling = 8 * sum(a.result.nbytes for a in small) / target.vector_bytes
+        period = max(16, int(32 * settling * count / self.work))
+        if count <= 2 * period * self.parts:
+            small = []
+        period = min([period, *(max(1, limit // additions[a.copies]) for a in long)])
+        chosen = [a for a in accumulators if a in long or a in small]
+        return period if chosen else 0, chosen
+
+
+def _adds_rows_in_memory(choice: Choice) -> bool:
+    """Whether it has a sum that grows in memory, uncompensated, by each row of the tile."""
+    rows = choice.stages[0].tiled[-1]
+    inner = set(choice.order[choice.order.index(rows) :])
+    sums = (s for s in choice.stages if s.is_float_sum and rows in s.reduced)
+    return rows is not choice.vector and any(not inner <= set(s.reduced) for s in sums)
 
 
 def _instructions(stage: Stage, target: Target) -> float:

@@ -77,7 +77,8 @@ class Chooser:
         first, expressions = stages[0], expressions_of(stages)
         options = [v for v in first.variables if self.span(first, v) > 1 and v is not first.running]
         if first.ordered:
-            options = [v for v in options if v is first.variables[-1]]
+            # Its lanes must either be consecutive writes, or never collide.
+            options = [v for v in options if v is first.variables[-1] or v in first.indices]
         candidates = [forced] if forced in options else [*reversed(options), None]
         best = min(
             (self._estimate(stages, expressions, v) for v in candidates), key=lambda c: c.cost
@@ -149,7 +150,8 @@ class Chooser:
                 if vector in stage.reduced:
                     total += count * (2 + 2 * math.log2(lanes))
                 else:
-                    each = self._access(self.stride(stage.buffer, stage.indices, vector), lanes)
+                    stride = self.stride(stage.buffer, stage.indices, vector)
+                    each = self._access(None if vector and not stride else stride, lanes)
                     total += count * each * (2 if stage.combine else 1.5)
             return total
 

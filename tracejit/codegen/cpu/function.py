@@ -20,9 +20,21 @@ class Function:
         self.entry = self.body.nested()
         self.counters: dict[Expression, str] = {}
         self._pointers: dict[Buffer, str] = {}
+        self._scratch_words: dict[str, int] = {}
+
+    def define(self, symbol: str, header: str) -> None:
+        """Add the finished function to its module."""
+        for name, words in self._scratch_words.items():
+            self._slots.add(f"%{name} = alloca [{words} x i64]")
+        self.module.define(symbol, header, self.body)
 
     def slot(self, type: str, alignment: int = 0) -> str:
         return self._slots.assign(f"alloca {type}" + (f", align {alignment}" if alignment else ""))
+
+    def scratch(self, name: str, words: int) -> str:
+        """Stack memory that all uses of `name` share, so that a long step needs no larger stack."""
+        self._scratch_words[name] = max(words, self._scratch_words.get(name, 0))
+        return f"%{name}"
 
     def pointer(self, buffer: Buffer, block: Block) -> str:
         """Where a buffer's memory starts, for use in `block`."""
@@ -40,8 +52,8 @@ class Function:
         raise NotImplementedError
 
     def table(self, block: Block, words: Sequence[str]) -> str:
-        """A stack array filled with typed words."""
-        table = self.slot(f"[{len(words)} x i64]")
+        """A stack array filled with typed words, which lasts until the next is made."""
+        table = self.scratch("table", len(words))
         for k, word in enumerate(words):
             block.add(f"store {word}, ptr {entry_of(block, table, k)}")
         return table

@@ -80,7 +80,7 @@ def store(
             store(function, block, _one_lane(block, access, k), lane(block, x, k), combine)
         return
     if access.lanes == 1 and access.mask:
-        nowhere = function.slot("i64")
+        nowhere = function.scratch("nowhere", 1)
         pointer = block.assign(f"select {access.mask}, ptr {access.pointer}, ptr {nowhere}")
         access = Access(pointer, access.dtype)
     if combine:

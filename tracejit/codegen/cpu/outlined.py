@@ -76,7 +76,7 @@ class _Outlined(Function):
         """Define the function, and fill its frame in the caller's `block`."""
         self.body.add("ret void")
         header = f"internal void @{self.name}(ptr noalias %frame, i64 %part) noinline nounwind"
-        self.module.define(self.name, header, self.body)
+        self.define(self.name, header)
         return f"ptr {self._caller.table(block, [word(block) for word in self._words])}"
 
     def _capture(self, type: str, find: Callable[[Block], str]) -> str:
@@ -100,8 +100,10 @@ def _walk_tiles(function: Function, block: Block, region: Region) -> None:
             index = number if len(region.tiles) == 1 else index
             function.counters[tile.start] = block.assign(f"mul nsw i64 {index}, {tile.size}")
         _emit_nests(function, block, region.nests)
-        if region.settle_every:
+        if region.settling:
+            # Counting back from the part's last tile settles after that one too.
             remaining = block.assign(f"sub i64 {stop}, {number}")
             phase = block.assign(f"urem i64 {remaining}, {region.settle_every}")
-            with function.when(block, block.assign(f"icmp eq i64 {phase}, 1"), likely=False):
+            due = block.assign(f"icmp eq i64 {phase}, {1 % region.settle_every}")
+            with function.when(block, due, likely=False):
                 _emit_nests(function, block, region.settling)

@@ -19,8 +19,6 @@ from tracejit.ops.checks import Check
 from tracejit.schedule.program import Branch, Buffer, Call, Program, Region, Repeat, Step
 
 _INLINED_LINES = 6000  # beyond this, maths functions are called rather than copied
-_PASSES_PER_POLL = 256
-_UNPOLLED_LENGTH = 1 << 16  # a shorter scan ends soon enough without looking for Ctrl-C
 
 
 @dataclass(frozen=True)
@@ -37,7 +35,7 @@ def emit_program(program: Program, features: frozenset[str]) -> Assembly:
     step.body.add("ret i64 1")
     step.module.limit_inlining(_INLINED_LINES)
     parameters = "ptr noalias %arguments, ptr noalias %links, ptr %arena, ptr %workspace"
-    step.module.define("step", f"i64 @step({parameters}) nounwind", step.body)
+    step.define("step", f"i64 @step({parameters}) nounwind")
     return Assembly(str(step.module), step.links)
 
 
@@ -104,11 +102,11 @@ class _Step(Function):
             return
         with self.when(block, self._holds(block, call.reads[0]), likely=True) as failing:
             # The routine gets copies, so that the originals can stay in registers.
-            copies = [self.slot("i64") for _ in call.reads]
+            copies = [self.scratch(f"detail{k}", b.size) for k, b in enumerate(call.reads)]
             for buffer, copy in zip(call.reads, copies, strict=True):
-                bits = f"i{8 * buffer.dtype.itemsize}"
-                word = failing.assign(f"load {bits}, ptr {self.pointer(buffer, failing)}")
-                failing.add(f"store {bits} {word}, ptr {copy}")
+                bits, source = f"i{8 * buffer.nbytes}", self.pointer(buffer, failing)
+                word = failing.assign(f"load {bits}, ptr {source}, align 1")
+                failing.add(f"store {bits} {word}, ptr {copy}, align 1")
             self._invoke(failing, call, copies)
             failing.add("br label %failed")
             failing.label(self.module.fresh("never"))
@@ -127,7 +125,7 @@ class _Step(Function):
             with self.loop(block, 0, length) as k:
                 position = block.assign(f"sub i64 {length - 1}, {k}") if repeat.reverse else k
                 self.counters[repeat.counter] = position
-                self._pass(block, repeat, length > _UNPOLLED_LENGTH)
+                self._pass(block, repeat)
             return
         assert repeat.flag
         test, body, done = (self.module.fresh(name) for name in ("test", "pass", "done"))
@@ -135,18 +133,18 @@ class _Step(Function):
         block.label(test)
         block.add(f"br i1 {self._holds(block, repeat.flag)}, label %{body}, label %{done}")
         block.label(body)
-        self._pass(block, repeat, True)
+        self._pass(block, repeat)
         block.add(f"br label %{test}")
         block.label(done)
 
-    def _pass(self, block: Block, repeat: Repeat, polled: bool) -> None:
+    def _pass(self, block: Block, repeat: Repeat) -> None:
         self.run(block, repeat.body)
         before = {buffer: self.pointer(buffer, block) for buffer, _ in repeat.trades}
         for buffer, other in repeat.trades:
             block.add(f"store ptr {before[other]}, ptr {self._traded[buffer]}")
-        if polled:
+        if repeat.poll_every:
             passes = block.assign(f"add i64 {block.assign(f'load i64, ptr {self._passes}')}, 1")
             block.add(f"store i64 {passes}, ptr {self._passes}")
-            phase = block.assign(f"urem i64 {passes}, {_PASSES_PER_POLL}")
+            phase = block.assign(f"urem i64 {passes}, {repeat.poll_every}")
             with self.when(block, block.assign(f"icmp eq i64 {phase}, 0"), likely=False):
                 self._stop_on(block, block.call("tracejit_poll", "i64"))

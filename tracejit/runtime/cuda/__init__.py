@@ -18,8 +18,8 @@ from tracejit.runtime.cuda.launches import Launcher
 from tracejit.runtime.cuda.libraries import host_trips, warn_of_host_trips
 from tracejit.runtime.executable import Description, Executable, Layout, fits
 from tracejit.schedule.gpu.listing import list_launches
+from tracejit.schedule.gpu.pipeline import schedule_for_gpu
 from tracejit.schedule.gpu.target import GpuTarget
-from tracejit.schedule.pipeline import schedule
 from tracejit.schedule.program import Program
 
 
@@ -68,6 +68,6 @@ def _current_target() -> GpuTarget:
 def _translate(
     graph: Graph, layouts: Sequence[Layout], target: GpuTarget
 ) -> tuple[Program, Module]:
-    program = schedule(graph, [layout.strides for layout in layouts], target)
+    program = schedule_for_gpu(graph, [layout.strides for layout in layouts], target)
     numbers = {k for k, layout in enumerate(layouts) if not layout.is_array}
     return program, emit_module(program, numbers)

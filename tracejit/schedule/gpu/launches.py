@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import cast
 
@@ -17,15 +17,22 @@ from tracejit.schedule.gpu import blocks
 from tracejit.schedule.gpu.kernels import Kernel
 from tracejit.schedule.gpu.target import WARP, GpuTarget
 from tracejit.schedule.gpu.threads import power_above
-from tracejit.schedule.outline import Outline, count_uses, private_buffers
-from tracejit.schedule.program import Branch, Buffer, Call, Repeat, Stage, Step, dense_strides
+from tracejit.schedule.outline import (
+    Outline,
+    count_uses,
+    flattened,
+    private_buffers,
+    stage_lists,
+    with_bodies,
+)
+from tracejit.schedule.program import Buffer, Call, Repeat, Stage, Step
 from tracejit.schedule.regions import Group, partition
 
 
 def plan_launches(outline: Outline, uses: Counter[Buffer], target: GpuTarget) -> list[Step]:
     """`uses` counts the accesses to each buffer in the whole program."""
     for buffer in uses:
-        buffer.strides = buffer.strides or dense_strides(buffer.shape)
+        buffer.fix_layout()
     return _Launches(uses, target).plan(outline)
 
 
@@ -46,7 +53,7 @@ class _Launches:
             else:
                 self._launch_block()
                 inner = [_Launches(self.uses, self.target).plan(body) for body in bodies]
-                self.steps.append(_with_bodies(step, inner))
+                self.steps.append(with_bodies(step, inner))
         self._launch_block()
         return cast(list[Step], self.steps)  # a kernel reads and writes, as the other steps do
 
@@ -117,14 +124,13 @@ class _Launches:
             _work(step.stages) <= self.target.looped_cost
             if isinstance(step, Group)
             else not isinstance(step, Call) or isinstance(step.node.operation, Check)
-            for step in _flattened(outline)
+            for step in flattened(outline)
         )
 
     def _wait(self, outline: Outline) -> None:
         """A loop keeps to the number of threads that suits it, since each pass pays for them."""
-        steps = list(_flattened(outline))
-        threads = self._threads_for([s for g in steps if isinstance(g, Group) for s in g.stages])
-        has_loop = any(isinstance(step, Repeat) for step in steps)
+        threads = self._threads_for([stage for stages in stage_lists(outline) for stage in stages])
+        has_loop = any(isinstance(step, Repeat) for step in flattened(outline))
         buffers = set(count_uses(_steps_in(outline)))
         unsuited = (
             self._has_loop if threads > self._threads else has_loop and threads < self._threads
@@ -171,21 +177,8 @@ class _Launches:
                 steps.append(blocks.plan_for_block(stages, private, self._threads, self.target))
                 stages = []
             if step:
-                steps.append(_with_bodies(step, [self._in_block(body) for body in bodies]))
+                steps.append(with_bodies(step, [self._in_block(body) for body in bodies]))
         return steps
-
-
-def _with_bodies(step: Step, bodies: Sequence[list[Step]]) -> Step:
-    if isinstance(step, Repeat):
-        return replace(step, body=bodies[0])
-    return Branch(step.flag, *bodies) if isinstance(step, Branch) else step
-
-
-def _flattened(outline: Outline) -> Iterator[Step | Group]:
-    for step, bodies in outline:
-        yield step
-        for body in bodies:
-            yield from _flattened(body)
 
 
 def _steps_in(outline: Outline) -> list[Step]:

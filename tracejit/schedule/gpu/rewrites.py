@@ -15,6 +15,7 @@ from tracejit.ops.reductions import Cumulative, identity
 from tracejit.ops.shapes import broadcast_shapes
 from tracejit.ops.sorting import Argsort
 from tracejit.schedule.gpu.target import WARP, GpuTarget
+from tracejit.schedule.program import may_regroup
 
 
 def rewrite_for_gpu(graph: Graph, target: GpuTarget) -> Graph:
@@ -99,11 +100,6 @@ def _in_chunks(operation: Cumulative, x: Value, target: GpuTarget) -> Value | No
     earlier = ops.concatenate(parts[::-1] if operation.reverse else parts, axis)
     whole = ops.reshape(ops.apply(combine, earlier, within), (*before, count * chunk, *after))
     return ops.slice_axis(whole, axis, 0, length)
-
-
-def may_regroup(combine: str, dtype: np.dtype[np.generic]) -> bool:
-    """Of a running reduction. Part of a running product may overflow where the whole does not."""
-    return combine != "multiply" or dtype.kind != "f"
 
 
 def running_identity(combine: str, dtype: np.dtype[np.generic]) -> object:

@@ -13,11 +13,10 @@ from dataclasses import dataclass, field, replace
 from tracejit.schedule import expressions as ex
 from tracejit.schedule.expressions import Expression
 from tracejit.schedule.gpu.kernels import ACROSS_TILES, BlockNest, Handling, ThreadLoop
-from tracejit.schedule.gpu.rewrites import may_regroup
 from tracejit.schedule.gpu.target import WARP, GpuTarget
 from tracejit.schedule.memory import with_offsets
 from tracejit.schedule.nests import Bundle, expressions_of, loads_of
-from tracejit.schedule.program import Buffer, Nest, Stage, Tile
+from tracejit.schedule.program import Buffer, Nest, Stage, Tile, may_regroup
 
 _SECTOR_BYTES = 32  # device memory moves in pieces of this size
 
@@ -105,8 +104,7 @@ class _NestPlanner:
         return replace(nest, loops=self._unrolled(nest))
 
     def _scans_in_warps(self, running: Expression, shared: Sequence[Expression]) -> bool:
-        combine, dtype = self.first.combine or "", self.first.buffer.dtype
-        return shared[0] is running and may_regroup(combine, dtype)
+        return shared[0] is running and may_regroup(self.first.combine, self.first.buffer.dtype)
 
     def _lanes(self, shared: Sequence[Expression], copies: int) -> dict[Expression, int]:
         """A power of two for each variable: first with few idle threads, then with any left."""
@@ -146,13 +144,12 @@ class _NestPlanner:
         if stage in self.lasting:
             depth, terms = ACROSS_TILES, self.block.passes
         terms *= math.prod(loops[k].steps * loops[k].copies for k in along)
-        is_sum = stage.combine == "add" and stage.buffer.dtype.kind == "f" and not stage.running
-        return Handling(depth, atomic, is_sum and terms > self.target.plain_additions)
+        return Handling(depth, atomic, stage.is_float_sum and terms > self.target.plain_additions)
 
     def _is_atomic(self, stage: Stage) -> bool:
         if not stage.combine or stage.buffer in self.block.contested:
             return bool(stage.combine)
-        if self.block.threads == 1:
+        if self.block.threads == 1 or stage.ordered:  # one thread does all that collide
             return False
         rivals = (s for s in self.stages if s.buffer is stage.buffer and s is not stage)
         if any(ex.may_meet(stage.indices, rival.indices) for rival in rivals):

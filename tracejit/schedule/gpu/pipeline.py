@@ -1,0 +1,24 @@
+"""The scheduler's passes for a GPU, in order."""
+
+from collections.abc import Sequence
+
+from tracejit.ir import Graph
+from tracejit.schedule import expressions as ex
+from tracejit.schedule.expand import expand
+from tracejit.schedule.gpu.launches import plan_launches
+from tracejit.schedule.gpu.rewrites import rewrite_for_gpu
+from tracejit.schedule.gpu.target import GpuTarget
+from tracejit.schedule.memory import assign_memory
+from tracejit.schedule.pipeline import lower_and_group
+from tracejit.schedule.program import Program
+
+
+def schedule_for_gpu(
+    graph: Graph, strides: Sequence[tuple[int, ...]], target: GpuTarget
+) -> Program:
+    """The program for inputs with these strides. Its arguments are the inputs, then the results."""
+    graph = rewrite_for_gpu(expand(graph), target)
+    with ex.sharing():
+        outline, uses, notes = lower_and_group(graph, strides, target)
+        steps = plan_launches(outline, uses, target)
+        return Program(steps, assign_memory(steps, target), notes)
