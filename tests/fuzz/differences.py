@@ -218,7 +218,13 @@ def _derivatives(program):
         mode = _MODES[program.seed % len(_MODES)]
         slope = tj.jit(lambda x, v: mode(loss, x, v), backend=backend)
         for call, (primals, tangents, want, tolerance) in enumerate(points):
-            got = slope(primals, tangents)
+            try:
+                got = slope(primals, tangents)
+            except Exception as error:
+                if not _is_excused(error, want):
+                    raise
+                yield "slopes with an excused error"
+                continue
             if not abs(got - want) <= tolerance:
                 raise Difference(f"{mode.__name__}, call {call}: the slope is {got} for {want}")
             yield "slopes within the error of finite differences"

@@ -159,7 +159,8 @@ def _function(source, namespace):
 def _scan(step, carry, xs, reverse=False, checkpoint=False):
     ys = [None] * len(xs)
     for k in range(len(xs))[:: -1 if reverse else 1]:
-        carry, ys[k] = step(_private(carry), _private(xs[k]))
+        after, ys[k] = step(_private(carry), _private(xs[k]))
+        carry = _in_place_of(carry, after)
     return _private(carry), np.stack(ys)
 
 
@@ -169,12 +170,18 @@ def _vmap(function):
 
 def _fori_loop(lower, upper, body, value):
     for k in range(lower, upper):
-        value = body(k, _private(value))
+        value = _in_place_of(value, body(k, _private(value)))
     return _private(value)
 
 
 def _cond(test, if_true, if_false):
     return _private(if_true() if test else if_false())
+
+
+def _in_place_of(carry, after):
+    if np.shape(after) != np.shape(carry):
+        raise TypeError("a carry must keep its shape")
+    return after
 
 
 def _private(x):

@@ -17,7 +17,7 @@ SMALL = (1, 2, 2, 3, 3, 4, 4, 5, 7, 8, 9, 16, 17, 24, 33)
 
 
 # The most statements at the top level. Small programs are cheap, and most faults need few lines.
-LENGTHS = (1,) * 5 + (2,) * 8 + (3,) * 4 + (4, 5, 9)
+LENGTHS = (1,) * 7 + (2,) * 11 + (3,) * 4 + (4, 5, 9)
 
 
 def generate(below, exact=False):
