@@ -16,6 +16,7 @@ import numpy as np
 import tracejit as tj
 from tests.cuda.simulator import stand_in
 from tests.cuda.targets import small_target
+from tests.fuzz.programs import NoAnswer
 from tracejit.runtime import cuda
 from tracejit.runtime.host import Processor
 
@@ -141,12 +142,12 @@ def _verdict(got, want, noisy):
 
 
 def _is_excused(got, want):
-    """Errors that are no fault, though NumPy does not raise them."""
+    """Errors on one side that are no fault."""
     is_stated_limit = isinstance(got, OverflowError) and "64 bits" in str(got)
     is_either = {type(got), type(want)} == {IndexError, ValueError}  # one write has both faults
     # NumPy overlooks that an empty mask does not fit the array.
     is_empty_mask = isinstance(got, IndexError) and str(got).endswith("boolean axis is 0")
-    return is_stated_limit or is_either or is_empty_mask
+    return is_stated_limit or is_either or is_empty_mask or isinstance(want, NoAnswer)
 
 
 def _outline(outcome):

@@ -23,6 +23,10 @@ import tracejit as tj
 LAYOUTS = ("plain", "plain", "plain", "fortran", "strided", "reversed", "broadcast", "swapped")
 
 
+class NoAnswer(Exception):
+    """The plain function has nothing to hold tracejit to."""
+
+
 @dataclass(frozen=True)
 class Argument:
     shape: tuple
@@ -161,11 +165,11 @@ def _scan(step, carry, xs, reverse=False, checkpoint=False):
     for k in range(len(xs))[:: -1 if reverse else 1]:
         after, ys[k] = step(_private(carry), _private(xs[k]))
         carry = _in_place_of(carry, after)
-    return _private(carry), np.stack(ys)
+    return _private(carry), _stack(ys)
 
 
 def _vmap(function):
-    return lambda xs: np.stack([function(_private(x)) for x in xs])
+    return lambda xs: _stack([function(_private(x)) for x in xs])
 
 
 def _fori_loop(lower, upper, body, value):
@@ -176,6 +180,12 @@ def _fori_loop(lower, upper, body, value):
 
 def _cond(test, if_true, if_false):
     return _private(if_true() if test else if_false())
+
+
+def _stack(rows):
+    if not rows:
+        raise NoAnswer("with no step to run, plain Python cannot tell the shape of a row")
+    return np.stack(rows)
 
 
 def _in_place_of(carry, after):
