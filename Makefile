@@ -31,7 +31,7 @@ test-gpu: $(VENV)/has-test $(VENV)/has-cuda13
 test-models: $(VENV)/has-test $(VENV)/has-models
 	$(RUN) -m pytest tests/onnx -m slow $(ARGS)
 
-# ARGS="--count 20000 --seed 5000" tries other programs.
+# Random programs against NumPy. docs/testing.md lists the options, such as ARGS="--count 20000".
 fuzz: $(VENV)/has-test
 	$(RUN) -m tests.fuzz.campaign $(ARGS)
 
