@@ -16,6 +16,10 @@ MAX_TRACED = 3_000_000  # operations in one graph, with its Python loops unrolle
 MAX_COMPILED = 200_000  # operations once loops are rolled up again and derivatives are added
 MAX_NESTING = 40  # transforms, loops and branches inside one another
 
+LONG_LOOP = (
+    "Write the long loop with tracejit.scan, fori_loop or while_loop, whose body is traced once, "
+    "or work on whole arrays."
+)
 DEEP_RECURSION = (
     "Tracing takes several Python frames for each call and each level of a nested argument. "
     "Write the recursion as a loop, flatten the argument, or call sys.setrecursionlimit."
@@ -28,8 +32,7 @@ def require_traceable(builder: Builder) -> None:
     if len(builder.nodes) > MAX_TRACED:
         refuse(
             f"takes the trace beyond the limit of {MAX_TRACED:,} operations",
-            "Write the long loop with tracejit.scan, fori_loop or while_loop, whose body is traced "
-            "once, or work on whole arrays.",
+            LONG_LOOP,
         )
 
 

@@ -22,6 +22,7 @@ from tracejit.ops.checks import Check, escaped
 from tracejit.ops.devices import is_device_type
 from tracejit.ops.primitive import Array
 from tracejit.tracing.contents import Contents, Dependence
+from tracejit.tracing.forecast import LOOK_EVERY, Forecast
 from tracejit.tracing.hints import Hints
 from tracejit.tracing.limits import require_traceable
 from tracejit.tracing.refusal import refusals, refuse
@@ -93,6 +94,7 @@ class Trace:
         self._untried: list[Node] = []
         self._guarded: dict[Value, Builder] = {}
         self._sources: dict[tuple[int, int], tuple[Source, object]] = {}
+        self._forecast, self._located = Forecast(self.contents.of), 0
 
     def run(self, body: Callable[[], Result]) -> Result:
         """Call `body` with this trace current. A context of its own survives any interrupt."""
@@ -163,6 +165,9 @@ class Trace:
         builder = current_builder()
         builder.source = self._sources[key][0]
         require_traceable(builder)
+        self._located += 1
+        if not self._located % LOOK_EVERY:
+            self._forecast.look(self._located)
 
     def dependence(self, value: Value) -> Dependence:
         return self.contents.dependence(value)
