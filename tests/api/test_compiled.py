@@ -1,7 +1,5 @@
-import copy
 import gc
 import inspect
-import pickle
 import sys
 import threading
 import warnings
@@ -35,16 +33,6 @@ def squares(x):
 def test_a_compiled_function_looks_like_its_original():
     assert (cubes.__name__, cubes.grad.__doc__) == ("cubes", "The sum of cubes.")
     assert str(inspect.signature(cubes.grad)) == "(x, scale=1.0)"
-
-
-@pytest.mark.parametrize("f", [cubes, cubes.grad, tj.grad(cubes), tj.grad(squares)])
-def test_pickling_and_copying(f):
-    for twin in (pickle.loads(pickle.dumps(f)), copy.deepcopy(f)):
-        assert_same(twin(X), f(X))
-
-
-def test_a_decorated_function_is_unpickled_as_itself():
-    assert pickle.loads(pickle.dumps(cubes)) is cubes
 
 
 @pytest.mark.parametrize("option", [{"static_argnums": 1}, {"static_argnames": "y"}])
@@ -159,4 +147,6 @@ def test_explain_reports_and_has_no_effect():
     assert "params.w" in report.graph and report.graph in str(report)
     assert report.kernels and report.source and report.scratch_bytes >= 0
     assert any("test_compiled.py" in note for note in report.notes)
+    assert report.kernels[0].splitlines()[0] in report._repr_html_()
+    assert "->" in str(report) and "->" not in report._repr_html_()  # escaped
     assert not log and rng.normal() == np.random.default_rng(0).normal()

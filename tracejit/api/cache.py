@@ -6,6 +6,7 @@ under that lock, so long first calls run side by side.
 """
 
 import dataclasses
+import functools
 import os
 import threading
 import weakref
@@ -17,7 +18,7 @@ from tracejit.api.churn import Churn
 from tracejit.api.collector import collector_paused
 from tracejit.api.variants import Miss, Variant, conclude
 from tracejit.ir import Graph
-from tracejit.runtime import backends
+from tracejit.runtime import backends, forks  # noqa: F401 (it registers its hooks)
 from tracejit.runtime.executable import Executable, Layout, layout_of, readable
 from tracejit.tracing.limits import require_compilable
 from tracejit.tracing.recording import Call, Recording, record
@@ -53,6 +54,7 @@ class Cache:
     ) -> None:
         self._describe, self._enter, self.backend = describe, enter, backend
         self._lock = threading.RLock()
+        self._on_miss, self._on_first_call = weakly(self._missed), weakly(self._cold)
         self.clear()
         _caches.add(self)
 
@@ -60,13 +62,12 @@ class Cache:
         self.churn = Churn()
         self._variants: list[Variant] = []
         self._misses = self._retired_hits = 0
-        self._enter(self._cold)
+        self._enter(self._on_first_call)
 
     def discard_code(self) -> None:
         with self._lock:
-            self._retired_hits, self._variants = self.info().hits, []
+            self._keep([])
             self.churn.forget_paths()
-            self._enter(self._cold)
 
     def info(self) -> CacheInfo:
         variants = self._variants
@@ -74,7 +75,7 @@ class Cache:
         return CacheInfo(hits, self._misses, MAX_VARIANTS, len(variants))
 
     def _cold(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._missed(args, kwargs, Miss(None, None))
+        return self._missed(args, kwargs, Miss())
 
     def _missed(self, args: Any, kwargs: Any, miss: Miss) -> Any:
         known = untried = self._variants
@@ -98,11 +99,11 @@ class Cache:
 
     def _search(self, variants: list[Variant], args: Any, kwargs: Any, miss: Miss) -> Any:
         """A result, or a `Miss`: one with the error of a check, if any variant had one."""
-        tried = miss.variant
+        tried = miss.run
         for variant in variants:
             if miss.is_final:
                 break
-            if variant is not tried:
+            if variant.run is not tried:
                 outcome = variant.attempt(*args, **kwargs)
                 if type(outcome) is not Miss:
                     self._enter(variant.entry)
@@ -136,6 +137,8 @@ class Cache:
             recording.rewind()
             # Here a guard can miss only where the function raises in a merged loop.
             needs_eager = recording.needs_eager or isinstance(error, GuardMiss)
+            if isinstance(error, GuardMiss):
+                self._withdraw(traced.run)  # or each such call would add the same variant again
             if recording.is_eager or not needs_eager or isinstance(error, Warning):
                 raise
             results = None
@@ -149,10 +152,16 @@ class Cache:
         return result
 
     def _add(self, recording: Recording, run: Executable) -> None:
-        variants = [Variant(recording, run, self._missed), *self._variants]
-        self._retired_hits += sum(old.hits for old in variants[MAX_VARIANTS:])
-        self._variants = variants[:MAX_VARIANTS]
-        self._enter(variants[0].entry)
+        self._keep([Variant(recording, run, self._on_miss), *self._variants][:MAX_VARIANTS])
+
+    def _withdraw(self, run: Executable | None) -> None:
+        with self._lock:
+            self._keep([variant for variant in self._variants if variant.run is not run])
+
+    def _keep(self, variants: list[Variant]) -> None:
+        self._retired_hits += sum(old.hits for old in self._variants if old not in variants)
+        self._variants = variants
+        self._enter(variants[0].entry if variants else self._on_first_call)
 
 
 def lower(recording: Recording) -> Graph:
@@ -162,6 +171,14 @@ def lower(recording: Recording) -> Graph:
     graph = finish(graph)
     require_compilable(graph)
     return graph
+
+
+def weakly(method: Any) -> Callable[..., Any]:
+    """A method that does not keep its object alive.
+
+    With no cycle through a compiled function, what it captured is freed as soon as it is dropped.
+    """
+    return functools.partial(method.__func__, weakref.proxy(method.__self__))
 
 
 def discard_all_code() -> None:

@@ -10,6 +10,8 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+_YOUNG_PER_MIDDLE, _MIDDLE_PER_FULL = 10, 100  # collections; a full one is slow
+
 _pausing: set[int] = set()  # the thread that is to turn the collector on again
 
 
@@ -25,10 +27,14 @@ def collector_paused() -> Iterator[None]:
     finally:
         gc.enable()
         _pausing.discard(threading.get_ident())
-        # An allocation starts the collection that is overdue, of whichever generation Python
-        # chooses. With only our own, a program that just compiles would never collect the older.
-        set()  # noqa: B018
-        gc.collect(0)  # after a short trace none is due, and its cycles hold the call's arguments
+        _collect()
+
+
+def _collect() -> None:
+    """A trace leaves cycles, which hold the call's arguments. Collecting them resets the count that
+    starts Python's own collections, so the older generations must get their turn here too."""
+    _, young, middle = gc.get_count()
+    gc.collect(2 if middle >= _MIDDLE_PER_FULL else 1 if young >= _YOUNG_PER_MIDDLE else 0)
 
 
 def _after_fork() -> None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import inspect
 import operator
+import weakref
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from types import MethodType
@@ -27,7 +28,7 @@ from typing import (
 
 import numpy as np
 
-from tracejit.api.cache import Cache, CacheInfo
+from tracejit.api.cache import Cache, CacheInfo, weakly
 from tracejit.api.report import Report, explain
 from tracejit.api.wrappers import Wrapper, positional_names, require_function, signature_of
 from tracejit.ops.devices import is_device_type
@@ -120,11 +121,11 @@ class Compiled(Wrapper, Generic[Takes, Gives]):
         kind = type(self._function)
         self._binds = hasattr(kind, "__get__") and kind is not MethodType
         functools.update_wrapper(self, self._function, updated=())
-        enter = functools.partial(setattr, self, "__call__")
+        enter = functools.partial(setattr, weakref.proxy(self), "__call__")
         if active_trace():
             enter(self._inline)
         else:
-            self._cache = Cache(self._describe, enter, self._options["backend"])
+            self._cache = Cache(weakly(self._describe), enter, self._options["backend"])
 
     def _like(
         self, kind: type[Compiled[..., Any]], function: Any, transform: Transform, is_method: bool

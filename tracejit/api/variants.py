@@ -35,16 +35,17 @@ def make(missed):
 {after}
                 failure = None
         {undo}
-        return missed(args, kwargs, Miss(variant, failure))
+        return missed(args, kwargs, Miss(run, failure, needs_eager))
     return call
 """
 
 
 class Miss(NamedTuple):
-    """`variant` does not fit a call. `failure` is what its step raised, if it got that far."""
+    """The variant with the step `run` does not fit a call. `failure` is what the step raised."""
 
-    variant: Variant | None
-    failure: Exception | None
+    run: Executable | None = None
+    failure: Exception | None = None
+    needs_eager: bool = False
 
     @property
     def is_error(self) -> bool:
@@ -53,7 +54,7 @@ class Miss(NamedTuple):
     @property
     def is_final(self) -> bool:
         """Whether the failure is all that the function would have done: raise."""
-        return self.is_error and self.variant is not None and not self.variant.needs_eager
+        return self.is_error and not self.needs_eager
 
 
 class Variant:
@@ -75,10 +76,10 @@ class Variant:
             after=_block(script.after, 5),
             undo=script.call(rewind, "saved") if recording.generators else "",
         )
-        self.needs_eager = recording.needs_eager
-        self._names = _execute(source, script.constants, run=run, hits=0, Miss=Miss, variant=self)
-        self.entry = self._names["make"](missed)
-        self.attempt = self._names["make"](lambda args, kwargs, miss: miss)
+        names = {"run": run, "hits": 0, "Miss": Miss, "needs_eager": recording.needs_eager}
+        self.run, self._names = run, _execute(source, script.constants, **names)
+        make = self._names.pop("make")  # or it would form a cycle with its globals
+        self.entry, self.attempt = make(missed), make(lambda args, kwargs, miss: miss)
 
     @property
     def hits(self) -> int:

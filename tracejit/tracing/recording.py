@@ -74,7 +74,7 @@ class Recording:
     pinned: dict[str, Any]
     guards: dict[Source | None, int]
     notes: list[str]
-    error: Exception | None
+    error: Exception | SystemExit | None
     is_eager: bool
     failed_check: Node | None
     needs_eager: bool
@@ -121,7 +121,7 @@ def _record_until_settled(call: Call, hints: Hints, eager: bool) -> Recording:
             recording = trace.run(functools.partial(_record, capture, call))
         except BaseException as error:
             draws.rewind([saved for saved in capture.generators.values() if saved])
-            if isinstance(error, Exception) and trace.merger.is_suspect:
+            if isinstance(error, Exception | SystemExit) and trace.merger.is_suspect:
                 is_suspect = True
             elif not isinstance(error, Restart):
                 raise
@@ -137,11 +137,11 @@ def _record(capture: Capture, call: Call) -> Recording:
     args, kwargs = _mirror_arguments(capture, call)
     try:
         result = _apply(call, capture, args, kwargs)
-    except Exception as raised:
+    except (Exception, SystemExit) as raised:
         error = raised
     if trace.restarted:
         raise Restart
-    if error:
+    if isinstance(error, Exception):
         trace.merger.blame(error)
     if trace.refusals:
         raise trace.refusals[0]
