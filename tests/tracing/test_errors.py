@@ -56,9 +56,7 @@ def pooled(x):
         (lambda x: x * time.time(), "time.time"),
         (lambda x: x * len(open(__file__).read()), "open"),  # noqa: SIM115
         (lambda x: x * np.loadtxt(["1"]), "loadtxt"),
-        (lambda x: x * len(os.environ["PATH"]), "may have an effect"),
         (lambda x: x * next(STREAM), "iterator"),
-        (lambda x: x + scipy.stats.cauchy.rvs(), "rvs"),
         (lambda x: np.random.poisson(x**2), "distribution"),
         (lambda x: x * MATRIX, "MaskedArray"),
         (lambda x: lambda: x, "function"),

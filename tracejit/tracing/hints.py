@@ -15,6 +15,7 @@ class Hints:
                Whether the code uses `is` on what may be two arrays.
     compares_truth
                Whether it has `is True` or `is False`, which need real bools.
+    mentions   Names in the code, such as `vars`, that reach past the hooks of mirrors.
     merge      Whether to trace both arms of a branch, in place of guarding it.
     in_loop    Whether a branch was met many times in one call.
     stores     For a branch, the captured entries that it stores to: their owner's label and key.
@@ -26,6 +27,7 @@ class Hints:
     changing: set[str] = field(default_factory=set)
     compares_identity: bool = False
     compares_truth: bool = False
+    mentions: set[str] = field(default_factory=set)
     merge: bool = False
     in_loop: bool = False
     stores: dict[Source, set[tuple[str, Any]]] = field(default_factory=dict)

@@ -247,11 +247,19 @@ def recursion(x):
     return sum(_halvings(v) for v in x)
 
 
-@guarded
-def indexes_a_list_in_a_while(x):
-    rates, k, v = [0.5] * 50, 0, np.exp(x[0]) * 100
+@merged
+def indexes_a_list_in_a_while(x, rates=(0.5, 0.25) * 25):
+    k, v = 0, np.exp(x[0]) * 100
     while v > 1:
-        v, k = v * rates[k], k + 1
+        v, k = v * rates[k] * [x[1] ** 0, np.cos(x[2])][k % 2], k + 1
+    return v
+
+
+@guarded
+def indexes_a_list_of_functions_in_a_while(x):
+    k, v = 0, np.exp(x[0]) * 100
+    while v > 2:
+        v, k = [np.sqrt, np.log][k % 2](v), k + 1
     return v
 
 

@@ -14,13 +14,14 @@ from tracejit.tracing.branches.arms import Arm, differences, substitute
 from tracejit.tracing.branches.loops import Loop
 from tracejit.tracing.branches.selection import select
 from tracejit.tracing.branches.variables import Name, Variables
+from tracejit.tracing.capture.containers import element
 from tracejit.tracing.capture.foreign import PROXIES
 from tracejit.tracing.capture.results import Text
 from tracejit.tracing.capture.tables import ABSENT
 from tracejit.tracing.refusal import user_source
 from tracejit.tracing.state import current_trace
 
-__all__ = ["Loop"]  # rewritten code finds it here, beside the rest
+__all__ = ["Loop", "element"]  # rewritten code finds them here, beside the rest
 
 Site = tuple[str, int, int]
 _VALUE = "the value"

@@ -157,6 +157,14 @@ class Rewriter(ast.NodeTransformer):
         parts = [ast.copy_location(ast.Compare(a, [op], [b]), node) for a, op, b in pairs]
         return self._chain(ast.copy_location(ast.BoolOp(ast.And(), []), node), parts)
 
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        """A list would ask for the value of a traced index."""
+        self.generic_visit(node)
+        is_fixed = isinstance(node.slice, ast.Constant | ast.Slice | ast.Tuple)
+        if is_fixed or not (self._in_function and isinstance(node.ctx, ast.Load)):
+            return node
+        return ast.copy_location(hook("element", node.value, node.slice), node)
+
     def _test(self, node: ast.expr) -> ast.expr:
         """An expression of which only the truth matters, as a bool or a traced bool."""
         if isinstance(node, ast.BoolOp) and self._can_delay(node.values):

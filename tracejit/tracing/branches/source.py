@@ -16,6 +16,7 @@ from tracejit.tracing.branches.rewriter import HOOKS, MARK, Rewriter
 from tracejit.tracing.capture.functions import nested_codes
 
 _FLAGS = __future__.annotations.compiler_flag
+_FILE = "<tracejit source>"
 
 
 def rewritten_code(function: FunctionType, merge: bool) -> CodeType:
@@ -25,15 +26,15 @@ def rewritten_code(function: FunctionType, merge: bool) -> CodeType:
         return code
     text = "".join(linecache.getlines(code.co_filename, function.__globals__))
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # the user saw these when the file was imported
-            return _rewrite(code, code.co_filename, text, merge) or code
+        return _rewrite(code, code.co_filename, text, merge) or code
     except (SyntaxError, RecursionError):  # among them, Python's limit on nested blocks
         return code
 
 
 @functools.lru_cache(maxsize=256)
 def _rewrite(code: CodeType, file: str, text: str, merge: bool) -> CodeType | None:
+    # The user saw the compiler's warnings on import. `catch_warnings` is not safe among threads.
+    warnings.filterwarnings("ignore", module=_FILE)
     statements = _parse(text).body
     enclosing = [
         s for s in statements if _first_line(s) <= code.co_firstlineno <= (s.end_lineno or 0)
@@ -51,13 +52,13 @@ def _rewrite(code: CodeType, file: str, text: str, merge: bool) -> CodeType | No
             changed = list(map(Rewriter(file).visit, changed)) if merge else changed
             rewritten = _namesakes(code, context, changed)
             found = rewritten[originals.index(code)] if len(rewritten) == len(originals) else None
-            return _link(found) if found and found.co_freevars == code.co_freevars else None
+            return _link(found, file) if found and found.co_freevars == code.co_freevars else None
     return None
 
 
 @functools.lru_cache(maxsize=8)
 def _parse(text: str) -> ast.Module:
-    return ast.parse(text)
+    return ast.parse(text, _FILE)
 
 
 def _first_line(statement: ast.stmt) -> int:
@@ -69,7 +70,7 @@ def _namesakes(
 ) -> list[CodeType]:
     """The functions that have the name and the first line of `code`, in order."""
     module = ast.fix_missing_locations(ast.Module([*context, *statements], []))
-    compiled = compile(module, code.co_filename, "exec", code.co_flags & _FLAGS, dont_inherit=True)
+    compiled = compile(module, _FILE, "exec", code.co_flags & _FLAGS, dont_inherit=True)
     return [
         found
         for found in nested_codes(compiled)
@@ -78,12 +79,12 @@ def _namesakes(
     ]
 
 
-def _link(code: CodeType) -> CodeType:
+def _link(code: CodeType, file: str) -> CodeType:
     """Put the hooks in as a constant, so that they need no name in the user's globals."""
 
     def replace(item: Any) -> Any:
         if isinstance(item, CodeType):
-            return _link(item)
+            return _link(item, file)
         return hooks if isinstance(item, str) and item == HOOKS else item
 
-    return code.replace(co_consts=tuple(map(replace, code.co_consts)))
+    return code.replace(co_filename=file, co_consts=tuple(map(replace, code.co_consts)))

@@ -63,6 +63,8 @@ def _get(capture: Capture, item: Any, name: str, *default: Any) -> Any:
     stands_in = isinstance(item, Tracer) or type(item) in (CapturedList, CapturedDict)
     if stands_in and not hasattr(item.__class__, name):
         return getattr(item.__class__, name, *default)
+    if isinstance(item, type) and item in capture.classes:
+        capture.classes[item].look_up(item, name)
     return getattr(item, name, *default)
 
 
@@ -82,12 +84,6 @@ def _extreme(
     return functools.reduce(lambda best, x: pick(beats(x, best), x, best), items)
 
 
-def _print(capture: Capture, *args: Any, **kwargs: Any) -> None:
-    if kwargs.get("file") is not None and type(kwargs["file"]) not in PROXIES:
-        return print(*args, **kwargs)
-    return capture.results.defer(capture.script.constant(print), args, kwargs)
-
-
 def _identity(capture: Capture, item: Any) -> int:
     origin = capture.origins.get(id(item))
     if origin is None:
@@ -104,6 +100,5 @@ SUBSTITUTES: dict[int, Callable[..., Any]] = {
     id(type): _type,
     id(max): functools.partial(_extreme, max, operator.gt),
     id(min): functools.partial(_extreme, min, operator.lt),
-    id(print): _print,
     id(id): _identity,
 }

@@ -1,4 +1,4 @@
-"""Parallel classes, and the instances of them that mirror the user's objects.
+"""Parallel classes: the mirrors of the user's classes, and the classes of their objects' mirrors.
 
 A parallel class has the parallels of its original's bases, so `super()`, properties and operators
 all stay among clones. Its attributes, and those of a mirror, are read when they are first used.
@@ -8,23 +8,22 @@ from __future__ import annotations
 
 import abc
 import argparse
-from collections import deque
+from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Iterable
 from types import GetSetDescriptorType, MemberDescriptorType, SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
-from tracejit.tracing.capture.containers import fill, mirror_elements
-from tracejit.tracing.capture.script import Place, Role
 from tracejit.tracing.capture.tables import ABSENT, Export, Table
+from tracejit.tracing.state import active_trace
 from tracejit.tracing.user_code import is_user_module
 
 if TYPE_CHECKING:
     from tracejit.tracing.capture.mirrors import Capture
 
-NAMESPACES = (SimpleNamespace, argparse.Namespace)
+# Libraries' classes whose instances are mirrored as the user's are.
+NAMESPACES = (SimpleNamespace, argparse.Namespace, ChainMap, UserDict, UserList)
 
 _PLAIN_MODULES = ("abc", "argparse", "collections", "contextlib", "numbers", "types", "typing")
-_CONTAINERS = (dict, list, set, deque)
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 # Python and its library read these straight from a class's dict.
 _COPIED = frozenset(
@@ -42,19 +41,22 @@ _WHOLE_STATE = {"__dict__", "__getstate__", "__reduce__", "__reduce_ex__"}
 def can_mirror(kind: type) -> bool:
     """Whether all the state of an instance is in attributes or in a plain container."""
     return all(
-        _is_python(base)
+        is_python(base)
         if is_user_module(base.__module__)
-        else base in (object, type, tuple, *_CONTAINERS)
+        else base in (object, type, tuple, dict, list, set, deque)
         or base.__module__.startswith(_PLAIN_MODULES)
         for base in kind.__mro__
     )
 
 
-def _is_python(kind: type) -> bool:
+def is_python(kind: type) -> bool:
+    """Whether a class was made by a `class` statement, and not in C."""
     return kind.__flags__ & (_HEAP_TYPE | _IMMUTABLE_TYPE) == _HEAP_TYPE
 
 
 class ParallelClass:
+    """`private` stands for `original`, and reads each of its attributes at the first use."""
+
     def __init__(self, capture: Capture, original: type) -> None:
         self.capture, self.original, script = capture, original, capture.script
         self.place = script.fixed(original, original.__name__)
@@ -70,8 +72,7 @@ class ParallelClass:
             elif name not in _LEFT_OUT and not _is_storage(item):
                 is_data = hasattr(type(item), "__set__")
                 namespace[name] = (_DataAttribute if is_data else _Attribute)(self, name)
-        namespace["__getattribute__"] = self._reader()
-        namespace["__delattr__"] = self._deleter()
+        namespace.update(self._hooks())
         bases = [original] if original in NAMESPACES else map(self._parallel, original.__bases__)
         meta: Any = self._parallel(type(original))
         create: Any = abc.ABCMeta if issubclass(meta, abc.ABCMeta) else type
@@ -81,6 +82,8 @@ class ParallelClass:
         if original not in NAMESPACES:
             capture.remember(original, self.place, self.private)
         capture.copies.append(self)
+        if original not in NAMESPACES and capture.trace.hints.mentions & {"vars", "__dict__"}:
+            self._read_all()
 
     def look_up(self, owner: type, name: str) -> None:
         """Guard that `name` is where it is now among the bases of `owner`."""
@@ -95,13 +98,24 @@ class ParallelClass:
                 return
 
     def changes(self) -> list[Any]:
-        return [x for pair in self._stored() for x in pair]
+        return [*(x for pair in self._stored() for x in pair), *self._deleted()]
 
     def statements(self, export: Export) -> Iterable[str]:
+        script = self.capture.script
         for name, item in self._stored():
-            yield self.capture.script.call(
-                type.__setattr__, self.place.code, export(name), export(item)
-            )
+            yield script.call(type.__setattr__, self.place.code, export(name), export(item))
+        for name in self._deleted():
+            yield script.call(type.__delattr__, self.place.code, export(name))
+
+    def _read_all(self) -> None:
+        """Put mirrors in place of the lazy attributes, for code that may read the class's dict."""
+        for name, item in self._initial.items():
+            if isinstance(item, _Attribute) and not name.startswith("__"):
+                self._initial[name] = item.mirror(self.private)
+                type.__setattr__(self.private, name, self._initial[name])
+
+    def _deleted(self) -> list[str]:
+        return [name for name in self._initial if name not in vars(self.private)]
 
     def _stored(self) -> list[tuple[str, Any]]:
         pairs = vars(self.private).items()
@@ -117,31 +131,65 @@ class ParallelClass:
         return self.capture.mirror(kind, self.capture.script.fixed(kind))
 
     def _inherited(self, instance: Any, name: str) -> Any:
-        """The user's own `__getattribute__` or `__delattr__`, or else the next class's."""
+        """The method that a hook stands before: the user's own, or else the next class's."""
         if name in vars(self.original) and self.original not in NAMESPACES:
             return _Attribute(self, name).__get__(instance, type(instance))
         return getattr(super(self.private, instance), name)
 
-    def _reader(self) -> Any:
-        capture, is_custom = self.capture, "__getattribute__" in vars(self.original)
+    def _hooks(self) -> dict[str, Any]:
+        """The methods through which the parallel class learns what the code does."""
+        capture, original = self.capture, self.original
+        is_custom = "__getattribute__" in vars(original) and original not in NAMESPACES
 
         def __getattribute__(instance: Any, name: str) -> Any:
             table = capture.instances.get(id(instance))
-            if table and (name in _WHOLE_STATE or (is_custom and self.original not in NAMESPACES)):
+            if table and (name in _WHOLE_STATE or is_custom):
                 table.load_all()
             if name != "__class__" and not (table and table.load(name)):
                 self.look_up(type(instance), name)
             return self._inherited(instance, "__getattribute__")(name)
 
-        return __getattribute__
-
-    def _deleter(self) -> Any:
         def __delattr__(instance: Any, name: str) -> None:
-            if table := self.capture.instances.get(id(instance)):
+            if table := capture.instances.get(id(instance)):
                 table.load_all()
             self._inherited(instance, "__delattr__")(name)
 
-        return __delattr__
+        def __del__(instance: Any) -> None:
+            if active_trace() is capture.trace:  # else a real object lives on, and has its own
+                self._inherited(instance, "__del__")()
+
+        def __eq__(instance: Any, other: Any) -> Any:
+            capture.compared.add(type(instance))
+            return self._inherited(instance, "__eq__")(other)
+
+        def __hash__(instance: Any) -> int:
+            capture.compared.add(type(instance))
+            return self._inherited(instance, "__hash__")()
+
+        hooks: list[Any] = [__getattribute__, __delattr__]
+        if "__del__" in vars(original):
+            hooks.append(__del__)
+        if (original.__eq__, original.__hash__) == (object.__eq__, object.__hash__):
+            hooks += [__eq__, __hash__]
+        named: dict[str, Any] = {hook.__name__: hook for hook in hooks}
+        named["__subclasses__"] = classmethod(self._subclasses)
+        if isinstance(original, abc.ABCMeta) and "__subclasshook__" not in vars(original):
+            named["__subclasshook__"] = classmethod(self._is_registered)
+        return named
+
+    def _subclasses(self, kind: type) -> Any:
+        if kind is not self.private:  # one that was defined while tracing
+            return type.__subclasses__(kind)
+        found: list[type] = type.__subclasses__(self.original)
+        script, label = self.capture.script, self.place.named("__subclasses__()")
+        code = script.read(script.call(type.__subclasses__, self.place.code), found)
+        return list(self.capture.mirror(found, self.place._replace(code=code, label=label)))
+
+    def _is_registered(self, kind: type, other: type) -> Any:
+        """Only the original knows the classes that were registered as its subclasses."""
+        parallel = self.capture.classes.get(other)
+        is_subclass = issubclass(parallel.original if parallel else other, self.original)
+        return (kind is self.private and is_subclass) or NotImplemented
 
 
 def _is_storage(item: Any) -> bool:
@@ -152,76 +200,20 @@ class _Attribute:
     def __init__(self, owner: ParallelClass, name: str) -> None:
         self._owner, self._name = owner, name
 
-    def _mirror(self, owner: type) -> Any:
+    def mirror(self, owner: type) -> Any:
         self._owner.look_up(owner, self._name)
         self._owner.table.load(self._name)
         return self._owner.table.private[self._name]
 
     def __get__(self, instance: Any, owner: type) -> Any:
-        item = self._mirror(owner)
+        item = self.mirror(owner)
         bind = getattr(type(item), "__get__", None)
         return bind(item, instance, owner) if bind else item
 
 
 class _DataAttribute(_Attribute):
     def __set__(self, instance: Any, item: Any) -> None:
-        self._mirror(type(instance)).__set__(instance, item)
+        self.mirror(type(instance)).__set__(instance, item)
 
     def __delete__(self, instance: Any) -> None:
-        self._mirror(type(instance)).__delete__(instance)
-
-
-def parallel_class(capture: Capture, kind: type) -> Any:
-    if kind in NAMESPACES:  # the code sees these classes as they are; only their mirrors differ
-        known = next((p for p in capture.classes.values() if p.original is kind), None)
-        return (known or ParallelClass(capture, kind)).private
-    return capture.mirror(kind, capture.script.fixed(kind))
-
-
-def mirror_instance(capture: Capture, original: Any, place: Place) -> Any:
-    script, kind = capture.script, type(original)
-    script.require_type(place, original)
-    parallel = parallel_class(capture, kind)
-    is_tree = hasattr(kind, "__dataclass_fields__") or isinstance(original, (tuple, *_CONTAINERS))
-    if place.role is Role.ARGUMENT and not is_tree:
-        place = place._replace(role=Role.CAPTURED)
-    if isinstance(original, tuple):
-        mirror = tuple.__new__(parallel, mirror_elements(capture, original, place))
-    else:
-        mirror = blank(parallel)
-    capture.remember(original, place, mirror)
-    private = object.__getattribute__(mirror, "__dict__")
-    if _slots(kind):
-        table = capture.instances[id(mirror)] = Table(capture, attributes(original), place, private)
-        table.source = script.read(script.call(attributes, place.code), table.original)
-        table.store = script.call(object.__setattr__, place.code, "{}", "{}")
-        table.delete = script.call(object.__delattr__, place.code, "{}")
-    elif hasattr(original, "__dict__"):
-        at = place._replace(code=script.read(f"{place.code}.__dict__", vars(original)))
-        capture.instances[id(mirror)] = Table(capture, vars(original), at, private)
-    if isinstance(original, _CONTAINERS):
-        fill(capture, original, place, mirror)
-    return mirror
-
-
-def blank(kind: type) -> Any:
-    """An instance on which none of the user's code has run."""
-    base: Any = next(k for k in kind.__mro__ if not _is_python(k))
-    return base.__new__(kind)
-
-
-def attributes(instance: Any) -> dict[str, Any]:
-    """What an instance holds in its slots and its dict."""
-    held = {name: getattr(instance, name, ABSENT) for name in _slots(type(instance))}
-    held.update(getattr(instance, "__dict__", {}))
-    return {name: item for name, item in held.items() if item is not ABSENT}
-
-
-def _slots(kind: type) -> list[str]:
-    own = [vars(base) for base in kind.__mro__ if "__slots__" in vars(base)]
-    return [
-        name
-        for names in own
-        for name, item in names.items()
-        if isinstance(item, MemberDescriptorType)
-    ]
+        self.mirror(type(instance)).__delete__(instance)

@@ -2,17 +2,21 @@
 and -0.0."""
 
 import enum
+import struct
 from operator import is_
+from types import FunctionType
 from typing import Any
 
 import numpy as np
 
-from tracejit.tracing.capture.enumerations import has_methods
+from tracejit.tracing.user_code import is_user_module
 
 NUMBERS = (int, float, complex)
 
 _ATOMS = frozenset({*NUMBERS, bool, str, bytes, range, type(None), type(...), type(NotImplemented)})
 _FROZEN_MODULES = frozenset({"datetime", "decimal", "fractions", "re", "typing"})
+_BITS = struct.Struct("d").pack
+_MAKE_MEMBERS = frozenset({"__init__", "__new__", "__new_member__", "_new_member_"})
 
 
 def is_constant(item: Any) -> bool:
@@ -24,9 +28,9 @@ def is_constant(item: Any) -> bool:
     if kind is slice:
         return is_constant((item.start, item.stop, item.step))
     if issubclass(kind, enum.Enum):
-        return not has_methods(kind)
+        return is_plain_enumeration(kind)
     if issubclass(kind, np.generic | np.dtype):
-        return kind is not np.void
+        return not issubclass(kind, np.void)
     return str(kind.__module__).partition(".")[0] in _FROZEN_MODULES
 
 
@@ -39,6 +43,32 @@ def same(found: Any, expected: Any) -> bool:
         if len(found) != len(expected):
             return False
         return all(map(is_, found, expected)) or all(map(same, found, expected))
-    if kind in (float, complex, slice) or isinstance(expected, np.inexact):
-        return repr(found) == repr(expected)
-    return bool(found == expected)
+    if kind in (int, str, bytes):
+        return bool(found == expected)
+    if kind is float:
+        return _BITS(found) == _BITS(expected)
+    if isinstance(expected, complex | np.inexact):
+        return np.asarray(found).tobytes() == np.asarray(expected).tobytes()
+    # Equal values may still differ: in a range's step, a time's zone or its unit.
+    return repr(found) == repr(expected) and bool(found == expected or expected != expected)
+
+
+def is_plain_enumeration(kind: Any) -> bool:
+    """Whether its members have no code of the user's, and hold nothing that can change."""
+    if not is_user_module(kind.__module__):
+        return True
+    held = (item for member in kind.__members__.values() for item in vars(member).values())
+    inert = (isinstance(item, enum.Enum | enum.EnumType) or is_constant(item) for item in held)
+    return not enumeration_methods(kind) and all(inert)
+
+
+def enumeration_methods(kind: type) -> dict[str, Any]:
+    """The user's methods and properties, by name."""
+    found = {}
+    for owner in reversed(kind.__mro__):
+        for name, item in vars(owner).items() if is_user_module(owner.__module__) else ():
+            inner = [getattr(item, key, None) for key in ("fget", "func", "__wrapped__")]
+            functions = [f for f in (item, *inner) if type(f) is FunctionType]
+            if name not in _MAKE_MEMBERS and any(is_user_module(f.__module__) for f in functions):
+                found[name] = item
+    return found

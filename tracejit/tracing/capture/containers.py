@@ -7,18 +7,22 @@ is read only as far as the code looks, so that a growing history or a large tabl
 from __future__ import annotations
 
 import copy
-from collections import UserList, defaultdict, deque
+from collections import Counter, OrderedDict, UserList, defaultdict, deque
 from collections.abc import Iterable, Iterator, MutableMapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from tracejit.tracing.array import Tracer, as_array, static, to_number
 from tracejit.tracing.capture.constants import is_constant, same
 from tracejit.tracing.capture.script import Place, Role
-from tracejit.tracing.capture.tables import Collection, Export, Table
+from tracejit.tracing.capture.tables import Collection, Export, Table, contents, refill, storage
 
 if TYPE_CHECKING:
     from tracejit.tracing.capture.mirrors import Capture
+
+CONTAINERS = frozenset({tuple, list, dict, set, deque, OrderedDict, defaultdict, Counter})
 
 
 def mirror_elements(capture: Capture, items: Any, place: Place) -> list[Any]:
@@ -41,16 +45,28 @@ def mirror_elements(capture: Capture, items: Any, place: Place) -> list[Any]:
 
 def fill(capture: Capture, original: Any, place: Place, private: Any) -> None:
     """Copy all of a list, dict, deque or set into the empty `private`."""
+    script, held, source = capture.script, original, place
+    if type(original) not in CONTAINERS:  # the user's subclass, whose methods must not run here
+        held = contents(original)
+        source = place._replace(code=script.read(script.call(contents, place.code), held))
+    if isinstance(original, defaultdict):
+        factory = original.default_factory
+        private.default_factory = capture.mirror_attribute(place, "default_factory", factory)
+    if isinstance(original, deque):
+        script.require(f"{place.code}.maxlen == {script.constant(original.maxlen)}")
+        deque.__init__(private, (), original.maxlen)
     if isinstance(original, dict):
-        if isinstance(original, defaultdict):
-            factory = original.default_factory
-            private.default_factory = capture.mirror_attribute(place, "default_factory", factory)
-        Table(capture, original, place, private).load_all()
+        table, kind = Table(capture, held, place, private), storage(original)
+        if held is not original:
+            table.source = source.code
+            table.store = script.call(kind.__setitem__, place.code, "{}", "{}")
+            table.delete = script.call(kind.__delitem__, place.code, "{}")
+        capture.share(original, table).load_all()
         return
     if isinstance(original, set):
-        private.update(capture.mirror_keys(original, place))
+        refill(private, capture.mirror_keys(held, source))
     else:
-        private.extend(mirror_elements(capture, original, place))
+        refill(private, mirror_elements(capture, held, source))
     Collection(capture, place, private)
 
 
@@ -64,11 +80,27 @@ def mirror_container(capture: Capture, original: Any, place: Place) -> Any:
             return capture.remember(original, place, CapturedList(capture, original, place))
         if kind is dict and all(map(is_constant, original)):
             return capture.remember(original, place, CapturedDict(capture, original, place))
-    if kind is deque:
-        script.require(f"{place.code}.maxlen == {script.constant(original.maxlen)}")
-    private = deque(maxlen=original.maxlen) if kind is deque else kind()
+    private = kind()
     fill(capture, original, place, capture.remember(original, place, private))
     return private
+
+
+def elements(items: Any, indices: Iterable[Any]) -> list[Any]:
+    """`items` at these indices. Numbers of one type are a table, and need no guard on an index."""
+    kinds = {item.__class__ for item in items} if isinstance(items, list | tuple) else set()
+    kind = kinds.pop() if len(kinds) == 1 else object
+    if kind is int and not all(type(x) is not int or abs(x) < 2**63 for x in items):
+        kind = object
+    if kind not in (int, float) and not issubclass(kind, np.floating | np.integer):
+        return [items[index] for index in indices]
+    table = as_array(list(items))
+    return [to_number(table[k], kind) if kind in (int, float) else table[k] for k in indices]
+
+
+def element(items: Any, index: Any) -> Any:
+    is_traced = isinstance(index, Tracer) and not index.ndim and index.dtype.kind in "iu"
+    is_plain = type(items) in (list, tuple)  # a subclass may have its own way to index
+    return elements(items, [index])[0] if is_traced and is_plain else items[index]
 
 
 class CapturedList(UserList[Any]):
@@ -105,9 +137,8 @@ class CapturedList(UserList[Any]):
             self.append(item)
 
     def __getitem__(self, index: Any) -> Any:
-        is_traced = isinstance(index, Tracer) and not index.ndim and index.dtype.kind in "iu"
-        if is_traced and {type(item) for item in self.data} == {float}:
-            return to_number(as_array(self.data)[index], float)  # a table needs no guard
+        if isinstance(index, Tracer):
+            return element(self.data, index)
         if self._private is not None or type(index) is not int or index != -1 or not self:
             return self.data[index]
         return self._appended[-1] if self._appended else self._last
@@ -156,7 +187,8 @@ class CapturedList(UserList[Any]):
 
 class CapturedDict(MutableMapping[Any, Any]):
     def __init__(self, capture: Capture, original: dict[Any, Any], place: Place) -> None:
-        self._table = Table(capture, original, place, {})
+        known = capture.shared(original, place)
+        self._table = known or capture.share(original, Table(capture, original, place, {}))
 
     @property
     def data(self) -> dict[Any, Any]:
@@ -212,3 +244,4 @@ class CapturedDict(MutableMapping[Any, Any]):
         return dict(self.data)
 
     __copy__ = copy
+    fromkeys = dict.fromkeys

@@ -2,6 +2,7 @@
 
 NumPy and Python compute each of these in just this way, so the numbers are the same, and the
 parameters can be differentiated. Each form takes `draw(method, ...)`, then the method's arguments.
+The method `order` gives the permutation that `shuffle` makes of a list of some length.
 """
 
 from collections.abc import Callable
@@ -11,6 +12,7 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.tracing.array import as_array, call, static, to_number
+from tracejit.tracing.capture.containers import element, elements
 
 Draw = Callable[..., Any]
 
@@ -58,19 +60,31 @@ def _permutation(draw: Draw, x: Any, axis: int = 0) -> Any:
     return call(np.take, array, draw("permutation", array.shape[axis]), axis=axis)
 
 
-def _shuffle(draw: Draw, x: Any) -> None:
-    order = draw("permutation", len(x))
-    x[:] = x[order] if isinstance(x, np.ndarray) else [x[k] for k in order]
+def _shuffle(draw: Draw, x: Any, axis: int = 0) -> None:
+    if isinstance(x, np.ndarray):
+        x[...] = _permutation(draw, x, axis)
+    else:
+        x[:] = elements(x, draw("order", len(x)))
 
 
-def _choice(draw: Draw, a: Any, size: Any = None, replace: Any = True, p: Any = None) -> Any:
+def _choice(
+    draw: Draw,
+    a: Any,
+    size: Any = None,
+    replace: Any = True,
+    p: Any = None,
+    axis: int = 0,
+    **options: Any,
+) -> Any:
     if not isinstance(a, np.ndarray | list | tuple) or not as_array(a).ndim:
-        return draw("choice", a, size, replace, p)
-    return as_array(a)[draw("choice", len(a), size, replace, p)]
+        return draw("choice", a, size, replace, p, **options)
+    array = as_array(a)
+    chosen = draw("choice", array.shape[axis], size, replace, p, **options)
+    return array[(*[slice(None)] * range(array.ndim)[axis], chosen)]
 
 
 def _sample(draw: Draw, population: Any, k: Any, **options: Any) -> list[Any]:
-    return [population[i] for i in draw("sample", range(len(population)), k, **options)]
+    return elements(population, draw("sample", range(len(population)), k, **options))
 
 
 NUMPY_FORMS: dict[str, Callable[..., Any]] = {
@@ -84,8 +98,9 @@ NUMPY_FORMS: dict[str, Callable[..., Any]] = {
     "uniform": _uniform,
 }
 PYTHON_FORMS: dict[str, Callable[..., Any]] = {
-    "choice": lambda draw, seq: seq[draw("choice", range(len(seq)))],
+    "choice": lambda draw, seq: element(seq, draw("choice", range(len(seq)))),
     "gauss": lambda draw, mu=0.0, sigma=1.0: mu + draw("gauss", 0.0, 1.0) * sigma,
     "sample": _sample,
+    "shuffle": _shuffle,
     "uniform": lambda draw, a, b: a + (b - a) * draw("random"),
 }

@@ -11,19 +11,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from tracejit.tracing.array import ArrayTracer, NumberTracer, Tracer
 from tracejit.tracing.capture.constants import is_constant
 from tracejit.tracing.capture.distributions import NUMPY_FORMS, PYTHON_FORMS
 from tracejit.tracing.capture.foreign import PROXIES, Foreign
-from tracejit.tracing.capture.libraries import is_random
+from tracejit.tracing.capture.libraries import is_random, package_of, was_made_here
+from tracejit.tracing.capture.repeats import repeat
 from tracejit.tracing.capture.script import Place, Role
 from tracejit.tracing.refusal import refuse
-from tracejit.tracing.state import Dependence, outside_trace
 
 if TYPE_CHECKING:
     from tracejit.tracing.capture.mirrors import Capture
 
-_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+_STATEFUL = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
+_OUT_POSITIONS = {"random": 2, "standard_normal": 2, "standard_exponential": 3, "standard_gamma": 3}
 
 
 def save(generator: Any) -> tuple[Any, Any]:
@@ -31,7 +31,8 @@ def save(generator: Any) -> tuple[Any, Any]:
         return generator, generator.getstate()
     if isinstance(generator, np.random.RandomState):
         return generator, generator.get_state(legacy=False)
-    return generator, generator.bit_generator.state
+    holder = getattr(generator, "bit_generator", generator)
+    return holder, holder.state
 
 
 def rewind(saved: list[tuple[Any, Any]]) -> None:
@@ -40,12 +41,24 @@ def rewind(saved: list[tuple[Any, Any]]) -> None:
             generator.setstate(state)
         elif isinstance(generator, np.random.RandomState):
             generator.set_state(state)
+        elif isinstance(generator, np.random.SeedSequence):
+            np.random.SeedSequence.__init__(generator, **state)  # its count cannot be set
         else:
-            generator.bit_generator.state = state
+            generator.state = state
+
+
+def is_draw(function: Any, owner: Foreign | None = None) -> bool:
+    """Whether this is of `numpy.random` or `random`, or is a distribution's `rvs`."""
+    if is_random(function if owner is None else owner._original):
+        return True
+    if getattr(function, "__name__", "") != "rvs" or package_of(function) != "scipy":
+        return False
+    # A multivariate one that was frozen while tracing may have a generator of its own.
+    return owner is None or not was_made_here(owner) or hasattr(owner._original, "dist")
 
 
 def call(capture: Capture, function: Any, owner: Foreign | None, args: Any, kwargs: Any) -> Any:
-    """Call a function of `numpy.random` or `random`, or a method of the generator `owner`."""
+    """Call a function for which `is_draw` holds."""
     if capture.trace.speculative:
         refuse(
             "draws random numbers in a function that may run any number of times",
@@ -55,31 +68,22 @@ def call(capture: Capture, function: Any, owner: Foreign | None, args: Any, kwar
     generator = getattr(function, "__self__", None)
     if generator is None and name in ("ranf", "sample", "seed"):
         generator = np.random.rand.__self__  # type: ignore[attr-defined]
-    if "out" in kwargs or (name == "shuffle" and isinstance(generator, random.Random)):
+    if kwargs.get("out") is not None or len(args) > _OUT_POSITIONS.get(name, len(args)):
         refuse(f"has {name} write into its argument", "Use the result of a call that returns one.")
     place = owner._place if owner is not None and owner._place else script.fixed(generator)
-    has_state = isinstance(generator, _GENERATORS) and type(generator) is not random.SystemRandom
-    if has_state and id(generator) not in capture.generators:
-        capture.generators[id(generator)] = save(generator)
-        script.before.append(f"saved.append({script.call(save, place.code)})")
+    _keep_states(capture, name, generator, place.code, [*args, *kwargs.values()])
 
     def draw(method: str, *args: Any, **kwargs: Any) -> Any:
-        if owner is None and method == name:
-            code, result = replay(capture, script.constant(function), function, args, kwargs)
+        if method == "order":
+            count = script.constant(*args)
+            order = _order(generator, *args)
+            code, result = script.read(script.call(_order, place.code, count), order), order
+        elif owner is None and method == name:
+            code, result = repeat(capture, script.constant(function), function, args, kwargs)
         else:
             callee = f"getattr({place.code}, {script.constant(method)})"
-            code, result = replay(capture, callee, getattr(generator, method), args, kwargs)
-        drawn = Place(code, f"the draw of {method}", Role.ARGUMENT)
-        if (
-            type(result) is np.ndarray
-            and result.dtype.kind in "biufc"
-            and result.flags.c_contiguous
-        ):
-            return capture.inputs.small(result, drawn)
-        if not is_random(result):
-            return capture.mirror(result, drawn)
-        capture.generators[id(result)] = None  # made anew by each call, so never rewound
-        return Foreign.of(capture, result, drawn)
+            code, result = repeat(capture, callee, getattr(generator, method), args, kwargs)
+        return _mirror(capture, result, Place(code, f"the draw of {method}", Role.ARGUMENT))
 
     forms = PYTHON_FORMS if isinstance(generator, random.Random) else NUMPY_FORMS
     if name in forms and (name == "shuffle" or _has_object([*args, *kwargs.values()])):
@@ -87,44 +91,37 @@ def call(capture: Capture, function: Any, owner: Foreign | None, args: Any, kwar
     return draw(name, *args, **kwargs)
 
 
+def _keep_states(capture: Capture, name: str, owner: Any, code: str, given: list[Any]) -> None:
+    """Save each generator that a method of `owner` may advance, unless it is saved already."""
+    steps = {"rvs": ["random_state"], "spawn": ["bit_generator", "seed_seq"]}.get(name, [])
+    for step in steps:
+        if hasattr(owner, step):
+            owner, code = getattr(owner, step), f"{code}.{step}"
+    proxies = [item for item in given if type(item) in PROXIES and item._place]
+    for item, at in [(owner, code), *((x._original, x._place.code) for x in proxies)]:
+        has_state = isinstance(item, _STATEFUL) and type(item) is not random.SystemRandom
+        is_spawning = name == "spawn" and isinstance(item, np.random.SeedSequence)
+        if (has_state or is_spawning) and id(item) not in capture.generators:
+            capture.generators[id(item)] = save(item)
+            capture.script.before.append(f"saved.append({capture.script.call(save, at)})")
+
+
+def _mirror(capture: Capture, result: Any, place: Place) -> Any:
+    if type(result) is np.ndarray and result.dtype.kind in "biufc" and result.flags.c_contiguous:
+        return capture.inputs.small(result, place)
+    if not is_random(result):
+        return capture.mirror(result, place)
+    capture.generators.setdefault(id(result), None)  # made anew by each call, so never rewound
+    return Foreign.of(capture, result, place)
+
+
+def _order(generator: Any, count: int) -> Any:
+    """The permutation that a shuffle of so many items makes."""
+    order = list(range(count))
+    generator.shuffle(order)
+    return np.array(order, np.intp)
+
+
 def _has_object(items: Any) -> bool:
     """Whether there is more in `items` than constants and lists of them."""
     return any(_has_object(x) if isinstance(x, list | tuple) else not is_constant(x) for x in items)
-
-
-def replay(capture: Capture, callee: str, function: Any, args: Any, kwargs: Any) -> tuple[str, Any]:
-    """Call `function` now, and have the script call it too. Gives its variable and its result."""
-    positional = [_argument(capture, x) for x in args]
-    named = {name: _argument(capture, x) for name, x in kwargs.items()}
-    options = {name: x for name, (_, x) in named.items()}
-    result = outside_trace(function, *[x for _, x in positional], **options)
-    codes = [code for code, _ in positional]
-    codes += [f"**{{{capture.script.constant(name)}: {code}}}" for name, (code, _) in named.items()]
-    return capture.script.read(f"{callee}({', '.join(codes)})", result), result
-
-
-def _argument(capture: Capture, item: Any) -> tuple[str, Any]:
-    """How the script names an argument before the graph has run, and what it is now."""
-    origin = capture.origins.get(id(item))
-    if isinstance(item, Tracer):
-        trace = capture.trace
-        varies = trace.dependence(item.value) is Dependence.ARGUMENT
-        is_unchanged = not isinstance(item, ArrayTracer) or item.value.node is None
-        if origin and is_unchanged and not (varies and item.dtype.kind in "fc"):
-            return origin.code, origin.original
-        if varies and not (type(item) is NumberTracer and item.dtype.kind == "i"):
-            refuse(
-                "draws from a distribution whose parameters are traced values",
-                "Draw from a fixed distribution, such as a uniform one, and transform the draws.",
-            )
-        item = item.concrete()
-    elif type(item) in PROXIES:
-        place = item._place or capture.script.fixed(item._original)
-        return place.code, item._original
-    elif isinstance(item, list | tuple) and not is_constant(item):
-        parts = [_argument(capture, part) for part in item]
-        listed, items = "".join(f"{code}, " for code, _ in parts), [part for _, part in parts]
-        return (f"[{listed}]", items) if isinstance(item, list) else (f"({listed})", tuple(items))
-    elif origin:
-        return origin.code, origin.original
-    return capture.script.constant(item), item

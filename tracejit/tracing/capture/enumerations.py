@@ -1,19 +1,14 @@
-"""Mirrors of enumerations that have methods, so that those run as clones. Others need none."""
+"""Mirrors of enumerations that have methods, or hold what can change. Others are constants."""
 
 from __future__ import annotations
 
 import enum
-from types import FunctionType
 from typing import TYPE_CHECKING, Any
 
-from tracejit.tracing.user_code import is_user_module
+from tracejit.tracing.capture.constants import enumeration_methods, is_constant
 
 if TYPE_CHECKING:
     from tracejit.tracing.capture.mirrors import Capture
-
-
-def has_methods(kind: type) -> bool:
-    return bool(_methods(kind))
 
 
 def mirror_enumeration(capture: Capture, kind: Any) -> Any:
@@ -24,26 +19,12 @@ def mirror_enumeration(capture: Capture, kind: Any) -> Any:
     copy = base(kind.__name__, values, module=kind.__module__, type=mixed)
     capture.remember(kind, script.fixed(kind), copy)
     for name, member in kind.__members__.items():
-        place = script.fixed(member, name)
-        capture.remember(member, place, copy[name])
+        capture.remember(member, script.fixed(member, name), copy[name])
+    for name, member in kind.__members__.items():
         for key, item in vars(member).items():
-            if not key.endswith("_"):
+            if not key.endswith("_") or (key == "_value_" and not is_constant(item)):
+                place = script.fixed(member, name)
                 vars(copy[name])[key] = capture.mirror_attribute(place, key, item)
-    for name, method in _methods(kind).items():
+    for name, method in enumeration_methods(kind).items():
         setattr(copy, name, capture.mirror(method, script.fixed(method, name)))
     return copy
-
-
-def _methods(kind: type) -> dict[str, Any]:
-    found = {}
-    for owner in reversed(kind.__mro__):
-        for name, item in vars(owner).items():
-            function = item.fget if isinstance(item, property) else getattr(item, "__func__", item)
-            made_members = name in ("__init__", "__new__", "__new_member__", "_new_member_")
-            if (
-                type(function) is FunctionType
-                and is_user_module(function.__module__)
-                and not made_members
-            ):
-                found[name] = item
-    return found

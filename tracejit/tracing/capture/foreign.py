@@ -14,9 +14,12 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
+from tracejit.ir import Value
+from tracejit.tracing.array import ArrayTracer
 from tracejit.tracing.array.rules import RULES
 from tracejit.tracing.capture.script import Place, Role
 from tracejit.tracing.refusal import refuse
+from tracejit.tracing.user_code import is_user_module
 
 if TYPE_CHECKING:
     from tracejit.tracing.capture.mirrors import Capture
@@ -34,9 +37,10 @@ class Foreign:
     _capture: Capture
     _original: Any
     _place: Place | None
+    _parts: list[tuple[str | None, ArrayTracer, Value]]
 
     def __init__(self, capture: Capture, original: Any, place: Place | None) -> None:
-        vars(self).update(_capture=capture, _original=original, _place=place)
+        vars(self).update(_capture=capture, _original=original, _place=place, _parts=[])
 
     @staticmethod
     def of(capture: Capture, original: Any, place: Place | None) -> Foreign:
@@ -52,7 +56,13 @@ class Foreign:
         if name.startswith("__array_") or name == "__wrapped__":
             raise AttributeError(name)
         capture, original, place = self._capture, self._original, self._place
-        item = getattr(original, name)
+        try:
+            item = getattr(original, name)
+        except AttributeError:
+            if place is not None:
+                found = capture.script.call(hasattr, place.code, capture.script.constant(name))
+                capture.script.require(f"not {found}")
+            raise
         if getattr(item, "__self__", None) is original and not isinstance(original, ModuleType):
             mirror = BoundMethod(self, item)
         elif place is not None:
@@ -60,9 +70,31 @@ class Foreign:
         elif isinstance(original, ModuleType) or callable(item):
             mirror = capture.library(item)
         else:
-            return capture.libraries.adopt(item)
+            self._require_unwritten(name)
+            return self._hand_out(capture.libraries.adopt(item), name)
         vars(self)[name] = mirror
         return mirror
+
+    def _hand_out(self, part: Any, name: str | None = None) -> Any:
+        """Note a tracer of an array inside the original, which a write to it would not reach."""
+        if isinstance(part, ArrayTracer):
+            self._parts.append((name, part, part.cell.value))
+        return part
+
+    def _require_unwritten(self, attribute: str | None = None) -> None:
+        for name, part, value in self._parts:
+            if attribute in (None, name) and part.cell.value is not value:
+                refuse(
+                    f"uses a library's {self.__class__.__name__} after a write into a part of it",
+                    "Write into a plain array, and make the object from that.",
+                )
+
+    def _ask(self, question: Any, *others: Any) -> Any:
+        """`question(original, *others)`, which the script asks again if the answer may change."""
+        libraries = self._capture.libraries
+        if any(type(item) in PROXIES and item._place for item in (self, *others)):
+            return libraries.read_again(question, (self, *others), {})
+        return question(self._original, *map(original_of, others))
 
     def __setattr__(self, name: str, item: Any) -> None:
         refuse(
@@ -73,15 +105,15 @@ class Foreign:
     def __eq__(self, other: Any) -> Any:
         if isinstance(self._original, np.ndarray):
             return self.__getattr__("__eq__")(other)
-        return self._original == original_of(other)
+        return self._ask(operator.eq, other)
 
     def __ne__(self, other: Any) -> Any:
         if isinstance(self._original, np.ndarray):
             return self.__getattr__("__ne__")(other)
-        return self._original != original_of(other)
+        return self._ask(operator.ne, other)
 
     def __hash__(self) -> int:
-        return hash(self._original)
+        return int(self._ask(hash))
 
     def __bool__(self) -> bool:
         names = [name for name in ("__bool__", "__len__") if hasattr(self.__class__, name)]
@@ -99,7 +131,13 @@ class Foreign:
         return np.array(original_of(converted), dtype)
 
     def __repr__(self) -> str:
-        return repr(self._original)
+        return self._ask(repr)
+
+    def __str__(self) -> str:
+        return self._ask(str)
+
+    def __format__(self, specification: str) -> str:
+        return self._ask(format, specification)
 
 
 def _forward(name: str) -> Any:
@@ -221,7 +259,11 @@ class ForeignClass(type):
     def __getattr__(cls, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
-        return cls._capture.library(getattr(cls._original, name))
+        capture, original = cls._capture, cls._original
+        if is_user_module(original.__module__):  # one of the user's that can have no parallel
+            place = capture.script.fixed(original, original.__name__)
+            return capture.mirror_attribute(place, name, getattr(original, name))
+        return capture.library(getattr(original, name))
 
     def __instancecheck__(cls, instance: Any) -> bool:
         return isinstance(instance, cls._original)

@@ -1,87 +1,27 @@
 """Private clones of the user's functions: the same code, with other globals and cells.
 
-The interpreter asks a dict subclass for each global that it lacks, which is where a global is read,
-mirrored and guarded. `eval`, class bodies and debuggers skip that and ask the builtins, which
-therefore answer in the same way.
+Some things that code does have no hook, such as `is` and `del`. Its bytecode is searched for them
+before it runs.
 """
 
 from __future__ import annotations
 
-import builtins
 import dis
-import functools
 import itertools
 from collections.abc import Iterable, Iterator
-from types import CellType, CodeType, FunctionType, ModuleType
+from types import CellType, CodeType, FunctionType
 from typing import TYPE_CHECKING, Any
 
 from tracejit.tracing.capture.script import Place
 from tracejit.tracing.capture.tables import ABSENT, Export, Table
-from tracejit.tracing.state import Trace, outside_trace
-from tracejit.tracing.user_code import PrivateGlobals
+from tracejit.tracing.state import Trace
 
 if TYPE_CHECKING:
     from tracejit.tracing.capture.mirrors import Capture
 
 _HANDLER, _IDENTITY = dis.opmap["PUSH_EXC_INFO"], dis.opmap["IS_OP"]
-
-
-class Globals(PrivateGlobals):
-    def __init__(self, capture: Capture, original: dict[str, Any]) -> None:
-        self._capture, self._builtins = capture, _Builtins(self)
-        self._builtins["__import__"] = functools.partial(_import, capture, original)
-        super().__init__(__builtins__=self._builtins, __name__=original.get("__name__"))
-        self.table = Table(capture, original, capture.script.fixed(original), self)
-
-    def __missing__(self, name: str) -> Any:
-        if self.table.load(name):
-            return self[name]
-        if name not in self._builtins:
-            if name not in vars(builtins):
-                raise KeyError(name)
-            self._builtins[name] = self._capture.library(vars(builtins)[name])
-        return self._builtins[name]
-
-    def __contains__(self, name: object) -> bool:
-        return self.table.load(name)
-
-    def get(self, name: str, default: Any = None) -> Any:
-        return self[name] if self.table.load(name) else default
-
-
-class _Builtins(dict[str, Any]):
-    def __init__(self, namespace: Globals) -> None:
-        self._namespace = namespace
-
-    def __missing__(self, name: str) -> Any:
-        return self._namespace[name]
-
-
-def _import(
-    capture: Capture, original: dict[str, Any], name: str, _: Any = None, __: Any = None, *rest: Any
-) -> Any:
-    module = outside_trace(__import__, name, original, None, *rest)
-    return capture.mirror(module, capture.script.fixed(module))
-
-
-def mirror_module(capture: Capture, module: ModuleType) -> Any:
-    """A user's module, whose attributes are the globals that its functions' clones see."""
-    namespace = capture.globals_for(vars(module))
-
-    class Module(ModuleType):
-        def __getattribute__(self, name: str) -> Any:
-            if name in namespace:
-                return namespace[name]
-            if name in ("__class__", "__dict__"):
-                return ModuleType if name == "__class__" else namespace
-            if "__getattr__" in namespace:
-                return namespace.get("__getattr__")(name)
-            raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
-
-        def __setattr__(self, name: str, item: Any) -> None:
-            namespace[name] = item
-
-    return Module(module.__name__)
+_DELETION = dis.opmap["DELETE_GLOBAL"]
+_UNHOOKED = frozenset({"vars", "__dict__", "__getattribute__", "__wrapped__"})
 
 
 class Variable:
@@ -128,9 +68,9 @@ def clone_function(capture: Capture, function: FunctionType, place: Place, own: 
     script.require(f"{place.code}.__code__ is {script.constant(code)}")
     if not fixed:
         script.require(f"{place.code}.__globals__ is {script.constant(function.__globals__)}")
-    capture.has_handler |= any(_HANDLER in inner.co_code[::2] for inner in nested_codes(code))
+    capture.has_handler |= bool(_codes_with(_HANDLER, code))
     if own:
-        _note_identity_tests(capture.trace, code)
+        _take_hints(capture.trace, code)
     originals = function.__closure__ or ()
     if fixed or not originals:
         names = [script.constant(cell) for cell in originals]
@@ -153,6 +93,10 @@ def clone_function(capture: Capture, function: FunctionType, place: Place, own: 
     capture.remember(function, place, clone)
     for variable in fresh:
         variable.load()
+    for inner in _codes_with(_DELETION, code) if own else ():
+        for instruction in dis.get_instructions(inner):
+            if instruction.opcode == _DELETION:
+                capture.globals_for(function.__globals__).table.load(instruction.argval)
     clone.__qualname__, clone.__module__ = function.__qualname__, function.__module__
     if function.__defaults__:
         clone.__defaults__ = capture.mirror_attribute(place, "__defaults__", function.__defaults__)
@@ -169,22 +113,28 @@ def _copy_attributes(capture: Capture, function: FunctionType, place: Place, clo
     capture.script.require(f"len({place.code}) == {len(names)}" if names else f"not {place.code}")
     table = Table(capture, names, place, vars(clone))
     for name in names:
-        if not name.startswith("__"):
+        if not name.startswith("__") or name in capture.trace.hints.mentions:
             table.load(name)
 
 
-def _note_identity_tests(trace: Trace, code: CodeType) -> None:
-    """`is` has no hook. Where code may apply it to a tracer, the trace must know from the start."""
+def _take_hints(trace: Trace, code: CodeType) -> None:
+    """Start again if the code may do something that the trace must know of from the start."""
     hints = trace.hints
-    known = hints.compares_identity, hints.compares_truth
+    known = hints.compares_identity, hints.compares_truth, len(hints.mentions)
     for inner in nested_codes(code):
-        if _IDENTITY in inner.co_code[::2]:
-            for operand, instruction in itertools.pairwise(dis.get_instructions(inner)):
-                if instruction.opcode == _IDENTITY:
-                    hints.compares_identity |= operand.opname != "LOAD_CONST"
-                    hints.compares_truth |= type(operand.argval) is bool
-    if (hints.compares_identity, hints.compares_truth) != known:
+        texts = [item for item in inner.co_consts if type(item) is str]
+        hints.mentions |= _UNHOOKED.intersection([*inner.co_names, *texts])
+    for inner in _codes_with(_IDENTITY, code):
+        for operand, instruction in itertools.pairwise(dis.get_instructions(inner)):
+            if instruction.opcode == _IDENTITY:
+                hints.compares_identity |= operand.opname != "LOAD_CONST"
+                hints.compares_truth |= type(operand.argval) is bool
+    if (hints.compares_identity, hints.compares_truth, len(hints.mentions)) != known:
         trace.restart()
+
+
+def _codes_with(opcode: int, code: CodeType) -> list[CodeType]:
+    return [inner for inner in nested_codes(code) if opcode in inner.co_code[::2]]
 
 
 def nested_codes(code: CodeType) -> Iterator[CodeType]:

@@ -14,18 +14,18 @@ import numpy as np
 from tracejit import ops
 from tracejit.ir import Value
 from tracejit.ops.devices import is_device_type
+from tracejit.ops.primitive import DTYPE_CODES
 from tracejit.tracing.array import ArrayTracer, Cell, Flavour, wrap
 from tracejit.tracing.array.layout import is_contiguous
 from tracejit.tracing.capture import devices, overlaps, packs
 from tracejit.tracing.capture.foreign import Foreign, Unsupported
 from tracejit.tracing.capture.script import Place, Role
+from tracejit.tracing.refusal import refuse
 from tracejit.tracing.state import Dependence
 from tracejit.tracing.subgraphs import flavour_of, open_subgraph
 
 if TYPE_CHECKING:
     from tracejit.tracing.capture.mirrors import Capture
-
-_CODES = "?bBhHiIlLqQfdFD"
 
 
 class Input(NamedTuple):
@@ -35,7 +35,7 @@ class Input(NamedTuple):
 
 
 class Inputs:
-    """`spans` gives, by the id of an array, the stretch of memory that it shares with others.
+    """`spans` gives, by an array's placement, the stretch of memory that it shares with others.
 
     `uploaded` holds the NumPy arrays that the code moves to a device itself.
     """
@@ -44,10 +44,11 @@ class Inputs:
         self._capture = capture
         self.all: list[Input] = []
         self.by_cell: dict[Cell, Input] = {}
-        self.spans: dict[int, overlaps.Span] = {}
+        self.spans: dict[Any, overlaps.Span] = {}
         self.uploaded: set[Value] = set()
         self.calls_cupy = False
         self._flat: dict[overlaps.Span, tuple[ArrayTracer, Place]] = {}
+        self._read_only: list[Place] = []
         self._counts: Counter[Any] = Counter()
         self._packs: dict[Any, tuple[Input, list[str]]] = {}
 
@@ -59,7 +60,7 @@ class Inputs:
     def small(self, item: Any, place: Place) -> Any:
         """A number, or an array that nothing else refers to. None if no graph can hold it."""
         array = np.asarray(item)
-        if array.dtype.char not in _CODES or (type(item) is int and array.dtype != np.int64):
+        if array.dtype.char not in DTYPE_CODES or (type(item) is int and array.dtype != np.int64):
             return None
         kind = type(item), array.shape, array.dtype, place.role
         self._counts[kind] += 1
@@ -82,21 +83,16 @@ class Inputs:
             conversion = "its `filled` method" if hasattr(array, "filled") else "np.asarray"
             cause = f"a {kind.__name__}, whose operators differ from an array's"
             return Unsupported.at(capture, array, place, cause, f"Convert it with {conversion}.")
-        if array.dtype.char not in _CODES:
-            if array.dtype.kind in "fcO" or is_cupys:
+        if array.dtype.char not in DTYPE_CODES:
+            if array.dtype.kind in "fc" or array.dtype.hasobject or is_cupys:
                 cause = f"an array of dtype {array.dtype.name}, which tracejit does not support"
                 remedy = "Convert it with `astype`, to float32 or float64."
                 return Unsupported.at(capture, array, place, cause, remedy)
             capture.script.require_type(place, array)
             return Foreign.of(capture, array, place)
-        if id(array) in self.spans:
-            return self._overlapping(array, place)
-        strides = tuple(stride // array.itemsize for stride in array.strides)
-        layout = None if is_contiguous(array.shape, strides) else strides
-        declared = self._declare(array, place)
-        tracer = ArrayTracer(declared.value, layout, is_cupys or array.flags.writeable)
-        self.by_cell[tracer.cell] = declared
-        return capture.remember(array, place, tracer)
+        if self.spans and (span := self.spans.get(overlaps.placement(array, 0))):
+            return self._overlapping(array, place, span)
+        return self._separate(array, place)
 
     def finish(self) -> list[tuple[Input, Value]]:
         """Complete the script's guards. Gives each array that was written, and its new contents."""
@@ -107,6 +103,8 @@ class Inputs:
             script.before.append(f"{packed.place.code} = {rows}")
         if self._capture.trace.hints.compares_identity:
             script.require_distinct([item.place.code for item in self.by_cell.values()])
+        for place in self._read_only if self._capture.has_handler else ():
+            script.require(f"not {place.code}.flags.writeable")  # a write may have been caught
         written = [(x, cell.value) for cell, x in self.by_cell.items() if cell.value is not x.value]
         changed = [item for item, _ in written]
         others = [item for cell, item in self.by_cell.items() if cell.value is item.value]
@@ -131,7 +129,10 @@ class Inputs:
         capture, script, groups = self._capture, self._capture.script, (written, others)
         if not overlaps.are_separate(*[[item.original for item in group] for group in groups]):
             originals = [origin.original for origin in capture.origins.values()]
-            self.spans = overlaps.find_spans([x for x in originals if isinstance(x, np.ndarray)])
+            spans = overlaps.find_spans([x for x in originals if isinstance(x, np.ndarray)])
+            if spans.keys() <= self.spans.keys():
+                refuse("writes into an array that shares memory with another", "Pass a copy of it.")
+            self.spans = spans
             capture.trace.restart()
         for item in written:
             overlaps.require_own_places(item.original)
@@ -140,15 +141,27 @@ class Inputs:
             codes = [f"[{', '.join(item.place.code for item in group)}]" for group in groups]
             script.require(script.call(overlaps.are_separate, *codes))
 
-    def _overlapping(self, array: Any, place: Place) -> Any:
-        capture, script, span = self._capture, self._capture.script, self.spans[id(array)]
+    def _separate(self, array: Any, place: Place) -> Any:
+        strides = tuple(stride // array.itemsize for stride in array.strides)
+        layout = None if is_contiguous(array.shape, strides) else strides
+        declared = self._declare(array, place)
+        tracer = ArrayTracer(
+            declared.value, layout, is_device_type(type(array)) or array.flags.writeable
+        )
+        self.by_cell[tracer.cell] = declared
+        if not tracer.writable:
+            self._read_only.append(place)
+        return self._capture.remember(array, place, tracer)
+
+    def _overlapping(self, array: Any, place: Place, span: overlaps.Span) -> Any:
+        capture, script = self._capture, self._capture.script
         placement = overlaps.placement(array, span.start)
         script.require_type(place, array)
         if span not in self._flat:
             flat = overlaps.flat_view(array, placement[0], span.size)
             code = script.call(overlaps.flat_view, place.code, str(placement[0]), str(span.size))
             whole = Place(script.read(code, flat), place.label, Role.ARGUMENT)
-            self._flat[span] = self.array(flat, whole), whole
+            self._flat[span] = self._separate(flat, whole), whole
         base, whole = self._flat[span]
         found = script.call(overlaps.placement, place.code, f"{whole.code}.ctypes.data")
         script.require(f"{found} == {script.constant(placement)}")

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 COMPUTING = frozenset({"cmath", "math", "numpy", "scipy", "statistics"})
 ARRANGING = frozenset(
     {"__future__", "abc", "bisect", "builtins", "collections", "contextlib", "copy", "dataclasses"}
-    | {"decimal", "enum", "fractions", "functools", "heapq", "itertools", "numbers", "operator"}
+    | {"decimal", "enum", "fractions", "functools", "itertools", "numbers", "operator"}
     | {"re", "string", "textwrap", "tracejit", "types", "typing"}
 )
 _PROXIED_BUILTINS = frozenset(
@@ -44,7 +44,10 @@ def module_of(item: Any) -> str:
     if isinstance(item, ModuleType):
         return item.__name__
     name = getattr(item, "__module__", None) if callable(item) else None
-    return name if isinstance(name, str) else str(type(getattr(item, "__self__", item)).__module__)
+    if isinstance(name, str):
+        return name
+    owner = getattr(item, "__self__", item)
+    return str((owner if isinstance(owner, type) else type(owner)).__module__)
 
 
 def package_of(item: Any) -> str:
@@ -80,6 +83,14 @@ def is_named(item: Any) -> bool:
     return package in COMPUTING and not is_random(item) and any(x is item for x in exports)
 
 
+def was_made_here(proxy: Any) -> bool:
+    """Whether a proxy stands for an object that a library made in this trace."""
+    if not issubclass(type(proxy), Foreign) or proxy._place:
+        return False
+    original = proxy._original
+    return not (isinstance(original, ModuleType | Iterator) or is_named(original))
+
+
 def is_random(item: Any) -> bool:
     return module_of(item).removeprefix("_").startswith(("numpy.random", "random"))
 
@@ -92,10 +103,11 @@ def mirror_export(capture: Capture, item: Any) -> Any:
         return devices.mirror_export(capture, item)
     if isinstance(item, type):
         is_kept = issubclass(item, BaseException | np.ndarray | np.dtype | np.ufunc)
+        is_kept &= item is not np.memmap  # a call opens a file
         return item if is_kept or _is_plain(item, package) else ForeignClass.of(capture, item)
     if item is not builtins and _is_plain(item, package):
         return item
-    if isinstance(item, ModuleType) and package not in (*COMPUTING, "builtins"):
+    if isinstance(item, ModuleType) and package not in (*COMPUTING, "builtins", "heapq"):
         # Such a module's attributes change, as sys.stdout does, so they are read on each call.
         return Foreign.of(capture, item, capture.script.fixed(item, item.__name__))
     return Foreign.of(capture, item, None)

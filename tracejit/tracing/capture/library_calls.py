@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import array
 import functools
 import logging
+import os
 import warnings
+import weakref
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -14,10 +17,13 @@ from tracejit.errors import TraceError
 from tracejit.tracing.array import Tracer, find_rule
 from tracejit.tracing.capture import draws
 from tracejit.tracing.capture.builtins import SUBSTITUTES, require_unspelled
+from tracejit.tracing.capture.constants import is_constant
 from tracejit.tracing.capture.error_state import error_state
-from tracejit.tracing.capture.foreign import Foreign
-from tracejit.tracing.capture.libraries import is_random, package_of
+from tracejit.tracing.capture.foreign import PROXIES, Foreign
+from tracejit.tracing.capture.libraries import package_of
+from tracejit.tracing.capture.messages import Messages
 from tracejit.tracing.capture.real_calls import adopt, plain, really_call
+from tracejit.tracing.capture.repeats import repeat
 from tracejit.tracing.capture.script import Place, Role
 from tracejit.tracing.state import Dependence
 
@@ -25,11 +31,21 @@ if TYPE_CHECKING:
     from tracejit.tracing.capture.mirrors import Capture
 
 _LOGGING = frozenset({"critical", "debug", "error", "info", "log", "warning"})
+_LOOK_UPS = frozenset({"__bool__", "__contains__", "__getitem__", "__len__", "get"})
+# Methods that only read a captured object, so that the script can call them again.
+_READS: dict[type, frozenset[str]] = {
+    type(os.environ): _LOOK_UPS,
+    array.array: _LOOK_UPS,
+    dict: _LOOK_UPS,
+    np.void: _LOOK_UPS,
+    logging.Logger: frozenset({"getEffectiveLevel", "isEnabledFor"}),
+    weakref.ref: frozenset({"__call__"}),
+}
 
 
 class LibraryCalls:
     def __init__(self, capture: Capture) -> None:
-        self._capture = capture
+        self._capture, self._messages = capture, Messages(capture)
         self.adopt = functools.partial(adopt, capture)
         self.really_call = functools.partial(really_call, capture)
 
@@ -37,19 +53,27 @@ class LibraryCalls:
         capture = self._capture
         if substitute := SUBSTITUTES.get(id(function)):
             return substitute(capture, *args, **kwargs)
+        if function is print:
+            return self._messages.print(*args, **kwargs)
         capture.trace.locate()
         if composite := find_rule(function):
             require_unspelled(capture, args)
             return self._trace(composite, function, None, args, kwargs)
-        name = getattr(function, "__name__", "")
-        if function is warnings.warn or (package_of(function) == "logging" and name in _LOGGING):
-            return capture.results.defer(capture.script.constant(function), args, kwargs)
-        if function is np.errstate:
-            return error_state(*args, **kwargs)
+        name, package = getattr(function, "__name__", ""), package_of(function)
+        if function is warnings.warn:
+            return self._messages.warn(*args, **kwargs)
+        if package == "logging" and name in _LOGGING:
+            return self._messages.log(capture.script.constant(function), args, kwargs)
         if function is logging.getLogger:
             logger = logging.getLogger(*args, **kwargs)
             return Foreign.of(capture, logger, capture.script.fixed(logger))
-        if is_random(function):
+        if function is np.errstate:
+            return error_state(*args, **kwargs)
+        if function is os.getenv:
+            return self.read_again(function, args, kwargs)
+        if package == "heapq":  # it arranges tracers as they are, but only in a real list
+            return function(*map(plain, args), **kwargs)
+        if draws.is_draw(function):
             return draws.call(capture, function, None, args, kwargs)
         return self.really_call(function, None, args, kwargs)
 
@@ -57,26 +81,36 @@ class LibraryCalls:
         capture, original, place = self._capture, owner._original, owner._place
         capture.trace.locate()
         name = getattr(method, "__name__", "")
-        if is_random(original):
+        if draws.is_draw(method, owner):
             return draws.call(capture, method, owner, args, kwargs)
         if place and isinstance(original, logging.Logger) and name in _LOGGING:
             code = f"getattr({place.code}, {capture.script.constant(name)})"
-            return capture.results.defer(code, args, kwargs)
+            return self._messages.log(code, args, kwargs)
+        if isinstance(original, warnings.catch_warnings):
+            self._messages.filter_blocks += (name == "__enter__") - (name == "__exit__")
         if not isinstance(original, np.ndarray):
             if not place and (composite := find_rule(method)):
                 return self._trace(composite, method, owner, args, kwargs)
             if composite := find_rule(getattr(type(original), name, None)):
                 return self._trace(functools.partial(composite, owner), method, owner, args, kwargs)
+        if place and _only_reads(original, name, args):
+            return self.read_again(getattr(type(original), name), (owner, *args), kwargs)
         return self.really_call(method, owner, args, kwargs)
 
-    def call_memoised(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """A function under `functools.cache`. The script calls it too, so its cache decides."""
-        capture, script = self._capture, self._capture.script
-        if self._varies([x for x in (*args, *kwargs.values()) if not isinstance(x, int)]):
-            inner = function.__wrapped__
-            return capture.mirror(inner, script.fixed(inner, inner.__name__))(*args, **kwargs)
-        code, result = draws.replay(capture, script.constant(function), function, args, kwargs)
-        return capture.mirror(result, Place(code, f"{function.__name__}{args!r}", Role.CAPTURED))
+    def read_again(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """The mirror of what a call gives, which the script makes again in the function's place."""
+        capture = self._capture
+        code, result = repeat(capture, capture.script.constant(function), function, args, kwargs)
+        owners = [item._place.label for item in args if type(item) in PROXIES and item._place]
+        keys = [str(item) for item in args if type(item) in (str, int)]
+        label = ".".join([*owners[:1], *keys[:1]]) or function.__name__
+        return capture.mirror(result, Place(code, label, Role.CAPTURED))
+
+    def varies(self, item: Any) -> bool:
+        """Whether `item`, or anything in it, depends on the arguments."""
+        if isinstance(item, Tracer):
+            return self._capture.trace.dependence(item.value) is Dependence.ARGUMENT
+        return isinstance(item, list | tuple) and any(map(self.varies, item))
 
     def _trace(self, composite: Any, function: Any, owner: Any, args: Any, kwargs: Any) -> Any:
         """Where a rule refuses its options, the function itself may still take constants."""
@@ -87,14 +121,15 @@ class LibraryCalls:
         except TraceError:
             given = [plain(item) for item in (*args, *kwargs.values())]
             is_code = [callable(x) and not isinstance(x, type) for x in given]
-            if self._varies(given) or any(is_code) or any(isinstance(x, Iterator) for x in given):
+            if self.varies(given) or any(is_code) or any(isinstance(x, Iterator) for x in given):
                 raise
         else:
             return self.adopt(result) if type(result) is np.ndarray else result
         del refusals[count:]
         return self.really_call(function, owner, args, kwargs)
 
-    def _varies(self, item: Any) -> bool:
-        if isinstance(item, Tracer):
-            return self._capture.trace.dependence(item.value) is Dependence.ARGUMENT
-        return isinstance(item, list | tuple) and any(map(self._varies, item))
+
+def _only_reads(owner: Any, name: str, args: Any) -> bool:
+    if isinstance(owner, np.ndarray):  # a field or a slice is then read by reference
+        return name == "__getitem__" and is_constant(tuple(args))
+    return any(isinstance(owner, kind) and name in names for kind, names in _READS.items())

@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import enum
-from collections import Counter, OrderedDict, defaultdict, deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from types import (
     BuiltinFunctionType,
     CodeType,
@@ -18,18 +17,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracejit.ops.devices import is_device_type
-from tracejit.tracing.capture import classes, containers, functions, libraries, wrappers
-from tracejit.tracing.capture.constants import NUMBERS, is_constant, same
-from tracejit.tracing.capture.enumerations import has_methods, mirror_enumeration
+from tracejit.tracing.capture import (
+    classes,
+    containers,
+    functions,
+    instances,
+    libraries,
+    modules,
+    wrappers,
+)
+from tracejit.tracing.capture.constants import NUMBERS, is_constant, is_plain_enumeration, same
+from tracejit.tracing.capture.enumerations import mirror_enumeration
 from tracejit.tracing.capture.inputs import Inputs
 from tracejit.tracing.capture.library_calls import LibraryCalls
 from tracejit.tracing.capture.results import Results
 from tracejit.tracing.capture.script import Place, Role, Script
 from tracejit.tracing.capture.tables import ABSENT, Copy, Table
+from tracejit.tracing.refusal import refuse
 from tracejit.tracing.state import Trace
 from tracejit.tracing.user_code import is_user_module
-
-_CONTAINERS = frozenset({tuple, list, dict, set, deque, OrderedDict, defaultdict, Counter})
 
 
 class Origin(NamedTuple):
@@ -41,11 +47,14 @@ class Origin(NamedTuple):
 
 
 class Capture:
-    """
+    """The mirrors of one trace.
+
     origins    By the id of a mirror.
     copies     Everything that the code could change.
     instances  The attributes of each mirror of an instance, by its id.
     classes    Each parallel class.
+    compared   The parallel classes whose instances were compared or hashed by identity.
+    generators By id, each source of random numbers, with its state before the first draw.
     static     The arguments that the trace is specialised to, by label.
     pinned     The captured constants that it is specialised to.
     """
@@ -60,12 +69,14 @@ class Capture:
         self.copies: list[Copy] = []
         self.instances: dict[int, Table] = {}
         self.classes: dict[type, classes.ParallelClass] = {}
+        self.compared: set[type] = set()
         self.generators: dict[int, tuple[Any, Any] | None] = {}
         self.has_handler = False
         self.static: dict[str, Any] = {}
         self.pinned: dict[str, Any] = {}
         self._mirrors: dict[int, Origin] = {}
-        self._globals: dict[int, functions.Globals] = {}
+        self._globals: dict[int, modules.Globals] = {}
+        self._tables: dict[int, list[Table]] = {}
         self._libraries: dict[int, tuple[Any, Any]] = {}
 
     def mirror(self, item: Any, place: Place) -> Any:
@@ -81,7 +92,7 @@ class Capture:
             return known
         if is_array:
             return self.inputs.array(item, place)
-        if kind in _CONTAINERS:
+        if kind in containers.CONTAINERS:
             return containers.mirror_container(self, item, place)
         if kind is MappingProxyType:
             self.script.require_type(place, item)
@@ -96,7 +107,7 @@ class Capture:
             self.script.require_identity(place, item)
             return self._mirror_named(item)
         if kind in classes.NAMESPACES or self._is_users(kind):
-            return classes.mirror_instance(self, item, place)
+            return instances.mirror_instance(self, item, place)
         return self.remember(item, place, libraries.mirror_foreign(self, item, place))
 
     def mirror_attribute(self, place: Place, name: str, item: Any) -> Any:
@@ -128,11 +139,23 @@ class Capture:
             self.script.require(f"{place.code} is {origin.code}")
         return origin.mirror
 
-    def globals_for(self, original: dict[str, Any]) -> functions.Globals:
+    def globals_for(self, original: dict[str, Any]) -> modules.Globals:
         if id(original) not in self._globals:
-            namespace = self._globals[id(original)] = functions.Globals(self, original)
+            namespace = self._globals[id(original)] = modules.Globals(self, original)
             self.origins[id(namespace)] = Origin(original, namespace.table.place.code, namespace)
         return self._globals[id(original)]
+
+    def share(self, original: dict[Any, Any], table: Table) -> Table:
+        """Note `table` as a copy of `original`, which may be an object's dict and a plain one."""
+        self._tables.setdefault(id(original), []).append(table)
+        return table
+
+    def shared(self, original: dict[Any, Any], place: Place) -> Table | None:
+        """The copy that `original` already has, under a guard that both places still agree."""
+        for table in self._tables.get(id(original), ()):
+            self.script.require(f"{place.code} is {table.place.code}")
+            return table
+        return None
 
     def pin(self, constant: Any, place: Place) -> None:
         """Note that the trace holds for this constant only."""
@@ -168,12 +191,29 @@ class Capture:
             changing |= fresh
             self.trace.restart()
 
-    def require_distinct(self, changed: Iterable[Copy]) -> None:
-        """Guard that what was changed under one name is not also read under another."""
+    def require_distinct(self, changed: Sequence[Copy]) -> None:
+        """Guard that objects which are two now stay two, where the code could tell.
+
+        It could if it changed one of them, or compared them by identity.
+        """
         known = self.script.constants | self.script.variables
         codes = [copy.place.code for copy in self.copies if copy.place.code in known]
-        for kind in dict.fromkeys(type(known.get(copy.place.code)) for copy in changed):
+        kinds = [type(known.get(copy.place.code)) for copy in changed]
+        uses_is = self.trace.hints.compares_identity
+        for original, code, mirror in self.origins.values():
+            is_object = type(mirror) in self.classes or type(original) in (list, dict, set)
+            if type(mirror) in self.compared or (uses_is and is_object):
+                codes.append(code)
+                kinds.append(type(original))
+        for kind in dict.fromkeys(kinds):
             self.script.require_distinct(code for code in codes if type(known[code]) is kind)
+        for tables in self._tables.values():
+            if len(tables) > 1 and any(table in changed for table in tables):
+                refuse(
+                    "changes a dict that it reaches both as a dict and as something's attributes",
+                    "Reach it in one way only.",
+                    self.trace.builder.source,
+                )
 
     def is_export(self, item: Any) -> bool:
         """Whether `item` is a library's own, which traced code was handed as it is."""
@@ -201,12 +241,13 @@ class Capture:
         if (known := self.recall(item, place)) is not ABSENT:
             return known
         if isinstance(item, ModuleType) and is_user_module(item.__name__):
-            return self.remember(item, place, functions.mirror_module(self, item))
+            return self.remember(item, place, modules.mirror_module(self, item))
         if isinstance(item, enum.Enum):
-            self._mirror_named(type(item))
-            return self.recall(item, place)
+            kind = self._mirror_named(type(item))
+            known = self.recall(item, place)
+            return kind(item.value) if known is ABSENT else known  # flags may be combined
         if isinstance(item, enum.EnumType):
-            return mirror_enumeration(self, item) if has_methods(item) else item
+            return item if is_plain_enumeration(item) else mirror_enumeration(self, item)
         if isinstance(item, type) and self._is_users(item):
             return classes.ParallelClass(self, item).private
         return self.library(item)

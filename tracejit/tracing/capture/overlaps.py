@@ -38,8 +38,8 @@ def require_own_places(array: Array) -> None:
         extent += stride * (length - 1)
 
 
-def find_spans(arrays: Sequence[Array]) -> dict[int, Span]:
-    """The span of each array that overlaps another, by its id."""
+def find_spans(arrays: Sequence[Array]) -> dict[Any, Span]:
+    """The span of each array that overlaps another, by placement: a view may be made anew."""
     groups: list[tuple[int, int, list[Array]]] = []
     for array in sorted((x for x in arrays if x.size), key=byte_bounds):
         low, high = byte_bounds(array)
@@ -48,7 +48,7 @@ def find_spans(arrays: Sequence[Array]) -> dict[int, Span]:
         else:
             groups.append((low, high, [array]))
     return {
-        id(array): Span(low, (high - low) // array.itemsize)
+        placement(array, 0): Span(low, (high - low) // array.itemsize)
         for low, high, members in groups
         if len(members) > 1 and _are_alike(members, low)
         for array in members

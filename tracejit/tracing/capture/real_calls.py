@@ -15,7 +15,6 @@ from typing import TYPE_CHECKING, Any, NoReturn
 import numpy as np
 
 from tracejit.tracing.array import ArrayTracer, NumberTracer, Tracer, as_array, to_value
-from tracejit.tracing.capture.classes import attributes
 from tracejit.tracing.capture.constants import is_constant
 from tracejit.tracing.capture.containers import CapturedDict, CapturedList
 from tracejit.tracing.capture.foreign import (
@@ -26,7 +25,14 @@ from tracejit.tracing.capture.foreign import (
     Unsupported,
     original_of,
 )
-from tracejit.tracing.capture.libraries import COMPUTING, is_random, module_of, package_of
+from tracejit.tracing.capture.instances import attributes
+from tracejit.tracing.capture.libraries import (
+    COMPUTING,
+    is_random,
+    module_of,
+    package_of,
+    was_made_here,
+)
 from tracejit.tracing.capture.script import Place, Role
 from tracejit.tracing.refusal import refuse
 from tracejit.tracing.state import Dependence
@@ -41,7 +47,8 @@ _PURE_SCIPY = frozenset(
 _EFFECTS = frozenset(
     {"dump", "fromfile", "fromregex", "genfromtxt", "load", "load_npz", "loadtxt", "open_memmap"}
     | {"rvs", "save", "save_npz", "savetxt", "savez", "savez_compressed", "set_printoptions"}
-    | {"seterr", "seterrcall", "tofile"}
+    | {"get_printoptions", "geterr", "memmap", "now", "rand", "randn", "seterr", "seterrcall"}
+    | {"today", "tofile", "utcnow"}
 )
 _SEEDS = frozenset({"random_state", "rng", "seed"})
 _REPLACED = frozenset({CapturedList, CapturedDict, ForeignClass, Unsupported, Frame})
@@ -50,15 +57,24 @@ _REPLACED = frozenset({CapturedList, CapturedDict, ForeignClass, Unsupported, Fr
 def really_call(
     capture: Capture, function: Any, owner: Foreign | None, args: Any, kwargs: dict[str, Any]
 ) -> Any:
-    if not _is_pure(function):
+    is_clock = function is np.datetime64 and any(
+        x in ("now", "today") for x in args if type(x) is str
+    )
+    if is_clock or not _is_pure(function):
         refuse(
             f"calls {_name(function)}, which may have an effect or a new result on each call",
             "Call it outside the compiled function, and pass its result as an argument.",
         )
     loan = _Loan(capture, _name(function))
+    lent = loan.real(owner)
     if owner is not None and owner._place is not None:
-        function = getattr(loan.real(owner), function.__name__)
-    return loan.settle(function(*loan.real(tuple(args)), **loan.real(kwargs)))
+        if function.__name__ == "__setitem__":
+            loan.refuse("changes a captured object")
+        function = getattr(lent, function.__name__)
+    result = function(*loan.real(tuple(args)), **loan.real(kwargs))
+    mirror = loan.settle(result)
+    is_part = type(result) is type(lent) is np.ndarray and np.may_share_memory(result, lent)
+    return owner._hand_out(mirror) if owner is not None and is_part else mirror
 
 
 def adopt(capture: Capture, item: Any) -> Any:
@@ -106,13 +122,15 @@ class _Loan:
             return {key: self.real(part) for key, part in item.items()}
         if type(item) in PROXIES and item._place:
             return self._copy(item._original, item._place)
+        if was_made_here(item):
+            item._require_unwritten()
         return original_of(item)
 
     def settle(self, result: Any) -> Any:
         """Take over the call's writes, and mirror its result."""
         for item, before in self._copies.values():
             if any(getattr(item, k) is not v for k, v in before.items() if not k.startswith("_")):
-                self._refuse("changes a captured object")
+                self.refuse("changes a captured object")
         for tracer, array in self._arrays:
             if array.tobytes() != self._capture.trace.peek(tracer.value).tobytes():
                 tracer.write(to_value(array))
@@ -120,7 +138,7 @@ class _Loan:
             if result is array:
                 return tracer
             if type(result) is np.ndarray and np.may_share_memory(result, array):
-                self._refuse("returns a view of a traced array")
+                self.refuse("returns a view of a traced array")
         return adopt(self._capture, result)
 
     def _contents(self, tracer: Tracer) -> Any:
@@ -144,14 +162,15 @@ class _Loan:
     def _copy(self, original: Any, place: Place) -> Any:
         """A captured object, under guards on all that it holds."""
         script = self._capture.script
-        if isinstance(original, np.ndarray):
+        if isinstance(original, np.ndarray | np.void):
             digest = script.constant(_digest(original))
             script.require(f"{script.call(_digest, place.code)} == {digest}")
-            frozen = original.copy()
+            frozen = np.array(original)
             frozen.flags.writeable = False
-            return frozen
-        if package_of(type(original)) not in COMPUTING or is_random(original):
-            self._refuse(f"is given `{place.label}`, whose state tracejit cannot follow")
+            return frozen[()] if isinstance(original, np.void) else frozen
+        is_opaque = is_random(original) or (isinstance(original, dict) and not attributes(original))
+        if is_opaque or package_of(type(original)) not in COMPUTING:
+            self.refuse(f"is given `{place.label}`, whose state tracejit cannot follow")
         state = attributes(original)
         if not state:  # all of it is in compiled code
             script.require_identity(place, original)
@@ -171,7 +190,7 @@ class _Loan:
                 script.require_identity(part, item)
         return duplicate
 
-    def _refuse(self, what: str) -> NoReturn:
+    def refuse(self, what: str) -> NoReturn:
         refuse(f"calls {self._name}, which {what}", "Make that call outside the compiled function.")
 
 
@@ -200,7 +219,13 @@ def _is_pure(function: Any) -> bool:
         return isinstance(owner, type)  # such as float.fromhex
     # A filter lasts to the end of its `catch_warnings` block; outside one, repeating it is idle.
     filters = (warnings.catch_warnings, warnings.simplefilter, warnings.filterwarnings)
-    return package in COMPUTING or function in filters or isinstance(owner, warnings.catch_warnings)
+    if package == "statistics":
+        return not _takes_seed(function)
+    return (
+        package in (*COMPUTING, "datetime")
+        or function in filters
+        or isinstance(owner, warnings.catch_warnings)
+    )
 
 
 def _takes_seed(function: Any) -> bool:

@@ -6,8 +6,9 @@ original, so that nothing outside ever sees either. Arrays share memory where Nu
 
 from __future__ import annotations
 
+import copy
 import itertools
-from collections import defaultdict, deque
+from collections import ChainMap, UserDict, UserList, defaultdict, deque
 from collections.abc import Sequence
 from types import FunctionType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -19,14 +20,19 @@ from tracejit.ops.primitive import Array
 from tracejit.tracing import trees
 from tracejit.tracing.array import ArrayTracer, Cell, NumberTracer, Tracer
 from tracejit.tracing.array.views import ComplexPart, Reshaped, Selection
-from tracejit.tracing.capture.classes import attributes, blank
 from tracejit.tracing.capture.constants import is_constant
 from tracejit.tracing.capture.foreign import PROXIES
+from tracejit.tracing.capture.instances import attributes, blank, require_same_kind
+from tracejit.tracing.capture.libraries import was_made_here
+from tracejit.tracing.capture.tables import contents, refill
 from tracejit.tracing.refusal import refuse
 from tracejit.tracing.user_code import PrivateGlobals, is_user_module
 
 if TYPE_CHECKING:
     from tracejit.tracing.capture.mirrors import Capture
+
+# Libraries' classes whose instances hold nothing but contents, arguments and attributes.
+_REBUILT = (dict, deque, SimpleNamespace, ChainMap, UserDict, UserList, BaseException)
 
 
 class Text(NamedTuple):
@@ -70,10 +76,11 @@ class Results:
         """Complete the script: the function's calls, writes and stores, then its result."""
         capture, self._at_end, self._is_stored = self._capture, True, False
         capture.release_counters()
+        require_same_kind(capture)
         returned = self.export(result)
         self._is_stored = True
-        changed = [copy for copy in capture.copies if copy.changes()]
-        stores = [line for copy in changed for line in copy.statements(self.export)]
+        changed = [each for each in capture.copies if each.changes()]
+        stores = [line for each in changed for line in each.statements(self.export)]
         capture.require_distinct(changed)
         writes = [
             f"{x.place.code}[...] = {self._output(new)}" for x, new in capture.inputs.finish()
@@ -94,12 +101,12 @@ class Results:
         if isinstance(item, Tracer):
             return self._tracer(item)
         if type(item) in PROXIES:
-            return item._place.code if item._place else script.constant(item._original)
+            return self._proxy(item)
         if type(item) is Text:
             method, template = map(script.constant, (getattr(str, item.method), item.template))
             return f"{method}({template}, {self._listed(item.args)}**{self._paired(item.kwargs)})"
         if isinstance(item, tuple):
-            items = f"({self._listed(item)})"
+            items = f"({self._listed(contents(item))})"
             if type(item) is tuple:
                 return items
             return script.call(tuple.__new__, self._class(type(item)), items)
@@ -114,31 +121,47 @@ class Results:
             )
         return isinstance(mirror, ArrayTracer | list | tuple | dict | set | deque)
 
+    def _proxy(self, proxy: Any) -> str:
+        if proxy._place:
+            return proxy._place.code
+        original = self._script.constant(proxy._original)
+        if not was_made_here(proxy):
+            return original
+        proxy._require_unwritten()
+        return self._define(proxy, self._script.call(copy.deepcopy, original))  # the caller owns it
+
     def _mutable(self, item: Any) -> str:
         script, kind = self._script, item.__class__
         if kind is list:
             return self._define(item, f"[{self._listed(item)}]")
         if kind is dict:
             return self._define(item, self._paired(item))
-        if kind in (set, frozenset, deque):
-            limit = [self.export(item.maxlen)] if kind is deque else []
-            return self._define(item, script.call(kind, f"[{self._listed(item)}]", *limit))
+        if kind in (set, frozenset):
+            return self._define(item, script.call(kind, f"[{self._listed(item)}]"))
         if kind is np.ndarray:
             return self._define(item, f"{script.constant(item.copy())}.copy()")
         if isinstance(item, type):
             return self._class(item)
         if self._capture.is_export(item) or kind is object or _is_finished(item):
             return script.constant(item)
-        if not (is_user_module(kind.__module__) or isinstance(item, dict | SimpleNamespace)):
+        if not (is_user_module(kind.__module__) or isinstance(item, _REBUILT)):
             self._refuse(f"a {kind.__name__} that was made while tracing")
-        name = self._define(item, script.call(blank, self._class(kind)))
+        return self._object(item)
+
+    def _object(self, item: Any) -> str:
+        """A blank instance is filled, so that none of the user's code runs a second time."""
+        script = self._script
+        name = self._define(item, script.call(blank, self._class(item.__class__)))
+        if isinstance(item, BaseException):
+            self._lines.append(f"{name}.args = {self.export(item.args)}")
+        if isinstance(item, deque):
+            self._lines.append(script.call(deque.__init__, name, "()", self.export(item.maxlen)))
         if isinstance(item, defaultdict):
             self._lines.append(f"{name}.default_factory = {self.export(item.default_factory)}")
-        if isinstance(item, dict):
-            self._lines.append(script.call(_fill, name, self._paired(item)))
-        elif isinstance(item, list | deque | set):
-            add = "update" if isinstance(item, set) else "extend"
-            self._lines.append(f"{name}.{add}([{self._listed(item)}])")
+        if isinstance(item, dict | list | deque | set):
+            self._lines.append(script.call(refill, name, self.export(contents(item))))
+        if getattr(item, "__dict__", None) is item:
+            self._lines.append(script.call(object.__setattr__, name, "'__dict__'", name))
         for pair in attributes(item).items():
             self._lines.append(script.call(object.__setattr__, name, *map(self.export, pair)))
         return name
@@ -147,8 +170,8 @@ class Results:
         if parallel := self._capture.classes.get(kind):
             return parallel.place.code
         members = [item for base in kind.__mro__ for item in vars(base).values()]
-        functions = [item for item in members if type(item) is FunctionType]
-        if any(isinstance(function.__globals__, PrivateGlobals) for function in functions):
+        inherits = any(base in self._capture.classes for base in kind.__mro__)
+        if inherits or any(map(_is_traced, members)):
             self._refuse(f"the class {kind.__name__}, which was defined while tracing")
         return self._script.constant(kind)
 
@@ -234,9 +257,12 @@ def _is_finished(item: Any) -> bool:
     return not any(isinstance(x, Tracer | FunctionType) for x in trees.walk(vars(item)))
 
 
-def _fill(target: Any, items: dict[Any, Any]) -> None:
-    for key, item in items.items():
-        target[key] = item
+def _is_traced(member: Any) -> bool:
+    """Whether a member of a class is a tracer or traced code."""
+    function = member.fget if type(member) is property else member
+    if type(function) is FunctionType:
+        return isinstance(function.__globals__, PrivateGlobals)
+    return isinstance(member, Tracer)
 
 
 def _select(array: Array, starts: Sequence[Any], pattern: Any) -> Array:

@@ -5,6 +5,7 @@ Code changes a copy directly, with no hook, so changes are found by comparing it
 
 from __future__ import annotations
 
+from collections import OrderedDict, deque
 from collections.abc import Callable, Iterable, Mapping
 from operator import is_
 from typing import TYPE_CHECKING, Any, Protocol
@@ -29,6 +30,20 @@ class Copy(Protocol):
         """What makes the same changes to the original."""
 
 
+def storage(container: Any) -> Any:
+    """The built-in class whose methods reach the contents, past any that a subclass overrides."""
+    kinds = (OrderedDict, dict, list, set, deque, tuple)
+    return next(kind for kind in type(container).__mro__ if kind in kinds)
+
+
+def contents(container: Any) -> Any:
+    """What a container holds, as a plain dict or list."""
+    kind = storage(container)
+    if isinstance(container, dict):
+        return dict(kind.items(container))
+    return list(kind.__iter__(container))
+
+
 class Table:
     """A copy of a dict that is read, and guarded, one key at a time.
 
@@ -41,7 +56,7 @@ class Table:
         self.capture, self.original, self.place, self.private = capture, original, place, private
         self.source = place.code
         self.store, self.delete = f"{place.code}[{{}}] = {{}}", f"del {place.code}[{{}}]"
-        self.loaded: dict[Any, Any] = dict(private)
+        self.loaded: dict[Any, Any] = contents(private)
         self.complete = False
         self._absent: set[Any] = set()
         capture.copies.append(self)
@@ -50,7 +65,7 @@ class Table:
         """Whether the copy has `key`, after reading it if need be."""
         if dict.__contains__(self.private, key):
             return True
-        if self.complete or key in self._absent:
+        if self.complete or key in self._absent or key in self.loaded:
             return False
         if key in self.original:
             self.private[key] = self.loaded[key] = self._read(key)
@@ -76,22 +91,28 @@ class Table:
             copy: self.loaded[copy] if copy in self.loaded else self._read(key, copy)
             for key, copy in zip(keys, mirrored, strict=True)
         }
-        current = {**loaded, **dict(dict.items(self.private))}
+        current = {**loaded, **contents(self.private)}
+        for key in self._deleted():
+            del current[key]
         self.loaded = loaded
-        self.private.clear()
-        for key, item in current.items():
-            self.private[key] = item
+        refill(self.private, current)
 
     def changes(self) -> list[Any]:
         changed = [x for pair in self.stored() for x in pair]
-        return [*changed, None, *self.private] if self._is_rearranged() else changed
+        if self._is_rearranged():
+            return [*changed, None, *contents(self.private)]
+        return [*changed, *self._deleted()]
 
     def statements(self, export: Export) -> Iterable[str]:
-        stored = self.stored()
+        deleted, stored = self._deleted(), self.stored()
         if self._is_rearranged():
-            yield from (self.delete.format(export(key)) for key in self.loaded)
-            stored = list(self.private.items())
+            deleted, stored = list(self.loaded), list(contents(self.private).items())
+        yield from (self.delete.format(export(key)) for key in deleted)
         yield from (self.store.format(export(key), export(item)) for key, item in stored)
+
+    def stored(self) -> list[tuple[Any, Any]]:
+        pairs = storage(self.private).items(self.private)
+        return [(key, item) for key, item in pairs if self.loaded.get(key, ABSENT) is not item]
 
     def _read(self, key: Any, copy: Any = ABSENT) -> Any:
         script, item = self.capture.script, self.original[key]
@@ -101,32 +122,40 @@ class Table:
         label = self.place.named(key if is_constant(key) else type(key).__name__)
         return self.capture.mirror(item, Place(code, label, self.place.role))
 
-    def stored(self) -> list[tuple[Any, Any]]:
-        pairs = dict.items(self.private)
-        return [(key, item) for key, item in pairs if self.loaded.get(key, ABSENT) is not item]
+    def _deleted(self) -> list[Any]:
+        return [key for key in self.loaded if not dict.__contains__(self.private, key)]
 
     def _is_rearranged(self) -> bool:
-        """Whether a key was removed or moved, which code can do only to a complete copy."""
+        """Whether the keys that remain are out of order, which only a complete copy can show."""
         if not self.complete:
             return False
-        return len(self.private) < len(self.loaded) or not all(map(is_, self.private, self.loaded))
+        kept = (key for key in self.loaded if dict.__contains__(self.private, key))
+        return not all(map(is_, storage(self.private).__iter__(self.private), kept))
 
 
 class Collection:
     """A whole copy of a list, a deque or a set."""
 
     def __init__(self, capture: Capture, place: Place, private: Any) -> None:
-        self.place, self.private, self.loaded = place, private, list(private)
+        self.place, self.private, self.loaded = place, private, contents(private)
+        self._script = capture.script
         capture.copies.append(self)
 
     def changes(self) -> list[Any]:
-        unchanged = len(self.private) == len(self.loaded) and all(
-            map(is_, self.private, self.loaded)
-        )
-        return [] if unchanged else [None, *self.private]
+        items = contents(self.private)
+        unchanged = len(items) == len(self.loaded) and all(map(is_, items, self.loaded))
+        return [] if unchanged else [None, *items]
 
     def statements(self, export: Export) -> Iterable[str]:
-        if self.changes():
-            add = "update" if isinstance(self.private, set) else "extend"
-            yield f"{self.place.code}.clear()"
-            yield f"{self.place.code}.{add}({export(list(self.private))})"
+        yield self._script.call(refill, self.place.code, export(contents(self.private)))
+
+
+def refill(container: Any, items: Any) -> None:
+    """Make `items`, as `contents` gives them, all that the container holds."""
+    kind = storage(container)
+    kind.clear(container)
+    if isinstance(container, dict):
+        for key, item in items.items():
+            kind.__setitem__(container, key, item)
+    else:
+        (kind.update if kind is set else kind.extend)(container, items)

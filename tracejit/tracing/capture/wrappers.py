@@ -6,13 +6,15 @@ Each is built again around the function's clone, or else that function would run
 from __future__ import annotations
 
 import functools
-from types import FunctionType, MethodType
+import operator
+from types import DynamicClassAttribute, FunctionType, MethodType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from tracejit.tracing.capture.error_state import under_same_state
 from tracejit.tracing.capture.functions import clone_function
+from tracejit.tracing.capture.memoised import mirror_memoised
 from tracejit.tracing.capture.script import Place
 from tracejit.tracing.capture.tables import ABSENT
 from tracejit.tracing.user_code import is_user_module
@@ -60,7 +62,12 @@ def mirror_wrapper(capture: Capture, item: Any, place: Place) -> Any:
         return item.__mirror__(read)
     if kind in (functools.partial, functools.partialmethod):
         return kind(read("func"), *read("args"), **read("keywords"))
-    if kind is property:
+    if kind in (operator.itemgetter, operator.methodcaller):
+        capture.script.require_identity(place, item)
+        parts = item.__reduce__()
+        make, given = capture.mirror(parts, capture.script.fixed(parts, place.label))
+        return make(*given)
+    if kind is property or issubclass(kind, DynamicClassAttribute):
         return property(read("fget"), read("fset"), read("fdel"))
     if kind in (staticmethod, classmethod):
         return kind(read("__func__"))
@@ -76,7 +83,7 @@ def mirror_wrapper(capture: Capture, item: Any, place: Place) -> Any:
         )
     if kind is _MEMOISED:
         capture.script.require_identity(place, item)
-        return lambda *args, **kwargs: capture.libraries.call_memoised(item, *args, **kwargs)
+        return mirror_memoised(capture, item)
     if kind is FunctionType and item.__code__ is _SINGLE_DISPATCH:
         capture.script.require_identity(place, item)
         choose = _dispatcher(capture, item, place.label)
