@@ -22,6 +22,7 @@ from numba.core import cgutils
 from numba.extending import intrinsic
 
 from tracejit.ir import ArrayType
+from tracejit.runtime.numba_cache import c_address
 
 Pointer = Any
 Body = Callable[[Pointer, Pointer, Pointer], int]
@@ -35,15 +36,11 @@ _COMPLEX_NAMES = {"symm": "hemm", "orgqr": "ungqr", "syevr": "heevr"}
 
 
 @functools.cache
-def _compiled(body: Body, dtype: np.dtype[Any]) -> Any:
-    pointer = types.CPointer(numba.from_dtype(dtype))
-    signature = types.int64(types.CPointer(pointer), types.CPointer(types.int64), pointer)
-    return numba.cfunc(signature, error_model="numpy", fastmath={"contract"}, _nrt=False)(body)
-
-
 def address_of(body: Body, dtype: np.dtype[Any]) -> int:
     """The C function for `body`, in which the arrays and the workspace point to `dtype`."""
-    return _compiled(body, dtype).address
+    pointer = types.CPointer(numba.from_dtype(dtype))
+    signature = types.int64(types.CPointer(pointer), types.CPointer(types.int64), pointer)
+    return c_address(body, signature, error_model="numpy", fastmath={"contract"}, _nrt=False)
 
 
 def capsule_pointer(capsule: object) -> int:
