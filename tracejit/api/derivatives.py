@@ -30,6 +30,7 @@ from tracejit.transforms import forward
 from tracejit.transforms.batching import batch, widen
 from tracejit.transforms.forward import instantiate
 from tracejit.transforms.pipeline import prepare
+from tracejit.transforms.repeated_values import jvp_by_reverse, needs_reverse
 from tracejit.transforms.reverse import Tape
 from tracejit.transforms.subgraphs import contains, without_effects
 
@@ -112,6 +113,8 @@ class _Traced:
 
     def push(self, tangents: Tangents) -> tuple[Values, Tangents]:
         padded = [*tangents, *[None] * (len(self.inputs) - len(tangents))]
+        if needs_reverse(self.graph):
+            return jvp_by_reverse(self.graph, self.inputs, padded, len(self.results))
         outputs, changes = forward.jvp(self.graph, self.inputs, padded)
         return outputs, changes[: len(self.results)]
 
@@ -228,6 +231,7 @@ def _blocks(traced: _Traced) -> tuple[Values, list[list[Value]]]:
     rows, columns = (sum(x.size for x in values) for values in (results, primals))
     # A custom_vjp rule need not be linear, so only reverse mode is sure to honour it.
     backward = rows < columns or rows == 1 or contains(traced.graph, CustomVjp)
+    backward = backward or (rows == columns and needs_reverse(traced.graph))
     if takes_complex or (backward and not gives_complex):
         outputs, pull = traced.record()
         by_primal = [_split(x, results) for x in _on_basis(pull, results)]

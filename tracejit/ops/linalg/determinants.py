@@ -16,6 +16,7 @@ from tracejit.ops.linalg.matrices import (
     as_row,
     depth,
     diagonal,
+    over_last,
     product,
     real_part,
     require_matrices,
@@ -24,7 +25,6 @@ from tracejit.ops.linalg.matrices import (
 from tracejit.ops.linalg.singular import SVD
 from tracejit.ops.linalg.triangular import TriangularSolve
 from tracejit.ops.primitive import Array, Flags, Tangents, Values
-from tracejit.ops.reductions import reduce
 from tracejit.ops.scalars.arithmetic import scale, where
 from tracejit.ops.shapes import full, iota
 
@@ -36,9 +36,7 @@ class Determinant(Computed):
     def tangent(self, result: Value, arguments: Values, tangents: Tangents) -> Value | None:
         if not tangents[0]:
             return None
-        return _over_last(
-            "add", scale(Term(tangents[0]), _cofactors(Factored(*arguments))), 2
-        ).value
+        return over_last("add", scale(Term(tangents[0]), _cofactors(Factored(*arguments))), 2).value
 
 
 @dataclass(frozen=True)
@@ -51,7 +49,7 @@ class LogDeterminant(Computed):
         if not tangents[0] or (self.phase and result.dtype.kind == "f"):
             return None
         inverse = transposed(Term(invert(Factored(*arguments))))
-        change = _over_last("add", scale(Term(tangents[0]), inverse), 2)
+        change = over_last("add", scale(Term(tangents[0]), inverse), 2)
         if self.phase:
             return ((change - real_part(change).astype(result.dtype)) * Term(result)).value
         return real_part(change).value
@@ -71,7 +69,7 @@ class Cofactors(Computed):
         moved = product(adjoint(u), Term(tangents[0]).astype(wide), adjoint(vh))
         index = Term(iota(n))
         left_out = index.equals(Term(iota(n, 1))) | index.equals(Term(iota(n, 2)))
-        minors = _over_last("multiply", where(left_out, 1, as_row(as_row(s)))).astype(wide)
+        minors = over_last("multiply", where(left_out, 1, as_row(as_row(s)))).astype(wide)
         on_diagonal = depth(n, n).equals(0)
         minors = where(on_diagonal, 0, minors)
         core = where(
@@ -127,16 +125,16 @@ def _from_pivots(factored: Factored) -> tuple[Term, Term]:
         phases = pivots / sizes.astype(pivots.dtype)
     else:
         phases = where(pivots < 0, -1, pivots.like(1))
-    singular = _over_last("bitwise_or", sizes.equals(0))
+    singular = over_last("bitwise_or", sizes.equals(0))
     return (
-        where(singular, 0, _parity(factored) * _over_last("multiply", phases)),
-        where(singular, -np.inf, _over_last("add", call("log", sizes))),
+        where(singular, 0, _parity(factored) * over_last("multiply", phases)),
+        where(singular, -np.inf, over_last("add", call("log", sizes))),
     )
 
 
 def _parity(factored: Factored) -> Term:
     stays = Term(factored.swaps).equals(Term(iota(factored.swaps.shape[-1])))
-    return _over_last("multiply", where(stays, Term(factored.packed).like(1), -1))
+    return over_last("multiply", where(stays, Term(factored.packed).like(1), -1))
 
 
 def _cofactors(factored: Factored) -> Term:
@@ -160,7 +158,3 @@ def _rolled(a: Value, *shifts: int) -> Term:
         rest = slice_axis(a, axis, shift, a.shape[axis] - shift)
         a = concatenate([rest, slice_axis(a, axis, 0, shift)], axis)
     return Term(a)
-
-
-def _over_last(combine: str, x: Term, count: int = 1) -> Term:
-    return Term(reduce(combine, x.value, range(x.value.ndim - count, x.value.ndim)))

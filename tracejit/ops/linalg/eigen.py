@@ -1,48 +1,64 @@
 """Eigenvalues and eigenvectors, in double precision and with the signs that NumPy gives.
 
-A simple eigenvalue's vector has a finite derivative even when other eigenvalues repeat. The
-vectors of a repeated one have none, and show that as an infinity or NaN.
+The derivatives of vectors divide by the gaps between values: `gaps` says how.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, TypeVar
 
 import numpy as np
 
-from tracejit.ir import ArrayType, emit
+from tracejit.ir import ArrayType, Value, emit
 from tracejit.ops.elementwise import Term
 from tracejit.ops.library import Library
 from tracejit.ops.linalg.elimination import factorise, solve
+from tracejit.ops.linalg.gaps import Divide, Gap, largest, over_gaps
 from tracejit.ops.linalg.matrices import (
     adjoint,
     as_column,
     as_row,
     depth,
     diagonal,
+    down_columns,
     mirrored,
     product,
     real_part,
     require_matrices,
     rows,
+    skew_part,
+    transposed,
 )
 from tracejit.ops.primitive import BOOL, Array, Flags, Tangents, Values
-from tracejit.ops.reductions import reduce
 from tracejit.ops.scalars.arithmetic import scale, where
 from tracejit.ops.shapes import broadcast, iota
 
 REAL, COMPLEX = np.dtype(np.float64), np.dtype(np.complex128)
+Part = TypeVar("Part", bound=Value | None)
 _ROUNDING = 1e-8  # relative sizes below this may be rounding errors alone
 
 
-class Iterative(Library):
-    """A decomposition that may not converge. Its last result is one flag: whether all did."""
+class Spectral(Library):
+    """A decomposition into values and perhaps vectors. A last flag says whether all converged."""
 
     def parts(self, a: ArrayType) -> list[ArrayType]:
         raise NotImplementedError
 
     def decompose(self, a: Array) -> Sequence[Array]:
         raise NotImplementedError
+
+    def tangents(self, a: Value, outputs: Values, da: Term, divide: Divide) -> Tangents:
+        raise NotImplementedError
+
+    def values_among(self, results: Sequence[Part]) -> Part:
+        """Picks from the results, or from their cotangents."""
+        return results[0]
+
+    def vectors_among(self, results: Sequence[Part]) -> Sequence[Part]:
+        return results[1:-1]
+
+    def vectors_as_rows(self, results: Tangents) -> list[Term]:
+        return [transposed(Term(x)) for x in self.vectors_among(results) if x]
 
     def infer(self, *operands: ArrayType) -> Sequence[ArrayType]:
         (a,) = operands
@@ -59,13 +75,17 @@ class Iterative(Library):
             return [*(np.full(t.shape, np.nan, t.dtype) for t in types), np.array(False)]
         return [*(np.asarray(part, t.dtype) for part, t in pairs), np.array(True)]
 
+    def jvp(self, inputs: Values, outputs: Values, tangents: Tangents) -> Tangents:
+        assert tangents[0]
+        return self.tangents(inputs[0], outputs, Term(tangents[0]), over_gaps)
+
     def batch(self, inputs: Values, batched: Flags) -> Values:
         *parts, converged = emit(self, *inputs)
         return [*parts, broadcast(converged, inputs[0].shape[:1])]
 
 
 @dataclass(frozen=True)
-class Eigh(Iterative):
+class Eigh(Spectral):
     """The ascending eigenvalues, and perhaps `vectors`, of the Hermitian matrix of one triangle.
 
     LAPACK's drivers choose different signs. "evd" is NumPy's; the others are SciPy's. The vectors
@@ -99,15 +119,15 @@ class Eigh(Iterative):
                 )[1]
         return values, vectors
 
-    def jvp(self, inputs: Values, outputs: Values, tangents: Tangents) -> Tangents:
-        assert tangents[0]
-        w, v, _ = map(Term, outputs if self.vectors else emit(replace(self, vectors=True), *inputs))
-        moved = product(mirrored(Term(tangents[0]), self.lower), v)
+    def tangents(self, a: Value, outputs: Values, da: Term, divide: Divide) -> Tangents:
+        w, v, _ = map(Term, outputs if self.vectors else emit(replace(self, vectors=True), a))
+        moved = product(mirrored(da, self.lower), v)
         if not self.vectors:
             return [real_part(column_products(v, moved)).value, None]
-        # Exactly Hermitian, so that the huge terms of a tiny gap cancel before they spread.
-        core = mirrored(product(adjoint(v), moved))
-        dw, dv = real_part(diagonal(core)), product(v, over_gaps(core, w.astype(v.dtype)))
+        core = product(adjoint(v), moved)
+        # Exactly skew, so that the huge terms of a tiny gap cancel before they spread.
+        turn = skew_part(divide(w, {Gap.DIFFERENCE: core})[Gap.DIFFERENCE])
+        dw, dv = real_part(diagonal(core)), product(v, turn)
         if v.dtype == COMPLEX and v.value.size:
             row = 0 if self.lower else v.value.shape[-1] - 1
             dv = dv + v * phase_correction(rows(v, row, row + 1), rows(dv, row, row + 1))
@@ -115,7 +135,7 @@ class Eigh(Iterative):
 
 
 @dataclass(frozen=True)
-class Eig(Iterative):
+class Eig(Spectral):
     """The eigenvalues, and perhaps the right `vectors`, of a finite matrix. Both are complex."""
 
     vectors: bool
@@ -127,31 +147,25 @@ class Eig(Iterative):
     def decompose(self, a: Array) -> Sequence[Array]:
         return np.linalg.eig(a) if self.vectors else [np.linalg.eigvals(a)]
 
-    def jvp(self, inputs: Values, outputs: Values, tangents: Tangents) -> Tangents:
-        assert tangents[0]
-        w, v, _ = map(Term, outputs if self.vectors else emit(Eig(vectors=True), *inputs))
-        moved = product(Term(tangents[0]).astype(COMPLEX), v)
+    def tangents(self, a: Value, outputs: Values, da: Term, divide: Divide) -> Tangents:
+        w, v, _ = map(Term, outputs if self.vectors else emit(Eig(vectors=True), a))
+        moved = product(da.astype(COMPLEX), v)
         core = Term(solve(factorise(v.value), moved.value))
+        dw = scale(diagonal(core), where(_defective(w, v), np.nan, w.like(1)))
         if not self.vectors:
-            matched = where(_matches(w, Term(outputs[0])), as_column(diagonal(core)), 0)
-            return [_down_columns("add", matched).value, None]
-        dv = product(v, over_gaps(core, w))
+            matched = where(_matches(w, Term(outputs[0])), as_column(dw), 0)
+            return [down_columns("add", matched).value, None]
+        dv = product(v, divide(w, {Gap.DIFFERENCE: core})[Gap.DIFFERENCE])
         # LAPACK gives each vector unit length, and makes its largest element real.
         dv = dv - v * as_row(real_part(column_products(v, dv))).astype(COMPLEX)
-        largest = _first_least(-abs(v))
-        anchor, change = (as_row(_down_columns("add", where(largest, x, 0))) for x in (v, dv))
-        return [diagonal(core).value, (dv + v * phase_correction(anchor, change)).value, None]
+        anchored = _first_least(-abs(v))
+        anchor, change = (as_row(down_columns("add", where(anchored, x, 0))) for x in (v, dv))
+        return [dw.value, (dv + v * phase_correction(anchor, change)).value, None]
 
 
 def column_products(a: Term, b: Term) -> Term:
     """The diagonal of `adjoint(a) @ b`."""
-    return _down_columns("add", a.conjugate() * b)
-
-
-def over_gaps(core: Term, values: Term) -> Term:
-    """`core[i, j] / (values[j] - values[i])` off the diagonal. Zero over a zero gap is zero."""
-    same = depth(*core.value.shape[-2:]).equals(0)
-    return where(same, 0, scale(core, 1 / where(same, 1, as_row(values) - as_column(values))))
+    return down_columns("add", a.conjugate() * b)
 
 
 def phase_correction(anchor: Term, change: Term) -> Term:
@@ -164,16 +178,20 @@ def phase_correction(anchor: Term, change: Term) -> Term:
     return real_part(rate).astype(COMPLEX) - rate
 
 
-def _down_columns(combine: str, a: Term) -> Term:
-    return Term(reduce(combine, a.value, [a.value.ndim - 2]))
+def _defective(w: Term, v: Term) -> Term:
+    """Which eigenvalues repeat and share a vector. They move as a root does, with no derivative."""
+    equal = abs(Gap.DIFFERENCE.between(w)) <= _ROUNDING**1.5 * largest(w)
+    overlaps = product(adjoint(v), v)
+    shared = equal & (abs(overlaps) > 1 - _ROUNDING**1.5) & Gap.DIFFERENCE.applies(overlaps)
+    return down_columns("bitwise_or", shared)
 
 
 def _first_least(a: Term) -> Term:
     """A mask of the first least element of each column."""
     n = a.value.shape[-2]
     index = Term(iota(n, 1))
-    candidates = where(a.equals(as_row(_down_columns("minimum", a))), index, n)
-    return index.equals(as_row(_down_columns("minimum", candidates)))
+    candidates = where(a.equals(as_row(down_columns("minimum", a))), index, n)
+    return index.equals(as_row(down_columns("minimum", candidates)))
 
 
 def _matches(found: Term, listed: Term) -> Term:
@@ -182,6 +200,6 @@ def _matches(found: Term, listed: Term) -> Term:
     LAPACK may order those of a large matrix differently when it also finds vectors.
     """
     distances = abs(as_column(found) - as_row(listed))
-    size = _down_columns("maximum", as_column(abs(found)))
+    size = down_columns("maximum", as_column(abs(found)))
     agree = as_row(abs(found - listed) <= _ROUNDING * size)
     return where(agree, depth(*distances.value.shape[-2:]).equals(0), _first_least(distances))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from functools import reduce
+import functools
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -11,6 +11,7 @@ from tracejit.ir import ArrayType, Value
 from tracejit.ops.contraction import contract
 from tracejit.ops.elementwise import Term
 from tracejit.ops.indexing import concatenate, gather, slice_axis
+from tracejit.ops.reductions import reduce
 from tracejit.ops.scalars.arithmetic import where
 from tracejit.ops.shapes import broadcast_shapes, iota, move_axis, reshape
 
@@ -24,7 +25,7 @@ def require_matrices(a: ArrayType, square: bool = True) -> None:
 
 def product(*factors: Term) -> Term:
     """The matrix product, from left to right. Leading axes broadcast."""
-    return reduce(lambda a, b: Term(_multiply(a.value, b.value)), factors)
+    return functools.reduce(lambda a, b: Term(_multiply(a.value, b.value)), factors)
 
 
 def _multiply(a: Value, b: Value) -> Value:
@@ -47,6 +48,10 @@ def transposed(a: Term) -> Term:
 
 def adjoint(a: Term) -> Term:
     return transposed(a).conjugate()
+
+
+def skew_part(a: Term) -> Term:
+    return 0.5 * (a - adjoint(a))
 
 
 def real_part(a: Term) -> Term:
@@ -83,6 +88,18 @@ def lower_half(a: Term) -> Term:
 def diagonal(a: Term) -> Term:
     rank, steps = a.value.ndim, iota(min(a.value.shape[-2:]))
     return Term(move_axis(gather(a.value, [rank - 2, rank - 1], [steps, steps]), 0, rank - 2))
+
+
+def over_last(combine: str, x: Term, count: int = 1) -> Term:
+    return Term(reduce(combine, x.value, range(x.value.ndim - count, x.value.ndim)))
+
+
+def down_columns(combine: str, a: Term) -> Term:
+    return Term(reduce(combine, a.value, [a.value.ndim - 2]))
+
+
+def anywhere(mask: Term) -> Value:
+    return reduce("bitwise_or", mask.value, range(mask.value.ndim))
 
 
 def as_row(vector: Term) -> Term:

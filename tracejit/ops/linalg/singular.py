@@ -11,29 +11,28 @@ from tracejit.ops.library import Computed
 from tracejit.ops.linalg.eigen import (
     COMPLEX,
     REAL,
-    Iterative,
+    Part,
+    Spectral,
     column_products,
-    over_gaps,
     phase_correction,
 )
+from tracejit.ops.linalg.gaps import Divide, Gap
 from tracejit.ops.linalg.matrices import (
     adjoint,
-    as_column,
-    as_row,
     columns,
-    depth,
     product,
     real_part,
     require_matrices,
     rows,
+    skew_part,
+    transposed,
 )
 from tracejit.ops.linalg.orthogonal import with_complement
 from tracejit.ops.primitive import Array, Tangents, Values
-from tracejit.ops.scalars.arithmetic import scale, where
 
 
 @dataclass(frozen=True)
-class SVD(Iterative):
+class SVD(Spectral):
     """Gives `u, s, vh` in `mode` "full" or "reduced", and `s` alone in mode "values"."""
 
     mode: str
@@ -52,35 +51,46 @@ class SVD(Iterative):
             return [np.linalg.svdvals(a)]
         return np.linalg.svd(a, full_matrices=self.mode == "full")
 
-    def jvp(self, inputs: Values, outputs: Values, tangents: Tangents) -> Tangents:
-        assert tangents[0]
-        (m, n), da = inputs[0].shape[-2:], Term(tangents[0])
-        parts = emit(SVD("reduced"), *inputs) if self.mode == "values" else outputs
+    def values_among(self, results: Sequence[Part]) -> Part:
+        return results[0 if self.mode == "values" else 1]
+
+    def vectors_among(self, results: Sequence[Part]) -> Sequence[Part]:
+        return [] if self.mode == "values" else [results[0], results[2]]
+
+    def vectors_as_rows(self, results: Tangents) -> list[Term]:
+        u, vh = self.vectors_among(results)
+        return ([transposed(Term(u))] if u else []) + ([Term(vh)] if vh else [])
+
+    def tangents(self, a: Value, outputs: Values, da: Term, divide: Divide) -> Tangents:
+        m, n = a.shape[-2:]
+        parts = emit(SVD("reduced"), a) if self.mode == "values" else outputs
         left, s, right = Term(parts[0]), Term(parts[1]), adjoint(Term(parts[2]))
         u, v = columns(left, 0, min(m, n)), columns(right, 0, min(m, n))
         ds = real_part(column_products(u, product(da, v)))
         if self.mode == "values":
             return [ds.value, None]
-        s = s.astype(u.dtype)
-        du, dv = _tall_vectors(u, s, v, da) if m >= n else _tall_vectors(v, s, u, adjoint(da))[::-1]
+        if m >= n:
+            du, dv = _tall_vectors(u, s, v, da, divide)
+        else:
+            dv, du = _tall_vectors(v, s, u, adjoint(da), divide)
         if self.mode == "full":
             du, dv = with_complement(left, du), with_complement(right, dv)
         return [du.value, ds.value, adjoint(dv).value, None]
 
 
-def _tall_vectors(u: Term, s: Term, v: Term, da: Term) -> tuple[Term, Term]:
+def _tall_vectors(u: Term, s: Term, v: Term, da: Term, divide: Divide) -> tuple[Term, Term]:
     """The tangents of `u` and of the square `v`."""
     m, n = u.value.shape[-2:]
     moved = product(da, v)
     core = product(adjoint(u), moved)
-    together = over_gaps(0.5 * (core + adjoint(core)), s)
-    sums = as_row(s) + as_column(s)
-    if u.dtype != COMPLEX:
-        sums = where(depth(n, n).equals(0), 1, sums)  # a real skew matrix has no diagonal to divide
-    apart = scale(0.5 * (core - adjoint(core)), 1 / sums)
+    # The skew parts are taken last, so that reverse mode sees what has cancelled before it divides.
+    numerators = {Gap.DIFFERENCE: core, Gap.SUM: core}
+    quotients = divide(s, numerators | {Gap.VALUE: moved} if m > n else numerators)
+    together, apart = skew_part(quotients[Gap.DIFFERENCE]), skew_part(quotients[Gap.SUM])
     du, dv = product(u, together + apart), product(v, together - apart)
     if m > n:
-        du = du + scale(moved - product(u, core), 1 / as_row(s))
+        outward = quotients[Gap.VALUE]
+        du = du + (outward - product(u, product(adjoint(u), outward)))
     if u.dtype == COMPLEX and n:
         turn = phase_correction(rows(v, 0, 1), rows(dv, 0, 1))
         du, dv = du + u * turn, dv + v * turn

@@ -14,7 +14,7 @@ import numpy as np
 
 from tracejit.ir import ArrayType
 from tracejit.ops.fourier import Fourier
-from tracejit.ops.linalg.eigen import Eig, Iterative
+from tracejit.ops.linalg.eigen import Eig, Spectral
 from tracejit.ops.linalg.singular import SVD
 from tracejit.runtime.routines.native import (
     Pointer,
@@ -95,7 +95,7 @@ def svd(operation: SVD, a: ArrayType) -> Routine | None:
     return decomposition(name, operation, a)
 
 
-def decomposition(name: str, operation: Iterative, a: ArrayType) -> Routine | None:
+def decomposition(name: str, operation: Spectral, a: ArrayType) -> Routine | None:
     """The routine that runs the loop of `np.linalg`'s ufunc `name`."""
     ufunc: Any = getattr(getattr(np.linalg, "_umath_linalg", None), name, None)
     operands = [a, *operation.parts(a)]

@@ -5,9 +5,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.linalg import LinAlgError
 
-from tracejit import ops
 from tracejit.ops.elementwise import Term
-from tracejit.ops.linalg.matrices import adjoint, as_column, as_row, mirrored, product, real_part
+from tracejit.ops.linalg.matrices import (
+    adjoint,
+    as_column,
+    as_row,
+    mirrored,
+    over_last,
+    product,
+    real_part,
+)
 from tracejit.ops.linalg.singular import PseudoInverse
 from tracejit.ops.scalars.arithmetic import where
 from tracejit.tracing.array import Flavour, as_array, rule, static, to_value, wrap
@@ -37,7 +44,7 @@ def pseudo_inverse(a: Term, relative: Any, absolute: float = 0, default: bool = 
     A `default` cutoff is taken to drop rounding errors alone, whatever its size.
     """
     u, s, vh = singular_parts(a, "reduced")
-    largest = Term(ops.reduce("maximum", s.value, [s.value.ndim - 1]))
+    largest = over_last("maximum", s)
     kept = s > as_column(largest * Term(to_value(relative, s.dtype)) + absolute)
     weights = where(kept, 1 / where(kept, s, 1), 0).astype(u.dtype)
     inverse = product(adjoint(vh) * as_row(weights), adjoint(u)).value

@@ -8,7 +8,7 @@ from numpy.linalg import LinAlgError
 from tracejit import ops
 from tracejit.ir import Value, emit
 from tracejit.ops.elementwise import Term
-from tracejit.ops.linalg.eigen import Iterative
+from tracejit.ops.linalg.eigen import Spectral
 from tracejit.tracing.array import to_value, wrap
 
 DType = np.dtype[Any]
@@ -52,7 +52,7 @@ def one_stack(a: Any, square: bool = False) -> tuple[Term, DType]:
     return term, dtype
 
 
-def decompose(operation: Iterative, a: Term, failure: str) -> list[Term]:
+def decompose(operation: Spectral, a: Term, failure: str) -> list[Term]:
     """The parts of a decomposition, which raises at run time if it does not converge."""
     *parts, converged = emit(operation, widened(a).value)
     ops.check(converged, LinAlgError, failure)

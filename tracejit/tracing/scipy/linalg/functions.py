@@ -9,12 +9,12 @@ import scipy.linalg
 from tracejit.ir import Value
 from tracejit.ops.control import while_loop
 from tracejit.ops.elementwise import Term, call
-from tracejit.ops.linalg.matrices import identity, product
+from tracejit.ops.linalg.matrices import anywhere, identity, product
 from tracejit.ops.primitive import Values
 from tracejit.ops.scalars.arithmetic import where
 from tracejit.tracing.array import as_array, rule
 from tracejit.tracing.numpy.linalg.operands import doubled, one_stack, require_stack, result
-from tracejit.tracing.scipy.linalg.iteration import anywhere, divided, one_norm, settle
+from tracejit.tracing.scipy.linalg.iteration import divided, one_norm, settle
 
 # The numerator of the exponential's Pade approximant of degree 13. Up to the size _REACH, it and
 # its derivative are right to double precision (Al-Mohy and Higham, 2009).

@@ -8,7 +8,8 @@ from tracejit.ir import Value
 from tracejit.ops.control import while_loop
 from tracejit.ops.elementwise import Term, call
 from tracejit.ops.linalg import elimination
-from tracejit.ops.linalg.matrices import as_column
+from tracejit.ops.linalg.gaps import largest
+from tracejit.ops.linalg.matrices import anywhere, down_columns
 from tracejit.ops.primitive import Values
 from tracejit.ops.scalars.arithmetic import where
 
@@ -19,13 +20,8 @@ _STEPS_SETTLED = 3  # each further step makes higher derivatives right
 
 def one_norm(a: Term) -> Term:
     """For each matrix, with no derivative, and shaped to broadcast against it."""
-    sizes, last = abs(call("stop_gradient", a)).value, a.value.ndim - 2
-    largest = ops.reduce("maximum", ops.reduce("add", sizes, [last]), [last])
-    return as_column(as_column(call("maximum", Term(largest), 0)))  # 0 for an empty matrix
-
-
-def anywhere(mask: Term) -> Value:
-    return ops.reduce("bitwise_or", mask.value, range(mask.value.ndim))
+    sums = down_columns("add", abs(call("stop_gradient", a)))
+    return call("maximum", largest(sums), 0)  # 0 for an empty matrix
 
 
 def divided(a: Term, b: Term) -> Term:

@@ -40,7 +40,7 @@ def by_columns(solve: Callable[[Term], Term], b: Term, rows: int) -> Any:
 
 
 def transpose_option(trans: Any) -> str:
-    """ "N", "T" or "C", which may also be given as 0, 1 or 2."""
+    """The letter N, T or C, which may also be given as 0, 1 or 2."""
     if trans not in (0, 1, 2, "N", "T", "C"):
         raise ValueError(f"trans must be 0, 1, 2, 'N', 'T' or 'C', not {trans!r}")
     return trans if isinstance(trans, str) else "NTC"[trans]
