@@ -1,10 +1,13 @@
 """Derives the constants of the special functions. Run it from anywhere, with mpmath."""
 
+from functools import partial
+
 import mpmath as mp
 from fitting import fit, of_square, write_module
 
 ERF_LIMIT = {4: 4.0, 8: 6.0}
 ERFCX_CENTRE = {4: 2.0, 8: 4.0}
+NORMAL_CENTRE = {4: 3.0, 8: 5.0}
 ERFINV_SPLIT, ERFINV_FAR = 6.25, 37.0
 ASYMPTOTIC_FROM = 6.5
 BESSEL_I_SPLIT, BESSEL_J_SPLIT = 8.0, 4.0
@@ -22,12 +25,12 @@ def erf_exponent(size: int, terms: int) -> list[float]:
     return fit(lambda x: mp.log(mp.erfc(x)) / x, 0, ERF_LIMIT[size], terms, size, weight)
 
 
-def erfcx(size: int, terms: int) -> list[float]:
-    def function(t: mp.mpf) -> mp.mpf:
-        x = ERFCX_CENTRE[size] * (1 + t) / (1 - t)
-        return (x + 0.5) * mp.erfc(x) * mp.exp(x * x)
+def tail(function, offset: float, centres: dict[int, float]) -> dict[int, list[float]]:
+    def scaled(size: int, t: mp.mpf) -> mp.mpf:
+        x = centres[size] * (1 + t) / (1 - t)
+        return (x + offset) * function(x)
 
-    return fit(function, -1, 1, terms, size)
+    return {n: fit(partial(scaled, n), -1, 1, terms, n) for n, terms in ((4, 11), (8, 24))}
 
 
 def erfinv_of(w: mp.mpf) -> tuple[mp.mpf, mp.mpf]:
@@ -98,7 +101,13 @@ def main() -> None:
         "ERF_LIMIT: From here on, erf rounds to one.": ERF_LIMIT,
         "ERF: log(erfc(x)) / x": {4: erf_exponent(4, 9), 8: erf_exponent(8, 23)},
         "ERFCX_CENTRE: c": ERFCX_CENTRE,
-        "ERFCX: (x + 1/2) erfcx(x), in (x - c) / (x + c)": {4: erfcx(4, 11), 8: erfcx(8, 24)},
+        "ERFCX: (x + 1/2) erfcx(x), in (x - c) / (x + c)": tail(
+            lambda x: mp.erfc(x) * mp.exp(x * x), 0.5, ERFCX_CENTRE
+        ),
+        "NORMAL_CENTRE: c": NORMAL_CENTRE,
+        "NORMAL: (x + 3/4) ndtr(-x) exp(x**2 / 2), in (x - c) / (x + c)": tail(
+            lambda x: mp.ncdf(-x) * mp.exp(x * x / 2), 0.75, NORMAL_CENTRE
+        ),
         "ERFINV_SPLIT: The w = -log(1 - x**2) at which the tail starts.": ERFINV_SPLIT,
         "ERFINV_FAR: The w at which its second piece starts.": ERFINV_FAR,
         "ERFINV: erfinv(x) / x, in w - split / 2": fit(

@@ -38,10 +38,14 @@ class Fourier(Linear, Library):
         dtype = np.finfo(x.dtype).dtype if self.kind == "irfft" else np.result_type(x.dtype, 1j)
         return [ArrayType(tuple(shape), dtype)]
 
-    def evaluate(self, *operands: Array) -> Sequence[Array]:
+    @property
+    def norm(self) -> str:
+        """NumPy's name for this scaling."""
         forward_power = 1 - self.power if self.kind.startswith("i") else self.power
-        norm = {0: "backward", 0.5: "ortho", 1: "forward"}[forward_power]
-        return [getattr(np.fft, self.kind)(operands[0], self.length, self.axis, norm)]
+        return {0: "backward", 0.5: "ortho", 1: "forward"}[forward_power]
+
+    def evaluate(self, *operands: Array) -> Sequence[Array]:
+        return [getattr(np.fft, self.kind)(operands[0], self.length, self.axis, self.norm)]
 
     def transpose(self, cotangent: Value, *inputs: Value) -> Value:
         adjoint = replace(self, kind=_ADJOINTS[self.kind])

@@ -1,6 +1,7 @@
 """Primitives that no loop is generated for: a back end calls a routine for each."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from tracejit.ir import ArrayType, Value
 from tracejit.ops.primitive import Array, Flags, Primitive, Tangents, Values
@@ -40,3 +41,16 @@ class Computed(Library):
         pairs = zip(inputs[1:], batched[1:], strict=True)
         arguments = [x if has else reshape(x, (1, *x.shape)) for x, has in pairs]
         return [self(batch_all(inputs, batched)[0], *arguments)]
+
+
+@dataclass(frozen=True)
+class Approximation(Computed):
+    """Takes `(result, formula)`, which are equal but for rounding."""
+
+    def tangent(self, result: Value, arguments: Values, tangents: Tangents) -> Value | None:
+        return tangents[0]
+
+
+def differentiated_as(result: Value, formula: Value) -> Value:
+    """`result`, with the derivatives of `formula`."""
+    return Approximation()(result, broadcast(formula, result.shape))

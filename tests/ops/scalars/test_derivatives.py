@@ -14,7 +14,7 @@ POSITIVE = "sqrt log log2 log10 log1p power real_power xlogy xlog1py entr rel_en
 UNIT = "arcsin arccos arctanh logit erfinv erfcinv ndtri betainc"
 DOMAINS = dict.fromkeys(POSITIVE.split(), (0.2, 3)) | dict.fromkeys(UNIT.split(), (0.1, 0.9))
 DOMAINS |= dict.fromkeys(["arccosh", "zeta", "gammainc", "gammaincc", "beta", "betaln"], (1.3, 4))
-FIXED = {"where": [0], "ldexp": [1], "zeta": [0], "gammainc": [0], "gammaincc": [0]}
+FIXED = {"where": [0], "held": [0], "ldexp": [1], "zeta": [0], "gammainc": [0], "gammaincc": [0]}
 FIXED |= {"betainc": [0, 1]}
 NO_DERIVATIVE = {"stop_gradient", "spacing", "product_error"}
 CASES = [
@@ -71,6 +71,8 @@ def test_partials_to_second_order(name, kind):
     if kind == "c":
         operands = [x + 1j * random.normal(size=12) for x in operands]
         direction = direction + 1j * random.normal(size=12)
+    if name == "held":
+        operands[0] = np.zeros(12, bool)
     if name in ("where", "ldexp"):
         operands[FIXED[name][0]] = operands[0].real > 0 if name == "where" else np.rint(operands[1])
     free = [k for k in range(function.arity) if k not in FIXED.get(name, ())]
@@ -132,6 +134,14 @@ INF = np.inf
         ("xlogy", [0.0, 2.0], [1, 0], 0.5),
         ("log_ndtr", [-1e10], [0], 1e10),
         ("log_ndtr", [50.0], [0, 0], 0),
+        ("log_ndtr", [-1e10], [0, 0], -1),
+        ("erfcx", [1e8], [0], -1e-16 / np.sqrt(np.pi)),
+        ("erfcx", [13.0], [0], 26 * special.erfcx(13.0) - 2 / np.sqrt(np.pi)),
+        ("erf", [INF], [0, 0], 0),
+        ("ndtr", [-INF], [0, 0], 0),
+        ("gammainc", [2.0, 0.0], [1, 1], 1),
+        ("betainc", [2.0, 1.0, 0.0], [2, 2], 2),
+        ("betainc", [1.0, 2.0, 1.0], [2, 2], -2),
         ("sinc", [0.0], [0, 0], -(np.pi**2) / 3),
         ("exprel", [0.0], [0, 0], 1 / 3),
         ("i1", [0.0], [0, 0, 0], 3 / 8),

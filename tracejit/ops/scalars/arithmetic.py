@@ -4,6 +4,7 @@ import numpy as np
 
 from tracejit.ops.elementwise import Term, call, define
 from tracejit.ops.primitive import Array
+from tracejit.ops.shapes import broadcast, broadcast_shapes
 
 
 def scale(t: Term, factor: Term | complex) -> Term:
@@ -30,6 +31,10 @@ def scale_both(x: Term, y: Term) -> Term:
 
 def _evaluate_scale(t: Array, factor: Array) -> Array:
     return np.where(t == 0, t.dtype.type(0), t * factor)
+
+
+def _held(condition: Term, x: Term) -> Term:
+    return Term(broadcast(x.value, broadcast_shapes(condition.value.shape, x.value.shape)))
 
 
 def _share(t: Term, wins: Term, tied: Term) -> Term:
@@ -92,6 +97,18 @@ define(
     cost=3,
 )
 define("stop_gradient", 1, "biufc", evaluate=lambda x: x, expansion=unchanged, cost=0)
+# The second operand, with no derivative where the condition holds.
+define(
+    "held",
+    2,
+    "fc",
+    None,
+    lambda t, condition, x, out: where(condition, 0, t),
+    evaluate=lambda condition, x: np.broadcast_arrays(condition, x)[1],
+    expansion=_held,
+    conditions=1,
+    cost=0,
+)
 define(
     "where",
     3,

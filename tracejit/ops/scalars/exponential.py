@@ -105,6 +105,18 @@ define(
     evaluate=lambda x, y: np.where(x == y, 0, x - y),
     expansion=_gap,
 )
+# The logarithm of a weight. At -inf it stands still, though a temperature would move it infinitely
+# fast. Its cotangent there is zero already, so a first derivative in reverse mode costs nothing.
+define(
+    "log_weight",
+    1,
+    "f",
+    lambda t, x, out: where(x.equals(-np.inf), 0, t),
+    adjoints=[lambda t, x, out: call("held", x.equals(-np.inf), t)],
+    evaluate=lambda x: x,
+    expansion=unchanged,
+    cost=0,
+)
 define(
     "expit",
     1,

@@ -11,7 +11,7 @@ from tracejit.ops.scalars.formulas import iterate
 from tracejit.ops.shapes import broadcast, broadcast_shapes, uniform_value
 
 # Beyond these, the roundings of repeated multiplication can add up to more than 4 ULP.
-_LOWEST_MULTIPLIED, _HIGHEST_MULTIPLIED = -2, 6
+_LOWEST_MULTIPLIED, _HIGHEST_MULTIPLIED = -2, 5
 _HIGHEST_COMPENSATED = 64
 
 

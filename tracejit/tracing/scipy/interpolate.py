@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from scipy import interpolate, linalg
 
-from tracejit import ops
 from tracejit.tracing.array import as_array, call, result_type, rule, static
+from tracejit.tracing.array.coercion import require
 from tracejit.tracing.numpy.sorting import element
 from tracejit.tracing.refusal import refuse
 
@@ -70,9 +70,8 @@ class Piecewise:
         areas = np.polyval(np.stack(rows), widths) * widths
         starts = np.concatenate([np.zeros_like(areas[:1]), areas[:-1].cumsum(0)])
         extrapolate = False if isinstance(self.extrapolate, str) else self.extrapolate
-        return Piecewise(np.stack([*rows, starts]), self.x, extrapolate, self.axis).antiderivative(
-            nu - 1
-        )
+        once = Piecewise(np.stack([*rows, starts]), self.x, extrapolate, self.axis)
+        return once.antiderivative(nu - 1)
 
     def integrate(self, a: Any, b: Any, extrapolate: Any = None) -> Any:
         if isinstance(self.extrapolate if extrapolate is None else extrapolate, str):
@@ -93,12 +92,8 @@ def _samples(x: Any, y: Any, axis: Any) -> tuple[Any, Any, int]:
     x, y = as_array(x, float), as_array(y, np.promote_types(result_type(y), float))
     if x.ndim != 1 or len(x) < 2 or not y.ndim or y.shape[static(axis) % y.ndim] != len(x):
         raise ValueError("`x` must be 1-dimensional, with 2 or more elements and as many as `y`")
-    ops.check(
-        (np.isfinite(x).all() & np.isfinite(y).all()).value,
-        ValueError,
-        "`x` and `y` must be finite.",
-    )
-    ops.check((np.diff(x) > 0).value, ValueError, "`x` must be strictly increasing sequence.")
+    require(np.isfinite(x).all() & np.isfinite(y).all(), "`x` and `y` must be finite.")
+    require(np.diff(x) > 0, "`x` must be strictly increasing sequence.")
     axis = static(axis) % y.ndim
     return x, np.moveaxis(y, axis, 0), axis
 
@@ -134,9 +129,8 @@ def monotone_spline(x: Any, y: Any, axis: Any = 0, extrapolate: Any = None) -> P
     def at_end(near: int, far: int) -> Any:
         slope = ((2 * h[near] + h[far]) * m[near] - h[near] * m[far]) / (h[near] + h[far])
         steep = (np.sign(m[near]) != np.sign(m[far])) & (abs(slope) > 3 * abs(m[near]))
-        return np.where(np.sign(slope) != np.sign(m[near]), 0, np.where(steep, 3 * m[near], slope))[
-            None
-        ]
+        bounded = np.where(steep, 3 * m[near], slope)
+        return np.where(np.sign(slope) != np.sign(m[near]), 0, bounded)[None]
 
     left, right = 2 * h[1:] + h[:-1], h[1:] + 2 * h[:-1]
     harmonic = (left + right) / (left / m[:-1] + right / m[1:])
@@ -238,7 +232,7 @@ def _interpolate(self: Any, points: Any, kind: Any) -> Any:
     y = call(np.moveaxis, self.y, axis, 0)
     if self.bounds_error:
         inside = ~((t < x[0]) | (t > x[-1]))
-        ops.check(inside.value, ValueError, "A value in x_new is outside the interpolation range.")
+        require(inside, "A value in x_new is outside the interpolation range.")
     if kind in ("cubic", 3):
         if len(x) < 4:
             raise ValueError("cubic interpolation needs at least 4 points")

@@ -6,11 +6,11 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from scipy import ndimage, signal
 
-from tracejit import ops
 from tracejit.ir import Value
 from tracejit.ops.control import scan
 from tracejit.tracing.array import ArrayTracer, as_array, call, rule, stand_in, static
 from tracejit.tracing.array.borrowing import borrow, borrowed
+from tracejit.tracing.array.coercion import require
 from tracejit.tracing.numpy.windows import slide
 
 Spans = tuple[list[int], list[int]]
@@ -129,7 +129,7 @@ def lfilter(b: Any, a: Any, x: Any, axis: Any = -1, zi: Any = None) -> Any:
     if len(a) == 1 and zi is None:
         taps = (b.astype(dtype) / a[0])[::-1].reshape(-1, *[1] * (x.ndim - 1))
         return np.moveaxis(slide(rows, taps, [order] + [0] * (x.ndim - 1), rows.shape), 0, axis)
-    ops.check((a[0] != 0).value, ValueError, "the first denominator coefficient must not be 0")
+    require(a[0] != 0, "the first denominator coefficient must not be 0")
     b, a = (list(np.pad(c.astype(dtype) / a[0], (0, order + 1 - len(c)))) for c in (b, a))
     state = call(np.zeros, (order, *rows.shape[1:]), dtype)
     if zi is not None:
@@ -155,7 +155,7 @@ def sosfilt(sos: Any, x: Any, axis: Any = -1, zi: Any = None) -> Any:
     sections, states = np.atleast_2d(as_array(sos)), []
     if sections.ndim != 2 or sections.shape[1] != 6:
         raise ValueError("sos array must be shape (n_sections, 6)")
-    ops.check((sections[:, 3] == 1).value, ValueError, "sos[:, 3] should be all ones")
+    require(sections[:, 3] == 1, "sos[:, 3] should be all ones")
     if zi is not None and len(zi) != len(sections):
         raise ValueError("zi must have a row for each section")
     for k, section in enumerate(sections):

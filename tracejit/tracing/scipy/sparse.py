@@ -18,7 +18,8 @@ def _entries(matrix: Any) -> tuple[Any, Any, Any]:
     """The row, the column and the value of each stored element."""
     form = matrix.format
     if form == "coo":
-        return *map(as_array, matrix.coords), as_array(matrix.data)  # type: ignore[return-value]
+        rows, columns = map(as_array, matrix.coords)
+        return rows, columns, as_array(matrix.data)
     if form == "dia":
         values = as_array(matrix.data)
         columns = call(np.arange, values.shape[1])
@@ -28,11 +29,8 @@ def _entries(matrix: Any) -> tuple[Any, Any, Any]:
         refuse(
             f"multiplies by a sparse matrix in the {form} format", "Convert it first with tocsr()."
         )
-    values, inner, ends = (
-        as_array(matrix.data),
-        as_array(matrix.indices),
-        as_array(matrix.indptr)[1:],
-    )
+    values, inner = as_array(matrix.data), as_array(matrix.indices)
+    ends = as_array(matrix.indptr)[1:]
     blank = ops.full(values.shape, 0, ends.dtype)
     starts = ops.scatter(blank, [0], [ends.value], ops.constant(1, ends.dtype), "add")
     outer = ArrayTracer(ops.cumulative("add", starts, 0))
@@ -52,10 +50,8 @@ def _product(matrix: Any, x: Any, transposed: bool) -> Any:
     x = x.T if transposed else x
     if len(x) != width:
         raise ValueError(f"dimension mismatch: {(height, width)} and {x.shape}")
-    # The diagonal format stores places outside the matrix, which must add nothing.
-    rows = (
-        np.where((columns >= 0) & (columns < width), rows, -1) if matrix.format == "dia" else rows
-    )
+    if matrix.format == "dia":  # stores places outside the matrix, which must add nothing
+        rows = np.where((columns >= 0) & (columns < width), rows, -1)
     terms = (values if x.ndim == 1 else values[:, None]) * element(x, columns)
     blank = ops.full((height, *x.shape[1:]), 0, terms.dtype)
     result = ArrayTracer(ops.scatter(blank, [0], [to_value(rows)], terms.value, "add"))

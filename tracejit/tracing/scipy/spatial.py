@@ -8,7 +8,19 @@ from scipy import spatial
 from scipy.spatial import distance
 
 from tracejit import ops
-from tracejit.tracing.array import ArrayTracer, as_array, deliver, result_type, rule, to_value, wrap
+from tracejit.ops.library import differentiated_as
+from tracejit.ops.linalg.lengths import length
+from tracejit.tracing.array import (
+    ArrayTracer,
+    Tracer,
+    as_array,
+    deliver,
+    result_type,
+    rule,
+    to_value,
+    wrap,
+)
+from tracejit.tracing.array.coercion import require
 from tracejit.tracing.array.rules import Rule
 from tracejit.tracing.numpy.sorting import element
 from tracejit.tracing.refusal import refuse
@@ -20,20 +32,21 @@ def _total(terms: Any, w: Any) -> Any:
     return (terms if w is None else terms * as_array(w)).sum(-1)
 
 
-def _root(total: Any, p: Any) -> Any:
+def _minkowski(u: Any, v: Any, p: Any = 2, w: Any = None) -> Any:
+    if not isinstance(p, Tracer) and p == 2:
+        return _euclidean(u, v, w)
+    p = as_array(p, result_type(u, v))
+    require(~(p <= 0), "p must be greater than 0")
+    if p == np.inf:
+        return _chebyshev(u, v, w)
+    total = _total(abs(u - v) ** p, w)
     return np.where(total == 0, 0, total) ** (1 / p)
 
 
-def _minkowski(u: Any, v: Any, p: Any = 2, w: Any = None) -> Any:
-    p = as_array(p, result_type(u, v))
-    ops.check((~(p <= 0)).value, ValueError, "p must be greater than 0")
-    if p == np.inf:
-        return _chebyshev(u, v, w)
-    return _root(_total(abs(u - v) ** p, w), p)
-
-
 def _euclidean(u: Any, v: Any, w: Any = None) -> Any:
-    return np.linalg.norm(u - v, axis=-1) if w is None else _root(_sqeuclidean(u, v, w), 2)
+    if w is None:
+        return np.linalg.norm(u - v, axis=-1)
+    return wrap(length(to_value(_sqeuclidean(u, v, w))))
 
 
 def _sqeuclidean(u: Any, v: Any, w: Any = None) -> Any:
@@ -49,8 +62,9 @@ def _chebyshev(u: Any, v: Any, w: Any = None) -> Any:
 
 
 def _cosine(u: Any, v: Any, w: Any = None) -> Any:
-    similarity = _total(u * v, w) / (np.sqrt(_total(u * u, w)) * np.sqrt(_total(v * v, w)))
-    return np.clip(1 - similarity, 0, 2)
+    gap = 1 - _total(u * v, w) / (np.sqrt(_total(u * u, w)) * np.sqrt(_total(v * v, w)))
+    # Only rounding leaves the range, and it does so just where a fit ends up.
+    return wrap(differentiated_as(to_value(np.clip(gap, 0, 2)), to_value(gap)))
 
 
 def _correlation(u: Any, v: Any, w: Any = None, centered: Any = True) -> Any:
@@ -78,7 +92,7 @@ def _seuclidean(u: Any, v: Any, V: Any) -> Any:
 
 def _mahalanobis(u: Any, v: Any, VI: Any) -> Any:
     gap = u - v
-    return _root(((gap @ np.atleast_2d(as_array(VI))) * gap).sum(-1), 2)
+    return wrap(length(to_value(((gap @ np.atleast_2d(as_array(VI))) * gap).sum(-1))))
 
 
 _METRICS: dict[str, Rule] = {
@@ -114,11 +128,7 @@ def _measure(metric: Any, u: Any, v: Any, points: list[Any], options: dict[str, 
     if name == "mahalanobis" and options.get("VI") is None:
         options["VI"] = np.linalg.inv(np.atleast_2d(np.cov(np.concatenate(points).T)))
     if options.get("w") is not None:
-        ops.check(
-            (~(as_array(options["w"]) < 0)).value,
-            ValueError,
-            "Input weights should be all non-negative",
-        )
+        require(~(as_array(options["w"]) < 0), "Input weights should be all non-negative")
     return _METRICS[name](u, v, **options)
 
 
@@ -146,7 +156,7 @@ def pdist(X: Any, metric: Any = "euclidean", *, out: Any = None, **options: Any)
 
 @rule(spatial.distance_matrix)
 def distance_matrix(x: Any, y: Any, p: Any = 2, threshold: Any = None) -> Any:
-    return cdist(x, y) if p == 2 else cdist(x, y, "minkowski", p=p)
+    return cdist(x, y, "minkowski", p=p)
 
 
 @rule(distance.squareform)
@@ -159,9 +169,7 @@ def squareform(X: Any, force: Any = "no", checks: Any = True) -> Any:
             raise ValueError("The matrix argument must be square.")
         if checks:
             valid = (x == x.T).all() & (x.diagonal() == 0).all()
-            ops.check(
-                valid.value, ValueError, "Distance matrix must be symmetric, with a zero diagonal."
-            )
+            require(valid, "Distance matrix must be symmetric, with a zero diagonal.")
         return x[np.triu_indices(len(x), 1)]
     n = math.isqrt(2 * len(x)) + 1
     if n * (n - 1) != 2 * len(x):
@@ -178,7 +186,7 @@ def _of_vectors(metric: Rule) -> Rule:
         if u.ndim != 1 or v.ndim != 1:
             raise ValueError("Input vector should be 1-D.")
         if metric in (_euclidean, _minkowski, _seuclidean):
-            ops.check(np.isfinite(u - v).value, ValueError, "array must not contain infs or NaNs")
+            require(np.isfinite(u - v), "array must not contain infs or NaNs")
         return metric(u, v, *args, **options)[()]
 
     return composite

@@ -13,6 +13,8 @@ from tracejit.ops.scalars.special.entries import define_special, in_float64, sci
 
 _ERF_SLOPE = 2 / math.sqrt(math.pi)
 _ROOT_HALF, _ROOT_TWO_PI = math.sqrt(0.5), math.sqrt(2 * math.pi)
+_FAR = 12.0  # from here on, this asymptotic series is good to the last place
+_SHORTFALL = [(-1) ** k * math.prod(range(1, 2 * k + 2, 2)) for k in range(12)]
 
 
 def _erf(x: Term) -> Term:
@@ -22,11 +24,23 @@ def _erf(x: Term) -> Term:
     return call("copysign", call("expm1", size * polynomial(size, coefficients.ERF[width])), x)
 
 
+def _fitted_tail(
+    x: Term, offset: float, centres: dict[int, float], tables: dict[int, list[float]]
+) -> Term:
+    """A function of x >= 0 that falls about as 1 / (x + offset)."""
+    bounded, centre = call("minimum", 2.0**60, x), centres[x.dtype.itemsize]
+    t = (bounded - centre) / (bounded + centre)
+    return polynomial(t, tables[x.dtype.itemsize]) / (x + offset)
+
+
 def _scaled_tail(x: Term) -> Term:
     """erfcx(x) for x >= 0."""
-    bounded, centre = call("minimum", 2.0**60, x), coefficients.ERFCX_CENTRE[x.dtype.itemsize]
-    t = (bounded - centre) / (bounded + centre)
-    return polynomial(t, coefficients.ERFCX[x.dtype.itemsize]) / (x + 0.5)
+    return _fitted_tail(x, 0.5, coefficients.ERFCX_CENTRE, coefficients.ERFCX)
+
+
+def _tail_shortfall(u: Term) -> Term:
+    """1 - sqrt(pi) x erfcx(x) beyond `_FAR`, in u = 1 / (2 x**2): the difference would cancel."""
+    return u * polynomial(u, _SHORTFALL)
 
 
 def _exp_of_square(x: Term, factor: float) -> Term:
@@ -48,7 +62,8 @@ def _erfc(x: Term) -> Term:
 
 def _normal_tail(x: Term) -> tuple[Term, Term]:
     """The probability beyond |x|, as a slowly varying factor and exp(-x**2 / 2)."""
-    return 0.5 * _scaled_tail(abs(x) * _ROOT_HALF), _exp_of_square(x, -0.5)
+    factor = _fitted_tail(abs(x), 0.75, coefficients.NORMAL_CENTRE, coefficients.NORMAL)
+    return factor, _exp_of_square(x, -0.5)
 
 
 def _ndtr(x: Term) -> Term:
@@ -64,6 +79,16 @@ def _log_ndtr(x: Term) -> Term:
 def _inverse_mills(x: Term) -> Term:
     factor, bell = _normal_tail(x)
     return where(x > 0, bell, 1) / (_ROOT_TWO_PI * where(x > 0, 1 - factor * bell, factor))
+
+
+def _erfcx_partial(t: Term, x: Term, out: Term) -> Term:
+    far = -_ERF_SLOPE * _tail_shortfall(0.5 * call("square", 1 / x))
+    return scale(t, where(x > _FAR, far, 2 * x * out - _ERF_SLOPE))
+
+
+def _inverse_mills_partial(t: Term, x: Term, out: Term) -> Term:
+    far = out * _tail_shortfall(call("square", 1 / x))
+    return scale(t, -scale(out, where(x * _ROOT_HALF < -_FAR, far, x + out)))
 
 
 def _evaluate_inverse_mills(x: Array) -> Array:
@@ -88,18 +113,29 @@ def _erfcinv(y: Term) -> Term:
     return _inverse(1 - y, y * (2 - y))
 
 
+def _define_bell(name: str, rate: float) -> None:
+    """exp(rate x**2). Written out, its slope at infinity would be zero times infinity."""
+    define_special(
+        name,
+        lambda t, x, out: scale(t, scale(out, 2 * rate * x)),
+        evaluate=lambda x: np.exp(rate * x * x),
+        expansion=lambda x: call("exp", rate * x * x),
+        cost=16,
+    )
+
+
+_define_bell("bell", -1)
+_define_bell("normal_bell", -0.5)
 define_special(
-    "erf", lambda t, x, out: scale(t, _ERF_SLOPE * call("exp", -(x * x))), routine=_erf, cost=40
+    "erf", lambda t, x, out: scale(t, _ERF_SLOPE * call("bell", x)), routine=_erf, cost=40
 )
 define_special(
-    "erfc", lambda t, x, out: scale(t, -_ERF_SLOPE * call("exp", -(x * x))), routine=_erfc, cost=60
+    "erfc", lambda t, x, out: scale(t, -_ERF_SLOPE * call("bell", x)), routine=_erfc, cost=60
 )
-define_special(
-    "erfcx", lambda t, x, out: scale(t, 2 * x * out - _ERF_SLOPE), routine=_erfcx, cost=60
-)
+define_special("erfcx", _erfcx_partial, routine=_erfcx, cost=60)
 define_special(
     "ndtr",
-    lambda t, x, out: scale(t, call("exp", -0.5 * x * x) * (1 / _ROOT_TWO_PI)),
+    lambda t, x, out: scale(t, call("normal_bell", x) * (1 / _ROOT_TWO_PI)),
     routine=_ndtr,
     cost=60,
 )
@@ -109,7 +145,7 @@ define_special(
 # The normal density over the distribution function, which stays finite where both vanish.
 define_special(
     "inverse_mills",
-    lambda t, x, out: scale(t, -scale(out, x + out)),
+    _inverse_mills_partial,
     evaluate=_evaluate_inverse_mills,
     routine=_inverse_mills,
     cost=70,

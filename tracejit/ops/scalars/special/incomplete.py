@@ -60,10 +60,11 @@ def _lower_series(wanted: Term, a: Term, x: Term) -> Term:
         term = term * (x / (a + k))
         return total + term, term, k + 1
 
+    def going(total: Term, term: Term, k: Term) -> Term:
+        return wanted & (term > 2.0**-58 * total)
+
     one = a.like(1)
-    return iterate(lambda total, term, k: wanted & (term > 2.0**-58 * total), step, one, one, one)[
-        0
-    ]
+    return iterate(going, step, one, one, one)[0]
 
 
 def _upper_of_small_shape(a: Term, x: Term) -> Term:
@@ -140,12 +141,18 @@ def _incomplete_beta(a: Term, b: Term, x: Term) -> Term:
 
 
 def _gamma_density(a: Term, x: Term) -> Term:
-    logarithm = call("xlogy", a - 1, x) - x - call("gammaln", a)
-    return where(x.equals(np.inf), 0, call("exp", logarithm))
+    """At zero the power stays out of the exponent, where it would lose its own derivative."""
+    rest = -x - call("gammaln", a)
+    inside = call("exp", call("xlogy", a - 1, x) + rest)
+    at_zero = call("power", x, a - 1) * call("exp", rest)
+    return where(x.equals(np.inf), 0, where(x.equals(0), at_zero, inside))
 
 
 def _beta_density(a: Term, b: Term, x: Term) -> Term:
-    return call("exp", call("xlogy", a - 1, x) + call("xlog1py", b - 1, -x) - call("betaln", a, b))
+    rest = -call("betaln", a, b)
+    inside = call("exp", call("xlogy", a - 1, x) + call("xlog1py", b - 1, -x) + rest)
+    at_end = scale(call("power", x, a - 1) * call("power", 1 - x, b - 1), call("exp", rest))
+    return where(x.equals(0) | x.equals(1), at_end, inside)
 
 
 define_special(

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from tracejit import ops
-from tracejit.tracing.array import Tracer, as_array, call, result_type, rule, static
+from tracejit.ops.library import differentiated_as
+from tracejit.tracing.array import Tracer, as_array, call, result_type, rule, static, wrap
+from tracejit.tracing.array.coercion import require
 from tracejit.tracing.refusal import refuse
-from tracejit.tracing.scipy.special.ufuncs import entry, formula
+from tracejit.tracing.scipy.special.ufuncs import formula
 
 _LARGEST_GAMMA = 170  # of an argument whose gamma function is a finite float64
 
@@ -37,8 +38,7 @@ def _binom(n: Any, k: Any) -> Any:
     value = 1 / ((n + 1) * special.beta(n - k + 1, k + 1))
     whole = (n == np.floor(n)) & (k == np.floor(k))
     # Counts come out whole, as SciPy's do, and keep their derivative.
-    rounding = entry("stop_gradient")(np.rint(value) - value)
-    value = np.where(whole & np.isfinite(value), value + rounding, value)
+    value = wrap(differentiated_as(np.where(whole, np.rint(value), value).value, value.value))
     edge = special.gamma(n + 1) * special.rgamma(k + 1) * special.rgamma(n - k + 1)
     value = np.where((k < 0) | (k > n), np.where(np.isfinite(edge), edge, value), value)
     return np.where((n < 0) & (n == np.floor(n)), np.nan, value)
@@ -86,6 +86,6 @@ def factorial(n: Any, exact: Any = False, extend: Any = "zero") -> Any:
 @rule(special.multigammaln)
 def multigammaln(a: Any, d: Any) -> Any:
     a, d = as_array(a), operator.index(d)
-    ops.check((~(a <= (d - 1) / 2)).value, ValueError, f"condition a > {(d - 1) / 2} not met")
+    require(~(a <= (d - 1) / 2), f"condition a > {(d - 1) / 2} not met")
     terms = special.gammaln(a[..., None] - call(np.arange, d).astype(np.result_type(a, 0.0)) / 2)
     return d * (d - 1) * 0.25 * np.log(np.pi) + terms.sum(-1)

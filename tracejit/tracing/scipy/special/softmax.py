@@ -10,8 +10,8 @@ from tracejit.tracing.array.masks import keeps_masks
 from tracejit.tracing.scipy.special.ufuncs import entry
 
 
-def _floats(x: Any) -> Any:
-    return as_array(x, result_type(x, 0.0))
+def _log_weights(x: Any) -> Any:
+    return keeps_masks(entry("log_weight"))(x) if x.dtype.kind == "f" else x
 
 
 def _peak(x: Any, axis: Any, **options: Any) -> Any:
@@ -29,7 +29,7 @@ def logsumexp(
         counted = np.where(b == 0, -np.inf, x)
     peak = _peak(counted, axis, initial=-np.inf)
     shift = np.where(np.isfinite(peak), peak, 0)
-    terms = np.exp(x - shift)
+    terms = np.exp(_log_weights(x) - shift)
     if b is not None:
         # A weight of zero still has a derivative, unless its term is not finite.
         terms = b * np.where((b == 0) & ~np.isfinite(terms), 0, terms)
@@ -40,14 +40,16 @@ def logsumexp(
 
 @rule(special.softmax)
 def softmax(x: Any, axis: Any = None) -> Any:
-    x = as_array(x)
+    x = _log_weights(as_array(x))
     terms = np.exp(x - (_peak(x, axis) if x.dtype.kind in "fc" else x.max(axis, keepdims=True)))
-    return terms / terms.sum(axis, keepdims=True)
+    shares = terms / terms.sum(axis, keepdims=True)
+    # An entropy is infinitely steep at a share of zero, and the share is flatter still.
+    return keeps_masks(entry("held"))(shares == 0, shares)
 
 
 @rule(special.log_softmax)
 def log_softmax(x: Any, axis: Any = None) -> Any:
-    x = _floats(x)
+    x = _log_weights(as_array(x, result_type(x, 0.0)))
     peak = _peak(x, axis)
     shifted = x - np.where(np.isfinite(peak), peak, 0)
     return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))

@@ -15,6 +15,8 @@ from tracejit.tracing.array.borrowing import borrowed_class, helper
 from tracejit.tracing.refusal import refuse
 from tracejit.tracing.scipy.special.ufuncs import count_of, expm1_ratio, log1p_ratio
 
+_HUGE_LOGARITHM = 700.0  # of a finite number, which zero can still multiply
+
 
 @helper("apply_where")
 def _apply_where(
@@ -61,6 +63,18 @@ def _mass(self: Any, *args: Any) -> Any:
     return np.exp(self._logpmf(*args))
 
 
+def _poisson_mass(self: Any, k: Any, mu: Any) -> Any:
+    """At the end of a parameter's range the logarithm is infinite, and would lose the slope."""
+    at_zero = mu**k * np.exp(-mu - special.gammaln(k + 1))
+    return np.where(mu == 0, at_zero, _mass(self, k, mu))
+
+
+def _binomial_mass(self: Any, k: Any, n: Any, p: Any) -> Any:
+    ways = special.gammaln(n + 1) - (special.gammaln(k + 1) + special.gammaln(n - k + 1))
+    at_end = p**k * (1 - p) ** (n - k) * np.exp(np.minimum(ways, _HUGE_LOGARITHM))
+    return np.where((p == 0) | (p == 1), at_end, _mass(self, k, n, p))
+
+
 def _log_cdf(self: Any, *args: Any) -> Any:
     below = self._cdf(*args)
     return np.where(below < 0.5, np.log(below), np.log1p(-self._sf(*args)))
@@ -96,7 +110,7 @@ _OWN: dict[str, dict[str, Any]] = {
         "_sf": lambda self, x, a, b: special.betainc(b, a, 1 / (1 + x)),
     },
     "binom": {
-        "_pmf": _mass,
+        "_pmf": _binomial_mass,
         "_cdf": lambda self, k, n, p: special.betainc(n - count_of(k), count_of(k) + 1, 1 - p),
         "_sf": lambda self, k, n, p: special.betainc(count_of(k) + 1, n - count_of(k), p),
     },
@@ -127,6 +141,7 @@ _OWN: dict[str, dict[str, Any]] = {
         "_sf": lambda self, k, n, p: special.betainc(count_of(k) + 1, n, 1 - p),
         "_logcdf": _log_cdf,
     },
+    "poisson": {"_pmf": _poisson_mass},
     "skewnorm": {
         "_pdf": _density,
         "_logpdf": lambda self, x, a: special.log_ndtr(a * x) - x * x / 2 + np.log(2 / np.pi) / 2,

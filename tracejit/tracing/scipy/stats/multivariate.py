@@ -63,9 +63,8 @@ def _student(
     power = (df + size) / 2
     scale = special.gammaln(power) - special.gammaln(df / 2) - size / 2 * np.log(df * np.pi)
     normal = -0.5 * squares - size * np.log(2 * np.pi) / 2
-    return (
-        np.where(df == np.inf, normal, scale - power * np.log1p(squares / df)) - half
-    ).squeeze()[()]
+    standard = np.where(df == np.inf, normal, scale - power * np.log1p(squares / df))
+    return (standard - half).squeeze()[()]
 
 
 def _dirichlet(x: Any, alpha: Any) -> Any:
@@ -92,9 +91,8 @@ def _multinomial(x: Any, n: Any, p: Any) -> Any:
     off = abs(1 - p.sum(-1)) > 10 * np.finfo(np.result_type(given.dtype, np.float32)).eps
     ops.check((~off).value, TraceError, "multinomial probabilities must sum to 1 in traced code.")
     counts = x.astype(int)
-    result = special.gammaln(n + 1) + (special.xlogy(counts, p) - special.gammaln(counts + 1)).sum(
-        -1
-    )
+    terms = special.xlogy(counts, p) - special.gammaln(counts + 1)
+    result = special.gammaln(n + 1) + terms.sum(-1)
     impossible = ((counts != x) | (counts < 0)).any(-1) | (counts.sum(-1) != n)
     invalid = ((p < 0) | (p > 1)).any(-1) | (n < 0)
     return np.where(invalid, np.nan, np.where(impossible, -np.inf, result))[()]
@@ -105,6 +103,17 @@ class Frozen:
 
     def __init__(self, dist: Any, /, *args: Any, seed: Any = None, **options: Any) -> None:
         self._dist, self._args, self._options = dist, args, options
+        self._seed = seed
+
+    def rvs(self, size: Any = 1, random_state: Any = None) -> Any:
+        if random_state is None and self._seed is not None:
+            refuse(
+                "draws from a distribution that it froze with a `seed`",
+                "Pass a generator to `rvs` as `random_state`.",
+            )
+        options = {key: x for key, x in self._options.items() if key != "allow_singular"}
+        options |= {"size": size, "random_state": random_state}
+        return current_trace().capture.libraries.call(self._dist.rvs, self._args, options)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):

@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
-from tracejit import ops
 from tracejit.tracing.array import as_array, call, result_type, rule, static
+from tracejit.tracing.array.coercion import require
 from tracejit.tracing.refusal import refuse
+from tracejit.tracing.scipy.special.ufuncs import entry
 
 
 def _sample(a: Any, nan_policy: Any, dtype: Any = None) -> Any:
@@ -37,12 +38,13 @@ def entropy(
     keepdims: Any = False,
 ) -> Any:
     given = np.broadcast_arrays(*[_sample(x, nan_policy) for x in (pk, qk) if x is not None])
-    shares = [x / x.sum(axis, keepdims=True) for x in given]
+    # The infinite slope at a share of zero must not reach the others by way of their sum.
+    shares = [x / entry("held")(x == 0, x.sum(axis, keepdims=True)) for x in given]
     total = (special.entr if qk is None else special.rel_entr)(*shares).sum(axis, keepdims=keepdims)
     if base is None:
         return total
     base = as_array(base, total.dtype)
-    ops.check((~(base <= 0)).value, ValueError, "`base` must be a positive number or `None`.")
+    require(~(base <= 0), "`base` must be a positive number or `None`.")
     return total / np.log(base)
 
 

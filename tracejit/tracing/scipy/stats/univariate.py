@@ -115,7 +115,11 @@ class Frozen:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not callable(getattr(self.dist, name)):
             raise AttributeError(name)
-        if name in ("expect", "rvs", "stats"):  # their own arguments come after the parameters
+        if name == "rvs":
+            return lambda size=None, random_state=None: self._call(
+                name, size=size, random_state=random_state
+            )
+        if name in ("expect", "stats"):  # their own arguments come after the parameters
             return lambda **options: self._call(name, **options)
 
         def method(*args: Any, **named: Any) -> Any:
