@@ -84,3 +84,9 @@ def test_a_changing_shift_does_not_recompile():
 def test_an_index_error_names_the_index():
     with pytest.raises(IndexError, match="index -7 is out of bounds for axis 1 with size 3"):
         tj.jit(lambda x, i: x[:, i], backend="numpy")(np.ones((2, 3)), np.array([0, -7]))
+
+
+@pytest.mark.parametrize("use", [lambda x, i: x[i], np.delete, lambda x, i: np.insert(x, i, 1.0)])
+def test_a_huge_unsigned_index_does_not_count_from_the_end(use):
+    with pytest.raises(IndexError):
+        tj.jit(lambda x, i: use(x, i), backend="numpy")(np.ones(3), np.uint64(2**64 - 1))

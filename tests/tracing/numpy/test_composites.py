@@ -149,6 +149,7 @@ def test_constants_and_captured_objects(function):
         lambda x: np.split(x, 2),
         lambda x: np.pad(x, 1, "edge", constant_values=0),
         lambda x: np.sort(x, colour="red"),
+        lambda x: np.sort(x, ()),
         lambda x: np.digitize(x, x),
         lambda x: np.histogram(np.log(x)),
         lambda x: interpolate.interp1d(KNOTS, KNOTS)(9 * x),
@@ -222,3 +223,30 @@ def test_the_graph_does_not_grow_with_the_result(function):
     small, large = (str(tj.trace(sized(n), sample(0))).count("\n") for n in (31, 3001))
     assert large <= small + 5
     assert_agrees(sized(31), lambda: [sample(0)])
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.histogram(x[x > 9], 2),
+        lambda x: np.power(2, np.sign(x).astype(int), where=x > 0, out=np.zeros(9, int)),
+        lambda x: (np.nanmin(x, initial=np.nan), np.nanmax(x * np.nan, initial=np.nan)),
+        lambda x: np.nanmax(np.sqrt(x), initial=-1, where=x < 0),
+    ],
+)
+def test_elements_that_are_left_out(function):
+    assert_agrees(function, lambda: [sample(0)])
+
+
+@pytest.mark.parametrize(
+    "spread", [np.std, np.nanstd, lambda x: x[x > 0].std(), lambda x: x[None].std(1)[0]]
+)
+def test_the_spread_of_equal_numbers_is_flat(spread):
+    gradient = tj.grad(spread, backend="numpy")(np.full(4, 2.0))
+    np.testing.assert_array_equal(gradient, np.zeros(4))
+
+
+@pytest.mark.parametrize("std", [np.std, np.nanstd])
+def test_a_squared_spread_curves_as_the_variance_does(std):
+    hessian = tj.hessian(lambda x: std(x) ** 2, backend="numpy")(np.full(4, 2.0))
+    np.testing.assert_allclose(hessian, (np.eye(4) - 1 / 4) / 2)

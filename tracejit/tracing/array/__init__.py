@@ -1,7 +1,8 @@
 """What stands in for arrays, NumPy scalars and Python numbers while a function is traced.
 
 Reading order: `tracer` (the stand-ins), `rules` (how a NumPy call finds its composite),
-`coercion`, `ufuncs`; then `cells`, `views`, `layout`, `keys`, `windows` and `masks` for memory.
+`coercion`, `ufuncs`; then `cells`, `views`, `layout`, `orders`, `keys`, `windows` and `masks`
+for memory.
 """
 
 from tracejit.tracing.array.cells import Cell, recorded_writes

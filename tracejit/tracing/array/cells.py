@@ -18,11 +18,14 @@ _journals: ContextVar[tuple[tuple[int, dict["Cell", Value]], ...]] = ContextVar(
 
 
 class Cell:
-    __slots__ = ("born", "value")
+    """`is_byte_swapped` marks an argument that NumPy would copy even to convert to its dtype."""
+
+    __slots__ = ("born", "is_byte_swapped", "value")
 
     def __init__(self, value: Value) -> None:
         self.value = value
         self.born = next(_clock)
+        self.is_byte_swapped = False
 
     def store(self, value: Value) -> None:
         for opened, journal in _journals.get():

@@ -9,9 +9,10 @@ from numpy.typing import DTypeLike
 
 from tracejit import ops
 from tracejit.ir import Shape, Value
+from tracejit.ops.checks import escaped
 from tracejit.ops.primitive import DTYPE_CODES, Array
 from tracejit.ops.shapes import Constant
-from tracejit.tracing.array.layout import is_contiguous
+from tracejit.tracing.array.layout import layout_of
 from tracejit.tracing.array.protocol import PYTHON_NUMBERS
 from tracejit.tracing.array.tracer import (
     PYTHON_TYPES,
@@ -63,14 +64,22 @@ def to_value(x: Any, dtype: DTypeLike | None = None) -> Value:
     return ops.constant(array, supported(array.dtype))
 
 
+def stored_value(x: Any, dtype: np.dtype[Any]) -> Value:
+    """`to_value` for an assignment, where a NumPy scalar must fit a signed dtype as an int must."""
+    if dtype.kind == "i" and isinstance(x, np.integer | np.floating):
+        if not isinstance(x, Tracer):
+            return ops.constant(np.array([x], dtype)[0])
+        _check_number_fits(x.value, dtype)
+    return to_value(x, dtype)
+
+
 def as_array(x: Any, dtype: DTypeLike | None = None) -> ArrayTracer:
     """`np.asarray`: `x` itself where it is a traced array of that dtype."""
     if isinstance(x, ArrayTracer) and (dtype is None or x.dtype == dtype):
         return x
     value = to_value(x, dtype)
     if type(x) is np.ndarray and x.dtype == value.dtype:
-        strides = tuple(stride // x.itemsize for stride in x.strides)
-        return ArrayTracer(value, None if is_contiguous(x.shape, strides) else strides)
+        return ArrayTracer(value, layout_of(x))
     return ArrayTracer(value)
 
 
@@ -106,9 +115,9 @@ def static(x: Any) -> Any:
     return x
 
 
-def require(holds: Any, message: str) -> None:
-    """Raise ValueError at run time unless all of `holds`, which may be traced or real, is true."""
-    ops.check(to_value(holds), ValueError, message)
+def require(holds: Any, message: str, error: type[Exception] = ValueError) -> None:
+    """Raise `error` at run time unless all of `holds`, which may be traced or real, is true."""
+    ops.check(to_value(holds), error, escaped(message))
 
 
 def stand_in(x: Any) -> Array:
@@ -172,21 +181,25 @@ def _number(x: complex, spelling: str, dtype: np.dtype[Any] | None) -> Constant:
     return Constant(array)
 
 
+def check_not_nan(value: Value) -> None:
+    """Raise where Python cannot make an int of a float, however wide."""
+    ops.check(ops.apply("equal", value, value), ValueError, "cannot convert float NaN to integer")
+
+
 def _check_number_fits(value: Value, dtype: np.dtype[Any]) -> None:
     """Raise where NumPy refuses to convert a Python number."""
     if value.dtype.kind == "c" and dtype.kind not in "cb":
         raise TypeError(f"cannot convert a Python complex to {dtype.name}")
-    if dtype.kind not in "iu" or value.dtype.kind == "b":
+    if dtype.kind not in "iu" or np.can_cast(value.dtype, dtype):
         return
     low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
     if value.dtype.kind == "f":
-        ops.check(
-            ops.apply("equal", value, value), ValueError, "cannot convert float NaN to integer"
-        )
-        value = ops.apply("trunc", value)
+        check_not_nan(value)
+        value = ops.apply("trunc", ops.convert(value, np.float64))
         below = ops.apply("less", value, float(high + 1))
     else:
-        below = ops.apply("less_equal", value, min(high, 2**63 - 1))
+        own = np.iinfo(value.dtype)
+        low, below = max(low, own.min), ops.apply("less_equal", value, min(high, own.max))
     inside = ops.apply("bitwise_and", ops.apply("less_equal", low, value), below)
     ops.check(inside, OverflowError, f"Python integer {{}} out of bounds for {dtype.name}", value)
 
@@ -204,7 +217,7 @@ def _has_tracer(items: Sequence[Any]) -> bool:
 
 
 def _stack(items: Sequence[Any], dtype: np.dtype[Any]) -> Value:
-    rows = [to_value(item, dtype) for item in items]
+    rows = [stored_value(item, dtype) for item in items]
     if any(row.shape != rows[0].shape for row in rows):
         raise ValueError(
             "setting an array element with a sequence. "

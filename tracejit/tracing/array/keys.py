@@ -130,14 +130,8 @@ def parse_key(key: Any, shape: Shape) -> Key:
     if advanced and advanced[-1] - advanced[0] >= len(advanced):
         place = 0
     copies = any(isinstance(item, np.ndarray) for item in given)
-    return Key(
-        Selection(tuple(spans), tuple(axes)),
-        arrays,
-        place,
-        not (axes or ellipses),
-        copies,
-        len(items) == 1,
-    )
+    selection, scalar = Selection(tuple(spans), tuple(axes)), not (axes or ellipses)
+    return Key(selection, arrays, place, scalar, copies, plain=len(items) == 1)
 
 
 def dense_key(key: Any, x: ArrayTracer) -> tuple[Value, tuple[Any, ...]] | None:
@@ -198,9 +192,16 @@ def checked_position(index: Position, size: int, axis: int) -> Position:
     return index + size if index < 0 else index
 
 
+def signed_index(index: Value) -> Value:
+    """`index` as int64. NumPy wraps a huge unsigned one only in an array, and rejects a scalar."""
+    if index.dtype == np.uint64 and not index.shape:
+        index = ops.apply("minimum", index, np.iinfo(INDEX).max)
+    return ops.convert(index, INDEX)
+
+
 def checked_indices(index: Value, size: int, axis: int) -> Value:
     """An integer array as int64 indices, checked and counted from the start."""
-    index = ops.convert(index, INDEX)
+    index = signed_index(index)
     if not index.size:
         return index
     known, length = known_contents(index), to_value(size, INDEX)

@@ -1,15 +1,17 @@
 """The strides that NumPy would give an array, counted in elements. None stands for C order.
 
 They never say where compiled code keeps anything. They decide what NumPy decides by them: whether
-a reshape is a view or a copy, and what the orders "A" and "K" mean.
+a reshape is a view or a copy, and what the orders "A" and "K" mean. A stride is a whole number,
+but for a field of a packed record.
 """
 
 import math
 from collections.abc import Sequence
 
 from tracejit.ir import Shape
+from tracejit.ops.primitive import Array
 
-Strides = tuple[int, ...] | None
+Strides = tuple[float, ...] | None
 
 
 def dense_strides(shape: Shape, order: Sequence[int]) -> tuple[int, ...]:
@@ -21,7 +23,12 @@ def dense_strides(shape: Shape, order: Sequence[int]) -> tuple[int, ...]:
     return tuple(strides)
 
 
-def explicit(shape: Shape, strides: Strides) -> tuple[int, ...]:
+def layout_of(array: Array) -> Strides:
+    strides = tuple(stride / array.itemsize for stride in array.strides)
+    return None if is_contiguous(array.shape, strides) else strides
+
+
+def explicit(shape: Shape, strides: Strides) -> tuple[float, ...]:
     return dense_strides(shape, range(len(shape))) if strides is None else strides
 
 
@@ -52,32 +59,39 @@ def memory_order(rank: int, arrays: Sequence[tuple[Shape, Strides]]) -> list[int
     return inner_first[::-1]
 
 
+def stride_order(strides: Sequence[float]) -> list[int]:
+    """The axes of a copy, outermost first. Unlike `memory_order`, it puts a broadcast axis last."""
+    return sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
+
+
 def kept_strides(shape: Shape, arrays: Sequence[tuple[Shape, Strides]]) -> Strides:
     """The strides of a new array that is laid out like `arrays`: NumPy's order "K"."""
     if len(shape) < 2 or all(strides is None for _, strides in arrays):
         return None
-    order = memory_order(len(shape), arrays)
-    return None if order == sorted(order) else dense_strides(shape, order)
+    return ordered_strides(shape, memory_order(len(shape), arrays))
 
 
-def reshaped_strides(old: Shape, strides: tuple[int, ...], new: Shape) -> Strides:
+def ordered_strides(shape: Shape, order: Sequence[int]) -> Strides:
+    """`dense_strides`, or None if `order` comes to C order."""
+    long = [axis for axis in order if shape[axis] > 1]
+    return None if long == sorted(long) else dense_strides(shape, order)
+
+
+def reshaped_strides(old: Shape, strides: tuple[float, ...], new: Shape) -> Strides:
     """The strides of a view with the shape `new`, or None if it would take a copy."""
     if math.prod(old) <= 1:
         return explicit(new, None)
-    runs: list[list[int]] = []  # the length and stride of each stretch that is evenly spaced
+    runs: list[tuple[int, float]] = []  # the length and stride of each evenly spaced stretch
     for n, stride in zip(old, strides, strict=True):
-        if n == 1:
-            continue
-        if runs and runs[-1][1] == n * stride:
-            runs[-1] = [runs[-1][0] * n, stride]
-        else:
-            runs.append([n, stride])
-    result = []
+        if n > 1:
+            joins = runs and runs[-1][1] == n * stride
+            runs.append((runs.pop()[0] * n if joins else n, stride))
+    result, (left, stride) = [], runs.pop(0)
     for n in new:
-        if n > 1 and runs[0][0] == 1:
-            runs.pop(0)
-        if runs[0][0] % n:
+        if n > 1 and left == 1:
+            left, stride = runs.pop(0)
+        if left % n:
             return None
-        runs[0][0] //= n
-        result.append(runs[0][0] * runs[0][1])
+        left //= n
+        result.append(left * stride)
     return tuple(result)

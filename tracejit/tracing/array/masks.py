@@ -70,13 +70,16 @@ class MaskedTracer(ArrayTracer):
     """The rows of `dense` where the one-dimensional `mask` holds: a view of a private array.
 
     Rows are counted along `axis`. The user's code sees a run-time number in the shape and size.
-    Composites, which build shapes from them, see a guarded int.
+    Composites, which build shapes from them, see a guarded int. `strides` are those of a view of
+    another selection.
     """
 
     __slots__ = ("axis", "count", "dense", "mask")
 
-    def __init__(self, dense: ArrayTracer, mask: Value, axis: int = 0) -> None:
-        super().__init__(dense.value, _rows_outermost(dense.shape, axis))
+    def __init__(
+        self, dense: ArrayTracer, mask: Value, axis: int = 0, strides: Strides = None
+    ) -> None:
+        super().__init__(dense.value, strides or _rows_outermost(dense.shape, axis))
         self.parent = self.dense = dense
         self.cell, self.step, self.mask, self.axis = dense.cell, _Chosen(mask, axis), mask, axis
         self._seen, self._home = None, current_builder()

@@ -12,7 +12,7 @@ from tracejit import ops
 from tracejit.ir import Value
 from tracejit.ops.primitive import BOOL, INDEX
 from tracejit.ops.shapes import uniform_value
-from tracejit.tracing.array.coercion import result_type, to_value
+from tracejit.tracing.array.coercion import check_not_nan, require, result_type, to_value
 from tracejit.tracing.array.masks import MaskedTracer
 from tracejit.tracing.array.protocol import POWER_OPERATOR, PYTHON_OPERATOR
 from tracejit.tracing.array.rules import call, rule
@@ -42,9 +42,7 @@ def to_number(x: Tracer, kind: type) -> Any:
         return kind(trace.peek(value)[()])
     if kind is int and value.dtype.kind in "fc":
         value = ops.convert(value, FLOAT)
-        ops.check(
-            ops.apply("equal", value, value), ValueError, "cannot convert float NaN to integer"
-        )
+        check_not_nan(value)
         _require_64_bits(value)
     elif kind is int and value.dtype == np.uint64:
         ops.check(ops.apply("less", value, 2**63), OverflowError, _TOO_LARGE)
@@ -140,11 +138,11 @@ def _power(x: Value, y: Value) -> Value:
         return _power(ops.convert(x, FLOAT), to_value(exponent if known is None else known, FLOAT))
     if x.dtype == COMPLEX:
         defined = (base != 0) | ((exponent.real >= 0) & (exponent.imag == 0))
-        ops.check(defined.value, ZeroDivisionError, "0.0 to a negative or complex power")
+        require(defined, "0.0 to a negative or complex power", ZeroDivisionError)
         return ops.apply("power", x, y)
     if known is None or known < 0:
         pole = (base == 0) & (exponent < 0) & (exponent > -np.inf)
-        ops.check((~pole).value, ZeroDivisionError, "0.0 cannot be raised to a negative power")
+        require(~pole, "0.0 cannot be raised to a negative power", ZeroDivisionError)
     fractional = known is None or known != np.floor(known)
     if fractional and (base < 0) & (base > -np.inf) & (exponent > np.floor(exponent)):
         return ops.apply("power", ops.convert(x, COMPLEX), ops.convert(y, COMPLEX))

@@ -22,6 +22,7 @@ Rule = Callable[..., Any]
 Composite = TypeVar("Composite", bound=Rule)
 
 RULES: dict[Hashable, Rule] = {}
+ABSENT: Any = object()  # the default of a parameter for which None means something
 
 # The function of the same name has other arguments, or gives a copy where the method writes.
 _UNLIKE_THE_FUNCTION = {"compress", "partition", "resize", "sort"}

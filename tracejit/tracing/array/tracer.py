@@ -218,11 +218,12 @@ class ArrayTracer(Tracer):
 
 
 class _Immutable(Tracer):
-    __slots__ = ("value",)
+    __slots__ = ("dtype", "value")
+    dtype: np.dtype[Any]
     value: Value
 
     def __init__(self, value: Value) -> None:
-        self.value = value
+        self.value, self.dtype = value, value.dtype
 
     def __copy__(self) -> Tracer:
         return self

@@ -12,12 +12,13 @@ from typing import Any
 import numpy as np
 
 from tracejit import ops
-from tracejit.ir import Shape, Value
+from tracejit.ir import Value
 from tracejit.ops.elementwise import Map
 from tracejit.ops.primitive import BOOL, INDEX
 from tracejit.tracing.array.coercion import destination, operand, supported, to_value
-from tracejit.tracing.array.layout import Strides, dense_strides, is_contiguous, kept_strides
 from tracejit.tracing.array.masks import MaskedTracer, align_selections
+from tracejit.tracing.array.orders import strides_for
+from tracejit.tracing.array.protocol import PYTHON_NUMBERS
 from tracejit.tracing.array.rules import rule
 from tracejit.tracing.array.tracer import PYTHON_TYPES, ArrayTracer, NumberTracer, ScalarTracer
 
@@ -25,6 +26,8 @@ Compute = Callable[..., Any]
 Loop = tuple[np.dtype[Any], ...]
 
 COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
+_TYPED = frozenset({ArrayTracer, ScalarTracer})
+_PLAIN = _TYPED | {NumberTracer, np.float64, *PYTHON_NUMBERS}
 
 
 def ufunc_rule(ufunc: np.ufunc, compute: Compute | None = None) -> None:
@@ -33,19 +36,6 @@ def ufunc_rule(ufunc: np.ufunc, compute: Compute | None = None) -> None:
     By default it is the scalar function of the same name.
     """
     rule(ufunc)(functools.partial(_trace_ufunc, ufunc, compute or Map(ufunc.__name__)))
-
-
-def strides_for(order: Any, shape: Shape, operands: Sequence[Any]) -> Strides:
-    """The strides of a new array in `order`. "A" and "K" follow the arrays among `operands`."""
-    arrays = [(x.shape, x.layout) for x in operands if isinstance(x, ArrayTracer)]
-    if order in ("K", "k"):
-        return kept_strides(shape, arrays)
-    if order in ("A", "a"):
-        fortran = all(is_contiguous(*array, fortran=True) for array in arrays)
-        order = "F" if fortran and not all(is_contiguous(*array) for array in arrays) else "C"
-    if order not in ("C", "c", "F", "f", None):
-        raise ValueError(f"order must be one of 'C', 'F', 'A', or 'K' (got {order!r})")
-    return dense_strides(shape, range(len(shape))[::-1]) if order in ("F", "f") else None
 
 
 def elementwise_result(value: Value, operands: Sequence[Any], order: Any = "K") -> Any:
@@ -63,15 +53,11 @@ def condition(where: Any) -> Value:
 
 
 def _trace_ufunc(ufunc: np.ufunc, compute: Compute, *args: Any, **options: Any) -> Any:
-    if options or len(args) != ufunc.nin:
+    """Long loops spend their time here, so a call with nothing special in it takes a short way."""
+    is_plain = ufunc.nout == 1 and len(args) == ufunc.nin and _PLAIN.issuperset(map(type, args))
+    if options or not is_plain:
         return _trace_with_options(ufunc, compute, args, **options)
-    operands = [operand(x) for x in args]
-    if MaskedTracer in map(type, operands):
-        return _trace_with_options(ufunc, compute, operands)
-    results = _compute(ufunc, compute, operands, (None,) * ufunc.nout)
-    if type(results) is Value:
-        return elementwise_result(results, operands)
-    return tuple(elementwise_result(value, operands) for value in results)
+    return elementwise_result(_compute(ufunc, compute, args, (None,)), args)
 
 
 def _trace_with_options(
@@ -97,9 +83,10 @@ def _trace_with_options(
         signature = (None,) * ufunc.nin + (supported(dtype),) * ufunc.nout
     kept = None if where is True else condition(where)
 
-    # An integer power checks its exponents, and must not see those that the mask leaves out.
-    integers = all(np.dtype(_weak_or_dtype(x)).kind in "biu" for x in operands)
-    checks = ufunc is np.power and integers and isinstance(operands[1], ArrayTracer)
+    # An integer power checks its exponents, and must not see those that a mask leaves out.
+    checks = ufunc is np.power and _has_integer_exponents(operands)
+    if checks and kept is not None:
+        operands[1] = ArrayTracer(ops.apply("where", kept, operands[1].value, 0))
     lazy = kept is None and not checks and all(x is None or type(x) is MaskedTracer for x in outs)
     masked = align_selections([*operands, *outs]) if lazy else None
     targets = outs
@@ -124,6 +111,11 @@ def _trace_with_options(
     return results[0] if ufunc.nout == 1 else tuple(results)
 
 
+def _has_integer_exponents(operands: Sequence[Any]) -> bool:
+    integers = all(np.dtype(_weak_or_dtype(x)).kind in "biu" for x in operands)
+    return integers and isinstance(operands[1], ArrayTracer)
+
+
 def _store(value: Value, out: ArrayTracer, kept: Value | None) -> None:
     if not out.writable:
         raise ValueError("output array is read-only")
@@ -146,7 +138,7 @@ def _compute(
     signature: Any = None,
     casting: str = "same_kind",
 ) -> Any:
-    kinds = tuple([_weak_or_dtype(x) for x in operands])
+    kinds = [x.dtype if type(x) in _TYPED else _weak_or_dtype(x) for x in operands]
     loop = _find_loop(ufunc, signature, casting, *kinds, *outs)
     if ufunc in COMPARISONS and loop[0].kind in "iu" and any(kind is int for kind in kinds):
         operands = [_comparable(x, loop[0]) for x in operands]

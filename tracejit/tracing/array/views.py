@@ -57,7 +57,7 @@ class Selection(NamedTuple):
         axes = [None if axis is None else outer.axes[axis] for axis in self.axes]
         return Selection(tuple(spans), tuple(axes))
 
-    def strides(self, parent: Sequence[int]) -> tuple[int, ...]:
+    def strides(self, parent: Sequence[float]) -> tuple[float, ...]:
         return tuple([0 if k is None else parent[k] * self.spans[k].step for k in self.axes])
 
     def read(self, parent: Value) -> Value:

@@ -3,11 +3,9 @@
 import itertools
 import math
 import operator
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from tracejit import ops
 from tracejit.ir import Shape, Value
@@ -15,9 +13,11 @@ from tracejit.ops.primitive import INDEX
 from tracejit.tracing.array import ArrayTracer, Tracer, as_array, call, rule, static
 from tracejit.tracing.array.borrowing import borrow, borrowed
 from tracejit.tracing.array.coercion import operand, require, result_type
-from tracejit.tracing.array.keys import known_contents
+from tracejit.tracing.array.keys import known_contents, signed_index
 from tracejit.tracing.numpy.creation import shape_argument
 from tracejit.tracing.numpy.grids import slice_range
+from tracejit.tracing.numpy.indexing import whole_numbers
+from tracejit.tracing.numpy.shapes import one_axis
 from tracejit.tracing.refusal import refuse
 
 borrow(np.atleast_1d, np.atleast_2d, np.atleast_3d)
@@ -43,7 +43,7 @@ def _is_moving_place(index: Any) -> bool:
 
 
 def _checked_place(index: Any, length: int, last: int) -> Any:
-    place = as_array(index, INDEX)
+    place = ArrayTracer(signed_index(index.value))
     message = f"index {{}} is out of bounds for an axis with size {length}"
     ops.check(((place >= -length) & (place <= last)).value, IndexError, message, place.value)
     return np.where(place < 0, place + length, place)
@@ -59,7 +59,7 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     x = as_array(arr)
     if not _is_moving_place(obj):
         return borrowed(np.delete)(x, obj, axis)
-    x, axis = (x.ravel(), 0) if axis is None else (x, normalize_axis_index(static(axis), x.ndim))
+    x, axis = one_axis(x, axis)
     n = x.shape[axis]
     kept = call(np.arange, n - 1)
     return _taken(x, axis, kept + (kept >= _checked_place(obj, n, n - 1)))
@@ -71,7 +71,7 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
     x, new = as_array(arr), as_array(values)
     if not _is_moving_place(obj):
         return borrowed(np.insert)(x, obj, values, axis)
-    x, axis = (x.ravel(), 0) if axis is None else (x, normalize_axis_index(static(axis), x.ndim))
+    x, axis = one_axis(x, axis)
     n, joined = x.shape[axis], borrowed(np.insert)(x, x.shape[axis], new, axis)
     place, k = _checked_place(obj, n, n), call(np.arange, joined.shape[axis])
     added = len(k) - n
@@ -118,9 +118,7 @@ def resize(a: Any, new_shape: Any) -> ArrayTracer:
 @rule(np.repeat)
 def repeat(a: Any, repeats: Any, axis: Any = None) -> ArrayTracer:
     """Only the total of `repeats` is guarded."""
-    x = as_array(a)
-    x = x.ravel() if axis is None or not x.ndim else x
-    axis = normalize_axis_index(static(axis) or 0, x.ndim)
+    x, axis = one_axis(a, axis)
     before, n, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     counts = whole_numbers(repeats)
     if counts.ndim > 1 or counts.size not in (1, n):
@@ -138,37 +136,11 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> ArrayTracer:
     if (known := known_contents(counts.value)) is not None:
         sources = ops.constant(np.repeat(np.arange(n), known))
     else:
-        ops.check((counts >= 0).value, ValueError, negative)
+        require(counts >= 0, negative)
         blank = ops.full((max(int(counts.sum()), 0),), 0, INDEX)
         ends = ops.scatter(blank, [0], [counts.cumsum().value], ops.constant(1, INDEX), "add")
         sources = ops.cumulative("add", ends, 0)
     return _taken(x, axis, ArrayTracer(sources))
-
-
-def whole_numbers(x: Any) -> Any:
-    """Counts or indices as int64. NumPy truncates a list of floats, but rejects such an array."""
-    if isinstance(x, np.ndarray) and x.dtype.kind not in "biu":
-        raise TypeError(f"Cannot cast array data from {x.dtype!r} to dtype('int64') safely")
-    return as_array(x, INDEX)
-
-
-@rule(np.fromiter)
-def fromiter(iter: Any, dtype: Any, count: Any = -1, *, like: Any = None) -> ArrayTracer:
-    count = operator.index(count)
-    items = list(itertools.islice(iter, None if count < 0 else count))
-    if len(items) < count:
-        raise ValueError(f"iterator too short: Expected {count} but had only {len(items)} items.")
-    wanted = np.dtype(dtype)
-    result = as_array(items, wanted.base)
-    if items and result.shape[1:] != wanted.shape:
-        raise ValueError("setting an array element with a sequence.")
-    return result.reshape(len(items), *wanted.shape)
-
-
-@rule(np.ndenumerate)
-def ndenumerate(arr: Any) -> Iterator[tuple[Any, Any]]:
-    x = as_array(arr)
-    return ((index, x[index]) for index in np.ndindex(x.shape))
 
 
 @rule(type(np.r_).__getitem__)
@@ -190,10 +162,3 @@ def _concatenate_key(self: Any, key: Any) -> Any:
         leading = place if place >= 0 else place + extra + 1
         arrays.append(part[(*[None] * min(leading, extra), ..., *[None] * (extra - leading))])
     return call(np.concatenate, arrays, axis)
-
-
-@rule(np.asarray_chkfinite)
-def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Any:
-    a = call(np.asarray, a, dtype, order)
-    require(np.isfinite(a), "array must not contain infs or NaNs")
-    return a

@@ -11,7 +11,7 @@ from tracejit.ops.indexing import Update
 from tracejit.ops.primitive import BOOL
 from tracejit.ops.sorting import argsort
 from tracejit.tracing.array import as_array, call, rule, to_value
-from tracejit.tracing.array.coercion import destination, examples, fitted
+from tracejit.tracing.array.coercion import destination, examples, fitted, stored_value
 from tracejit.tracing.array.keys import Key, are_distinct, dense_key, element_at, parse_key
 from tracejit.tracing.array.masks import for_all_rows
 from tracejit.tracing.array.tracer import ArrayTracer, ScalarTracer
@@ -43,7 +43,7 @@ def set_item(x: ArrayTracer, key: Any, new: Any) -> None:
         raise ValueError("assignment destination is read-only")
     if x.parent is None and type(new) is ScalarTracer and (starts := element_at(key, x.shape)):
         ones = (1,) * len(starts)
-        x.write(Update(starts, ones)(x.value, ops.reshape(to_value(new, x.dtype), ones)))
+        x.write(Update(starts, ones)(x.value, ops.reshape(stored_value(new, x.dtype), ones)))
         return
     places = _masked_places(x, key, new, x.dtype)
     if places is None:
@@ -63,7 +63,7 @@ def _set_selection(x: ArrayTracer, key: Key, new: Any) -> None:
         parent, step = x.locate(key.selection)
         if new.parent is parent and new.step == step:  # as at the end of `x[i] += y`
             return
-    value = to_value(new, x.dtype)
+    value = stored_value(new, x.dtype)
     if key.scalar and value.ndim:
         np.zeros((), x.dtype)[()] = examples(new)  # raises or warns as NumPy does
     x.write(fitted(value, key.selection.shape), key.selection)
@@ -127,7 +127,8 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
             call(ufunc, *[part, other][: ufunc.nin], out=part, casting="unsafe")
             return
         places = _places(part, key, other.value)
-    same_kind = np.can_cast(other.dtype, a.dtype, "same_kind") or other.dtype.kind in "iu"
+    integers = other.dtype.kind in "iu" and a.dtype.kind in "iu"
+    same_kind = integers or np.can_cast(other.dtype, a.dtype, "same_kind")
     if adds and same_kind:
         new = ops.convert(places.new, a.dtype)
         places.write(ops.apply("negative", new) if ufunc is np.subtract else new, "add")

@@ -1,7 +1,7 @@
 """What an array says of itself, its real and imaginary parts, and its elements as Python's."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -50,7 +50,7 @@ def size(a: Any, axis: Any = None) -> Any:
 
 @rule(np.ndarray.strides)
 def strides(a: Any) -> tuple[int, ...]:
-    return tuple(step * a.dtype.itemsize for step in explicit(a.shape, as_array(a).layout))
+    return tuple(int(step * a.dtype.itemsize) for step in explicit(a.shape, as_array(a).layout))
 
 
 @rule(np.ndarray.flags)
@@ -154,3 +154,9 @@ def item(a: Any, *index: Any) -> Any:
 @rule(np.ndarray.tolist)
 def tolist(a: Any) -> Any:
     return [tolist(row) for row in a] if a.ndim else to_item(a)
+
+
+@rule(np.ndenumerate)
+def ndenumerate(arr: Any) -> Iterator[tuple[Any, Any]]:
+    x = as_array(arr)
+    return ((index, x[index]) for index in np.ndindex(x.shape))

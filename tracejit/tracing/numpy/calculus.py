@@ -7,20 +7,30 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tracejit import ops
-from tracejit.tracing.array import as_array, call, deliver, result_type, rule, static, wrap
+from tracejit.tracing.array import (
+    ArrayTracer,
+    as_array,
+    call,
+    deliver,
+    result_type,
+    rule,
+    static,
+    to_value,
+    wrap,
+)
 from tracejit.tracing.array.borrowing import borrow
-from tracejit.tracing.array.coercion import operand
+from tracejit.tracing.array.coercion import operand, require
+from tracejit.tracing.array.orders import strides_like
 from tracejit.tracing.array.rules import Rule
-from tracejit.tracing.numpy.assembling import whole_numbers
+from tracejit.tracing.numpy.indexing import whole_numbers
+from tracejit.tracing.numpy.shapes import one_axis
 
 borrow(np.diff, np.ediff1d, np.trapezoid, np.cumulative_sum, np.cumulative_prod)
 
 
 def _running(ufunc: np.ufunc) -> Rule:
     def composite(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
-        x = as_array(a)
-        x = x.ravel() if axis is None or not x.ndim else x
-        return call(ufunc.accumulate, x, 0 if axis is None else axis, dtype, out)
+        return call(ufunc.accumulate, *one_axis(a, axis), dtype, out)
 
     return composite
 
@@ -43,9 +53,7 @@ def reduceat(
     dtype = ufunc.reduce(np.ones(1, x.dtype), dtype=dtype).dtype
     rows, n = np.moveaxis(x.astype(dtype), axis, 0), x.shape[axis]
     inside = (starts >= 0) & (starts < n)
-    ops.check(
-        inside.value, IndexError, f"index out-of-bounds in {ufunc.__name__}.reduceat [0, {n})"
-    )
+    require(inside, f"index out-of-bounds in {ufunc.__name__}.reduceat [0, {n})", IndexError)
     if not len(starts):
         result = rows[:0]
     elif ufunc is np.add and dtype.kind != "b" and np.all(starts[:-1] < starts[1:]):
@@ -56,7 +64,7 @@ def reduceat(
         bounds = [*static(starts).tolist(), n]
         spans = [rows[low : max(high, low + 1)] for low, high in itertools.pairwise(bounds)]
         result = np.stack([ufunc.reduce(span, 0, dtype) for span in spans])
-    return deliver(np.moveaxis(result, 0, axis), out, "unsafe")
+    return deliver(wrap(ops.move_axis(result.value, 0, axis)), out, "unsafe")
 
 
 @rule(np.unwrap)
@@ -91,7 +99,8 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: Any = 1) -> An
             raise ValueError("Shape of array too small to calculate a numerical gradient")
         differences = _uneven_slopes if np.ndim(spacing) else _even_slopes
         parts = differences(np.moveaxis(f, k, 0), spacing, edge_order)
-        results.append(np.concatenate([np.moveaxis(p, 0, k) for p in parts], k).astype(f.dtype))
+        slopes = np.concatenate([np.moveaxis(part, 0, k) for part in parts], k)
+        results.append(ArrayTracer(to_value(slopes, f.dtype), strides_like(f, f.shape)))
     return results[0] if len(results) == 1 else tuple(results)
 
 
@@ -114,9 +123,8 @@ def _uneven_slopes(f: Any, x: Any, edge_order: int) -> list[Any]:
     # With equal steps the middle point has no weight, and NumPy's result ignores a NaN there.
     skipped = np.all(steps == steps[:1]) & ~np.isfinite(f[1:-1])
     middle = np.where(skipped, 0, f[1:-1])
-    inner = ((middle - f[:-2]) * (right / left) + (f[2:] - middle) * (left / right)) / (
-        left + right
-    )
+    rise = (middle - f[:-2]) * (right / left) + (f[2:] - middle) * (left / right)
+    inner = rise / (left + right)
     if edge_order == 1:
         return [chords[:1], inner, chords[-1:]]
     bend = (chords[1:] - chords[:-1]) / (left + right)

@@ -5,13 +5,44 @@ from typing import Any
 import numpy as np
 
 from tracejit import ops
-from tracejit.tracing.array import as_array, call, deliver, result_type, rule, to_value, wrap
+from tracejit.ops.primitive import BOOL
+from tracejit.tracing.array import (
+    ArrayTracer,
+    as_array,
+    call,
+    deliver,
+    result_type,
+    rule,
+    to_value,
+    wrap,
+)
 from tracejit.tracing.array.borrowing import borrow
-from tracejit.tracing.array.coercion import destination
-from tracejit.tracing.numpy.assembling import whole_numbers
+from tracejit.tracing.array.coercion import destination, operand, require
+from tracejit.tracing.array.masks import keeps_masks
+from tracejit.tracing.array.orders import strides_for
+from tracejit.tracing.array.rules import ABSENT
 from tracejit.tracing.numpy.indexing import wrapped_indices
 
 borrow(np.take_along_axis, np.put_along_axis, np.flatnonzero, np.argwhere)
+
+
+@rule(np.where)
+@keeps_masks
+def where(condition: Any, x: Any = ABSENT, y: Any = ABSENT, /) -> Any:
+    if x is ABSENT:
+        return call(np.nonzero, condition)
+    if y is ABSENT:
+        raise ValueError("either both or neither of x and y should be given")
+    operands = [operand(item) for item in (condition, x, y)]
+    dtype = result_type(*operands[1:])
+    # Before NumPy 2.5, `where` wraps a Python int that the dtype cannot hold. A ufunc raises.
+    wraps = dtype.kind in "iu" and np.lib.NumpyVersion(np.__version__) < "2.5.0"
+    choices = [
+        ops.convert(to_value(item), dtype) if wraps else to_value(item, dtype)
+        for item in operands[1:]
+    ]
+    value = ops.apply("where", to_value(operands[0], BOOL), *choices)
+    return ArrayTracer(value, strides_for("K", value.shape, operands))
 
 
 @rule(np.select)
@@ -53,8 +84,8 @@ def choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Any:
     count = len(choices)
     if not count:
         raise ValueError("0-length sequence.")
-    index = wrapped_indices(whole_numbers(as_array(a)), count, mode)
-    ops.check(((index >= 0) & (index < count)).value, ValueError, "invalid entry in choice array")
+    index = wrapped_indices(as_array(a), count, mode)
+    require((index >= 0) & (index < count), "invalid entry in choice array")
     dtype = result_type(*choices)
     result = as_array(choices[0], dtype)
     for k, choice in enumerate(choices):
@@ -101,7 +132,7 @@ def putmask(a: Any, /, mask: Any, values: Any) -> None:
 def place(arr: Any, mask: Any, vals: Any) -> None:
     mask, new = _mask_for(arr, mask), _cast_safely(vals, arr.dtype).ravel()
     if not new.size:
-        ops.check((~mask).value, ValueError, "Cannot insert from an empty array!")
+        require(~mask, "Cannot insert from an empty array!")
         return
     turn = (np.cumsum(mask) - 1) % len(new)
     np.copyto(

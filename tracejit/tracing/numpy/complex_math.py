@@ -9,6 +9,7 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.tracing.array import call, to_number, to_value
+from tracejit.tracing.array.coercion import require
 from tracejit.tracing.array.numbers import COMPLEX
 from tracejit.tracing.array.tracer import NumberTracer, ScalarTracer, Tracer
 from tracejit.tracing.numpy.python_math import as_float, math_rule
@@ -25,12 +26,12 @@ def _as_complex(z: Any) -> Any:
 def _evaluate(ufunc: np.ufunc, z: Any, /) -> NumberTracer:
     z = _as_complex(z)
     result = ufunc(z)
-    bounded = (np.isfinite(result) | ~np.isfinite(z)).value
+    bounded = np.isfinite(result) | ~np.isfinite(z)
     if ufunc in _WITH_POLES:
-        ops.check(bounded, ValueError, "math domain error")
+        require(bounded, "math domain error")
     else:
-        ops.check(bounded, OverflowError, "math range error")
-    ops.check((~np.isnan(result) | np.isnan(z)).value, ValueError, "math domain error")
+        require(bounded, "math range error", OverflowError)
+    require(~np.isnan(result) | np.isnan(z), "math domain error")
     return NumberTracer(result.value)
 
 

@@ -1,26 +1,21 @@
-"""Histograms and sets. A result's length is guarded where it depends on the contents."""
+"""`bincount` and histograms. Only the length of the former can depend on the contents."""
 
-import math
 import operator
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from tracejit import ops
 from tracejit.ops.primitive import INDEX
-from tracejit.tracing.array import ArrayTracer, as_array, call, result_type, rule, static, wrap
-from tracejit.tracing.array.borrowing import borrow, helper
-from tracejit.tracing.array.masks import dense_operands, keeps_masks, true_positions
-from tracejit.tracing.numpy.assembling import whole_numbers
-from tracejit.tracing.numpy.sorting import element
+from tracejit.ops.reductions import identity
+from tracejit.tracing.array import ArrayTracer, as_array, call, result_type, rule, wrap
+from tracejit.tracing.array.borrowing import borrow
+from tracejit.tracing.array.coercion import require
+from tracejit.tracing.array.masks import MaskedTracer, dense_operands
+from tracejit.tracing.numpy.indexing import whole_numbers
 from tracejit.tracing.refusal import refuse
 
-_COMPARED_DIRECTLY = 32  # members of a set; a larger one is sorted and searched
-
 borrow(np.histogram2d, np.histogramdd)
-borrow(np.unique_all, np.unique_counts, np.unique_inverse)
-borrow(np.union1d, np.intersect1d, np.setdiff1d, np.setxor1d)
 
 
 def _tally(places: Any, weights: Any, length: int) -> ArrayTracer:
@@ -50,10 +45,19 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> ArrayTracer:
         if not _same_shape(places, weights):
             raise ValueError("The weights and list don't have the same length.")
     message = "'list' argument must have no negative elements"
-    ops.check((places >= 0).all().value, ValueError, message)
+    require((places >= 0).all(), message)
     empty = not dense_operands([places]) and not places.size  # NumPy then ignores the weights
     length = int(places.max(initial=minlength - 1)) + 1
     return _tally(places, as_array(1, INDEX) if weights is None or empty else weights, length)
+
+
+def _extent(x: Any) -> tuple[Any, Any]:
+    """The range of a histogram of `x`. Whether a selection is empty is known only at run time."""
+    if type(x) is not MaskedTracer:
+        return (x.min(), x.max()) if x.size else (0, 1)
+    low = x.min(initial=identity("minimum", x.dtype))
+    high = x.max(initial=identity("maximum", x.dtype))
+    return call(np.where, x.count, low, 0)[()], call(np.where, x.count, high, 1)[()]
 
 
 @rule(np.histogram_bin_edges)
@@ -65,17 +69,16 @@ def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any 
         if edges.ndim != 1:
             raise ValueError("`bins` must be 1d, when an array")
         message = "`bins` must increase monotonically, when an array"
-        ops.check((~(edges[:-1] > edges[1:])).value, ValueError, message)
+        require(~(edges[:-1] > edges[1:]), message)
         return edges
     x, count = as_array(a), operator.index(bins)
     if count < 1:
         raise ValueError("`bins` must be positive, when an integer")
-    if range is None:
-        range = (x.min(), x.max()) if (dense_operands([x]) or x.size) else (0, 1)
+    range = _extent(x) if range is None else range
     dtype = result_type(*range, x, 0.0)
     low, high = (as_array(end, result_type(*range, 0.0)) for end in range)
     valid = (low <= high) & np.isfinite(low) & np.isfinite(high)
-    ops.check(valid.value, ValueError, "the range of a histogram must be finite and in order")
+    require(valid, "the range of a histogram must be finite and in order")
     margin = (low == high).astype(low.dtype) / 2
     return call(np.linspace, low - margin, high + margin, count + 1, dtype=dtype)
 
@@ -92,71 +95,3 @@ def histogram(
     places = np.where(x == edges[-1], len(edges) - 2, np.searchsorted(edges, x, "right") - 1)
     counts: Any = _tally(places, weights, len(edges) - 1)
     return (counts / np.diff(edges).astype(float) / counts.sum() if density else counts), edges
-
-
-@rule(np.unique)
-def unique(
-    ar: Any,
-    return_index: Any = False,
-    return_inverse: Any = False,
-    return_counts: Any = False,
-    axis: Any = None,
-    *,
-    equal_nan: Any = True,
-    sorted: Any = True,
-) -> Any:
-    x = as_array(ar)
-    along = 0 if axis is None else normalize_axis_index(static(axis), x.ndim)
-    items = x.ravel() if axis is None else call(np.moveaxis, x, along, 0)
-    n = len(items)
-    rows = items.reshape(n, math.prod(items.shape[1:]))
-    order: Any = np.lexsort(rows.T[::-1]) if rows.size else call(np.arange, n)
-    ranked = element(rows, order)
-    differs = ranked[1:] != ranked[:-1]
-    if equal_nan and items.ndim == 1:
-        differs &= ranked[:-1] == ranked[:-1]
-    is_first: Any = np.concatenate([[True], differs.any(1)])[:n]
-    firsts = ArrayTracer(true_positions(is_first.value))
-    index = element(order, firsts)
-    results = [np.moveaxis(element(items, index), 0, along)]
-    if return_index:
-        results.append(index)
-    if return_inverse:
-        group = (is_first.cumsum() - 1).value
-        inverse = ArrayTracer(ops.scatter(group, [0], [order.value], group, unique=True))
-        results.append(inverse.reshape(x.shape) if axis is None else inverse)
-    if return_counts:
-        results.append(np.diff(firsts, append=n))
-    return tuple(results) if len(results) > 1 else results[0]
-
-
-@rule(np.unique_values)
-def unique_values(x: Any) -> Any:
-    """Sorted: NumPy leaves the order undefined."""
-    return unique(x, equal_nan=False)
-
-
-@rule(np.isin)
-def isin(
-    element: Any,
-    test_elements: Any,
-    assume_unique: Any = False,
-    invert: Any = False,
-    *,
-    kind: Any = None,
-) -> Any:
-    x, members = as_array(element), as_array(test_elements).ravel()
-    np.isin(x.dtype.type(0), members.dtype.type(0), kind=kind)  # for NumPy's errors
-    return keeps_masks(lambda x: as_array(_is_member(x, members) != bool(invert)))(x)
-
-
-@helper("_in1d", "_isin")
-def _isin_flat(ar1: Any, ar2: Any, *args: Any, **options: Any) -> Any:
-    return isin(ar1, ar2, *args, **options).ravel()
-
-
-def _is_member(x: Any, members: Any) -> Any:
-    if len(members) <= _COMPARED_DIRECTLY:
-        return np.any(x[..., None] == members, -1)
-    members = np.sort(members)
-    return element(members, np.searchsorted(members[:-1], x)) == x

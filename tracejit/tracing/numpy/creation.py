@@ -3,6 +3,7 @@
 Each gives a tracer even where nothing in it varies, so that traced values can be written into it.
 """
 
+import itertools
 import math
 import operator
 from typing import Any
@@ -10,15 +11,14 @@ from typing import Any
 import numpy as np
 
 from tracejit import ops
-from tracejit.ir import Shape
+from tracejit.ir import Shape, Value
 from tracejit.ops.primitive import DTYPE_CODES, INDEX
 from tracejit.tracing.array import as_array, rule, static, to_value
-from tracejit.tracing.array.coercion import fitted, supported
-from tracejit.tracing.array.layout import is_contiguous
+from tracejit.tracing.array.coercion import fitted, require, supported
 from tracejit.tracing.array.masks import keeps_masks
+from tracejit.tracing.array.orders import is_in_order, strides_for, strides_like
 from tracejit.tracing.array.rules import Rule
 from tracejit.tracing.array.tracer import ArrayTracer, ScalarTracer, Tracer
-from tracejit.tracing.array.ufuncs import strides_for
 from tracejit.tracing.refusal import refuse
 
 
@@ -42,13 +42,7 @@ def _require_host(device: Any) -> None:
 
 @keeps_masks
 def _copied(a: ArrayTracer, *, dtype: Any, order: Any) -> ArrayTracer:
-    return ArrayTracer(to_value(a, dtype), strides_for(order, a.shape, [a]))
-
-
-def _is_in_order(a: ArrayTracer, order: Any) -> bool:
-    if order in ("C", "F"):
-        return (a.layout is None and order == "C") or is_contiguous(a.shape, a.layout, order == "F")
-    return True
+    return ArrayTracer(to_value(a, dtype), strides_like(a, a.shape, order))
 
 
 @rule(np.array)
@@ -63,7 +57,8 @@ def array(
     like: Any = None,
 ) -> ArrayTracer:
     source = object if isinstance(object, ArrayTracer) else as_array(object, dtype)
-    fits = (dtype is None or source.dtype == dtype) and _is_in_order(source, order)
+    same_type = dtype is None or (source.dtype == dtype and not source.cell.is_byte_swapped)
+    fits = same_type and is_in_order(order, source)
     if copy is False and not (fits and isinstance(object, np.ndarray)):
         raise ValueError("Unable to avoid copy while creating an array as requested.")
     result = source if fits and not copy else _copied(source, dtype=dtype, order=order or "K")
@@ -144,6 +139,13 @@ for _scalar_type in {np.dtype(code).type for code in DTYPE_CODES}:
     rule(_scalar_type)(_constructor(_scalar_type))
 
 
+def _fill(x: Any, dtype: Any) -> Value:
+    """A Python int must fit `dtype`, but a Python float is cast as an array is, even a NaN."""
+    if x.__class__ in (float, complex) and dtype is not None and np.dtype(dtype).kind in "iu":
+        x = as_array(x)
+    return to_value(x, dtype)
+
+
 @rule(np.full)
 def full(
     shape: Any,
@@ -156,7 +158,7 @@ def full(
 ) -> ArrayTracer:
     _require_host(device)
     shape = _new_shape(shape)
-    return ArrayTracer(fitted(to_value(fill_value, dtype), shape), strides_for(order, shape, []))
+    return ArrayTracer(fitted(_fill(fill_value, dtype), shape), strides_for(order, shape, []))
 
 
 @rule(np.full_like)
@@ -174,15 +176,15 @@ def full_like(
     a = as_array(a)
     dtype = a.dtype if dtype is None else dtype
     if shape is None:
-        return _filled_like(a, as_array(fill_value, dtype), order=order)
+        return _filled_like(a, ArrayTracer(_fill(fill_value, dtype)), order=order)
     result = full(shape, fill_value, dtype)
-    result.layout = strides_for(order, result.shape, [a] if a.ndim == result.ndim else [])
+    result.layout = strides_like(a, result.shape, order)
     return result
 
 
 @keeps_masks
 def _filled_like(a: ArrayTracer, fill: ArrayTracer, *, order: Any) -> ArrayTracer:
-    return ArrayTracer(fitted(fill.value, a.shape), strides_for(order, a.shape, [a]))
+    return ArrayTracer(fitted(fill.value, a.shape), strides_like(a, a.shape, order))
 
 
 def _filled(number: int) -> Rule:
@@ -259,3 +261,23 @@ def arange(
         )
         value = ops.apply("add", first, ops.apply("multiply", value, distance))
     return ArrayTracer(value)
+
+
+@rule(np.fromiter)
+def fromiter(iter: Any, dtype: Any, count: Any = -1, *, like: Any = None) -> ArrayTracer:
+    count = operator.index(count)
+    items = list(itertools.islice(iter, None if count < 0 else count))
+    if len(items) < count:
+        raise ValueError(f"iterator too short: Expected {count} but had only {len(items)} items.")
+    wanted = np.dtype(dtype)
+    result = as_array(items, wanted.base)
+    if items and result.shape[1:] != wanted.shape:
+        raise ValueError("setting an array element with a sequence.")
+    return result.reshape(len(items), *wanted.shape)
+
+
+@rule(np.asarray_chkfinite)
+def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Any:
+    a = asarray(a, dtype, order)
+    require(np.isfinite(a), "array must not contain infs or NaNs")
+    return a

@@ -1,17 +1,26 @@
 """`einsum`: subscripts become labels, and the operands are multiplied two at a time.
 
-The order is always optimised, whatever `optimize` says: only the rounding of sums depends on it.
+The order is always optimised here, whatever `optimize` says: only the rounding of sums depends on
+it. With `optimize`, though, NumPy promotes pair by pair and reads subscripts more freely. A call
+that could show either goes through NumPy's own code.
 """
 
 import math
+import operator
 import string
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from tracejit.tracing.array import as_array, deliver, rule, static, to_value, wrap
-from tracejit.tracing.array.coercion import result_type
+from tracejit import ops
+from tracejit.ir import Value
+from tracejit.ops.primitive import Array
+from tracejit.tracing.array import as_array, deliver, rule, stand_in, static, to_value, wrap
+from tracejit.tracing.array.borrowing import borrowed, helper
+from tracejit.tracing.array.coercion import destination, result_type, supported
+from tracejit.tracing.array.layout import Strides, explicit, memory_order, ordered_strides
+from tracejit.tracing.array.orders import strides_for
 from tracejit.tracing.array.tracer import ArrayTracer
 from tracejit.tracing.numpy.products import Labelled, multiply_labelled
 from tracejit.tracing.numpy.shapes import diagonal_view, rearranged
@@ -24,47 +33,113 @@ _ORDERS_TRIED = 5  # the first operands, each of which starts one search
 
 
 @rule(np.einsum)
-def einsum(
-    *operands: Any,
-    out: Any = None,
-    optimize: Any = False,
-    dtype: Any = None,
-    order: Any = "K",
-    casting: Any = "safe",
+def einsum(*operands: Any, out: Any = None, optimize: Any = False, **options: Any) -> Any:
+    optimize = static(optimize)
+    if optimize is not False:
+        if options or out is not None or not _is_plain(operands):
+            return borrowed(np.einsum)(*operands, out=out, optimize=optimize, **options)
+        subscripts, arrays = _read_operands(operands)
+        np.einsum_path(subscripts, *map(stand_in, arrays), optimize=optimize)  # for NumPy's errors
+    return _einsum(*operands, out=out, **options)
+
+
+def _is_plain(operands: Sequence[Any]) -> bool:
+    """Whether `optimize` makes no difference to what the call means."""
+    try:
+        _, arrays = _read_operands(operands)
+    except (TypeError, ValueError):
+        return False
+    return len({x.dtype for x in arrays}) == 1
+
+
+@helper("c_einsum")
+def _einsum(
+    *operands: Any, out: Any = None, dtype: Any = None, order: Any = "K", casting: Any = "safe"
 ) -> Any:
-    subscripts, given = _with_subscripts(operands)
-    arrays = [as_array(x) for x in given]
-    examples = [np.zeros((1,) * x.ndim, x.dtype) for x in arrays]
-    np.einsum(subscripts, *examples, dtype=dtype, order=order, casting=casting)  # NumPy's errors
+    subscripts, arrays = _read_operands(operands)
     terms, result = _parse(subscripts, [x.ndim for x in arrays])
+    examples = [_single(x) for x in arrays]
     for k, labels in enumerate(terms):
         arrays[k], terms[k] = _without_repeats(arrays[k], labels)
     lengths = _lengths(arrays, terms)
-    if len(arrays) == 1 and len(result) == len(terms[0]) and result and out is None:
-        return rearranged(arrays[0], [terms[0].index(label) for label in result])
-    dtype = result_type(*arrays) if dtype is None else dtype
-    factors = [
-        Labelled(to_value(x, dtype), labels) for x, labels in zip(arrays, terms, strict=True)
-    ]
-    for first, second, labels in _best_steps(terms, result, lengths):
+    outs = [] if out is None else [destination(out)]
+    target: dict[str, Any] = {"out": _single(out)} if outs else {}
+    np.einsum(subscripts, *examples, dtype=dtype, order=order, casting=casting, **target)  # errors
+    if len(arrays) == 1 and len(result) == len(terms[0]) and out is None:
+        view = rearranged(arrays[0], [terms[0].index(label) for label in result])
+        return view if result else view[()]
+    dtype = result_type(*arrays, *outs) if dtype is None else supported(dtype)
+    pairs = zip(arrays, terms, strict=True)
+    value = _product([Labelled(to_value(x, dtype), labels) for x, labels in pairs], result, lengths)
+    if not result:
+        return deliver(wrap(value), out, casting)
+    strides = _strides(order, arrays, terms, result, lengths)
+    return deliver(ArrayTracer(value, strides), out, casting)
+
+
+def _single(x: ArrayTracer) -> Array:
+    """A real array of the same rank and dtype, with one element."""
+    return np.zeros((1,) * x.ndim, x.dtype)
+
+
+def _product(factors: list[Labelled], result: Labels, lengths: dict[int, int]) -> Value:
+    if 0 in lengths.values():  # an empty sum that is taken early could meet an infinity
+        return ops.full([lengths[label] for label in result], 0, factors[0].value.dtype)
+    for first, second, labels in _best_steps([x.labels for x in factors], result, lengths):
         factors.append(Labelled(multiply_labelled(factors[first], factors[second], labels), labels))
-    return deliver(wrap(factors[-1].summed(result).arranged(result)), out, casting)
+    return factors[-1].summed(result).arranged(result)
 
 
-def _with_subscripts(operands: Sequence[Any]) -> tuple[str, Sequence[Any]]:
-    """The form that follows each array with a list of labels, as the form with a string."""
-    if not operands:
+def _strides(
+    order: Any,
+    arrays: Sequence[ArrayTracer],
+    terms: Sequence[Labels],
+    result: Labels,
+    lengths: dict[int, int],
+) -> Strides:
+    """NumPy nests one loop for each label as the operands lie, and lays the result out alike."""
+    shape = tuple(lengths[label] for label in result)
+    if order not in ("K", "k"):
+        return strides_for(order, shape, arrays)
+    loops = [*result, *sorted(set(lengths) - set(result))]
+    spread = []
+    for x, labels in zip(arrays, terms, strict=True):
+        own = dict(zip(labels, zip(x.shape, explicit(x.shape, x.layout), strict=True), strict=True))
+        sizes, steps = zip(*[own.get(label, (1, 0)) for label in loops], strict=True)
+        spread.append((sizes, steps))
+    return ordered_strides(shape, [k for k in memory_order(len(loops), spread) if k < len(result)])
+
+
+def _read_operands(operands: Sequence[Any]) -> tuple[str, list[ArrayTracer]]:
+    """Subscripts that NumPy accepts, and the arrays. Lists of labels are spelt as a string."""
+    if len(operands) < 2:
         raise ValueError("must specify the einstein sum subscripts string and at least one operand")
-    if isinstance(operands[0], str):
-        return operands[0], operands[1:]
+    first, *given = operands
+    if isinstance(first, str | bytes):
+        subscripts = first if isinstance(first, str) else first.decode()
+    else:
+        given = list(operands[:-1:2])
+        subscripts = ",".join(map(_spelt, operands[1::2]))
+        subscripts += "->" + _spelt(operands[-1]) if len(operands) % 2 else ""
+    arrays = [as_array(x) for x in given]
+    np.einsum(subscripts, *map(_single, arrays))  # for NumPy's errors
+    return subscripts, arrays
 
-    def spell(labels: Any) -> str:
-        if any(label is not ... and not 0 <= label < len(_LETTERS) for label in labels):
+
+def _spelt(labels: Any) -> str:
+    text = ""
+    for label in static(labels):
+        if label is ... and "..." in text:
+            raise ValueError("each subscripts list may have only one ellipsis")
+        if label is ...:
+            text += "..."
+        elif isinstance(label, bool):
+            raise TypeError("each subscript must be either an integer or an ellipsis")
+        elif 0 <= operator.index(label) < len(_LETTERS):
+            text += _LETTERS[label]
+        else:
             raise ValueError("subscript is not within the valid range [0, 52)")
-        return "".join("..." if label is ... else _LETTERS[label] for label in labels)
-
-    arrow = "->" + spell(static(operands[-1])) if len(operands) % 2 else ""
-    return ",".join(map(spell, static(operands[1::2]))) + arrow, operands[:-1:2]
+    return text
 
 
 def _parse(subscripts: str, ranks: Sequence[int]) -> tuple[list[Labels], Labels]:

@@ -11,7 +11,8 @@ from tracejit import ops
 from tracejit.ir import Value
 from tracejit.ops.elementwise import Term
 from tracejit.ops.fourier import Fourier
-from tracejit.tracing.array import as_array, deliver, rule, static, to_value, wrap
+from tracejit.tracing.array import ArrayTracer, as_array, deliver, rule, static
+from tracejit.tracing.array.orders import strides_like
 from tracejit.tracing.array.rules import Rule
 
 KINDS = "fft", "ifft", "rfft", "irfft", "hfft", "ihfft"
@@ -73,9 +74,15 @@ def transform_axes(kind: str, x: Value, s: Any, axes: Any, norm: Any) -> Value:
     return x
 
 
+def _delivered(value: Value, x: ArrayTracer, out: Any) -> Any:
+    """NumPy transforms into an array like its argument, and over no axes gives that back."""
+    return deliver(x if value is x.value else ArrayTracer(value, strides_like(x, value.shape)), out)
+
+
 def _of_one_axis(kind: str) -> Rule:
     def composite(a: Any, n: Any = None, axis: Any = -1, norm: Any = None, out: Any = None) -> Any:
-        return deliver(wrap(transform(kind, to_value(a), static(n), static(axis), norm)), out)
+        x = as_array(a)
+        return _delivered(transform(kind, x.value, static(n), static(axis), norm), x, out)
 
     return composite
 
@@ -84,7 +91,8 @@ def _of_axes(kind: str, usual: Any) -> Rule:
     def composite(
         a: Any, s: Any = None, axes: Any = usual, norm: Any = None, out: Any = None
     ) -> Any:
-        return deliver(wrap(transform_axes(kind, to_value(a), static(s), static(axes), norm)), out)
+        x = as_array(a)
+        return _delivered(transform_axes(kind, x.value, static(s), static(axes), norm), x, out)
 
     return composite
 

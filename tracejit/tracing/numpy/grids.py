@@ -10,6 +10,7 @@ from tracejit import ops
 from tracejit.ops.primitive import INDEX
 from tracejit.tracing.array import ArrayTracer, as_array, call, result_type, rule, static, wrap
 from tracejit.tracing.array.borrowing import borrow
+from tracejit.tracing.array.coercion import require
 from tracejit.tracing.array.masks import unravel
 from tracejit.tracing.numpy.creation import shape_argument
 from tracejit.tracing.numpy.indexing import wrapped_indices
@@ -52,7 +53,7 @@ def geomspace(
 ) -> Any:
     start, stop, num = as_array(start), as_array(stop), operator.index(num)
     nonzero = (start != 0) & (stop != 0)
-    ops.check(nonzero.value, ValueError, "Geometric sequence cannot include zero")
+    require(nonzero, "Geometric sequence cannot include zero")
     working = np.result_type(start.dtype, stop.dtype, np.dtype(dtype))
     sign = np.sign(start.astype(working))
     start, stop = start / sign, stop / sign
@@ -126,7 +127,7 @@ def unravel_index(indices: Any, shape: Any, order: Any = "C") -> tuple[Any, ...]
     places, shape, direction = _integers(indices), shape_argument(shape), _direction(order)
     size = math.prod(shape)
     inside = (places >= 0) & (places < size)
-    ops.check(inside.value, ValueError, f"index is out of bounds for array with size {size}")
+    require(inside, f"index is out of bounds for array with size {size}")
     return tuple(map(wrap, unravel(places.value, shape[::direction])[::direction])) if shape else ()
 
 
@@ -140,6 +141,6 @@ def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: A
     for index, n, how in list(zip(multi_index, shape, modes, strict=True))[:: _direction(order)]:
         index = wrapped_indices(_integers(index), n, how)
         inside = (index >= 0) & (index < n)
-        ops.check(inside.value, ValueError, "invalid entry in coordinates array")
+        require(inside, "invalid entry in coordinates array")
         flat = flat * n + index
     return flat

@@ -1,19 +1,20 @@
 """Reading by index: `x[key]`, `take` and `nonzero`."""
 
+import math
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from tracejit import ops
 from tracejit.ir import Value
 from tracejit.ops.indexing import Slice
 from tracejit.ops.primitive import BOOL, INDEX
-from tracejit.tracing.array import as_array, deliver, rule, static, to_value
+from tracejit.tracing.array import as_array, deliver, rule, to_value
 from tracejit.tracing.array.keys import Key, dense_key, element_at, known_contents, parse_key
-from tracejit.tracing.array.layout import dense_strides, explicit, memory_order
+from tracejit.tracing.array.layout import dense_strides, explicit, memory_order, stride_order
 from tracejit.tracing.array.masks import MaskedTracer, same_value, true_positions, unravel
 from tracejit.tracing.array.tracer import ArrayTracer, ScalarTracer
+from tracejit.tracing.numpy.shapes import one_axis
 
 
 @rule(np.ndarray.__getitem__)
@@ -35,18 +36,20 @@ def get_item(x: ArrayTracer, key: Any) -> Any:
     if mask is not None and _stays_lazy(mask):
         dense = ArrayTracer(ops.reshape(part.value, parsed.merged(part.shape)))
         return MaskedTracer(dense, ops.reshape(mask, (mask.size,)), parsed.place)
-    return _gathered(part, parsed)
+    return _gathered(part, parsed, key if isinstance(key, tuple) else (key,))
 
 
-def _gathered(part: ArrayTracer, key: Key) -> ArrayTracer:
+def _gathered(part: ArrayTracer, key: Key, items: tuple[Any, ...]) -> ArrayTracer:
     axes, indices, shape = key.indices()
     gathered = ops.gather(part.value, axes, indices)
     order = key.order(len(shape), gathered.ndim)
     # NumPy lays the result out with the index axes outermost, wherever they appear in it.
     steps = explicit(part.shape, part.layout)
-    rest = tuple(step for axis, step in enumerate(steps) if axis not in axes)
-    inner = memory_order(len(rest), [(gathered.shape[len(shape) :], rest)])
-    strides = dense_strides(gathered.shape, [*range(len(shape)), *(k + len(shape) for k in inner)])
+    inner = stride_order([step for axis, step in enumerate(steps) if axis not in axes])
+    arrays = [x for x in items if type(x) is ArrayTracer and x.dtype != BOOL]
+    follows_indices = gathered.size == math.prod(shape)
+    outer = memory_order(len(shape), [(x.shape, x.layout) for x in arrays if follows_indices])
+    strides = dense_strides(gathered.shape, [*outer, *(k + len(shape) for k in inner)])
     return ArrayTracer(ops.transpose(gathered, order), tuple(strides[k] for k in order))
 
 
@@ -64,7 +67,8 @@ def _from_selection(x: MaskedTracer, key: Any) -> MaskedTracer | None:
     elif isinstance(key, tuple) and key and type(key[0]) is slice:
         whole = key[0].start is None and key[0].stop is None and key[0].step is None
         if whole and all(item is None or type(item) in (int, slice) for item in key):
-            return MaskedTracer(get_item(x.dense, key), x.mask)
+            rows = get_item(x.dense, key)
+            return MaskedTracer(rows, x.mask, strides=rows.layout)
     return None
 
 
@@ -73,13 +77,18 @@ def _index_expression(maker: Any, key: Any) -> Any:
     return (key,) if maker.maketuple and not isinstance(key, tuple) else key
 
 
+def whole_numbers(x: Any) -> Any:
+    """Counts or indices as int64. NumPy truncates a list of floats, but rejects such an array."""
+    if isinstance(x, np.ndarray) and x.dtype.kind not in "biu":
+        raise TypeError(f"Cannot cast array data from {x.dtype!r} to dtype('int64') safely")
+    return as_array(x, INDEX)
+
+
 def wrapped_indices(indices: Any, size: int, mode: Any) -> ArrayTracer:
     """The indices of `take` or `put`, with `mode` applied."""
     if mode not in ("raise", "wrap", "clip"):
         raise ValueError(f"clipmode must be one of 'clip', 'raise', or 'wrap' (got {mode!r})")
-    if isinstance(indices, np.ndarray) and indices.dtype.kind not in "biu":
-        raise TypeError(f"Cannot cast array data from {indices.dtype!r} to dtype('int64')")
-    found = as_array(indices, INDEX)
+    found = whole_numbers(indices)
     if mode == "raise" or not size:
         return found
     return as_array(found % size if mode == "wrap" else found.clip(0, size - 1))
@@ -87,10 +96,7 @@ def wrapped_indices(indices: Any, size: int, mode: Any) -> ArrayTracer:
 
 @rule(np.take)
 def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise") -> Any:
-    a = as_array(a)
-    if axis is None or not a.ndim:
-        a, axis = a.ravel(), 0 if axis is None else axis
-    axis = normalize_axis_index(static(axis), a.ndim)
+    a, axis = one_axis(a, axis)
     result = get_item(a, (*[slice(None)] * axis, wrapped_indices(indices, a.shape[axis], mode)))
     return deliver(result.copy(), out, "unsafe")
 

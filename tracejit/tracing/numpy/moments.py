@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from tracejit import ops
+from tracejit.ops.linalg.lengths import length
 from tracejit.ops.primitive import INDEX
 from tracejit.tracing.array import as_array, call, deliver, rule, to_value, wrap
-from tracejit.tracing.array.masks import MaskedTracer
+from tracejit.tracing.array.masks import MaskedTracer, keeps_masks
 from tracejit.tracing.array.tracer import ArrayTracer, Tracer
-from tracejit.tracing.array.ufuncs import condition
+from tracejit.tracing.array.ufuncs import condition, elementwise_result
 from tracejit.tracing.numpy.reductions import reduce, reduced_axes
 
 
@@ -82,6 +83,13 @@ def var(
 def std(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *args: Any, **options: Any
 ) -> Any:
-    variance = var(a, axis, dtype, None, *args, **options)
+    return deliver(root_of(var(a, axis, dtype, None, *args, **options)), out, "unsafe")
+
+
+@keeps_masks
+def root_of(variance: Any) -> Any:
+    """A standard deviation is a length: flat where it is zero, while its square stays smooth."""
+    if variance.dtype.kind == "f":
+        return elementwise_result(length(variance.value), [variance])
     root = np.sqrt(variance, out=variance) if variance.ndim else np.sqrt(variance)
-    return deliver(root.astype(variance.dtype, copy=False), out, "unsafe")
+    return root.astype(variance.dtype, copy=False)

@@ -6,9 +6,11 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.ir import Value
-from tracejit.tracing.array import ArrayTracer, as_array, rule, static, to_value
+from tracejit.tracing.array import ArrayTracer, as_array, rule, static
 from tracejit.tracing.array.borrowing import borrowed
-from tracejit.tracing.array.ufuncs import strides_for
+from tracejit.tracing.array.coercion import stored_value
+from tracejit.tracing.array.orders import strides_for
+from tracejit.tracing.array.protocol import PYTHON_NUMBERS
 
 _COPYING = ("edge", "reflect", "symmetric", "wrap")
 
@@ -30,17 +32,13 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> A
         raise TypeError("`pad_width` must be of integral type.")
     if np.any(widths < 0):
         raise ValueError("index can't contain negative values")
-    fills = np.broadcast_to(as_array(options.get("constant_values", 0), x.dtype), (x.ndim, 2))
-    same = to_value(options.get("constant_values", 0), x.dtype)
     value = x.value
+    fills = _fills(options.get("constant_values", 0), x) if constant else []
     for axis, (before, after) in enumerate(np.broadcast_to(widths, (x.ndim, 2)).tolist()):
         if constant:
             head, tail = (
-                ops.broadcast(
-                    fills[axis, side].value if same.ndim else same,
-                    (*value.shape[:axis], width, *value.shape[axis + 1 :]),
-                )
-                for side, width in enumerate((before, after))
+                ops.broadcast(fill, (*value.shape[:axis], width, *value.shape[axis + 1 :]))
+                for fill, width in zip(fills[axis], (before, after), strict=True)
             )
         else:
             sources = np.pad(np.arange(x.shape[axis]), (before, after), mode)
@@ -50,6 +48,15 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **options: Any) -> A
             )
         value = ops.concatenate([part for part in (head, value, tail) if part.size], axis)
     return ArrayTracer(value, strides_for("A", value.shape, [x]))
+
+
+def _fills(given: Any, x: ArrayTracer) -> list[list[Value]]:
+    """What goes before and after each axis. NumPy makes an array, then stores its scalars."""
+    numbers = np.array(given) if type(given) in PYTHON_NUMBERS else as_array(given)
+    if not numbers.ndim:
+        return [[stored_value(numbers[()], x.dtype)] * 2] * x.ndim
+    pairs = np.broadcast_to(numbers, (x.ndim, 2))
+    return [[stored_value(number, x.dtype) for number in pair] for pair in pairs]
 
 
 def _picked(x: Value, axis: int, places: Any) -> Value:

@@ -12,6 +12,7 @@ from tracejit.ops.primitive import BOOL, INDEX
 from tracejit.ops.shapes import broadcast_shapes
 from tracejit.tracing.array import as_array, call, deliver, rule, static, to_value, wrap
 from tracejit.tracing.array.coercion import result_type, supported
+from tracejit.tracing.array.layout import memory_order, ordered_strides
 from tracejit.tracing.array.masks import MaskedTracer, same_value
 from tracejit.tracing.array.tracer import ArrayTracer
 
@@ -40,6 +41,7 @@ class Labelled(NamedTuple):
         )
 
     def without_broadcasts(self, other: "Labelled") -> "Labelled":
+        """The value without its axes of length one that are of another length in `other`."""
         kept = {k: n for k, n in self.lengths.items() if n != 1 or other.lengths.get(k, 1) == 1}
         return Labelled(ops.reshape(self.value, list(kept.values())), tuple(kept))
 
@@ -111,7 +113,14 @@ def _stacked_product(
         [*batch[len(batch) - rank :], *core] for rank, core in zip(ranks, cores, strict=True)
     )
     result = batch + [label for core in cores for label in core if label >= 0]
-    return deliver(_product(a, left, b, right, result, dtype), out, casting)
+    product = _product(a, left, b, right, result, dtype)
+    if len(batch) > 1 and type(product) is ArrayTracer:
+        stacks = [
+            (x.shape[:n], x.layout and x.layout[:n]) for x, n in zip((a, b), ranks, strict=True)
+        ]
+        order = [*memory_order(len(batch), stacks), *range(len(batch), product.ndim)]
+        product.layout = ordered_strides(product.shape, order)
+    return deliver(product, out, casting)
 
 
 @rule(np.matmul)

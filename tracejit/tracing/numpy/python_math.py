@@ -10,6 +10,7 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.tracing.array import call, rule, static, to_number, to_value
+from tracejit.tracing.array.coercion import require
 from tracejit.tracing.array.numbers import FLOAT, real_power, require_no_overflow
 from tracejit.tracing.array.rules import Rule
 from tracejit.tracing.array.tracer import NumberTracer, ScalarTracer, Tracer
@@ -40,7 +41,7 @@ def as_float(x: Any) -> Any:
 
 
 def _require_domain(outside: Tracer) -> None:
-    ops.check((~outside).value, ValueError, "math domain error")
+    require(~outside, "math domain error")
 
 
 def _is_pole(x: Any) -> Any:

@@ -12,6 +12,7 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from tracejit import ops
 from tracejit.ops.primitive import INDEX
 from tracejit.tracing.array import as_array, deliver, result_type, rule, static, wrap
+from tracejit.tracing.array.coercion import require
 from tracejit.tracing.array.masks import MaskedTracer
 from tracejit.tracing.array.rules import Rule
 from tracejit.tracing.refusal import refuse
@@ -116,10 +117,10 @@ def _quantile(whole: int, skips_nan: bool) -> Rule:
         fraction = fraction / whole
         name = "Quantiles" if whole == 1 else "Percentiles"
         inside = (fraction >= 0) & (fraction <= 1)
-        ops.check(inside.value, ValueError, f"{name} must be in the range [0, {whole}]")
+        require(inside, f"{name} must be in the range [0, {whole}]")
         if not ranked.length and skips_nan:
             return ranked.finish(ranked.rows.mean(-1), keepdims, out)
-        ops.check(as_array(skips_nan or ranked.count > 0).value, IndexError, "the array is empty")
+        require(skips_nan or ranked.count > 0, "the array is empty", IndexError)
         fraction = fraction.reshape(fraction.shape + (1,) * len(ranked.shape))
         if method in _PICKING:
             return ranked.finish(ranked.at(_PICKING[method](ranked.count, fraction)), keepdims, out)

@@ -10,22 +10,21 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_tuple
 
 from tracejit import ops
 from tracejit.ir import Value
 from tracejit.ops.primitive import BOOL
 from tracejit.ops.reductions import COMBINERS, identity
 from tracejit.tracing.array import as_array, call, deliver, rule, static, to_value
-from tracejit.tracing.array.coercion import supported
+from tracejit.tracing.array.coercion import stored_value, supported
 from tracejit.tracing.array.layout import explicit, kept_strides
 from tracejit.tracing.array.masks import MaskedTracer
-from tracejit.tracing.array.rules import Rule
+from tracejit.tracing.array.rules import ABSENT, Rule
 from tracejit.tracing.array.tracer import ArrayTracer, ScalarTracer
 from tracejit.tracing.array.ufuncs import condition
+from tracejit.tracing.numpy.shapes import one_axis
 from tracejit.tracing.refusal import refuse
-
-ABSENT: Any = object()
 
 _ON_BOOLS = {
     "add": "bitwise_or",
@@ -108,7 +107,7 @@ def reduce(
     if needs_elements and any(a.shape[k] == 0 for k in axes):
         raise ValueError(empty)
     value = to_value(a, dtype)
-    start = to_value(initial, dtype) if started else None
+    start = stored_value(initial, dtype) if started else None
     if name is None:
         value = _fold(ufunc, value, axes, start, kept)
     else:
@@ -223,8 +222,7 @@ def _truth(ufunc: np.ufunc) -> Rule:
 def _place_of(ufunc: np.ufunc) -> Rule:
     def composite(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
         a = as_array(a)
-        x = a.ravel() if axis is None or not a.ndim else a
-        along = 0 if axis is None else normalize_axis_index(static(axis), x.ndim)
+        x, along = one_axis(a, axis)
         size = x.shape[along]
         if not size:
             raise ValueError(f"attempt to get arg{ufunc.__name__[:3]} of an empty sequence")
@@ -233,10 +231,8 @@ def _place_of(ufunc: np.ufunc) -> Rule:
             found = found | (x != x)
         places = ops.apply("where", found.value, ops.iota(size, x.ndim - 1 - along), size - 1)
         axes = range(a.ndim) if axis is None else [along]
-        return deliver(
-            _result(ops.reduce("minimum", places, [along]), ArrayTracer(a.value), axes, keepdims),
-            out,
-        )
+        first = ops.reduce("minimum", places, [along])
+        return deliver(_result(first, ArrayTracer(a.value), axes, keepdims), out)
 
     return composite
 

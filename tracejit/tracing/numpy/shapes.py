@@ -18,8 +18,8 @@ from tracejit.tracing.array.layout import (
     reshaped_strides,
 )
 from tracejit.tracing.array.masks import MaskedTracer
+from tracejit.tracing.array.orders import is_fortran, strides_for, strides_like
 from tracejit.tracing.array.tracer import ArrayTracer, ScalarTracer, read_only_view
-from tracejit.tracing.array.ufuncs import strides_for
 from tracejit.tracing.array.views import Diagonal, Reshaped, Selection, whole_spans
 from tracejit.tracing.numpy.creation import shape_argument
 
@@ -35,19 +35,11 @@ def _scalar_like(original: Any, result: ArrayTracer) -> Any:
     return ScalarTracer(result.value) if scalar else result
 
 
-def _is_fortran(a: ArrayTracer, order: Any) -> bool:
-    if order in ("A", "a"):
-        return is_contiguous(a.shape, a.layout, True) and not is_contiguous(a.shape, a.layout)
-    if order not in ("C", "c", "F", "f", None):
-        raise ValueError(f"order {order!r} is not permitted here")
-    return order in ("F", "f")
-
-
 @rule(np.reshape)
 def reshape(a: Any, /, shape: Any = None, order: Any = "C", *, copy: Any = None) -> Any:
     x = as_array(a)
     shape = stand_in(x).reshape(shape_argument(shape)).shape
-    if _is_fortran(x, order):
+    if is_fortran(order, [x]):
         return _scalar_like(a, transpose(reshape(transpose(x), shape[::-1], copy=copy)))
     strides = x.layout and reshaped_strides(x.shape, x.layout, shape)
     if not copy and (strides is not None or x.layout is None):
@@ -68,10 +60,10 @@ def _reshape_method(a: Any, *shape: Any, order: Any = "C", copy: Any = None) -> 
 def ravel(a: Any, order: Any = "C") -> ArrayTracer:
     x = as_array(a)
     if type(x) is MaskedTracer and x.ndim == 1:
-        return x
+        return x if is_contiguous(x.dense.shape, x.layout) else x.copy()
     if order in ("K", "k"):
         x = rearranged(x, memory_order(x.ndim, [(x.shape, x.layout)]))
-    elif _is_fortran(x, order):
+    elif is_fortran(order, [x]):
         x = transpose(x)
     flat = Reshaped((math.prod(x.shape),))
     return (
@@ -79,6 +71,13 @@ def ravel(a: Any, order: Any = "C") -> ArrayTracer:
         if is_contiguous(x.shape, x.layout)
         else ArrayTracer(flat.read(x.value))
     )
+
+
+def one_axis(a: Any, axis: Any) -> tuple[Any, int]:
+    """An array and an axis of it to work along. None flattens it, and 0-d counts as 1-d."""
+    x = as_array(a)
+    x = ravel(x) if axis is None or not x.ndim else x
+    return x, 0 if axis is None else normalize_axis_index(static(axis), x.ndim)
 
 
 @rule(np.ndarray.flatten)
@@ -220,13 +219,15 @@ def stack(
         raise TypeError(
             'arrays to stack must be passed as a "sequence" type such as list or tuple.'
         )
-    parts = [as_array(part) for part in arrays]
+    parts: list[Any] = [x if type(x) is ScalarTracer else as_array(x) for x in arrays]
     if len({part.shape for part in parts}) != 1:
         raise ValueError("need at least one array to stack, and all must have the same shape")
     rank = parts[0].ndim
     axis = normalize_axis_index(static(axis), rank + 1)
     axes = [*range(axis), None, *range(axis, rank)]
-    return _joined([rearranged(part, axes) for part in parts], axis, out, dtype, casting)
+    # Loops stack scalars at every step, and a view costs more to trace than a new array.
+    rows = [rearranged(x, axes) if rank else ArrayTracer(ops.reshape(x.value, (1,))) for x in parts]
+    return _joined(rows, axis, out, dtype, casting)
 
 
 @rule(np.roll)
@@ -250,4 +251,4 @@ def roll(a: Any, shift: Any, axis: Any = None) -> ArrayTracer:
                 ops.slice_axis(value, k, 0, n - moved),
             )
             value = ops.concatenate(halves, k)
-    return ArrayTracer(value, strides_for("K", a.shape, [a]))
+    return ArrayTracer(value, strides_like(a, a.shape))

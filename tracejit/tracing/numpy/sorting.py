@@ -3,27 +3,30 @@
 NumPy leaves the order of ties, and the order within each side of a partition, undefined.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from tracejit import ops
+from tracejit.ir import Value
 from tracejit.ops import sorting
 from tracejit.ops.primitive import INDEX
 from tracejit.tracing.array import ArrayTracer, as_array, rule, static, wrap
 from tracejit.tracing.array.borrowing import borrow
 from tracejit.tracing.array.coercion import destination, require
 from tracejit.tracing.array.masks import keeps_masks
+from tracejit.tracing.array.orders import strides_like
 from tracejit.tracing.array.rules import Rule
+from tracejit.tracing.numpy.shapes import one_axis
 
 borrow(np.sort_complex)
 
 
-def _along(operation: Any, a: Any, axis: Any) -> ArrayTracer:
-    x = as_array(a).ravel() if axis is None else as_array(a)
-    axis, last = normalize_axis_index(static(axis) or 0, x.ndim), x.ndim - 1
-    return ArrayTracer(ops.move_axis(operation(ops.move_axis(x.value, axis, last)), last, axis))
+def _along(operation: Callable[[Value], Value], a: Any, axis: Any) -> Value:
+    x, axis = one_axis(a, axis)
+    last = x.ndim - 1
+    return ops.move_axis(operation(ops.move_axis(x.value, axis, last)), last, axis)
 
 
 @rule(np.sort)
@@ -31,7 +34,11 @@ def sort(
     a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
 ) -> ArrayTracer:
     np.sort([0], 0, kind, order, stable=static(stable))  # for NumPy's errors
-    return _along(sorting.sort, a, axis)
+    x = as_array(a)
+    if not x.ndim:
+        np.sort(x.example(), static(axis))  # unlike `argsort`, it takes no axis of a 0-d array
+    value = _along(sorting.sort, x, axis)
+    return ArrayTracer(value, strides_like(x, value.shape))
 
 
 @rule(np.argsort)
@@ -39,7 +46,7 @@ def argsort(
     a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
 ) -> ArrayTracer:
     np.sort([0], 0, kind, order, stable=static(stable))  # for NumPy's errors
-    return _along(sorting.argsort, np.atleast_1d(as_array(a)), axis)
+    return ArrayTracer(_along(sorting.argsort, a, axis))
 
 
 def _partition(whole_sort: Rule) -> Rule:
@@ -53,7 +60,7 @@ def _partition(whole_sort: Rule) -> Rule:
         n = result.shape[static(axis) or 0]
         if result.size:
             inside = (places >= -n) & (places < n)
-            ops.check(inside.value, ValueError, f"kth out of bounds ({n})")
+            require(inside, f"kth out of bounds ({n})")
         return result
 
     return composite
@@ -105,23 +112,20 @@ def searchsorted(a: Any, v: Any, side: Any = "left", sorter: Any = None) -> Any:
         sorter = as_array(sorter)
         if sorter.shape != table.shape:
             raise ValueError("sorter.size must equal a.size")
-        ops.check(
-            ((sorter >= 0) & (sorter < len(table))).value, ValueError, "Sorter index out of range."
-        )
+        require((sorter >= 0) & (sorter < len(table)), "Sorter index out of range.")
         table = table[sorter]
     dtype = np.result_type(table.dtype, v.dtype)
-    search = keeps_masks(lambda v: _bisect(table.astype(dtype), v, side))
+    search = keeps_masks(lambda v: bisect(table.astype(dtype), v, side))
     return search(v.astype(dtype))
 
 
-def _bisect(table: Any, v: Any, side: str) -> Any:
+def bisect(table: Any, v: Any, side: str) -> Any:
     """A binary search of a fixed number of steps, with no branches."""
     low, remaining = wrap(ops.full(v.shape, 0, INDEX)), len(table)
     while remaining:
         half = remaining // 2
         probe = element(table, low + max(half - 1, 0))
-        # NaN sorts last.
-        if side == "left":
+        if side == "left":  # NaN sorts last
             passes = (probe < v) | ((v != v) & (probe == probe))
         else:
             passes = (probe <= v) | (v != v)
@@ -141,48 +145,3 @@ def digitize(x: Any, bins: Any, right: Any = False) -> Any:
     require(rising | falling, "bins must be monotonically increasing or decreasing")
     found = searchsorted(np.where(rising, bins, bins[::-1]), x, "left" if right else "right")
     return np.where(rising, found, len(bins) - found)[()]
-
-
-@rule(np.interp)
-def interp(
-    x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
-) -> Any:
-    x, xp, fp = as_array(x), as_array(xp), as_array(fp)
-    if "c" in (x.dtype.kind, xp.dtype.kind):
-        raise TypeError("Cannot cast array data from dtype('complex128') to dtype('float64')")
-    x, xp, fp = x.astype(float), xp.astype(float), fp.astype(np.promote_types(fp.dtype, float))
-    if xp.ndim != 1 or fp.shape != xp.shape:
-        raise ValueError("fp and xp are not 1-D sequences of the same length.")
-    if not len(xp):
-        if x.size:
-            raise ValueError("array of sample points is empty")
-        return x.astype(fp.dtype)
-    if period is not None:
-        period = abs(as_array(period))
-        ops.check((period != 0).value, ValueError, "period must be a non-zero value")
-        x, xp, left, right = x % period, xp % period, None, None
-        order = argsort(xp)
-        xp, fp = element(xp, order), element(fp, order)
-        xp = np.concatenate([xp[-1:] - period, xp, xp[:1] + period])
-        fp = np.concatenate([fp[-1:], fp, fp[:1]])
-    left = fp[0] if left is None else as_array(left, fp.dtype)
-    right = fp[-1] if right is None else as_array(right, fp.dtype)
-
-    @keeps_masks
-    def interpolate(x: Any) -> Any:
-        inside = _on_chords(x, xp, fp) if len(xp) > 1 else fp[0]
-        return np.where(x < xp[0], left, np.where(x > xp[-1], right, inside))[()]
-
-    return interpolate(x)
-
-
-def _on_chords(x: Any, xp: Any, fp: Any) -> Any:
-    slopes = (fp[1:] - fp[:-1]) / (xp[1:] - xp[:-1])
-    knot = _bisect(xp[1:], x, "right")
-    chord = np.minimum(knot, len(xp) - 2)
-    offset, height = x - element(xp, knot), element(fp, knot)
-    line = element(slopes, chord) * offset + height
-    # Beside an infinite height the line is NaN, and NumPy gives the limit instead.
-    limits = np.where(fp[1:] == fp[:-1], fp[1:], fp[1:] - slopes)
-    limit = np.where(offset == 0, height, element(limits, chord))
-    return np.where((line != line) & (x == x), limit, line)

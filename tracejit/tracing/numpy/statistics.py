@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
-from tracejit import ops
 from tracejit.tracing.array import as_array, call, deliver, rule, static, wrap
 from tracejit.tracing.array.borrowing import borrow
+from tracejit.tracing.array.coercion import require
 from tracejit.tracing.array.masks import MaskedTracer, dense_operands
-from tracejit.tracing.array.rules import Rule
-from tracejit.tracing.numpy.reductions import ABSENT, reduced_axes
+from tracejit.tracing.array.rules import ABSENT, Rule
+from tracejit.tracing.numpy.moments import root_of, var
+from tracejit.tracing.numpy.reductions import reduced_axes
 
 borrow(np.cov, np.corrcoef)
 
@@ -55,7 +56,7 @@ def average(
         weights = _aligned_weights(as_array(weights), x, axes)
         dtype = np.result_type(x.dtype, weights.dtype, *[float] * (x.dtype.kind in "biu"))
         total = weights.sum(axes, dtype, keepdims=keepdims)
-        ops.check((total != 0).value, ZeroDivisionError, "Weights sum to zero, can't be normalized")
+        require(total != 0, "Weights sum to zero, can't be normalized", ZeroDivisionError)
         mean = np.multiply(x, weights, dtype=dtype).sum(axes, keepdims=keepdims) / total
     return (mean, total + np.zeros_like(mean)) if returned else mean
 
@@ -107,26 +108,31 @@ def nanmean(
     return x.mean(axis, dtype, out, keepdims, where=where)
 
 
-def _nan_spread(function: Any) -> Rule:
-    def composite(
-        a: Any,
-        axis: Any = None,
-        dtype: Any = None,
-        out: Any = None,
-        ddof: Any = 0,
-        keepdims: Any = False,
-        *,
-        where: Any = True,
-        **options: Any,
-    ) -> Any:
-        x, where = _numbers(a, axis, where)
-        result = call(function, x, axis, dtype, None, ddof, keepdims, where=where, **options)
-        if x.dtype.kind in "fc":  # too few numbers give NaN, where `var` may give infinity
-            enough = where.sum(axis, keepdims=keepdims) > options.get("correction", ddof)
-            result = np.where(enough, result, np.nan)[()]
-        return deliver(result, out, "unsafe")
+@rule(np.nanvar)
+def nanvar(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    ddof: Any = 0,
+    keepdims: Any = False,
+    *,
+    where: Any = True,
+    **options: Any,
+) -> Any:
+    x, where = _numbers(a, axis, where)
+    result = var(x, axis, dtype, None, ddof, keepdims, where=where, **options)
+    if x.dtype.kind in "fc":  # too few numbers give NaN, where `var` may give infinity
+        enough = where.sum(axis, keepdims=keepdims) > options.get("correction", ddof)
+        result = np.where(enough, result, np.nan)[()]
+    return deliver(result, out, "unsafe")
 
-    return composite
+
+@rule(np.nanstd)
+def nanstd(
+    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *args: Any, **options: Any
+) -> Any:
+    return deliver(root_of(nanvar(a, axis, dtype, None, *args, **options)), out, "unsafe")
 
 
 def _nan_extreme(function: Any, loser: float) -> Rule:
@@ -139,9 +145,14 @@ def _nan_extreme(function: Any, loser: float) -> Rule:
         where: Any = True,
     ) -> Any:
         x = as_array(a)
+        if x.dtype.kind not in "fc":
+            return call(function, x, axis, out, keepdims, initial, where)
+        found = np.any(x == x, axis, keepdims=keepdims, where=where)
+        if initial is not ABSENT and initial is not None:
+            initial = as_array(initial, x.dtype)
+            found, initial = found | (initial == initial), _replaced(initial, loser)
         result = call(function, _replaced(x, loser), axis, None, keepdims, initial, where)
-        if initial is ABSENT and x.dtype.kind in "fc":
-            result = np.where(np.any(x == x, axis, keepdims=keepdims), result, np.nan)[()]
+        result = np.where(found, result, np.nan)[()]
         return deliver(result, out, "unsafe")
 
     return composite
@@ -151,7 +162,7 @@ def _nan_place(function: Any, loser: float) -> Rule:
     def composite(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
         x = as_array(a)
         if x.size:
-            ops.check(np.any(x == x, axis).value, ValueError, "All-NaN slice encountered")
+            require(np.any(x == x, axis), "All-NaN slice encountered")
         return call(function, _replaced(x, loser), axis, out, keepdims=keepdims)
 
     return composite
@@ -161,8 +172,6 @@ rule(np.nansum)(_nan_as(0, np.sum))
 rule(np.nanprod)(_nan_as(1, np.prod))
 rule(np.nancumsum)(_nan_as(0, np.cumsum))
 rule(np.nancumprod)(_nan_as(1, np.cumprod))
-rule(np.nanvar)(_nan_spread(np.var))
-rule(np.nanstd)(_nan_spread(np.std))
 rule(np.nanmax)(_nan_extreme(np.max, -np.inf))
 rule(np.nanmin)(_nan_extreme(np.min, np.inf))
 rule(np.nanargmax)(_nan_place(np.argmax, -np.inf))

@@ -8,7 +8,7 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.tracing.array import as_array, rule, static, to_value
-from tracejit.tracing.array.coercion import destination, fitted, operand, result_type
+from tracejit.tracing.array.coercion import destination, fitted, operand, result_type, stored_value
 from tracejit.tracing.array.tracer import ArrayTracer, is_python_number
 from tracejit.tracing.array.ufuncs import condition
 from tracejit.tracing.array.views import Diagonal, Reshaped
@@ -46,7 +46,7 @@ class Flat(Sequence[Any]):
 
 @rule(np.ndarray.fill)
 def fill(a: Any, value: Any) -> None:
-    new = to_value(value, a.dtype)
+    new = stored_value(value, a.dtype)
     if new.ndim:
         raise ValueError("setting an array element with a sequence.")
     destination(a).write(ops.broadcast(new, a.shape))
