@@ -35,16 +35,17 @@ def square(x: Value) -> Value:
     """`x * x` for any `x`."""
     if producer(x, Map) == Map("absolute") and operands(x)[0].dtype == x.dtype:
         return square(operands(x)[0])  # the same bits
-    return _with_curvature(apply("square", x), x)
+    return with_curvature(apply("square", x), x)
 
 
 def multiply(x: Value, y: Value) -> Value:
     """`x * y`, which may be a square."""
     product = apply("multiply", x, y)
-    return _with_curvature(product, x) if x is y else product
+    return with_curvature(product, x) if x is y else product
 
 
-def _with_curvature(result: Value, root: Value) -> Value:
+def with_curvature(result: Value, root: Value) -> Value:
+    """`result`, which is the square of `root`, with the derivatives of a smooth formula if any."""
     smooth = _smooth_square(root, _DEEPEST)
     return differentiated_as(result, smooth) if smooth else result
 
