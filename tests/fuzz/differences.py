@@ -22,6 +22,9 @@ from tracejit.runtime.host import Processor
 
 CALLS = 4  # with other data each time; branches are merged from a function's third path on
 _NOISY_RUNS = 8
+# A chain of tests on near ties takes its rarest path in few runs. These never widen a tolerance.
+_CONFIRMING_RUNS = 100
+_UNJUDGED = "too sensitive to judge in full"
 
 
 @contextmanager
@@ -102,8 +105,8 @@ def _values(program):
     wanted = [_outcome(program.plain(), program.make_arguments(call)) for call in range(CALLS)]
 
     @cache
-    def noisy(call):
-        functions = (program.noisy(np.random.default_rng(k)) for k in range(_NOISY_RUNS))
+    def noisy(call, runs):
+        functions = (program.noisy(np.random.default_rng(k)) for k in range(runs))
         return [_outcome(function, program.make_arguments(call)) for function in functions]
 
     def check(backend):
@@ -118,26 +121,25 @@ def _values(program):
 
 
 def _verdict(got, want, noisy):
-    """How well two outcomes agree. `noisy()` gives the outcomes of the noisy runs."""
-    is_alike, is_error = _outline(got) == _outline(want), isinstance(want, Exception)
-    if is_alike and (is_error or all(_same(*pair).all() for pair in zip(got, want, strict=True))):
-        return "that raised alike" if is_error else "equal"
+    """How well two outcomes agree. `noisy(n)` gives the outcomes of that many noisy runs."""
     if _is_excused(got, want):
         return "with an excused error"
-    if any(_outline(run) != _outline(want) for run in noisy()):
-        return "too sensitive to judge in full"
-    if not is_alike:
+    if _outline(got) != _outline(want):
+        if not _is_steady(want, noisy(_CONFIRMING_RUNS)):
+            return _UNJUDGED
         cause = got if isinstance(got, Exception) else None
         raise Difference(f"{_outline(got)} for {_outline(want)}: {cause or ''}") from cause
-    verdict = "within rounding"
-    for k, (x, y) in enumerate(zip(got, want, strict=True)):
-        if _same(x, y).all():
+    if isinstance(want, Exception):
+        return "that raised alike"
+    unequal = [k for k, pair in enumerate(zip(got, want, strict=True)) if not _same(*pair).all()]
+    verdict = "within rounding" if unequal else "equal"
+    for k in unequal:
+        tolerance = _tolerance(want, noisy(_NOISY_RUNS), k)
+        if tolerance is not None and _is_close(got, want, noisy(_NOISY_RUNS), k, tolerance):
             continue
-        tolerance = _tolerance(y, [run[k] for run in noisy()])
-        if tolerance is None:
-            verdict = "too sensitive to judge in full"
-        elif not _is_close(x, y, [run[k] for run in noisy()], tolerance):
-            raise Difference(f"result {k}: {_first_difference(x, y)}")
+        if tolerance is not None and _tolerance(want, noisy(_CONFIRMING_RUNS), k) is not None:
+            raise Difference(f"result {k}: {_first_difference(got[k], want[k])}")
+        verdict = _UNJUDGED
     return verdict
 
 
@@ -156,9 +158,15 @@ def _outline(outcome):
     return [f"{np.asarray(x).dtype.name}{np.shape(x)}" for x in outcome]
 
 
-def _tolerance(want, noisy):
-    """None where the noise leaves hardly a digit standing."""
-    want, noisy = np.asarray(want, complex), np.asarray(noisy, complex)
+def _is_steady(want, noisy):
+    return all(_outline(run) == _outline(want) for run in noisy)
+
+
+def _tolerance(want, noisy, k):
+    """For result `k`. None where the noise leaves hardly a digit of it standing."""
+    if not _is_steady(want, noisy):
+        return None
+    want, noisy = np.asarray(want[k], complex), np.asarray([run[k] for run in noisy], complex)
     is_finite = np.isfinite(want)
     if (np.isfinite(noisy) != is_finite).any():
         return None
@@ -166,9 +174,9 @@ def _tolerance(want, noisy):
     return None if spread > 1e-2 * np.abs(want).max(where=is_finite, initial=0) else 30 * spread
 
 
-def _is_close(got, want, noisy, tolerance):
-    got, want, noisy = (np.asarray(x, complex) for x in (got, want, noisy))
-    is_open = ~np.isfinite(got) & ~np.isfinite(want) & ~_same(noisy, want).all(axis=0)
+def _is_close(got, want, noisy, k, tolerance):
+    got, want, *noisy = (np.asarray(outcome[k], complex) for outcome in (got, want, *noisy))
+    is_open = ~np.isfinite(got) & ~np.isfinite(want) & ~_same(np.array(noisy), want).all(axis=0)
     return (_same(got, want) | is_open | (np.abs(got - want) <= tolerance)).all()
 
 
