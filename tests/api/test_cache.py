@@ -15,6 +15,7 @@ import pytest
 import tracejit as tj
 from tracejit.api import churn
 from tracejit.runtime import backends
+from tracejit.tracing.state import Trace
 
 X = np.array([1.0, -2.0, 3.0])
 
@@ -98,6 +99,12 @@ def test_raising_in_a_merged_loop_adds_no_variant():
         with pytest.raises(ArithmeticError):
             g(np.float64(1e9))
     assert g.cache_info().currsize == 1 and g(np.float64(3)) == 2
+
+
+def test_a_gradient_first_asked_for_by_untraced_code_in_a_trace_is_a_real_one():
+    loss = tj.grad_jit(lambda x: np.sum(x * x), backend="numpy")
+    Trace().run(lambda: loss.grad)
+    np.testing.assert_equal(loss.grad(X), 2 * X)
 
 
 def test_effects_before_an_exit_happen():

@@ -14,13 +14,13 @@ def rosenbrock(x, steepness):
 
 HESSP = tj.hvp(rosenbrock)
 START = np.array([1.3, 0.7, 0.8, 1.9, 1.2])
+FIRST_ORDER = ["CG", "BFGS", "L-BFGS-B", "SLSQP", "TNC"]
+SECOND_ORDER = ["Newton-CG", "trust-ncg", "trust-krylov", "trust-constr"]
 
 
-@pytest.mark.parametrize(
-    "method", ["BFGS", "L-BFGS-B", "SLSQP", "TNC", "Newton-CG", "trust-ncg", "trust-constr"]
-)
+@pytest.mark.parametrize("method", FIRST_ORDER + SECOND_ORDER)
 def test_minimize(method):
-    second = {"hessp": HESSP} if method.startswith(("Newton", "trust")) else {}
+    second = {"hessp": HESSP} if method in SECOND_ORDER else {}
     fit = optimize.minimize(
         rosenbrock.value_and_grad, START, (100.0,), method, jac=True, tol=1e-9, **second
     )

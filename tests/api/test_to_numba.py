@@ -70,6 +70,16 @@ def test_tuples_dtypes_and_static_arguments_are_kept():
         native(*args[:2], False, *args[3:])
 
 
+def test_the_step_has_the_functions_name_and_minds_the_sign_of_a_static_zero():
+    def divide(x, k):
+        return x / k
+
+    native = tj.jit(divide, static_argnums=1).to_numba(np.ones(1), 0.0)
+    assert native.__name__ == "divide" and native(np.ones(1), 0.0) == np.inf
+    with pytest.raises(ValueError, match="`k` must be 0"):
+        native(np.ones(1), -0.0)
+
+
 def test_branches_merge_and_checks_and_guards_raise():
     def f(x, k, n):
         scale = 2.0 if x[0] > 0 else 3.0

@@ -85,6 +85,18 @@ def test_the_backward_pass_of_a_loop():
         tj.grad(backward_in_a_loop)(X)
 
 
+@pytest.mark.parametrize("has_aux", [False, True])
+def test_a_loss_that_is_nan_under_a_finite_gradient(has_aux):
+    def f(x):
+        loss = np.log(x).sum()  # culprit
+        return (loss, x) if has_aux else loss
+
+    gradient = tj.grad(f, has_aux=has_aux, backend="numpy")
+    np.testing.assert_equal(gradient(np.ones(1)), ([1], [1]) if has_aux else [1])
+    with blames("made a NaN in the forward pass"):
+        gradient(-np.ones(1))
+
+
 def test_a_nan_that_was_passed_in():
     def f(x):
         return 2 * x  # culprit

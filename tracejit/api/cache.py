@@ -18,7 +18,7 @@ from tracejit.api.churn import Churn
 from tracejit.api.collector import collector_paused
 from tracejit.api.variants import Miss, Variant, conclude
 from tracejit.ir import Graph
-from tracejit.runtime import backends, forks  # noqa: F401 (it registers its hooks)
+from tracejit.runtime import backends, forks, nans  # noqa: F401 (forks registers its hooks)
 from tracejit.runtime.executable import Executable, Layout, layout_of, readable
 from tracejit.tracing.limits import require_compilable
 from tracejit.tracing.recording import Call, Recording, record
@@ -114,6 +114,8 @@ class Cache:
     @collector_paused()
     def _trace(self, call: Call, eager: bool) -> _Traced:
         self._misses += 1
+        if nans.is_on():
+            call = call._replace(transform=getattr(call.transform, "showing_nans", call.transform))
         recording, run = record(call, self.churn.hints, eager), None
         try:
             # The graph as traced may be huge, and must be garbage before the pause ends.

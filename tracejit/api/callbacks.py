@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextvars
 import sys
-import warnings
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -14,16 +12,16 @@ import numpy as np
 
 from tracejit.api.originals import as_mirrored, as_real, original
 from tracejit.api.wrappers import Function
-from tracejit.errors import PerformanceWarning, TraceError
+from tracejit.errors import TraceError
 from tracejit.ir import ArrayType, Source, Value, emit
 from tracejit.ops.calls import Callback
 from tracejit.ops.devices import is_device_type
 from tracejit.ops.primitive import Array
 from tracejit.tracing import trees
 from tracejit.tracing.array import Flavour, to_value, wrap
-from tracejit.tracing.refusal import at_line, refuse, user_source
+from tracejit.tracing.refusal import refuse, user_source, warn_of_slowness
 from tracejit.tracing.snapshot import Snapshot
-from tracejit.tracing.state import current_trace
+from tracejit.tracing.state import current_trace, outside_trace
 from tracejit.tracing.subgraphs import Subgraph, flavour_of, trace_subgraph
 from tracejit.tracing.trees import Structure
 
@@ -95,19 +93,16 @@ class _Foreign:
             x if flavour is Flavour.ARRAY else x.item() if flavour is Flavour.PYTHON else x[()]
             for x, flavour in zip(arrays, self.flavours, strict=True)
         ]
-        # An empty context hides the trace, if one is in progress.
-        return trees.flatten(contextvars.Context().run(self.function, *self.takes.build(leaves)))
+        return trees.flatten(outside_trace(self.function, *self.takes.build(leaves)))
 
     def __call__(self, *arrays: Array) -> Sequence[Array]:
         if _code_of(self.function) not in _warned:
             _warned.add(_code_of(self.function))
-            text = at_line(
+            warn_of_slowness(
                 f"calls {_name(self.function)}, which cannot be traced and so runs in Python",
                 "If it is slow, write it with the functions that tracejit covers.",
                 self.source,
             )
-            file, line, _ = self.source or Source("<unknown>", 0)
-            warnings.warn_explicit(text, PerformanceWarning, file, line)
         return self.call(arrays)[0]
 
 

@@ -5,17 +5,15 @@ of meeting the guards is a path. A few paths are compiled. Later ones are interp
 come up again.
 """
 
-import warnings
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from tracejit.errors import PerformanceWarning
 from tracejit.ir import Source
 from tracejit.runtime.executable import Layout
 from tracejit.tracing.hints import Hints
 from tracejit.tracing.recording import Recording
-from tracejit.tracing.refusal import at_line, user_source
+from tracejit.tracing.refusal import user_source, warn_of_slowness
 
 MAX_PATHS = 8
 REPEATS = 3  # of an interpreted path, before it is compiled after all
@@ -27,6 +25,12 @@ _SLOW = "so such calls are traced again and interpreted"
 
 
 class Churn:
+    """
+    _paths    How many traces each signature has had.
+    _repeats  How many traces each path has had.
+    _handled  How many calls were interpreted because the function caught an error.
+    """
+
     def __init__(self) -> None:
         self.hints = Hints()
         self._paths: Counter[int] = Counter()
@@ -59,12 +63,12 @@ class Churn:
         path = hash((signature, tuple(recording.guards.values()), repr(recording.pinned)))
         self._paths[signature] += 1
         self._repeats[path] += 1
-        pinned, guards = self._pinned, self._guards
+        earlier_pinned, earlier_guards = self._pinned, self._guards
         self._pinned, self._guards = recording.pinned, recording.guards
         if recording.guards and self._paths[signature] >= _PATHS_BEFORE_MERGING:
             self.hints.merge = True
         if self._paths[signature] > MAX_PATHS:
-            self._warn_of_paths(pinned, guards)
+            self._warn_of_paths(earlier_pinned, earlier_guards)
             return self._repeats[path] == REPEATS
         if len(self._paths) > MANY_SIGNATURES:
             self._warn(
@@ -96,5 +100,4 @@ class Churn:
     def _warn(self, cause: str, remedy: str, source: Source | None) -> None:
         if not self._has_warned:
             self._has_warned = True
-            file, line, _ = source or Source("<unknown>", 0)
-            warnings.warn_explicit(at_line(cause, remedy, source), PerformanceWarning, file, line)
+            warn_of_slowness(cause, remedy, source)

@@ -2,6 +2,7 @@
 
 A transform is a picklable callable. It is called as `transform(function, *args, **kwargs)` inside a
 trace, with the function's private clone and with tracers, and returns what the caller should get.
+It may have a method `showing_nans`, which takes its place under TRACEJIT_DEBUG_NANS.
 """
 
 from __future__ import annotations
@@ -34,7 +35,7 @@ from tracejit.api.wrappers import Wrapper, positional_names, require_function, s
 from tracejit.ops.devices import is_device_type
 from tracejit.runtime.backends import find_backend
 from tracejit.tracing.recording import Call, Transform
-from tracejit.tracing.state import active_trace
+from tracejit.tracing.state import active_trace, outside_trace
 
 Takes = ParamSpec("Takes")
 Gives = TypeVar("Gives", covariant=True)
@@ -108,7 +109,7 @@ class Compiled(Wrapper, Generic[Takes, Gives]):
     def __mirror__(self, read: Callable[..., Any]) -> Any:
         holds_code = hasattr(self._transform, "__mirror__")
         function, transform = read("_function"), read("_transform", compare=not holds_code)
-        return self._like(type(self), function, transform, read("_is_method"))
+        return _build(type(self), function, transform, self._options, read("_is_method"))
 
     def __repr__(self) -> str:
         return f"<compiled {getattr(self, '__qualname__', None) or repr(self._function)}>"
@@ -127,13 +128,12 @@ class Compiled(Wrapper, Generic[Takes, Gives]):
         else:
             self._cache = Cache(weakly(self._describe), enter, self._options["backend"])
 
-    def _like(
-        self, kind: type[Compiled[..., Any]], function: Any, transform: Transform, is_method: bool
+    def _relative(
+        self, kind: type[Any], function: Any, transform: Transform, is_method: bool
     ) -> Any:
-        """Another, with the same options."""
-        other = object.__new__(kind)
-        other._restore(function, transform, self._options, is_method)
-        return other
+        """One that this one will keep. If this one has a cache it needs one, even in a trace."""
+        call = outside_trace if hasattr(self, "_cache") else operator.call
+        return call(_build, kind, function, transform, self._options, is_method)
 
     def _inline(self, /, *args: Any, **kwargs: Any) -> Any:
         """The call of a function that was made or mirrored inside a trace, and is part of it."""
@@ -145,7 +145,7 @@ class Compiled(Wrapper, Generic[Takes, Gives]):
     def _method(self) -> Compiled[..., Gives]:
         is_of_class = isinstance(self._function, classmethod)
         function = self._function.__func__ if is_of_class else self._function
-        return self._like(type(self), function, self._transform, is_method=True)
+        return self._relative(type(self), function, self._transform, is_method=True)
 
     @cached_property
     def _names(self) -> list[str]:
@@ -212,6 +212,12 @@ class Bound(functools.partial[Any]):
 
     def __mirror__(self, read: Callable[[str], Any]) -> Any:
         return Bound(read("func"), *read("args"))
+
+
+def _build(kind: type[Compiled[..., Any]], *state: Any) -> Compiled[..., Any]:
+    compiled = object.__new__(kind)
+    compiled._restore(*state)
+    return compiled
 
 
 def _checked(options: Options) -> dict[str, Any]:

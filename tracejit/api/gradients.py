@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Protocol, Self, Unpack, overload
 
@@ -133,7 +133,7 @@ class Differentiable(Compiled[Takes, Gives]):
 
     def _derive(self, with_value: bool) -> Any:
         gradient = Gradient(self._transform.argnums, self._transform.has_aux, with_value)
-        return self._like(Compiled, self._function, gradient, self._is_method)
+        return self._relative(Compiled, self._function, gradient, self._is_method)
 
 
 @dataclass(frozen=True)
@@ -152,6 +152,15 @@ class Gradient:
         gradient = restricted.arrange(structure.build(gradients))
         if self.with_value:
             return ((loss, aux) if self.has_aux else loss), gradient
+        return (gradient, aux) if self.has_aux else gradient
+
+    def showing_nans(self, function: Function, /, *args: Any, **kwargs: Any) -> Any:
+        """The same with the loss as a hidden result, since a NaN may have a finite gradient."""
+        value, gradient = replace(self, with_value=True)(function, *args, **kwargs)
+        if self.with_value:
+            return value, gradient
+        loss, aux = split_aux(value, self.has_aux)
+        current_trace().capture.results.export(loss)
         return (gradient, aux) if self.has_aux else gradient
 
     def _split(self, result: Any) -> tuple[Any, Any]:

@@ -60,6 +60,8 @@ def to_numba(call: Call) -> Callable[..., Any]:
     names = {**script.constants, "__name__": __name__}
     source = "\n    ".join([f"def step({', '.join(parameters)}):", *lines])
     exec(compile(source, "<tracejit to_numba>", "exec"), names)
+    names["step"].__name__ = getattr(call.function, "__name__", "step")
+    names["step"].__doc__ = call.function.__doc__
     return numba.njit(names["step"], nogil=True)
 
 
@@ -87,6 +89,8 @@ class _Arguments:
         is_number = isinstance(item, int | float | complex | np.number | np.bool_)
         if item is None or isinstance(item, str) or (is_static and is_number):
             test = "is None" if item is None else f"== {script.constant(item)}"
+            if isinstance(item, float | np.floating):  # 0.0 and -0.0 differ
+                test += f" and {script.call(np.signbit, code)} == {bool(np.signbit(item))}"
             self._require(f"{code} {test}", f"`{name}` must be {item!r}")
             return item
         is_array = type(item) in (np.ndarray, np.memmap)

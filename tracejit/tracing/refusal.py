@@ -1,14 +1,15 @@
-"""Refusals: a `TraceError` with the user's line, the cause and a remedy.
+"""Errors and warnings that give the user's line, the cause and a remedy.
 
 A refusal is also noted on the trace, so that the user's own `except` cannot swallow it.
 """
 
 import linecache
+import warnings
 from contextvars import ContextVar
 from types import TracebackType
 from typing import NoReturn
 
-from tracejit.errors import TraceError
+from tracejit.errors import PerformanceWarning, TraceError
 from tracejit.ir import Source
 from tracejit.tracing.user_code import user_frame
 
@@ -22,6 +23,12 @@ def refuse(cause: str, remedy: str, source: Source | None = None) -> NoReturn:
     if noted is not None:
         noted.append(error)
     raise error
+
+
+def warn_of_slowness(cause: str, remedy: str, source: Source | None) -> None:
+    """A `PerformanceWarning`, worded as a refusal is, that Python attributes to the user's line."""
+    file, line, _ = source or Source("<unknown>", 0)
+    warnings.warn_explicit(at_line(cause, remedy, source), PerformanceWarning, file, line)
 
 
 def user_source() -> Source | None:

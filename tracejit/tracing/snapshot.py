@@ -24,11 +24,11 @@ class Snapshot:
     """`has_iterator` says that an object was met whose progress cannot be seen."""
 
     def __init__(self, roots: Iterable[Any]) -> None:
-        self._capture = getattr(current_trace(), "capture", None)
+        self._capture = current_trace().capture
         self._stores = self._captured_stores()
         self._parts: dict[int, tuple[Any, list[Any]]] = {}
         self.has_iterator = False
-        mirrors = self._capture.origins if self._capture else {}
+        mirrors = self._capture.origins
         pending = [*roots, *self._stores]
         while pending:
             item = pending.pop()
@@ -48,8 +48,7 @@ class Snapshot:
         return not all(len(a) == len(b) and all(map(_is_same, a, b)) for a, b in pairs)
 
     def _captured_stores(self) -> list[Any]:
-        copies = self._capture.copies if self._capture else []
-        return [item for copy in copies for item in copy.changes()]
+        return [item for copy in self._capture.copies for item in copy.changes()]
 
 
 def _is_same(a: Any, b: Any) -> bool:

@@ -38,10 +38,6 @@ class Subgraph:
     results: list[Any]
     arguments: list[Value]
 
-    @property
-    def flavours(self) -> list[Flavour]:
-        return [flavour_of(leaf) for leaf in self.results]
-
 
 def flavour_of(leaf: Any) -> Flavour:
     if isinstance(leaf, Tracer):
