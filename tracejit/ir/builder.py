@@ -9,8 +9,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from itertools import chain
 
-from tracejit.ir.graph import ArrayType, Graph, Node, Operation, Source, Value
+from tracejit.ir.graph import ArrayType, Graph, Node, Operation, Source, Value, live_nodes
 
 _current: ContextVar[Builder | None] = ContextVar("tracejit_builder", default=None)
 
@@ -58,21 +59,27 @@ class Builder:
 
     def finish(self, outputs: Sequence[Value]) -> tuple[Graph, list[Value]]:
         """The pruned graph, and the outer values that it takes after its declared inputs."""
-        graph = Graph(tuple(self.inputs), tuple(self.nodes), tuple(outputs)).pruned()
-        own = {*graph.inputs, *(value for node in graph.nodes for value in node.outputs)}
-        used = [*(value for node in graph.nodes for value in node.inputs), *outputs]
-        captured = list(dict.fromkeys(value for value in used if value not in own))
-        if not captured:
-            return graph, []
-        # Rules look at the node behind a value, so a captured one is replaced by a plain input.
-        copies = {value: Value(value.type) for value in (*graph.inputs, *captured)}
-        inputs, nodes = tuple(copies.values()), []
-        for node in graph.nodes:
-            operands = tuple([copies[value] for value in node.inputs])
-            types = [value.type for value in node.outputs]
-            nodes.append(Node(node.operation, operands, node.source, node.derived, types))
-            copies.update(zip(node.outputs, nodes[-1].outputs, strict=True))
-        return Graph(inputs, tuple(nodes), tuple(copies[value] for value in outputs)), captured
+        nodes, missing = live_nodes(self.nodes, outputs)
+        missing.difference_update(self.inputs)
+        read = chain(chain.from_iterable(node.inputs for node in nodes), outputs)
+        captured = list(dict.fromkeys(filter(missing.__contains__, read))) if missing else []
+        graph = Graph((*self.inputs, *captured), nodes, tuple(outputs))
+        # Rules look at the node behind a value, so a captured result is replaced by a plain input.
+        plain = {value: Value(value.type) for value in captured if value.node}
+        return _substituted(graph, plain) if plain else graph, captured
+
+
+def _substituted(graph: Graph, inputs: dict[Value, Value]) -> Graph:
+    """The graph with some of its inputs replaced. It shares the nodes that do not read them."""
+    new, nodes = dict(inputs), []
+
+    def renamed(values: Sequence[Value]) -> tuple[Value, ...]:
+        return tuple(map(new.get, values, values))
+
+    for node in graph.nodes:
+        nodes.append(node.reading(renamed(node.inputs)))
+        new.update(zip(node.outputs, nodes[-1].outputs, strict=True))
+    return Graph(renamed(graph.inputs), tuple(nodes), renamed(graph.outputs))
 
 
 def current_builder() -> Builder:

@@ -1,7 +1,7 @@
 """Types, values, nodes and graphs.
 
 A graph is closed: its nodes read only its inputs and the results of earlier nodes. Values, nodes
-and graphs compare by identity and never change once built.
+and graphs compare by identity and never change once built, so several graphs may share them.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -54,12 +54,11 @@ class Operation:
     @property
     def has_effect(self) -> bool:
         """Whether it may raise or be observed, so that it runs, in order, even when unused."""
-        return any(graph.has_effect for graph in self.subgraphs)
+        subgraphs = self.subgraphs
+        return bool(subgraphs) and any(graph.has_effect for graph in subgraphs)
 
-    @property
-    def repeatable(self) -> bool:
-        """Whether a second use on the same inputs may be replaced by the first."""
-        return True
+
+Kind = TypeVar("Kind", bound=Operation)
 
 
 class Value:
@@ -107,7 +106,16 @@ class Node:
         self.derived = derived
         if types is None:
             types = operation.infer(*[value.type for value in inputs])
-        self.outputs = tuple([Value(type, self) for type in types])
+        self.outputs: tuple[Value, ...] = (
+            (Value(types[0], self),) if len(types) == 1 else tuple([Value(x, self) for x in types])
+        )
+
+    def reading(self, inputs: tuple[Value, ...]) -> Node:
+        """This node on other inputs of the same types, or itself if they are its own."""
+        if inputs == self.inputs:
+            return self
+        types = [value.type for value in self.outputs]
+        return Node(self.operation, inputs, self.source, self.derived, types)
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,9 +130,17 @@ class Graph:
 
     def pruned(self) -> Graph:
         """The graph without the nodes that no output or effect needs."""
-        live, kept = set(self.outputs), []
-        for node in reversed(self.nodes):
-            if not live.isdisjoint(node.outputs) or node.operation.has_effect:
-                live.update(node.inputs)
-                kept.append(node)
-        return Graph(self.inputs, tuple(reversed(kept)), self.outputs)
+        return Graph(self.inputs, live_nodes(self.nodes, self.outputs)[0], self.outputs)
+
+
+def live_nodes(
+    nodes: Sequence[Node], outputs: Sequence[Value]
+) -> tuple[tuple[Node, ...], set[Value]]:
+    """The nodes that `outputs` or an effect need, and the values needed that none of them makes."""
+    missing, kept = set(outputs), []
+    for node in reversed(nodes):
+        if not missing.isdisjoint(node.outputs) or node.operation.has_effect:
+            missing.difference_update(node.outputs)
+            missing.update(node.inputs)
+            kept.append(node)
+    return tuple(reversed(kept)), missing

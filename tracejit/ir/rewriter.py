@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 from tracejit.ir.builder import Builder, inline
-from tracejit.ir.graph import Graph, Operation, Source, Value
+from tracejit.ir.graph import Graph, Kind, Operation, Source, Value
 
 # Emits a replacement and returns its outputs, or returns None to keep the node. What a rule emits
 # goes through the rule too, so it must emit something simpler than it was given.
@@ -20,13 +20,13 @@ def rewrite(graph: Graph, rule: Rule) -> Graph:
     return builder.finish(outputs)[0]
 
 
-def map_subgraphs(operation: Operation, change: Callable[[Graph], Graph]) -> Operation:
+def map_subgraphs(operation: Kind, change: Callable[[Graph], Graph]) -> Kind:
+    """The operation with `change` applied to each subgraph, or itself if that changes none."""
     if not operation.subgraphs:
         return operation
-    original: Any = operation
-    settings = {field.name: getattr(original, field.name) for field in dataclasses.fields(original)}
-    graphs = {name: change(x) for name, x in settings.items() if isinstance(x, Graph)}
-    return cast(Operation, dataclasses.replace(original, **graphs))
+    old = {name: x for name, x in vars(operation).items() if isinstance(x, Graph)}
+    new = {name: change(graph) for name, graph in old.items()}
+    return operation if new == old else dataclasses.replace(cast(Any, operation), **new)
 
 
 class _Rewriter(Builder):
@@ -51,7 +51,5 @@ class _Rewriter(Builder):
             self.source, self.derived = before
             if replacement is None:
                 replacement = super().append(operation, inputs, source, derived)
-            outputs = tuple(replacement)
-            if operation.repeatable:
-                self._known[operation, inputs, derived] = outputs
+            outputs = self._known[operation, inputs, derived] = tuple(replacement)
         return outputs

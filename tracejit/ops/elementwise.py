@@ -78,11 +78,15 @@ class Map(Primitive):
         return SCALAR_FUNCTIONS[self.name]
 
     def infer(self, *operands: ArrayType) -> Sequence[ArrayType]:
-        function, dtype = self.function, operands[-1].dtype
+        function, last = self.function, operands[-1]
+        dtype = last.dtype
         expected = [BOOL] * function.conditions + [dtype] * (function.arity - function.conditions)
-        if [x.dtype for x in operands] != expected or dtype.kind not in function.kinds:
+        shapes, dtypes = zip(*operands, strict=True)
+        if list(dtypes) != expected or dtype.kind not in function.kinds:
             raise TypeError(f"{self.name} does not take {', '.join(map(str, operands))}")
-        shape = broadcast_shapes(*[x.shape for x in operands])
+        shape = broadcast_shapes(*shapes)
+        if shape == last.shape and not function.result:
+            return [last]  # a long trace is much smaller when its values share their types
         return [ArrayType(shape, function.result(dtype) if function.result else dtype)]
 
     def evaluate(self, *operands: Array) -> Sequence[Array]:

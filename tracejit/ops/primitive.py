@@ -5,18 +5,18 @@ be zero is None; any other has the shape and dtype of the value that it belongs 
 """
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tracejit.ir import Builder, Operation, Value, emit, replay
+from tracejit.ir.graph import Kind
 
 Array = NDArray[Any]
 Values = Sequence[Value]
 Tangents = Sequence[Value | None]
 Flags = Sequence[bool]
-Kind = TypeVar("Kind", bound=Operation)
 
 BOOL = np.dtype(np.bool_)
 INDEX = np.dtype(np.int64)

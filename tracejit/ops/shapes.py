@@ -168,7 +168,9 @@ def broadcast_shapes(*shapes: Shape) -> Shape:
     """NumPy's rule, without its limits on size and with a short cut for equal shapes."""
     result = shapes[0]
     for shape in shapes[1:]:
-        if shape != result and shape:
+        if not result:
+            result = shape
+        elif shape != result and shape:
             rank = max(len(shape), len(result))
             left, right = ((1,) * (rank - len(s)) + s for s in (result, shape))
             if any(m != n and 1 not in (m, n) for m, n in zip(left, right, strict=True)):

@@ -46,14 +46,15 @@ class Loop(NamedTuple):
 
 
 class Steps:
-    """The nodes of a graph but for constants and reshapes, which a tracer emits irregularly."""
+    """The nodes of a graph but for constants and reshapes, which a tracer emits irregularly.
+
+    A node's place is its position in `nodes`, in `operands` and in `numbers`, its signature.
+    `made_at` gives each result's place and its position among that node's results.
+    """
 
     def __init__(self, graph: Graph, signatures: Signatures) -> None:
         self.nodes: list[Node] = []
-        self.operands: list[list[Value]] = []
         self.roots: dict[Value, Value] = {}  # what each reshaped value is a reshape of
-        self.made_at: dict[Value, tuple[int, int]] = {}
-        self.last_read: dict[Value, int] = {}
         self.refusals: dict[Source | None, str] = {}
         roots = self.roots
         for node in graph.nodes:
@@ -61,13 +62,14 @@ class Steps:
             if kind is Reshape:
                 roots[node.outputs[0]] = roots.get(node.inputs[0], node.inputs[0])
             elif kind is not Constant:
-                place = len(self.nodes)
                 self.nodes.append(node)
-                self.operands.append([roots.get(x, x) for x in node.inputs])
-                for x in self.operands[-1]:
-                    self.last_read[x] = place
-                for k, x in enumerate(node.outputs):
-                    self.made_at[x] = place, k
+        self.operands = [tuple(map(roots.get, node.inputs, node.inputs)) for node in self.nodes]
+        self.made_at = {
+            x: (place, k)
+            for place, node in enumerate(self.nodes)
+            for k, x in enumerate(node.outputs)
+        }
+        self.last_read = {x: place for place, xs in enumerate(self.operands) for x in xs}
         self.last_read.update({roots.get(x, x): len(self.nodes) for x in graph.outputs})
         self.numbers = list(map(signatures.of_node, self.nodes))
         self._weights = [0, *accumulate(map(weight, self.nodes))]
@@ -86,7 +88,10 @@ class Steps:
 
 def weight(node: Node) -> int:
     """Roughly, the time to compile it, counted in plain nodes."""
-    return 1 + sum(_LOOP_WEIGHT + sum(map(weight, x.nodes)) for x in node.operation.subgraphs)
+    total = 1
+    for graph in node.operation.subgraphs:
+        total += _LOOP_WEIGHT + sum(map(weight, graph.nodes))
+    return total
 
 
 def find_loops(steps: Steps) -> list[Loop]:

@@ -141,14 +141,14 @@ class _Roller:
         self,
     ) -> tuple[dict[Value, Hashable], dict[tuple[int, int], list[tuple[int, Value]]]]:
         """The old values that are last carries, and for each stacked result those in its rows."""
-        loop, last_read = self.loop, self.steps.last_read
+        loop, end, last_read = self.loop, self.loop.end, self.steps.last_read
         carried = {link: key for key, (_, link, _) in self.carries.items()}
         last, stacked = {}, {}
         for step, node in enumerate(self.first):
-            copies = self.steps.nodes[loop.start + step : loop.end : loop.period]
+            copies = self.steps.nodes[loop.start + step : end : loop.period]
             for result in range(len(node.outputs)):
-                column = (copy.outputs[result] for copy in copies)
-                read = [(k, x) for k, x in enumerate(column) if last_read.get(x, 0) >= loop.end]
+                column = [copy.outputs[result] for copy in copies]
+                read = [(k, x) for k, x in enumerate(column) if last_read.get(x, 0) >= end]
                 links = [Link(loop.length - k, step, result) for k, _ in read]
                 if len(read) == 1 and links[0].distance == 1 and links[0] not in carried:
                     self._carry(links[0], [])

@@ -9,6 +9,7 @@ from typing import Any
 
 from tracejit.ir import ArrayType, Graph, Node, Operation
 from tracejit.ops.control import Scan
+from tracejit.ops.elementwise import Map
 from tracejit.ops.indexing import Slice, Update
 from tracejit.ops.primitive import Array
 from tracejit.ops.shapes import Constant
@@ -59,6 +60,8 @@ class Signatures:
 
     def _of_operation(self, operation: Operation) -> object:
         kind = type(operation)
+        if isinstance(operation, Map):
+            return operation.name  # most steps are these, and a string is quickest to hash
         if isinstance(operation, Slice):
             return kind, operation.steps, operation.shape
         if isinstance(operation, Update):
