@@ -5,7 +5,7 @@ Reading order: `graph` (the data), `builder` (how graphs are made), `rewriter`, 
 """
 
 from tracejit.ir.builder import Builder, build_graph, current_builder, emit, inline, replay
-from tracejit.ir.graph import ArrayType, Graph, Node, Operation, Shape, Source, Value
+from tracejit.ir.graph import ArrayType, Graph, Node, Operation, Shape, Source, Value, dense_strides
 from tracejit.ir.printer import format_graph
 from tracejit.ir.rewriter import rewrite
 from tracejit.ir.verifier import verify
@@ -21,6 +21,7 @@ __all__ = [
     "Value",
     "build_graph",
     "current_builder",
+    "dense_strides",
     "emit",
     "format_graph",
     "inline",

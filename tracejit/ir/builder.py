@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from itertools import chain
 
-from tracejit.ir.graph import ArrayType, Graph, Node, Operation, Source, Value, live_nodes
+from tracejit.ir.graph import ArrayType, Graph, Node, Operation, Source, Value, live_nodes, renamed
 
 _current: ContextVar[Builder | None] = ContextVar("tracejit_builder", default=None)
 
@@ -72,14 +72,10 @@ class Builder:
 def _substituted(graph: Graph, inputs: dict[Value, Value]) -> Graph:
     """The graph with some of its inputs replaced. It shares the nodes that do not read them."""
     new, nodes = dict(inputs), []
-
-    def renamed(values: Sequence[Value]) -> tuple[Value, ...]:
-        return tuple(map(new.get, values, values))
-
     for node in graph.nodes:
-        nodes.append(node.reading(renamed(node.inputs)))
+        nodes.append(node.reading(renamed(node.inputs, new)))
         new.update(zip(node.outputs, nodes[-1].outputs, strict=True))
-    return Graph(renamed(graph.inputs), tuple(nodes), renamed(graph.outputs))
+    return Graph(renamed(graph.inputs, new), tuple(nodes), renamed(graph.outputs, new))
 
 
 def current_builder() -> Builder:

@@ -7,7 +7,7 @@ and graphs compare by identity and never change once built, so several graphs ma
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple, TypeVar
@@ -27,6 +27,14 @@ class ArrayType(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.dtype.name}[{', '.join(map(str, self.shape))}]"
+
+
+def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> tuple[int, ...]:
+    """In elements, for an array with no gaps. `order` lists its axes, outermost first."""
+    strides, stride = [0] * len(shape), 1
+    for axis in reversed(range(len(shape)) if order is None else order):
+        strides[axis], stride = stride, stride * shape[axis]
+    return tuple(strides)
 
 
 class Source(NamedTuple):
@@ -131,6 +139,11 @@ class Graph:
     def pruned(self) -> Graph:
         """The graph without the nodes that no output or effect needs."""
         return Graph(self.inputs, live_nodes(self.nodes, self.outputs)[0], self.outputs)
+
+
+def renamed(values: Sequence[Value], new: Mapping[Value, Value]) -> tuple[Value, ...]:
+    """The values, with a replacement for those that have one."""
+    return tuple(map(new.get, values, values))
 
 
 def live_nodes(

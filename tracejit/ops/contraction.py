@@ -1,6 +1,7 @@
 """The product of two arrays summed over shared axes: every matrix product and einsum step."""
 
 import math
+import string
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -18,10 +19,14 @@ from tracejit.ops.primitive import (
     accumulate,
     operands,
     producer,
+    summing_dtype,
 )
 from tracejit.ops.shapes import Transpose
 
 Labels = tuple[int, ...]
+
+_PLAIN_EINSUM = 4096  # pairs of elements; with fewer, NumPy's search for a BLAS call does not pay
+_LETTERS = "ijklmnopqrstuvwxyzabcdefgh" + string.ascii_uppercase
 
 
 class Matrices(NamedTuple):
@@ -59,7 +64,12 @@ class Contract(Primitive):
 
     def evaluate(self, *operands: Array) -> Sequence[Array]:
         a, b = operands
-        return [np.asarray(np.einsum(self._subscripts(), a, b, optimize=a.size * b.size > 4096))]
+        terms = math.prod(
+            n for k, n in zip(self.left, a.shape, strict=True) if k not in self.result
+        )
+        factors = [x.astype(summing_dtype(a.dtype, terms), copy=False) for x in operands]
+        result = np.einsum(self._subscripts(), *factors, optimize=a.size * b.size > _PLAIN_EINSUM)
+        return [np.asarray(result, a.dtype)]
 
     def jvp(self, inputs: Values, outputs: Values, tangents: Tangents) -> Tangents:
         (a, b), (da, db) = inputs, tangents
@@ -96,9 +106,7 @@ class Contract(Primitive):
 
     def _subscripts(self) -> str:
         labels = dict.fromkeys(self.left + self.right + self.result)
-        letters = dict(
-            zip(labels, "ijklmnopqrstuvwxyzabcdefghABCDEFGHIJKLMNOPQRSTUVWXYZ", strict=False)
-        )
+        letters = dict(zip(labels, _LETTERS, strict=False))
         left, right, result = (
             "".join(letters[k] for k in part) for part in (self.left, self.right, self.result)
         )

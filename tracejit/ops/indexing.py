@@ -5,6 +5,7 @@ is dead. Gather and scatter never fail. An index outside 0..n-1 reads zero and w
 NumPy's negative indices and its IndexError are separate nodes, which the tracer emits.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -241,15 +242,14 @@ class Scatter(_Write):
         base, _, *indices = inputs
         values = Gather(self.axes)(x, *indices)
         shape = broadcast_shapes(*[index.shape for index in indices])
-        count = int(np.prod(shape))
+        count = math.prod(shape)
         if self.combine or self.unique or count <= 1:
             return values
         # Only the write that stays has an effect: number the writes and see which are left.
         axes, order = tuple(range(len(self.axes))), reshape(iota(count), shape)
         places = zeros(ArrayType(tuple(base.shape[axis] for axis in self.axes), INDEX))
-        stayed = apply(
-            "equal", Gather(axes)(Scatter(axes)(places, order, *indices), *indices), order
-        )
+        last = Gather(axes)(Scatter(axes)(places, order, *indices), *indices)
+        stayed = apply("equal", last, order)
         return apply("where", reshape(stayed, shape + (1,) * (values.ndim - len(shape))), values, 0)
 
     def batch(self, inputs: Values, batched: Flags) -> Values:

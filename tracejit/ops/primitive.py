@@ -21,6 +21,11 @@ Flags = Sequence[bool]
 BOOL = np.dtype(np.bool_)
 INDEX = np.dtype(np.int64)
 DTYPE_CODES = "?bBhHiIlLqQfdFD"  # the dtypes that compiled code has
+WIDER: dict[np.dtype[Any], np.dtype[Any]] = {
+    np.dtype(np.float32): np.dtype(np.float64),
+    np.dtype(np.complex64): np.dtype(np.complex128),
+}
+_NUMPY_RUN = 4096  # the longest sum in single precision that is left to NumPy
 
 
 class Primitive(Operation):
@@ -84,6 +89,11 @@ def operands(value: Value) -> tuple[Value, ...]:
 
 def is_differentiable(value: Value) -> bool:
     return value.dtype.kind in "fc"
+
+
+def summing_dtype(dtype: np.dtype[Any], terms: int) -> np.dtype[Any]:
+    """The dtype for NumPy to evaluate a sum in: it is pairwise only along a contiguous axis."""
+    return WIDER.get(dtype, dtype) if terms > _NUMPY_RUN else dtype
 
 
 def accumulate(total: Value | None, term: Value | None) -> Value | None:

@@ -1,5 +1,6 @@
 """Reductions and running reductions along axes. Results keep the operand's dtype."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from tracejit.ir import ArrayType, Shape, Value
 from tracejit.ops.elementwise import Term, apply, convert
 from tracejit.ops.indexing import concatenate, slice_axis
-from tracejit.ops.primitive import Array, Flags, Primitive, Tangents, Values
+from tracejit.ops.primitive import Array, Flags, Primitive, Tangents, Values, summing_dtype
 from tracejit.ops.scalars.arithmetic import scale, where
 from tracejit.ops.shapes import broadcast, full, reshape, transpose, untranspose
 
@@ -57,10 +58,10 @@ class Reduce(Primitive):
 
     def evaluate(self, *operands: Array) -> Sequence[Array]:
         (x,) = operands
-        initial = identity(self.combine, x.dtype)
-        return [
-            np.asarray(getattr(np, self.combine).reduce(x, self.axes, x.dtype, initial=initial))
-        ]
+        terms = math.prod(x.shape[axis] for axis in self.axes) if self.combine == "add" else 0
+        dtype, initial = summing_dtype(x.dtype, terms), identity(self.combine, x.dtype)
+        result = getattr(np, self.combine).reduce(x, self.axes, dtype, initial=initial)
+        return [np.asarray(result, x.dtype)]
 
     def jvp(self, inputs: Values, outputs: Values, tangents: Tangents) -> Tangents:
         (x,), (out,), (tangent,) = inputs, outputs, tangents
@@ -73,9 +74,8 @@ class Reduce(Primitive):
         chosen = Term(x).equals(Term(self._restore_axes(out, x)))
         ties = reduce("add", convert(chosen.value, x.dtype), self.axes)
         total = reduce("add", where(chosen, Term(tangent), 0).value, self.axes)
-        # A NaN extreme equals no element: its derivative is NaN, rather than a quiet zero.
-        share = where(Term(ties).equals(0), np.nan, 1 / Term(ties))
-        return [scale(Term(total), share).value]
+        # A NaN extreme equals no element, so its derivative is zero, as that of `maximum` is.
+        return [scale(Term(total), 1 / Term(ties)).value]
 
     def vjp(self, inputs: Values, outputs: Values, cotangents: Tangents, wanted: Flags) -> Tangents:
         if self.combine != "add":
@@ -95,7 +95,7 @@ class Reduce(Primitive):
             return x
         order = [k for k in range(x.ndim) if k not in self.axes] + list(self.axes)
         moved, last = transpose(x, order), x.ndim - len(self.axes)
-        rows = reshape(moved, (*moved.shape[:last], int(np.prod(moved.shape[last:]))))
+        rows = reshape(moved, (*moved.shape[:last], math.prod(moved.shape[last:])))
         before, after = (
             _shift(cumulative("multiply", rows, last, reverse), last, 1, reverse, 1)
             for reverse in (False, True)

@@ -25,6 +25,9 @@ class Constant(Primitive):
         key = (array.dtype, array.shape, array.tobytes()) if small else id(array)
         object.__setattr__(self, "key", key)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Constant, (self.array,)  # the id in the key means nothing for a copy
+
     def infer(self, *operands: ArrayType) -> Sequence[ArrayType]:
         return [ArrayType(self.array.shape, self.array.dtype)]
 

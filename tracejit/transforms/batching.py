@@ -10,16 +10,8 @@ from tracejit.ops import apply, broadcast, move_axis, reduce, reshape
 from tracejit.ops.contraction import Contract
 from tracejit.ops.control import Cond, Scan, While, cond, scan, split, while_loop
 from tracejit.ops.primitive import Flags, Primitive, Values
-from tracejit.transforms.dependence import (
-    reached,
-    reached_in_loop,
-)
-from tracejit.transforms.subgraphs import (
-    either,
-    may_not_end,
-    select,
-    spread,
-)
+from tracejit.transforms.dependence import reached, reached_in_loop
+from tracejit.transforms.subgraphs import either, may_not_end, select, spread, spreads_nan
 
 
 def batch(
@@ -37,8 +29,7 @@ def batch(
         operands, flags = [values[x] for x in node.inputs], [x in wide for x in node.inputs]
         results: Values
         if asked and isinstance(node.operation, Contract):
-            pairs = zip(operands, flags, strict=True)
-            operands = [_where(asked, x, 0) if has else x for x, has in pairs]
+            operands = _unasked_as_zeros(operands, flags, asked)
         if any(flags):
             assert isinstance(node.operation, Primitive)
             with builder.on_behalf_of(node):
@@ -81,14 +72,15 @@ def _one_by_one(node: Node, inputs: Values, batched: Flags) -> tuple[Values, Fla
 
 
 def _may_run_unasked(graph: Graph) -> bool:
-    inner = [subgraph for node in graph.nodes for subgraph in node.operation.subgraphs]
-    endless = any(may_not_end(node.operation) for node in graph.nodes)
-    return not (graph.has_effect or endless or any(map(_has_product, inner)))
+    """Whether it is harmless on any values, given that `batch` guards the graph's own products."""
+    others = [node.operation for node in graph.nodes if not isinstance(node.operation, Contract)]
+    return not any(x.has_effect or may_not_end(x) or spreads_nan(x) for x in others)
 
 
-def _has_product(graph: Graph) -> bool:
-    operations = [node.operation for node in graph.nodes]
-    return any(isinstance(x, Contract) or any(map(_has_product, x.subgraphs)) for x in operations)
+def _unasked_as_zeros(factors: Values, batched: Flags, asked: Value) -> list[Value]:
+    if not any(batched):
+        return [apply("where", reduce("bitwise_or", asked, [0]), x, 0) for x in factors]
+    return [_where(asked, x, 0) if has else x for x, has in zip(factors, batched, strict=True)]
 
 
 def _where(test: Value, x: Value, otherwise: Value | int) -> Value:

@@ -4,39 +4,17 @@ import math
 from collections.abc import Callable
 from itertools import chain
 
-from tracejit.ir import (
-    ArrayType,
-    Graph,
-    Node,
-    Value,
-    current_builder,
-    emit,
-    inline,
-    replay,
-)
+from tracejit.ir import ArrayType, Graph, Node, Operation, Value, emit, inline, replay
 from tracejit.ops import concatenate, reshape, slice_axis
-from tracejit.ops.calls import (
-    Call,
-    Checkpoint,
-)
+from tracejit.ops.calls import Call, Checkpoint
 from tracejit.ops.control import Step, close, scan, split
 from tracejit.ops.primitive import Flags, Tangents, Values
 from tracejit.transforms.batching import batch, batch_node, batch_size, widen
-from tracejit.transforms.dependence import (
-    passes_derivative,
-    reached,
-)
+from tracejit.transforms.dependence import passes_derivative, reached
 from tracejit.transforms.forward import instantiate, jvp, present, push
 from tracejit.transforms.loop_motion.invariants import hoist
 from tracejit.transforms.reverse import Pullback, Tape, record
-from tracejit.transforms.subgraphs import (
-    compute,
-    emit_changed,
-    has_subgraphs,
-    replace_nodes,
-    spread,
-    without_effects,
-)
+from tracejit.transforms.subgraphs import compute, replace_nodes, spread, without_effects
 
 
 def checkpoint(body: Callable[[], Values], repeats: bool = False) -> Values:
@@ -82,7 +60,7 @@ def _without_invariants(step: Step, carries: Values, sequences: Values) -> Step:
     types = [*(x.type for x in carries), *(ArrayType(x.shape[1:], x.dtype) for x in sequences)]
     body, outer = close(lambda *inputs: [*chain(*step(*split(inputs, len(carries))))], types)
     fixed = dict(zip(body.inputs[len(types) :], outer, strict=True))
-    hoist(body, fixed, [*carries, *outer], speculative=False)
+    hoist(body, fixed, [*carries, *outer])
 
     def rest(state: Values, rows: Values) -> tuple[Values, Values]:
         known = fixed | dict(zip(body.inputs, [*state, *rows], strict=False))
@@ -94,27 +72,20 @@ def _without_invariants(step: Step, carries: Values, sequences: Values) -> Step:
 
 def inline_calls(graph: Graph) -> Graph:
     """The graph with the body of each call in its place. It must not be differentiated again."""
-    if not has_subgraphs(graph):
-        return graph
-    calls = (node for node in graph.nodes if isinstance(node.operation, Checkpoint))
-    first_runs = {x for node in calls if not _repeats(node) for x in node.inputs}
+    first_runs: set[Value] = set()
 
-    def rule(node: Node, inputs: Values) -> Values:
-        if not isinstance(node.operation, Call):
-            return emit_changed(node, inputs, inline_calls)
-        body = inline_calls(node.operation.body)
-        with current_builder().on_behalf_of(node):
-            if not _repeats(node) or first_runs.isdisjoint(node.inputs):
-                return inline(body, inputs)
+    def rule(call: Operation, inputs: Values) -> Values | None:
+        if not isinstance(call, Call):
+            return None
+        if isinstance(call, Checkpoint) and not call.repeats:
+            first_runs.update(inputs)
+        elif isinstance(call, Checkpoint) and not first_runs.isdisjoint(inputs):
             # No pass moves work out of a scan of one step, so the two runs stay apart.
-            _, results = scan(lambda *_: ([], inline(body, inputs)), [], [], 1)
+            _, results = scan(lambda *_: ([], inline(call.body, inputs)), [], [], 1)
             return [reshape(x, x.shape[1:]) for x in results]
+        return inline(call.body, inputs)
 
-    return replace_nodes(graph, rule)
-
-
-def _repeats(node: Node) -> bool:
-    return isinstance(node.operation, Checkpoint) and node.operation.repeats
+    return replace_nodes(graph, inline_calls, rule)
 
 
 @push.register

@@ -4,25 +4,10 @@ import functools
 
 import numpy as np
 
-from tracejit.ir import (
-    ArrayType,
-    Graph,
-    Node,
-    Value,
-    build_graph,
-    emit,
-    inline,
-)
+from tracejit.ir import ArrayType, Graph, Node, Value, build_graph, emit, inline
 from tracejit.ir.rewriter import map_subgraphs
 from tracejit.ops import apply, convert, iota, reduce, reshape, zeros
-from tracejit.ops.calls import (
-    HIGHEST_ORDER,
-    Callback,
-    Custom,
-    CustomJvp,
-    CustomVjp,
-    Refined,
-)
+from tracejit.ops.calls import HIGHEST_ORDER, Callback, Custom, CustomJvp, CustomVjp, Refined
 from tracejit.ops.control import scan, split
 from tracejit.ops.elementwise import Term
 from tracejit.ops.primitive import Flags, Tangents, Values, accumulate, is_differentiable

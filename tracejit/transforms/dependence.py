@@ -90,12 +90,14 @@ def _of_steps(loop: Scan | While, through: Filter) -> _Summary:
     body, skipped = _of_graph(loop.body, through), isinstance(loop, While)
     inputs = [1 << k for k in range(len(loop.body.inputs))]
     count = carry_count(loop)
-    while True:
-        results, effects = _substitute(body, inputs)
-        carried = [a | b for a, b in zip(inputs[:count], results[skipped:], strict=False)]
-        if carried == inputs[:count]:
-            return _Summary([*results[:skipped], *carried, *results[skipped + count :]], effects)
-        inputs[:count] = carried
+    order, before = list(range(count)), None
+    while inputs != before:
+        before, expand = list(inputs), _expander(inputs)
+        for k in order:
+            inputs[k] |= expand(body.results[skipped + k])
+        order.reverse()  # so that a chain of carries, in either direction, takes just one pass
+    results, effects = _substitute(body, inputs)
+    return _Summary([*results[:skipped], *inputs[:count], *results[skipped + count :]], effects)
 
 
 def _of_node(node: Node, through: Filter) -> _Summary:
@@ -120,12 +122,23 @@ def _of_node(node: Node, through: Filter) -> _Summary:
 
 def _substitute(summary: _Summary, inputs: Sequence[int]) -> _Summary:
     """The summary in terms of what its inputs depend on."""
+    expand = _expander(inputs)
+    return _Summary(list(map(expand, summary.results)), expand(summary.effects))
+
+
+def _expander(inputs: Sequence[int]) -> Callable[[int], int]:
+    """A function from a set of inputs to all that they depend on."""
 
     @functools.cache
     def expand(bits: int) -> int:
-        return _union(found for k, found in enumerate(inputs) if bits >> k & 1)
+        found = 0
+        while bits:
+            highest = bits.bit_length() - 1
+            found |= inputs[highest]
+            bits ^= 1 << highest
+        return found
 
-    return _Summary(list(map(expand, summary.results)), expand(summary.effects))
+    return expand
 
 
 def _meets(results: Sequence[int], flags: Flags) -> list[bool]:

@@ -2,6 +2,7 @@
 
 from tracejit.ir import Graph
 from tracejit.transforms.calls import inline_calls
+from tracejit.transforms.long_sums import widen_long_sums
 from tracejit.transforms.loop_motion import (
     drop_unused,
     move_work,
@@ -22,13 +23,14 @@ def prepare(graph: Graph) -> tuple[Graph, list[str]]:
 def finish(graph: Graph) -> Graph:
     """The graph as a back end takes it."""
     if not has_subgraphs(graph):
-        return simplify(graph)
+        return widen_long_sums(simplify(graph))
     for step in (
         inline_calls,
         drop_unused,
         simplify,
         move_work,
         simplify,
+        widen_long_sums,
         share_shifted_stacks,
         drop_unused,
         read_before_writing,

@@ -15,12 +15,7 @@ from tracejit.ops.primitive import Flags, Tangents, Values, is_differentiable
 from tracejit.transforms.forward import present
 from tracejit.transforms.reverse import Tape
 from tracejit.transforms.storage import WRITES, cheapest_cut, is_cheap, size_in_bytes
-from tracejit.transforms.subgraphs import (
-    compute,
-    dependents,
-    select,
-    spread,
-)
+from tracejit.transforms.subgraphs import compute, dependents, select, spread
 
 _LARGE_TAPE = 2**23  # bytes for one value; beyond it, one that dwarfs the carries is recomputed
 
@@ -59,7 +54,7 @@ class Reversal:
         }
         *_, needed = self._backward_graph(list(map(is_differentiable, outputs)), active)
         free = set() if priced else set(inputs[carries:])
-        cut = cheapest_cut(needed, free, may_recompute, bundles)
+        cut = dict.fromkeys(cheapest_cut(needed, free, may_recompute, bundles))
         given = set(inputs[carries:])
         self._kept = [x for x in cut if isinstance(x, Value) and x not in given]
         self.restored = [k for k in chains if k in cut]

@@ -7,17 +7,8 @@ from collections.abc import Callable
 from functools import singledispatch
 
 from tracejit.ir import Graph, Node, Value, current_builder, replay
-from tracejit.ops.primitive import (
-    Flags,
-    Primitive,
-    Tangents,
-    Values,
-    accumulate,
-    is_differentiable,
-)
-from tracejit.transforms.dependence import (
-    passes_derivative,
-)
+from tracejit.ops.primitive import Flags, Primitive, Tangents, Values, accumulate, is_differentiable
+from tracejit.transforms.dependence import passes_derivative
 
 # Takes the outputs' cotangents and the inputs' totals so far, and gives the inputs' new totals.
 # A loop or branch adds into the totals that it is given, so that it costs only what it touches.

@@ -4,11 +4,7 @@ from tracejit.ir import Node
 from tracejit.ops import zeros
 from tracejit.ops.control import Cond, Scan, cond, scan, split
 from tracejit.ops.primitive import Flags, Tangents, Values
-from tracejit.transforms.dependence import (
-    needed,
-    passes_derivative,
-    reached_in_loop,
-)
+from tracejit.transforms.dependence import needed, passes_derivative, reached_in_loop
 from tracejit.transforms.forward import instantiate, present
 from tracejit.transforms.reversal import Reversal
 from tracejit.transforms.reverse import Pullback, accumulate_each, record

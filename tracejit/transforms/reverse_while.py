@@ -12,11 +12,7 @@ from tracejit.ops import apply, constant, convert, gather, scatter, zeros
 from tracejit.ops.control import While, split, while_loop
 from tracejit.ops.elementwise import Term, call
 from tracejit.ops.primitive import INDEX, Flags, Tangents, Values
-from tracejit.transforms.dependence import (
-    needed,
-    passes_derivative,
-    reached_in_loop,
-)
+from tracejit.transforms.dependence import needed, passes_derivative, reached_in_loop
 from tracejit.transforms.forward import instantiate, present
 from tracejit.transforms.reversal import Reversal
 from tracejit.transforms.reverse import Pullback, accumulate_each, record

@@ -33,11 +33,22 @@ from tracejit.ops.shapes import (
 _FOLDED_SIZE = 256  # a larger result is computed when needed, not loaded
 _JOINED_SIZE = 64  # a smaller array is as quick to update piece by piece
 _JOINED_PARTS = 8
+# One identity can set off the next, all the way back along a chain, and each takes Python frames.
+_DEEPEST_CASCADE = 32
 
 
 def simplify(graph: Graph) -> Graph:
     """An equivalent graph with the same input and output types."""
-    return rewrite(graph, _simplified)
+    depth = 0
+
+    def rule(operation: Operation, inputs: tuple[Value, ...]) -> Sequence[Value] | None:
+        nonlocal depth
+        depth += 1
+        result = _simplified(operation, inputs) if depth <= _DEEPEST_CASCADE else None
+        depth -= 1
+        return result
+
+    return rewrite(graph, rule)
 
 
 def _simplified(operation: Operation, inputs: tuple[Value, ...]) -> Sequence[Value] | None:
@@ -171,11 +182,13 @@ def _reduce(operation: Reduce, x: Value) -> Value | None:
         count = math.prod(x.shape[k] for k in fixed(small))
         total = ops.apply("multiply", operation(_padded(small, x.ndim)), count)
         return ops.broadcast(total, shape)
+    if not current_builder().derived:
+        return None
     if len(fixed(x)) == len(axes):
-        return ops.reshape(x, shape) if current_builder().derived else None
+        return ops.reshape(x, shape)
     if scatter := producer(x, Scatter):
         return _sum_of_scatter(scatter, axes, *operands(x))
-    name = _function(x) if current_builder().derived else None
+    name = _function(x)
     if name == "negative":
         return ops.apply(name, operation(*operands(x)))
     if name in ("multiply", "scale") and any(len(fixed(y)) == len(axes) for y in operands(x)):

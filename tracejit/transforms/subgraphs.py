@@ -1,14 +1,20 @@
 """What the transforms share: picking by flags, and walking and rebuilding graphs."""
 
 from collections.abc import Callable, Container, Iterable, Sequence
+from types import UnionType
 from typing import TypeVar
 
-from tracejit.ir import Graph, Node, Operation, Value, build_graph, current_builder, emit, replay
+from tracejit.ir import Builder, Graph, Node, Operation, Value, emit, replay
+from tracejit.ir.graph import renamed
 from tracejit.ir.rewriter import map_subgraphs
+from tracejit.ops.calls import CustomVjp
+from tracejit.ops.contraction import Contract
 from tracejit.ops.control import While
 from tracejit.ops.primitive import Flags, Values
 
 Item = TypeVar("Item")
+# Emits a replacement for an operation on some operands, or returns None to keep it.
+Rule = Callable[[Operation, Values], Values | None]
 
 
 def select(items: Iterable[Item], flags: Flags) -> list[Item]:
@@ -46,39 +52,51 @@ def may_not_end(operation: Operation) -> bool:
     return _is_or_holds(operation, While)
 
 
-def _is_or_holds(operation: Operation, kind: type[Operation]) -> bool:
-    return isinstance(operation, kind) or any(contains(x, kind) for x in operation.subgraphs)
+def spreads_nan(operation: Operation) -> bool:
+    """Whether its derivative may make NaN of a zero cotangent, unlike an elementwise one's."""
+    return _is_or_holds(operation, Contract | CustomVjp)
 
 
-def emit_changed(node: Node, inputs: Values, change: Callable[[Graph], Graph]) -> Values:
-    """Emit `node` again, with `change` applied to each of its subgraphs."""
-    if not node.operation.subgraphs:
-        return replay(node, inputs)
-    with current_builder().on_behalf_of(node):
-        return emit(map_subgraphs(node.operation, change), *inputs)
+def _is_or_holds(operation: Operation, kind: type[Operation] | UnionType) -> bool:
+    inner = (node for graph in operation.subgraphs for node in graph.nodes)
+    return isinstance(operation, kind) or any(_is_or_holds(node.operation, kind) for node in inner)
 
 
-def replace_nodes(graph: Graph, rule: Callable[[Node, list[Value]], Sequence[Value]]) -> Graph:
-    """The graph in which `rule(node, operands)` has emitted the replacement of each node."""
+def replace_nodes(
+    graph: Graph, inside: Callable[[Graph], Graph], rule: Rule | None = None
+) -> Graph:
+    """The graph with `inside` applied to each subgraph, and then `rule` to the node that has it.
 
-    def body(*inputs: Value) -> Values:
-        values = dict(zip(graph.inputs, inputs, strict=True))
+    What does not change is not copied, and if nothing does the result is `graph` itself.
+    """
+    if not has_subgraphs(graph):
+        return graph
+    new: dict[Value, Value] = {}
+    with Builder() as builder:
+        builder.inputs = list(graph.inputs)
         for node in graph.nodes:
-            results = rule(node, [values[x] for x in node.inputs])
-            values.update(zip(node.outputs, results, strict=True))
-        return [values[x] for x in graph.outputs]
-
-    return build_graph(body, [x.type for x in graph.inputs])
+            operands, results = renamed(node.inputs, new), None
+            if node.operation.subgraphs:
+                operation = map_subgraphs(node.operation, inside)
+                with builder.on_behalf_of(node):
+                    results = rule(operation, operands) if rule else None
+                    if results is None and operation is not node.operation:
+                        results = emit(operation, *operands)
+            if results is None:
+                builder.nodes.append(node.reading(operands))
+                results = builder.nodes[-1].outputs
+            new.update(zip(node.outputs, results, strict=True))
+    if tuple(builder.nodes) == graph.nodes:
+        return graph
+    return builder.finish(renamed(graph.outputs, new))[0]
 
 
 def without_effects(graph: Graph) -> Graph:
-    """The graph as it is run a second time: its checks have passed and its output was printed."""
+    """The graph as it is run a second time, when its checks have passed."""
     if not graph.has_effect:
         return graph
-    return replace_nodes(
-        graph,
-        lambda node, inputs: emit_changed(node, inputs, without_effects) if node.outputs else [],
-    )
+    nodes = tuple(node for node in graph.nodes if node.outputs)
+    return replace_nodes(Graph(graph.inputs, nodes, graph.outputs), without_effects).pruned()
 
 
 def leading_to(

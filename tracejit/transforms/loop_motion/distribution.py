@@ -7,9 +7,10 @@ become one large product. What crosses the loop's edge is stacked, within a boun
 
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from typing import NamedTuple, cast
 
-from tracejit.ir import Graph, Node, Value, current_builder, emit, replay
+from tracejit.ir import Graph, Node, Operation, Value, current_builder, replay
 from tracejit.ops import contract, reduce
 from tracejit.ops.contraction import Contract
 from tracejit.ops.control import Scan, scan, split
@@ -20,15 +21,7 @@ from tracejit.ops.primitive import Values, operands, producer
 from tracejit.ops.shapes import Broadcast, Iota, Reshape, Transpose
 from tracejit.transforms.batching import batch, widen
 from tracejit.transforms.storage import COSTLY, cheapest_cut, is_cheap, size_in_bytes
-from tracejit.transforms.subgraphs import (
-    compute,
-    dependents,
-    emit_changed,
-    has_subgraphs,
-    leading_to,
-    map_subgraphs,
-    replace_nodes,
-)
+from tracejit.transforms.subgraphs import compute, dependents, leading_to, replace_nodes
 
 _FEWEST_STEPS = 4
 _SHORT_ROW = 16  # elements; a longer row fills vectors by itself
@@ -41,18 +34,12 @@ def distribute(graph: Graph) -> Graph:
 
 
 def _apply(move: Callable[["_Loop"], Values | None], graph: Graph) -> Graph:
-    def inside(subgraph: Graph) -> Graph:
-        return _apply(move, subgraph)
+    def rule(loop: Operation, inputs: Values) -> Values | None:
+        if isinstance(loop, Scan) and loop.length >= _FEWEST_STEPS:
+            return move(_Loop(loop, inputs))
+        return None
 
-    def rule(node: Node, inputs: Values) -> Values:
-        if not isinstance(node.operation, Scan) or node.operation.length < _FEWEST_STEPS:
-            return emit_changed(node, inputs, inside)
-        loop = cast(Scan, map_subgraphs(node.operation, inside))
-        with current_builder().on_behalf_of(node):
-            results = move(_Loop(loop, inputs))
-            return emit(loop, *inputs) if results is None else results
-
-    return replace_nodes(graph, rule) if has_subgraphs(graph) else graph
+    return replace_nodes(graph, partial(_apply, move), rule)
 
 
 class _Loop:

@@ -4,40 +4,29 @@ A carry that never changes is an invariant, and so is a sequence of equal rows. 
 other way, into the body, where they fold. Equal operands and equal results become one.
 """
 
-from tracejit.ir import Graph, Node, Value, current_builder, inline, replay
-from tracejit.ops import broadcast, full, reshape
+from tracejit.ir import Graph, Node, Operation, Value, inline, replay
+from tracejit.ops import broadcast, full, reshape, zeros
 from tracejit.ops.control import Cond, Scan, While, cond, scan, split, while_loop
 from tracejit.ops.primitive import Values, operands, producer
 from tracejit.ops.shapes import Broadcast, Constant, Iota, Reshape, uniform_value
 from tracejit.transforms.storage import is_cheap, size_in_bytes
-from tracejit.transforms.subgraphs import (
-    compute,
-    emit_changed,
-    has_subgraphs,
-    map_subgraphs,
-    may_not_end,
-    replace_nodes,
-)
+from tracejit.transforms.subgraphs import compute, may_not_end, replace_nodes, spreads_nan
 
 _FREELY_STORED = 2**20  # bytes; a larger value is hoisted only if the loop's operands are as large
 
 
 def hoist_invariants(graph: Graph) -> Graph:
-    def rule(node: Node, inputs: Values) -> Values:
-        if not isinstance(node.operation, Scan | While | Cond):
-            return emit_changed(node, inputs, hoist_invariants)
-        with current_builder().on_behalf_of(node):
-            match map_subgraphs(node.operation, hoist_invariants):
-                case Scan() as loop if loop.length > 1:
-                    return _hoist_from_scan(loop, inputs)
-                case While() as loop:
-                    return _hoist_from_while(loop, inputs)
-                case Cond() as branch:
-                    return _tidy_branch(branch, inputs)
-                case single_step:
-                    return replay(Node(single_step, node.inputs, node.source, node.derived), inputs)
+    def rule(operation: Operation, inputs: Values) -> Values | None:
+        match operation:
+            case Scan() if operation.length > 1:
+                return _hoist_from_scan(operation, inputs)
+            case While():
+                return _hoist_from_while(operation, inputs)
+            case Cond():
+                return _tidy_branch(operation, inputs)
+        return None
 
-    return replace_nodes(graph, rule) if has_subgraphs(graph) else graph
+    return replace_nodes(graph, hoist_invariants, rule)
 
 
 def _hoist_from_scan(loop: Scan, inputs: Values) -> Values:
@@ -50,7 +39,7 @@ def _hoist_from_scan(loop: Scan, inputs: Values) -> Values:
     fixed.update({x: row for x in rows if (row := _only_row(outer[x]))})
     rows = [x for x in rows if x not in fixed]
     sequences = list(dict.fromkeys(outer[x] for x in rows))
-    hoist(body, fixed, inputs, speculative=False)
+    hoist(body, fixed, inputs)
     results = {x: outer[x] for x in rows}
     results.update({x: broadcast(fixed[x], (loop.length, *x.shape)) for x in stacked if x in fixed})
     wanted = [x for x in dict.fromkeys(stacked) if x not in results]
@@ -76,7 +65,7 @@ def _hoist_from_while(loop: While, inputs: Values) -> Values:
         x: after for x, after in zip(body.inputs, following, strict=False) if x is not after
     }
     fixed = {x: outer[x] for x in body.inputs if x not in changing}
-    hoist(body, fixed, inputs, speculative=True)
+    hoist(body, fixed, inputs, runs=inputs[0])
 
     def step(state: Values) -> tuple[Value, Values]:
         known = _bring_in(fixed) | dict(zip(changing, state, strict=True))
@@ -91,7 +80,7 @@ def _hoist_from_while(loop: While, inputs: Values) -> Values:
 def _tidy_branch(branch: Cond, inputs: Values) -> Values:
     test, *given = inputs
     passed = [
-        [dict(zip(arm.inputs, given, strict=True)).get(x) for x in arm.outputs]
+        list(map(dict(zip(arm.inputs, given, strict=True)).get, arm.outputs))
         for arm in branch.subgraphs
     ]
 
@@ -102,21 +91,33 @@ def _tidy_branch(branch: Cond, inputs: Values) -> Values:
     return [a if a and a is b else x for x, a, b in zip(results, *passed, strict=True)]
 
 
-def hoist(body: Graph, fixed: dict[Value, Value], given: Values, speculative: bool) -> None:
-    """Emit the nodes that read only `fixed` values, and add the results worth storing to it."""
+def hoist(body: Graph, fixed: dict[Value, Value], given: Values, runs: Value | None = None) -> None:
+    """Emit the nodes that read only `fixed` values, and add the results worth storing to it.
+
+    `given` are the loop's operands. `runs` tells whether it takes a step, if that is not certain.
+    """
     limit = max([_FREELY_STORED, *(size_in_bytes([x]) for x in given)])
     values = dict(fixed)
     for node in body.nodes:
         operation = node.operation
         if operation.has_effect or not all(x in values for x in node.inputs):
             continue
-        if speculative and may_not_end(operation):
+        if runs and may_not_end(operation):
             continue
-        results = replay(node, [values[x] for x in node.inputs])
+        inputs = [values[x] for x in node.inputs]
+        if runs and spreads_nan(operation) and not uniform_value(runs):
+            results = _only_if(runs, node, inputs)
+        else:
+            results = replay(node, inputs)
         values.update(zip(node.outputs, results, strict=True))
         too_large = size_in_bytes(node.outputs) > (limit if is_cheap(node) else 16 * limit)
         if not isinstance(operation, Broadcast) and not too_large:
             fixed.update(zip(node.outputs, results, strict=True))
+
+
+def _only_if(test: Value, node: Node, inputs: Values) -> Values:
+    """Emit `node` so that, unless `test` holds, it adds nothing to a gradient: not even a NaN."""
+    return cond(test, lambda: replay(node, inputs), lambda: [zeros(x.type) for x in node.outputs])
 
 
 def _bring_in(fixed: dict[Value, Value]) -> dict[Value, Value]:

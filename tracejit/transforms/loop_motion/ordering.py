@@ -11,18 +11,18 @@ from itertools import pairwise
 from tracejit.ir import Graph, Node, Value
 from tracejit.ops.control import Scan, While
 from tracejit.ops.primitive import Values
-from tracejit.transforms.dependence import (
-    carry_count,
-)
+from tracejit.transforms.dependence import carry_count
 from tracejit.transforms.storage import WRITES
-from tracejit.transforms.subgraphs import emit_changed, replace_nodes
+from tracejit.transforms.subgraphs import replace_nodes
 
 
 def read_before_writing(graph: Graph) -> Graph:
     def reorder(body: Graph) -> Graph:
-        return read_before_writing(Graph(body.inputs, _ordered(body), body.outputs))
+        if any(x.size > 1 for node in body.nodes for x in _overwritten(node)):
+            body = Graph(body.inputs, _ordered(body), body.outputs)
+        return read_before_writing(body)
 
-    return replace_nodes(graph, lambda node, inputs: emit_changed(node, inputs, reorder))
+    return replace_nodes(graph, reorder)
 
 
 def _overwritten(node: Node) -> Values:

@@ -4,12 +4,12 @@ The earlier stack is the first carry followed by the later one. A scan that read
 from those two, so that it is never put together.
 """
 
-from tracejit.ir import Graph, Node, Value, current_builder, inline
+from tracejit.ir import Graph, Operation, Value, emit, inline
 from tracejit.ops import apply, concatenate, gather, iota, reshape, slice_axis
 from tracejit.ops.control import Scan, scan, split
 from tracejit.ops.primitive import Values
 from tracejit.transforms.storage import size_in_bytes
-from tracejit.transforms.subgraphs import emit_changed, has_subgraphs, replace_nodes
+from tracejit.transforms.subgraphs import replace_nodes
 
 _WORTH_SHARING = 2**18  # bytes
 
@@ -45,22 +45,24 @@ def share_shifted_stacks(graph: Graph) -> Graph:
         shifted[stack] = first, rest, 1 if loop.reverse else -1
         return stack
 
-    def rule(node: Node, inputs: Values) -> Values:
-        loop = node.operation
+    def rule(loop: Operation, inputs: Values) -> Values | None:
         if not isinstance(loop, Scan) or loop.length < 2:
-            return emit_changed(node, inputs, share_shifted_stacks)
-        with current_builder().on_behalf_of(node):
-            if any(x in shifted for x in split(inputs, loop.carries, loop.sequences)[1]):
-                results = read(loop, inputs)
-            else:
-                results = emit_changed(node, inputs, share_shifted_stacks)
-            last, stacks = split(results, loop.carries)
-            following, rows = split(loop.body.outputs, loop.carries)
-            stack_of = dict(zip(rows, stacks, strict=True))
-            for before, after, first in zip(loop.body.inputs, following, inputs, strict=False):
-                both = before in stack_of and after in stack_of and before is not after
-                if both and size_in_bytes([stack_of[after]]) >= _WORTH_SHARING:
-                    stack_of[before] = shift(loop, first, stack_of[after])
-            return [*last, *(stack_of[x] for x in rows)]
+            return None
+        following, rows = split(loop.body.outputs, loop.carries)
+        stacked = set(rows)
+        twice = [
+            (before, after, first)
+            for before, after, first in zip(loop.body.inputs, following, inputs, strict=False)
+            if before is not after and stacked.issuperset((before, after))
+            if loop.length * size_in_bytes([after]) >= _WORTH_SHARING
+        ]
+        reads = any(x in shifted for x in split(inputs, loop.carries, loop.sequences)[1])
+        if not (reads or twice):
+            return None
+        last, stacks = split(read(loop, inputs) if reads else emit(loop, *inputs), loop.carries)
+        stack_of = dict(zip(rows, stacks, strict=True))
+        for before, after, first in twice:
+            stack_of[before] = shift(loop, first, stack_of[after])
+        return [*last, *(stack_of[x] for x in rows)]
 
-    return replace_nodes(graph, rule) if has_subgraphs(graph) else graph
+    return replace_nodes(graph, share_shifted_stacks, rule)

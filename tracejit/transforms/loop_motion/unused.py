@@ -2,14 +2,14 @@
 
 from dataclasses import replace
 
-from tracejit.ir import Graph, Node, Operation, Value, build_graph, current_builder, emit
+from tracejit.ir import Graph, Node, Operation, Value
+from tracejit.ir.graph import renamed
+from tracejit.ir.rewriter import map_subgraphs
 from tracejit.ops.calls import Checkpoint
 from tracejit.ops.control import Cond, Scan, While, split
-from tracejit.ops.primitive import Flags, Values
-from tracejit.transforms.dependence import (
-    needed,
-)
-from tracejit.transforms.subgraphs import emit_changed, select
+from tracejit.ops.primitive import Flags
+from tracejit.transforms.dependence import needed
+from tracejit.transforms.subgraphs import select
 
 
 def drop_unused(graph: Graph) -> Graph:
@@ -26,34 +26,37 @@ def _restrict(graph: Graph, takes: Flags, gives: Flags) -> Graph:
             live.update(select(node.inputs, operands))
             plan.append((node, operands, results))
 
-    def body(*inputs: Value) -> Values:
-        values = dict(zip(select(graph.inputs, takes), inputs, strict=True))
-        for node, operands, results in reversed(plan):
-            kept = [values[x] for x in select(node.inputs, operands)]
-            if isinstance(node.operation, Scan | While | Cond | Checkpoint):
-                operation, outputs = _narrow(node, operands, results)
-                with current_builder().on_behalf_of(node):
-                    values.update(zip(outputs, emit(operation, *kept), strict=True))
-            else:
-                values.update(zip(node.outputs, emit_changed(node, kept, drop_unused), strict=True))
-        return [values[x] for x in select(graph.outputs, gives)]
+    nodes: list[Node] = []
+    new: dict[Value, Value] = {}
+    for node, operands, results in reversed(plan):
+        kept = renamed(select(node.inputs, operands), new)
+        operation, given = _narrow(node.operation, operands, results)
+        if operation == node.operation:
+            nodes.append(node.reading(kept))
+        else:
+            nodes.append(Node(operation, kept, node.source, node.derived))
+        new.update(zip(select(node.outputs, given), nodes[-1].outputs, strict=True))
+    if all(takes) and all(gives) and tuple(nodes) == graph.nodes:
+        return graph
+    inputs, outputs = select(graph.inputs, takes), select(graph.outputs, gives)
+    return Graph(tuple(inputs), tuple(nodes), renamed(outputs, new))
 
-    return build_graph(body, [x.type for x in select(graph.inputs, takes)])
 
-
-def _narrow(node: Node, operands: Flags, results: Flags) -> tuple[Operation, list[Value]]:
-    """The operation on the flagged operands, and which of the node's outputs it still gives."""
-    operation = node.operation
-    if isinstance(operation, Scan):
-        carried, scanned, _ = split(operands, operation.carries, operation.sequences)
-        results = [*carried, *results[operation.carries :]]
-        body = _restrict(operation.body, operands, results)
-        operation = replace(operation, body=body, carries=sum(carried), sequences=sum(scanned))
-    elif isinstance(operation, While):
-        results = operands[1 : 1 + len(results)]
-        operation = While(_restrict(operation.body, operands[1:], [True, *results]))
-    elif isinstance(operation, Checkpoint):
-        operation = replace(operation, body=_restrict(operation.body, operands, results))
-    else:
-        operation = Cond(*[_restrict(arm, operands[1:], results) for arm in operation.subgraphs])
-    return operation, select(node.outputs, results)
+def _narrow(operation: Operation, operands: Flags, results: Flags) -> tuple[Operation, Flags]:
+    """The operation on the flagged operands, and which of its results it still gives."""
+    match operation:
+        case Scan(body, _, carries, sequences):
+            carried, scanned, _ = split(operands, carries, sequences)
+            results = [*carried, *results[carries:]]
+            body = _restrict(body, operands, results)
+            narrow = replace(operation, body=body, carries=sum(carried), sequences=sum(scanned))
+            return narrow, results
+        case While(body):
+            results = operands[1 : 1 + len(results)]
+            return While(_restrict(body, operands[1:], [True, *results])), results
+        case Checkpoint(body):
+            return replace(operation, body=_restrict(body, operands, results)), results
+        case Cond():
+            arms = [_restrict(arm, operands[1:], results) for arm in operation.subgraphs]
+            return Cond(*arms), results
+    return map_subgraphs(operation, drop_unused), [True] * len(results)

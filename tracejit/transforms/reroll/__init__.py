@@ -15,7 +15,7 @@ from tracejit.transforms.reroll.links import FEWEST_SAVED, Steps, find_loops, we
 from tracejit.transforms.reroll.lowering import lower
 from tracejit.transforms.reroll.rolling import roll
 from tracejit.transforms.reroll.signatures import Signatures
-from tracejit.transforms.subgraphs import emit_changed, replace_nodes
+from tracejit.transforms.subgraphs import replace_nodes
 
 _DEEPEST_NEST = 8
 _WORTH_A_NOTE = 32  # iterations
@@ -28,10 +28,9 @@ def reroll(graph: Graph) -> tuple[Graph, list[str]]:
 
     def visit(graph: Graph) -> Graph:
         nonlocal rolled_any
-        if any(_is_long(x) for node in graph.nodes for x in node.operation.subgraphs):
-            graph = replace_nodes(graph, lambda node, inputs: emit_changed(node, inputs, visit))
         if not _is_long(graph):
             return graph
+        graph = replace_nodes(graph, visit)
         for _ in range(_DEEPEST_NEST):
             steps = Steps(graph, signatures)
             loops = find_loops(steps)

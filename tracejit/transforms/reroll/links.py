@@ -10,6 +10,7 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from tracejit.ir import Graph, Node, Source, Value
+from tracejit.ir.graph import renamed
 from tracejit.ops.elementwise import Convert, Map
 from tracejit.ops.indexing import Slice
 from tracejit.ops.shapes import Broadcast, Constant, Reshape
@@ -63,14 +64,14 @@ class Steps:
                 roots[node.outputs[0]] = roots.get(node.inputs[0], node.inputs[0])
             elif kind is not Constant:
                 self.nodes.append(node)
-        self.operands = [tuple(map(roots.get, node.inputs, node.inputs)) for node in self.nodes]
+        self.operands = [renamed(node.inputs, roots) for node in self.nodes]
         self.made_at = {
             x: (place, k)
             for place, node in enumerate(self.nodes)
             for k, x in enumerate(node.outputs)
         }
         self.last_read = {x: place for place, xs in enumerate(self.operands) for x in xs}
-        self.last_read.update({roots.get(x, x): len(self.nodes) for x in graph.outputs})
+        self.last_read.update(dict.fromkeys(renamed(graph.outputs, roots), len(self.nodes)))
         self.numbers = list(map(signatures.of_node, self.nodes))
         self._weights = [0, *accumulate(map(weight, self.nodes))]
 
@@ -113,9 +114,8 @@ def find_loops(steps: Steps) -> list[Loop]:
     for start, end, period, kind in repeats:
         # Every run of a triangular loop must be rolled, or the loop around it does not repeat.
         ragged = len(weights[kind]) >= FEWEST_ITERATIONS and sum(weights[kind]) >= 2 * FEWEST_SAVED
-        if (steps.weight(start, end) < FEWEST_SAVED and not ragged) or taken.find(
-            1, start, end
-        ) >= 0:
+        too_light = steps.weight(start, end) < FEWEST_SAVED and not ragged
+        if too_light or taken.find(1, start, end) >= 0:
             continue
         period = period if ragged else _period_of_links(steps, start, end, period)
         for loop in _split(steps, start + _best_rotation(steps, start, end, period), end, period):

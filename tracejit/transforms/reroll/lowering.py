@@ -11,18 +11,25 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tracejit.ir import Graph, Node, Shape, Value, build_graph, current_builder, emit, replay
+from tracejit.ir import (
+    Graph,
+    Node,
+    Operation,
+    Shape,
+    Value,
+    build_graph,
+    current_builder,
+    emit,
+    replay,
+)
+from tracejit.ir.rewriter import map_subgraphs
 from tracejit.ops import apply, constant, gather, iota, reshape, scatter, transpose
 from tracejit.ops.control import Scan, cond, scan, split, while_loop
 from tracejit.ops.indexing import Slice, Update
 from tracejit.ops.primitive import INDEX, Array, Values
 from tracejit.ops.shapes import Constant
 from tracejit.transforms.reroll.signatures import Rolled
-from tracejit.transforms.subgraphs import (
-    emit_changed,
-    map_subgraphs,
-    replace_nodes,
-)
+from tracejit.transforms.subgraphs import replace_nodes
 
 _MOSTLY_SKIPPED = 8  # longest length over mean length, beyond which a while loop is quicker
 
@@ -33,13 +40,12 @@ class _Counter(NamedTuple):
 
 
 def lower(graph: Graph) -> Graph:
-    def rule(node: Node, inputs: Values) -> Values:
-        if not isinstance(node.operation, Rolled):
-            return emit_changed(node, inputs, lower)
-        with current_builder().on_behalf_of(node):
-            return _emit_node(node, inputs, iter(node.operation.tables), [])
+    def rule(operation: Operation, inputs: Values) -> Values | None:
+        if not isinstance(operation, Rolled):
+            return None
+        return _emit_loop(operation.loop, inputs, iter(operation.tables), [])
 
-    return replace_nodes(graph, rule)
+    return replace_nodes(graph, lower, rule)
 
 
 def without_repeats(table: Array, axes: int) -> Array:
@@ -101,9 +107,8 @@ def _emit_loop(
 
     def step(state: Values, rows: Values) -> tuple[Values, Values]:
         if lengths.min() < longest:
-            return cond(
-                apply("less", rows[0], length), lambda: run(state, rows[0]), lambda: state
-            ), []
+            goes_on = apply("less", rows[0], length)
+            return cond(goes_on, lambda: run(state, rows[0]), lambda: state), []
         outputs = run(state, rows[0], rows[1:])
         return outputs[: loop.carries], outputs[loop.carries :]
 
