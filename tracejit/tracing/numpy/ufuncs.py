@@ -4,7 +4,7 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.ir import Value
-from tracejit.ops.linalg.lengths import square
+from tracejit.ops.linalg.lengths import multiply, square
 from tracejit.ops.shapes import uniform_value
 from tracejit.tracing.array import ufunc_rule
 from tracejit.tracing.array.ufuncs import COMPARISONS, Compute
@@ -60,6 +60,7 @@ _COMPOSED: dict[np.ufunc, Compute] = {
     np.frexp: lambda x: (ops.apply("frexp_mantissa", x), ops.apply("frexp_exponent", x)),
     np.ldexp: lambda x, n: ops.apply("ldexp", x, ops.convert(n, x.dtype)),
     np.modf: _modf,
+    np.multiply: multiply,
     np.power: _power,
     np.square: square,
     **{ufunc: _comparison(ufunc.__name__) for ufunc in COMPARISONS},
