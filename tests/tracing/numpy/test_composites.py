@@ -250,3 +250,15 @@ def test_the_spread_of_equal_numbers_is_flat(spread):
 def test_a_squared_spread_curves_as_the_variance_does(std):
     hessian = tj.hessian(lambda x: std(x) ** 2, backend="numpy")(np.full(4, 2.0))
     np.testing.assert_allclose(hessian, (np.eye(4) - 1 / 4) / 2)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: np.quantile(x, [0.25, 0.5, 0.75, 1], method="averaged_inverted_cdf"),
+        lambda x: np.gradient(x, [0, 1, 3, 4, 7]),
+        lambda x: (np.median(x), np.interp([0.5, 2, 2.5], np.arange(5), x), np.nanvar(x)),
+    ],
+)
+def test_infinity_spreads_as_in_numpy(function):
+    assert_agrees(function, lambda: [np.array([1, 2, np.inf, 0, 0.5])])

@@ -123,8 +123,8 @@ def _uneven_slopes(f: Any, x: Any, edge_order: int) -> list[Any]:
     # With equal steps the middle point has no weight, and NumPy's result ignores a NaN there.
     skipped = np.all(steps == steps[:1]) & ~np.isfinite(f[1:-1])
     middle = np.where(skipped, 0, f[1:-1])
-    rise = (middle - f[:-2]) * (right / left) + (f[2:] - middle) * (left / right)
-    inner = rise / (left + right)
+    before, after = -right / (left * (left + right)), left / (right * (left + right))
+    inner = before * f[:-2] + (right - left) / (left * right) * middle + after * f[2:]
     if edge_order == 1:
         return [chords[:1], inner, chords[-1:]]
     bend = (chords[1:] - chords[:-1]) / (left + right)

@@ -124,14 +124,22 @@ def _quantile(whole: int, skips_nan: bool) -> Rule:
         fraction = fraction.reshape(fraction.shape + (1,) * len(ranked.shape))
         if method in _PICKING:
             return ranked.finish(ranked.at(_PICKING[method](ranked.count, fraction)), keepdims, out)
-        place = _place(method, ranked.count, fraction)
-        below = np.floor(place)
-        low, high, share = ranked.at(below), ranked.at(below + 1), (place - below).astype(dtype)
+        below, share = _neighbour(method, ranked.count, fraction)
+        low, high, share = ranked.at(below), ranked.at(below + 1), share.astype(dtype)
         gap = high - low
         result = np.where(share >= 0.5, high - gap * (1 - share), low + gap * share)
         return ranked.finish(result, keepdims, out)
 
     return composite
+
+
+def _neighbour(method: Any, n: Any, q: Any) -> tuple[Any, Any]:
+    """The rank of the element below a quantile, and the share of the next element in it."""
+    place = _place(method, n, q)
+    below = np.floor(place)
+    if method == "averaged_inverted_cdf":
+        return below, np.where(place == below, 0.5, 1.0)
+    return below, place - below
 
 
 def _place(method: Any, n: Any, q: Any) -> Any:
@@ -141,7 +149,7 @@ def _place(method: Any, n: Any, q: Any) -> Any:
     if method == "midpoint":
         return (np.floor((n - 1) * q) + np.ceil((n - 1) * q)) / 2
     if method == "averaged_inverted_cdf":
-        return (np.floor(n * q) + np.ceil(n * q - 1)) / 2
+        return n * q - 1
     if method not in _PLOTTING_POSITIONS:
         raise ValueError(f"{method!r} is not a valid method.")
     alpha, beta = _PLOTTING_POSITIONS[method]
