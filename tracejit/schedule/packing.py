@@ -11,10 +11,10 @@ from dataclasses import dataclass, field, replace
 
 from tracejit.schedule import expressions as ex
 from tracejit.schedule.expressions import Expression
+from tracejit.schedule.fusion import Placement
 from tracejit.schedule.loops import build_nests, panel_copies
 from tracejit.schedule.nests import bundle, product_sides
 from tracejit.schedule.program import Buffer, Region, Stage, Tile, store
-from tracejit.schedule.regions import Placement
 from tracejit.schedule.vectors import Choice, Chooser, contiguous_axis, lay_out
 
 

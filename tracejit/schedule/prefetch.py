@@ -10,9 +10,9 @@ from dataclasses import replace
 
 from tracejit.schedule import expressions as ex
 from tracejit.schedule.expressions import Expression
+from tracejit.schedule.fusion import Placement
 from tracejit.schedule.nests import expressions_of, product_sides
 from tracejit.schedule.program import Buffer, Nest, Prefetch, Tile, dense_strides
-from tracejit.schedule.regions import Placement, accesses
 from tracejit.schedule.target import Target
 
 
@@ -53,7 +53,7 @@ def _streams(
     """The large buffers whose tiles follow each other in memory: a tile's offset, and its size."""
     streams = {}
     for stage in (stage for nest in nests for stage in nest.stages):
-        for buffer, indices in accesses(stage):
+        for buffer, indices in stage.accesses:
             axes, strides = shared.get(buffer), dense_strides(buffer.shape)
             if not axes or buffer.nbytes <= target.far_cache_bytes or buffer.strides != strides:
                 continue

@@ -128,7 +128,22 @@ class Stage:
         adds = self.combine == "add" and bool(self.reduced) and not self.running
         return adds and self.buffer.dtype.kind == "f"
 
-    @property
+    @cached_property
+    def accesses(self) -> list[tuple[Buffer, Indices]]:
+        """The place that it writes, then each that it reads."""
+        return [(self.buffer, self.indices), *[(e.data, e.operands[:-1]) for e in self.loads]]
+
+    @cached_property
+    def footprint(self) -> list[tuple[Buffer, int]]:
+        """The bytes that each access covers, over all iterations."""
+        covered = []
+        for buffer, indices in self.accesses:
+            moving = {v for index in indices for v in index.variables}.intersection(self.variables)
+            count = min(buffer.size, math.prod(v.extent for v in moving))
+            covered.append((buffer, count * buffer.dtype.itemsize))
+        return covered
+
+    @cached_property
     def size(self) -> int:
         return math.prod(v.extent for v in self.variables)
 
@@ -137,7 +152,7 @@ class Stage:
         """Of one iteration."""
         return 1 + sum(e.cost for e in self.expressions) + len(self.loads)
 
-    @property
+    @cached_property
     def reads(self) -> list[Buffer]:
         return [load.data for load in self.loads]
 

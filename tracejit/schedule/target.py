@@ -29,6 +29,10 @@ class Target:
     # Regions
     tiled_elements: int = 2048  # smaller stages never start a region
     region_reach: int = 500  # how many steps ahead a region looks for members
+    refused_siblings: int = 32  # after this many it seeks only readers, which bounds the search
+    product_terms_per_copy: int = 512  # they are cheap, so it takes many to pay for a sum's copy
+    thin_tile: int = 16  # a product with fewer rows hardly reuses its other operand
+    awkward_tiles: int = 16  # how much slower tiles are that reuse nothing, or use no whole line
     threaded_cost: int = 30_000  # less work than this is not worth a second thread
     plain_additions: int = 64  # longer sums are compensated
     shortest_run: int = 256  # a tile reads at least this many neighbouring bytes of an array

@@ -14,8 +14,9 @@ from tracejit.schedule.nests import Bundle, bundle, loads_of, product_sides
 from tracejit.schedule.packing import Packer
 from tracejit.schedule.prefetch import with_prefetches
 from tracejit.schedule.program import Buffer, Nest, Region, Stage, Tile, dense_strides
-from tracejit.schedule.regions import Group, cuts_rows, footprints
+from tracejit.schedule.regions import Group
 from tracejit.schedule.target import Target
+from tracejit.schedule.traffic import cuts_rows, footprints
 from tracejit.schedule.vectors import Choice, Chooser, lay_out
 
 
