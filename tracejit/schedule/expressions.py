@@ -41,10 +41,21 @@ class Expression:
     convert    the operand as `dtype`
     otherwise  the scalar function of that name
 
-    `bounds`, where known, are the least and the greatest value of an integer.
+    `bounds`, where known, are the least and the greatest value of an integer. `cost` is that of
+    this operation alone, and `extent` is a variable's.
     """
 
-    __slots__ = ("bounds", "data", "dtype", "kind", "operands", "serial", "variables")
+    __slots__ = (
+        "bounds",
+        "cost",
+        "data",
+        "dtype",
+        "extent",
+        "kind",
+        "operands",
+        "serial",
+        "variables",
+    )
 
     def __init__(
         self, kind: str, operands: tuple[Expression, ...], dtype: np.dtype[Any], data: Any
@@ -52,21 +63,14 @@ class Expression:
         self.kind, self.operands, self.dtype, self.data = kind, operands, dtype, data
         self.serial = next(_serials)
         self.bounds: Bounds | None = None
+        function = SCALAR_FUNCTIONS.get(kind)
+        self.cost: int = function.cost if function else int(kind == "convert")
+        self.extent: int = data[1] if kind == "variable" else 0
         variables: frozenset[Expression] = frozenset([self] if kind == "variable" else ())
         for operand in operands:
             if not operand.variables <= variables:
                 variables = operand.variables | variables if variables else operand.variables
         self.variables: frozenset[Expression] = variables
-
-    @property
-    def extent(self) -> int:
-        return int(self.data[1])
-
-    @property
-    def cost(self) -> int:
-        """Of this operation alone."""
-        function = SCALAR_FUNCTIONS.get(self.kind)
-        return function.cost if function else int(self.kind == "convert")
 
 
 Indices = tuple[Expression, ...]
@@ -136,8 +140,9 @@ def slope(index: Expression, along: Expression) -> int | None:
     if along not in index.variables:
         return 0
     terms = linear(index)[0]
-    if any(along in e.variables and e is not along and e.kind != "leader" for e in terms):
-        return None
+    for term in terms:
+        if term is not along and along in term.variables and term.kind != "leader":
+            return None
     return terms.get(along, 0)
 
 
@@ -155,16 +160,26 @@ def affine(terms: Iterable[tuple[Expression, int]], offset: int = 0) -> Expressi
             if totals.get(whole) == coefficient * part.data:
                 others = [(e, c) for e, c in totals.items() if e is not part and e is not whole]
                 return affine([*others, (part.operands[0], coefficient)], offset)
-    kept = sorted((e for e in totals if _wrap(totals[e])), key=_by_age)
-    coefficients, offset = tuple(_wrap(totals[e]) for e in kept), _wrap(offset)
+    kept = sorted([e for e, factor in totals.items() if factor % 2**64], key=_by_age)
+    coefficients, offset = tuple([_wrap(totals[e]) for e in kept]), _wrap(offset)
     if not kept:
         return constant(offset)
     if coefficients == (1,) and not offset:
         return kept[0]
-    ends = [sorted(totals[e] * end for end in e.bounds) for e in kept if e.bounds]
-    bounds = offset + sum(low for low, _ in ends), offset + sum(high for _, high in ends)
-    known = len(ends) == len(kept)
-    return make("affine", tuple(kept), INDEX, (coefficients, offset), bounds if known else None)
+    bounds = _bounds_of_sum(kept, coefficients, offset)
+    return make("affine", tuple(kept), INDEX, (coefficients, offset), bounds)
+
+
+def _bounds_of_sum(
+    terms: Sequence[Expression], coefficients: Sequence[int], offset: int
+) -> Bounds | None:
+    low = high = offset
+    for term, factor in zip(terms, coefficients, strict=True):
+        if not term.bounds:
+            return None
+        least, greatest = term.bounds if factor > 0 else term.bounds[::-1]
+        low, high = low + factor * least, high + factor * greatest
+    return low, high
 
 
 def _wrap(number: int) -> int:

@@ -18,9 +18,9 @@ from tracejit.schedule.expressions import Expression, Indices
 from tracejit.schedule.program import Buffer, Call, Step, dense_strides, may_regroup
 from tracejit.schedule.recipes import (
     Recipe,
-    cooked,
     flat_index,
     in_reals,
+    made_from,
     squeezed,
     whole_of,
     without_unit_axes,
@@ -77,7 +77,7 @@ def _constant(operation: Constant, node: Node, scope: Scope) -> Recipes:
     shape, dtype = in_reals(node.outputs[0].type)
     contents = operation.array.reshape(-1).view(dtype).reshape(squeezed(shape))
     buffer = Buffer(contents.shape, dtype, "constant", dense_strides(contents.shape), 0, contents)
-    return [cooked(shape, whole_of(buffer).element, [])]
+    return [made_from(shape, whole_of(buffer).element, [])]
 
 
 @lower.register
@@ -144,7 +144,7 @@ def _still_divides(element: Expression) -> bool:
 @lower.register
 def _convert(operation: Convert, node: Node, scope: Scope) -> Recipes:
     x = scope[node.inputs[0]]
-    return [cooked(x.shape, ex.convert(x.element, operation.dtype), [x], 1)]
+    return [made_from(x.shape, ex.convert(x.element, operation.dtype), [x], 1)]
 
 
 @lower.register
@@ -157,7 +157,7 @@ def _map(operation: Map, node: Node, scope: Scope) -> Recipes:
     if name == "complex":
         first = ex.apply("less", axes[-1], ex.constant(1))
         element = ex.apply("where", first, *[part.at(axes[:-1]) for part in parts])
-        return [cooked(shape, element, parts)]
+        return [made_from(shape, element, parts)]
     operands = [part.at(axes) for part in parts]
     element = ex.apply(name, *operands)
     if node.derived and name == "add" and element.dtype.kind == "f":
@@ -166,7 +166,7 @@ def _map(operation: Map, node: Node, scope: Scope) -> Recipes:
             if operands[k].kind == "multiply" and scope.is_read_once(node.inputs[k]):
                 element = ex.apply("fma", *operands[k].operands, operands[1 - k])
                 break
-    return [cooked(shape, element, parts, operation.function.cost)]
+    return [made_from(shape, element, parts, operation.function.cost)]
 
 
 @lower.register
@@ -189,7 +189,7 @@ def _contract(operation: Contract, node: Node, scope: Scope) -> Recipes:
     shape = tuple(lengths[label] for label in labels)
     axes = dict(zip(labels, ex.axes(shape), strict=True))
     left, right = a.at([axes[k] for k in operation.left]), b.at([axes[k] for k in operation.right])
-    terms = cooked(shape, ex.apply("multiply", left, right), [a, b], 1)
+    terms = made_from(shape, ex.apply("multiply", left, right), [a, b], 1)
     return [_combined(scope, node, terms, [axes[k] for k in operation.result], "add", True)]
 
 
@@ -209,7 +209,7 @@ def _combined(
         if combine == "add" and len(kept) < len(x.shape) and not node.derived:
             terms.insert(0, start.element)  # NumPy's sums start at 0.0, so none is -0.0
         cost = (count - 1) * x.cost + len(terms) - 1
-        return cooked(out.shape, ex.fold(combine, terms, product), [x], cost)
+        return made_from(out.shape, ex.fold(combine, terms, product), [x], cost)
     indices = without_unit_axes(kept, out.shape)
     if may_regroup(combine, out.dtype):
         buffer = scope.allocate(out.type)
@@ -243,18 +243,17 @@ def _concatenate(operation: Concatenate, node: Node, scope: Scope) -> Recipes:
     def shifted(axes: Indices, distance: int) -> Indices:
         return (*axes[:axis], ex.affine([(axes[axis], 1)], distance), *axes[axis + 1 :])
 
-    cheap = len(parts) <= 3 and all(part.cost <= scope.target.repeated_cost for part in parts)
+    are_cheap = len(parts) <= 3 and all(part.cost <= scope.target.repeated_cost for part in parts)
     # Every part is evaluated at the edges, so nearly all of the result should be one part.
     sizes = [part.shape[axis] for part in parts if part.buffers]
-    if (
-        cheap and 4 * max(sizes, default=0) >= 3 * sum(sizes)
-    ) or out.size <= scope.target.short_axis:
+    is_mostly_one = 4 * max(sizes, default=0) >= 3 * sum(sizes)
+    if (are_cheap and is_mostly_one) or out.size <= scope.target.short_axis:
         axes = ex.axes(out.shape)
         element = parts[0].at(axes)
         for part, start in zip(parts[1:], starts[1:], strict=True):
             before = ex.apply("less", axes[axis], ex.constant(start))
             element = ex.apply("where", before, element, part.at(shifted(axes, -start)))
-        return [cooked(out.shape, element, parts, len(parts) - 1)]
+        return [made_from(out.shape, element, parts, len(parts) - 1)]
     buffer = scope.allocate(out.type)
     for part, start in zip(parts, starts, strict=True):
         axes = ex.axes(part.shape)
@@ -268,6 +267,7 @@ def _update(operation: Update, node: Node, scope: Scope) -> Recipes:
     if not node.inputs[1].size:
         return [base]
     if 2 * node.inputs[1].size >= out.size and set(operation.steps) <= {1}:
+        # Most of the array changes, so a choice between old and new costs little, and it fuses.
         starts = zip(ex.axes(out.shape), operation.starts, strict=True)
         indices = [ex.affine([(axis, 1)], -start) for axis, start in starts]
         # Adding -0.0 changes nothing, and adding 0.0 only the sign of a zero.
@@ -275,7 +275,7 @@ def _update(operation: Update, node: Node, scope: Scope) -> Recipes:
         outside = nothing if operation.combine else base.element
         element = ex.apply("where", ex.within(indices, new.shape), new.at(indices), outside)
         return [
-            cooked(out.shape, _joined(operation.combine, base.element, element), [base, new], 2)
+            made_from(out.shape, _joined(operation.combine, base.element, element), [base, new], 2)
         ]
     buffer, new = scope.writable(node, 0), scope[node.inputs[1]]
     indices = without_unit_axes(_places(operation.region(new.shape)), out.shape)
@@ -306,7 +306,7 @@ def _gather(operation: Gather, node: Node, scope: Scope) -> Recipes:
     inside, zero = ex.within(indices, parts[0].shape), ex.constant(0, out.dtype)
     element = ex.apply("where", inside, parts[0].at(indices), zero)
     scattered = any(not index.bounds and index.variables for index in indices)
-    return [cooked(out.shape, element, parts, 4 * scope.target.repeated_cost * scattered)]
+    return [made_from(out.shape, element, parts, 4 * scope.target.repeated_cost * scattered)]
 
 
 @lower.register

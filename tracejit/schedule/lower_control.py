@@ -77,30 +77,40 @@ def _hand_over(
 ) -> list[tuple[Buffer, Buffer]]:
     """Make each result the next pass's carry. Large ones trade memory rather than be copied."""
     pending = dict(zip(carries, results, strict=True))
-    taken: dict[Buffer, Buffer] = {}
-    large = [carry for carry in carries if carry.nbytes > body.target.stack_bytes]
-    for carry in large:
-        source = pending[carry].backing()
-        if source in body.owned and source not in (*carries, *taken.values()):
-            taken[carry] = source
-        elif source not in carries and _reads_elsewhere(pending[carry], carry, set(large)):
-            taken[carry] = body.copy(pending[carry])
-    for _ in large:  # a carry that is given new memory can pass its old memory on
-        for carry in large:
-            source = pending[carry].backing()
-            if carry not in taken and source in taken and source not in taken.values():
-                taken[carry] = source
+    taken = _memory_to_take(body, pending)
     _overwrite(body, {carry: recipe for carry, recipe in pending.items() if carry not in taken})
     trades, taker = list(taken.items()), {source: carry for carry, source in taken.items()}
-    for source in (source for source in taker if source not in taken):
-        chain = [source]
+    # Each chain of takers starts at a temporary, which gets the memory that its last one gives up.
+    for temporary in (source for source in taker if source not in taken):
+        chain = [temporary]
         while chain[-1] in taker:
             chain.append(taker[chain[-1]])
-        trades.append((source, chain[-1]))
-        ring = list(dict.fromkeys(member for b in chain for member in b.ring or [b]))
+        trades.append((temporary, chain[-1]))
+        ring = list(dict.fromkeys(member for buffer in chain for member in buffer.ring or [buffer]))
         for member in ring:
             member.ring, member.strides = ring, dense_strides(member.shape)
     return trades
+
+
+def _memory_to_take(body: Scope, results: dict[Buffer, Recipe]) -> dict[Buffer, Buffer]:
+    """For large carries, the buffer that holds the next value. None is taken twice."""
+    taken: dict[Buffer, Buffer] = {}
+    large = [carry for carry in results if carry.nbytes > body.target.stack_bytes]
+    backings, changing = {carry: results[carry].backing() for carry in large}, set(large)
+    for carry, source in backings.items():
+        if source in results:
+            continue
+        if source in body.owned and source not in taken.values():
+            taken[carry] = source
+        elif _reads_elsewhere(results[carry], carry, changing):
+            taken[carry] = body.copy(results[carry])
+    count = 0
+    while count < len(taken):  # a carry that is given new memory can pass its old memory on
+        count = len(taken)
+        for carry, source in backings.items():
+            if carry not in taken and source in taken and source not in taken.values():
+                taken[carry] = source
+    return taken
 
 
 def _overwrite(scope: Scope, recipes: dict[Buffer, Recipe]) -> None:

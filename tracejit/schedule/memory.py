@@ -16,7 +16,7 @@ import numpy as np
 
 from tracejit.schedule import expressions as ex
 from tracejit.schedule.expressions import Expression
-from tracejit.schedule.nests import loads_of
+from tracejit.schedule.nests import touched_by
 from tracejit.schedule.program import (
     LONG_REGION,
     Branch,
@@ -27,6 +27,7 @@ from tracejit.schedule.program import (
     Step,
     all_steps,
 )
+from tracejit.schedule.rounding import round_up
 from tracejit.schedule.target import Target
 
 ALIGNMENT = 128  # a pair of cache lines, which some processors fetch together
@@ -36,26 +37,22 @@ Lifetimes = dict[Buffer, tuple[int, int]]
 
 def assign_memory(steps: Sequence[Step], target: Target) -> int:
     """Place every buffer, rewrite the nests to use offsets, and return the arena's size."""
-    long: set[Buffer] = set()
-    for region in (step for step in all_steps(steps) if isinstance(step, Region)):
-        if len(region.stages) > LONG_REGION:
-            long.update(region.writes)
+    regions = [step for step in all_steps(steps) if isinstance(step, Region)]
+    for region in regions:
         _place_tile_buffers(region)
         for nests in (region.opening, region.nests, region.settling):
             nests[:] = map(with_offsets, nests)
     lifetimes: Lifetimes = {}
     _find_lifetimes(steps, lifetimes, {}, 0)
     for buffer in lifetimes:
-        if buffer.ring:
+        if buffer.ring:  # each may hold the memory of any other
             spans = [lifetimes[member] for member in buffer.ring]
             lifetimes[buffer] = min(first for first, _ in spans), max(last for _, last in spans)
+    in_memory = {b for region in regions if len(region.stages) > LONG_REGION for b in region.writes}
     room = target.total_stack_bytes
-    for buffer in (buffer for buffer in lifetimes if buffer.home == "temporary"):
-        if (
-            buffer.nbytes <= min(room, target.stack_bytes)
-            and not buffer.ring
-            and buffer not in long
-        ):
+    for buffer in lifetimes:
+        may_move = buffer.home == "temporary" and not buffer.ring and buffer not in in_memory
+        if may_move and buffer.nbytes <= min(room, target.stack_bytes):
             buffer.home, room = "stack", room - buffer.nbytes
     return _pack({b: span for b, span in lifetimes.items() if b.home == "temporary"})
 
@@ -63,11 +60,15 @@ def assign_memory(steps: Sequence[Step], target: Target) -> int:
 def _place_tile_buffers(region: Region) -> None:
     lifetimes: Lifetimes = {}
     for k, nest in enumerate(region.nests):
-        for buffer in (*(s.buffer for s in nest.stages), *(e.data for e in loads_of(nest.stages))):
+        for buffer in touched_by(nest.stages):
             if buffer.home == "tile":
                 lifetimes[buffer] = lifetimes.get(buffer, (k, k))[0], k
-    if size := _pack(lifetimes):
-        region.workspace = Buffer((region.parts, size), np.dtype(np.uint8), strides=(size, 1))
+    region.workspace = workspace_of(region.parts, _pack(lifetimes))
+
+
+def workspace_of(parts: int, size: int) -> Buffer | None:
+    """A row of `size` bytes for each part of a region, if it needs any."""
+    return Buffer((parts, size), np.dtype(np.uint8), strides=(size, 1)) if size else None
 
 
 def _find_lifetimes(
@@ -104,7 +105,7 @@ def _pack(lifetimes: Lifetimes) -> int:
         first, last = lifetimes[buffer]
         while endings and endings[0][0] < first:
             taken.remove(heapq.heappop(endings)[1])
-        size, place = buffer.nbytes + -buffer.nbytes % ALIGNMENT, 0
+        size, place = round_up(buffer.nbytes, ALIGNMENT), 0
         if size and size % _PAGE == 0:
             size += 3 * ALIGNMENT  # arrays that are walked together should not share cache sets
         for start, stop in taken:

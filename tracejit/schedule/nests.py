@@ -25,27 +25,31 @@ def bundle(stages: Sequence[Stage], private: Set[Buffer], target: Target) -> lis
     """The bundles in running order. Nothing outside `stages` reads the `private` buffers."""
     drafts: list[_Draft] = []
     for stage in (part for whole in stages for part in _unrolled(whole, target)):
-        position, home = len(drafts), None
-        while position > max(0, len(drafts) - target.nest_reach):
-            draft = drafts[position - 1]
-            tie = draft.tie(stage)
-            if tie < _Tie.APART and draft.admits(stage, target):
-                home = draft
-            if tie > _Tie.NONE:
-                break
-            position -= 1
-        if home is None:
-            drafts.insert(position, home := _Draft())
-        home.add(stage, target)
+        _draft_for(stage, drafts, target).add(stage, target)
     needed: set[Buffer] = set()
     bundles = []
     for draft in reversed(drafts):
-        kept = [
-            s for s in _forwarded(draft.stages) if s.buffer in needed or s.buffer not in private
-        ]
+        forwarded = _forwarded(draft.stages)
+        kept = [s for s in forwarded if s.buffer in needed or s.buffer not in private]
         needed.update(load.data for load in loads_of(kept))
         bundles.append(kept)
     return [stages for stages in reversed(bundles) if stages]
+
+
+def _draft_for(stage: Stage, drafts: list[_Draft], target: Target) -> _Draft:
+    """The earliest that the stage can move up to and join, or else a new one in that place."""
+    position, found = len(drafts), None
+    while position > max(0, len(drafts) - target.nest_reach):
+        draft = drafts[position - 1]
+        tie = draft.tie(stage)
+        if tie < _Tie.APART and draft.admits(stage, target):
+            found = draft
+        if tie > _Tie.NONE:
+            break
+        position -= 1
+    if found is None:
+        drafts.insert(position, found := _Draft())
+    return found
 
 
 def expressions_of(stages: Sequence[Stage]) -> list[Expression]:
@@ -54,6 +58,11 @@ def expressions_of(stages: Sequence[Stage]) -> list[Expression]:
 
 def loads_of(stages: Sequence[Stage]) -> list[Expression]:
     return [e for e in expressions_of(stages) if e.kind in ("load", "fetch")]
+
+
+def touched_by(stages: Sequence[Stage]) -> list[Buffer]:
+    """The buffers that the stages write, then those that they read."""
+    return [*(stage.buffer for stage in stages), *(load.data for load in loads_of(stages))]
 
 
 def product_sides(stage: Stage, target: Target) -> tuple[Expression, Expression] | None:
@@ -147,6 +156,8 @@ def _is_plain(stage: Stage) -> bool:
 
 
 class _Draft:
+    """A bundle that stages may still join."""
+
     def __init__(self) -> None:
         self.stages: list[Stage] = []
         self._reads: dict[Buffer, _Places] = defaultdict(_Places)
@@ -170,6 +181,7 @@ class _Draft:
         return not (self._closed or crowded or _stands_alone(stage, target))
 
     def tie(self, stage: Stage) -> _Tie:
+        """How closely a later stage may follow this draft, given what both touch."""
         ties = [_Tie.NONE]
 
         def meet(places: _Places | None, indices: Indices, writer: Stage | None) -> None:
@@ -189,6 +201,7 @@ class _Draft:
 
 
 def _stands_alone(stage: Stage, target: Target) -> bool:
+    """Whether it dictates the order of its loops."""
     in_order = (stage.ordered or stage.running) and stage.variables
     return bool(in_order or product_sides(stage, target))
 

@@ -12,9 +12,11 @@ from dataclasses import dataclass, field, replace
 from tracejit.schedule import expressions as ex
 from tracejit.schedule.expressions import Expression
 from tracejit.schedule.fusion import Placement
-from tracejit.schedule.loops import build_nests, panel_copies
+from tracejit.schedule.loops import build_nests
 from tracejit.schedule.nests import bundle, product_sides
 from tracejit.schedule.program import Buffer, Region, Stage, Tile, store
+from tracejit.schedule.rounding import pieces
+from tracejit.schedule.unrolling import panel_copies
 from tracejit.schedule.vectors import Choice, Chooser, contiguous_axis, lay_out
 
 
@@ -67,11 +69,13 @@ class Packer:
         axis = contiguous_axis(load.operands[:-1], vector) if load.kind == "load" else None
         if axis is None or load.operands[axis] is not vector:
             return wanted
-        width = choice.lanes * panel_copies(-(-vector.extent // choice.lanes), target)
-        held = load.data.nbytes / (self.tile_count if self.placements.get(load.data) else 1)
-        reused = first.size >= target.panel_reuse * load.data.size and load.data not in self.private
-        if (load in wanted or reused) and held > target.near_cache_bytes and vector.extent > width:
-            wanted[load] = axis, width * (vector not in first.tiled)
+        width = choice.lanes * panel_copies(pieces(vector.extent, choice.lanes), target)
+        operand = load.data
+        in_use = operand.nbytes / (self.tile_count if self.placements.get(operand) else 1)
+        is_reused = first.size >= target.panel_reuse * operand.size and operand not in self.private
+        needs_panels = in_use > target.near_cache_bytes and vector.extent > width
+        if needs_panels and (load in wanted or is_reused):
+            wanted[load] = axis, 0 if vector in first.tiled else width  # a tile is one panel
         return wanted
 
     def _copy_each_tile(self, source: Buffer, copy: Buffer, axis: int) -> list[Choice]:

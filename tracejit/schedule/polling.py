@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from tracejit.schedule.program import Branch, Call, Repeat, Stage, Step
+from tracejit.schedule.rounding import power_below
 from tracejit.schedule.target import Target
 
 
@@ -14,8 +15,7 @@ def polling_period(loop: Repeat, target: Target) -> int:
     each = _work(loop.body)
     if loop.counter and loop.counter.extent * each <= target.unpolled_work:
         return 0
-    passes = min(max(1, target.polled_work // each), target.most_passes_per_poll)
-    return 1 << passes.bit_length() - 1
+    return power_below(min(max(1, target.polled_work // each), target.most_passes_per_poll))
 
 
 def _work(steps: Sequence[Step]) -> int:

@@ -23,24 +23,21 @@ def with_prefetches(
     if not tiles or any(product_sides(nest.stages[0], target) for nest in nests):
         return list(nests)
     streams = _streams(nests, tiles, shared, target)
-    steps = [math.prod(loop.steps for loop in nest.loops) for nest in nests]
-    costs = [
-        count * math.prod(loop.copies for loop in nest.loops) * _cost(nest)
-        for nest, count in zip(nests, steps, strict=True)
-    ]
-    heaviest = max(costs, default=0)
-    costs = [cost * (12 * cost > heaviest) for cost in costs]
+    if not streams:
+        return list(nests)
+    costs = list(map(_cost, nests))
+    heaviest = max(costs)
+    costs = [cost if 12 * cost > heaviest else 0 for cost in costs]  # light nests ask for nothing
     if sum(map(bool, costs)) < 2 and sum(map(bool, shared.values())) < 3:
         return list(nests)  # the processor follows one steady pass over two arrays by itself
     written = {stage.buffer for nest in nests for stage in nest.stages}
     result, done = [], 0.0
-    for nest, count, cost in zip(nests, steps, costs, strict=True):
+    for nest, cost in zip(nests, costs, strict=True):
         share, prefetches = cost / sum(costs), []
         for buffer, (start, size) in streams.items() if cost else ():
             first = ex.affine([(start, 1)], int(size * (1 + done)))
-            pace = min(
-                math.ceil(size * share * buffer.dtype.itemsize / count), target.prefetch_bytes
-            )
+            needed = math.ceil(size * share * buffer.dtype.itemsize / _steps(nest))
+            pace = min(needed, target.prefetch_bytes)
             prefetches.append(Prefetch(buffer, first, pace, buffer in written))
         result.append(replace(nest, prefetches=tuple(prefetches)))
         done += share
@@ -54,17 +51,22 @@ def _streams(
     streams = {}
     for stage in (stage for nest in nests for stage in nest.stages):
         for buffer, indices in stage.accesses:
-            axes, strides = shared.get(buffer), dense_strides(buffer.shape)
-            if not axes or buffer.nbytes <= target.far_cache_bytes or buffer.strides != strides:
+            axes = shared.get(buffer)
+            if not axes or buffer.nbytes <= target.far_cache_bytes:
                 continue
+            strides = dense_strides(buffer.shape)
             row = indices[: axes[0]]  # of a loop's sequence or tape
             fixed = all(i.kind == "variable" and i not in stage.variables for i in row)
-            if fixed and axes == tuple(range(axes[0], axes[-1] + 1)):
+            if fixed and buffer.strides == strides and axes == tuple(range(axes[0], axes[-1] + 1)):
                 start = zip([*row, *(tile.start for tile in tiles)], strides, strict=False)
                 streams[buffer] = ex.affine(start), tiles[-1].size * strides[axes[-1]]
     return streams
 
 
+def _steps(nest: Nest) -> int:
+    return math.prod(loop.steps for loop in nest.loops)
+
+
 def _cost(nest: Nest) -> int:
-    work = sum(e.cost + (e.kind == "load") for e in expressions_of(nest.stages))
-    return work + len(nest.stages)
+    body = len(nest.stages) + sum(e.cost + (e.kind == "load") for e in expressions_of(nest.stages))
+    return body * _steps(nest) * math.prod(loop.copies for loop in nest.loops)

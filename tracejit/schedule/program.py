@@ -16,7 +16,9 @@ import numpy as np
 
 from tracejit.ir import Node, Shape, Source
 from tracejit.ops.primitive import Array
+from tracejit.ops.reductions import identity
 from tracejit.schedule.expressions import Expression, Indices, substitute, variable, walk, within
+from tracejit.schedule.rounding import pieces, round_up
 
 LONG_REGION = 256  # stages; the values of a longer region go through memory, to compile quickly
 Home = Literal["argument", "constant", "temporary", "stack", "tile"]
@@ -71,7 +73,8 @@ class Buffer:
         """The memory that it spans."""
         shape = list(self.held_shape)
         if self.panel:
-            shape[self.panel[0]] += -shape[self.panel[0]] % self.panel[1]
+            axis, width = self.panel
+            shape[axis] = round_up(shape[axis], width)
         spans = [n * stride for n, stride in zip(shape, self.strides or (), strict=False)]
         return self.dtype.itemsize * max([math.prod(shape), *spans])
 
@@ -121,6 +124,17 @@ class Stage:
             return ()
         moving = {v for index in (*self.indices, self.mask) for v in index.variables}
         return tuple(v for v in self.variables if v not in moving or v is self.running)
+
+    @property
+    def identity(self) -> Any:
+        """What its reduction starts from."""
+        assert self.combine
+        return (running_identity if self.running else identity)(self.combine, self.buffer.dtype)
+
+    @property
+    def is_fused(self) -> bool:
+        """Whether its value is multiplied and added with one rounding."""
+        return self.product and self.value.kind == "multiply" and self.value.dtype.kind == "f"
 
     @property
     def is_float_sum(self) -> bool:
@@ -179,6 +193,11 @@ def may_regroup(combine: str | None, dtype: np.dtype[Any]) -> bool:
     return combine != "multiply" or dtype.kind != "f"
 
 
+def running_identity(combine: str, dtype: np.dtype[Any]) -> Any:
+    """A running sum starts from -0.0, since its first result is its first term."""
+    return -0.0 if combine == "add" and dtype.kind == "f" else identity(combine, dtype)
+
+
 def store(
     variables: Sequence[Expression],
     buffer: Buffer,
@@ -208,7 +227,7 @@ class Tile:
 
     @property
     def count(self) -> int:
-        return -(-self.extent // self.size)
+        return pieces(self.extent, self.size)
 
 
 @dataclass(frozen=True)
@@ -235,7 +254,7 @@ class Loop:
 
     @property
     def steps(self) -> int:
-        return -(-self.lengths[0] // (self.lanes * self.copies))
+        return pieces(self.lengths[0], self.lanes * self.copies)
 
 
 @dataclass(frozen=True)
@@ -271,7 +290,7 @@ class Nest:
     def additions_in_memory(self, stage: Stage) -> int:
         """How many times one run of the nest adds to each element of a reduction's buffer."""
         outside = (o for o in self.loops[: self.held_from(stage)] if o.variable in stage.reduced)
-        return math.prod(-(-loop.lengths[0] // loop.lanes) for loop in outside)
+        return math.prod(pieces(loop.lengths[0], loop.lanes) for loop in outside)
 
 
 @dataclass(eq=False)
@@ -293,8 +312,12 @@ class Region:
     repacks: bool = False  # it only copies a whole buffer into another layout
 
     @property
+    def all_nests(self) -> list[Nest]:
+        return [*self.opening, *self.nests, *self.settling]
+
+    @property
     def stages(self) -> list[Stage]:
-        return [s for nest in (*self.opening, *self.nests, *self.settling) for s in nest.stages]
+        return [stage for nest in self.all_nests for stage in nest.stages]
 
     @property
     def reads(self) -> list[Buffer]:

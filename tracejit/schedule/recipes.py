@@ -36,7 +36,7 @@ class Recipe:
         return ex.substitute([self.element], dict(zip(ex.axes(self.shape), own, strict=True)))[0]
 
     def viewed(self, shape: Shape, indices: Sequence[Expression]) -> Recipe:
-        return cooked(shape, self.at(indices), [self])
+        return made_from(shape, self.at(indices), [self])
 
     def backing(self) -> Buffer | None:
         """The buffer that this is, whole and in the same order, if there is one."""
@@ -56,8 +56,8 @@ class Recipe:
         return buffer if same else None
 
 
-def cooked(shape: Shape, element: Expression, parts: Iterable[Recipe], cost: int = 0) -> Recipe:
-    """A recipe that is made from `parts` with `cost` more work."""
+def made_from(shape: Shape, element: Expression, parts: Iterable[Recipe], cost: int = 0) -> Recipe:
+    """The recipe of an `element` that combines `parts` with `cost` more work."""
     if _is_plain_index(element) or element.kind == "constant":
         return Recipe(shape, element)
     if element.kind == "load" and all(map(_is_plain_index, element.operands[:-1])):

@@ -26,7 +26,8 @@ from tracejit.schedule.target import Target
 
 @dataclass
 class Choices:
-    """Shared by a graph and its subgraphs. `optional` gets what was stored only to save work."""
+    """Shared by a graph and its subgraphs. The values in `recomputed` are never stored to save
+    work, and `optional` gets those that were."""
 
     target: Target
     recomputed: frozenset[Value] = frozenset()
@@ -158,12 +159,10 @@ class Scope:
             return False
         if recipe.cost > self.target.inlined_cost:
             return True
-        repeats, limit = self._demand[value] / math.prod(recipe.needed_shape), 0
+        repeats = self._demand[value] / math.prod(recipe.needed_shape)
         if not recipe.buffers:  # a function of the indices alone, such as a mask, saves a load
-            limit = 4 * self.target.repeated_cost
-        elif repeats <= 4:
-            limit = self.target.repeated_cost
-        return repeats > 1 and recipe.cost > limit
+            return repeats > 1 and recipe.cost > 4 * self.target.repeated_cost
+        return repeats > 4 or (repeats > 1 and recipe.cost > self.target.repeated_cost)
 
 
 def _demand(graph: Graph) -> dict[Value, int]:

@@ -34,9 +34,19 @@ class Target:
     thin_tile: int = 16  # a product with fewer rows hardly reuses its other operand
     awkward_tiles: int = 16  # how much slower tiles are that reuse nothing, or use no whole line
     threaded_cost: int = 30_000  # less work than this is not worth a second thread
-    plain_additions: int = 64  # longer sums are compensated
+
+    # Tiles
     shortest_run: int = 256  # a tile reads at least this many neighbouring bytes of an array
+    tile_vectors: int = 8  # the fewest in a tile whose rows are the vector axis,
+    summed_tile_vectors: int = 32  # and if their lanes are summed at the end of each tile
+    product_tile: int = 128  # the rows that a product wants
+    uneven_tiles: int = 8  # with fewer for each thread, tiles are sized to share out evenly
     prefetch_bytes: int = 1024  # the most that one step asks for, of one array
+
+    # Sums
+    plain_additions: int = 64  # longer sums in registers are compensated
+    settling_period: int = 16  # tiles between compensations, unless a sum needs them sooner
+    work_per_settling: int = 32  # and this many times their cost in other work
 
     # Nests
     nest_reach: int = 24  # how many nests back a stage looks for one to join
@@ -50,6 +60,7 @@ class Target:
     most_passes_per_poll: int = 256
 
     # Products
+    product_rows: int = 12  # the most in a block of registers
     panel_reuse: int = 48  # an operand read this often is worth copying into panels
     library_product_side: int = 256  # BLAS takes no product with a shorter side
 
@@ -63,8 +74,8 @@ class Target:
         """Roughly the share of the machine that a region with this many tiles keeps busy."""
         return 0.5 if tiles < 2 * self.threads else 1
 
-    def threads_for(self, cost: float, pieces: int) -> int:
-        return max(1, min(self.threads, pieces, int(2 * cost / self.threaded_cost)))
+    def threads_for(self, cost: float, tiles: int) -> int:
+        return max(1, min(self.threads, tiles, int(2 * cost / self.threaded_cost)))
 
     @property
     def longest_plain_sum(self) -> int:

@@ -15,14 +15,20 @@ from dataclasses import dataclass, field
 
 from tracejit.schedule import expressions as ex
 from tracejit.schedule.expressions import Expression, Indices
-from tracejit.schedule.nests import Bundle, expressions_of, loads_of, product_sides
+from tracejit.schedule.memory import ALIGNMENT
+from tracejit.schedule.nests import Bundle, expressions_of, product_sides, touched_by
 from tracejit.schedule.program import Buffer, Stage, dense_strides
+from tracejit.schedule.rounding import pieces, power_above, round_up
 from tracejit.schedule.target import Target
 
 
 @dataclass
 class Choice:
-    """`repacked` gives, for each load to be read from a copy, the axis to make contiguous."""
+    """How to run a bundle: `lanes` values of `vector` at a time, in loops nested as in `order`.
+
+    `cost` counts all its instructions, and `body_cost` those of one step. `repacked` gives, for
+    each load to be read from a copy, the axis to make contiguous.
+    """
 
     stages: Bundle
     vector: Expression | None
@@ -35,12 +41,14 @@ class Choice:
 
 @dataclass
 class Chooser:
-    """`rows` is about how long a tile will be. `innermost` grows as layouts are settled."""
+    """`rows` is about how long a tile will be. `innermost` gets the contiguous axis of each of the
+    `free` buffers, as their layouts are settled."""
 
     target: Target
     free: set[Buffer]
     rows: int
     innermost: dict[Buffer, int] = field(default_factory=dict)
+    _offsets: dict[tuple[Buffer, Indices], Expression] = field(default_factory=dict)
 
     def choose_all(self, bundles: Sequence[Bundle]) -> list[Choice]:
         """The cheapest of several plans: one for each axis that the heaviest bundle might take."""
@@ -49,7 +57,8 @@ class Chooser:
         order, start, plans = self._outward(bundles), self.innermost, []
         first = bundles[order[0]][0]
         axes = [v for v in reversed(first.variables) if self.span(first, v) > 1]
-        for forced in axes if len(axes) > 1 and len(bundles) < self.target.nest_stages else [None]:
+        tries_each = len(axes) > 1 and len(bundles) < self.target.nest_stages
+        for forced in axes if tries_each else [None]:
             self.innermost = dict(start)
             chosen = {k: self.choose(bundles[k], forced if k == order[0] else None) for k in order}
             plans.append(([chosen[k] for k in range(len(bundles))], self.innermost))
@@ -58,7 +67,7 @@ class Chooser:
 
     def _outward(self, bundles: Sequence[Bundle]) -> list[int]:
         """From the heaviest bundle outward through shared buffers, so that layouts spread."""
-        touched = [{*(s.buffer for s in b), *(e.data for e in loads_of(b))} for b in bundles]
+        touched = [set(touched_by(stages)) for stages in bundles]
         users = defaultdict(list)
         for k, buffers in enumerate(touched):
             for buffer in buffers & self.free:
@@ -74,15 +83,15 @@ class Chooser:
         return list(order)
 
     def choose(self, stages: Bundle, forced: Expression | None = None) -> Choice:
+        """The cheapest choice, with the `forced` vector axis if it can be one."""
         first, expressions = stages[0], expressions_of(stages)
         options = [v for v in first.variables if self.span(first, v) > 1 and v is not first.running]
         if first.ordered:
             # Its lanes must either be consecutive writes, or never collide.
             options = [v for v in options if v is first.variables[-1] or v in first.indices]
         candidates = [forced] if forced in options else [*reversed(options), None]
-        best = min(
-            (self._estimate(stages, expressions, v) for v in candidates), key=lambda c: c.cost
-        )
+        estimates = (self._estimate(stages, expressions, vector) for vector in candidates)
+        best = min(estimates, key=lambda choice: choice.cost)
         loads = [(e.data, e.operands[:-1]) for e in expressions if e.kind == "load"]
         for buffer, indices in [*((s.buffer, s.indices) for s in stages), *loads]:
             axis = contiguous_axis(indices, best.vector) if buffer in self.free else None
@@ -101,62 +110,68 @@ class Chooser:
         if along is None or not any(along in index.variables for index in indices):
             return 0
         if buffer.strides is not None:
-            return ex.slope(ex.affine(zip(indices, buffer.strides, strict=True)), along)
+            if (buffer, indices) not in self._offsets:
+                terms = zip(indices, buffer.strides, strict=True)
+                self._offsets[buffer, indices] = ex.affine(terms)
+            return ex.slope(self._offsets[buffer, indices], along)
         axis = contiguous_axis(indices, along)
         return 1 if axis is not None and self.innermost.get(buffer, axis) == axis else None
 
     def _estimate(
         self, stages: Bundle, expressions: Sequence[Expression], vector: Expression | None
     ) -> Choice:
-        first, target = stages[0], self.target
-        lanes = _lanes(expressions, self.span(first, vector), target) if vector else 1
+        """The choice with this vector axis, and with the order of loops that stores least."""
+        first = stages[0]
+        loads = [e for e in expressions if e.kind == "load"]
+        lanes = _lanes(expressions, self.span(first, vector), self.target) if vector else 1
         trips = {v: float(v.extent) for v in first.variables}
         if vector:
             span = self.span(first, vector)
-            trips[vector] *= -(-span // lanes) / span
-        steps, is_product = math.prod(trips.values()), bool(product_sides(first, target))
-        body = sum(e.cost + (e.kind == "load") for e in expressions)
+            trips[vector] *= pieces(span, lanes) / span
+        steps, is_product = math.prod(trips.values()), product_sides(first, self.target)
+        body = len(loads) + sum([e.cost for e in expressions])
         # A product along its summed axis loads both factors as vectors.
-        cost, repacked = steps * (1 + 0.4 * (vector in first.reduced) if is_product else body), {}
-        for load in (e for e in expressions if e.kind == "load"):
+        cost = steps * (1 + 0.4 * (vector in first.reduced) if is_product else body)
+        repacked = {}
+        for load in loads if vector else ():
             indices = load.operands[:-1]
             extra = steps * (self._access(self.stride(load.data, indices, vector), lanes) - 1)
-            axis = contiguous_axis(indices, vector)
             packing = load.data.size * (4 + math.log2(lanes)) / lanes + 50
-            if (
-                axis is not None
-                and packing < extra
-                and all(s.buffer is not load.data for s in stages)
-            ):
-                repacked[load], extra = axis, packing
+            if packing < extra and all(stage.buffer is not load.data for stage in stages):
+                axis = contiguous_axis(indices, vector)
+                if axis is not None:
+                    repacked[load], extra = axis, packing
             cost += extra
-
-        streams = sum(e.kind == "load" and len(e.variables) > 1 for e in expressions)
-        streams += sum(not stage.reduced for stage in stages)
-
-        def storing(order: Indices) -> float:
+        streams = sum([len(load.variables) > 1 for load in loads])
+        streams += sum([not stage.reduced for stage in stages])
+        stores = {stage: self._store(stage, vector, lanes) for stage in stages}
+        costs = {}
+        for order in self._orders(stages, vector):
             total = 0.0
             if vector and order[-1] is not vector and not is_product:
                 # Walking across long rows prefetches worse.
                 total = steps * (streams if trips[vector] > 4 else 1 / 8)
-            for stage in stages:
-                outside = list(order)
-                while outside and outside[-1] in stage.reduced and not stage.running:
-                    outside.pop()
-                held_tiles = [
-                    v.extent / self.span(stage, v) for v in stage.tiled if v not in outside
-                ]
-                count = math.prod([trips[v] for v in outside] + held_tiles)
-                if vector in stage.reduced:
-                    total += count * (2 + 2 * math.log2(lanes))
-                else:
-                    stride = self.stride(stage.buffer, stage.indices, vector)
-                    each = self._access(None if vector and not stride else stride, lanes)
-                    total += count * each * (2 if stage.combine else 1.5)
-            return total
+            for stage, each in stores.items():
+                total += self._store_count(stage, order, trips) * each
+            costs[order] = total
+        order = min(costs, key=costs.__getitem__)
+        return Choice(stages, vector, lanes, order, cost + costs[order], body, repacked)
 
-        order = min(self._orders(stages, vector), key=storing)
-        return Choice(stages, vector, lanes, order, cost + storing(order), body, repacked)
+    def _store(self, stage: Stage, vector: Expression | None, lanes: int) -> float:
+        """The cost of storing one of a stage's results."""
+        if vector in stage.reduced:
+            return 2 + 2 * math.log2(lanes)  # its lanes are combined first
+        stride = self.stride(stage.buffer, stage.indices, vector)
+        collides = vector and stride == 0
+        return self._access(None if collides else stride, lanes) * (2 if stage.combine else 1.5)
+
+    def _store_count(self, stage: Stage, order: Indices, trips: dict[Expression, float]) -> float:
+        """A reduction is stored only outside the innermost loops that it reduces over."""
+        outside = list(order)
+        while outside and outside[-1] in stage.reduced and not stage.running:
+            outside.pop()
+        tiles = [v.extent / self.span(stage, v) for v in stage.tiled if v not in outside]
+        return math.prod([trips[v] for v in outside] + tiles)
 
     def _access(self, stride: int | None, lanes: int) -> float:
         """The cost of moving one vector at this stride."""
@@ -196,7 +211,7 @@ def _lanes(expressions: Sequence[Expression], span: int, target: Target) -> int:
     """Enough to fill a register with the widest float, or else the widest data, but few idle."""
     floats = [e.dtype.itemsize for e in expressions if e.dtype.kind == "f"]
     widest = max(floats or [e.dtype.itemsize for e in expressions if e.kind == "load"] or [8])
-    return min(target.vector_bytes // max(widest, 2), 1 << (span - 1).bit_length())
+    return min(target.vector_bytes // max(widest, 2), power_above(span))
 
 
 def lay_out(buffer: Buffer, innermost: int | None, target: Target, shared: bool = False) -> None:
@@ -207,9 +222,9 @@ def lay_out(buffer: Buffer, innermost: int | None, target: Target, shared: bool 
         shape[buffer.panel[0]] = buffer.panel[1]
     elif len(shape) > 1 and shape[order[-1]] > 2 * vector:
         # Whole vectors keep rows aligned, and an odd number keeps them out of each other's sets.
-        vectors = -(-shape[order[-1]] // vector)
+        vectors = pieces(shape[order[-1]], vector)
         shape[order[-1]] = (vectors + (vectors % 8 == 0)) * vector
     strides = list(dense_strides(tuple(shape), order))
     if shared:
-        strides[0] += -strides[0] % (128 // buffer.dtype.itemsize)
+        strides[0] = round_up(strides[0], ALIGNMENT // buffer.dtype.itemsize)
     buffer.strides = tuple(strides)

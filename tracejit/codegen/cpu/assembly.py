@@ -8,7 +8,8 @@ from __future__ import annotations
 import itertools
 import struct
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,12 +17,14 @@ import numpy as np
 DType = np.dtype[Any]
 
 
+@cache
 def element_type(dtype: DType) -> str:
     if dtype.kind == "f":
         return "float" if dtype.itemsize == 4 else "double"
     return "i1" if dtype.kind == "b" else f"i{8 * dtype.itemsize}"
 
 
+@cache
 def vector_type(dtype: DType, lanes: int) -> str:
     return element_type(dtype) if lanes == 1 else f"<{lanes} x {element_type(dtype)}>"
 
@@ -44,7 +47,7 @@ class Register(NamedTuple):
         return vector_type(self.dtype, self.lanes)
 
     def __str__(self) -> str:
-        return f"{self.type} {self.name}"
+        return f"{vector_type(self.dtype, self.lanes)} {self.name}"
 
 
 def _spell(number: Any, dtype: DType) -> str:
@@ -68,6 +71,12 @@ def literals(numbers: Sequence[Any], dtype: DType) -> Register:
     return Register(f"<{listed}>", dtype, len(numbers))
 
 
+@lru_cache(maxsize=1024)
+def lane_numbers(picks: tuple[int, ...]) -> Register:
+    """The last operand of a shuffle. The same few recur, and they are slow to spell."""
+    return literals(picks, np.dtype(np.int32))
+
+
 class Module:
     """Top-level definitions by symbol. `features` are the CPU's, as LLVM names them."""
 
@@ -82,22 +91,20 @@ class Module:
 
     def define(self, symbol: str, header: str, body: Block) -> None:
         """Add a function. `header` is what stands between `define` and the opening brace."""
-        self.definitions[symbol] = "\n".join([f"define {header} {{", *body.flattened(), "}"])
+        self.definitions[symbol] = "\n".join([f"define {header} {{", *body.lines(), "}"])
 
     def limit_inlining(self, lines: int) -> None:
         """Stop inlining the most copied functions, until the copies come to at most `lines`."""
-        inlined = [
-            s for s in self.calls if "alwaysinline" in self.definitions[s].partition("\n")[0]
-        ]
         growth = {
-            symbol: self.calls[symbol] * self.definitions[symbol].count("\n") for symbol in inlined
+            symbol: count * self.definitions[symbol].count("\n")
+            for symbol, count in self.calls.items()
+            if "alwaysinline" in self.definitions[symbol].partition("\n")[0]
         }
         for symbol in sorted(growth, key=growth.__getitem__):
             lines -= growth[symbol]
             if lines < 0:
-                self.definitions[symbol] = self.definitions[symbol].replace(
-                    "alwaysinline", "noinline", 1
-                )
+                definition = self.definitions[symbol]
+                self.definitions[symbol] = definition.replace("alwaysinline", "noinline", 1)
 
     def __str__(self) -> str:
         return "\n\n".join(self.definitions.values()) + "\n"
@@ -142,9 +149,11 @@ class Block:
             return ""
         return self.assign(instruction)
 
-    def flattened(self) -> Iterator[str]:
+    def lines(self) -> list[str]:
+        lines = []
         for line in self._lines:
             if isinstance(line, str):
-                yield line
+                lines.append(line)
             else:
-                yield from line.flattened()
+                lines += line.lines()
+        return lines

@@ -4,10 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tracejit.codegen.cpu.assembly import Block, Register, literal, literals, vector_type
-from tracejit.codegen.cpu.scalars import emit_function
-
-_LANE_NUMBER = np.dtype(np.int32)
+from tracejit.codegen.cpu.assembly import Block, Register, lane_numbers, literal, vector_type
 
 
 def splat(block: Block, x: Register, lanes: int) -> Register:
@@ -17,7 +14,7 @@ def splat(block: Block, x: Register, lanes: int) -> Register:
     if not x.name.startswith("%"):
         return Register(f"splat ({x})", x.dtype, lanes)
     first = block.compute(f"insertelement {vector} poison, {x}, i32 0", x.dtype, lanes)
-    zeros = literal(0, _LANE_NUMBER, lanes)
+    zeros = literal(0, np.dtype(np.int32), lanes)
     return block.compute(f"shufflevector {first}, {first}, {zeros}", x.dtype, lanes)
 
 
@@ -25,7 +22,7 @@ def shuffle(block: Block, x: Register, y: Register, picks: Sequence[int]) -> Reg
     """The chosen lanes of `x` followed by `y`."""
     if len(picks) == 1:
         return lane(block, (x, y)[picks[0] // x.lanes], picks[0] % x.lanes)
-    order = literals(picks, _LANE_NUMBER)
+    order = lane_numbers(tuple(picks))
     return block.compute(f"shufflevector {x}, {y}, {order}", x.dtype, len(picks))
 
 
@@ -39,14 +36,6 @@ def assemble(block: Block, elements: Sequence[Register], lanes: int) -> Register
     for k, element in enumerate(elements):
         vector = block.compute(f"insertelement {vector}, {element}, i32 {k}", vector.dtype, lanes)
     return vector
-
-
-def combine_lanes(block: Block, combine: str, x: Register) -> Register:
-    while x.lanes > 1:
-        half = x.lanes // 2
-        halves = [shuffle(block, x, x, range(start, start + half)) for start in (0, half)]
-        x = emit_function(block, combine, halves)
-    return x
 
 
 def transpose(block: Block, rows: Sequence[Register]) -> list[Register]:

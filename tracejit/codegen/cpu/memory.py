@@ -18,9 +18,10 @@ from tracejit.codegen.cpu.assembly import (
     vector_type,
 )
 from tracejit.codegen.cpu.function import Function
-from tracejit.codegen.cpu.lanes import assemble, lane, shuffle, splat
+from tracejit.codegen.cpu.lanes import assemble, lane, shuffle, splat, transpose
 from tracejit.codegen.cpu.scalars import emit_function
 from tracejit.ops.primitive import BOOL, INDEX
+from tracejit.schedule.rounding import power_above
 
 _BYTE = np.dtype(np.uint8)
 _CACHE_LINE = 64
@@ -67,6 +68,13 @@ def load(block: Block, access: Access) -> Register:
     if access.dtype != BOOL:
         return raw
     return block.compute(f"icmp ne {raw}, zeroinitializer", BOOL, raw.lanes)
+
+
+def load_transposed(block: Block, access: Access, count: int) -> list[Register]:
+    """`count` strided vectors, each an element on from the last: read as rows, and transposed."""
+    pointer, dtype = access.pointer, access.dtype
+    starts = [advance(block, pointer, dtype, k * access.stride) for k in range(access.lanes)]
+    return transpose(block, [load(block, Access(at, dtype, count, count, 1)) for at in starts])
 
 
 def store(
@@ -168,7 +176,7 @@ def _widened(
     where each lane lands."""
     first = min(0, (access.lanes - 1) * access.stride)
     places = [k * access.stride - first for k in range(access.lanes)]
-    width = 1 << max(places).bit_length()
+    width = power_above(max(places) + 1)
     picks = [places.index(k) if k in places else access.lanes for k in range(width)]
 
     def spread(x: Register) -> Register:

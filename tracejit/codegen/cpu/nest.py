@@ -9,11 +9,10 @@ from functools import reduce
 from tracejit.codegen.cpu import memory
 from tracejit.codegen.cpu.assembly import Block, Register, literal, literals
 from tracejit.codegen.cpu.function import Function
-from tracejit.codegen.cpu.lanes import combine_lanes
+from tracejit.codegen.cpu.lanes import shuffle
 from tracejit.codegen.cpu.scalars import emit_function
 from tracejit.codegen.cpu.values import Copy, Level, Values
 from tracejit.ops.primitive import BOOL
-from tracejit.ops.reductions import identity
 from tracejit.schedule.expressions import Expression
 from tracejit.schedule.nests import loads_of
 from tracejit.schedule.program import Nest, Stage
@@ -61,6 +60,7 @@ class _NestWriter:
             self._close_sums(stage, depth)
 
     def _loop(self, depth: int) -> None:
+        """The last tile may be shorter than the others, and then has a remainder of its own."""
         loop, block, function = self.nest.loops[depth], self.block, self.function
         step, lengths, extent = loop.lanes * loop.copies, loop.lengths, loop.variable.extent
         start = function.counter(loop.tile.start) if loop.tile else "0"
@@ -110,6 +110,7 @@ class _NestWriter:
         levels.pop()
 
     def _body(self) -> None:
+        """Stores to what the nest also loads come last."""
         values, late = self.values, []
         for prefetch, cursor in self.cursors.items():
             memory.prefetch(self.block, cursor, prefetch.pace, prefetch.for_writing)
@@ -137,16 +138,19 @@ class _NestWriter:
 
     def _store(self, stage: Stage, copy: Copy, x: Register) -> None:
         if stage.combine and self.values.vector in stage.reduced:
-            x = combine_lanes(self.block, stage.combine, x)
+            x = self._combine_lanes(stage.combine, x)
         access, combine = self._access(stage, copy), None if stage.fresh else stage.combine
         memory.store(self.function, self.block, access, x, combine)
 
+    def _combine_lanes(self, combine: str, x: Register) -> Register:
+        while x.lanes > 1:
+            half = x.lanes // 2
+            halves = [shuffle(self.block, x, x, range(start, start + half)) for start in (0, half)]
+            x = emit_function(self.block, combine, halves)
+        return x
+
     def _identity(self, stage: Stage) -> Register:
-        assert stage.combine
-        dtype = stage.buffer.dtype
-        number = identity(stage.combine, dtype)
-        keeps_signs = stage.running and stage.combine == "add" and dtype.kind == "f"
-        return literal(-0.0 if keeps_signs else number, dtype, self.values.lanes)
+        return literal(stage.identity, stage.buffer.dtype, self.values.lanes)
 
     def _masked(self, x: Register, otherwise: Register, copy: Copy) -> Register:
         live = self.values.live(copy)
@@ -160,7 +164,7 @@ class _NestWriter:
 
     def _open_sums(self, stage: Stage, depth: int) -> None:
         start, inner = self._identity(stage), self.nest.loops[depth:]
-        compensated = self.nest.settle_every and stage.combine == "add" and start.dtype.kind == "f"
+        compensated = self.nest.settle_every and stage.is_float_sum
         tails: list[Copy] = [()]
         for loop in inner:
             tails = [(*tail, k) for tail in tails for k in range(loop.copies)]
@@ -174,11 +178,10 @@ class _NestWriter:
     def _accumulate(self, stage: Stage, copy: Copy) -> None:
         assert stage.combine
         values, running = self.values, self.sums[stage][copy]
-        fused = stage.product and stage.value.kind == "multiply" and stage.value.dtype.kind == "f"
-        terms = stage.value.operands if fused else [stage.value]
+        terms = stage.value.operands if stage.is_fused else [stage.value]
         operands = [values.wide(term, copy, values.lanes) for term in terms]
         before = self._read(running.partial, running.start)
-        if fused:
+        if stage.is_fused:
             after = emit_function(self.block, "fma", [*operands, before])
         else:
             after = emit_function(self.block, stage.combine, [before, *operands])

@@ -14,12 +14,13 @@ from typing import Any
 from tracejit.codegen.cpu import memory
 from tracejit.codegen.cpu.assembly import Block, Register, literal, literals
 from tracejit.codegen.cpu.function import Function
-from tracejit.codegen.cpu.lanes import splat, transpose
+from tracejit.codegen.cpu.lanes import splat
 from tracejit.codegen.cpu.memory import Access
 from tracejit.codegen.cpu.scalars import emit_conversion, emit_function
 from tracejit.ops.primitive import BOOL, INDEX
 from tracejit.schedule.expressions import Expression, is_true, linear, slope
 from tracejit.schedule.program import Buffer, Loop
+from tracejit.schedule.rounding import pieces, power_below
 
 Copy = tuple[int, ...]
 
@@ -48,7 +49,8 @@ class Values:
 
     def copies(self) -> Iterator[Copy]:
         """Each iteration of the open loops' current steps, the vector loop's changing fastest."""
-        counts = [-(-v.count // o.lanes) for v, o in zip(self.levels[1:], self.loops, strict=False)]
+        steps = zip(self.levels[1:], self.loops, strict=False)
+        counts = [pieces(level.count, loop.lanes) for level, loop in steps]
         every = product(*map(range, counts))
         return iter(sorted(every, key=lambda c: [n for k, n in enumerate(c) if k != self.axis]))
 
@@ -95,16 +97,19 @@ class Values:
         return Access(pointer, buffer.dtype, lanes, live, stride, None, guard)
 
     def _loops_of(self, expression: Expression) -> list[int]:
+        """The positions of the loops that it varies in."""
         variables = expression.variables
         if variables not in self._depths:
-            self._depths[variables] = [
-                k for k, o in enumerate(self.loops) if o.variable in variables
-            ]
+            numbered = enumerate(self.loops)
+            self._depths[variables] = [k for k, loop in numbered if loop.variable in variables]
         return self._depths[variables]
 
     def _home(self, expression: Expression, copy: Copy) -> tuple[Level, tuple[Any, ...]]:
+        """The level that computes an expression, and its key among what that level knows."""
         loops = self._loops_of(expression)
-        return self.levels[loops[-1] + 1 if loops else 0], (expression, *[copy[k] for k in loops])
+        if not loops:
+            return self.levels[0], (expression,)
+        return self.levels[loops[-1] + 1], (expression, *[copy[k] for k in loops])
 
     def _has(self, expression: Expression, copy: Copy) -> bool:
         level, key = self._home(expression, copy)
@@ -158,18 +163,13 @@ class Values:
         regular = access.live == access.lanes and access.mask is None and access.offsets is None
         for k in self._loops_of(expression) if regular and abs(access.stride) > 1 else ():
             count = self.levels[k + 1].count
-            square = k != self.axis and 1 < count <= self.lanes and count & (count - 1) == 0
+            square = k != self.axis and 1 < count <= self.lanes and count == power_below(count)
             if square and copy[k] == 0 and slope(offset, self.loops[k].variable) == 1:
-                # The copies of loop k lie side by side in memory: read rows, and transpose them.
-                block, dtype = level.block, access.dtype
-                starts = [
-                    memory.advance(block, access.pointer, dtype, lane * access.stride)
-                    for lane in range(self.lanes)
-                ]
-                rows = [memory.load(block, Access(at, dtype, count, count, 1)) for at in starts]
-                columns = transpose(block, rows)
+                # The copies of loop k lie side by side in memory, so they are all read at once.
+                columns = memory.load_transposed(level.block, access, count)
                 for n, column in enumerate(columns):
-                    level.known[self._home(expression, (*copy[:k], n, *copy[k + 1 :]))[1]] = column
+                    _, key = self._home(expression, (*copy[:k], n, *copy[k + 1 :]))
+                    level.known[key] = column
                 return columns[0]
         return memory.load(level.block, access)
 

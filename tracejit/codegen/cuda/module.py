@@ -1,14 +1,11 @@
 """Prints each kernel of a program, and says what its launch must pass.
 
-A kernel takes the address of each buffer that it touches in device memory, the numbers among the
-inputs by value, and the counter of each loop that the host drives. A check that fails writes its
-number and details into the `status` buffer, and ends the kernel.
+A check that fails writes its number and details into the `status` buffer, and ends the kernel.
 """
 
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass
 from importlib.resources import files
@@ -16,12 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tracejit.codegen.cuda.declarations import Buffers, Declarations, Parameter
 from tracejit.codegen.cuda.nest import NestWriter
 from tracejit.codegen.cuda.scalars import Scalars
-from tracejit.codegen.cuda.text import Text, index_type, type_name
+from tracejit.codegen.cuda.text import Text, index_type
 from tracejit.codegen.cuda.values import Values
 from tracejit.ops.checks import Check
-from tracejit.schedule.expressions import Expression
 from tracejit.schedule.gpu.kernels import Kernel, block_nests, kernels_of
 from tracejit.schedule.gpu.target import WARP
 from tracejit.schedule.program import (
@@ -37,16 +34,6 @@ from tracejit.schedule.program import (
 )
 
 DETAIL_WORDS = 2  # of the status for each detail of a check: room for a complex number
-
-
-class Number(NamedTuple):
-    """A real part of the input at `position`, which is passed by value."""
-
-    position: int
-    part: int
-
-
-Parameter = Buffer | Expression | Number
 
 
 @dataclass(frozen=True)
@@ -65,110 +52,46 @@ def emit_module(program: Program, numbers: Set[int]) -> Module:
     checks = [s for kernel in kernels for s in all_steps(kernel.steps) if isinstance(s, Call)]
     words = max((1 + DETAIL_WORDS * (len(check.reads) - 1) for check in checks), default=0)
     status = Buffer((words,), np.dtype(np.int64), strides=(1,))
-    unit = _Unit(scalars, numbers, {check: k for k, check in enumerate(checks, 1)}, status, {})
+    unit = _Unit(scalars, Buffers(numbers, status), {c: k for k, c in enumerate(checks, 1)})
     writers = [_KernelWriter(f"kernel_{k}", kernel, unit) for k, kernel in enumerate(kernels)]
     bodies = [writer.write() for writer in writers]
     prelude = files(__package__).joinpath("prelude.cuh").read_text().strip()
     source = "\n\n".join([prelude, *scalars.definitions.values(), *bodies]) + "\n"
-    signatures = {w.kernel: (w.name, list(w.parameters)) for w in writers}
+    signatures = {w.kernel: (w.name, list(w.declared.parameters)) for w in writers}
     return Module(source, signatures, checks, status)
 
 
 class _Unit(NamedTuple):
-    """What the kernels of a module share. A buffer has the same name in all of them."""
+    """What the kernels of a module share."""
 
     scalars: Scalars
-    numbers: Set[int]
+    buffers: Buffers
     check_numbers: dict[Call, int]
-    status: Buffer
-    names: dict[Buffer, str]
-
-    def name(self, buffer: Buffer) -> str:
-        if buffer is self.status:
-            return "status"
-        if buffer.home == "argument":
-            return f"argument{buffer.place}"
-        prefix = {"temporary": "buffer", "constant": "table"}.get(buffer.home, "local")
-        return self.names.setdefault(buffer, f"{prefix}{len(self.names)}")
 
 
 class _KernelWriter:
     def __init__(self, name: str, kernel: Kernel, unit: _Unit) -> None:
         self.name, self.kernel, self.unit, self.text = name, kernel, unit, Text()
-        self.parameters: dict[Parameter, str] = {}
-        self._names: dict[Buffer | Expression, str] = {}
-        self._declarations: list[str] = []
-        steps = list(all_steps(kernel.steps))
-        self._written = {*kernel.writes, unit.status}
-        loops = [step for step in steps if isinstance(step, Repeat)]
-        self._traded = list(dict.fromkeys(buffer for loop in loops for buffer, _ in loop.trades))
-        calls = [step for step in steps if isinstance(step, Call)]
-        self._may_fail = bool(calls) or any(loop.flag for loop in loops)
-        stores = Counter(stage.buffer for region in kernel.regions for stage in region.stages)
-        self._only_stored = {b for b in stores if stores[b] == 1} - {*kernel.reads}
-        self._only_stored -= {
-            s.buffer for r in kernel.regions for s in r.stages if not s.fresh and s.combine
-        }
+        self.declared = Declarations(kernel, unit.buffers, self.text)
+        self._name = self.declared.name
 
     def write(self) -> str:
-        kernel, text = self.kernel, self.text
-        if self.unit.status.size and self._may_fail:
-            # The first failure is the one to report, and a loop on what follows it may never end.
-            text.add(f"if ({self._name(self.unit.status)}[0]) return;")
+        kernel, text, status = self.kernel, self.text, self.unit.buffers.status
+        if status.size and any(map(_needs_valid_data, all_steps(kernel.steps))):
+            text.add(f"if ({self._name(status)}[0]) return;")
         self._run(kernel.steps)
         self._send_home()
-        nests = [
-            n for r in kernel.regions for n in block_nests([*r.nests, *r.opening, *r.settling])
-        ]
-        if any(n.sharing_bits(stage) >= WARP for n in nests for stage in n.stages):
-            self._declarations.append(f"__shared__ u64 exchange[{kernel.threads}];")
+        opening = list(self.declared.lines)
+        nests = (nest for region in kernel.regions for nest in block_nests(region.all_nests))
+        if any(nest.sharing_bits(stage) >= WARP for nest in nests for stage in nest.stages):
+            opening.append(f"__shared__ u64 exchange[{kernel.threads}];")
         if kernel.threads > 1:
-            self._declarations.append("const int thread = threadIdx.x;")
+            opening.append("const int thread = threadIdx.x;")
         heading = f'extern "C" __global__ void __launch_bounds__({kernel.threads}, 1) {self.name}('
-        parameters = ",".join(f"\n    {parameter}" for parameter in self.parameters.values())
-        body = [f"  {line}" for line in (*self._declarations, *text.lines)]
+        parameters = ",".join(f"\n    {each}" for each in self.declared.parameters.values())
+        body = [f"  {line}" for line in (*opening, *text.lines)]
         size = f"// Grid: {kernel.blocks}. Block: {kernel.threads}."
         return "\n".join([size, f"{heading}{parameters}) {{", *body, "}"])
-
-    def _name(self, what: Buffer | Expression) -> str:
-        """Of a buffer or a counter, which is declared when it is first used."""
-        if what not in self._names:
-            if isinstance(what, Buffer):
-                self._names[what] = self.unit.name(what)
-                self._declare(what, self._names[what])
-            else:
-                self._names[what] = name = self.text.fresh("pass")
-                self.parameters[what] = f"i64 {name}"
-        return self._names[what]
-
-    def _declare(self, buffer: Buffer, name: str) -> None:
-        type, count = type_name(buffer.dtype), buffer.nbytes // buffer.dtype.itemsize
-        if buffer in self.kernel.local or buffer in self.kernel.shared:
-            where = "__shared__ " * (buffer in self.kernel.shared)
-            self._declarations.append(f"{where}__align__(16) {type} {name}[{count}];")
-        elif buffer.home == "tile":
-            workspace = self.kernel.regions[0].workspace
-            assert workspace
-            start = f"{self._name(workspace)} + i64(blockIdx.x) * {workspace.shape[1]}"
-            cast = f"reinterpret_cast<{type}*>({start} + {buffer.place})"
-            self._declarations.append(f"{type}* const {name} = {cast};")
-        elif buffer.home == "argument" and buffer.place in self.unit.numbers:
-            parts = {Number(buffer.place, k): f"{name}_{k}" for k in range(buffer.size)}
-            self.parameters |= {number: f"{type} {part}" for number, part in parts.items()}
-            listed = ", ".join(parts.values())
-            self._declarations.append(f"__align__(16) const {type} {name}[] = {{{listed}}};")
-        elif buffer in self._traded:
-            self.parameters[buffer] = f"{type}* {name}_home /* {count} */"
-            self._declarations.append(f"{type}* {name} = {name}_home;")
-        elif buffer in self._written:
-            # A compiler may move accesses through a restricted pointer across a barrier.
-            alone = self.kernel.threads == 1 or (
-                buffer in self._only_stored and self.kernel.blocks > 1
-            )
-            self.parameters[buffer] = f"{type}*{' __restrict__' * alone} {name} /* {count} */"
-        else:
-            extent = f" /* {count} */" * (buffer.home != "argument")
-            self.parameters[buffer] = f"const {type}* __restrict__ {name}{extent}"
 
     def _barrier(self) -> None:
         if self.kernel.threads > 1:
@@ -211,13 +134,12 @@ class _KernelWriter:
         text, blocks, writers = self.text, self.kernel.blocks, self._writers(region.nests)
         count = math.prod(tile.count for tile in region.tiles)
         assert region.part
-        self._names[region.part] = "int(blockIdx.x)"
+        self.declared.names[region.part] = "int(blockIdx.x)"
         self._nests(self._writers(region.opening))
         for writer in writers:
             writer.open_lasting()
-        with text.block(
-            f"for ({index_type(count)} tile = blockIdx.x; tile < {count}; tile += {blocks})"
-        ):
+        header = f"for ({index_type(count)} tile = blockIdx.x; tile < {count}; tile += {blocks})"
+        with text.block(header):
             for line in self._tile_starts(region, count):
                 text.add(line)
             self._nests(writers)
@@ -230,15 +152,16 @@ class _KernelWriter:
 
     def _tile_starts(self, region: Region, count: int) -> Iterator[str]:
         for k, tile in enumerate(region.tiles):
-            name = self._names[tile.start] = f"start{k}"
+            name = self.declared.names[tile.start] = f"start{k}"
             type, inner = index_type(tile.extent), math.prod(t.count for t in region.tiles[k + 1 :])
-            number = "tile" + f" / {inner}" * (inner > 1) + f" % {tile.count}" * (k > 0)
+            number = f"tile / {inner}" if inner > 1 else "tile"
+            number = f"{number} % {tile.count}" if k else number
             number = number if type == index_type(count) else f"{type}({number})"
             yield f"const {type} {name} = {number} * {tile.size};"
 
     def _check(self, check: Call) -> None:
         assert isinstance(check.node.operation, Check)
-        text, status = self.text, self._name(self.unit.status)
+        text, status = self.text, self._name(self.unit.buffers.status)
         with text.block(f"if (!{self._holds(check.reads[0])})"):
             with text.when(["thread == 0"] * (self.kernel.threads > 1)):
                 text.add(f"{status}[0] = {self.unit.check_numbers[check]};")
@@ -252,14 +175,15 @@ class _KernelWriter:
         text = self.text
         if repeat.counter:
             self._barrier()
-            name = self._names[repeat.counter] = text.fresh("pass")
+            name = self.declared.names[repeat.counter] = text.fresh("pass")
             length = repeat.counter.extent
-            rest = (
-                f"{length - 1}; {name} >= 0; --" if repeat.reverse else f"0; {name} < {length}; ++"
-            )
+            if repeat.reverse:
+                bounds = f"{name} = {length - 1}; {name} >= 0; --{name}"
+            else:
+                bounds = f"{name} = 0; {name} < {length}; ++{name}"
             if self.kernel.threads > 1:  # a lone thread needs the next passes' loads in flight
                 text.add("#pragma unroll 1")
-            header = f"for ({index_type(length)} {name} = {rest}{name})"
+            header = f"for ({index_type(length)} {bounds})"
         else:
             assert repeat.flag
             header = f"while ({self._holds(repeat.flag)})"
@@ -274,7 +198,7 @@ class _KernelWriter:
     def _send_home(self) -> None:
         """Move the contents of traded buffers to where the rest of the program expects them."""
         rings: dict[int, list[Buffer]] = {}
-        for buffer in self._traded:
+        for buffer in self.declared.traded:
             rings.setdefault(id(buffer.ring), []).append(buffer)
         text, threads = self.text, self.kernel.threads
         for ring in rings.values():
@@ -285,3 +209,8 @@ class _KernelWriter:
                 held = [text.define("auto", f"{name}[k]") for name in names]
                 for name, x in zip(names, held, strict=True):
                     text.add(f"{name}_home[k] = {x};")
+
+
+def _needs_valid_data(step: Step) -> bool:
+    """After a failed check, a second would hide the first, and a `while` might never end."""
+    return isinstance(step, Call) or (isinstance(step, Repeat) and step.flag is not None)

@@ -11,10 +11,8 @@ from contextlib import ExitStack, contextmanager, nullcontext
 
 from tracejit.codegen.cuda.text import index_type, literal, type_name
 from tracejit.codegen.cuda.values import Values
-from tracejit.ops.reductions import identity
 from tracejit.schedule.expressions import is_true
 from tracejit.schedule.gpu.kernels import ACROSS_TILES, BlockNest, ThreadLoop
-from tracejit.schedule.gpu.rewrites import running_identity
 from tracejit.schedule.gpu.target import WARP
 from tracejit.schedule.nests import loads_of
 from tracejit.schedule.program import Stage
@@ -23,7 +21,11 @@ Conditions = Sequence[str]
 
 
 class NestWriter:
-    """`outer` is the scope around the nest, in a block of `threads`."""
+    """`outer` is the scope around the nest, in a block of `threads`.
+
+    active    The conditions for a thread to have any work in the nest.
+    together  How many loops deep idle threads must follow the others, to take part in joins.
+    """
 
     def __init__(self, nest: BlockNest, outer: Values, threads: int) -> None:
         self.nest, self.outer, self.text, self.threads = nest, outer, outer.text, threads
@@ -74,12 +76,7 @@ class NestWriter:
     def _loop(self, values: Values, loop: ThreadLoop) -> Iterator[Conditions]:
         """Name the loop's variable, and give any condition that it must meet to be in range."""
         k, type = self.nest.loops.index(loop), index_type(loop.variable.extent)
-        lane = "thread" + f" / {loop.spacing}" * (loop.spacing > 1)
-        lane += f" % {loop.lanes}" * (loop.spacing * loop.lanes < self.threads)
-        step = (f"step{k}" if type == "int" else f"i64(step{k})") + f" * {loop.lanes}" * (
-            loop.lanes > 1
-        )
-        position = " + ".join([step] * (loop.steps > 1) + [lane] * (loop.lanes > 1)) or "0"
+        position = self._position(loop, f"step{k}" if type == "int" else f"i64(step{k})")
         if loop.copies > 1:
             position = f"{loop.copies} * " + (position if position.isalnum() else f"({position})")
         if loop.reverse:
@@ -94,6 +91,15 @@ class NestWriter:
                 scope.enter_context(self.text.loop(f"step{k}", loop.steps, loop.unrolled))
             self.text.add(f"const {type} {name} = {position};")
             yield [test] if ragged else []
+
+    def _position(self, loop: ThreadLoop, step: str) -> str:
+        """Which of the loop's values, or of its packs of adjacent ones, this thread is at."""
+        lane = f"thread / {loop.spacing}" if loop.spacing > 1 else "thread"
+        if loop.spacing * loop.lanes < self.threads:
+            lane += f" % {loop.lanes}"
+        if loop.lanes == 1:
+            return step if loop.steps > 1 else "0"
+        return f"{step} * {loop.lanes} + {lane}" if loop.steps > 1 else lane
 
     @contextmanager
     def _copies(self, values: Values, vector: ThreadLoop) -> Iterator[Conditions]:
@@ -121,10 +127,9 @@ class NestWriter:
         for stage in self.nest.stages:
             if not stage.combine and (stage.buffer, stage.indices[0]) in self.nest.packed:
                 start = values.place(stage.buffer, stage.indices[0])
-                packs[stage] = text.fresh("out"), start
-                text.add(
-                    f"Pack<{type_name(stage.buffer.dtype)}, {vector.copies}> {packs[stage][0]};"
-                )
+                pack = text.fresh("out")
+                packs[stage] = pack, start
+                text.add(f"Pack<{type_name(stage.buffer.dtype)}, {vector.copies}> {pack};")
         with self._copies(inner, vector) as inside, text.when(inside):
             self._stages(inner, {stage: f"{pack}.at[k]" for stage, (pack, _) in packs.items()})
         for pack, start in packs.values():
@@ -183,7 +188,7 @@ class NestWriter:
         if self.handlings[stage].compensated:
             self.text.add(f"{register}.add({values.of(value)});")
             return
-        if stage.product and value.kind == "multiply" and dtype.kind == "f":
+        if stage.is_fused:
             name, operands = "fma", [*map(values.of, value.operands), register]
         else:
             name, operands = stage.combine or "", [register, values.of(value)]
@@ -215,9 +220,8 @@ class NestWriter:
         with self.text.when(conditions):
             self.text.add(f"{term} = {values.inner().of(stage.value)};")
         lanes = self.nest.sharing_bits(stage) + 1
-        self.text.add(
-            f"{term} = scan<{_combiner(stage)}, {lanes}>({term}, {self._register(stage)});"
-        )
+        carry = self._register(stage)
+        self.text.add(f"{term} = scan<{_combiner(stage)}, {lanes}>({term}, {carry});")
         with self.text.when(conditions):
             self.text.add(self._store(values.inner(), stage, term))
 
@@ -233,5 +237,4 @@ def _combiner(stage: Stage) -> str:
 
 
 def _identity(stage: Stage) -> str:
-    find, dtype = running_identity if stage.running else identity, stage.buffer.dtype
-    return literal(find(stage.combine or "", dtype), dtype)
+    return literal(stage.identity, stage.buffer.dtype)

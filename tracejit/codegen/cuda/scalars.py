@@ -16,7 +16,7 @@ from tracejit.ops.elementwise import SCALAR_FUNCTIONS, Convert, Map
 from tracejit.ops.scalars.formulas import routine_graph
 from tracejit.ops.shapes import Constant
 
-_COSTLIEST_INLINED = 100
+_COSTLIEST_INLINED = 100  # copies of dearer functions would slow NVRTC, and gain little
 
 _ANY_TYPE = {
     "where": "{0} ? {1} : {2}",
@@ -95,9 +95,8 @@ class Scalars:
             return pattern.format(*operands, T=type, f="f" * (type == "float"))
         symbol = f"{name}_{type}"
         if symbol not in self.definitions:
-            inlining = (
-                "INLINE" if function.cost <= _COSTLIEST_INLINED else "__device__ __noinline__"
-            )
+            is_cheap = function.cost <= _COSTLIEST_INLINED
+            inlining = "INLINE" if is_cheap else "__device__ __noinline__"
             self.definitions[symbol] = self._define(inlining, symbol, routine_graph(name, dtype))
         return f"{symbol}({', '.join(operands)})"
 

@@ -72,10 +72,9 @@ class Text:
 
     @contextmanager
     def loop(self, counter: str, count: int, unrolled: int) -> Iterator[None]:
-        self.add("#pragma unroll" + f" {unrolled}" * (unrolled < count))
-        with self.block(
-            f"for ({index_type(count)} {counter} = 0; {counter} < {count}; ++{counter})"
-        ):
+        self.add(f"#pragma unroll {unrolled}" if unrolled < count else "#pragma unroll")
+        header = f"for ({index_type(count)} {counter} = 0; {counter} < {count}; ++{counter})"
+        with self.block(header):
             yield
 
 

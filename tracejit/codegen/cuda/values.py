@@ -49,14 +49,11 @@ class Values:
         if not _is_narrow(index):
             # Unsigned arithmetic wraps, as NumPy's does, where the sum is not known to fit.
             names = [f"{'i64' if index.bounds else 'u64'}({name})" for name in names]
-        parts = [(factor, f" * {name}") for factor, name in zip(terms.values(), names, strict=True)]
-        text = ""
-        for factor, rest in [*parts, (offset, "")] if offset or not parts else parts:
-            size = f"{abs(factor)}{'ull' * (abs(factor) == 2**63)}{rest}"
-            text += (" - " if factor < 0 else " + ") + (
-                rest[3:] if abs(factor) == 1 and rest else size
-            )
-        text = text[3:] if text.startswith(" + ") else "-" + text[3:]
+        parts = list(map(_signed, terms.values(), names))
+        if offset or not parts:
+            parts.append(_signed(offset))
+        text = " ".join(parts)
+        text = text[2:] if text.startswith("+") else "-" + text[2:]
         return text if index.bounds else f"i64({text})"
 
     def place(self, buffer: Buffer, offset: Expression) -> str:
@@ -90,6 +87,14 @@ class Values:
         if operands[0].bounds and operands[0].bounds[0] >= 0:
             return f"{names[0]} {'/' if kind == 'quotient' else '%'} {expression.data}"
         return f"{kind}({names[0]}, {expression.data})"
+
+
+def _signed(factor: int, name: str = "") -> str:
+    """A term of a sum, after its sign. With no name it is the constant term."""
+    size = f"{abs(factor)}ull" if abs(factor) == 2**63 else str(abs(factor))
+    if name:
+        size = name if abs(factor) == 1 else f"{size} * {name}"
+    return f"{'-' if factor < 0 else '+'} {size}"
 
 
 def _needs(expression: Expression) -> list[Expression]:

@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.codegen.cuda.module import DETAIL_WORDS, Module, Number, Parameter
+from tracejit.codegen.cuda.declarations import Number, Parameter
+from tracejit.codegen.cuda.module import DETAIL_WORDS, Module
 from tracejit.ir import ArrayType, Graph
 from tracejit.ops.checks import Check
 from tracejit.ops.primitive import BOOL, Array
@@ -32,7 +33,7 @@ class _Frame:
 
     inputs: Sequence[Any]
     values: dict[Parameter, Any]
-    status: Any
+    status: Any = None
 
 
 Action = Callable[[_Frame], None]
@@ -76,7 +77,7 @@ class Launcher:
             number = dtype.type(inputs[position])
             parts = (number.real, number.imag) if dtype.kind == "c" else (number,)
             values.update({Number(position, k): part for k, part in enumerate(parts)})
-        frame = _Frame(inputs, values, None)
+        frame = _Frame(inputs, values)
         if module.checks:
             frame.status = cupy.zeros(module.status.shape, module.status.dtype)
             values[module.status] = frame.status.data.ptr

@@ -40,13 +40,12 @@ def run(node: Node, operands: Arrays, results: Arrays) -> None:
     if isinstance(operation, Contract):
         _multiply(operation, *operands, *results)
         return
-    found = (
-        operation.call(*operands)
-        if isinstance(operation, Callback) and operation.on_device
-        else None
-    )
-    with suppress(np.linalg.LinAlgError):
-        found = routine(operation, *operands) if routine else found
+    found = None
+    if isinstance(operation, Callback) and operation.on_device:
+        found = operation.call(*operands)
+    elif routine:
+        with suppress(np.linalg.LinAlgError):
+            found = routine(operation, *operands)
     if found is None:
         assert isinstance(operation, Primitive)
         with np.errstate(all="ignore"):

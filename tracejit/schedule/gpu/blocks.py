@@ -7,17 +7,16 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence, Set
 from dataclasses import replace
 
-import numpy as np
-
 from tracejit.schedule import expressions as ex
 from tracejit.schedule.accumulators import Accumulator, privatise
 from tracejit.schedule.gpu.kernels import BlockNest, Kernel
 from tracejit.schedule.gpu.target import WARP, GpuTarget
-from tracejit.schedule.gpu.threads import Block, by_distance, owning_variables, power_above
-from tracejit.schedule.memory import ALIGNMENT
+from tracejit.schedule.gpu.threads import Block, by_distance, owning_variables
+from tracejit.schedule.memory import ALIGNMENT, workspace_of
 from tracejit.schedule.nests import Bundle, bundle, loads_of
 from tracejit.schedule.program import Buffer, Nest, Region, Stage, Tile, dense_strides
 from tracejit.schedule.regions import Group
+from tracejit.schedule.rounding import pieces, power_above, power_below, round_up
 
 
 def plan_for_block(
@@ -81,7 +80,7 @@ def fit_in_shared(buffers: Iterable[Buffer], room: int) -> list[Buffer]:
 
 
 def shared_bytes(buffer: Buffer) -> int:
-    return buffer.nbytes + -buffer.nbytes % 16
+    return round_up(buffer.nbytes, 16)
 
 
 def _nests(bundles: Iterable[Bundle], block: Block) -> list[BlockNest]:
@@ -117,8 +116,8 @@ class _GridPlanner:
         contested = {buffer for buffer in self.combining if self._is_contested(buffer)}
         copied = [buffer for buffer in self.combining if buffer not in contested]
         count = math.prod(tile.count for tile in self.tiles)
-        passes = -(-count // self._most_blocks(copied, spilled))
-        parts = -(-count // passes)
+        passes = pieces(count, self._most_blocks(copied, spilled))
+        parts = pieces(count, passes)
         part = ex.variable(object(), parts)
         stages, accumulators = privatise(self.stages, copied, part)
         for accumulator in accumulators:
@@ -141,19 +140,19 @@ class _GridPlanner:
         kernel = Kernel([region], parts, target.block_threads, shared)
         return kernel, [accumulator.closing() for accumulator in accumulators]
 
-    def _size_tiles(self, heaviest: Bundle, slab: float) -> None:
-        """Each gets a power of two, or its whole axis. A row takes `slab` of shared memory."""
+    def _size_tiles(self, heaviest: Bundle, row_bytes: float) -> None:
+        """Each gets a power of two, or its whole axis. `row_bytes` are of shared memory."""
         target, largest = self.target, heaviest[0]
         row, threads = largest.size / self.cells, target.block_threads
-        rows = max(
-            target.tile_elements / row, threads // WARP if row <= target.tile_elements else 1
-        )
+        rows = target.tile_elements / row
+        rows = max(rows, threads // WARP if rows >= 1 else 1)  # a row for each warp
+        # Two tiles for each processor come first, unless that would leave threads idle.
         rows = min(rows, max(self.cells / (2 * target.threads), threads / row))
         order = by_distance(heaviest)
-        if order[0] in largest.tiled:
+        if order[0] in largest.tiled:  # a warp lies along the tile
             rows = max(rows, WARP)
-        rows = max(1, min(rows, target.tile_shared_bytes / max(slab, 1)))
-        left = 1 << int(rows).bit_length() - 1
+        rows = max(1, min(rows, target.tile_shared_bytes / max(row_bytes, 1)))
+        left = power_below(int(rows))
         for v in (v for v in order if v in largest.tiled):
             tile = self.tiles[largest.tiled.index(v)]
             tile.size = min(tile.extent, left)
@@ -201,5 +200,5 @@ def _workspace(buffers: Sequence[Buffer], parts: int) -> Buffer | None:
     size = 0
     for buffer in buffers:
         buffer.home, buffer.place = "tile", size
-        size += buffer.nbytes + -buffer.nbytes % ALIGNMENT
-    return Buffer((parts, size), np.dtype(np.uint8), strides=(size, 1)) if size else None
+        size += round_up(buffer.nbytes, ALIGNMENT)
+    return workspace_of(parts, size)

@@ -16,7 +16,6 @@ from tracejit.ops.checks import Check
 from tracejit.schedule.gpu import blocks
 from tracejit.schedule.gpu.kernels import Kernel
 from tracejit.schedule.gpu.target import WARP, GpuTarget
-from tracejit.schedule.gpu.threads import power_above
 from tracejit.schedule.outline import (
     Outline,
     count_uses,
@@ -27,6 +26,7 @@ from tracejit.schedule.outline import (
 )
 from tracejit.schedule.program import Buffer, Call, Repeat, Stage, Step
 from tracejit.schedule.regions import Group, partition
+from tracejit.schedule.rounding import power_above
 
 
 def plan_launches(outline: Outline, uses: Counter[Buffer], target: GpuTarget) -> list[Step]:
@@ -71,10 +71,10 @@ class _Launches:
                 for stage in group.stages[:count]:
                     self._alone(stage, may_accumulate=True)
                 for rest in reversed(partition(group.stages[count:], target, [])):
-                    assert isinstance(rest, Stage | Group)
-                    pending.append(
-                        Group([replace(rest, tiled=())]) if isinstance(rest, Stage) else rest
-                    )
+                    if isinstance(rest, Stage):
+                        rest = Group([replace(rest, tiled=())])
+                    assert isinstance(rest, Group)
+                    pending.append(rest)
 
     def _alone(self, stage: Stage, may_accumulate: bool) -> None:
         small = _work([stage]) <= self.target.block_cost or not stage.variables
@@ -106,6 +106,7 @@ class _Launches:
         return bool(written & (reads | writes) or self._buffers & writes)
 
     def _can_share_a_launch(self, first: Kernel, second: Kernel) -> bool:
+        """Whether both are tiled regions with no accumulators, and neither needs the other."""
         regions = first.regions + second.regions
         if not regions or not all(r.tiles and not r.opening and not r.workspace for r in regions):
             return False
@@ -132,9 +133,8 @@ class _Launches:
         threads = self._threads_for([stage for stages in stage_lists(outline) for stage in stages])
         has_loop = any(isinstance(step, Repeat) for step in flattened(outline))
         buffers = set(count_uses(_steps_in(outline)))
-        unsuited = (
-            self._has_loop if threads > self._threads else has_loop and threads < self._threads
-        )
+        slows_waiting_loop = self._has_loop and threads > self._threads
+        unsuited = slows_waiting_loop or (has_loop and threads < self._threads)
         if unsuited or len(self._buffers | buffers) > self.target.kernel_buffers:
             self._launch_block()
         self._waiting += outline
@@ -149,6 +149,7 @@ class _Launches:
         return min(max(power_above(max(widths)), WARP), self.target.lone_block_threads)
 
     def _launch_block(self) -> None:
+        """The kernel of one block for the steps that wait, with its own buffers close at hand."""
         if not self._waiting:
             return
         kernel = Kernel(self._in_block(self._waiting), 1, self._threads)

@@ -11,11 +11,12 @@ from tracejit.ir import ArrayType, Graph, Operation, Value, rewrite
 from tracejit.ops.contraction import Contract
 from tracejit.ops.indexing import Scatter
 from tracejit.ops.primitive import INDEX
-from tracejit.ops.reductions import Cumulative, identity
+from tracejit.ops.reductions import Cumulative
 from tracejit.ops.shapes import broadcast_shapes
 from tracejit.ops.sorting import Argsort
 from tracejit.schedule.gpu.target import WARP, GpuTarget
-from tracejit.schedule.program import may_regroup
+from tracejit.schedule.program import may_regroup, running_identity
+from tracejit.schedule.rounding import pieces
 
 
 def rewrite_for_gpu(graph: Graph, target: GpuTarget) -> Graph:
@@ -47,10 +48,11 @@ def _as_matrices(operation: Contract, inputs: Sequence[Value], target: GpuTarget
     summed = tuple(k for k in left if k not in result)
     # CuPy reads a lone matrix either way round, but copies a transposed stack.
     stacked = any(n > 1 for k, n in zip(left, a.shape, strict=True) if k in batch)
+    a_is_transposed = not stacked and left == batch + summed + rows
+    b_is_transposed = not stacked and right[-1:] == summed[-1:]
     ordered = Contract(
-        batch + (summed + rows if not stacked and left == batch + summed + rows else rows + summed),
-        batch
-        + (columns + summed if not stacked and right[-1:] == summed[-1:] else summed + columns),
+        batch + (summed + rows if a_is_transposed else rows + summed),
+        batch + (columns + summed if b_is_transposed else summed + columns),
         batch + rows + columns,
     )
     sides = (a, left, ordered.left), (b, right, ordered.right)
@@ -91,7 +93,7 @@ def _in_chunks(operation: Cumulative, x: Value, target: GpuTarget) -> Value | No
     def neutral(*middle: int) -> Value:
         return ops.full((*before, *middle, *after), running_identity(combine, x.dtype), x.dtype)
 
-    count = -(-length // chunk)
+    count = pieces(length, chunk)
     padding = [neutral(-length % chunk)] if length % chunk else []
     chunks = ops.reshape(ops.concatenate([x, *padding], axis), (*before, count, chunk, *after))
     within = along(chunks, axis + 1)
@@ -100,11 +102,6 @@ def _in_chunks(operation: Cumulative, x: Value, target: GpuTarget) -> Value | No
     earlier = ops.concatenate(parts[::-1] if operation.reverse else parts, axis)
     whole = ops.reshape(ops.apply(combine, earlier, within), (*before, count * chunk, *after))
     return ops.slice_axis(whole, axis, 0, length)
-
-
-def running_identity(combine: str, dtype: np.dtype[np.generic]) -> object:
-    """A running sum starts from -0.0, since its first result is its first term."""
-    return -0.0 if combine == "add" and dtype.kind == "f" else identity(combine, dtype)
 
 
 def _sort_keys(x: Value) -> Value:

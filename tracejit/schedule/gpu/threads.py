@@ -17,6 +17,7 @@ from tracejit.schedule.gpu.target import WARP, GpuTarget
 from tracejit.schedule.memory import with_offsets
 from tracejit.schedule.nests import Bundle, expressions_of, loads_of
 from tracejit.schedule.program import Buffer, Nest, Stage, Tile, may_regroup
+from tracejit.schedule.rounding import pieces, power_above, round_up
 
 _SECTOR_BYTES = 32  # device memory moves in pieces of this size
 
@@ -65,10 +66,11 @@ class Block:
 
 def _words(nest: BlockNest) -> list[int]:
     """How many 32-bit registers each stage is held in."""
-    return [
-        0 if depth is None else nest.registers(s, depth) * -(-s.buffer.dtype.itemsize // 4) << twice
-        for s, (depth, _, twice) in zip(nest.stages, nest.handlings, strict=True)
-    ]
+    words = []
+    for stage, (depth, _, compensated) in zip(nest.stages, nest.handlings, strict=True):
+        each = pieces(stage.buffer.dtype.itemsize, 4) * (2 if compensated else 1)
+        words.append(0 if depth is None else each * nest.registers(stage, depth))
+    return words
 
 
 class _NestPlanner:
@@ -111,10 +113,11 @@ class _NestPlanner:
         lanes = dict.fromkeys(shared, 1)
 
         def widen(v: Expression, most: int, waste: float) -> None:
-            steps = -(-self.spans[v] // (copies if v is shared[0] else 1))
+            steps = pieces(self.spans[v], copies if v is shared[0] else 1)
             most = min(most, WARP) if v is self.first.running else most
-            n = min(most, power_above(steps), self.block.threads * lanes[v] // _product(lanes))
-            while n > lanes[v] and steps + -steps % n > waste * steps:
+            spare = self.block.threads * lanes[v] // math.prod(lanes.values())
+            n = min(most, power_above(steps), spare)
+            while n > lanes[v] and round_up(steps, n) > waste * steps:
                 n //= 2
             lanes[v] = max(n, lanes[v])
 
@@ -147,6 +150,7 @@ class _NestPlanner:
         return Handling(depth, atomic, stage.is_float_sum and terms > self.target.plain_additions)
 
     def _is_atomic(self, stage: Stage) -> bool:
+        """Whether two threads may combine into one place at the same time."""
         if not stage.combine or stage.buffer in self.block.contested:
             return bool(stage.combine)
         if self.block.threads == 1 or stage.ordered:  # one thread does all that collide
@@ -159,18 +163,16 @@ class _NestPlanner:
 
     def _packing(self, v: Expression) -> tuple[int, frozenset[tuple[Buffer, Expression]]]:
         """How many adjacent values a thread takes, and the accesses that move them at once."""
-        masks = {(e.data, e.operands[0]): e.operands[1] for e in loads_of(self.addressed)}
-        stores = [stage for stage in self.addressed if not stage.combine]
-        masks |= {(stage.buffer, stage.indices[0]): stage.mask for stage in stores}
-        along = [place for place in masks if ex.slope(place[1], v) == 1]
+        accesses = [(e.data, e.operands[0], e.operands[1]) for e in loads_of(self.addressed)]
+        accesses += [(s.buffer, s.indices[0], s.mask) for s in self.addressed if not s.combine]
+        along = {(buffer, offset) for buffer, offset, _ in accesses if ex.slope(offset, v) == 1}
         floats = [buffer.dtype.itemsize for buffer, _ in along if buffer.dtype.kind == "f"]
         copies = self.target.vector_bytes // max(floats or [4])
         plenty = math.prod(self.spans.values()) >= self.block.threads * copies
         if not plenty or self.first.running or self.first.ordered:
             return 1, frozenset()
-        masked = {(e.data, e.operands[0]) for e in loads_of(self.addressed) if _is_masked(e)}
-        masked |= {(s.buffer, s.indices[0]) for s in stores if not ex.is_true(s.mask)}
-        packed = [p for p in along if p not in masked and self._is_aligned(*p, v, copies)]
+        masked = {(buffer, offset) for buffer, offset, mask in accesses if not ex.is_true(mask)}
+        packed = [place for place in along - masked if self._is_aligned(*place, v, copies)]
         if not packed or 2 * len(packed) < len(along) or self.spans[v] < 2 * copies:
             return 1, frozenset()
         return copies, frozenset(packed)
@@ -222,16 +224,3 @@ def owning_variables(stage: Stage) -> list[Expression]:
         for v in stage.variables
         if any(index.variables & own == {v} and ex.slope(index, v) for index in stage.indices)
     ]
-
-
-def power_above(n: int) -> int:
-    """The least power of two that is at least `n`."""
-    return 1 << max(n - 1, 0).bit_length()
-
-
-def _product(lanes: dict[Expression, int]) -> int:
-    return math.prod(lanes.values())
-
-
-def _is_masked(fetch: Expression) -> bool:
-    return not ex.is_true(fetch.operands[1])

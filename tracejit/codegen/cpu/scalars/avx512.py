@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tracejit.codegen.cpu.assembly import Register, element_type, literal, literals
+from tracejit.codegen.cpu.lanes import assemble, shuffle
 from tracejit.codegen.cpu.scalars.vector import Vector
 
-_LANE = np.dtype(np.int32)
 _NARROWEST, _WIDEST = 16, 64  # bytes in a register
 _CURRENT_ROUNDING = "i32 4"
 
@@ -92,18 +92,14 @@ def _in_registers(
     if lanes * size >= narrowest:
         return operation(*operands)
     result = operation(*[_padded(x, narrowest // size) for x in operands])
-    if lanes == 1:
-        return first.compute(f"extractelement {result}, i32 0")
     return _shuffle(result, result, range(lanes))
 
 
 def _padded(x: Vector, lanes: int) -> Vector:
     if x.lanes > 1:
         return _shuffle(x, x.like(0), [min(k, x.lanes) for k in range(lanes)])
-    instruction = f"insertelement {literal(0, x.dtype, lanes)}, {x}, i32 0"
-    return Vector(x.block, x.block.compute(instruction, x.dtype, lanes))
+    return Vector(x.block, assemble(x.block, [x.register], lanes))
 
 
-def _shuffle(x: Vector, y: Vector, order: Sequence[int]) -> Vector:
-    instruction = f"shufflevector {x}, {y}, {literals(order, _LANE)}"
-    return Vector(x.block, x.block.compute(instruction, x.dtype, len(order)))
+def _shuffle(x: Vector, y: Vector, picks: Sequence[int]) -> Vector:
+    return Vector(x.block, shuffle(x.block, x.register, y.register, picks))

@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tracejit.codegen.cpu.assembly import Block, DType, Register, literal, type_suffix, vector_type
+from tracejit.ops.primitive import BOOL
 
-_BOOL = np.dtype(np.bool_)
 _LONGEST_CHAIN = 7  # coefficients; a longer polynomial is evaluated as two chains, side by side
 
 Operator = Callable[["Vector", "Vector | float"], "Vector"]
@@ -23,7 +23,7 @@ def _operator(floating: str, signed: str, unsigned: str = "", reflected: bool = 
     def method(self: Vector, other: Vector | float) -> Vector:
         x, y = (self.like(other), self) if reflected else (self, self.like(other))
         opcode = {"f": floating, "i": signed}.get(self.dtype.kind, unsigned or signed)
-        dtype = _BOOL if "cmp" in opcode else self.dtype
+        dtype = BOOL if "cmp" in opcode else self.dtype
         return self.compute(f"{opcode} {x}, {y.register.name}", dtype)
 
     return method
