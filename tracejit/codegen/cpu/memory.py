@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +21,7 @@ from tracejit.codegen.cpu.function import Function
 from tracejit.codegen.cpu.lanes import assemble, lane, shuffle, splat, transpose
 from tracejit.codegen.cpu.scalars import emit_function
 from tracejit.ops.primitive import BOOL, INDEX
-from tracejit.schedule.rounding import power_above
+from tracejit.schedule.rounding import power_above, power_below
 
 _BYTE = np.dtype(np.uint8)
 _CACHE_LINE = 64
@@ -82,10 +82,10 @@ def store(
 ) -> None:
     """Write `x`, or combine it with what is there. Lanes that collide take turns, in order."""
     x = splat(block, x, access.lanes)
-    regular = access.lanes == 1 or (access.stride != 0 and access.offsets is None)
-    if access.lanes > 1 and not (regular and abs(access.stride) <= _WIDE_STRIDE):
-        for k in range(access.live):
-            store(function, block, _one_lane(block, access, k), lane(block, x, k), combine)
+    if access.lanes > 1 and not _stores_at_once(access):
+        for first, piece in _pieces(block, access):
+            picked = shuffle(block, x, x, range(first, first + piece.lanes))
+            store(function, block, piece, picked, combine)
         return
     if access.lanes == 1 and access.mask:
         nowhere = function.scratch("nowhere", 1)
@@ -104,6 +104,29 @@ def store(
     else:
         name = f"llvm.masked.store.{type_suffix(x.dtype, x.lanes)}.p0"
         block.call(name, "void", x, f"ptr {access.pointer}", f"i32 {alignment}", mask)
+
+
+def _stores_at_once(access: Access) -> bool:
+    """Whether one vector store will do.
+
+    Narrow integers never go under a mask. For AVX-512, LLVM 22 merges a truncation into a masked
+    store, and if the mask then proves to have one lane, it writes that lane at its former width.
+    Drop this exception once every llvmlite that is supported has an LLVM without that fault.
+    """
+    if access.offsets is not None or not 0 < abs(access.stride) <= _WIDE_STRIDE:
+        return False
+    is_narrow = access.dtype.kind != "f" and access.dtype.itemsize < 8
+    is_whole = access.live == access.lanes and access.mask is None and abs(access.stride) == 1
+    return is_whole or not is_narrow
+
+
+def _pieces(block: Block, access: Access) -> Iterator[tuple[int, Access]]:
+    """The live lanes as accesses that need no vector mask, each with its first lane's number."""
+    first, is_a_run = 0, access.stride == 1 and access.mask is None
+    while first < access.live:
+        lanes = power_below(access.live - first) if is_a_run else 1
+        yield first, _one_lane(block, access, first)._replace(lanes=lanes, live=lanes, stride=1)
+        first += lanes
 
 
 def _load(block: Block, access: Access) -> Register:

@@ -117,9 +117,7 @@ def _fourier(operation: Fourier, x: Any) -> Arrays:
         x = x.copy()
         for k in (0,) if length % 2 else (0, length // 2):
             x.imag[(slice(None),) * axis + (k,)] = 0
-    forward_power = 1 - operation.power if kind.startswith("i") else operation.power
-    norm = {0: "backward", 0.5: "ortho", 1: "forward"}[forward_power]
-    return [getattr(_module("cupy").fft, kind)(x, length, axis, norm)]
+    return [getattr(_module("cupy").fft, kind)(x, length, axis, operation.norm)]
 
 
 def _solve_triangular(operation: TriangularSolve, a: Any, b: Any) -> Arrays:
