@@ -68,6 +68,20 @@ def test_other_dtypes_a_stack_and_forward_mode():
     assert_close([change(a) for a in MATRICES], [np.vdot(x, DIRECTION) for x in each])
 
 
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-6), (np.float32, 3e-3)])
+def test_gaps_of_every_width(dtype, tolerance):
+    turn = np.linalg.qr(np.random.default_rng(1).normal(size=(40, 40)))[0]
+    a = with_values(*np.logspace(-14, 0, 40), basis=turn).astype(dtype)
+    weights = turn.astype(dtype)
+
+    def loss(a):
+        w, v = np.linalg.eigh(hermitian(a))
+        return np.sum(weights * ((v / (w + 1e-3)) @ v.T))
+
+    inverse = np.linalg.inv(hermitian(a) + 1e-3 * np.eye(40))
+    assert_close(gradient(loss)(a), -inverse @ hermitian(turn) @ inverse, tolerance)
+
+
 def projector(a):
     v = np.linalg.eigh(a)[1][:, :3]
     return weighed(v @ v.T)
@@ -145,11 +159,21 @@ def beyond_a_loop(a):
     return weighed((v[0] * np.log(w[0])) @ v[0].T)
 
 
+def within_and_beyond_a_loop(a):
+    def step(total, x):
+        w, v = np.linalg.eigh(x)
+        return total + weighed((v * w) @ v.T), (w, v)
+
+    total, (w, v) = tj.scan(step, 0.0, np.stack([a, a]))
+    return total + weighed((v[0] * np.exp(w[0])) @ v[0].T)
+
+
 @pytest.mark.parametrize(
     ("derivative", "words"),
     [
-        (gradient(lambda a: weighed(np.linalg.eigh(a)[1] ** 2 + np.linalg.eigh(a)[1])), "basis"),
+        (gradient(lambda a: weighed(np.linalg.eigh(a)[1])), "basis"),
         (gradient(beyond_a_loop), "cannot tell"),
+        (gradient(within_and_beyond_a_loop), "cannot tell"),
         (tj.hessian(logarithm, backend="numpy"), "second derivative"),
     ],
 )

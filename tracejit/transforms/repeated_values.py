@@ -22,12 +22,21 @@ from tracejit.ir import ArrayType, Graph, Node, Value, current_builder, emit, re
 from tracejit.ops.calls import Callback, CustomVjp
 from tracejit.ops.checks import escaped
 from tracejit.ops.control import close, cond
-from tracejit.ops.elementwise import Term, call
+from tracejit.ops.elementwise import Convert, Map, Term, call
 from tracejit.ops.library import Computed
 from tracejit.ops.linalg.eigen import Spectral
 from tracejit.ops.linalg.gaps import Divide, Gap, Quotients, largest, quotient
 from tracejit.ops.linalg.matrices import anywhere, as_row, down_columns, over_last
-from tracejit.ops.primitive import BOOL, Flags, Primitive, Tangents, Values, is_differentiable
+from tracejit.ops.primitive import (
+    BOOL,
+    Flags,
+    Primitive,
+    Tangents,
+    Values,
+    is_differentiable,
+    operands,
+    producer,
+)
 from tracejit.ops.scalars.arithmetic import scale, where
 from tracejit.transforms.dependence import passes_derivative
 from tracejit.transforms.forward import instantiate, jvp, present
@@ -35,6 +44,7 @@ from tracejit.transforms.reverse import Pullback, Tape, accumulate_each, record
 from tracejit.transforms.subgraphs import contains, dependents, select, spread, without_effects
 
 _REPEATED = 32 * 2.0**-52  # of the largest value: LAPACK's rounding alone opens such a gap
+_NOISE = 8  # rounding errors of its terms: what a numerator is expected to be off by
 _LEFT_OVER = 1e-4  # of its terms: what a numerator may keep at a repeated value, and still vanish
 _STEEP = 1e3  # times a typical quotient: one beyond this is a pole, not a kink
 _LONGEST_PATH = 2000  # nodes from the values to the numerators, which are all emitted again
@@ -52,15 +62,16 @@ _NO_SECOND_DERIVATIVE = (
 
 def needs_reverse(graph: Graph) -> bool:
     """Whether `jvp_by_reverse` should stand in for forward mode. It cannot pass foreign rules."""
-    return _reads_vectors(graph) and not (contains(graph, CustomVjp) or contains(graph, Callback))
+    return reads_vectors(graph) and not (contains(graph, CustomVjp) or contains(graph, Callback))
 
 
-def _reads_vectors(graph: Graph) -> bool:
+def reads_vectors(graph: Graph) -> bool:
+    """Whether it uses the vectors of a decomposition. No pass should part the two by a loop."""
     read = {*graph.outputs, *(x for node in graph.nodes for x in node.inputs)}
     return any(
         not read.isdisjoint(node.operation.vectors_among(node.outputs))
         if isinstance(node.operation, Spectral)
-        else any(map(_reads_vectors, node.operation.subgraphs))
+        else any(map(reads_vectors, node.operation.subgraphs))
         for node in graph.nodes
     )
 
@@ -127,8 +138,8 @@ class _Transposed(Primitive):
 
     pull: Callable[[Tangents], Tangents]
 
-    def infer(self, *operands: ArrayType) -> tuple[ArrayType, ...]:
-        return operands
+    def infer(self, *types: ArrayType) -> tuple[ArrayType, ...]:
+        return types
 
     def vjp(self, inputs: Values, outputs: Values, cotangents: Tangents, wanted: Flags) -> Tangents:
         return self.pull(cotangents)
@@ -195,10 +206,10 @@ class _Limits:
         return [results.get(gap) for gap in gaps]
 
     def _column_sizes(self) -> Term:
-        """For each value, about how large the cotangents of its vectors are."""
+        """For each value, the mean size of an element in the cotangents of its vectors."""
         count, total = self._values.value.shape[-1], abs(self._values).like(0)
         for rows in self._primitive.vectors_as_rows(self._cotangents):
-            sizes = over_last("add", abs(rows)).value
+            sizes = (over_last("add", abs(rows)) / rows.value.shape[-1]).value
             total = total + Term(ops.slice_axis(sizes, sizes.ndim - 1, 0, count))
         return total
 
@@ -218,10 +229,15 @@ class _Limits:
         known = call("isfinite", limit)
         # The numerator is a sum of such terms, and it feels the rounding of the values too.
         terms = terms + where(known, abs(limit), 0) * gap.added(abs(values))
-        rest = abs(numerator - limit * divisor.astype(limit.dtype))
+        foretold = limit * divisor.astype(limit.dtype)
+        rest = abs(numerator - foretold)
         repeated = narrow & (abs(divisor) <= _REPEATED * top)
         cancelled = narrow & (abs(numerator) < path.precision**0.5 * terms)
-        settled = (cancelled & (rest <= path.precision ** (2 / 3) * terms)) | (
+        # The limit holds at a gap of zero, so a quotient that is above the noise is better. The
+        # noise may be louder than its estimate, but then it outweighs what the limit foretells.
+        noise = _NOISE * path.precision * terms
+        drowned = (abs(foretold) <= rest) & (rest <= path.precision ** (2 / 3) * terms)
+        settled = (cancelled & ((rest <= noise) | drowned)) | (
             repeated & (rest <= _LEFT_OVER * terms)
         )
         bounded = abs(numerator) * top < _STEEP * abs(divisor) * largest(sizes)
@@ -263,7 +279,8 @@ class _Path:
         # A result that is smooth at a repeated value is not linear in the vectors. So if their
         # cotangents do not depend on them, the rest of it is out of sight, beyond a loop, say.
         of_vectors = dependents(primitive.vectors_among(outputs), nodes)
-        self._in_sight = not of_vectors.isdisjoint(primitive.vectors_among(cotangents))
+        given = [x for x in primitive.vectors_among(cotangents) if x]
+        self._in_sight = not (of_vectors.isdisjoint(given) or any(map(_has_input_term, given)))
         inexact = [x for x in {*downstream, *moving} if is_differentiable(x)]
         self.precision = max(float(np.finfo(x.dtype).eps) for x in inexact)
 
@@ -298,6 +315,18 @@ class _Path:
             return instantiate(*jvp(without_effects(graph), inputs, [seeds.get(x) for x in inputs]))
         except TraceError:  # something on the way has a first derivative but no second
             return None
+
+
+def _has_input_term(cotangent: Value) -> bool:
+    """Whether it is a sum with a graph's input among its terms, as that of an output is."""
+    pending = [cotangent]
+    while pending:
+        term = pending.pop()
+        if not term.node:
+            return True
+        if producer(term, Map) == Map("add") or producer(term, Convert):
+            pending += operands(term)
+    return False
 
 
 def _ancestors(targets: Iterable[Value], known: Container[Node] = ()) -> list[Node]:

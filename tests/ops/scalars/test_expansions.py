@@ -33,7 +33,7 @@ def test_constant_powers_need_no_logarithm(exponent):
     graph = expanded(graph)
     assert "real_power" not in count_functions(graph)
     errors = ulps(ops.interpret(graph, [x])[0], np.power(x.astype(float), exponent))
-    assert errors.max() <= (5 if exponent == 6 else 4)
+    assert errors.max() <= 4
 
 
 @pytest.mark.parametrize("name", ["logaddexp", "log_expit"])
