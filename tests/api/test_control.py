@@ -148,3 +148,10 @@ def test_a_product_that_a_row_skips_under_vmap_leaves_the_gradient_finite(f):
     apart = sum(tj.grad(f, 1, backend="numpy")(v, X) for v in rows)
     assert np.isfinite(apart).all()
     assert_allclose(together, apart)
+
+
+def test_a_python_int_from_one_arm_does_not_wrap_to_the_others_dtype():
+    choose = tj.jit(lambda flag: tj.cond(flag, lambda: 300, lambda: np.int8(1)), backend="numpy")
+    assert choose(np.False_) == 1
+    with pytest.raises(OverflowError):
+        choose(np.True_)

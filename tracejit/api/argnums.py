@@ -1,6 +1,7 @@
 """Picks out of a call the arguments that a derivative is taken with respect to."""
 
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -58,8 +59,9 @@ def differentiable(tree: Any, key: int | str) -> Any:
     leaves, structure = trees.flatten(tree)
     problem = "cannot differentiate with respect to argument"
     for part in structure.fixed_parts():
-        # An object of the user's may hold arrays, and would come back looking like its gradient.
-        if part is tree or (id(part) in current_trace().capture.instances):
+        # An object that may hold numbers would come back looking like its gradient.
+        is_users = id(part) in current_trace().capture.instances
+        if part is tree or is_users or isinstance(part, deque | Mapping | Set):
             raise TypeError(
                 f"{problem} {key!r}, which is or holds a {part.__class__.__name__}; use arrays and"
                 " numbers, in dicts, lists, tuples and dataclasses"

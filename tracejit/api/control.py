@@ -18,7 +18,7 @@ from tracejit.ops.primitive import BOOL, INDEX, Values
 from tracejit.tracing import trees
 from tracejit.tracing.array import Flavour, static, to_value, wrap
 from tracejit.tracing.state import Dependence, current_trace
-from tracejit.tracing.subgraphs import trace_subgraph
+from tracejit.tracing.subgraphs import Subgraph, trace_subgraph
 from tracejit.tracing.trees import Abstract
 from tracejit.transforms.calls import checkpointed_scan
 
@@ -76,9 +76,8 @@ class _Step:
             self._kinds = list(kinds)
             return [wrap(x) for x in self._values(following)], y
 
-        traced_with: list[Abstract] = []
         while True:
-            traced_with = self._kinds
+            traced_with: list[Abstract] = self._kinds
             self._subgraph = trace_subgraph(step, (self._structure.build(traced_with), x))
             if self._kinds == traced_with:
                 break
@@ -192,11 +191,10 @@ def _cond(if_true: Function, if_false: Function, test: Any, *operands: Any) -> A
             complain(f"has a cond whose arms give `{name}` as {one.type} and {other.type}", remedy)
         kinds.append(kind)
 
-    def run(arm: Any, positions: Sequence[int]) -> Values:
+    def run(arm: Subgraph, positions: Sequence[int]) -> Values:
         outputs = inline(arm.graph, [*values, *arm.captured])
-        return [
-            ops.convert(outputs[k], x.type.dtype) for k, x in zip(positions, kinds, strict=True)
-        ]
+        leaves = wrap_all(outputs, arm.results)  # a Python int is checked where it is narrowed
+        return [to_value(leaves[k], x.type.dtype) for k, x in zip(positions, kinds, strict=True)]
 
     results = control.cond(flag, lambda: run(first, range(len(kinds))), lambda: run(second, order))
     return first.structure.build(wrap_all(results, kinds))

@@ -1,6 +1,6 @@
 """`vmap`: a function of one example, traced once and run for a whole batch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Unpack
 
@@ -9,9 +9,10 @@ import numpy as np
 from tracejit import ops
 from tracejit.api.compiled import Compiled, Options
 from tracejit.api.leaves import complain
-from tracejit.ir import ArrayType
+from tracejit.ir import ArrayType, Value
 from tracejit.tracing import trees
 from tracejit.tracing.array import ArrayTracer, to_value, wrap
+from tracejit.tracing.refusal import refuse
 from tracejit.tracing.state import current_trace
 from tracejit.tracing.subgraphs import flavour_of, trace_subgraph
 from tracejit.tracing.trees import Abstract, Structure
@@ -77,6 +78,7 @@ class Vectorised:
         wide = widen(outputs, batched, size)
         for k, new in zip(mapped, wide, strict=False):
             if written[k] and isinstance(leaves[k], ArrayTracer):
+                _require_one_name(leaves[k], leaves, subgraph.captured, names[k])
                 leaves[k].write(ops.move_axis(new, 0, int(axes[k] % new.ndim)))
 
         def result(k: int, axis: int | None, name: str) -> Any:
@@ -102,6 +104,18 @@ class Vectorised:
             remedy = "Give None in in_axes for what all examples share."
             complain(f"maps over axes of different lengths: {found}", remedy, ValueError)
         return next(iter(sizes.values()))
+
+
+def _require_one_name(
+    array: ArrayTracer, leaves: Sequence[Any], captured: Sequence[Value], name: str
+) -> None:
+    """Each example writes to a copy of its row, which the array's other names would not see."""
+    sharing = sum(isinstance(leaf, ArrayTracer) and leaf.cell is array.cell for leaf in leaves)
+    if sharing > 1 or array.cell.value in captured:
+        refuse(
+            f"maps a function that writes into `{name}`, which it also reaches by another name",
+            "Pass a copy of it.",
+        )
 
 
 def _axes(prefix: Any, structure: Structure, name: str) -> list[Any]:

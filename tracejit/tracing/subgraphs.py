@@ -4,6 +4,7 @@ A value made in a subgraph may outlive it, by a store to an attribute or a write
 Where the subgraph's inputs stand for outer values, `close` computes such a value again outside.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -65,7 +66,7 @@ def trace_subgraph(
             current_trace().contents.aliases.update(zip(inputs, outer, strict=True))
         inner = structure.build(map(_stand_in, inputs, leaves))
         pairs = list(zip(trees.walk(tuple(args)), trees.walk(inner), strict=True))
-        contents = [trees.items(copy) for _, copy in pairs]
+        contents = [(trees.items(original), trees.items(copy)) for original, copy in pairs]
         results, result_structure = trees.flatten(function(*inner))
         outputs = [to_value(leaf) for leaf in results]
     if snapshot and (written or snapshot.has_changed()):
@@ -166,7 +167,20 @@ def _copy_back(
             )
         if changed:
             original.write(copy.value)
-    for (original, copy), before in zip(pairs, contents, strict=True):
-        after = before and trees.items(copy)
-        if after and (after[0] != before[0] or not all(map(is_, after[1], before[1]))):
+    names = Counter(id(original) for original, _ in pairs)
+    for (original, copy), (given, copied) in zip(pairs, contents, strict=True):
+        after = _changed_items(copy, copied)
+        if _changed_items(original, given) or (after and names[id(original)] > 1):
+            refuse(
+                "changes a container that is differentiated and is also reached by another name",
+                "Pass a copy of it.",
+            )
+        if after:
             trees.refill(original, after[0], [originals.get(id(x), x) for x in after[1]])
+
+
+def _changed_items(node: Any, before: Any) -> Any:
+    """The keys and children of a container, if they are not those of `before`."""
+    now = before and trees.items(node)
+    is_same = not now or (now[0] == before[0] and all(map(is_, now[1], before[1])))
+    return None if is_same else now

@@ -2,12 +2,14 @@
 
 Dicts keep their order. Lists, tuples, namedtuples and dataclasses are nodes too. Arrays, numbers
 and `Abstract` types are leaves. Anything else, such as None or a string, is part of the structure.
+The attributes of a user's subclass of a container are children too, after its items.
 """
 
 from __future__ import annotations
 
 import collections
 import dataclasses
+import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -16,6 +18,7 @@ import numpy as np
 from tracejit.ir import ArrayType
 from tracejit.ops.devices import is_device_type
 from tracejit.tracing.array import Flavour
+from tracejit.tracing.user_code import is_user_module
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,6 +29,17 @@ class Abstract:
     flavour: Flavour | None = None
 
 
+@dataclasses.dataclass(frozen=True)
+class _Attribute:
+    """The key of a child that a dict, list or tuple holds as an attribute, and not as an item."""
+
+    name: str
+
+    def __str__(self) -> str:
+        return self.name
+
+
+_ITEMS_ARE_ATTRIBUTES = _Attribute("__dict__")  # of a dict whose `p.w` is its `p["w"]`
 _LEAVES = (np.ndarray, np.number, np.bool_, int, float, complex, Abstract)  # tracers claim these
 
 
@@ -63,10 +77,14 @@ class Structure(NamedTuple):
         if self.keys is None:
             return self.detail
         children = [child._build(leaves) for child in self.children]
-        if issubclass(kind, tuple):
-            return tuple.__new__(kind, children)
+        if kind in (tuple, list):
+            return kind(children)
         # The user's constructor already ran for the original, and might change the values.
-        tree = kind.__new__(kind)
+        if issubclass(kind, tuple):
+            count = sum(type(key) is not _Attribute for key in self.keys)
+            tree = tuple.__new__(kind, children[:count])
+        else:
+            tree = kind.__new__(kind)
         if isinstance(tree, collections.defaultdict):
             tree.default_factory = self.detail
         refill(tree, self.keys, children)
@@ -100,27 +118,47 @@ def flatten(tree: Any) -> tuple[list[Any], Structure]:
 def items(node: Any) -> tuple[tuple[Any, ...], list[Any]] | None:
     """The keys and children of a container, or None for anything else."""
     if isinstance(node, dict):
-        return tuple(node), list(node.values())
-    if isinstance(node, list | tuple):
-        return getattr(node.__class__, "_fields", None) or tuple(range(len(node))), list(node)
-    if dataclasses.is_dataclass(node) and not isinstance(node, (type, Abstract)):
+        keys, children = tuple(node), list(node.values())
+    elif isinstance(node, list | tuple):
+        keys = getattr(node.__class__, "_fields", None) or tuple(range(len(node)))
+        children = list(node)
+    elif dataclasses.is_dataclass(node) and not isinstance(node, (type, Abstract)):
         fields = [field.name for field in dataclasses.fields(node) if hasattr(node, field.name)]
-        names = tuple(dict.fromkeys([*fields, *getattr(node, "__dict__", ())]))
+        names = tuple(dict.fromkeys([*fields, *_own_attributes(node)]))
         return names, [getattr(node, name) for name in names]
-    return None
+    else:
+        return None
+    kind = node.__class__
+    is_plain = kind in (dict, list, tuple) or not is_user_module(kind.__module__)
+    if is_plain or not (attributes := _own_attributes(node)):
+        return keys, children
+    if attributes.keys() == set(keys):
+        return (*keys, _ITEMS_ARE_ATTRIBUTES), [*children, None]
+    return (*keys, *map(_Attribute, attributes)), [*children, *attributes.values()]
+
+
+def _own_attributes(node: Any) -> dict[str, Any]:
+    """Without what a `cached_property` has kept, through which no derivative would flow."""
+    return {
+        name: item
+        for name, item in getattr(node, "__dict__", {}).items()
+        if not isinstance(getattr(type(node), name, None), functools.cached_property)
+    }
 
 
 def refill(node: Any, keys: Sequence[Any], children: Sequence[Any]) -> None:
-    """Make these the contents of a mutable container."""
-    if isinstance(node, dict):
+    """Make these the contents of a container. A tuple keeps the items that it has."""
+    if isinstance(node, dict | list):
         node.clear()
-        for key, child in zip(keys, children, strict=True):
+    for key, child in zip(keys, children, strict=True):
+        if key is _ITEMS_ARE_ATTRIBUTES:
+            object.__setattr__(node, "__dict__", node)
+        elif type(key) is _Attribute or not isinstance(node, dict | list | tuple):
+            object.__setattr__(node, str(key), child)
+        elif isinstance(node, dict):
             node[key] = child
-    elif isinstance(node, list):
-        node[:] = children
-    else:
-        for key, child in zip(keys, children, strict=True):
-            object.__setattr__(node, key, child)
+        elif isinstance(node, list):
+            node.append(child)
 
 
 def walk(tree: Any) -> Iterator[Any]:
