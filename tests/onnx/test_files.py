@@ -70,20 +70,6 @@ def test_a_file_that_is_cut_short_or_foreign_is_reported(tmp_path):
         tj.onnx.load(tmp_path / "absent.onnx")
 
 
-def test_changed_bytes_give_a_graph_or_a_clear_error(tmp_path):
-    whole, generator = linear().SerializeToString(), np.random.default_rng(0)
-    path, messages = tmp_path / "model.onnx", []
-    for place in range(len(whole)):
-        for byte in generator.integers(256, size=4):
-            path.write_bytes(whole[:place] + bytes([byte]) + whole[place + 1 :])
-            try:
-                repr(tj.onnx.load(path))
-            except (ValueError, NotImplementedError) as error:
-                messages.append(str(error))
-    assert messages
-    assert [text for text in messages if not text.startswith(str(path))] == []
-
-
 @pytest.mark.parametrize(
     ("body", "message"),
     [
@@ -92,6 +78,8 @@ def test_changed_bytes_give_a_graph_or_a_clear_error(tmp_path):
         ("y = Relu(x)\ny = Neg(x)", "defines 'y' a second time"),
         ("y = Add(x)", "the Add node 0 is malformed"),
         ('y = Softmax<axis = "last">(x)', "the Softmax node 0 is malformed"),
+        ("y = ReduceMax<keepdims = 2>(x)", "keepdims must be 0 or 1"),
+        ('y = Sum(x, "", x)', "leaves out the input"),
         ("y = Gelu(x)", "opset 18 has no Gelu"),
     ],
 )

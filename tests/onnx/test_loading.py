@@ -140,6 +140,23 @@ def test_a_node_that_does_not_fit_its_inputs_is_named(load):
     ]
 
 
+@pytest.mark.parametrize(
+    ("node", "cause"),
+    [
+        ("y = Add(x, k)", "their dtypes differ"),
+        ("y = Sin(k)", "cannot be int64"),
+        ("y = Reshape(x, k)", "is not a shape"),
+        ("y = Tile(x, huge)", "would have the shape"),
+        ("y = Dropout(x, , on)", "evaluation mode"),
+    ],
+)
+def test_a_node_with_no_meaning_is_named_and_the_graph_still_prints(node, cause, load):
+    graph = load(build(f"(float[2] x) => (y) {{ {node} }}", k=[-2], huge=[2**61], on=True))
+    with pytest.raises((ValueError, NotImplementedError), match=cause):
+        graph.compile("numpy")({"x": np.ones(2, np.float32)})
+    assert "Not listed" in graph._repr_mimebundle_()["text/plain"]
+
+
 def test_shapes_and_branches_may_depend_on_an_input(load):
     text = """(double[6] x, int64[2] shape, bool flag) => (double loss) {
         m = Reshape(x, shape)
@@ -170,9 +187,3 @@ def test_the_listing_keeps_symbols_and_points_to_nodes(load):
     assert "# model.onnx:0" in str(graph)
     assert r"x\nfloat32[batch, 3]" in graph.to_dot()
     assert "cluster_backward" in graph.split_backward()[1].to_dot()
-
-
-def test_dropout_that_trains_is_refused(load):
-    model = build("(float[n, 3] x) => (float[n, 3] y) { y = Dropout(x, , train) }", train=True)
-    with pytest.raises(NotImplementedError, match="evaluation mode"):
-        load(model).compile()({"x": rows(2)})

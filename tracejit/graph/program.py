@@ -89,9 +89,9 @@ class Program:
             except TraceError as error:
                 cause = "the graph's shapes or branches depend on the contents of an input"
                 raise ValueError(f"{cause}, so they are known only in a call") from error
-            except ValueError as error:
+            except (ValueError, IndexError, NotImplementedError, MemoryError) as error:
                 if not self.is_open:
-                    raise
+                    raise ValueError(error) from error
                 failures.append(error)
         raise ValueError(
             f"no lengths were found that fit the graph ({failures[0]}); {remedy}"

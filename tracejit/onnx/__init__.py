@@ -1,6 +1,6 @@
 """ONNX models as graphs. The `onnx` package is imported by the first call of `load`.
 
-Reading order: `loading`, `files`, `nodes`, then `operators`.
+Reading order: `loading`, `files`, `nodes`, `steps`, then `operators`.
 """
 
 import importlib.util

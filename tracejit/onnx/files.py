@@ -3,6 +3,8 @@
 Whatever is wrong with the contents raises `Damaged`. Only files in the model's folder are read.
 """
 
+import math
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -67,47 +69,46 @@ def _has_garbled_name(part: Message) -> bool:
 
 def to_array(tensor: TensorProto | SparseTensorProto, folder: Path) -> Array:
     """A new, writable array."""
-    if isinstance(tensor, SparseTensorProto):
-        return _dense(tensor, folder)
+    is_sparse = isinstance(tensor, SparseTensorProto)
+    name = tensor.values.name if is_sparse else tensor.name
+    if min(tensor.dims, default=0) < 0:
+        raise Damaged(f"the tensor {name!r} has the shape {tuple(tensor.dims)}")
     try:
+        if is_sparse:
+            return _dense(tensor, folder)
         if tensor.data_location == TensorProto.EXTERNAL:
             return _external(tensor, folder)
         return np.array(numpy_helper.to_array(tensor))
     except Damaged:
         raise
-    except (ValueError, TypeError) as error:
-        raise Damaged(f"the data of the tensor {tensor.name!r} do not fit it ({error})") from error
+    except (ValueError, TypeError, IndexError) as error:
+        raise Damaged(f"the data of the tensor {name!r} do not fit it ({error})") from error
 
 
 def _dense(sparse: SparseTensorProto, folder: Path) -> Array:
     values, indices = to_array(sparse.values, folder), to_array(sparse.indices, folder)
-    dense = np.zeros(tuple(sparse.dims), values.dtype)
-    try:
-        if indices.ndim == 1:
-            dense.reshape(-1)[indices] = values
-        else:
-            dense[tuple(indices.T)] = values
-    except (IndexError, ValueError) as error:
-        raise Damaged(f"the indices of the tensor {sparse.values.name!r} do not fit it") from error
+    shape = tuple(sparse.dims)
+    if indices.ndim == 2:
+        indices = np.ravel_multi_index(tuple(indices.T), shape)
+    if indices.shape != values.shape or (indices < 0).any():
+        raise ValueError("each value needs one index")
+    dense = np.zeros(shape, values.dtype)
+    dense.reshape(-1)[indices] = values
     return dense
 
 
 def _external(tensor: TensorProto, folder: Path) -> Array:
     entries = {entry.key: entry.value for entry in tensor.external_data}
-    location, shape, dtype = (
-        entries.get("location", ""),
-        tuple(tensor.dims),
-        DTYPES[tensor.data_type],
-    )
+    location, shape = entries.get("location", ""), tuple(tensor.dims)
     subject = f"the tensor {tensor.name!r} is stored in {location!r}"
-    file = (folder / location).resolve()
+    file = Path(os.path.realpath(folder / location))  # `resolve` raises for a loop of links
     if not file.is_relative_to(folder.resolve()):
         raise Damaged(f"{subject}, which leads outside the model's folder")
-    if not file.is_file():
+    if not os.path.isfile(file):
         raise FileNotFoundError(f"{subject}, but there is no such file in {folder}")
-    count = int(np.prod(shape, dtype=object))
+    dtype, count = DTYPES[tensor.data_type], math.prod(shape)
     offset, size = int(entries.get("offset", 0)), count * dtype.itemsize
-    if min(offset, *shape, 0) < 0 or int(entries.get("length", size)) != size:
+    if offset < 0 or int(entries.get("length", size)) != size:
         raise Damaged(f"{subject} with an offset or a length that does not fit its shape {shape}")
     if file.stat().st_size < offset + size:
         raise Damaged(f"{subject}, which is cut short")

@@ -9,7 +9,7 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from onnx import ModelProto, ValueInfoProto, checker, defs, inliner, version_converter
+from onnx import ModelProto, ValueInfoProto, defs, inliner, shape_inference, version_converter
 
 from tracejit import ops
 from tracejit.graph import Graph
@@ -17,9 +17,11 @@ from tracejit.graph.program import Named, Program
 from tracejit.graph.signature import InputType, check_types, listed
 from tracejit.ir import ArrayType, Value
 from tracejit.onnx.files import DTYPES, Damaged, read_model
-from tracejit.onnx.nodes import Block, Reader
+from tracejit.onnx.nodes import Reader
+from tracejit.onnx.steps import Block
 from tracejit.onnx.support import STANDARD_DOMAINS, unsupported
 from tracejit.ops.checks import escaped
+from tracejit.ops.elementwise import Term
 from tracejit.ops.primitive import Array
 
 OLDEST_OPSET = 11
@@ -60,10 +62,7 @@ def _normalised(model: ModelProto, file: Path) -> tuple[ModelProto, int]:
             f" {newest}; upgrade it, or export the model with an older opset"
         )
     if model.functions:
-        try:
-            model = inliner.inline_local_functions(model, convert_version=True)
-        except (RuntimeError, checker.ValidationError) as error:
-            raise Damaged(f"its functions cannot be inlined ({error})") from error
+        model = _inlined(model, opset)
     if opset >= OLDEST_OPSET:
         return model, opset
     try:
@@ -73,6 +72,16 @@ def _normalised(model: ModelProto, file: Path) -> tuple[ModelProto, int]:
             f"{file} has opset {opset}, and cannot be converted to {OLDEST_OPSET}, the oldest that"
             f" tracejit supports ({error}); export the model with a newer opset"
         ) from error
+
+
+def _inlined(model: ModelProto, opset: int) -> ModelProto:
+    imports = [x for function in model.functions for x in function.opset_import]
+    try:
+        if any(x.domain in STANDARD_DOMAINS and x.version != opset for x in imports):
+            model = shape_inference.infer_shapes(model)  # converting a function needs the types
+        return inliner.inline_local_functions(model, convert_version=True)
+    except Exception as error:  # as for the converter
+        raise Damaged(f"its functions cannot be inlined ({error})") from error
 
 
 def _declared(declaration: ValueInfoProto) -> InputType:
@@ -133,6 +142,7 @@ def _shaping(block: Block) -> list[str]:
 def _constant(name: str, contents: Array, given: Named) -> Value:
     constant = ops.constant(contents)
     message = f"the param {name!r} sets a shape in the model, so it must stay as it was loaded"
-    same = ops.apply("equal", given[name], constant)
-    ops.check(same, ValueError, escaped(message))
+    passed, loaded = Term(given[name]), Term(constant)
+    is_same = passed.equals(loaded) | (passed.differs(passed) & loaded.differs(loaded))
+    ops.check(is_same.value, ValueError, escaped(message))
     return constant

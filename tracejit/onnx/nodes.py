@@ -1,8 +1,4 @@
-"""A model's nodes as steps, each of which calls an operator's NumPy code on tracers.
-
-Every tensor is traced, shapes too. Where an operator needs contents, as Reshape does, the trace
-computes them, and guards them unless they follow from shapes and constants alone.
-"""
+"""From a model's nodes to the steps that run them. A node that makes no sense raises `Damaged`."""
 
 from __future__ import annotations
 
@@ -11,86 +7,19 @@ from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, checker, defs, helper
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, defs, helper
 
-from tracejit import ops
-from tracejit.errors import TraceError
-from tracejit.ir import Source, Value, current_builder
+from tracejit.ir import Source, Value
 from tracejit.onnx.files import Damaged, to_array
-from tracejit.onnx.operators import EXPANDED, Use, find_operator
+from tracejit.onnx.operators import EXPANDED, find_operator
+from tracejit.onnx.schemas import TENSORS, check_form, constraints
+from tracejit.onnx.steps import Block, Step
 from tracejit.onnx.support import STANDARD_DOMAINS
-from tracejit.ops.primitive import Array
 from tracejit.tracing.array import ArrayTracer, to_value
-
-_TENSORS = (AttributeProto.TENSOR, AttributeProto.SPARSE_TENSOR)
-_MISFITS = (ValueError, TypeError, IndexError, KeyError, ZeroDivisionError, OverflowError)
-
-
-class Step(NamedTuple):
-    """An input or output that the node leaves out is named "". `reads` covers its subgraphs."""
-
-    kind: str
-    label: str
-    source: Source | None
-    function: Callable[..., Any]
-    attributes: dict[str, Any]
-    inputs: list[str]
-    static: Collection[int]
-    outputs: list[str]
-    reads: list[str]
-
-    @property
-    def static_inputs(self) -> list[str]:
-        return [name for k, name in enumerate(self.inputs) if k in self.static]
-
-    def run(self, values: Mapping[str, Value]) -> dict[str, Value]:
-        builder = current_builder()
-        builder.source = self.source or builder.source
-        operands: list[Any] = [ArrayTracer(values[k]) if k else None for k in self.inputs]
-        settings = {
-            key: functools.partial(item.results, values) if isinstance(item, Block) else item
-            for key, item in self.attributes.items()
-        }
-        if "use" in settings:
-            settings["use"] = Use([x.dtype for x in operands if x is not None], len(self.outputs))
-        try:
-            for k in self.static:
-                if k < len(operands) and operands[k] is not None:
-                    operands[k] = operands[k].concrete().tolist()
-            results = self.function(*operands, **settings)
-            results = results if type(results) in (tuple, list) else [results]
-            if any(self.outputs[len(results) :]):
-                raise ValueError(f"it gives {len(results)} outputs, not {len(self.outputs)}")
-            return {k: to_value(x) for k, x in zip(self.outputs, results, strict=False) if k}
-        except TraceError:
-            raise
-        except _MISFITS as error:
-            types = ", ".join(str(values[name].type) for name in self.inputs if name)
-            kind = IndexError if type(error) is IndexError else ValueError
-            raise kind(f"{self.label} cannot take ({types}): {error}") from error
-
-
-class Block(NamedTuple):
-    """The model's graph, a branch of an If, or the body of a function."""
-
-    initializers: dict[str, Array]
-    steps: list[Step]
-    outputs: list[str]
-
-    def run(self, given: Mapping[str, Value]) -> dict[str, Value]:
-        """Every tensor, by name."""
-        values = {**given, **{name: ops.constant(x) for name, x in self.initializers.items()}}
-        for step in self.steps:
-            values.update(step.run(values))
-        return values
-
-    def results(self, given: Mapping[str, Value]) -> list[ArrayTracer | None]:
-        values = self.run(given)
-        return [ArrayTracer(values[name]) if name in values else None for name in self.outputs]
 
 
 class Reader(NamedTuple):
-    """Turns the protocol buffers of the model in `file` into blocks. Raises `Damaged`."""
+    """Turns the protocol buffers of the model in `file` into blocks."""
 
     file: Path
     opset: int
@@ -106,7 +35,7 @@ class Reader(NamedTuple):
                 raise Damaged(f"{label} reads {undefined[0]!r}, which nothing before it defines")
             if repeated := [name for name in node.output if name and name in defined]:
                 raise Damaged(f"{label} defines {repeated[0]!r} a second time")
-            self._check(node, label)
+            check_form(node, self.opset, label)
             steps.append(self._step(node, label, Source(self.file.name, number), defined))
             defined.update(node.output)
         outputs = [x.name for x in graph.output]
@@ -114,50 +43,29 @@ class Reader(NamedTuple):
             raise Damaged(f"nothing defines its output {undefined[0]!r}")
         return Block(initializers, steps, outputs)
 
-    def _check(self, node: NodeProto, label: str) -> None:
-        """Check a node against its schema, without the tensors and subgraphs that it holds."""
-        if not defs.has(node.op_type, self.opset):
-            raise Damaged(f"opset {self.opset} has no {node.op_type}")
-        if defs.get_schema(node.op_type, self.opset).deprecated:
-            return
-        bare = helper.make_node(node.op_type, node.input, node.output)
-        for attribute in node.attribute:
-            if attribute.type in (*_TENSORS, AttributeProto.GRAPH):
-                return
-            bare.attribute.append(attribute)
-        context = checker.C.CheckerContext()
-        context.ir_version = checker.DEFAULT_CONTEXT.ir_version
-        context.opset_imports = {"": self.opset}
-        try:
-            checker.check_node(bare, context)
-        except checker.ValidationError as error:
-            raise Damaged(f"{label} is malformed ({str(error).splitlines()[0]})") from error
-
     def _step(
         self, node: NodeProto, label: str, source: Source | None, defined: Collection[str]
     ) -> Step:
-        inputs, outputs = list(node.input), list(node.output)
-        operator = find_operator(node.op_type, self.opset)
-        if operator is None:
-            if node.op_type not in EXPANDED:
-                raise NotImplementedError(f"{label} needs {node.op_type}, which tracejit lacks")
-            expand = functools.partial(self._expand, NodeProto.FromString(node.SerializeToString()))
-            static = EXPANDED[node.op_type]
-            return Step(node.op_type, label, source, expand, {}, inputs, static, outputs, inputs)
-        attributes = {x.name: self._attribute(x, defined) for x in node.attribute}
-        blocks = [item for item in attributes.values() if isinstance(item, Block)]
-        reads = [*inputs, *(k for b in blocks for k in b.outputs)]
-        reads += [name for block in blocks for step in block.steps for name in step.reads]
-        if "use" in operator.parameters:
-            attributes["use"] = None
-        static = operator.static
-        return Step(
-            node.op_type, label, source, operator, attributes, inputs, static, outputs, reads
-        )
+        kind, attributes = node.op_type, {}
+        function: Callable[..., Any]
+        if operator := find_operator(kind, self.opset):
+            function, static = operator, operator.static
+            attributes = {x.name: self._attribute(x, defined) for x in node.attribute}
+            if "use" in operator.parameters:
+                attributes["use"] = None
+        elif kind in EXPANDED:
+            # A copy, since a part of a message keeps the whole model alive.
+            own = NodeProto.FromString(node.SerializeToString())
+            function, static = functools.partial(self._expand, own), EXPANDED[kind]
+        else:
+            raise NotImplementedError(f"{label} needs {kind}, which tracejit lacks")
+        inputs, wanted = list(node.input), constraints(kind, self.opset)
+        outputs = list(node.output)
+        return Step(kind, label, source, function, attributes, inputs, wanted, static, outputs)
 
     def _attribute(self, attribute: AttributeProto, defined: Collection[str]) -> Any:
         item = helper.get_attribute_value(attribute)
-        if attribute.type in _TENSORS:
+        if attribute.type in TENSORS:
             return to_array(item, self.file.parent)
         if attribute.type == AttributeProto.GRAPH:
             return self.block(item, defined)

@@ -64,7 +64,7 @@ def _by_ufunc(ufunc: np.ufunc) -> Callable[..., Any]:
         return ufunc(x)
 
     def folded(*operands: Any) -> Any:
-        return functools.reduce(ufunc, alike(*operands))
+        return functools.reduce(ufunc, operands)
 
     return unary if ufunc.nin == 1 else folded
 
@@ -73,23 +73,15 @@ for _name, _ufunc in _UFUNCS.items():
     operator(_name)(_by_ufunc(_ufunc))
 
 
-def alike(*operands: Any) -> tuple[Any, ...]:
-    """ONNX never promotes, so a model that mixes dtypes is wrong."""
-    if len({x.dtype for x in operands}) > 1:
-        raise TypeError("their dtypes differ")
-    return operands
-
-
 @operator("Div")
 def divide(x: Any, y: Any) -> Any:
     """Integers round toward zero."""
-    alike(x, y)
     return x / y if x.dtype.kind in "fc" else (x - np.fmod(x, y)) // y
 
 
 @operator("Mod")
 def modulo(x: Any, y: Any, *, fmod: int = 0) -> Any:
-    return (np.fmod if fmod else np.remainder)(*alike(x, y))
+    return (np.fmod if fmod else np.remainder)(x, y)
 
 
 @operator("Pow")
@@ -106,7 +98,7 @@ def erf(x: Any) -> Any:
 
 @operator("Mean")
 def mean(*operands: Any) -> Any:
-    return functools.reduce(np.add, alike(*operands)) / len(operands)
+    return functools.reduce(np.add, operands) / len(operands)
 
 
 @operator("BitShift")
@@ -123,12 +115,13 @@ def is_infinite(x: Any, *, detect_negative: int = 1, detect_positive: int = 1) -
 def clip(x: Any, low: Any = None, high: Any = None) -> Any:
     if low is None and high is None:
         return x
-    return np.clip(x, *[None if bound is None else bound.reshape(()) for bound in (low, high)])
+    bounds = [None if end is None else end.reshape(()).astype(x.dtype) for end in (low, high)]
+    return np.clip(x, *bounds)
 
 
 @operator("Where")
 def where(condition: Any, x: Any, y: Any) -> Any:
-    return np.where(condition, *alike(x, y))
+    return np.where(condition, x, y)
 
 
 @operator("Cast")

@@ -7,14 +7,13 @@ from numpy.lib.array_utils import normalize_axis_index
 from numpy.lib.stride_tricks import sliding_window_view
 
 from tracejit.onnx.files import DTYPES
-from tracejit.onnx.operators.elementwise import alike
 from tracejit.onnx.operators.reductions import norm
 from tracejit.onnx.operators.registry import Use, operator
 
 
 @operator("MatMul")
 def matmul(a: Any, b: Any) -> Any:
-    return np.matmul(*alike(a, b))
+    return np.matmul(a, b)
 
 
 @operator("Gemm")
@@ -45,7 +44,7 @@ def _scaled(x: Any, factor: float) -> Any:
 
 @operator("Einsum")
 def einsum(*operands: Any, equation: str) -> Any:
-    return np.einsum(equation, *alike(*operands), optimize=True)
+    return np.einsum(equation, *operands, optimize=True)
 
 
 @operator("Det")

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from tracejit.onnx.files import DTYPES
-from tracejit.onnx.operators.elementwise import alike
 from tracejit.onnx.operators.registry import Use, choose, operator
 from tracejit.tracing.array import call
 
@@ -25,9 +24,9 @@ def constant(
     value_int: Any = None,
     value_ints: Any = None,
 ) -> Any:
-    forms = [(value, None), (sparse_value, None), (value_float, np.float32)]
-    forms += [(value_floats, np.float32), (value_int, np.int64), (value_ints, np.int64)]  # type: ignore[list-item]
-    given = [np.asarray(item, dtype) for item, dtype in forms if item is not None]
+    given = [x for x in (value, sparse_value) if x is not None]
+    given += [np.array(x, np.float32) for x in (value_float, value_floats) if x is not None]
+    given += [np.array(x, np.int64) for x in (value_int, value_ints) if x is not None]
     if len(given) != 1:
         raise ValueError("it must have exactly one value")
     return given[0]
@@ -64,6 +63,8 @@ def size_of(x: Any) -> Any:
 
 @operator("Reshape", static="shape")
 def reshape(x: Any, shape: Numbers, *, allowzero: int = 0) -> Any:
+    if min(shape, default=0) < -1:
+        raise ValueError(f"{shape} is not a shape")
     return x.reshape([n if n or allowzero else x.shape[k] for k, n in enumerate(shape)])
 
 
@@ -76,7 +77,8 @@ def flatten(x: Any, *, axis: int = 1) -> Any:
 
 @operator("Squeeze", static="axes")
 def squeeze(x: Any, axes: Numbers | None = None) -> Any:
-    return np.squeeze(x, None if axes is None else tuple(np.ravel(axes).tolist()))
+    """An empty list of axes means all of them, as in ONNX Runtime."""
+    return np.squeeze(x, None if axes in (None, []) else tuple(np.ravel(axes).tolist()))
 
 
 @operator("Unsqueeze", static="axes")
@@ -96,12 +98,14 @@ def expand(x: Any, shape: Numbers) -> Any:
 
 @operator("Tile", static="repeats")
 def tile(x: Any, repeats: Numbers) -> Any:
+    if len(repeats) != x.ndim:
+        raise ValueError(f"{repeats} is not a count for each axis")
     return np.tile(x, repeats)
 
 
 @operator("Concat")
 def concatenate(*parts: Any, axis: int) -> Any:
-    return np.concatenate(alike(*parts), axis)
+    return np.concatenate(parts, axis)
 
 
 @operator("Split", static="split")
@@ -110,6 +114,8 @@ def split(
 ) -> Any:
     """Without `split` the parts are equal, but for a shorter last one."""
     length = x.shape[axis]
+    if num_outputs not in (0, use.outputs):
+        raise ValueError(f"num_outputs is {num_outputs}, but it has {use.outputs}")
     if not split:
         size = -(-length // use.outputs)
         return np.split(x, [size * k for k in range(1, use.outputs)], axis)

@@ -9,7 +9,6 @@ import numpy as np
 
 from tracejit.nn import windows
 from tracejit.nn.windows import Sweep
-from tracejit.onnx.operators.elementwise import alike
 from tracejit.onnx.operators.layers import by_channel
 from tracejit.onnx.operators.reductions import norm, root
 from tracejit.onnx.operators.registry import Use, choose, operator
@@ -70,7 +69,6 @@ def _rounded(x: Any, sweeps: list[Sweep], ceil_mode: int) -> list[Sweep]:
 
 @operator("Conv", more=_GEOMETRY)
 def convolution(x: Any, weights: Any, bias: Any = None, *, group: int = 1, **settings: Any) -> Any:
-    alike(x, weights)
     sweeps = _sweeps(x, **{**settings, "kernel_shape": weights.shape[2:]})
     if x.shape[1] != group * weights.shape[1] or len(weights) % group:
         raise ValueError(f"the channels do not fit the weights, in {group} groups")
@@ -91,7 +89,6 @@ def transposed_convolution(
     **settings: Any,
 ) -> Any:
     """Each element of the input adds a window of weights to the result."""
-    alike(x, weights)
     (batch, channels, *places), (_, outputs, *size) = x.shape, weights.shape
     shape, sweeps = [batch, group * outputs], []
     for k, sweep in enumerate(_sweeps(x, **{**settings, "kernel_shape": size})):
