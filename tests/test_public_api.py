@@ -12,8 +12,7 @@ from tracejit.api.compiled import Options
 from tracejit.api.report import Report
 
 PINNED = Path(__file__).with_name("public_api.txt")
-# The methods of arrays are NumPy's to pin. The others are for the package's own modules.
-UNPINNED = {*dir(np.ndarray), "record_call", "to_graph", "with_data"}
+UNPINNED = set(dir(np.ndarray))  # the methods of arrays are NumPy's to pin
 
 
 def signature(function):

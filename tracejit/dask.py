@@ -19,7 +19,8 @@ import numpy as np
 
 from tracejit.api import gradients
 from tracejit.api.argnums import Argnums, checked_argnums
-from tracejit.api.compiled import Compiled, Options, positional_names
+from tracejit.api.compiled import Compiled, Options
+from tracejit.api.wrappers import positional_names
 from tracejit.tracing import trees
 
 __all__ = ["value_and_grad"]

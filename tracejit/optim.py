@@ -73,7 +73,7 @@ class _Optimizer:
         updated, state = self._compiled(self, plain, grads, state)
         leaves, structure = trees.flatten(plain)
         pairs = list(zip(map(id, leaves), trees.flatten(updated)[0], strict=True))
-        renewed = {key: variables[key].with_data(new) for key, new in pairs if key in variables}
+        renewed = {key: variables[key].__with_data__(new) for key, new in pairs if key in variables}
         return structure.build(renewed.get(key, new) for key, new in pairs), state
 
     def _moments(self) -> Sequence[str]:

@@ -285,6 +285,8 @@ def window(d, most_padding):
     settings = {"kernel_shape": sizes, "strides": d.pick(None, d.several(spatial, 1, 3))}
     if d.between(0, 2):
         return {**settings, "pads": [d.between(0, most_padding or n - 1) for n in sizes * 2]}
+    # With strides longer than the window, ONNX Runtime's "SAME" crops, where others do not pad.
+    settings["strides"] = [d.between(1, n) for n in sizes]
     return {**settings, "auto_pad": d.pick("VALID", "SAME_UPPER", "SAME_LOWER")}
 
 

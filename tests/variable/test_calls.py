@@ -176,3 +176,15 @@ def test_a_custom_function_may_branch_print_and_call_back(capsys):
             y.backward()
             assert (y.item(), x.grad.item()) == (want, special.airy(value)[0])
     assert capsys.readouterr().out.count("at") >= 3
+
+
+def test_a_nan_is_traced_to_the_line_of_its_operation(monkeypatch):
+    monkeypatch.setenv("TRACEJIT_DEBUG_NANS", "1")
+    x = Variable(np.zeros((1, 19)))  # a shape for which no step has been made with the setting off
+    y = np.log(x + 1)
+    z = np.log(y - 1)  # forward
+    with pytest.raises(FloatingPointError, match=r"test_calls.py:\d+ made a NaN.*\n.*# forward"):
+        np.sum(z).item()
+    w = np.sqrt(x) - np.sqrt(x * 2)  # backward
+    with pytest.raises(FloatingPointError, match=r"in its derivative.*\n.*# backward"):
+        np.sum(w).backward()

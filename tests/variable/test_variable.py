@@ -253,10 +253,10 @@ def test_what_a_variable_cannot_hold(data):
 def test_the_history_as_a_graph():
     x, w = Variable([1.0, 2.0], "x"), Parameter(3.0, "w")
     np.sum(w * x**2 + 1).backward()
-    graph = x.grad.to_graph()
+    graph = x.grad.__to_graph__()
     assert set(graph.params) == {"x", "w"}
     assert graph.compile()({"w": 5.0})["out"].tolist() == [10, 20]
-    assert list(x.to_graph().params) == ["x"]
+    assert list(x.__to_graph__().params) == ["x"]
 
 
 def test_a_picture_has_the_names_shapes_and_dtypes(tmp_path):

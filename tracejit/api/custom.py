@@ -72,7 +72,7 @@ class _WithRule(Wrapper):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         if not active_trace():
             if (deferred := find_deferred((args, kwargs))) is not None:
-                return deferred.record_call(self, args, kwargs, is_pure=False)
+                return deferred.__record_call__(self, args, kwargs, is_pure=False)
             return self._function(*args, **kwargs)
         call = _Call(self, self._by_position(args, kwargs))
         body = trace_or_call_back(self._function, call.without_writes, call.arguments)

@@ -14,13 +14,13 @@ class Deferred:
     __slots__ = ()
     data: Any
 
-    def record_call(
+    def __record_call__(
         self, function: Callable[..., Any], args: Any, kwargs: Any, is_pure: bool
     ) -> Any:
         """What stands for `function(*args, **kwargs)`. A pure one reads only its arguments."""
         raise NotImplementedError
 
-    def with_data(self, data: Any) -> Any:
+    def __with_data__(self, data: Any) -> Any:
         """A new one of the same class and name."""
         raise NotImplementedError
 

@@ -93,7 +93,7 @@ def stop_gradient(tree: Any) -> Any:
     if trace := active_trace():
         trace.locate()
     elif find_deferred([tree]) is not None:
-        return replace_deferred(tree, lambda x: x.record_call(stop_gradient, (x,), {}, True))
+        return replace_deferred(tree, lambda x: x.__record_call__(stop_gradient, (x,), {}, True))
     leaves, structure = trees.flatten(tree)
     return structure.build(
         wrap(ops.apply("stop_gradient", x.value), x.flavour) if isinstance(x, Tracer) else x

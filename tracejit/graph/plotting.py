@@ -11,8 +11,8 @@ _WITHOUT = "A path that ends in .dot works without it."
 def plot_graph(graph_or_variable: Any, path: str | os.PathLike[str]) -> None:
     """Draw a `Graph`, or the history of a `Variable`, in the format that `path` ends in."""
     subject, target = graph_or_variable, Path(path)
-    if hasattr(type(subject), "to_graph"):
-        subject = subject.to_graph()
+    if hasattr(type(subject), "__to_graph__"):
+        subject = subject.__to_graph__()
     if not hasattr(type(subject), "to_dot"):
         raise TypeError(f"plot_graph draws a Graph or a Variable, not {type(subject).__name__}")
     suffix = target.suffix.lower()

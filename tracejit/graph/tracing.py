@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tracejit import ir
-from tracejit.api.compiled import positional_names
+from tracejit.api.wrappers import positional_names, require_function
 from tracejit.errors import TraceError
 from tracejit.graph.graph import Graph, from_ir
 from tracejit.ops.checks import Check
@@ -18,8 +18,8 @@ from tracejit.tracing.array import ArrayTracer, to_value
 from tracejit.tracing.capture.results import Results
 from tracejit.tracing.capture.script import Role
 from tracejit.tracing.hints import Hints
-from tracejit.tracing.recording import Call, Recording, record
-from tracejit.tracing.refusal import refuse, users_part
+from tracejit.tracing.recording import Call, Recording, rehearse
+from tracejit.tracing.refusal import refuse
 from tracejit.tracing.state import GuardMiss, current_trace
 from tracejit.transforms.pipeline import prepare
 
@@ -30,8 +30,7 @@ def trace(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Graph:
     Inputs are named after the parameters, as `p.w` or `layers.0` when nested. The arrays that the
     function captures become `params`. Outputs are `out`, or `out0`, `out1`, ... for a container.
     """
-    if not callable(function):
-        raise TypeError(f"expected a function, not {type(function).__name__}")
+    require_function(function)
     output_names: list[str] = []
     results: list[Results] = []
 
@@ -46,13 +45,9 @@ def trace(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Graph:
 
     hints = Hints()
     hints.merge = True  # so that, where it can, the graph holds both arms of a Python branch
-    try:
-        names = _argument_names(function, len(args))
-        recording = record(Call(function, flattened, args, kwargs, names), hints)
-        recording.rewind()
-        _require_pure(recording, results[0])
-    except TraceError as error:
-        raise error.with_traceback(users_part(error.__traceback__)) from error.__cause__
+    names = _argument_names(function, len(args))
+    recording = rehearse(Call(function, flattened, args, kwargs, names), hints)
+    _require_pure(recording, results[0])
     graph = ir.rewrite(prepare(recording.graph)[0], _without_retracing)
     inputs = recording.inputs
     labels = [x.place.label.replace("__self__", "self") or "param" for x in inputs]
@@ -72,8 +67,6 @@ def _argument_names(function: Callable[..., Any], count: int) -> list[str]:
 
 
 def _require_pure(recording: Recording, results: Results) -> None:
-    if recording.error:
-        raise recording.error
     if recording.is_eager:
         refuse(
             "catches an error that depends on the arguments, which a Graph cannot do",

@@ -21,7 +21,7 @@ def layer(body: Body) -> Body:
             return body(*args, **kwargs)
         given = (*args, *kwargs.values())
         if (deferred := find_deferred(given)) is not None:
-            return deferred.record_call(dispatch, args, kwargs, is_pure=True)
+            return deferred.__record_call__(dispatch, args, kwargs, is_pure=True)
         return _compiled(body, tuple(map(_outline, given)))(*args, **kwargs)
 
     return cast(Body, dispatch)

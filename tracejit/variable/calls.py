@@ -15,17 +15,16 @@ import numpy as np
 
 from tracejit.api.deferred import find_deferred
 from tracejit.api.variants import conclude
+from tracejit.api.wrappers import Function
 from tracejit.errors import TraceError
 from tracejit.tracing import trees
 from tracejit.tracing.array import ArrayTracer, Flavour, wrap
 from tracejit.tracing.capture.constants import is_constant
 from tracejit.tracing.state import current_trace
-from tracejit.variable.guarded import Function, Result, note_guarded_call, trace_call
+from tracejit.variable.guarded import Result, note_guarded_call, trace_call
 from tracejit.variable.history import Node, note
 from tracejit.variable.holder import Holder, is_array, snapshot
-from tracejit.variable.steps import Kind, Step, on_device
-
-KEPT_OPERATIONS = 4096
+from tracejit.variable.steps import KEPT_OPERATIONS, Kind, Step, on_device
 
 
 class Fixed(NamedTuple):

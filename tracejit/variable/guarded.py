@@ -18,14 +18,13 @@ import numpy as np
 
 from tracejit.api.deferred import replace_deferred
 from tracejit.api.variants import Miss, Variant, conclude
-from tracejit.errors import TraceError
+from tracejit.api.wrappers import Function
 from tracejit.ir import ArrayType
 from tracejit.ops.devices import on_host
 from tracejit.tracing import trees
 from tracejit.tracing.array import Tracer, to_value
 from tracejit.tracing.hints import Hints
 from tracejit.tracing.recording import Call, Recording, record
-from tracejit.tracing.refusal import users_part
 from tracejit.tracing.state import current_trace
 from tracejit.tracing.trees import Structure
 from tracejit.variable.history import Node, Reference, is_recording, note, value_of
@@ -34,8 +33,6 @@ from tracejit.variable.steps import Step, on_device
 
 KEPT_FUNCTIONS = 256
 KEPT_VARIANTS = 32
-
-Function = Callable[..., Any]
 
 
 class Output(NamedTuple):
@@ -88,10 +85,7 @@ def note_guarded_call(function: Function, args: Any, kwargs: Any) -> tuple[Node,
     if found := _search(known, call, guards={}):
         return found
     (real_args, real_kwargs), references = _stand_ins(call, lambda x: on_host(value_of(x)))
-    try:
-        recording, leaves = trace_call(operator.call, operator.call, real_args, real_kwargs)
-    except TraceError as error:
-        raise error.with_traceback(users_part(error.__traceback__)) from error.__cause__
+    recording, leaves = trace_call(operator.call, operator.call, real_args, real_kwargs)
     if recording.error:
         raise recording.error
     may_be_known = recording.guards and not recording.generators

@@ -19,14 +19,15 @@ from typing import Any
 import numpy as np
 
 from tracejit import ops
-from tracejit.api.cache import collector_paused
+from tracejit.api.collector import collector_paused
 from tracejit.graph import Graph, from_ir
 from tracejit.ir import ArrayType, Builder, Value, build_graph, inline
 from tracejit.ir import Graph as IrGraph
 from tracejit.ops.primitive import Array
+from tracejit.tracing.refusal import user_source
 from tracejit.transforms.pipeline import prepare
 from tracejit.transforms.reverse import Tape
-from tracejit.variable.steps import Kind, Step, kind_of
+from tracejit.variable.steps import Kind, Step, kind_of, located
 
 KEPT_STEPS = 256
 MANY_INPUTS = 32  # beyond which numbers go into tables, which a rolled loop can index
@@ -90,6 +91,8 @@ def leaf(array: Array) -> Node:
 
 def note(step: Step, operands: Sequence[Any]) -> Node:
     """A node for this operation. Its checks run now, so that an error comes from its own line."""
+    if step.names_lines:
+        step = located(step, user_source())
     node = Node(step, operands, step.kinds)
     if step.checks:
         checks, positions = step.checks

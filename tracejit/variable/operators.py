@@ -13,11 +13,12 @@ from typing import Any
 import numpy as np
 
 from tracejit import ops
+from tracejit.api.wrappers import Function
 from tracejit.ops.devices import on_host
 from tracejit.ops.primitive import Array
 from tracejit.tracing.array import wrap
 from tracejit.variable.calls import as_array, fixed, note_library_call
-from tracejit.variable.guarded import Function, Output, Result, note_guarded_call
+from tracejit.variable.guarded import Output, Result, note_guarded_call
 from tracejit.variable.history import Node, is_recording
 from tracejit.variable.holder import Holder, is_array, is_data
 
@@ -68,7 +69,7 @@ class Operators(Holder):
         """Take on the contents and the history of `new`, for an operation in place."""
         raise NotImplementedError
 
-    def record_call(self, function: Function, args: Any, kwargs: Any, is_pure: bool) -> Any:
+    def __record_call__(self, function: Function, args: Any, kwargs: Any, is_pure: bool) -> Any:
         note = note_library_call if is_pure else note_guarded_call
         return self._results(*note(function, args, kwargs))
 

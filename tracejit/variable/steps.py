@@ -17,12 +17,13 @@ import numpy as np
 from tracejit.api.churn import REPEATS
 from tracejit.api.compiled import Compiled
 from tracejit.errors import PerformanceWarning
-from tracejit.ir import Graph, Shape, Source, inline
+from tracejit.ir import Graph, Shape, Source, Value, build_graph, current_builder, inline
 from tracejit.ops.primitive import Array
+from tracejit.runtime import nans
 from tracejit.tracing.array import ArrayTracer, to_value
 from tracejit.tracing.refusal import at_line, user_source
 
-KEPT_KINDS = 4096
+KEPT_KINDS = KEPT_OPERATIONS = 4096
 MANY_STEPS = 64  # that one line needed and that never ran again, before it stops compiling
 
 _unrepeated: Counter[Source | None] = Counter()
@@ -59,11 +60,15 @@ def on_device(kinds: Iterable[Kind]) -> bool:
 
 
 class Step:
-    """`checks` is the part that may raise, with the positions of the operands that it reads."""
+    """
+    checks       The part that may raise, with the positions of the operands that it reads.
+    names_lines  Whether each use should carry the user's line, for TRACEJIT_DEBUG_NANS.
+    """
 
     def __init__(self, graph: Graph, on_device: bool) -> None:
         self.graph, self.on_device = graph, on_device
         self.kinds = tuple(kind(*value.type, on_device) for value in graph.outputs)
+        self.names_lines = nans.is_on()
         self._runs, self._is_interpreted = 0, False
         self._source: Source | None = None
         self._function: Any = None
@@ -100,6 +105,17 @@ class Step:
 
     def _compiled(self, backend: str | None) -> Compiled:
         return Compiled((), functools.partial(_emit, self.graph), backend=backend)
+
+
+@functools.lru_cache(maxsize=KEPT_OPERATIONS)
+def located(step: Step, source: Source | None) -> Step:
+    """The same step, in which the nodes that come from no line come from this one."""
+
+    def body(*inputs: Value) -> list[Value]:
+        current_builder().source = source
+        return inline(step.graph, inputs)
+
+    return Step(build_graph(body, [value.type for value in step.graph.inputs]), step.on_device)
 
 
 def _emit(graph: Graph, _: Any, /, *operands: Any) -> tuple[ArrayTracer, ...]:

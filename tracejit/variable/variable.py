@@ -97,15 +97,15 @@ class Variable(Operators):
         """Move the data and the gradient back from a GPU. The history is dropped."""
         return self._move(on_host, to_device=False)
 
-    def to_graph(self) -> Graph:
-        """The history, as a graph whose params are the Variables and arrays that it starts from."""
+    def __to_graph__(self) -> Graph:
+        """The history, for `plot_graph`. The params are the Variables and arrays at its start."""
         if self._data is not None:
             self._catch_up()
         node = self._reference[0]
         reference = (history.leaf(self._peek()), 0) if node.pending else self._reference
         return history.to_graph(reference, self.name)
 
-    def with_data(self, data: Any) -> Self:
+    def __with_data__(self, data: Any) -> Self:
         twin = restored(type(self), data, self.name)
         twin._attributes().update(self._attributes())
         return twin
@@ -158,7 +158,7 @@ class Variable(Operators):
 
     def __copy__(self) -> Self:
         """A copy of a recorded result passes gradients on. Any other is a Variable of its own."""
-        twin = self.with_data(self._peek())
+        twin = self.__with_data__(self._peek())
         if is_recording.get() and self._operand()[0].step:
             twin._share_history(self)
         return twin
