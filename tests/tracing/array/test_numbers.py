@@ -74,3 +74,10 @@ def test_an_int_can_size_and_index_python_objects():
     agrees_on(
         lambda n: (np.array([1.0] * n), (4, 5, 6)[n], {1: 2, 2: 3}[n], sum(range(n))), [(1,), (2,)]
     )
+
+
+@pytest.mark.parametrize("square", [lambda r: r**2, lambda r: r * r, lambda r: math.pow(r, 2)])
+@pytest.mark.parametrize("length", [math.hypot, np.hypot])
+def test_a_squared_length_curves_at_zero(length, square):
+    hessian = tj.hessian(lambda x: square(length(x[0], x[1])), backend="numpy")(np.zeros(2))
+    np.testing.assert_allclose(hessian, 2 * np.eye(2))

@@ -157,11 +157,12 @@ def dense_key(key: Any, x: ArrayTracer) -> tuple[Value, tuple[Any, ...]] | None:
 
 def element_at(key: Any, shape: Shape) -> tuple[int, ...] | None:
     """The place of one element, if the key is just ints in range: a short cut for long loops."""
-    items = key if type(key) is tuple else (key,)
-    if len(items) != len(shape):
+    if type(key) is int:
+        return (key % shape[0],) if len(shape) == 1 and -shape[0] <= key < shape[0] else None
+    if type(key) is not tuple or len(key) != len(shape):
         return None
     starts = []
-    for item, size in zip(items, shape, strict=True):
+    for item, size in zip(key, shape, strict=True):
         if type(item) is not int or not -size <= item < size:
             return None
         starts.append(item % size)

@@ -10,19 +10,26 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.ir import Value
+from tracejit.ops.linalg.lengths import multiply, with_curvature
 from tracejit.ops.primitive import BOOL, INDEX
 from tracejit.ops.shapes import uniform_value
 from tracejit.tracing.array.coercion import check_not_nan, require, result_type, to_value
 from tracejit.tracing.array.masks import MaskedTracer
 from tracejit.tracing.array.protocol import POWER_OPERATOR, PYTHON_OPERATOR
 from tracejit.tracing.array.rules import call, rule
-from tracejit.tracing.array.tracer import ArrayTracer, NumberTracer, ScalarTracer, Tracer
+from tracejit.tracing.array.tracer import (
+    PYTHON_TYPES,
+    ArrayTracer,
+    NumberTracer,
+    ScalarTracer,
+    Tracer,
+)
 from tracejit.tracing.state import Dependence, current_trace
 
 FLOAT, COMPLEX = np.dtype(np.float64), np.dtype(np.complex128)
 
 _WIDEST = {"b": BOOL, "i": INDEX, "u": INDEX, "f": FLOAT, "c": COMPLEX}
-_KINDS = {bool: "b", int: "i", float: "f", complex: "c"}
+_KINDS = {python_type: kind for kind, python_type in PYTHON_TYPES.items()}
 _TOO_LARGE = "a Python int does not fit in the 64 bits that compiled code gives it"
 _DIVISIONS = {"divide", "floor_divide", "remainder"}
 _MAY_OVERFLOW = {"add", "subtract", "multiply", "negative", "absolute", "floor_divide"}
@@ -51,8 +58,8 @@ def to_number(x: Tracer, kind: type) -> Any:
 
 def to_item(x: Tracer) -> Any:
     """The Python number of the same kind."""
-    kinds = {"b": bool, "i": int, "u": int, "f": float, "c": complex}
-    return to_number(ScalarTracer(ops.reshape(x.value, ())), kinds[x.dtype.kind])
+    kind = PYTHON_TYPES[_WIDEST[x.dtype.kind].kind]
+    return to_number(ScalarTracer(ops.reshape(x.value, ())), kind)
 
 
 def length(x: Any) -> Any:
@@ -113,7 +120,7 @@ def _operate(ufunc: np.ufunc, *operands: Any) -> Any:
         ops.check(ops.apply("not_equal", values[1], 0), ZeroDivisionError, "division by zero")
     if name in ("left_shift", "right_shift"):
         ops.check(ops.apply("less_equal", 0, values[1]), ValueError, "negative shift count")
-    result = ops.apply(name, *values)
+    result = multiply(*values) if name == "multiply" else ops.apply(name, *values)
     if kind == "i" and name in _MAY_OVERFLOW:
         _require_64_bits(ops.apply(name, *[to_value(x, FLOAT) for x in operands]))
     elif name == "left_shift":
@@ -149,4 +156,4 @@ def _power(x: Value, y: Value) -> Value:
     result = real_power(x, y)
     if known is None or not 0 <= known <= 1:
         require_no_overflow(result, [x, y], "Numerical result out of range")
-    return result
+    return with_curvature(result, x) if known == 2 else result

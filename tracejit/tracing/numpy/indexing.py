@@ -1,5 +1,6 @@
 """Reading by index: `x[key]`, `take` and `nonzero`."""
 
+import functools
 import math
 from typing import Any
 
@@ -9,6 +10,7 @@ from tracejit import ops
 from tracejit.ir import Value
 from tracejit.ops.indexing import Slice
 from tracejit.ops.primitive import BOOL, INDEX
+from tracejit.ops.shapes import Reshape
 from tracejit.tracing.array import as_array, deliver, rule, to_value
 from tracejit.tracing.array.keys import Key, dense_key, element_at, known_contents, parse_key
 from tracejit.tracing.array.layout import dense_strides, explicit, memory_order, stride_order
@@ -16,12 +18,19 @@ from tracejit.tracing.array.masks import MaskedTracer, same_value, true_position
 from tracejit.tracing.array.tracer import ArrayTracer, ScalarTracer
 from tracejit.tracing.numpy.shapes import one_axis
 
+_TO_SCALAR = Reshape(())
+
+
+@functools.lru_cache(maxsize=1024)
+def _element_slice(starts: tuple[int, ...]) -> Slice:
+    """A long loop reads the same few places at each step, and need not describe them anew."""
+    return Slice(starts, (1,) * len(starts), (1,) * len(starts))
+
 
 @rule(np.ndarray.__getitem__)
 def get_item(x: ArrayTracer, key: Any) -> Any:
     if x.parent is None and (starts := element_at(key, x.shape)):
-        ones = (1,) * len(starts)
-        return ScalarTracer(ops.reshape(Slice(starts, ones, ones)(x.value), ()))
+        return ScalarTracer(_TO_SCALAR(_element_slice(starts)(x.value)))
     if type(x) is MaskedTracer and not x.axis and (rows := _from_selection(x, key)) is not None:
         return rows
     if masked := dense_key(key, x):

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 
 from tracejit import ops
+from tracejit.ops.linalg.lengths import with_curvature
+from tracejit.ops.shapes import uniform_value
 from tracejit.tracing.array import call, rule, static, to_number, to_value
 from tracejit.tracing.array.coercion import require
 from tracejit.tracing.array.numbers import FLOAT, real_power, require_no_overflow
@@ -121,7 +123,7 @@ def power(x: Any, y: Any, /) -> NumberTracer:
     _require_domain(undefined & np.isfinite(x) & np.isfinite(y))
     result = real_power(x.value, y.value)
     require_no_overflow(result, [x.value, y.value], "math range error")
-    return NumberTracer(result)
+    return NumberTracer(with_curvature(result, x.value) if uniform_value(y.value) == 2 else result)
 
 
 @math_rule(math.hypot)

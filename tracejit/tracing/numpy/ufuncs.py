@@ -4,10 +4,13 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.ir import Value
+from tracejit.ops.elementwise import Map
 from tracejit.ops.linalg.lengths import multiply, square
 from tracejit.ops.shapes import uniform_value
 from tracejit.tracing.array import ufunc_rule
 from tracejit.tracing.array.ufuncs import COMPARISONS, Compute
+
+_PRODUCT = Map("multiply")
 
 
 def _comparison(name: str) -> Compute:
@@ -23,6 +26,11 @@ def _comparison(name: str) -> Compute:
         return ops.apply("where", negative, by_sign, exact)
 
     return compare
+
+
+def _multiply(x: Value, y: Value) -> Value:
+    """Only a square needs looking into. Any other product is emitted directly, which is quicker."""
+    return multiply(x, y) if x is y else _PRODUCT(x, y)
 
 
 def _power(x: Value, y: Value) -> Value:
@@ -60,7 +68,7 @@ _COMPOSED: dict[np.ufunc, Compute] = {
     np.frexp: lambda x: (ops.apply("frexp_mantissa", x), ops.apply("frexp_exponent", x)),
     np.ldexp: lambda x, n: ops.apply("ldexp", x, ops.convert(n, x.dtype)),
     np.modf: _modf,
-    np.multiply: multiply,
+    np.multiply: _multiply,
     np.power: _power,
     np.square: square,
     **{ufunc: _comparison(ufunc.__name__) for ufunc in COMPARISONS},
