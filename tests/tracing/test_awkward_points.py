@@ -10,6 +10,7 @@ import tracejit as tj
 PLACES, LOGITS, MASK = np.eye(2), np.array([1.0, 2.0, -np.inf]), np.array([0, 0, -np.inf])
 LOSSES = {
     "hypot": (lambda x: np.hypot(x[0], x[1]) ** 2, [0, 0]),
+    "length times itself": (lambda x: (r := np.linalg.norm(x)) * r, [0, 0]),
     "absolute": (lambda x: np.sum(abs(x) ** 2), [0, 0]),
     "power spectrum": (lambda x: np.sum(abs(np.fft.fft(x)) ** 2), [1, 1]),
     "scaled norm": (lambda x: np.exp(-((np.linalg.norm(x) / 2) ** 2)), [0, 0]),
