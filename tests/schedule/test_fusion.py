@@ -7,6 +7,7 @@ import tracejit as tj
 from bench.systems.with_tracejit import ScanDialect
 from bench.workloads import WORKLOADS
 from tracejit.runtime import cpu
+from tracejit.schedule.fusion import Refusal
 from tracejit.schedule.program import Region, Repeat, all_steps
 from tracejit.schedule.target import Target
 
@@ -122,10 +123,20 @@ def test_a_loop_looks_for_ctrl_c_by_how_long_it_runs(scheduled, passes, size, pe
     assert [step.poll_every for step in steps if isinstance(step, Repeat)] == [period]
 
 
-def test_explain_says_why_fusion_stopped():
-    report = tj.jit(lambda x: np.exp(x) / np.exp(x).sum()).explain(np.ones(100_000))
-    assert "test_fusion.py" in str(report)
-    assert "reads a reduction over the tiled axis" in str(report)
+@pytest.mark.parametrize(
+    ("finish", "refusal"),
+    [
+        (lambda s: s / s.sum(), Refusal.UNFINISHED),
+        (lambda s: s * s[::-1], Refusal.BEYOND_TILE),
+        (lambda s: np.diff(s), Refusal.OTHER_AXIS),
+        (lambda s: np.cumsum(s), Refusal.IN_ORDER),
+        (lambda s: np.bincount(np.arange(5000) // 2, s, 10**6), Refusal.LARGE_SUM),
+        (lambda s: s * np.sort(s), Refusal.WAITS),
+    ],
+)
+def test_explain_says_why_fusion_stopped(scheduled, finish, refusal):
+    notes = scheduled(tj.jit(lambda x: finish(x.sum(1))), np.ones((5000, 100))).notes
+    assert any("test_fusion.py" in note and note.endswith(refusal.value) for note in notes)
 
 
 @pytest.mark.parametrize("shape", [(3,), (40, 70)])

@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from functools import singledispatch
 
-from tracejit.ir import Graph, Node, Operation, Shape, Value
+from tracejit.ir import Graph, Node, Operation, Shape, Value, dense_strides
 from tracejit.ops.checks import Check
 from tracejit.ops.contraction import Contract
 from tracejit.ops.elementwise import Convert, Map
@@ -15,7 +15,7 @@ from tracejit.ops.reductions import Cumulative, Reduce, identity
 from tracejit.ops.shapes import Broadcast, Constant, Iota, Reshape, Transpose
 from tracejit.schedule import expressions as ex
 from tracejit.schedule.expressions import Expression, Indices
-from tracejit.schedule.program import Buffer, Call, Step, dense_strides, may_regroup
+from tracejit.schedule.program import Buffer, Call, Step, may_regroup
 from tracejit.schedule.recipes import (
     Recipe,
     flat_index,

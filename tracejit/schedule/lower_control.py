@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from tracejit.ir import Node, Value
+from tracejit.ir import Node, Value, dense_strides
 from tracejit.ops.control import Cond, Scan, While
 from tracejit.schedule import expressions as ex
 from tracejit.schedule.lower import Recipes, lower, lower_graph
-from tracejit.schedule.program import Branch, Buffer, Repeat, dense_strides
+from tracejit.schedule.program import Branch, Buffer, Repeat
 from tracejit.schedule.recipes import Recipe, whole_of, without_unit_axes
 from tracejit.schedule.scope import Scope
 

@@ -8,11 +8,12 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from tracejit.ir import dense_strides
 from tracejit.schedule import expressions as ex
 from tracejit.schedule.expressions import Expression
 from tracejit.schedule.fusion import Placement
 from tracejit.schedule.nests import expressions_of, product_sides
-from tracejit.schedule.program import Buffer, Nest, Prefetch, Tile, dense_strides
+from tracejit.schedule.program import Buffer, Nest, Prefetch, Tile
 from tracejit.schedule.target import Target
 
 

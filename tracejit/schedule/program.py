@@ -14,7 +14,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tracejit.ir import Node, Shape, Source
+from tracejit.ir import Node, Shape, Source, dense_strides
 from tracejit.ops.primitive import Array
 from tracejit.ops.reductions import identity
 from tracejit.schedule.expressions import Expression, Indices, substitute, variable, walk, within
@@ -406,12 +406,3 @@ class Program:
     steps: list[Step]
     arena_bytes: int
     notes: list[str]
-
-
-def dense_strides(shape: Shape, order: Sequence[int] | None = None) -> tuple[int, ...]:
-    """Strides with no gaps, and the axes nested as in `order`, outermost first: C order if None."""
-    strides, stride = [0] * len(shape), 1
-    for axis in reversed(range(len(shape)) if order is None else order):
-        strides[axis] = stride
-        stride *= shape[axis]
-    return tuple(strides)

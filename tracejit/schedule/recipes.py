@@ -8,11 +8,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tracejit.ir import ArrayType, Shape
+from tracejit.ir import ArrayType, Shape, dense_strides
 from tracejit.ops.primitive import INDEX
 from tracejit.schedule import expressions as ex
 from tracejit.schedule.expressions import Expression
-from tracejit.schedule.program import Buffer, dense_strides
+from tracejit.schedule.program import Buffer
 
 
 @dataclass(frozen=True)

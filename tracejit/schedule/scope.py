@@ -12,14 +12,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tracejit.ir import ArrayType, Graph, Node, Source, Value
+from tracejit.ir import ArrayType, Graph, Node, Source, Value, dense_strides
 from tracejit.ops.contraction import Contract
 from tracejit.ops.elementwise import Map
 from tracejit.ops.indexing import Gather, Scatter, Slice, Update
 from tracejit.ops.shapes import Broadcast, Reshape, Transpose
 from tracejit.schedule import expressions as ex
 from tracejit.schedule.expressions import Expression
-from tracejit.schedule.program import Buffer, Step, dense_strides, store
+from tracejit.schedule.program import Buffer, Step, store
 from tracejit.schedule.recipes import Recipe, in_reals, squeezed, whole_of, without_unit_axes
 from tracejit.schedule.target import Target
 

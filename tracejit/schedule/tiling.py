@@ -10,6 +10,7 @@ import math
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 
+from tracejit.ir import dense_strides
 from tracejit.schedule import expressions as ex
 from tracejit.schedule.accumulators import Accumulator, privatise
 from tracejit.schedule.fusion import Placement
@@ -17,7 +18,7 @@ from tracejit.schedule.loops import build_nests
 from tracejit.schedule.nests import Bundle, bundle, product_sides, touched_by
 from tracejit.schedule.packing import Packer
 from tracejit.schedule.prefetch import with_prefetches
-from tracejit.schedule.program import Buffer, Nest, Region, Stage, Tile, dense_strides
+from tracejit.schedule.program import Buffer, Nest, Region, Stage, Tile
 from tracejit.schedule.regions import Group
 from tracejit.schedule.target import Target
 from tracejit.schedule.tile_size import TileSizer

@@ -13,11 +13,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
+from tracejit.ir import dense_strides
 from tracejit.schedule import expressions as ex
 from tracejit.schedule.expressions import Expression, Indices
 from tracejit.schedule.memory import ALIGNMENT
 from tracejit.schedule.nests import Bundle, expressions_of, product_sides, touched_by
-from tracejit.schedule.program import Buffer, Stage, dense_strides
+from tracejit.schedule.program import Buffer, Stage
 from tracejit.schedule.rounding import pieces, power_above, round_up
 from tracejit.schedule.target import Target
 
