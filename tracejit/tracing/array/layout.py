@@ -8,19 +8,10 @@ but for a field of a packed record.
 import math
 from collections.abc import Sequence
 
-from tracejit.ir import Shape
+from tracejit.ir import Shape, dense_strides
 from tracejit.ops.primitive import Array
 
 Strides = tuple[float, ...] | None
-
-
-def dense_strides(shape: Shape, order: Sequence[int]) -> tuple[int, ...]:
-    """The strides of a new array whose axes lie in `order`, outermost first."""
-    strides, step = [0] * len(shape), 1
-    for axis in reversed(order):
-        strides[axis] = step
-        step *= max(shape[axis], 1)
-    return tuple(strides)
 
 
 def layout_of(array: Array) -> Strides:
@@ -29,7 +20,7 @@ def layout_of(array: Array) -> Strides:
 
 
 def explicit(shape: Shape, strides: Strides) -> tuple[float, ...]:
-    return dense_strides(shape, range(len(shape))) if strides is None else strides
+    return dense_strides(shape) if strides is None else strides
 
 
 def is_contiguous(shape: Shape, strides: Strides, fortran: bool = False) -> bool:

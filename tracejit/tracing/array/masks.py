@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracejit import ops
-from tracejit.ir import ArrayType, Shape, Value, current_builder
+from tracejit.ir import ArrayType, Shape, Value, current_builder, dense_strides
 from tracejit.ops.primitive import INDEX
-from tracejit.tracing.array.layout import Strides, dense_strides
+from tracejit.tracing.array.layout import Strides
 from tracejit.tracing.array.tracer import ArrayTracer, NumberTracer
 from tracejit.tracing.state import Dependence, current_trace
 from tracejit.tracing.user_code import PrivateGlobals

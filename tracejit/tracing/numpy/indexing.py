@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from tracejit import ops
-from tracejit.ir import Value
+from tracejit.ir import Value, dense_strides
 from tracejit.ops.indexing import Slice
 from tracejit.ops.primitive import BOOL, INDEX
 from tracejit.ops.shapes import Reshape
 from tracejit.tracing.array import as_array, deliver, rule, to_value
 from tracejit.tracing.array.keys import Key, dense_key, element_at, known_contents, parse_key
-from tracejit.tracing.array.layout import dense_strides, explicit, memory_order, stride_order
+from tracejit.tracing.array.layout import explicit, memory_order, stride_order
 from tracejit.tracing.array.masks import MaskedTracer, same_value, true_positions, unravel
 from tracejit.tracing.array.tracer import ArrayTracer, ScalarTracer
 from tracejit.tracing.numpy.shapes import one_axis
