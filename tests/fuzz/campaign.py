@@ -13,6 +13,7 @@ import itertools
 import os
 import sys
 import time
+import warnings
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -140,6 +141,7 @@ def _run(worker, options):
 def main():
     options = _options()
     os.environ["TRACEJIT_CACHE_DIR"] = ""  # the user's cache is no place for these
+    warnings.simplefilter("ignore")  # random programs overflow and divide by zero
     counts, deadline = Counter(), time.monotonic() + options.seconds
     with closing(Worker()) as worker, suppress(KeyboardInterrupt):
         for outcome in _run(worker, options):

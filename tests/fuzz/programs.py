@@ -179,7 +179,16 @@ def _fori_loop(lower, upper, body, value):
 
 
 def _cond(test, if_true, if_false):
-    return _private(if_true() if test else if_false())
+    taken, other = (if_true, if_false) if test else (if_false, if_true)
+    result = taken()
+    # Both arms are traced, and a length that depends on the data may suit only one of them.
+    try:
+        is_alike = np.shape(other()) == np.shape(result)
+    except Exception as error:
+        is_alike = not isinstance(error, ValueError)  # any other is for a taken arm to raise
+    if not is_alike:
+        raise NoAnswer("the arms differ in shape")
+    return _private(result)
 
 
 def _stack(rows):
