@@ -143,7 +143,7 @@ class Graph:
 
 def renamed(values: Sequence[Value], new: Mapping[Value, Value]) -> tuple[Value, ...]:
     """The values, with a replacement for those that have one."""
-    return tuple(map(new.get, values, values))
+    return tuple([new.get(value, value) for value in values])
 
 
 def live_nodes(

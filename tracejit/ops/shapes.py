@@ -102,7 +102,7 @@ class Reshape(Linear):
 
     def infer(self, *operands: ArrayType) -> Sequence[ArrayType]:
         (x,) = operands
-        if x.size != math.prod(self.shape) or min(self.shape, default=0) < 0:
+        if math.prod(x.shape) != math.prod(self.shape) or (self.shape and min(self.shape) < 0):
             raise ValueError(f"cannot reshape array of size {x.size} into shape {self.shape}")
         return [ArrayType(self.shape, x.dtype)]
 

@@ -20,6 +20,7 @@ from tracejit.ops.library import Library
 from tracejit.ops.primitive import Values, operands, producer
 from tracejit.ops.shapes import Broadcast, Iota, Reshape, Transpose
 from tracejit.transforms.batching import batch, widen
+from tracejit.transforms.repeated_values import reads_vectors
 from tracejit.transforms.storage import COSTLY, cheapest_cut, is_cheap, size_in_bytes
 from tracejit.transforms.subgraphs import compute, dependents, leading_to, replace_nodes
 
@@ -35,9 +36,9 @@ def distribute(graph: Graph) -> Graph:
 
 def _apply(move: Callable[["_Loop"], Values | None], graph: Graph) -> Graph:
     def rule(loop: Operation, inputs: Values) -> Values | None:
-        if isinstance(loop, Scan) and loop.length >= _FEWEST_STEPS:
-            return move(_Loop(loop, inputs))
-        return None
+        if not isinstance(loop, Scan) or loop.length < _FEWEST_STEPS or reads_vectors(loop.body):
+            return None
+        return move(_Loop(loop, inputs))
 
     return replace_nodes(graph, partial(_apply, move), rule)
 

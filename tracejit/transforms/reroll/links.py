@@ -55,25 +55,30 @@ class Steps:
 
     def __init__(self, graph: Graph, signatures: Signatures) -> None:
         self.nodes: list[Node] = []
+        self.operands: list[tuple[Value, ...]] = []
+        self.numbers: list[int] = []
         self.roots: dict[Value, Value] = {}  # what each reshaped value is a reshape of
+        self.made_at: dict[Value, tuple[int, int]] = {}
+        self.last_read: dict[Value, int] = {}
         self.refusals: dict[Source | None, str] = {}
-        roots = self.roots
+        roots, weights = self.roots, [0]
+        # All in one pass: the nodes of a long trace are far larger than the cache.
         for node in graph.nodes:
             kind = type(node.operation)
             if kind is Reshape:
                 roots[node.outputs[0]] = roots.get(node.inputs[0], node.inputs[0])
             elif kind is not Constant:
+                place, operands = len(self.nodes), renamed(node.inputs, roots)
                 self.nodes.append(node)
-        self.operands = [renamed(node.inputs, roots) for node in self.nodes]
-        self.made_at = {
-            x: (place, k)
-            for place, node in enumerate(self.nodes)
-            for k, x in enumerate(node.outputs)
-        }
-        self.last_read = {x: place for place, xs in enumerate(self.operands) for x in xs}
+                self.operands.append(operands)
+                self.numbers.append(signatures.of_node(node))
+                weights.append(weight(node))
+                for x in operands:
+                    self.last_read[x] = place
+                for k, x in enumerate(node.outputs):
+                    self.made_at[x] = place, k
         self.last_read.update(dict.fromkeys(renamed(graph.outputs, roots), len(self.nodes)))
-        self.numbers = list(map(signatures.of_node, self.nodes))
-        self._weights = [0, *accumulate(map(weight, self.nodes))]
+        self._weights = list(accumulate(weights))
 
     def weight(self, start: int, end: int) -> int:
         return self._weights[end] - self._weights[start]

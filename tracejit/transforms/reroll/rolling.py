@@ -96,22 +96,23 @@ class _Roller:
         loop, links = self.loop, iter(self.loop.links)
         for step, node in enumerate(self.first):
             every = slice(loop.start + step, loop.end, loop.period)
-            columns = zip(*self.steps.operands[every], strict=True)
+            copies = self.steps.operands[every]
             operands = [
-                reshape(self._operand(x, column, next(links)), x.shape)
-                for x, column in zip(node.inputs, columns, strict=True)
+                reshape(self._operand(x, copies, k, next(links)), x.shape)
+                for k, x in enumerate(node.inputs)
             ]
             self.results.append(replay(node, operands))
             if parameters(node.operation):
                 each = [parameters(copy.operation) for copy in self.steps.nodes[every]]
                 self.tables.extend(map(_table, zip(*each, strict=True)))
 
-    def _operand(self, x: Value, column: Values, link: Link | None) -> Value:
-        """The body's value for an operand that is `column[k]` in iteration k."""
+    def _operand(self, x: Value, copies: Sequence[Values], k: int, link: Link | None) -> Value:
+        """The body's value for operand `k` of a step, given its operands in each iteration."""
         if link and not link.distance:
             return self.results[link.step][link.result]
         if link:
-            return self._carry(link, column[: link.distance])
+            return self._carry(link, [operands[k] for operands in copies[: link.distance]])
+        column = [operands[k] for operands in copies]
         constants = [producer(old, Constant) for old in column]
         if all(constants):
             # Even one that is the same throughout may vary in a loop further out.
