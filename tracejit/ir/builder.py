@@ -97,11 +97,15 @@ def replay(node: Node, inputs: Sequence[Value]) -> tuple[Value, ...]:
     return builder.append(node.operation, tuple(inputs), source, node.derived)
 
 
-def inline(graph: Graph, inputs: Sequence[Value]) -> list[Value]:
+def inline(
+    graph: Graph,
+    inputs: Sequence[Value],
+    emit_node: Callable[[Node, list[Value]], Sequence[Value]] = replay,
+) -> list[Value]:
     """Emit all of `graph` on `inputs`, and return its outputs."""
     values = dict(zip(graph.inputs, inputs, strict=True))
     for node in graph.nodes:
-        results = replay(node, [values[value] for value in node.inputs])
+        results = emit_node(node, [values[value] for value in node.inputs])
         values.update(zip(node.outputs, results, strict=True))
     return [values[value] for value in graph.outputs]
 

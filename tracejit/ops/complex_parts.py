@@ -183,10 +183,8 @@ def _product(parts: Parts, axes: Sequence[int], result: Value) -> Sequence[Value
     first = parts[0]
     if first.size == 0:
         return constant(1, first.dtype), constant(0, first.dtype)
-    order, count = (
-        [*axes, *(k for k in range(first.ndim) if k not in axes)],
-        first.size // result.size,
-    )
+    order = [*axes, *(k for k in range(first.ndim) if k not in axes)]
+    count = first.size // result.size
     rows = [reshape(transpose(x, order), (count, *result.shape)) for x in parts]
     while count > 1:
         half, odd = divmod(count, 2)

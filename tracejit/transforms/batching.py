@@ -11,7 +11,8 @@ from tracejit.ops.contraction import Contract
 from tracejit.ops.control import Cond, Scan, While, cond, scan, split, while_loop
 from tracejit.ops.primitive import Flags, Primitive, Values
 from tracejit.transforms.dependence import reached, reached_in_loop
-from tracejit.transforms.subgraphs import either, may_not_end, select, spread, spreads_nan
+from tracejit.transforms.flags import either, select, spread
+from tracejit.transforms.subgraphs import may_not_end, spreads_nan
 
 
 def batch(

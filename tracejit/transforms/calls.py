@@ -11,10 +11,11 @@ from tracejit.ops.control import Step, close, scan, split
 from tracejit.ops.primitive import Flags, Tangents, Values
 from tracejit.transforms.batching import batch, batch_node, batch_size, widen
 from tracejit.transforms.dependence import passes_derivative, reached
+from tracejit.transforms.flags import spread
 from tracejit.transforms.forward import instantiate, jvp, present, push
 from tracejit.transforms.loop_motion.invariants import hoist
 from tracejit.transforms.reverse import Pullback, Tape, record
-from tracejit.transforms.subgraphs import compute, replace_nodes, spread, without_effects
+from tracejit.transforms.subgraphs import compute, replace_nodes, without_effects
 
 
 def checkpoint(body: Callable[[], Values], repeats: bool = False) -> Values:

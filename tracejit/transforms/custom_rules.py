@@ -12,9 +12,9 @@ from tracejit.ops.control import scan, split
 from tracejit.ops.elementwise import Term
 from tracejit.ops.primitive import Flags, Tangents, Values, accumulate, is_differentiable
 from tracejit.transforms.batching import batch, batch_node, batch_size, widen
+from tracejit.transforms.flags import only
 from tracejit.transforms.forward import instantiate, jvp, present, push
 from tracejit.transforms.reverse import Pullback, Tape, accumulate_each, record
-from tracejit.transforms.subgraphs import only
 
 
 @push.register
@@ -122,13 +122,11 @@ def _transpose_by_rows(
             unit = apply("multiply", convert(unit, target.dtype), factor)
             cotangents = [unit if x is target else zeros(x.type) for x in like]
             total = zeros(ArrayType((), target.dtype))
-            for row, seed in zip(
-                inline(linear, [*before, *cotangents, *after]), seeds, strict=True
-            ):
+            pulled = inline(linear, [*before, *cotangents, *after])
+            for row, seed in zip(pulled, seeds, strict=True):
                 if seed:
-                    product = (Term(seed) * Term(row).conjugate()).astype(
-                        np.finfo(seed.dtype).dtype
-                    )
+                    real = np.finfo(seed.dtype).dtype
+                    product = (Term(seed) * Term(row).conjugate()).astype(real)
                     term = reduce("add", product.value, range(seed.ndim))
                     total = apply("add", total, convert(term, target.dtype))
             return [], [apply("multiply", total, factor)]

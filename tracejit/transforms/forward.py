@@ -7,7 +7,7 @@ from tracejit.ops import zeros
 from tracejit.ops.control import Cond, Scan, While, cond, scan, split, while_loop
 from tracejit.ops.primitive import Flags, Primitive, Tangents, Values, is_differentiable
 from tracejit.transforms.dependence import passes_derivative, reached, reached_in_loop
-from tracejit.transforms.subgraphs import either, select, spread
+from tracejit.transforms.flags import either, select, spread
 
 
 def jvp(graph: Graph, inputs: Values, tangents: Tangents) -> tuple[list[Value], list[Value | None]]:

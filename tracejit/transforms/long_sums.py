@@ -14,7 +14,7 @@ from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
-from tracejit.ir import ArrayType, Graph, Node, Value, build_graph, current_builder, emit
+from tracejit.ir import ArrayType, Graph, Node, Value, build_graph, current_builder, emit, inline
 from tracejit.ir.rewriter import map_subgraphs
 from tracejit.ops import convert
 from tracejit.ops.control import Cond, Scan, While
@@ -123,14 +123,12 @@ class _Sums:
 def _widened(graph: Graph, sums: _Sums, takes: Collection[int], gives: Collection[int]) -> Graph:
     """The graph with its long sums wide, and also the inputs and outputs at these positions."""
 
+    def emit_node(node: Node, operands: Values) -> Values:
+        with current_builder().on_behalf_of(node):
+            return _emit_node(node, operands, sums)
+
     def body(*inputs: Value) -> Values:
-        values = dict(zip(graph.inputs, inputs, strict=True))
-        for node in graph.nodes:
-            with current_builder().on_behalf_of(node):
-                results = _emit_node(node, [values[x] for x in node.inputs], sums)
-            values.update(zip(node.outputs, results, strict=True))
-        types = _types(graph.outputs, gives)
-        return [convert(values[x], t.dtype) for x, t in zip(graph.outputs, types, strict=True)]
+        return _converted(inline(graph, inputs, emit_node), _types(graph.outputs, gives))
 
     return build_graph(body, _types(graph.inputs, takes))
 
@@ -152,11 +150,15 @@ def _emit_node(node: Node, operands: Values, sums: _Sums) -> Values:
         operation = map_subgraphs(operation, lambda body: _widened(body, sums, takes, gives))
     elif steps:
         wide = {0, 1}  # the total and the terms. Any further operand is an index
-    types = _types(node.inputs, wide)
-    return emit(operation, *[convert(x, t.dtype) for x, t in zip(operands, types, strict=True)])
+    return emit(operation, *_converted(operands, _types(node.inputs, wide)))
+
+
+def _converted(values: Values, types: list[ArrayType]) -> list[Value]:
+    return [convert(x, type.dtype) for x, type in zip(values, types, strict=True)]
 
 
 def _types(values: Values, wide: Collection[int]) -> list[ArrayType]:
+    """Their types, with twice the precision at the `wide` positions."""
     return [
         ArrayType(x.shape, WIDER[x.dtype]) if k in wide else x.type for k, x in enumerate(values)
     ]

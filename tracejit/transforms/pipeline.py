@@ -21,7 +21,7 @@ def prepare(graph: Graph) -> tuple[Graph, list[str]]:
 
 
 def finish(graph: Graph) -> Graph:
-    """The graph as a back end takes it."""
+    """The graph as a back end takes it: with no calls, and not to be differentiated again."""
     if not has_subgraphs(graph):
         return widen_long_sums(simplify(graph))
     for step in (

@@ -12,10 +12,11 @@ from tracejit.ops.control import close, split
 from tracejit.ops.elementwise import Map
 from tracejit.ops.indexing import Gather, Scatter, Update
 from tracejit.ops.primitive import Flags, Tangents, Values, is_differentiable
+from tracejit.transforms.flags import select, spread
 from tracejit.transforms.forward import present
 from tracejit.transforms.reverse import Tape
 from tracejit.transforms.storage import WRITES, cheapest_cut, is_cheap, size_in_bytes
-from tracejit.transforms.subgraphs import compute, dependents, select, spread
+from tracejit.transforms.subgraphs import compute, dependents
 
 _LARGE_TAPE = 2**23  # bytes for one value; beyond it, one that dwarfs the carries is recomputed
 

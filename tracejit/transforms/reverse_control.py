@@ -5,10 +5,10 @@ from tracejit.ops import zeros
 from tracejit.ops.control import Cond, Scan, cond, scan, split
 from tracejit.ops.primitive import Flags, Tangents, Values
 from tracejit.transforms.dependence import needed, passes_derivative, reached_in_loop
+from tracejit.transforms.flags import both, only, spread
 from tracejit.transforms.forward import instantiate, present
 from tracejit.transforms.reversal import Reversal
 from tracejit.transforms.reverse import Pullback, accumulate_each, record
-from tracejit.transforms.subgraphs import both, only, spread
 
 
 @record.register
@@ -55,9 +55,8 @@ def _record_scan(loop: Scan, node: Node, inputs: Values, wanted: Flags) -> tuple
         rows = [*tape, *sequences, *(x for x in of_stacked if x)]
         state, of_sequences = scan(step_back, start, rows, loop.length, not loop.reverse)
         _, of_carries, sums = split(state, *sizes)
-        terms = only(
-            spread([*of_carries, *of_sequences], [*carried, *scanned]), wanted[: len(varying)]
-        )
+        found = spread([*of_carries, *of_sequences], [*carried, *scanned])
+        terms = only(found, wanted[: len(varying)])
         pairs = zip(spread(sums, summed), of_invariants, strict=True)
         return [*accumulate_each(varying, terms), *(new or old for new, old in pairs)]
 

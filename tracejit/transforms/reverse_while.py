@@ -8,20 +8,21 @@ a few stored states, which are placed by Griewank's binomial rule. A short loop 
 from collections.abc import Callable
 
 from tracejit.ir import ArrayType, Graph, Node, Value, inline
-from tracejit.ops import apply, constant, convert, gather, scatter, zeros
+from tracejit.ops import apply, constant, gather, scatter, zeros
 from tracejit.ops.control import While, split, while_loop
 from tracejit.ops.elementwise import Term, call
 from tracejit.ops.primitive import INDEX, Flags, Tangents, Values
 from tracejit.transforms.dependence import needed, passes_derivative, reached_in_loop
+from tracejit.transforms.flags import both, only, spread
 from tracejit.transforms.forward import instantiate, present
 from tracejit.transforms.reversal import Reversal
 from tracejit.transforms.reverse import Pullback, accumulate_each, record
 from tracejit.transforms.storage import size_in_bytes
-from tracejit.transforms.subgraphs import both, only, spread, without_effects
+from tracejit.transforms.subgraphs import without_effects
 
-_STATES = 10
-_CHUNK_BYTES = 2**15
-_SHORTEST_CHUNK, _LONGEST_CHUNK = 8, 64
+_STATES = 10  # copies of the carries; with fewer, each step is run again more often
+_CHUNK_BYTES = 2**15  # the tape of one chunk should stay in the nearest cache
+_SHORTEST_CHUNK, _LONGEST_CHUNK = 8, 64  # steps
 
 
 @record.register
@@ -133,9 +134,7 @@ def _stride(steps: Term, chunk: int, states: Term) -> Term:
 
     repetitions = Term(while_loop(constant(True), one_more, [constant(0.0), constant(1.0)])[0])
     share = call("rint", chunks * repetitions / (slots + repetitions))
-    return (
-        Term(convert(call("minimum", call("maximum", share, 1), chunks - 1).value, INDEX)) * chunk
-    )
+    return call("minimum", call("maximum", share, 1), chunks - 1).astype(INDEX) * chunk
 
 
 def _repeat(count: Value, step: Callable[[Value, Values], Values], carries: Values) -> Values:

@@ -32,7 +32,7 @@ from tracejit.ops.shapes import (
 
 _FOLDED_SIZE = 256  # a larger result is computed when needed, not loaded
 _JOINED_SIZE = 64  # a smaller array is as quick to update piece by piece
-_JOINED_PARTS = 8
+_JOINED_PARTS = 8  # nested concatenations become one only up to this many parts
 # One identity can set off the next, all the way back along a chain, and each takes Python frames.
 _DEEPEST_CASCADE = 32
 
@@ -267,6 +267,7 @@ def _is_power_of_two(number: Any) -> bool:
 
 
 def _reassociated(name: str, x: Value, y: Value) -> Value | None:
+    """Identities for derivative code: they may change rounding and the sign of a zero."""
     left, right = uniform_value(x), uniform_value(y)
     if name in ("add", "subtract") and right == 0:
         return x
@@ -274,6 +275,7 @@ def _reassociated(name: str, x: Value, y: Value) -> Value | None:
         return y if name == "add" else ops.apply("negative", y)
     if name == "scale" and left == 0:
         return x
+    # With a known factor, zero times infinity cannot arise, and a plain product is cheaper.
     if name == "scale" and (left is not None or (right is not None and np.isfinite(right))):
         return ops.apply("multiply", x, y)
     if name not in ("multiply", "scale"):

@@ -13,6 +13,7 @@ from tracejit.ops.shapes import Broadcast, Constant, Iota, Reshape, Transpose
 from tracejit.transforms.minimum_cut import SINK, SOURCE, UNLIMITED, sink_side
 
 COSTLY = 8  # the cost of a division; scalar functions from here on are worth storing
+TINY = 16  # elements; an array this small lives in registers
 VIEWS = (Broadcast, Constant, Iota, Reshape, Slice, Transpose)
 WRITES = (Scatter, Update)
 
@@ -27,7 +28,8 @@ def is_cheap(node: Node) -> bool:
     if isinstance(operation, Map):
         return operation.function.cost < COSTLY
     if isinstance(operation, WRITES):
-        return node.inputs[0].size <= 16 + 4 * node.inputs[1].size
+        # Doing a write again copies the array, so it must be small, or mostly overwritten.
+        return node.inputs[0].size <= TINY + 4 * node.inputs[1].size
     return isinstance(operation, (*VIEWS, Concatenate, Convert, Gather))
 
 

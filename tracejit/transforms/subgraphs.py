@@ -1,8 +1,7 @@
-"""What the transforms share: picking by flags, and walking and rebuilding graphs."""
+"""Walking graphs and their subgraphs: what they hold, what leads where, and rebuilding them."""
 
 from collections.abc import Callable, Container, Iterable, Sequence
 from types import UnionType
-from typing import TypeVar
 
 from tracejit.ir import Builder, Graph, Node, Operation, Value, emit, replay
 from tracejit.ir.graph import renamed
@@ -10,33 +9,13 @@ from tracejit.ir.rewriter import map_subgraphs
 from tracejit.ops.calls import CustomVjp
 from tracejit.ops.contraction import Contract
 from tracejit.ops.control import While
-from tracejit.ops.primitive import Flags, Values
+from tracejit.ops.primitive import Values
+from tracejit.transforms.flags import only as only
+from tracejit.transforms.flags import select as select
+from tracejit.transforms.flags import spread as spread
 
-Item = TypeVar("Item")
 # Emits a replacement for an operation on some operands, or returns None to keep it.
 Rule = Callable[[Operation, Values], Values | None]
-
-
-def select(items: Iterable[Item], flags: Flags) -> list[Item]:
-    return [item for item, flag in zip(items, flags, strict=True) if flag]
-
-
-def spread(items: Iterable[Item], flags: Flags) -> list[Item | None]:
-    """The inverse of `select`, with None where there is no flag."""
-    remaining = iter(items)
-    return [next(remaining) if flag else None for flag in flags]
-
-
-def either(first: Flags, second: Flags) -> list[bool]:
-    return [a or b for a, b in zip(first, second, strict=True)]
-
-
-def both(first: Flags, second: Flags) -> list[bool]:
-    return [a and b for a, b in zip(first, second, strict=True)]
-
-
-def only(items: Iterable[Item | None], flags: Flags) -> list[Item | None]:
-    return [item if flag else None for item, flag in zip(items, flags, strict=True)]
 
 
 def has_subgraphs(graph: Graph) -> bool:

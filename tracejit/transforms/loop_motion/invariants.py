@@ -9,10 +9,11 @@ from tracejit.ops import broadcast, full, reshape, zeros
 from tracejit.ops.control import Cond, Scan, While, cond, scan, split, while_loop
 from tracejit.ops.primitive import Values, operands, producer
 from tracejit.ops.shapes import Broadcast, Constant, Iota, Reshape, uniform_value
-from tracejit.transforms.storage import is_cheap, size_in_bytes
+from tracejit.transforms.storage import TINY, is_cheap, size_in_bytes
 from tracejit.transforms.subgraphs import compute, may_not_end, replace_nodes, spreads_nan
 
 _FREELY_STORED = 2**20  # bytes; a larger value is hoisted only if the loop's operands are as large
+_COSTLY_FACTOR = 16  # how much larger it may be if it is not cheap to compute in every step
 
 
 def hoist_invariants(graph: Graph) -> Graph:
@@ -110,7 +111,9 @@ def hoist(body: Graph, fixed: dict[Value, Value], given: Values, runs: Value | N
         else:
             results = replay(node, inputs)
         values.update(zip(node.outputs, results, strict=True))
-        too_large = size_in_bytes(node.outputs) > (limit if is_cheap(node) else 16 * limit)
+        too_large = size_in_bytes(node.outputs) > (
+            limit if is_cheap(node) else _COSTLY_FACTOR * limit
+        )
         if not isinstance(operation, Broadcast) and not too_large:
             fixed.update(zip(node.outputs, results, strict=True))
 
@@ -130,7 +133,7 @@ def _constant_copy(x: Value) -> Value | None:
     if number is not None:
         return full(x.shape, number, x.dtype)
     root = operands(x)[0] if producer(x, Reshape) else x
-    if root.node and (producer(root, Iota) or (producer(root, Constant) and root.size <= 16)):
+    if root.node and (producer(root, Iota) or (producer(root, Constant) and root.size <= TINY)):
         return reshape(replay(root.node, [])[0], x.shape)
     return None
 

@@ -9,7 +9,7 @@ from tracejit.ops.calls import Checkpoint
 from tracejit.ops.control import Cond, Scan, While, split
 from tracejit.ops.primitive import Flags
 from tracejit.transforms.dependence import needed
-from tracejit.transforms.subgraphs import select
+from tracejit.transforms.flags import select
 
 
 def drop_unused(graph: Graph) -> Graph:

@@ -8,14 +8,11 @@ from tracejit.ops.calls import Callback, CustomVjp
 from tracejit.ops.control import close
 from tracejit.ops.elementwise import Term, call
 from tracejit.ops.linalg.eigen import Spectral
-from tracejit.ops.primitive import (
-    Tangents,
-    Values,
-    is_differentiable,
-)
+from tracejit.ops.primitive import Tangents, Values, is_differentiable
+from tracejit.transforms.flags import select, spread
 from tracejit.transforms.forward import instantiate, present
 from tracejit.transforms.reverse import Tape
-from tracejit.transforms.subgraphs import contains, select, spread
+from tracejit.transforms.subgraphs import contains
 
 
 def needs_reverse(graph: Graph) -> bool:

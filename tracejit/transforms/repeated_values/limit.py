@@ -11,11 +11,7 @@ from tracejit.ops.checks import escaped
 from tracejit.ops.elementwise import Term
 from tracejit.ops.library import Computed
 from tracejit.ops.linalg.matrices import as_row
-from tracejit.ops.primitive import (
-    Flags,
-    Tangents,
-    Values,
-)
+from tracejit.ops.primitive import Flags, Tangents, Values
 from tracejit.ops.scalars.arithmetic import scale, where
 
 _NO_SECOND_DERIVATIVE = (

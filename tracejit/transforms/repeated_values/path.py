@@ -14,13 +14,7 @@ from tracejit.ops.elementwise import Convert, Map, Term, call
 from tracejit.ops.linalg.eigen import Spectral
 from tracejit.ops.linalg.gaps import Gap, Quotients, largest, quotient
 from tracejit.ops.linalg.matrices import as_row, down_columns
-from tracejit.ops.primitive import (
-    Tangents,
-    Values,
-    is_differentiable,
-    operands,
-    producer,
-)
+from tracejit.ops.primitive import Tangents, Values, is_differentiable, operands, producer
 from tracejit.ops.scalars.arithmetic import where
 from tracejit.transforms.dependence import passes_derivative
 from tracejit.transforms.forward import instantiate, jvp

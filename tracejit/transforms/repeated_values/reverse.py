@@ -14,13 +14,7 @@ from tracejit.ops.elementwise import Term, call
 from tracejit.ops.linalg.eigen import Spectral
 from tracejit.ops.linalg.gaps import Divide, Gap, Quotients, largest, quotient
 from tracejit.ops.linalg.matrices import anywhere, over_last
-from tracejit.ops.primitive import (
-    BOOL,
-    Flags,
-    Primitive,
-    Tangents,
-    Values,
-)
+from tracejit.ops.primitive import BOOL, Flags, Primitive, Tangents, Values
 from tracejit.ops.scalars.arithmetic import where
 from tracejit.transforms.repeated_values.limit import Limit, refuse_where
 from tracejit.transforms.repeated_values.path import Path

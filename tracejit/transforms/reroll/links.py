@@ -23,7 +23,7 @@ _LOOP_WEIGHT = 8  # nodes that take as long to compile as an empty loop or arm
 _FARTHEST_BACK = 16  # iterations; a longer link ends the loop, and the next one reads its stack
 _SHORT, _SMALL = 16, 1000  # iterations and nodes of a loop over large arrays that stays unrolled
 _ONE_PASS = 300  # nodes of a longer one that stays, if all of it fuses into one pass
-_LARGE_ARRAY = 4096  # elements
+_LARGE_ARRAY, _LARGE_ARGUMENT = 4096, 256  # elements
 _LARGE_STACK = 2**24  # bytes; not to be spent on rows that nothing reads
 
 
@@ -234,7 +234,7 @@ def _reason_to_keep(steps: Steps, loop: Loop) -> str | None:
     if nodes - nodes // loop.length - loop.length * len(arguments) < FEWEST_SAVED:
         return "rolling it would save too little"
     # Stacking an argument copies it, and the body of a loop does not fuse with its neighbours.
-    if nodes < _SMALL and any(16 * x.size >= _LARGE_ARRAY for x in arguments):
+    if nodes < _SMALL and any(x.size >= _LARGE_ARGUMENT for x in arguments):
         return "each iteration has large arguments of its own"
     body = steps.nodes[loop.start : loop.start + loop.period]
     large = [node for node in body if any(x.size >= _LARGE_ARRAY for x in node.outputs)]

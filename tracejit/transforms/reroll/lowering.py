@@ -20,6 +20,7 @@ from tracejit.ir import (
     build_graph,
     current_builder,
     emit,
+    inline,
     replay,
 )
 from tracejit.ir.rewriter import map_subgraphs
@@ -61,12 +62,11 @@ def without_repeats(table: Array, axes: int) -> Array:
 def _emit_graph(
     graph: Graph, inputs: Values, tables: Iterator[Array], counters: Sequence[_Counter]
 ) -> Values:
-    builder, values = current_builder(), dict(zip(graph.inputs, inputs, strict=True))
-    for node in graph.nodes:
-        with builder.on_behalf_of(node):
-            results = _emit_node(node, [values[x] for x in node.inputs], tables, counters)
-        values.update(zip(node.outputs, results, strict=True))
-    return [values[x] for x in graph.outputs]
+    def emit_node(node: Node, operands: Values) -> Values:
+        with current_builder().on_behalf_of(node):
+            return _emit_node(node, operands, tables, counters)
+
+    return inline(graph, inputs, emit_node)
 
 
 def _emit_node(

@@ -83,10 +83,8 @@ class Signatures:
             defined = [*graph.inputs, *(x for node in graph.nodes for x in node.outputs)]
             place = {x: k for k, x in enumerate(defined)}
             read = [*(x for node in graph.nodes for x in node.inputs), *graph.outputs]
-            types, nodes = (
-                tuple(x.type for x in graph.inputs),
-                tuple(map(self.of_node, graph.nodes)),
-            )
+            types = tuple(x.type for x in graph.inputs)
+            nodes = tuple(map(self.of_node, graph.nodes))
             self._graphs[graph] = self._number((types, nodes, tuple(place[x] for x in read)))
         return self._graphs[graph]
 
