@@ -54,6 +54,12 @@ def negate(test: Any) -> Any:
     return not test
 
 
+def divisor(item: Any) -> Any:
+    if isinstance(item, Tracer):
+        current_trace().merger.guard_divisor(item)
+    return item
+
+
 class Branch:
     """Rewritten code runs `if branch.first(): ...` and then `if branch.second(): ...`."""
 
@@ -91,7 +97,7 @@ class Branch:
             self._merge()
         else:
             self._arms[-1].close()
-            if isinstance(error, Exception):
+            if isinstance(error, Exception | SystemExit):
                 self._merger.blame(error, self._site)
         del self._variables, self._arms, self._ends  # what they keep alive counts as reachable
 
@@ -173,8 +179,10 @@ def pick(test: Any, x: Any, y: Any) -> Any:
         merger = current_trace().merger
         kind = merger.common_type(site, x, y) if site not in merger.trace.hints.unmerged else None
         if kind and kind.flavour is not Flavour.ARRAY:
-            x, y = (to_value(item, kind.type.dtype) for item in (x, y))
-            return kind.wrap(ops.apply("where", test.value, x, y))
+            values = [to_value(item, kind.type.dtype) for item in (x, y)]
+            picked = kind.wrap(ops.apply("where", test.value, *values))
+            merger.watch(site, [picked], [[x], [y]])
+            return picked
     return x if test else y
 
 

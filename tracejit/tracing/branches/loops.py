@@ -39,7 +39,7 @@ class Loop:
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
         if self._arm and error:
             self._arm.close()
-            if isinstance(error, Exception):
+            if isinstance(error, Exception | SystemExit):
                 self._merger.blame(error, self._site)
         vars(self).clear()  # what it keeps alive counts as reachable
 

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
+from tracejit import ops
 from tracejit.ir import ArrayType, Source, Value
 from tracejit.ops.elementwise import Convert
 from tracejit.ops.primitive import operands, producer
@@ -58,6 +59,7 @@ class Merger:
         self.loops: set[Source] = set()
         self.dropped: dict[str, Source] = {}
         self._widened: set[tuple[Source, np.dtype[Any]]] = set()
+        self._maybe_python: set[Value] = set()
         self._watches: dict[int, _Watch] = {}
 
     @property
@@ -135,9 +137,23 @@ class Merger:
         flavour = Flavour.SCALAR if Flavour.SCALAR in flavours else Flavour.PYTHON
         return Kind(ArrayType((), dtype), flavour)
 
+    def guard_divisor(self, divisor: Any) -> None:
+        """A division by zero raises for Python's numbers, and not for one that was widened."""
+        if self._widened and not self.is_cautious and isinstance(divisor, Tracer):
+            flavour = divisor.flavour
+            is_widened = flavour is Flavour.SCALAR and divisor.value in self._maybe_python
+            if is_widened or flavour is Flavour.PYTHON:
+                self.trace.locate()
+                self.trace.assume(ops.apply("not_equal", divisor.value, 0))
+
     def watch(self, site: Source, merged: Sequence[Any], sources: Iterable[Sequence[Any]]) -> None:
         """Each of `sources` holds, for one path, the object that each of `merged` would be."""
         for objects in sources:
+            self._maybe_python.update(
+                m.value
+                for m, x in zip(merged, objects, strict=True)
+                if m.flavour is Flavour.SCALAR and self._may_be_python(x)
+            )
             pairs = [
                 (m, x) for m, x in zip(merged, objects, strict=True) if isinstance(x, ArrayTracer)
             ]
@@ -150,6 +166,12 @@ class Merger:
                     source = source.parent
                 lasting |= cells.count(source.cell) > 1 or source.cell in watched
                 self._add_watch(site, [array.cell, source.cell], None if lasting else source)
+
+    def _may_be_python(self, x: Any) -> bool:
+        flavour = flavour_of(x)
+        if flavour is Flavour.SCALAR and isinstance(x, Tracer):
+            return x.value in self._maybe_python
+        return flavour is Flavour.PYTHON
 
     def _add_watch(self, site: Source, cells: list[Cell], source: ArrayTracer | None) -> None:
         watches, key = self._watches, object()

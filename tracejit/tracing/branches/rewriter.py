@@ -11,7 +11,6 @@ from typing import Any
 
 from tracejit.tracing.branches.exits import (
     LOOP_EXITS,
-    SCOPES,
     Block,
     contains,
     returns_after_loops,
@@ -144,18 +143,26 @@ class Rewriter(ast.NodeTransformer):
         return ast.copy_location(hook("negate", self._test(node.operand)), node)
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
-        """`a < b < c` as `a < b and b < c`, where reading `b` twice makes no difference."""
-        operands = [node.left, *node.comparators]
-        if len(node.ops) == 1 or contains(
-            operands[1:-1], (ast.Call, ast.NamedExpr, *SCOPES, *_COMPREHENSIONS)
-        ):
+        """`a < b < c` as `(lambda x, y: x < y and y < c)(a, b)`, which reads `b` once."""
+        if len(node.ops) == 1 or not self._can_delay([node.left, *node.comparators]):
             return self.generic_visit(node)
-        if not self._can_delay(operands):
-            return self.generic_visit(node)
-        operands = [self.visit(operand) for operand in operands]
-        pairs = zip(operands, node.ops, operands[1:], strict=False)
-        parts = [ast.copy_location(ast.Compare(a, [op], [b]), node) for a, op, b in pairs]
-        return self._chain(ast.copy_location(ast.BoolOp(ast.And(), []), node), parts)
+        left, middle = self._name(), self._name()
+        first = ast.Compare(_load(left), node.ops[:1], [_load(middle)])
+        rest = ast.Compare(_load(middle), node.ops[1:], node.comparators[1:])
+        parts = [ast.copy_location(part, node) for part in (first, rest)]
+        body = self.visit(ast.copy_location(ast.BoolOp(ast.And(), list(parts)), node))
+        operands = [self.visit(node.left), self.visit(node.comparators[0])]
+        return ast.copy_location(ast.Call(_delayed(body, left, middle), operands, []), node)
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        self.generic_visit(node)
+        node.right = self._right_operand(node.op, node.right)
+        return node
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
+        self.generic_visit(node)
+        node.value = self._right_operand(node.op, node.value)
+        return node
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
         """A list would ask for the value of a traced index."""
@@ -164,6 +171,12 @@ class Rewriter(ast.NodeTransformer):
         if is_fixed or not (self._in_function and isinstance(node.ctx, ast.Load)):
             return node
         return ast.copy_location(hook("element", node.value, node.slice), node)
+
+    def _right_operand(self, operator: ast.operator, node: ast.expr) -> ast.expr:
+        divides = isinstance(operator, ast.Div | ast.FloorDiv | ast.Mod)
+        if divides and self._in_function and not isinstance(node, ast.Constant):
+            return ast.copy_location(hook("divisor", node), node)
+        return node
 
     def _test(self, node: ast.expr) -> ast.expr:
         """An expression of which only the truth matters, as a bool or a traced bool."""
@@ -261,8 +274,9 @@ def _method(owner: str, name: str, *args: ast.expr) -> ast.expr:
     return ast.Call(ast.Attribute(_load(owner), name, ast.Load()), list(args), [])
 
 
-def _delayed(body: ast.expr) -> ast.expr:
-    return ast.Lambda(ast.arguments([], [], ast.arg(MARK), [], [], None, []), body)
+def _delayed(body: ast.expr, *parameters: str) -> ast.expr:
+    named = [ast.arg(name) for name in parameters]
+    return ast.Lambda(ast.arguments([], named, ast.arg(MARK), [], [], None, []), body)
 
 
 def _within(node: ast.If | ast.While, opening: ast.expr, name: str, body: Block) -> ast.stmt:

@@ -77,6 +77,8 @@ class ParallelClass:
         meta: Any = self._parallel(type(original))
         create: Any = abc.ABCMeta if issubclass(meta, abc.ABCMeta) else type
         self.private = create.__new__(meta, original.__name__, tuple(bases), namespace)
+        if abstract := getattr(original, "__abstractmethods__", None):
+            self.private.__abstractmethods__ = abstract
         self._initial = dict(vars(self.private))
         capture.classes[self.private] = self
         if original not in NAMESPACES:
@@ -173,9 +175,16 @@ class ParallelClass:
             hooks += [__eq__, __hash__]
         named: dict[str, Any] = {hook.__name__: hook for hook in hooks}
         named["__subclasses__"] = classmethod(self._subclasses)
+        if "__init_subclass__" in vars(original):
+            named["__init_subclass__"] = classmethod(self._announce)
         if isinstance(original, abc.ABCMeta) and "__subclasshook__" not in vars(original):
             named["__subclasshook__"] = classmethod(self._is_registered)
         return named
+
+    def _announce(self, kind: Any, **options: Any) -> None:
+        """The user's `__init_subclass__` hears of classes defined while tracing, and no others."""
+        if "__subclasses__" not in vars(kind):
+            _Attribute(self, "__init_subclass__").__get__(None, kind)(**options)
 
     def _subclasses(self, kind: type) -> Any:
         if kind is not self.private:  # one that was defined while tracing

@@ -103,8 +103,23 @@ def element(items: Any, index: Any) -> Any:
     return elements(items, [index])[0] if is_traced and is_plain else items[index]
 
 
-class CapturedList(UserList[Any]):
+class _StandIn:
+    """`type(x)(items)` in a library's code, as in `dataclasses.asdict`, makes a plain container."""
+
+    _kind: type
+
+    def __new__(cls, *args: Any) -> Any:
+        return super().__new__(cls) if len(args) > 1 else cls._kind(*args)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return self._kind
+
+
+class CapturedList(_StandIn, UserList[Any]):
     """Appending, and reading the length or the last element, leave the rest of the list unread."""
+
+    _kind = list
 
     def __init__(self, capture: Capture, original: list[Any], place: Place) -> None:
         self._capture, self._original, self.place = capture, original, place
@@ -124,10 +139,6 @@ class CapturedList(UserList[Any]):
     @data.setter
     def data(self, items: list[Any]) -> None:
         self.data[:] = items
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> Any:
-        return list
 
     def append(self, item: Any) -> None:
         (self._appended if self._private is None else self._private).append(item)
@@ -185,7 +196,11 @@ class CapturedList(UserList[Any]):
             yield f"{self.place.code}.extend({export(self._appended)})"
 
 
-class CapturedDict(MutableMapping[Any, Any]):
+class CapturedDict(_StandIn, MutableMapping[Any, Any]):
+    """Reading or storing one key leaves the others unread."""
+
+    _kind = dict
+
     def __init__(self, capture: Capture, original: dict[Any, Any], place: Place) -> None:
         known = capture.shared(original, place)
         self._table = known or capture.share(original, Table(capture, original, place, {}))
@@ -194,10 +209,6 @@ class CapturedDict(MutableMapping[Any, Any]):
     def data(self) -> dict[Any, Any]:
         self._table.load_all()
         return self._table.private
-
-    @property  # type: ignore[misc]
-    def __class__(self) -> Any:
-        return dict
 
     def __getitem__(self, key: Any) -> Any:
         key = static(key)

@@ -42,6 +42,11 @@ def mirror_memoised(capture: Capture, function: Any) -> Any:
             return capture.mirror(function.__wrapped__, script.fixed(function.__wrapped__, label))
 
         def cache_clear(self) -> None:
+            if capture.trace.speculative:
+                refuse(
+                    "clears a cache in a function that may run any number of times",
+                    "Clear it beforehand.",
+                )
             capture.libraries.read_again(function.cache_clear, (), {})
 
         def cache_info(self) -> Any:

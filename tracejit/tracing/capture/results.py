@@ -115,10 +115,8 @@ class Results:
     def _may_have_changed(self, mirror: Any) -> bool:
         """Whether a call in mid-function needs a copy of `mirror` as it is then."""
         if id(mirror) in self._capture.instances:
-            return (
-                type(mirror).__repr__ is not object.__repr__
-                or type(mirror).__str__ is not object.__str__
-            )
+            names = ("__repr__", "__str__", "__format__")
+            return any(getattr(type(mirror), name) is not getattr(object, name) for name in names)
         return isinstance(mirror, ArrayTracer | list | tuple | dict | set | deque)
 
     def _proxy(self, proxy: Any) -> str:
