@@ -7,17 +7,36 @@ that it makes to a list, a dict, an attribute or a variable of another function 
 import functools
 from collections import deque
 from collections.abc import Iterable, Iterator
-from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
+from types import (
+    BuiltinFunctionType,
+    CellType,
+    FunctionType,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+)
 from typing import Any
 
 import numpy as np
 
 from tracejit.tracing.array import Tracer
 from tracejit.tracing.capture.foreign import Foreign
+from tracejit.tracing.capture.instances import attributes
 from tracejit.tracing.state import current_trace
 from tracejit.tracing.user_code import PrivateGlobals, is_user_module
 
 _INERT = (Tracer, int, float, str, bytes, type(None), ModuleType)
+# The attributes in which these hold a function or an object of the user's.
+_HOLDERS: dict[type, tuple[str, ...]] = {
+    MethodType: ("__self__", "__func__"),
+    BuiltinFunctionType: ("__self__",),
+    MethodWrapperType: ("__self__",),
+    property: ("fget", "fset", "fdel"),
+    staticmethod: ("__func__",),
+    classmethod: ("__func__",),
+    functools.cached_property: ("func",),
+    type(functools.cache(len)): ("__wrapped__",),
+}
 
 
 class Snapshot:
@@ -61,26 +80,24 @@ def _parts(item: Any) -> list[Any]:
         return _library_parts(item._original) if item._place is None else []
     if kind is FunctionType:
         own = vars(item).values() if isinstance(item.__globals__, PrivateGlobals) else ()
-        return [*(item.__closure__ or ()), *(item.__defaults__ or ()), *own]
+        defaults = [*(item.__defaults__ or ()), *(item.__kwdefaults__ or {}).values()]
+        return [*(item.__closure__ or ()), *defaults, *own]
     if kind is CellType:
         return [] if item == CellType() else [item.cell_contents]
-    if kind is MethodType:
-        return [item.__self__, item.__func__]
-    if kind is BuiltinFunctionType:
-        return [item.__self__]
-    if issubclass(kind, functools.partial):
+    if kind in _HOLDERS:
+        return [getattr(item, name) for name in _HOLDERS[kind]]
+    if issubclass(kind, functools.partial | functools.partialmethod):
         return [item.func, *item.args, *item.keywords.values()]
     parts: list[Any] = []
     if issubclass(kind, dict):
         parts = [*item, *item.values()]
     elif issubclass(kind, list | tuple | set | deque):
         parts = list(item)
-    if (
-        is_user_module((item if issubclass(kind, type) else kind).__module__)
-        or kind.__module__ == "types"
-    ):
-        parts += getattr(item, "__dict__", {}).values()
-        parts += [getattr(item, name, None) for name in getattr(kind, "__slots__", ())]
+    if issubclass(kind, type):
+        if is_user_module(item.__module__):  # `copy` notes the names of the slots in the class
+            parts = [*item.__bases__, *(x for k, x in vars(item).items() if k != "__slotnames__")]
+    elif is_user_module(kind.__module__) or kind.__module__ == "types":
+        parts += [kind, *attributes(item).values()]
     elif not issubclass(kind, dict | list | tuple | set | deque):
         parts = _library_parts(item)
     return parts

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 
 import numpy as np
 import pytest
@@ -64,6 +65,43 @@ def test_a_scan_that_changes_a_librarys_container_is_refused(make):
 
     with pytest.raises(tj.TraceError, match="change"):
         tj.jit(f, backend="numpy")(SAMPLES[0])
+
+
+@pytest.mark.parametrize("way", range(5))
+def test_an_arm_changes_what_only_local_code_can_reach(way):
+    def f(x):
+        seen = [0.0]
+
+        class Base:
+            __slots__ = ("count",)
+            made = 0.0
+
+            @property
+            def touch(self):
+                seen[0] += 1
+
+        class Tally(Base):
+            __slots__ = ()
+
+        def default(*, held=[0.0]):  # noqa: B006
+            held[0] += 1
+            return held[0]
+
+        tally = Tally()
+        tally.count, cached = 0.0, functools.lru_cache(0)(lambda: tally.touch)
+        change = [
+            lambda tally=tally: setattr(tally, "count", tally.count + 1),
+            lambda tally=tally: setattr(type(tally).__base__, "made", tally.made + 1),
+            lambda tally=tally: tally.touch,
+            default,
+            cached,
+        ][way]
+        for v in x:
+            if v > 0:
+                change()
+        return tally.count + tally.made + seen[0] + default()
+
+    agrees(f)
 
 
 def last_positive(x):

@@ -347,6 +347,41 @@ def test_a_python_number_is_not_widened_where_that_shows(start, term, end):
     assert_same(g(-np.ones(5)), f(-np.ones(5)))
 
 
+@pytest.mark.parametrize("end", [lambda total, n: total / n, lambda total, n: 1 / total])
+def test_a_widened_number_keeps_pythons_error(end):
+    def f(x):
+        total = count = 0
+        for v in x:
+            if v > 0:
+                total, count = total + v, count + 1
+        return end(total, count)
+
+    g, x = tj.value_and_grad(f, backend="numpy"), np.arange(1.0, 6)
+    assert_same(g(x)[0], f(x))
+    with pytest.raises(ZeroDivisionError):
+        g(-x)
+    assert_same(g(x - 2)[0], f(x - 2))
+    assert g.cache_info().currsize == 1
+
+
+def test_a_chained_comparison_reads_its_middle_once():
+    def f(x):
+        read = []
+        return sum(v if 0 < (read.append(v) or v) < 1 else 0.5 * v for v in x) + len(read)
+
+    assert check(f, 3)[0].cache_info().misses == 1
+
+
+def test_an_exit_counts_only_in_the_arm_that_is_taken():
+    def stop():
+        raise SystemExit(3)
+
+    g = tj.jit(lambda x: sum(stop() if v > 9 else v for v in x), backend="numpy")
+    assert g(np.ones(5)) == 5
+    with pytest.raises(SystemExit):
+        g(np.arange(5.0) * 3)
+
+
 def test_a_merged_array_keeps_its_layout():
     def f(x, count):
         y, k = x.T * 1, 0

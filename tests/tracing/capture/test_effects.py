@@ -176,6 +176,18 @@ def test_results_are_real_objects_and_new_on_each_call():
     assert fit.parts["missing"] == [] and list(other.parts) == ["a"]
 
 
+def test_a_tuple_of_the_users_keeps_its_attributes():
+    class Tagged(tuple):
+        pass
+
+    def f(x):
+        result = Tagged([x[0]])
+        result.tag = x * 2
+        return result
+
+    assert_same(jit(f)(X).tag, 2 * X)
+
+
 def test_print_logging_and_warnings_happen_on_each_call(capsys, caplog):
     logger = logging.getLogger("model")
 

@@ -92,6 +92,33 @@ def classes_looked_at_as_a_whole():
 
 
 @agrees
+def classes_keep_their_protocols():
+    class Shape(abc.ABC):
+        def __init_subclass__(cls, sides=0):
+            cls.sides = sides
+
+        @abc.abstractmethod
+        def area(self): ...
+
+    def f(x):
+        class Square(Shape, sides=4):
+            pass
+
+        with contextlib.suppress(TypeError):
+            x = Shape() and -x
+        return x * Square.sides
+
+    return (f,)
+
+
+@agrees
+def a_dataclass_as_a_dict():
+    fit = dataclasses.make_dataclass("Fit", ["steps", "notes"], namespace={"__module__": __name__})
+    held = fit([1.0], {"a": 2.0})
+    return lambda x: dataclasses.asdict(held), lambda: held.steps.append(3.0)
+
+
+@agrees
 def deletions():
     class Once:
         bonus = 3.0
@@ -338,6 +365,14 @@ def test_agrees(scenario, capsys, monkeypatch):
     monkeypatch.setitem(sys.modules, "scenario", None)
     compiled = functools.partial(tj.jit, backend="numpy")
     assert_same(history(scenario, compiled, capsys), history(scenario, lambda f: f, capsys))
+
+
+@pytest.mark.skipif(sys.version_info < (3, 15), reason="needs lazy imports and frozendict")
+def test_a_lazy_import_and_a_frozen_dict():
+    names = {}
+    text = "lazy import numpy\nRATES = frozendict(a=2.0)\nf = lambda x: numpy.sin(x) * RATES['a']"
+    exec(text, names)
+    assert_same(tj.jit(names["f"], backend="numpy")(X), 2 * np.sin(X))
 
 
 def test_a_mirror_is_not_finalised_and_keeps_no_argument_alive():

@@ -6,5 +6,5 @@ undone, and what they changed is merged. Whatever cannot be merged makes the tra
 that branch guarded, so the rewrite changes speed and not results.
 
 Reading order: `source`, `exits`, `rewriter`; then `hooks`, `merger`, `variables`, `arms`,
-`selection`, `loops`.
+`selection`, `loops`. `formats` is a second, independent rewrite.
 """

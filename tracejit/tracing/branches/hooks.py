@@ -1,6 +1,6 @@
-"""What rewritten code calls in place of `if`, `and`, `or`, `not`, `while` and `for` with `break`.
+"""What rewritten code calls in place of Python's branches, loops and indexing, and on a divisor.
 
-On a test that is not traced, each behaves exactly as the statement that it replaces.
+On a value that is not traced, each behaves exactly as the code that it replaces.
 """
 
 import sys

@@ -11,14 +11,13 @@ from tracejit.ir import Builder, Node, Value, current_builder, inline, replay
 from tracejit.ops.checks import Check
 from tracejit.ops.control import cond
 from tracejit.ops.elementwise import Convert, Map
-from tracejit.ops.indexing import Concatenate, Gather, Scatter, Slice, Update
+from tracejit.ops.indexing import Concatenate, Gather, Scatter, Update
 from tracejit.ops.reductions import Reduce
-from tracejit.ops.shapes import Broadcast, Constant, Iota, Reshape, Transpose
 from tracejit.tracing.subgraphs import close
+from tracejit.transforms.storage import VIEWS
 
 CHEAP_SIZE = 64  # elements
 
-_FREE = (Broadcast, Constant, Iota, Reshape, Slice, Transpose)
 # The derivative of each of these keeps a zero cotangent zero, whatever the untaken arm computed.
 _CHEAP = (Check, Concatenate, Convert, Gather, Map, Reduce, Scatter, Update)
 
@@ -78,7 +77,7 @@ def _writes_since(base: Value | None, value: Value, made: set[Node]) -> list[Nod
 
 def _is_cheap(node: Node, is_write: bool) -> bool:
     operation = node.operation
-    if isinstance(operation, _FREE):
+    if isinstance(operation, VIEWS):
         return True
     if isinstance(operation, Reduce):
         return (

@@ -183,7 +183,7 @@ class ParallelClass:
 
     def _announce(self, kind: Any, **options: Any) -> None:
         """The user's `__init_subclass__` hears of classes defined while tracing, and no others."""
-        if "__subclasses__" not in vars(kind):
+        if not _is_parallel(kind):
             _Attribute(self, "__init_subclass__").__get__(None, kind)(**options)
 
     def _subclasses(self, kind: type) -> Any:
@@ -201,6 +201,11 @@ class ParallelClass:
         return (kind is self.private and is_subclass) or NotImplemented
 
 
+def _is_parallel(kind: type) -> bool:
+    """Also of one that is not finished. A class that is defined while tracing has no hooks."""
+    return "__subclasses__" in vars(kind)
+
+
 def _is_storage(item: Any) -> bool:
     return isinstance(item, MemberDescriptorType | GetSetDescriptorType)
 
@@ -215,6 +220,8 @@ class _Attribute:
         return self._owner.table.private[self._name]
 
     def __get__(self, instance: Any, owner: type) -> Any:
+        if _is_parallel(owner) and owner not in self._owner.capture.classes:
+            return self  # it is still being made, and ABCMeta is looking for abstract methods
         item = self.mirror(owner)
         bind = getattr(type(item), "__get__", None)
         return bind(item, instance, owner) if bind else item

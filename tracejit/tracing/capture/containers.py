@@ -6,10 +6,12 @@ is read only as far as the code looks, so that a growing history or a large tabl
 
 from __future__ import annotations
 
+import builtins
 import copy
 from collections import Counter, OrderedDict, UserList, defaultdict, deque
 from collections.abc import Iterable, Iterator, MutableMapping
 from functools import cached_property
+from types import MappingProxyType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,6 +25,8 @@ if TYPE_CHECKING:
     from tracejit.tracing.capture.mirrors import Capture
 
 CONTAINERS = frozenset({tuple, list, dict, set, deque, OrderedDict, defaultdict, Counter})
+# Python has `frozendict` from 3.15 on.
+FROZEN_MAPPINGS = (MappingProxyType, getattr(builtins, "frozendict", MappingProxyType))
 
 
 def mirror_elements(capture: Capture, items: Any, place: Place) -> list[Any]:

@@ -31,7 +31,11 @@ _SPECIAL = [*_BINARY, *(f"__{name}__" for name in (*_OTHERS, "enter", "exit"))]
 
 
 class Foreign:
-    """Stands for `_original`. `_place` is None unless it belongs to the user, and so may change."""
+    """Stands for `_original`. `_place` is None unless it belongs to the user, and so may change.
+
+    Its own members begin with an underscore so as not to hide the original's. The other modules of
+    this folder use them.
+    """
 
     __array_ufunc__ = None  # NumPy scalars on the left defer to the reflected operators
     _capture: Capture

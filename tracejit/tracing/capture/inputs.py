@@ -16,7 +16,7 @@ from tracejit.ir import Value
 from tracejit.ops.devices import is_device_type
 from tracejit.ops.primitive import DTYPE_CODES
 from tracejit.tracing.array import ArrayTracer, Cell, Flavour, wrap
-from tracejit.tracing.array.layout import is_contiguous
+from tracejit.tracing.array.layout import layout_of
 from tracejit.tracing.capture import devices, overlaps, packs
 from tracejit.tracing.capture.foreign import Foreign, Unsupported
 from tracejit.tracing.capture.script import Place, Role
@@ -142,12 +142,11 @@ class Inputs:
             script.require(script.call(overlaps.are_separate, *codes))
 
     def _separate(self, array: Any, place: Place) -> Any:
-        strides = tuple(stride // array.itemsize for stride in array.strides)
-        layout = None if is_contiguous(array.shape, strides) else strides
         declared = self._declare(array, place)
         tracer = ArrayTracer(
-            declared.value, layout, is_device_type(type(array)) or array.flags.writeable
+            declared.value, layout_of(array), is_device_type(type(array)) or array.flags.writeable
         )
+        tracer.cell.is_byte_swapped = not array.dtype.isnative
         self.by_cell[tracer.cell] = declared
         if not tracer.writable:
             self._read_only.append(place)

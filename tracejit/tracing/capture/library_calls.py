@@ -1,4 +1,8 @@
-"""Sends each call from traced code into a library its way: to a rule, to the script, or to run."""
+"""Decides what becomes of each call from traced code into a library, and gives the call's result.
+
+It goes to a rule if there is one. A draw, a message or a read of something that may change goes
+into the script. Anything else really runs, once, if it is pure.
+"""
 
 from __future__ import annotations
 

@@ -34,21 +34,16 @@ class Messages:
 
     def print(self, *args: Any, file: Any = None, **kwargs: Any) -> None:
         capture = self._capture
-        is_redirected = (
-            type(sys.stdout) in (*PROXIES, type(None)) or type(sys.stdout) in capture.classes
-        )
-        if file is None and is_redirected and (file := sys.stdout) is None:
+        if file is None and sys.stdout is None:
             return
+        if file is None and (type(sys.stdout) in PROXIES or type(sys.stdout) in capture.classes):
+            file = sys.stdout  # the traced code has redirected it
         if file is not None and type(file) not in PROXIES:
             return print(*args, file=file, **kwargs)
         now = np.get_printoptions().items()
         options = {name: x for name, x in now if x != self._print_options[name]}
-        if options:
-            capture.results.defer(
-                capture.script.constant(_print_with), (options, *args), {"file": file, **kwargs}
-            )
-        else:
-            capture.results.defer(capture.script.constant(print), args, {"file": file, **kwargs})
+        function = functools.partial(_print_with, options) if options else print
+        capture.results.defer(capture.script.constant(function), args, {"file": file, **kwargs})
 
     def warn(self, message: Any, category: Any = None, *args: Any, **kwargs: Any) -> None:
         if self.filter_blocks:

@@ -8,7 +8,6 @@ from types import (
     BuiltinFunctionType,
     CodeType,
     FunctionType,
-    MappingProxyType,
     MethodType,
     ModuleType,
 )
@@ -94,9 +93,9 @@ class Capture:
             return self.inputs.array(item, place)
         if kind in containers.CONTAINERS:
             return containers.mirror_container(self, item, place)
-        if kind is MappingProxyType:
+        if kind in containers.FROZEN_MAPPINGS:
             self.script.require_type(place, item)
-            return MappingProxyType(containers.CapturedDict(self, item, place))
+            return kind(containers.CapturedDict(self, item, place))
         if kind is FunctionType and is_user_module(item.__globals__.get("__name__")):
             return functions.clone_function(self, item, place)
         if kind in (MethodType, BuiltinFunctionType) and libraries.is_bound(item):

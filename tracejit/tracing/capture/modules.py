@@ -14,7 +14,7 @@ from types import ModuleType
 from typing import TYPE_CHECKING, Any
 
 from tracejit.tracing.capture.tables import Table
-from tracejit.tracing.state import outside_trace
+from tracejit.tracing.state import active_trace, outside_trace
 from tracejit.tracing.user_code import PrivateGlobals, is_user_module
 
 if TYPE_CHECKING:
@@ -23,7 +23,8 @@ if TYPE_CHECKING:
 
 def _after_reading_all(method: Any) -> Any:
     def read(self: Globals) -> Any:
-        self.table.load_all()
+        if active_trace() is self._capture.trace:  # else a traceback is being shown
+            self.table.load_all()
         return method(self)
 
     return read
@@ -46,6 +47,9 @@ class Globals(PrivateGlobals):
 
     def __contains__(self, name: object) -> bool:
         return self.table.load(name)
+
+    def __bool__(self) -> bool:
+        return True
 
     def get(self, name: str, default: Any = None) -> Any:
         return self[name] if self.table.load(name) else default

@@ -57,10 +57,7 @@ _REPLACED = frozenset({CapturedList, CapturedDict, ForeignClass, Unsupported, Fr
 def really_call(
     capture: Capture, function: Any, owner: Foreign | None, args: Any, kwargs: dict[str, Any]
 ) -> Any:
-    is_clock = function is np.datetime64 and any(
-        x in ("now", "today") for x in args if type(x) is str
-    )
-    if is_clock or not _is_pure(function):
+    if not _is_pure(function) or _reads_clock(function, args):
         refuse(
             f"calls {_name(function)}, which may have an effect or a new result on each call",
             "Call it outside the compiled function, and pass its result as an argument.",
@@ -217,15 +214,17 @@ def _is_pure(function: Any) -> bool:
         return rest.partition(".")[0] in _PURE_SCIPY and not _takes_seed(function)
     if package == "builtins":
         return isinstance(owner, type)  # such as float.fromhex
-    # A filter lasts to the end of its `catch_warnings` block; outside one, repeating it is idle.
-    filters = (warnings.catch_warnings, warnings.simplefilter, warnings.filterwarnings)
     if package == "statistics":
         return not _takes_seed(function)
-    return (
-        package in (*COMPUTING, "datetime")
-        or function in filters
-        or isinstance(owner, warnings.catch_warnings)
-    )
+    # A filter lasts to the end of its `catch_warnings` block; outside one, repeating it is idle.
+    filters = (warnings.catch_warnings, warnings.simplefilter, warnings.filterwarnings)
+    is_filter = function in filters or isinstance(owner, warnings.catch_warnings)
+    return is_filter or package in COMPUTING or package == "datetime"
+
+
+def _reads_clock(function: Any, args: Any) -> bool:
+    texts = {item for item in args if type(item) is str}
+    return function is np.datetime64 and not texts.isdisjoint({"now", "today"})
 
 
 def _takes_seed(function: Any) -> bool:

@@ -21,6 +21,7 @@ from tracejit.tracing import trees
 from tracejit.tracing.array import ArrayTracer, Cell, NumberTracer, Tracer
 from tracejit.tracing.array.views import ComplexPart, Reshaped, Selection
 from tracejit.tracing.capture.constants import is_constant
+from tracejit.tracing.capture.containers import FROZEN_MAPPINGS
 from tracejit.tracing.capture.foreign import PROXIES
 from tracejit.tracing.capture.instances import attributes, blank, require_same_kind
 from tracejit.tracing.capture.libraries import was_made_here
@@ -109,7 +110,10 @@ class Results:
             items = f"({self._listed(contents(item))})"
             if type(item) is tuple:
                 return items
-            return script.call(tuple.__new__, self._class(type(item)), items)
+            made = script.call(tuple.__new__, self._class(type(item)), items)
+            if not getattr(item, "__dict__", None):
+                return made
+            return self._with_attributes(item, self._define(item, made))
         return self._mutable(item)
 
     def _may_have_changed(self, mirror: Any) -> bool:
@@ -134,6 +138,8 @@ class Results:
             return self._define(item, f"[{self._listed(item)}]")
         if kind is dict:
             return self._define(item, self._paired(item))
+        if kind in FROZEN_MAPPINGS:
+            return self._define(item, script.call(kind, self._paired(item)))
         if kind in (set, frozenset):
             return self._define(item, script.call(kind, f"[{self._listed(item)}]"))
         if kind is np.ndarray:
@@ -160,8 +166,11 @@ class Results:
             self._lines.append(script.call(refill, name, self.export(contents(item))))
         if getattr(item, "__dict__", None) is item:
             self._lines.append(script.call(object.__setattr__, name, "'__dict__'", name))
+        return self._with_attributes(item, name)
+
+    def _with_attributes(self, item: Any, name: str) -> str:
         for pair in attributes(item).items():
-            self._lines.append(script.call(object.__setattr__, name, *map(self.export, pair)))
+            self._lines.append(self._script.call(object.__setattr__, name, *map(self.export, pair)))
         return name
 
     def _class(self, kind: type) -> str:

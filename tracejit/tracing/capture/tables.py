@@ -5,19 +5,23 @@ Code changes a copy directly, with no hook, so changes are found by comparing it
 
 from __future__ import annotations
 
+import types
 from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from operator import is_
 from typing import TYPE_CHECKING, Any, Protocol
 
 from tracejit.tracing.capture.constants import is_constant, same
 from tracejit.tracing.capture.script import Place
+from tracejit.tracing.state import outside_trace
 
 if TYPE_CHECKING:
     from tracejit.tracing.capture.mirrors import Capture
 
 Export = Callable[[Any], str]
 ABSENT = object()
+
+_LAZY_IMPORT = getattr(types, "LazyImportType", None)  # from Python 3.15 on
 
 
 class Copy(Protocol):
@@ -51,13 +55,14 @@ class Table:
     """
 
     def __init__(
-        self, capture: Capture, original: Mapping[Any, Any], place: Place, private: dict[Any, Any]
+        self, capture: Capture, original: Any, place: Place, private: dict[Any, Any]
     ) -> None:
         self.capture, self.original, self.place, self.private = capture, original, place, private
         self.source = place.code
         self.store, self.delete = f"{place.code}[{{}}] = {{}}", f"del {place.code}[{{}}]"
         self.loaded: dict[Any, Any] = contents(private)
         self.complete = False
+        self._storage = storage(private)
         self._absent: set[Any] = set()
         capture.copies.append(self)
 
@@ -111,11 +116,13 @@ class Table:
         yield from (self.store.format(export(key), export(item)) for key, item in stored)
 
     def stored(self) -> list[tuple[Any, Any]]:
-        pairs = storage(self.private).items(self.private)
+        pairs = self._storage.items(self.private)
         return [(key, item) for key, item in pairs if self.loaded.get(key, ABSENT) is not item]
 
     def _read(self, key: Any, copy: Any = ABSENT) -> Any:
         script, item = self.capture.script, self.original[key]
+        if type(item) is _LAZY_IMPORT:  # as Python does at the first use
+            item = self.original[key] = outside_trace(item.resolve)
         origin = self.capture.origins.get(id(copy))
         name = origin.code if origin else script.constant(key)
         code = script.read(f"{self.source}[{name}]", item)
@@ -123,14 +130,15 @@ class Table:
         return self.capture.mirror(item, Place(code, label, self.place.role))
 
     def _deleted(self) -> list[Any]:
-        return [key for key in self.loaded if not dict.__contains__(self.private, key)]
+        kept = dict.keys(self.private)
+        return [] if self.loaded.keys() <= kept else [key for key in self.loaded if key not in kept]
 
     def _is_rearranged(self) -> bool:
         """Whether the keys that remain are out of order, which only a complete copy can show."""
         if not self.complete:
             return False
-        kept = (key for key in self.loaded if dict.__contains__(self.private, key))
-        return not all(map(is_, storage(self.private).__iter__(self.private), kept))
+        kept = filter(dict.keys(self.private).__contains__, self.loaded)
+        return not all(map(is_, self._storage.__iter__(self.private), kept))
 
 
 class Collection:
