@@ -82,6 +82,11 @@ def test_gaps_of_every_width(dtype, tolerance):
     assert_close(gradient(loss)(a), -inverse @ hermitian(turn) @ inverse, tolerance)
 
 
+def test_a_plain_loop_over_matrices():
+    found = gradient(lambda stack: sum(logarithm(a) for a in stack))(np.stack([ROUNDED] * 40))
+    assert_close(found[7], gradient(known_logarithm)(ROUNDED))
+
+
 def projector(a):
     v = np.linalg.eigh(a)[1][:, :3]
     return weighed(v @ v.T)

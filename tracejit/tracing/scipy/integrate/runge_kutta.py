@@ -18,8 +18,8 @@ from tracejit.ops.control import scan, split, while_loop
 from tracejit.ops.elementwise import Term, call
 from tracejit.ops.primitive import Array, Values, is_differentiable
 from tracejit.ops.scalars.arithmetic import where
+from tracejit.transforms.flags import only
 from tracejit.transforms.forward import instantiate, jvp
-from tracejit.transforms.subgraphs import only
 
 MOST_STEPS = 1_000_000  # between two times
 _SAFETY, _SHRINK, _GROW = 0.9, 0.2, 10.0
