@@ -4,6 +4,7 @@ import os
 import pickle
 import signal
 from contextlib import suppress
+from dataclasses import dataclass
 
 import dask
 import dask.array as da
@@ -12,6 +13,7 @@ import pytest
 from distributed import Client, LocalCluster, WorkerPlugin
 
 import tracejit as tj
+from tracejit.dask import shipping
 
 rng = np.random.default_rng(0)
 X, Y, W = rng.normal(size=(1000, 4)), rng.integers(0, 2, 1000), rng.normal(size=4)
@@ -72,6 +74,38 @@ def test_the_data_cannot_be_written():
         tj.dask.value_and_grad(loss)(W, da.ones((10, 4)))
 
 
+def test_a_class_and_a_function_from_a_notebook_compile_once():
+    @dataclass
+    class Model:
+        w: np.ndarray
+
+    def loss(model, x, link):
+        return np.sum(link(x @ model.w))
+
+    summed, link = tj.dask.value_and_grad(loss, backend="numpy"), lambda z: 2 * z
+    with dask.config.set(scheduler="synchronous"):
+        gradients = [summed(Model(k * W), da.from_array(X, 500), link)[1] for k in range(3)]
+    assert type(gradients[2]) is Model
+    np.testing.assert_allclose(gradients[2].w, 2 * X.sum(0))
+    assert shipping._unpack_code(shipping.pack_code(summed._compiled)).item.cache_info().misses == 1
+
+
+def test_a_generator_may_be_sent_but_not_drawn_from():
+    ones, legacy = da.ones(4, chunks=2), np.random.RandomState(0)
+    for loss in lambda w, x, rng: w * rng.normal(), lambda w, x, rng: w * legacy.normal():
+        with pytest.raises(tj.TraceError, match="repeat each other's numbers"):
+            tj.dask.value_and_grad(loss, backend="numpy")(1.0, ones, rng)
+    assert tj.dask.value_and_grad(lambda w, x, rng: w * x.sum())(1.0, ones, rng) == (4, 4)
+
+
+def test_a_captured_value_that_keeps_changing_warns():
+    summed = tj.dask.value_and_grad(lambda w, x: w * scale * x.sum(), backend="numpy")
+    with pytest.warns(tj.PerformanceWarning, match="compiles it again") as caught:
+        for scale in range(12):
+            assert summed(1.0, da.ones(2)) == (2 * scale, 2 * scale)
+    assert len(caught) == 1
+
+
 @pytest.fixture
 def client():
     # The scheduler opens an HTTP port even with no dashboard, so that is held to loopback too.
@@ -116,7 +150,7 @@ def test_on_worker_processes_one_of_which_is_killed(client, tmp_path):
     y, summed = da.from_array(Y, 128), tj.dask.value_and_grad(loss)
     for k in range(6):
         assert_is_the_whole_sum(summed(k * W, x, y), k * W)
-    assert len(reads.read_text()) == len(ROWS)
+    assert len(reads.read_text()) == np.count_nonzero(ROWS)
     counts = client.run(compilations).values()
     assert sum(counts) >= len({*ROWS} - {0}) >= max(counts)
 
@@ -127,3 +161,19 @@ def test_on_worker_processes_one_of_which_is_killed(client, tmp_path):
     assert not armed.exists() and workers - set(client.run(os.getpid).values())
     assert_is_the_whole_sum(summed(-W, x, y), -W)
     client.wait_for_workers(2, timeout=120)
+
+
+@pytest.mark.slow
+def test_a_call_works_again_after_a_failed_read_or_a_restart(client, tmp_path):
+    def read(block):
+        (tmp_path / "disk").read_text()
+        return block
+
+    x, y = da.from_array(X, 500).map_blocks(read, meta=X[:0]), da.from_array(Y)
+    summed = tj.dask.value_and_grad(lambda w, x, y: np.sum(x @ w + y), backend="numpy")
+    with pytest.raises(FileNotFoundError):
+        summed(W, x, y)
+    (tmp_path / "disk").touch()
+    np.testing.assert_allclose(summed(W, x, y)[1], X.sum(0))
+    client.restart()
+    np.testing.assert_allclose(summed(W, x, y)[1], X.sum(0))

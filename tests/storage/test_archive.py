@@ -115,6 +115,13 @@ def test_a_local_class_is_found_but_a_missing_one_is_not_imported(path):
     assert "this" not in sys.modules
 
 
+def test_attributes_that_would_be_lost_are_refused(path):
+    layer = type("Tagged", (Layer,), {})(1, 2)
+    layer.tag = "first"
+    with pytest.raises(TypeError, match="further attributes"):
+        tj.save(layer, path)
+
+
 @pytest.mark.parametrize(
     ("bad", "text"), [(print, "is a builtin"), ({1}, "is a set"), (np.array([None]), "has dtype")]
 )

@@ -78,6 +78,8 @@ class Writer:
                 "numbers, text and Variables, in dicts, lists, tuples, namedtuples and dataclasses."
             )
         keys, children = found
+        if is_record and not all(isinstance(key, str) for key in keys):
+            raise TypeError(f"cannot save {_called(path)}, a namedtuple with further attributes")
         paths = [f"{path}.{key}" if path else str(key) for key in keys]
         items = list(map(self.describe, children, paths))
         if is_record:

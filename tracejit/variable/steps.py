@@ -6,7 +6,6 @@ Steps are cached and compare by identity, so a tuple of them is a cheap key for 
 from __future__ import annotations
 
 import functools
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -16,12 +15,11 @@ import numpy as np
 
 from tracejit.api.churn import REPEATS
 from tracejit.api.compiled import Compiled
-from tracejit.errors import PerformanceWarning
 from tracejit.ir import Graph, Shape, Source, Value, build_graph, current_builder, inline
 from tracejit.ops.primitive import Array
 from tracejit.runtime import nans
 from tracejit.tracing.array import ArrayTracer, to_value
-from tracejit.tracing.refusal import at_line, user_source
+from tracejit.tracing.refusal import user_source, warn_of_slowness
 
 KEPT_KINDS = KEPT_OPERATIONS = 4096
 MANY_STEPS = 64  # that one line needed and that never ran again, before it stops compiling
@@ -125,12 +123,10 @@ def _emit(graph: Graph, _: Any, /, *operands: Any) -> tuple[ArrayTracer, ...]:
 def _warn(source: Source | None) -> None:
     if source not in _warned:
         _warned.add(source)
-        text = at_line(
+        warn_of_slowness(
             "computes Variables whose operations or shapes keep changing, so new ones are"
             " interpreted",
             "Pad arrays to a few fixed shapes, use np.where in place of a mask, and detach what"
             " is carried from step to step.",
             source,
         )
-        file, line, _ = source or Source("<unknown>", 0)
-        warnings.warn_explicit(text, PerformanceWarning, file, line)
