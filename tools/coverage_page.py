@@ -35,6 +35,7 @@ reaches it. An option that a listed function cannot honour also raises `TraceErr
 | `sort`, `argsort`, `partition`, `argpartition`, `unique_values` | NumPy leaves the order of ties, and within a partition, undefined. Here the result is fully and stably sorted |
 | `searchsorted`, `interp` | Only sorted tables give NumPy's answer |
 | `einsum` | Operands are multiplied two at a time, and summed as early as possible. So an infinite operand may give infinity where NumPy's order gives NaN |
+| `multiply.at` | The factors for one place are multiplied together first. If they overflow, a zero there becomes NaN |
 | Fourier, cosine and sine transforms | An infinite element may give NaN where the library gives infinity, or the reverse |
 | `x[mask] = y`, `x.flat[key] = y`, `place`, `fill_diagonal`, `concatenate` with `out` | A source that overlaps the destination is read whole before anything is written. NumPy's result then depends on the order of its loop |
 | `ravel("K")`, `ravel("A")`, `flags`, `strides`, and whether `reshape` gives a view | Arrays lie in memory as NumPy's do, with these exceptions: results of linear algebra, SciPy, `einsum` with `optimize`, quantiles, `vectorize`, `nonzero`, `dot` with a scalar, and a mask among other indices |

@@ -59,3 +59,20 @@ def test_a_column_of_a_selection_is_not_contiguous():
         return rows
 
     assert_agrees(function, lambda: [np.arange(12.0).reshape(4, 3)])
+
+
+def packed_field():
+    records = np.zeros((3, 4), [("height", "f8"), ("count", "i4")])
+    return records["height"]
+
+
+@pytest.mark.parametrize("make", [packed_field, lambda: np.zeros((3, 4), ">f8")])
+@pytest.mark.parametrize(
+    "alias", [np.ravel, lambda x: x.reshape(-1), np.asarray, lambda x: np.asarray(x, float)]
+)
+def test_an_unusual_argument_is_copied_where_numpy_copies_it(alias, make):
+    def function(x):
+        alias(x)[0] = 1
+        return x.strides
+
+    assert_agrees(function, lambda: [make()])
