@@ -10,9 +10,6 @@ from tracejit.ops.calls import CustomVjp
 from tracejit.ops.contraction import Contract
 from tracejit.ops.control import While
 from tracejit.ops.primitive import Values
-from tracejit.transforms.flags import only as only
-from tracejit.transforms.flags import select as select
-from tracejit.transforms.flags import spread as spread
 
 # Emits a replacement for an operation on some operands, or returns None to keep it.
 Rule = Callable[[Operation, Values], Values | None]
