@@ -298,6 +298,7 @@ def generators_are_rewound_wherever_they_are_held():
         made = [np.random.default_rng(seed) for seed in (rng, bits, *seeds.spawn(1))]
         noise = sum(each.normal() for each in (*made, *rng.spawn(1)))
         noise += gamma.rvs(3) + gamma.rvs(random_state=rng) + scipy.stats.norm.rvs(size=3)
+        noise += scipy.stats.multivariate_normal(np.zeros(3)).rvs() + scipy.stats.norm(1).rvs(3)
         return x * noise * box.scale
 
     return f, setting(box, "scale", 2.0)
