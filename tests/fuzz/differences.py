@@ -268,13 +268,15 @@ _MODES = (*[_reverse] * 3, _forward, _reverse_of_reverse, _reverse_of_forward, _
 
 def _slope(loss, primals, tangents, step=1e-6):
     """The slope and a bound on its error, if four differences around the point agree."""
+    # Unevenly spaced, or a steep staircase with as many stairs in each gap would pass for a ramp.
+    offsets = step * np.array([-2, -(0.8**0.5), 0, 0.8**0.5, 2])
     try:
         heights = [
-            loss(*(x + k * step * v for x, v in zip(primals, tangents, strict=True)))
-            for k in range(-2, 3)
+            loss(*(x + offset * v for x, v in zip(primals, tangents, strict=True)))
+            for offset in offsets
         ]
     except Exception:
         return None
-    slopes = np.diff(heights) / step
+    slopes = np.diff(heights) / np.diff(offsets)
     tolerance = 1e-4 * (1 + abs(slopes.mean())) + 1e-8 * abs(heights[2])
     return (slopes.mean(), tolerance) if np.ptp(slopes) < tolerance < 1e3 else None

@@ -74,15 +74,13 @@ INDICES = ("[0, -1, 0]", "np.arange({})[::-1]", "np.arange({}) // 2", "np.array(
 
 # Functions that tracejit builds from the ones above. {1} is like {0}; {2} is a mask for it.
 COMPOSITES = (
-    *(
-        "rough(np.std({0}, {axis}, ddof=1))",
-        "rough(np.nanmean({0}, {axis}))",
-        "np.ptp({0}, {axis})",
-    ),
+    *("rough(np.std({0}, {axis}, ddof=1))", "rough(np.nanmean({0}, {axis}))"),
     *("rough(np.median({0}, {axis}))", "rough(np.quantile({0}, [0.3, 1], {axis}))"),
     *("rough(np.nanmedian({0}, {axis}))", "np.nanmax({0}, {axis})", "np.nanargmin({0}, {axis})"),
     *("rough(np.nanvar({0}, {axis}))", "rough(np.nancumsum({0}, {axis}))", "np.round({0})"),
-    *("rough(np.round({0}, {k}))", "rough(np.average({0}, {axis}, 1 + abs({1})))", "np.fix({0})"),
+    # Rounded up, the largest integer overflows, to a value that in NumPy varies with the length.
+    "rough(np.round(np.minimum({0}, 99), {k}))",
+    *("rough(np.average({0}, {axis}, 1 + abs({1})))", "np.fix({0})", "np.ptp({0}, {axis})"),
     *("rough(np.linalg.norm({0}, axis={axis}))", "rough(np.linalg.norm({0}, {k}, {axis}))"),
     *("rough(np.gradient({0}, axis={axis}))", "rough(np.trapezoid({0}, {1}, axis={axis}))"),
     *("np.diff({0}, 2, {axis}, prepend=1)", "np.ediff1d({0})", "rough(np.polyval([1, 2], {0}))"),
