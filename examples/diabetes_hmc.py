@@ -23,6 +23,8 @@ import tracejit as tj
 WARM_UP, DRAWS = 200, 4000
 LEAPFROG_STEPS, STEP_SIZE = 6, 0.3
 QUANTILES = [0.025, 0.5, 0.975]
+NAMES = ["intercept", "age", "sex", "body mass index", "blood pressure", "total cholesterol"]
+NAMES += ["LDL", "HDL", "cholesterol / HDL", "log triglycerides", "blood sugar"]
 
 
 @tj.grad_jit
@@ -71,17 +73,17 @@ def exact_posterior(x, y):
     return stats.t(freedom, estimate, np.sqrt(squares / freedom * np.diag(np.linalg.inv(x.T @ x))))
 
 
-def plot(names, sampled, exact, path):
+def plot(sampled, exact, path):
     figure = Figure(layout="constrained")
-    axes, rows = figure.subplots(), np.arange(len(names))
+    axes, rows = figure.subplots(), np.arange(len(NAMES))
     for label, (low, median, high), shift in [("sampled", sampled, -0.15), ("exact", exact, 0.15)]:
         axes.errorbar(
             median, rows + shift, xerr=[median - low, high - median], fmt="o", label=label
         )
     axes.axvline(0, color="grey", linewidth=0.5)
-    axes.set_yticks(rows, names)
+    axes.set_yticks(rows, NAMES)
     axes.invert_yaxis()
-    axes.set(title="Diabetes progression", xlabel="Standardised weight: median and 95% interval")
+    axes.set(title="Diabetes after a year", xlabel="Standardised weight: median and 95% interval")
     axes.legend()
     figure.savefig(path)
 
@@ -103,7 +105,7 @@ def main():
     if not error < 0.25:
         sys.exit("The draws do not follow the posterior.")
 
-    plot(["intercept", *data.feature_names], sampled, exact, path)
+    plot(sampled, exact, path)
     print(f"Saved the plot as {path}")
 
 

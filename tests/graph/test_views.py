@@ -57,6 +57,7 @@ def test_names_stay_text():
     graph = tj.trace(lambda p: p[name] * 2, {name: 1.0})
     assert r'label="p.a\"];\\n<b>\\N&amp;lt;{0}é\nfloat64[]"' in graph.to_dot()
     assert str(graph).splitlines()[0] == r'input p.a"];\n<b>\N&lt;{0}é: float64[]'
+    assert repr(graph).isprintable()
     assert graph.compile()({f"p.{name}": 2.0}) == {"out": 4.0}
 
 
@@ -67,6 +68,14 @@ def test_without_the_program_a_dot_path_still_works(graph, install_dot, tmp_path
         tj.plot_graph(graph, tmp_path / "graph.png")
     assert not (tmp_path / "graph.png").exists()
     assert graph._repr_mimebundle_() == {"text/plain": str(graph)}
+
+
+def test_a_notebook_gets_only_the_ends_of_a_large_graph():
+    graph = tj.trace(lambda terms: sum(x * x for x in terms), [W] * 150)
+    (text,) = graph._repr_mimebundle_().values()
+    lines, whole = text.splitlines(), str(graph).splitlines()
+    assert (lines[:50], lines[51:]) == (whole[:50], whole[-50:])
+    assert f"{len(whole) - 100} more lines" in lines[50]
 
 
 def test_without_the_package_the_error_names_the_extra(graph, monkeypatch, tmp_path):

@@ -79,12 +79,13 @@ class Graph:
         inputs = ", ".join(f"{name}: {self._program.inputs[name]}" for name in self._input_names)
         count = len(self.params)
         params = f"{count} param{'s' * (count != 1)}"
-        return f"<Graph ({inputs}) -> {listed(self.output_names)}; {params}>"
+        return f"<Graph ({views.printable(inputs)}) -> {listed(self.output_names)}; {params}>"
 
     def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, str]:
         """For Jupyter: the listing, and a picture where one can be drawn and is small enough."""
         picture = views.small_picture(self._program, self.params)
-        return {"text/plain": str(self), **({"image/svg+xml": picture} if picture else {})}
+        text = views.short_listing(self._program, self.params)
+        return {"text/plain": text, **({"image/svg+xml": picture} if picture else {})}
 
     def __mirror__(self, read: Callable[..., Any]) -> Graph:
         read("_identity", compare=True)  # guards against the name being rebound to another graph

@@ -17,6 +17,7 @@ from tracejit.ops.shapes import Constant
 from tracejit.transforms.simplify import simplify
 
 _LARGEST_INLINE_PICTURE = 200  # nodes; a larger one takes long to lay out and cannot be read
+_LONGEST_INLINE_LISTING = 100  # lines
 _INPUT = 'shape=ellipse, fillcolor="#e8f0fe"'
 _PARAM = 'shape=ellipse, fillcolor="#e6f4ea"'
 _OUTPUT = 'shape=ellipse, fillcolor="#f1f3f4", peripheries=2'
@@ -26,10 +27,10 @@ _BACKWARD = 'shape=box, fillcolor="#fde7d9", style="filled,dashed"'
 
 def listing(program: Program, params: Container[str]) -> str:
     lines = [
-        f"{'param' if name in params else 'input'} {_printable(name)}: {type}"
+        f"{'param' if name in params else 'input'} {printable(name)}: {type}"
         for name, type in program.inputs.items()
     ]
-    inputs, outputs = (list(map(_printable, names)) for names in (program.inputs, program.outputs))
+    inputs, outputs = (list(map(printable, names)) for names in (program.inputs, program.outputs))
     try:
         graph = _shown(program)
     except ValueError as error:
@@ -46,10 +47,19 @@ def listing(program: Program, params: Container[str]) -> str:
 
 def dot_source(program: Program, params: Container[str]) -> str:
     lines = [
+        'graph [fontname="Helvetica", fontsize=10, labelloc=b, labeljust=l];',
         'node [style=filled, fontname="Helvetica", fontsize=10];',
         *_statements(program, params),
     ]
     return "digraph {\n" + "".join(f"  {line}\n" for line in lines) + "}\n"
+
+
+def short_listing(program: Program, params: Container[str]) -> str:
+    """The listing, less its middle if it would flood a notebook."""
+    lines, half = listing(program, params).splitlines(), _LONGEST_INLINE_LISTING // 2
+    if (extra := len(lines) - 2 * half) > 1:
+        lines[half:-half] = [f"# {extra:,} more lines, which print(graph) shows"]
+    return "\n".join(lines)
 
 
 def small_picture(program: Program, params: Container[str]) -> str | None:
@@ -106,9 +116,9 @@ def _vertex(name: str, style: str, *lines: str) -> str:
 
 def _escaped(text: str) -> str:
     """Graphviz reads backslash codes and HTML entities even in a quoted label."""
-    text = _printable(text).replace("\\", "\\\\").replace('"', '\\"')
+    text = printable(text).replace("\\", "\\\\").replace('"', '\\"')
     return re.sub(r"&(?=#?\w+;)", "&amp;", text)
 
 
-def _printable(text: str) -> str:
+def printable(text: str) -> str:
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)

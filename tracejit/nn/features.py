@@ -33,13 +33,13 @@ def gelu(x: Any, approximate: bool = False) -> Any:
 
 @layer
 def softmax(x: Any, axis: int = -1) -> Any:
-    weights = np.exp(_shifted(_floats(x, "softmax"), axis))
+    weights = np.exp(less_maximum(_floats(x, "softmax"), axis))
     return weights / np.sum(weights, axis, keepdims=True)
 
 
 @layer
 def log_softmax(x: Any, axis: int = -1) -> Any:
-    shifted = _shifted(_floats(x, "log_softmax"), axis)
+    shifted = less_maximum(_floats(x, "log_softmax"), axis)
     return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))
 
 
@@ -75,7 +75,7 @@ def cross_entropy(logits: Any, labels: Any) -> Any:
             ops.check(is_known, IndexError, message, extreme.value)
     # A comparison keeps the gradient elementwise, where indexing would make it a scatter.
     is_label = np.expand_dims(labels, axis) == wrap(ops.iota(classes, logits.ndim - axis - 1))
-    shifted = _shifted(logits, axis)
+    shifted = less_maximum(logits, axis)
     chosen = np.sum(np.where(is_label, shifted, 0), axis)
     return np.mean(np.log(np.sum(np.exp(shifted), axis)) - chosen)
 
@@ -129,6 +129,6 @@ def _floats(x: Any, name: str) -> Any:
     return as_array(_real(x, name), result_type(x, 1.0))
 
 
-def _shifted(x: Any, axis: int) -> Any:
+def less_maximum(x: Any, axis: int) -> Any:
     """`x` less its maximum, so that `exp` cannot overflow. The shift cancels in every use."""
     return x - stop_gradient(np.max(x, axis, keepdims=True, initial=-np.inf))

@@ -139,7 +139,7 @@ def differentiate(result: Reference) -> list[tuple[Any, Reference]]:
     wanted = tuple([k for k in owned if inputs[k][0].kinds[0].dtype.kind in "fc"])
     step = _gradient_step(wiring, numbers[result], wanted)
     node = Node(step, inputs, step.kinds)
-    node.pending = not is_recording.get()
+    node.pending = 0 if is_recording.get() else 1
     values = step.run(list(map(value_of, inputs)))
     _settle(node, values)
     if root.values is None and len(root.kinds) == 1:
@@ -213,16 +213,17 @@ def _wire(nodes: Sequence[Node]) -> tuple[Wiring, list[Any], dict[Reference, int
     for node in nodes:
         wiring.append(node.step)
         for operand in node.operands:
-            number: Any = numbers.get(operand)
-            if number is None and type(operand) is not tuple and len(inputs) > MANY_INPUTS:
-                number = type(operand)
-                tables.setdefault(number, []).append(operand)
-            elif number is None:
-                number = ~len(inputs)
+            if type(operand) is tuple:
+                if (number := numbers.get(operand)) is None:
+                    number = numbers[operand] = ~len(inputs)
+                    inputs.append(operand)
+                wiring.append(number)
+            elif len(inputs) > MANY_INPUTS:
+                wiring.append(type(operand))
+                tables.setdefault(type(operand), []).append(operand)
+            else:
+                wiring.append(~len(inputs))
                 inputs.append(operand)
-                if type(operand) is tuple:
-                    numbers[operand] = number
-            wiring.append(number)
         for k in range(len(node.kinds)):
             numbers[node, k] = count
             count += 1

@@ -9,7 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from scipy import special
 
 from tracejit import nn
-from tracejit.api.gradients import stop_gradient
+from tracejit.nn.features import less_maximum
 from tracejit.onnx.operators.registry import choose, operator
 
 
@@ -90,7 +90,7 @@ def shrink(x: Any, *, bias: float = 0.0, lambd: float = 0.5) -> Any:
 
 def _log_softmax(x: Any, axis: int) -> Any:
     """The standard wants a log-probability near zero to keep its digits, which takes log1p."""
-    shifted = x - stop_gradient(np.max(x, axis, keepdims=True, initial=-np.inf))
+    shifted = less_maximum(x, axis)
     ones = (shifted == 0).astype(x.dtype)
     others = np.sum(np.exp(shifted) - ones, axis, keepdims=True)
     return shifted - np.log1p(others + (np.sum(ones, axis, keepdims=True) - 1))

@@ -60,9 +60,8 @@ def resize(
             weights = weights.astype(np.result_type(dtype, np.float32))
             x = np.sum(np.take(x, taps, axis) * weights.reshape(taps.shape + trailing), axis + 1)
         if coordinate_transformation_mode == "tf_crop_and_resize":
-            is_outside = is_outside | ((centres < 0) | (centres > length - 1)).reshape(
-                -1, *trailing
-            )
+            is_beyond = (centres < 0) | (centres > length - 1)
+            is_outside = is_outside | is_beyond.reshape(-1, *trailing)
     if is_outside.any():
         x = np.where(is_outside, extrapolation_value, x)
     if dtype.kind in "iu" and x.dtype != dtype:
