@@ -1,6 +1,7 @@
 """A ResNet and a transformer encoder, against ONNX Runtime and against finite differences."""
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 
@@ -15,6 +16,15 @@ def assert_matches_onnx_runtime(path, run, inputs):
         np.testing.assert_allclose(got, want, rtol=0, atol=1e-4, strict=True)
 
 
+def by_halves(graph, inputs, generator):
+    """A random cotangent for the output, and the gradients that it gives."""
+    (forward, backward), (name,) = graph.split_backward(), graph.output_names
+    results = forward.compile()(inputs)
+    seed = generator.normal(size=results[name].shape).astype(results[name].dtype)
+    gradients = backward.compile()({**results, f"{name}@GRAD": seed})
+    return seed, {key.removesuffix("@GRAD"): x for key, x in gradients.items()}
+
+
 def assert_gradients_match_differences(graph, run, inputs, step):
     """Each direction is random in size and follows the gradient's signs.
 
@@ -22,11 +32,7 @@ def assert_gradients_match_differences(graph, run, inputs, step):
     direction in millions of dimensions does not.
     """
     generator, (name,) = np.random.default_rng(0), graph.output_names
-    forward, backward = graph.split_backward()
-    results = forward.compile()(inputs)
-    seed = generator.normal(size=results[name].shape).astype(np.float32)
-    gradients = backward.compile()({**results, f"{name}@GRAD": seed})
-    gradients = {key.removesuffix("@GRAD"): x for key, x in gradients.items()}
+    seed, gradients = by_halves(graph, inputs, generator)
     point = {**graph.params, **inputs}
     assert set(gradients) == {key for key, x in point.items() if x.dtype == np.float32}
 
@@ -41,12 +47,28 @@ def assert_gradients_match_differences(graph, run, inputs, step):
         moves = {key: (step / slope * move).astype(np.float32) for key, move in moves.items()}
         assert (loss(moves, 1) - loss(moves, -1)) / 2 == pytest.approx(step, rel=5e-3)
 
+
+def assert_fused_matches_halves(graph, inputs, tolerance):
+    seed, gradients = by_halves(graph, inputs, np.random.default_rng(0))
+    run, point, (name,) = graph.compile(), {**graph.params, **inputs}, graph.output_names
+
     def fused(floats):
         return np.sum(run({**inputs, **floats})[name] * seed)
 
-    for key, gradient in tj.grad(fused)({key: point[key] for key in keys}).items():
-        scale = max(np.abs(gradient).max(), 1)
-        np.testing.assert_allclose(gradient, gradients[key], rtol=0, atol=1e-3 * scale, err_msg=key)
+    for key, gradient in tj.grad(fused)({key: point[key] for key in gradients}).items():
+        allowed = tolerance * max(np.abs(gradient).max(), 1)
+        np.testing.assert_allclose(gradient, gradients[key], rtol=0, atol=allowed, err_msg=key)
+
+
+def in_double_precision(path):
+    model = onnx.load(path)
+    for tensor in model.graph.initializer:
+        if tensor.data_type == onnx.TensorProto.FLOAT:
+            wide = onnx.numpy_helper.to_array(tensor).astype(np.float64)
+            tensor.CopyFrom(onnx.numpy_helper.from_array(wide, tensor.name))
+    model.graph.input[0].type.tensor_type.elem_type = onnx.TensorProto.DOUBLE
+    onnx.save(model, path)
+    return tj.onnx.load(path)
 
 
 def resnet18(torch):
@@ -97,6 +119,9 @@ def test_a_resnet_exported_from_pytorch(options, tmp_path):
     run = graph.compile()
     assert_matches_onnx_runtime(path, run, {"images": example.numpy()})
     assert_gradients_match_differences(graph, run, inputs, step=0.1)
+    # In float32, another order of summation may put the input of some Relu on the other side of 0.
+    wide = {"images": inputs["images"].astype(np.float64)}
+    assert_fused_matches_halves(in_double_precision(path), wide, 1e-10)
 
 
 def test_a_sentence_encoder():
@@ -111,3 +136,4 @@ def test_a_sentence_encoder():
         inputs = {"input_ids": tokens, "attention_mask": mask, "token_type_ids": 0 * mask}
         assert_matches_onnx_runtime(path, run, inputs)
     assert_gradients_match_differences(graph, run, inputs, step=1.0)
+    assert_fused_matches_halves(graph, inputs, 1e-3)
