@@ -229,7 +229,8 @@ class Expressions(Choices):
         return ", ".join(parts)
 
     def indices(self, size, depth):
-        if self.chance(0.4):
+        # NumPy overlooks an index that is out of range, if it is broadcast against an empty one.
+        if size and self.chance(0.4):
             return self.pick(*recipes.INDICES).format(size)
         x = self.cast(self.any(depth, lambda x: len(x.shape) < 3), np.dtype("int64"))
         # In C order: otherwise NumPy leaves open which of two writes to one place stays.
