@@ -1,5 +1,6 @@
 """The processor that this process runs on, as LLVM and the scheduler need to know it."""
 
+import platform
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -41,7 +42,7 @@ def host() -> Processor:
     try:
         flags = llvm.get_host_cpu_features()
     except RuntimeError:  # LLVM cannot tell on some systems, and then assumes the baseline
-        flags = {}
+        flags = {"neon": True} if platform.machine() in ("arm64", "aarch64") else {}
     present = frozenset(name for name in flags if flags[name])
     return Processor(llvm.get_host_cpu_name(), present, frozenset(flags) - present)
 

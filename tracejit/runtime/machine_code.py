@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import os
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache, lru_cache
@@ -13,6 +12,7 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from tracejit.runtime import disk_cache
+from tracejit.runtime.forks import compiling
 from tracejit.runtime.host import Processor
 
 Library = Any  # llvmlite's ResourceTracker: indexing it by a symbol gives an address
@@ -21,12 +21,6 @@ Result = TypeVar("Result")
 _RECIPE = 1  # raise it when the passes or the machine's options change
 _LIBRARIES_PER_LINKER = 32
 _names = itertools.count()
-_compiling = threading.RLock()
-os.register_at_fork(
-    before=_compiling.acquire,
-    after_in_parent=_compiling.release,
-    after_in_child=_compiling._at_fork_reinit,  # type: ignore[attr-defined]
-)
 
 
 def sheltered(work: Callable[[], Result]) -> Result:
@@ -34,14 +28,14 @@ def sheltered(work: Callable[[], Result]) -> Result:
 
     An interrupt inside either can crash the process. The caller still gets it at once.
     """
-    if _compiling._is_owned():  # type: ignore[attr-defined]
+    if compiling._is_owned():  # type: ignore[attr-defined]
         return work()
     outcome: list[Any] = []
     failure: list[BaseException] = []
 
     def run() -> None:
         try:
-            with _compiling:
+            with compiling:
                 outcome.append(work())
         except BaseException as error:
             failure.append(error)
