@@ -96,6 +96,7 @@ def loss(layers, x, labels):
     for w in layers:
         x = np.tanh(x @ w)
     x = tj.scan(lambda c, row: (c * 0.5 + row, c), x[0], x)[1]
+    x = np.sort(x @ np.linalg.cholesky(x.T @ x + np.eye(70)), axis=1)
     top = x.max(axis=1, keepdims=True)
     return np.mean(np.log(np.exp(x - top).sum(axis=1)) - x[np.arange(len(x)), labels])
 

@@ -66,7 +66,8 @@ class _Cache(NullCache):
 
     def save_overload(self, signature: Any, result: Any) -> None:
         with contextlib.suppress(Exception):
-            entry = serialize.dumps((_outside_symbols(result.library), result._reduce()))
+            reduced = result._reduce()  # first, since it links in what the function calls
+            entry = serialize.dumps((_outside_symbols(result.library), reduced))
             disk_cache.store(self._key(signature, result.target_context), entry)
 
     def _key(self, signature: Any, context: Any) -> str:
