@@ -11,7 +11,7 @@ import ctypes
 import hashlib
 import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 from importlib.resources import files
 from typing import Any
@@ -30,6 +30,18 @@ from tracejit.runtime import disk_cache
 _kept: list[Any] = []  # code is called by address, so its owners must stay
 
 
+@contextlib.contextmanager
+def _jit_enabled() -> Iterator[None]:
+    """`NUMBA_DISABLE_JIT` is for the user's own code, but also breaks built-ins such as `min`."""
+    settings = vars(numba.config)
+    before, settings["DISABLE_JIT"] = settings["DISABLE_JIT"], 0
+    try:
+        yield
+    finally:
+        settings["DISABLE_JIT"] = before
+
+
+@_jit_enabled()
 def python_callable(function: Callable[..., Any], signature: Any, **options: Any) -> Any:
     """What `numba.njit` makes of `function` for one signature, with no dispatch on types."""
     dispatcher = CPUDispatcher(function, targetoptions={"nopython": True, **options})
@@ -38,6 +50,7 @@ def python_callable(function: Callable[..., Any], signature: Any, **options: Any
     return dispatcher.compile(signature)
 
 
+@_jit_enabled()
 def c_address(function: Callable[..., Any], signature: Any, **options: Any) -> int:
     """The address of what `numba.cfunc` makes of `function`."""
     compiled: Any = CFunc(function, (signature.args, signature.return_type), {}, options)
