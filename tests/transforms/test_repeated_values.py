@@ -189,6 +189,33 @@ def test_what_has_no_answer_raises(derivative, words):
             derivative(a)
 
 
+@pytest.mark.parametrize(
+    "apart",
+    [
+        lambda f, a: tj.checkpoint(f)(a),
+        lambda f, a: tj.cond(a[0, 0] > 0, f, lambda a: f(-a), a),
+        lambda f, a: [x[0] for x in tj.scan(lambda _, x: ((), f(x)), (), np.stack([a, a]))[1]],
+    ],
+)
+def test_a_cotangent_of_zero_from_out_of_sight_is_not_trusted(apart):
+    def rows(a):
+        w, v = np.linalg.eigh(a)
+        return w, v.T
+
+    def corner(a):
+        w, u = apart(rows, a)
+        return ((u.T * np.log(w)) @ u)[1, 0]
+
+    with pytest.raises(tj.TraceError, match="cannot tell"):
+        gradient(corner)(np.eye(2))
+
+    def top(a):
+        return np.linalg.eigh(a)[1][:, -1] ** 2, a
+
+    found = gradient(lambda a: apart(top, a)[0] @ WEIGHTS[0])(ROUNDED)
+    assert_close(found, slopes(lambda a: top(a)[0] @ WEIGHTS[0], ROUNDED))
+
+
 def test_a_cotangent_of_nan_is_no_error():
     found = tj.grad(lambda a, k: k * logarithm(a), backend="numpy")(ROUNDED, np.nan)
     assert np.isnan(found).all()

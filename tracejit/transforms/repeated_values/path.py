@@ -8,14 +8,15 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.errors import TraceError
-from tracejit.ir import Graph, Node, Value
+from tracejit.ir import Graph, Node, Value, current_builder
 from tracejit.ops.calls import Callback
 from tracejit.ops.elementwise import Convert, Map, Term, call
 from tracejit.ops.linalg.eigen import Spectral
 from tracejit.ops.linalg.gaps import Gap, Quotients, largest, quotient
 from tracejit.ops.linalg.matrices import as_row, down_columns
-from tracejit.ops.primitive import Tangents, Values, is_differentiable, operands, producer
+from tracejit.ops.primitive import Tangents, Values, is_differentiable, operands
 from tracejit.ops.scalars.arithmetic import where
+from tracejit.ops.shapes import Reshape, Transpose
 from tracejit.transforms.dependence import passes_derivative
 from tracejit.transforms.forward import instantiate, jvp
 from tracejit.transforms.repeated_values.limit import Limit
@@ -29,7 +30,8 @@ class Path:
     """The nodes already emitted that lead from a decomposition's values to the `numerators`.
 
     `precision` is that of the shortest floats on the way, and `width` the relative gap below which
-    their rounding matters. `reads_values` tells whether there is any such way.
+    their rounding matters. `reads_values` tells whether there is any such way, and
+    `vectors_leave` whether code that cannot be seen from here gets all the vectors.
     """
 
     def __init__(
@@ -60,7 +62,8 @@ class Path:
         # cotangents do not depend on them, the rest of it is out of sight, beyond a loop, say.
         of_vectors = dependents(primitive.vectors_among(outputs), nodes)
         given = [x for x in primitive.vectors_among(cotangents) if x]
-        self._in_sight = not (of_vectors.isdisjoint(given) or any(map(_has_input_term, given)))
+        self.vectors_leave = _have_an_outside_term(given)
+        self._in_sight = not (of_vectors.isdisjoint(given) or self.vectors_leave)
         inexact = [x for x in {*downstream, *moving} if is_differentiable(x)]
         self.precision = max(float(np.finfo(x.dtype).eps) for x in inexact)
         self.width = max(self.precision**0.5, _NARROW)
@@ -98,14 +101,15 @@ class Path:
             return None
 
 
-def _has_input_term(cotangent: Value) -> bool:
-    """Whether it is a sum with a graph's input among its terms, as that of an output is."""
-    pending = [cotangent]
+def _have_an_outside_term(cotangents: Values) -> bool:
+    """Whether one is a sum with a term that this graph did not make, as that of an output is."""
+    pending, inside = list(cotangents), set(current_builder().nodes)
     while pending:
         term = pending.pop()
-        if not term.node:
+        if not term.node or term.node not in inside:
             return True
-        if producer(term, Map) == Map("add") or producer(term, Convert):
+        operation = term.node.operation
+        if operation == Map("add") or isinstance(operation, Convert | Transpose | Reshape):
             pending += operands(term)
     return False
 

@@ -133,8 +133,9 @@ class _Limits:
         values, terms = self._values, gap.added(sizes)
         divisor, top = gap.between(values).conjugate(), largest(values)
         # Vectors that get no cotangent, of values that get the same one, are taken to be unused.
+        # Not so if they all leave: a function that vanishes there, as log does at 1, gives none.
         of_values = self._primitive.values_among(self._cotangents)
-        unused = terms.equals(0)
+        unused = terms.equals(0) & (not path.vectors_leave)
         if of_values:
             unevenness = abs(gap.between(Term(of_values)))
             unused = unused & (unevenness <= _LEFT_OVER * largest(Term(of_values)))
