@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import random
 import signal
 from contextlib import suppress
 from dataclasses import dataclass
@@ -92,7 +93,12 @@ def test_a_class_and_a_function_from_a_notebook_compile_once():
 
 def test_a_generator_may_be_sent_but_not_drawn_from():
     ones, legacy = da.ones(4, chunks=2), np.random.RandomState(0)
-    for loss in lambda w, x, rng: w * rng.normal(), lambda w, x, rng: w * legacy.normal():
+    python = random.Random(0)
+    for loss in (
+        lambda w, x, rng: w * rng.normal(),
+        lambda w, x, rng: w * legacy.normal(),
+        lambda w, x, rng: w * python.random(),
+    ):
         with pytest.raises(tj.TraceError, match="repeat each other's numbers"):
             tj.dask.value_and_grad(loss, backend="numpy")(1.0, ones, rng)
     assert tj.dask.value_and_grad(lambda w, x, rng: w * x.sum())(1.0, ones, rng) == (4, 4)

@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import io
 import pickle
+import random
 import threading
 from collections.abc import Callable, Sequence
 from types import FunctionType
@@ -64,7 +65,7 @@ def _pack(item: Any, token: Callable[[Any], Token | None]) -> bytes:
 
     class Pickler(cloudpickle.Pickler):
         def persistent_id(self, part: Any) -> Token | None:
-            if isinstance(part, np.random.BitGenerator) and part not in generators:
+            if isinstance(part, np.random.BitGenerator | random.Random) and part not in generators:
                 generators.append(part)
             return token(part)
 
@@ -121,7 +122,8 @@ def _unpack_code(packed: bytes) -> _Unpacked:
 
 
 def _state(generator: Any) -> bytes:
-    return pickle.dumps(generator.state)
+    is_python = isinstance(generator, random.Random)
+    return pickle.dumps(generator.getstate() if is_python else generator.state)
 
 
 def _protected(chunk: Any) -> Any:
