@@ -89,7 +89,8 @@ def is_traced(item: Any) -> bool:
 
 
 def traced_names(space: Any) -> Iterator[str]:
-    for name in sorted(getattr(space, "__all__", None) or dir(space), key=lambda n: (n.lower(), n)):
+    names = set(getattr(space, "__all__", None) or dir(space))
+    for name in sorted(names, key=lambda n: (n.lower(), n)):
         if not name.startswith("_") and name in vars(space) and is_traced(getattr(space, name)):
             yield name
 
