@@ -32,6 +32,7 @@ def sample(seed):
         lambda x: np.interp(x[x > 0], KNOTS, KNOTS**2).sum(),
         lambda x: np.histogram(x[x > 0], 4, weights=x[x > 0]),
         lambda x: np.bincount(np.digitize(x, KNOTS), x, minlength=6),
+        lambda x: np.bincount(np.digitize(x[:0], KNOTS), x, minlength=2),
         lambda x: np.piecewise(x, [x < 0], [np.exp, lambda t: 1 + t]),
         lambda x: (np.nanmean(x[x > 0]), np.nanmax(x[x > 0]), np.ptp(x[x > 0])),
         lambda x: (np.nanmedian(np.sqrt(x)), np.nanstd(np.sqrt(x))),

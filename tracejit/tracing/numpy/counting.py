@@ -40,13 +40,13 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> ArrayTracer:
         raise ValueError("the first argument of bincount must have one dimension")
     if minlength < 0:
         raise ValueError("'minlength' must not be negative")
-    if weights is not None:
+    empty = not dense_operands([places]) and not places.size  # NumPy then ignores the weights
+    if weights is not None and not empty:
         weights = as_array(weights).astype(float, casting="safe")
         if not _same_shape(places, weights):
             raise ValueError("The weights and list don't have the same length.")
     message = "'list' argument must have no negative elements"
     require((places >= 0).all(), message)
-    empty = not dense_operands([places]) and not places.size  # NumPy then ignores the weights
     length = int(places.max(initial=minlength - 1)) + 1
     return _tally(places, as_array(1, INDEX) if weights is None or empty else weights, length)
 
