@@ -95,6 +95,17 @@ def test_branches_merge_and_checks_and_guards_raise():
     assert caller(np.ones(3), 0, 2) == 4
 
 
+def test_a_log_density_may_return_early_outside_its_support():
+    def log_density(x, scale):
+        if scale <= 0:
+            return -np.inf
+        return -np.sum(x**2) / scale
+
+    native = tj.value_and_grad(log_density).to_numba(np.ones(2), 1.0)
+    np.testing.assert_equal(native(np.ones(2), -1.0), (-np.inf, [0, 0]))
+    np.testing.assert_equal(native(np.ones(2), 2.0), (-1, [-1, -1]))
+
+
 def test_a_method_reads_its_arrays_in_place_and_gets_scratch_for_each_thread():
     class Model:
         def __init__(self):

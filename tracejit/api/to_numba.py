@@ -136,8 +136,9 @@ class _Flat:
 
 
 def _record(call: Call, flat: _Flat) -> Recording:
-    # There is no second trace for a call that takes the other branch.
-    recording = rehearse(call, Hints(merge=True))
+    # There is no second trace for a call that takes the other branch, and a result has one type:
+    # so numbers widen as they do in a loop, and an early `return -np.inf` merges.
+    recording = rehearse(call, Hints(merge=True, in_loop=True))
     if recording.on_device:
         raise TypeError("to_numba runs on the CPU, and this function uses CuPy's arrays")
     if flat.capture.results.has_effects or flat.capture.generators or recording.failed_check:
