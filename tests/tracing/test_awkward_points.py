@@ -21,6 +21,7 @@ LOSSES = {
     "pairs": (lambda x: np.sum(distance.squareform(distance.pdist(x[:, None])) ** 2), [1, 1]),
     "cosine": (lambda x: distance.cosine(x, [0.1, 0.7, 1 / 7]), [0.3, 2.1, 3 / 7]),
     "order of a distance": (lambda p: distance.minkowski([1, 2], [3, 5], p[0]), [2]),
+    "order of a norm": (lambda p: np.linalg.norm([1, 2], p[0]) * linalg.norm(p, p[1]), [1, 2]),
     "temperature": (lambda t: special.logsumexp(LOGITS / t[0]), [1]),
     "masked softmax": (lambda t: special.softmax(LOGITS * t[0])[0], [1]),
     "masked entropy": (lambda x: special.entr(special.softmax(x + MASK)).sum(), [1, 2, 3]),

@@ -8,7 +8,7 @@ from numpy.linalg import LinAlgError
 
 from tracejit.ops.linalg import elimination
 from tracejit.ops.linalg.lengths import length
-from tracejit.tracing.array import as_array, rule, static, to_value, wrap
+from tracejit.tracing.array import Tracer, as_array, rule, static, to_value, wrap
 from tracejit.tracing.numpy.linalg.decompositions import svdvals
 from tracejit.tracing.numpy.linalg.operands import one_stack, result
 
@@ -18,6 +18,11 @@ Axes = tuple[int, ...]
 def _inexact(x: Any) -> Any:
     x = as_array(x)
     return x if x.dtype.kind in "fc" else x.astype(np.float64)
+
+
+def vector_order(order: Any) -> Any:
+    """A float that may be differentiated stays traced. Any other order shapes the graph."""
+    return order if isinstance(order, Tracer) and order._has_derivative() else static(order)
 
 
 def _flat_at_zero(total: Any) -> Any:
@@ -34,17 +39,19 @@ def _extreme(sizes: Any, order: Any, axis: int | Axes, keepdims: bool = False) -
 def _of_vectors(x: Any, order: Any, axes: Axes, keepdims: bool) -> Any:
     if isinstance(order, str):
         raise ValueError(f"Invalid norm order '{order}' for vectors")
-    if order is None or order == 2:
+    is_traced = isinstance(order, Tracer)  # the short cuts would lose its derivative
+    if order is None or (not is_traced and order == 2):
         squares = x * x if x.dtype.kind == "f" else x.real * x.real + x.imag * x.imag
         return wrap(length(to_value(np.sum(squares, axis=axes, keepdims=keepdims))))
     if order == 0:
         return np.sum(x != 0, axis=axes, dtype=np.finfo(x.dtype).dtype, keepdims=keepdims)
     if abs(order) == np.inf:
         return _extreme(abs(x), order, axes, keepdims)
-    if order == 1:
+    if not is_traced and order == 1:
         return np.sum(abs(x), axis=axes, keepdims=keepdims)
-    total = np.sum(abs(x) ** float(order), axis=axes, keepdims=keepdims)
-    return _flat_at_zero(total) ** (1 / float(order))
+    power = as_array(order, np.finfo(x.dtype).dtype) if is_traced else float(order)
+    total = np.sum(abs(x) ** power, axis=axes, keepdims=keepdims)
+    return _flat_at_zero(total) ** (1 / power)
 
 
 def _of_matrices(x: Any, order: Any, axes: Axes, keepdims: bool) -> Any:
@@ -62,20 +69,20 @@ def _of_matrices(x: Any, order: Any, axes: Axes, keepdims: bool) -> Any:
 
 @rule(np.linalg.norm)
 def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: Any = False) -> Any:
-    x, (order, axis, keepdims) = _inexact(x), static((ord, axis, keepdims))
+    x, (axis, keepdims) = _inexact(x), static((axis, keepdims))
     if isinstance(axis, list):
         raise TypeError("'axis' must be None, an integer or a tuple of integers")
     axes = tuple(range(x.ndim)) if axis is None else normalize_axis_tuple(axis, x.ndim)
-    if len(axes) == 1 or (axis is None and order is None):
-        return _of_vectors(x, order, axes, keepdims)
+    if len(axes) == 1 or (axis is None and ord is None):
+        return _of_vectors(x, vector_order(ord), axes, keepdims)
     if len(axes) != 2:
         raise ValueError("Improper number of dimensions to norm.")
-    return _of_matrices(x, order, axes, keepdims)
+    return _of_matrices(x, static(ord), axes, keepdims)
 
 
 @rule(np.linalg.vector_norm)
 def vector_norm(x: Any, /, *, axis: Any = None, keepdims: Any = False, ord: Any = 2) -> Any:
-    x, (order, axis, keepdims) = _inexact(x), static((ord, axis, keepdims))
+    x, order, (axis, keepdims) = _inexact(x), vector_order(ord), static((axis, keepdims))
     axes = normalize_axis_tuple(range(x.ndim) if axis is None else axis, x.ndim)
     return _of_vectors(x, order, axes, keepdims)
 

@@ -126,14 +126,14 @@ def solve_banded(
 def norm(
     a: Any, ord: Any = None, axis: Any = None, keepdims: Any = False, check_finite: Any = True
 ) -> Any:
-    a, order = as_array(a), static(ord)
+    a, order = as_array(a), norms.vector_order(ord)
     terms(a, check_finite=check_finite)
     # BLAS and LAPACK answer these cases: with a Python float, and without overflowing squares.
     if a.size and a.dtype.kind in "fc" and axis is None and not keepdims:
         if a.ndim == 1 and order in (None, 2):
             largest = Term(ops.apply("stop_gradient", np.max(abs(a)).value))
             unit = wrap(where((largest > 0) & (largest < np.inf), largest, 1).value)
-            return wrap(to_value(norms.norm(a / unit) * unit, np.float64), Flavour.PYTHON)
+            return wrap(to_value(norms.norm(a / unit, order) * unit, np.float64), Flavour.PYTHON)
         contiguous = a.flags.c_contiguous or a.flags.f_contiguous
         if a.ndim == 2 and order in (1, np.inf) and min(a.shape) > 1 and contiguous:
             return wrap(to_value(norms.norm(a, order), np.float64), Flavour.PYTHON)
