@@ -69,6 +69,8 @@ class Trace:
     """With `eager`, a failing check raises where the user's code stands, as it would in NumPy.
 
     sealed       The values of finished subgraphs.
+    differentiated
+                 The inputs of the subgraphs that derivatives are taken of.
     spelled      The strings made from floats that depend on the arguments.
     failed_check A loop or the like that raised, for which no guard can stand.
     speculative  How many open subgraphs may run any number of times: loop bodies and branch arms.
@@ -88,6 +90,7 @@ class Trace:
         self.notes: list[str] = []
         self.spelled: set[str] = set()
         self.sealed: set[Value] = set()
+        self.differentiated: set[Value] = set()
         self.speculative = 0
         self.restarted = False
         self.failed_check: Node | None = None

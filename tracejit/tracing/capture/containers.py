@@ -16,10 +16,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tracejit.tracing import memos
 from tracejit.tracing.array import Tracer, as_array, static, to_number
 from tracejit.tracing.capture.constants import is_constant, same
 from tracejit.tracing.capture.script import Place, Role
-from tracejit.tracing.capture.tables import Collection, Export, Table, contents, refill, storage
+from tracejit.tracing.capture.tables import (
+    ABSENT,
+    Collection,
+    Export,
+    Table,
+    contents,
+    refill,
+    storage,
+)
 
 if TYPE_CHECKING:
     from tracejit.tracing.capture.mirrors import Capture
@@ -215,11 +224,12 @@ class CapturedDict(_StandIn, MutableMapping[Any, Any]):
         return self._table.private
 
     def __getitem__(self, key: Any) -> Any:
-        key = static(key)
-        if not is_constant(key):
-            return self.data[key]
-        self._table.load(key)
-        return self._table.private[key]
+        table, known = self._table, static(key)
+        if not is_constant(known):
+            return self.data[known]
+        if table.load(known) and table.private[known] is table.loaded.get(known, ABSENT):
+            memos.check_found_key(key)
+        return table.private[known]
 
     def __setitem__(self, key: Any, item: Any) -> None:
         self._table.private[static(key)] = item

@@ -16,6 +16,7 @@ from tracejit import ops
 from tracejit.ir import Value
 from tracejit.ops.primitive import BOOL
 from tracejit.ops.reductions import COMBINERS, identity
+from tracejit.tracing import memos
 from tracejit.tracing.array import as_array, call, deliver, rule, static, to_value
 from tracejit.tracing.array.coercion import stored_value, supported
 from tracejit.tracing.array.layout import explicit, kept_strides
@@ -113,7 +114,8 @@ def reduce(
     else:
         if kept is not None:
             value = ops.apply("where", ops.broadcast(kept, a.shape), value, identity(name, dtype))
-        value = ops.reduce(name, value, axes)
+        elements, value = value, ops.reduce(name, value, axes)
+        memos.check_comparison(name, elements, value)
         value = value if start is None else ops.apply(name, start, value)
     return deliver(_result(value, a, axes, keepdims), out, "unsafe")
 
