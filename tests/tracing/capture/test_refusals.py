@@ -57,6 +57,20 @@ def write_into_a_field(x):
     return table["a"]
 
 
+def write_behind_a_sparse_matrix(x):
+    values = np.ones(3)
+    matrix = scipy.sparse.csr_array((values, [0, 1, 2], [0, 1, 2, 3]))
+    values[:] = x
+    return matrix @ x
+
+
+def write_through_an_iterator(x):
+    values = np.ones(3)
+    for value in np.nditer(values, op_flags=["readwrite"]):
+        value *= 2
+    return values * x
+
+
 def class_that_holds_a_tracer(x):
     class Result:
         value = 2 * x
@@ -76,6 +90,8 @@ def class_that_holds_a_tracer(x):
         (one_dict_two_ways, "both as a dict"),
         (new_class, "__class__"),
         (write_into_a_sparse_matrix, "csr_array after a write"),
+        (write_behind_a_sparse_matrix, "csr_array after a write"),
+        (write_through_an_iterator, "nditer"),
         (write_into_a_field, "ndarray after a write"),
         (class_that_holds_a_tracer, "class Result"),
     ],

@@ -19,6 +19,7 @@ from tracejit.tracing.array import ArrayTracer, Cell, Flavour, wrap
 from tracejit.tracing.array.layout import layout_of
 from tracejit.tracing.capture import devices, overlaps, packs
 from tracejit.tracing.capture.foreign import Foreign, Unsupported
+from tracejit.tracing.capture.records import Records
 from tracejit.tracing.capture.script import Place, Role
 from tracejit.tracing.refusal import refuse
 from tracejit.tracing.state import Dependence
@@ -47,6 +48,7 @@ class Inputs:
         self.spans: dict[Any, overlaps.Span] = {}
         self.uploaded: set[Value] = set()
         self.calls_cupy = False
+        self.records = Records(self.by_cell)
         self._flat: dict[overlaps.Span, tuple[ArrayTracer, Place]] = {}
         self._read_only: list[Place] = []
         self._counts: Counter[Any] = Counter()
@@ -108,6 +110,7 @@ class Inputs:
         written = [(x, cell.value) for cell, x in self.by_cell.items() if cell.value is not x.value]
         changed = [item for item, _ in written]
         others = [item for cell, item in self.by_cell.items() if cell.value is item.value]
+        self.records.verify()
         self.uploaded.difference_update(item.value for item in changed)
         devices.require_one_place(self._on_device(), self._left_on_host())
         if written and self.on_device:

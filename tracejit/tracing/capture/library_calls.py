@@ -27,6 +27,7 @@ from tracejit.tracing.capture.foreign import PROXIES, Foreign
 from tracejit.tracing.capture.libraries import package_of
 from tracejit.tracing.capture.messages import Messages
 from tracejit.tracing.capture.real_calls import adopt, plain, really_call
+from tracejit.tracing.capture.records import field_in_place
 from tracejit.tracing.capture.repeats import repeat
 from tracejit.tracing.capture.script import Place, Role
 from tracejit.tracing.state import Dependence
@@ -98,6 +99,9 @@ class LibraryCalls:
             if composite := find_rule(getattr(type(original), name, None)):
                 return self._trace(functools.partial(composite, owner), method, owner, args, kwargs)
         if place and _only_reads(original, name, args):
+            is_field = isinstance(original, np.void) and name == "__getitem__"
+            if is_field and capture.inputs.records.is_written(original):
+                return self.read_again(field_in_place, (owner, *args), kwargs)[()]
             return self.read_again(getattr(type(original), name), (owner, *args), kwargs)
         return self.really_call(method, owner, args, kwargs)
 

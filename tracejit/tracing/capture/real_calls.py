@@ -48,7 +48,7 @@ _EFFECTS = frozenset(
     {"dump", "fromfile", "fromregex", "genfromtxt", "load", "load_npz", "loadtxt", "open_memmap"}
     | {"rvs", "save", "save_npz", "savetxt", "savez", "savez_compressed", "set_printoptions"}
     | {"get_printoptions", "geterr", "memmap", "now", "rand", "randn", "seterr", "seterrcall"}
-    | {"today", "tofile", "utcnow"}
+    | {"nditer", "nested_iters", "today", "tofile", "utcnow"}
 )
 _SEEDS = frozenset({"random_state", "rng", "seed"})
 _REPLACED = frozenset({CapturedList, CapturedDict, ForeignClass, Unsupported, Frame})
@@ -80,7 +80,9 @@ def adopt(capture: Capture, item: Any) -> Any:
     if is_constant(item) or isinstance(item, Tracer) or kind in PROXIES:
         return item
     if kind is np.ndarray and item.dtype.kind in "biufc":
-        return as_array(item)
+        tracer = as_array(item)
+        capture.inputs.records.note_result(item, tracer)
+        return tracer
     if kind in (list, tuple):
         return kind(adopt(capture, part) for part in item)
     if kind is dict:
@@ -136,7 +138,13 @@ class _Loan:
                 return tracer
             if type(result) is np.ndarray and np.may_share_memory(result, array):
                 self.refuse("returns a view of a traced array")
-        return adopt(self._capture, result)
+        mirror = adopt(self._capture, result)
+        if was_made_here(mirror):  # it may keep what it was lent, and would miss a later write
+            for name, part in [(None, result), *attributes(result).items()]:
+                for tracer, array in self._arrays:
+                    if isinstance(part, np.ndarray) and np.may_share_memory(part, array):
+                        mirror._hand_out(tracer, name)
+        return mirror
 
     def _contents(self, tracer: Tracer) -> Any:
         trace = self._capture.trace
@@ -162,9 +170,7 @@ class _Loan:
         if isinstance(original, np.ndarray | np.void):
             digest = script.constant(_digest(original))
             script.require(f"{script.call(_digest, place.code)} == {digest}")
-            frozen = np.array(original)
-            frozen.flags.writeable = False
-            return frozen[()] if isinstance(original, np.void) else frozen
+            return self._capture.inputs.records.frozen(original)
         is_opaque = is_random(original) or (isinstance(original, dict) and not attributes(original))
         if is_opaque or package_of(type(original)) not in COMPUTING:
             self.refuse(f"is given `{place.label}`, whose state tracejit cannot follow")

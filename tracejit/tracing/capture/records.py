@@ -1,0 +1,62 @@
+"""Keeps writes apart from the captured structured arrays that are read by value.
+
+A field of such an array is an input, and may be written to. Its rows, and whatever a library makes
+of it, come from its contents before the call: they would neither show a write nor pass one on.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tracejit.ir import Source, Value
+from tracejit.tracing.array import ArrayTracer, Cell
+from tracejit.tracing.refusal import refuse, user_source
+
+if TYPE_CHECKING:
+    from tracejit.tracing.capture.inputs import Input
+
+
+class Records:
+    """`inputs` holds the call's arrays so far, each under its cell."""
+
+    def __init__(self, inputs: Mapping[Cell, Input]) -> None:
+        self._inputs = inputs
+        self._copies: list[tuple[Any, Any, Source | None]] = []
+        self._views: list[tuple[ArrayTracer, Value, Source | None]] = []
+
+    def is_written(self, original: Any) -> bool:
+        written = [x.original for cell, x in self._inputs.items() if cell.value is not x.value]
+        memory = np.asarray(original)
+        return any(isinstance(x, np.ndarray) and np.shares_memory(x, memory) for x in written)
+
+    def frozen(self, original: Any) -> Any:
+        """A copy of an array or a row, for a library to read."""
+        copy = np.asarray(original).copy()
+        copy.flags.writeable = False
+        self._copies.append((original, copy, user_source()))
+        return copy[()] if isinstance(original, np.void) else copy
+
+    def note_result(self, array: Any, tracer: ArrayTracer) -> None:
+        """`tracer` stands for `array`, which a library returned."""
+        for _, copy, source in self._copies:
+            if np.may_share_memory(array, copy):
+                self._views.append((tracer, tracer.cell.value, source))
+
+    def verify(self) -> None:
+        """At the end of the trace, since a view of a copy may be read or written at any time."""
+        sources = [source for x, value, source in self._views if x.cell.value is not value]
+        sources += [source for original, _, source in self._copies if self.is_written(original)]
+        if sources:
+            refuse(
+                "reads a structured array by rows or as a whole, in a function that writes into it",
+                "Pick the field first, as in `table['x'][i]`.",
+                sources[0],
+            )
+
+
+def field_in_place(row: Any, key: Any) -> Any:
+    """`row[key]` as an array in the row's memory, which makes it an input like any other."""
+    return np.asarray(row)[row.dtype.names[key] if isinstance(key, int) else key]
