@@ -28,7 +28,7 @@ def write_then_read(write, read):
     ],
 )
 def test_rows_beside_a_write_are_refused(write, read):
-    with pytest.raises(tj.TraceError, match="structured array"):
+    with pytest.raises(tj.TraceError, match="array of records"):
         write_then_read(write, read)
 
 
@@ -39,3 +39,19 @@ def test_fields_and_copies_may_be_written():
     np.testing.assert_equal((found, table["mass"]), (X[1:], X))
     found, table = write_then_read(lambda table: table.copy()["mass"], lambda table: table[0][0])
     np.testing.assert_equal((found, table["mass"]), (1, [1, 1]))
+
+
+def test_a_change_by_numpy_itself_is_refused():
+    table = np.array([(2.0,), (1.0,)], [("mass", float)])
+    with pytest.raises(tj.TraceError, match="array of records"):
+        tj.jit(lambda x: (table.sort(), x * table["mass"]), backend="numpy")(X)
+    assert table["mass"].tolist() == [2, 1]
+
+
+def test_a_loaded_archive_is_read_and_stays_open(tmp_path):
+    np.savez(tmp_path / "data.npz", mass=X)
+    with np.load(tmp_path / "data.npz") as archive:
+        with pytest.raises(tj.TraceError, match="cannot follow"):
+            tj.jit(lambda x: x * len(archive.keys()), backend="numpy")(X)
+        f = tj.jit(lambda x: x * archive["mass"], backend="numpy")
+        np.testing.assert_equal([f(X), f(X)], [X * X] * 2)

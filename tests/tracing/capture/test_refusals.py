@@ -13,6 +13,7 @@ import tracejit as tj
 
 BOX = types.SimpleNamespace(scale=1.0)
 BOX_DICT = vars(BOX)
+MATRIX = scipy.sparse.csr_array(np.eye(3))
 
 
 class Before:
@@ -64,6 +65,11 @@ def write_behind_a_sparse_matrix(x):
     return matrix @ x
 
 
+def scale_a_captured_matrix(x, matrix=MATRIX):
+    matrix *= 2
+    return matrix @ x
+
+
 def write_through_an_iterator(x):
     values = np.ones(3)
     for value in np.nditer(values, op_flags=["readwrite"]):
@@ -91,6 +97,7 @@ def class_that_holds_a_tracer(x):
         (new_class, "__class__"),
         (write_into_a_sparse_matrix, "csr_array after a write"),
         (write_behind_a_sparse_matrix, "csr_array after a write"),
+        (scale_a_captured_matrix, "changes a captured object"),
         (write_through_an_iterator, "nditer"),
         (write_into_a_field, "ndarray after a write"),
         (class_that_holds_a_tracer, "class Result"),

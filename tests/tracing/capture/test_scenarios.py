@@ -256,6 +256,20 @@ def fields_of_structured_arrays():
 
 
 @agrees
+def operators_in_place_on_sparse_matrices():
+    kept = scipy.sparse.csr_array(np.eye(3))
+
+    def f(x):
+        made = alias = scipy.sparse.csr_array(np.eye(3))
+        alias *= 2
+        total = kept
+        total += made  # SciPy makes a new matrix for this one
+        return total @ x
+
+    return f, kept.data.tolist
+
+
+@agrees
 def errors_that_are_caught_and_then_stop():
     known, data, rng, count = {}, np.zeros(3), np.random.default_rng(0), np.array([0])
     look_up, data.flags.writeable = functools.cache(lambda key: known[key]), False

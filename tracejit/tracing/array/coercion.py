@@ -57,7 +57,7 @@ def to_value(x: Any, dtype: DTypeLike | None = None) -> Value:
         return _stack(x, supported(np.result_type(*dtypes) if dtype is None else dtype))
     if isinstance(x, np.ndarray) and type(x) not in (np.ndarray, np.memmap):
         refuse(
-            f"computes with a {type(x).__name__}, whose operators differ from an array's",
+            f"computes with a {x.__class__.__name__}, whose operators differ from an array's",
             "Convert it first, with np.asarray or its `filled` method.",
         )
     array = np.asarray(x, dtype)

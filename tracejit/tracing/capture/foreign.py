@@ -25,7 +25,8 @@ if TYPE_CHECKING:
     from tracejit.tracing.capture.mirrors import Capture
 
 _ARITHMETIC = ("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow", "and", "or")
-_BINARY = [f"__{side}{name}__" for name in _ARITHMETIC for side in ("", "r")]
+IN_PLACE = [f"__i{name}__" for name in _ARITHMETIC]
+_BINARY = [*IN_PLACE, *(f"__{side}{name}__" for name in _ARITHMETIC for side in ("", "r"))]
 _OTHERS = ("neg", "abs", "lt", "le", "gt", "ge", "getitem", "setitem", "contains", "len", "iter")
 _SPECIAL = [*_BINARY, *(f"__{name}__" for name in (*_OTHERS, "enter", "exit"))]
 

@@ -42,6 +42,7 @@ _READS: dict[type, frozenset[str]] = {
     type(os.environ): _LOOK_UPS,
     array.array: _LOOK_UPS,
     dict: _LOOK_UPS,
+    np.lib.npyio.NpzFile: _LOOK_UPS,
     np.void: _LOOK_UPS,
     logging.Logger: frozenset({"getEffectiveLevel", "isEnabledFor"}),
     weakref.ref: frozenset({"__call__"}),

@@ -18,6 +18,7 @@ from tracejit.tracing.array import ArrayTracer, NumberTracer, Tracer, as_array, 
 from tracejit.tracing.capture.constants import is_constant
 from tracejit.tracing.capture.containers import CapturedDict, CapturedList
 from tracejit.tracing.capture.foreign import (
+    IN_PLACE,
     PROXIES,
     Foreign,
     ForeignClass,
@@ -64,11 +65,14 @@ def really_call(
         )
     loan = _Loan(capture, _name(function))
     lent = loan.real(owner)
-    if owner is not None and owner._place is not None:
+    is_captured = owner is not None and owner._place is not None
+    if is_captured:
         if function.__name__ == "__setitem__":
             loan.refuse("changes a captured object")
         function = getattr(lent, function.__name__)
     result = function(*loan.real(tuple(args)), **loan.real(kwargs))
+    if is_captured and function.__name__ in IN_PLACE and result is not NotImplemented:
+        loan.refuse("changes a captured object")
     mirror = loan.settle(result)
     is_part = type(result) is type(lent) is np.ndarray and np.may_share_memory(result, lent)
     return owner._hand_out(mirror) if owner is not None and is_part else mirror
@@ -170,8 +174,9 @@ class _Loan:
         if isinstance(original, np.ndarray | np.void):
             digest = script.constant(_digest(original))
             script.require(f"{script.call(_digest, place.code)} == {digest}")
-            return self._capture.inputs.records.frozen(original)
+            return self._capture.inputs.records.lend(original)
         is_opaque = is_random(original) or (isinstance(original, dict) and not attributes(original))
+        is_opaque |= hasattr(original, "__del__")  # a copy would close what the original holds
         if is_opaque or package_of(type(original)) not in COMPUTING:
             self.refuse(f"is given `{place.label}`, whose state tracejit cannot follow")
         state = attributes(original)

@@ -7,7 +7,7 @@ of it, come from its contents before the call: they would neither show a write n
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -19,12 +19,19 @@ if TYPE_CHECKING:
     from tracejit.tracing.capture.inputs import Input
 
 
+class _Copy(NamedTuple):
+    original: Any
+    array: Any
+    contents: bytes
+    source: Source | None
+
+
 class Records:
     """`inputs` holds the call's arrays so far, each under its cell."""
 
     def __init__(self, inputs: Mapping[Cell, Input]) -> None:
         self._inputs = inputs
-        self._copies: list[tuple[Any, Any, Source | None]] = []
+        self._copies: list[_Copy] = []
         self._views: list[tuple[ArrayTracer, Value, Source | None]] = []
 
     def is_written(self, original: Any) -> bool:
@@ -32,27 +39,30 @@ class Records:
         memory = np.asarray(original)
         return any(isinstance(x, np.ndarray) and np.shares_memory(x, memory) for x in written)
 
-    def frozen(self, original: Any) -> Any:
+    def lend(self, original: Any) -> Any:
         """A copy of an array or a row, for a library to read."""
         copy = np.asarray(original).copy()
-        copy.flags.writeable = False
-        self._copies.append((original, copy, user_source()))
+        self._copies.append(_Copy(original, copy, copy.tobytes(), user_source()))
         return copy[()] if isinstance(original, np.void) else copy
 
     def note_result(self, array: Any, tracer: ArrayTracer) -> None:
         """`tracer` stands for `array`, which a library returned."""
-        for _, copy, source in self._copies:
-            if np.may_share_memory(array, copy):
-                self._views.append((tracer, tracer.cell.value, source))
+        for copy in self._copies:
+            if np.may_share_memory(array, copy.array):
+                self._views.append((tracer, tracer.cell.value, copy.source))
 
     def verify(self) -> None:
         """At the end of the trace, since a view of a copy may be read or written at any time."""
         sources = [source for x, value, source in self._views if x.cell.value is not value]
-        sources += [source for original, _, source in self._copies if self.is_written(original)]
+        sources += [
+            copy.source
+            for copy in self._copies
+            if copy.array.tobytes() != copy.contents or self.is_written(copy.original)
+        ]
         if sources:
             refuse(
-                "reads a structured array by rows or as a whole, in a function that writes into it",
-                "Pick the field first, as in `table['x'][i]`.",
+                "uses an array of records, dates or text by value, and the call writes into it",
+                "Pick a numeric field first, as in `table['x'][i]`, or do the write outside.",
                 sources[0],
             )
 
