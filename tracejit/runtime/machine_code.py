@@ -64,23 +64,33 @@ def compile_assembly(text: str, processor: Processor) -> bytes:
     return code
 
 
-def _run_llvm(text: str, processor: Processor) -> bytes:
+def _run_llvm(text: str, processor: Processor, splits_stack: bool = True) -> bytes:
     """The emitter has done the vectorising and hoisting, so few passes run."""
     machine = _machine(processor)
     # In a context of its own, since a context keeps every constant that it has seen.
     with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
         module.triple, module.data_layout = machine.triple, str(machine.target_data)
         # llvmlite leaks 1.5 kB with each builder, but one that has run holds dangling callbacks.
-        _passes().run(module, llvm.create_pass_builder(machine, llvm.PipelineTuningOptions(2)))
+        builder = llvm.create_pass_builder(machine, llvm.PipelineTuningOptions(2))
+        _passes(splits_stack).run(module, builder)
+        try:
+            module.verify()
+        except RuntimeError:
+            if not splits_stack:
+                raise
+            # LLVM 22's SROA joins the vectors stored to a stack array at the highest one's store,
+            # which may come before the others exist. Emitting that would abort the process.
+            return _run_llvm(text, processor, splits_stack=False)
         return bytes(machine.emit_object(module))
 
 
 @cache
-def _passes() -> Any:
+def _passes(splits_stack: bool) -> Any:
     """Made once, since llvmlite never frees a pass manager."""
     passes = llvm.create_new_module_pass_manager()
     passes.add_always_inliner_pass()
-    passes.add_sroa_pass()
+    if splits_stack:
+        passes.add_sroa_pass()
     passes.add_simplify_cfg_pass()
     passes.add_instruction_combine_pass()
     return passes
