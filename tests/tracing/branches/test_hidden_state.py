@@ -148,3 +148,35 @@ def listed(x):
 @pytest.mark.parametrize("f", [caught_by_the_caller, caught_in_place, suppressed, listed])
 def test_a_variable_that_one_arm_sets_is_not_lost_behind_a_handler(f):
     agrees(f)
+
+
+def swapped(x):
+    a, b, k = x, x + 1, 0
+    while k < 3 + (x[0] > 9):
+        a, b, k = b, a, k + 1
+    b[1] = 7
+    return x
+
+
+def handed_down(x):
+    a, b, c, k = x + 1, x + 2, x + 3, 0
+    while k < 3 + (x[0] > 9):
+        a, b, c, k = b, c, x[::-1], k + 1
+    a[1] = 7
+    return x
+
+
+def left_behind(x):
+    first = x + 1
+    old, new, k = x + 2, first, 0
+    while k < 1 + (x[0] > 9):
+        old, new, k = new, new / 2, k + 1
+    old[1] = 7
+    return first
+
+
+@pytest.mark.parametrize("f", [swapped, handed_down, left_behind])
+def test_a_write_after_a_loop_reaches_the_array_that_its_passes_handed_on(f):
+    compiled = tj.jit(f, backend="numpy")
+    for x in SAMPLES:
+        assert_same(compiled(x.copy()), f(x.copy()))

@@ -4,6 +4,7 @@ What that is shows only by running the body. So it is traced again, with more ca
 until a pass changes nothing that is not carried, and each carry keeps its type.
 """
 
+from collections.abc import Iterator
 from typing import Any
 
 from tracejit.ir import Source, Value, emit
@@ -154,5 +155,18 @@ class Loop:
         for cell, value in zip(self._cells, values[len(firsts) :], strict=True):
             cell.store(value)
         results = [kind_of(x).wrap(value) for value, x in zip(values, self._inputs, strict=False)]
-        merger.watch(site, results, [firsts, lasts])
+        merger.watch(site, results, self._origins(firsts, lasts))
         self._assign(results)
+
+    def _origins(self, firsts: list[Any], lasts: list[Any]) -> Iterator[list[Any]]:
+        """What the carries may end as. One that is handed on, as in a swap, has many pasts."""
+        places = {x.cell: k for k, x in enumerate(self._inputs) if isinstance(x, ArrayTracer)}
+        yield from (firsts, lasts)
+        ends = lasts
+        for _ in places:
+            handed = [places.get(x.cell) if isinstance(x, ArrayTracer) else None for x in ends]
+            if all(k is None for k in handed):
+                return
+            yield [x if k is None else firsts[k] for x, k in zip(ends, handed, strict=True)]
+            ends = [x if k is None else lasts[k] for x, k in zip(ends, handed, strict=True)]
+            yield ends
