@@ -45,6 +45,7 @@ def sample(seed):
         lambda x: (special.logsumexp(x[x > 0]), special.erf(x[x > 0]).sum()),
         lambda x: stats.norm.logsf(x[x > 0], x[0], 2).sum(),
         lambda x: np.count_nonzero(x > 0) + np.extract(x > 0, x).sum(),
+        lambda x: np.quantile(np.sqrt(-x[x > 0]), [0.3, 1]),
         lambda x: np.take_along_axis(x, np.argsort(x), 0),
         lambda x: (np.delete(x, np.argmax(x)), np.insert(x, np.argmax(x), 7.0)),
         lambda x: np.isin(np.sign(x), [1]) * np.allclose(x, x[0], atol=3),

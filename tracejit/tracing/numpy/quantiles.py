@@ -52,11 +52,11 @@ class _Ranked:
         if x.dtype.kind in "fc":
             if kept is not None:
                 x, missing = np.where(kept, x, np.nan), missing & kept
-            if skips_nan or kept is not None:
-                self.count = np.sum(x == x, tuple(axes))
             if skips_nan:
+                self.count = np.sum(x == x, tuple(axes))
                 self.spoilt = self.count == 0
             else:
+                self.count = self.length if kept is None else np.sum(kept, tuple(axes))
                 self.spoilt = np.any(missing, tuple(axes))
         rows = np.moveaxis(x, list(axes), range(-len(axes), 0))
         self.rows: Any = np.sort(rows.reshape(*self.shape, self.length))
