@@ -92,7 +92,9 @@ COMPOSITES = (
     *("np.delete({0}, {k}, {axis})", "np.insert({0}, {k}, 1, {axis})", "np.append({0}, {1})"),
     *("np.array_split({0}, 3, {axis})[1]", "np.column_stack([{0}, {1}])", "np.rot90({0}, {k})"),
     *("np.pad({0}, 3, 'reflect')", "np.pad({0}, 2, 'wrap')", "np.block([{0}, {1}])"),
-    *("np.take({0}, [9, -9], {axis}, mode='wrap')", "np.r_[{0}, {1}]", "np.lexsort(({0}, {1}))"),
+    *("np.r_[{0}, {1}]", "np.lexsort(({0}, {1}))"),
+    # NumPy never returns from wrapping an index around an empty axis of an empty result.
+    "np.take({0}, [9, -9][: 2 * np.size({0})], {axis}, mode='wrap')",
     *("rough(np.outer({0}, {1}[:1]))", "rough(np.kron({0}[:2], {1}))", "rough(np.cross({0}, {1}))"),
     *("rough(np.vecdot({0}, {1}, axis={axis}))", "rough(np.cov({0}[:3]))", "np.triu({0}, {k})"),
     *("rough(np.add.reduceat({0}, [0, 2, 1], {axis}))", "np.subtract.reduce({0}[:9], {axis})"),
