@@ -256,6 +256,7 @@ COMPLEX_FUNCTIONS: dict[str, Callable[..., Complex | Term]] = {
     "negative": operator.neg,
     "positive": lambda z: z,
     "stop_gradient": lambda z: z,
+    "held": lambda condition, z: z,
     "multiply": operator.mul,
     "square": lambda z: z * z,
     "divide": operator.truediv,
