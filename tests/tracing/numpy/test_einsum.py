@@ -128,6 +128,8 @@ def test_lists_of_labels(problem, keywords, data):
         lambda x: np.einsum("ij->i", x, out=np.zeros(2, int)),
         lambda x: np.einsum("ij->i", (100 * x).astype("i1"), out=np.zeros(2)),
         lambda x: np.einsum("", x[0, 0]),
+        lambda x: np.einsum("", x[0, 0], optimize=True),
+        lambda x: np.einsum("ij,ij", x, x, optimize=True),
     ],
 )
 def test_odd_calls(function):

@@ -1,8 +1,8 @@
 """`einsum`: subscripts become labels, and the operands are multiplied two at a time.
 
 The order is always optimised here, whatever `optimize` says: only the rounding of sums depends on
-it. With `optimize`, though, NumPy promotes pair by pair and reads subscripts more freely. A call
-that could show either goes through NumPy's own code.
+it. With `optimize`, though, NumPy promotes pair by pair, reads subscripts more freely, and may give
+a 0-d array for a scalar. A call that could show any of these goes through NumPy's own code.
 """
 
 import math
@@ -46,10 +46,11 @@ def einsum(*operands: Any, out: Any = None, optimize: Any = False, **options: An
 def _is_plain(operands: Sequence[Any]) -> bool:
     """Whether `optimize` makes no difference to what the call means."""
     try:
-        _, arrays = _read_operands(operands)
+        subscripts, arrays = _read_operands(operands)
     except (TypeError, ValueError):
         return False
-    return len({x.dtype for x in arrays}) == 1
+    _, result = _parse(subscripts, [x.ndim for x in arrays])
+    return bool(result) and len({x.dtype for x in arrays}) == 1
 
 
 @helper("c_einsum")
