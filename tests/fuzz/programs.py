@@ -169,7 +169,12 @@ def _scan(step, carry, xs, reverse=False, checkpoint=False):
 
 
 def _vmap(function):
-    return lambda xs: _stack([function(_private(x)) for x in xs])
+    def mapped(xs):
+        if np.ndim(xs) == 0:
+            raise ValueError("there is no axis to map over")
+        return _stack([function(_private(x)) for x in xs])
+
+    return mapped
 
 
 def _fori_loop(lower, upper, body, value):
