@@ -24,6 +24,7 @@ from tracejit.graph import Graph, from_ir
 from tracejit.ir import ArrayType, Builder, Value, build_graph, inline
 from tracejit.ir import Graph as IrGraph
 from tracejit.ops.primitive import Array
+from tracejit.runtime.allocator import keep_freed_memory
 from tracejit.tracing.refusal import user_source
 from tracejit.transforms.pipeline import prepare
 from tracejit.transforms.reverse import Tape
@@ -132,6 +133,7 @@ def differentiate(result: Reference) -> list[tuple[Any, Reference]]:
 
     The gradients are computed now, with `result` itself, and are one more node of the history.
     """
+    keep_freed_memory()
     root = result[0]
     wiring, inputs, numbers = _wire(_behind(root, through_values=True))
     owners = [x[0].owners[0]() if type(x) is tuple and x[0].owners else None for x in inputs]
