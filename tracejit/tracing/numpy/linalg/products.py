@@ -26,7 +26,8 @@ def multi_dot(arrays: Any, *, out: Any = None) -> Any:
         if place and x.shape[0] != chain[place - 1].shape[-1]:
             raise ValueError(f"shapes {chain[place - 1].shape} and {x.shape} not aligned")
     kept = [0] * (chain[0].ndim - 1) + [len(chain)] * (chain[-1].ndim - 1)
-    return deliver(call(np.einsum, *operands, kept, optimize=True), out)
+    product = call(np.einsum, *operands, kept, optimize=True)
+    return deliver(product if kept else product[()], out)
 
 
 @rule(np.linalg.matmul)
