@@ -146,13 +146,15 @@ def _callback(node: Node) -> Callable[[int], None]:
     """Evaluates a node in Python, given the address of the addresses of its arrays."""
     primitive, inputs = node.operation, len(node.inputs)
     types = [value.type for value in (*node.inputs, *node.outputs)]
+    # Held here, since ctypes would make these classes anew after each garbage collection.
+    buffers = [ctypes.c_char * (type.size * type.dtype.itemsize) for type in types]
     assert isinstance(primitive, Primitive)
 
     def callback(table: int) -> None:
         arrays: list[Array] = []
         for k, type in enumerate(types):
             address = ctypes.c_size_t.from_address(table + 8 * k).value
-            memory = (ctypes.c_char * (type.size * type.dtype.itemsize)).from_address(address)
+            memory = buffers[k].from_address(address)
             arrays.append(np.ndarray(type.shape, type.dtype, memoryview(memory)))
         # The operands are copied, since the callee may keep them and their memory is reused.
         results = primitive.evaluate(*[array.copy() for array in arrays[:inputs]])
