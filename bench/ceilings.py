@@ -14,14 +14,14 @@ from bench.systems.with_tracejit import ScanDialect
 from bench.timing import warm_seconds
 from bench.trees import flatten
 from bench.workloads import select
-from tracejit.api.cache import lower
+from tracejit.dispatch.cache import lower
 from tracejit.ir import Graph
 from tracejit.ops.contraction import Contract
 from tracejit.ops.control import Scan
 from tracejit.ops.elementwise import Map
 from tracejit.ops.linalg.triangular import Cholesky, CholeskyPullback
 from tracejit.ops.reductions import Reduce
-from tracejit.schedule.expand import expand
+from tracejit.schedule.lower.expand import expand
 from tracejit.tracing.recording import record
 
 SECONDS = 0.3

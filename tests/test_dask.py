@@ -148,7 +148,7 @@ def test_on_worker_processes_one_of_which_is_killed(client, tmp_path):
                     os.kill(os.getpid(), signal.SIGKILL)
 
     def compilations():
-        from tracejit.api.cache import _caches
+        from tracejit.dispatch.cache import _caches
 
         return sum(cache.info().misses for cache in _caches)
 

@@ -1,21 +1,40 @@
-"""Each layer of the package imports only the layers beneath it, inside functions too."""
+"""Each layer of the package imports only the layers beneath it, inside functions and for types too."""
 
 import ast
 from importlib.util import resolve_name
 from pathlib import Path
 
+import numpy as np
 import pytest
+from scipy.sparse.csgraph import connected_components
 
 PACKAGE = Path(__file__).parent.parent / "tracejit"
-LAYERS = ["errors", "ir", "ops", "transforms", "tracing", "schedule", "codegen", "runtime", "api"]
+TRACING = ["core", "array", "trees", "capture", "libraries", "effects", "control", "routing"]
+TRACING += ["recording"]
+FRONT_END = ["transforms", *(f"tracing.{part}" for part in TRACING), "tracing", "rules"]
+BACK_END = ["schedule", "codegen", "runtime"]
+LAYERS = ["errors", "ir", "ops", *FRONT_END, *BACK_END, "dispatch", "api"]
 LAYERS += ["nn", "optim", "graph", "onnx", "variable", "storage", "dask"]
-BACK_END = {"schedule", "codegen", "runtime"}
-FRONT_END = {"transforms", "tracing"}
+LARGEST_CYCLE = 8
 
 
 def allowed_in(layer):
     beneath = set(LAYERS[: LAYERS.index(layer) + 1])
-    return beneath - FRONT_END if layer in BACK_END else beneath
+    return beneath - set(FRONT_END) if layer in BACK_END else beneath
+
+
+def layer_of(name):
+    """Of a module or of something in one, by its dotted name."""
+    parts = name.split(".")[1:]
+    return ".".join(parts[: 2 if parts[:1] == ["tracing"] else 1])
+
+
+def modules():
+    """The dotted name, the package and the source of each module."""
+    for path in sorted(PACKAGE.rglob("*.py")):
+        parts = path.relative_to(PACKAGE.parent).with_suffix("").parts
+        name = ".".join(parts).removesuffix(".__init__")
+        yield name, ".".join(parts[:-1]), path.read_text(encoding="utf-8")
 
 
 def imported_names(source, package):
@@ -37,28 +56,42 @@ def imported_names(source, package):
 def violations(source, package, layer):
     """The top-level package counts as above every layer, since it imports the API."""
     for line, name in imported_names(source, package):
-        top, *rest = name.split(".")
-        if top == "tracejit" and not (rest and rest[0] in allowed_in(layer)):
+        if name.split(".")[0] == "tracejit" and layer_of(name) not in allowed_in(layer):
             yield line, name
 
 
-def layer_of(path):
-    return path.relative_to(PACKAGE).parts[0].removesuffix(".py")
-
-
 def test_every_module_belongs_to_a_layer():
-    assert {layer_of(path) for path in PACKAGE.rglob("*.py")} <= {*LAYERS, "__init__"}
+    assert {layer_of(name) for name, _, _ in modules()} == {*LAYERS, ""}
 
 
 @pytest.mark.parametrize("layer", LAYERS)
 def test_a_layer_imports_only_those_beneath_it(layer):
-    found = []
-    for path in PACKAGE.rglob("*.py"):
-        if layer_of(path) == layer:
-            relative = path.relative_to(PACKAGE.parent)
-            source, package = path.read_text(encoding="utf-8"), ".".join(relative.parent.parts)
-            found += [f"{relative}:{n} {name}" for n, name in violations(source, package, layer)]
+    found = [
+        f"{module}:{line} {name}"
+        for module, package, source in modules()
+        if layer_of(module) == layer
+        for line, name in violations(source, package, layer)
+    ]
     assert not found, "\n".join(found)
+
+
+def test_import_cycles_are_small():
+    found = list(modules())
+    names = [name for name, _, _ in found]
+    imports = np.zeros((len(names), len(names)), bool)
+    for row, (_, package, source) in zip(imports, found, strict=True):
+        for _, name in imported_names(source, package):
+            module = name if name in names else name.rpartition(".")[0]
+            if module in names:
+                row[names.index(module)] = True
+    _, labels = connected_components(imports, connection="strong")
+    largest = np.array(names)[labels == np.bincount(labels).argmax()]
+    assert len(largest) <= LARGEST_CYCLE, largest
+
+
+def test_an_import_for_types_alone_counts():
+    source = "if TYPE_CHECKING:\n    from tracejit.tracing.control.merger import Merger"
+    assert len(list(violations(source, "tracejit.tracing.core", "tracing.core"))) == 1
 
 
 @pytest.mark.parametrize(

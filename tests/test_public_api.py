@@ -9,7 +9,7 @@ import numpy as np
 
 import tracejit as tj
 from tracejit.api.compiled import Options
-from tracejit.api.report import Report
+from tracejit.dispatch.report import Report
 
 PINNED = Path(__file__).with_name("public_api.txt")
 UNPINNED = set(dir(np.ndarray))  # the methods of arrays are NumPy's to pin

@@ -19,8 +19,8 @@ from tracejit.api.leaves import leaves_like
 from tracejit.ops.devices import is_device_type
 from tracejit.tracing import trees
 from tracejit.tracing.array import Flavour, Tracer, call, result_type, to_value, wrap
-from tracejit.tracing.refusal import refuse
-from tracejit.tracing.state import active_trace
+from tracejit.tracing.core.refusal import refuse
+from tracejit.tracing.core.state import active_trace
 
 __all__ = ["adam", "sgd"]
 

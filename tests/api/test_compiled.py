@@ -10,7 +10,7 @@ import pytest
 
 import tracejit as tj
 from tests.comparison import assert_same
-from tracejit.api import cache, churn
+from tracejit.dispatch import cache, recompiling
 from tracejit.runtime import threads
 
 X = np.array([1.0, -2.0, 3.0])
@@ -90,7 +90,7 @@ def test_the_cache_is_bounded_and_many_shapes_give_one_warning(monkeypatch):
     monkeypatch.setattr(cache, "MAX_VARIANTS", 4)
     g = jit(lambda x: x + 1)
     with pytest.warns(tj.PerformanceWarning, match="shape") as caught:
-        for size in range(churn.MANY_SIGNATURES + 5):
+        for size in range(recompiling.MANY_SIGNATURES + 5):
             g(np.zeros(size))
     assert len(caught) == 1 and g.cache_info().currsize == 4
 
@@ -102,10 +102,12 @@ def test_paths_that_keep_changing_are_interpreted_until_one_repeats():
     g = jit(f)
     with pytest.warns(tj.PerformanceWarning, match=r"test_compiled.py:\d+(.|\n)*np.ones") as caught:
         assert [g(X, n) for n in range(20)] == list(range(20))
-    assert len(caught) == 1 and g.cache_info().currsize == churn.MAX_PATHS
+    assert len(caught) == 1 and g.cache_info().currsize == recompiling.MAX_PATHS
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        assert [g(X, 50) for _ in range(churn.REPEATS + 2)] == [50] * (churn.REPEATS + 2)
+        assert [g(X, 50) for _ in range(recompiling.REPEATS + 2)] == [50] * (
+            recompiling.REPEATS + 2
+        )
     assert g.cache_info().hits == 2
 
 

@@ -18,7 +18,7 @@ from tests.cuda.simulator import stand_in
 from tests.cuda.targets import small_target
 from tests.fuzz.programs import NoAnswer
 from tracejit.runtime import cuda
-from tracejit.runtime.host import Processor
+from tracejit.runtime.cpu.host import Processor
 
 CALLS = 4  # with other data each time; branches are merged from a function's third path on
 _NOISY_RUNS = 8

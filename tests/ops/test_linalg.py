@@ -17,9 +17,9 @@ from tracejit.ops.linalg.singular import SVD
 from tracejit.ops.linalg.triangular import Cholesky, TriangularSolve
 from tracejit.ops.primitive import is_differentiable
 from tracejit.ops.sorting import sort
+from tracejit.transforms.autodiff.forward import instantiate, jvp
+from tracejit.transforms.autodiff.reverse import Tape
 from tracejit.transforms.batching import batch
-from tracejit.transforms.forward import instantiate, jvp
-from tracejit.transforms.reverse import Tape
 
 pytestmark = pytest.mark.parametrize("dtype", ["float64", "complex128"])
 STEP = 1e-6

@@ -16,9 +16,9 @@ import pytest
 from tracejit import ops
 from tracejit.ir import ArrayType, build_graph
 from tracejit.ops.control import while_loop
-from tracejit.runtime import cpu
+from tracejit.runtime.cpu import backend as cpu
+from tracejit.runtime.cpu.host import host
 from tracejit.runtime.executable import layout_of
-from tracejit.runtime.host import host
 
 
 def compiled(body, *inputs, **target):

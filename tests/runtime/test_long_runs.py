@@ -11,9 +11,9 @@ import numpy as np
 import pytest
 
 import tracejit as tj
-from tracejit.api import cache
-from tracejit.runtime import machine_code
-from tracejit.runtime.cpu import Step
+from tracejit.dispatch import cache
+from tracejit.runtime.cpu import machine_code
+from tracejit.runtime.cpu.backend import Step
 
 # A script of its own, since a pool finds functions through `__main__`, as it does for users.
 SCRIPT = """

@@ -2,8 +2,8 @@ import ctypes
 
 import numpy as np
 
-from tracejit.runtime import machine_code
-from tracejit.runtime.host import host
+from tracejit.runtime.cpu import machine_code
+from tracejit.runtime.cpu.host import host
 
 HIGH_HALF_FIRST = """
 define void @join(ptr %source, ptr %target) {

@@ -13,7 +13,7 @@ from tracejit import ops
 from tracejit.ir import ArrayType, build_graph, emit, inline
 from tracejit.ops.control import Cond, Scan, While
 from tracejit.ops.indexing import Slice, Update
-from tracejit.transforms.reverse import Tape
+from tracejit.transforms.autodiff.reverse import Tape
 
 LENGTHS = 1, 2, 3, 4, 5, 7, 8, 9, 16, 17, 31, 32, 50, 64, 67, 130, 300
 LARGEST = 30_000

@@ -6,9 +6,9 @@ import pytest
 import tracejit as tj
 from bench.systems.with_tracejit import ScanDialect
 from bench.workloads import WORKLOADS
-from tracejit.runtime import cpu
-from tracejit.schedule.fusion import Refusal
-from tracejit.schedule.program import Region, Repeat, all_steps
+from tracejit.runtime.cpu import backend as cpu
+from tracejit.schedule.fuse.fusion import Refusal
+from tracejit.schedule.loop_ir.program import Region, Repeat, all_steps
 from tracejit.schedule.target import Target
 
 MACHINE = Target(64, 32, threads=2, near_cache_bytes=48 * 1024, far_cache_bytes=2**20)

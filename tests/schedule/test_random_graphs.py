@@ -10,9 +10,9 @@ from tests.schedule.guard_pages import beside_a_guard_page
 from tests.schedule.random_graphs import random_case
 from tracejit.ir import verify
 from tracejit.ops import interpret
-from tracejit.runtime import cpu
+from tracejit.runtime.cpu import backend as cpu
+from tracejit.runtime.cpu.host import host
 from tracejit.runtime.executable import layout_of
-from tracejit.runtime.host import host
 from tracejit.transforms.pipeline import finish
 
 

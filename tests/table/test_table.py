@@ -10,7 +10,7 @@ import tracejit as tj
 from tests.comparison import assert_agrees, assert_same
 from tests.table.row import VARIANTS, real
 from tests.table.row import row as make_row
-from tracejit.tracing.state import active_trace
+from tracejit.tracing.core.state import active_trace
 
 FAMILIES = {
     path.stem: importlib.import_module(f"tests.table.rows.{path.stem}").ROWS

@@ -8,10 +8,10 @@ from tracejit import ops
 from tracejit.ir import ArrayType, build_graph, verify
 from tracejit.ops.control import cond, scan, while_loop
 from tracejit.ops.elementwise import Term, call
-from tracejit.tracing.hints import Hints
+from tracejit.tracing.core.hints import Hints
 from tracejit.tracing.recording import Call, record
+from tracejit.transforms.autodiff.reverse import Tape
 from tracejit.transforms.calls import checkpoint, checkpointed_scan
-from tracejit.transforms.reverse import Tape
 
 POINT = np.array([0.3, -0.7, 1.1, 0.5, -0.2, 0.9])
 SAMPLES = {}

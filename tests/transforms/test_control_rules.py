@@ -17,8 +17,8 @@ from tracejit import ops
 from tracejit.ir import inline, verify
 from tracejit.ops.control import Scan
 from tracejit.ops.elementwise import Term
+from tracejit.transforms.autodiff.forward import jvp
 from tracejit.transforms.batching import batch, widen
-from tracejit.transforms.forward import jvp
 from tracejit.transforms.pipeline import finish, prepare
 
 DIRECTION = np.array([0.4, 1.0, -0.6, 0.2, 0.8, -0.3])

@@ -12,8 +12,8 @@ from tests.transforms.samples import all_nodes, gradient, traced
 from tracejit import ops
 from tracejit.ir import verify
 from tracejit.ops.control import Scan
+from tracejit.transforms.loops.reroll import reroll
 from tracejit.transforms.pipeline import finish, prepare
-from tracejit.transforms.reroll import reroll
 
 X, DIRECTION = np.random.default_rng(0).normal(size=(2, 60))
 

@@ -8,7 +8,7 @@ from scipy import special
 
 import tracejit as tj
 from tracejit import Parameter, Variable, nn
-from tracejit.api.cache import Cache
+from tracejit.dispatch.cache import Cache
 from tracejit.variable import steps
 
 RNG = np.random.default_rng(0)

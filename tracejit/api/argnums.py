@@ -9,7 +9,7 @@ import numpy as np
 from tracejit.api.wrappers import positional_names
 from tracejit.tracing import trees
 from tracejit.tracing.array import Tracer
-from tracejit.tracing.state import current_trace
+from tracejit.tracing.capture.interface import Capture
 
 Argnums = int | Sequence[int]
 
@@ -60,7 +60,7 @@ def differentiable(tree: Any, key: int | str) -> Any:
     problem = "cannot differentiate with respect to argument"
     for part in structure.fixed_parts():
         # An object that may hold numbers would come back looking like its gradient.
-        is_users = id(part) in current_trace().capture.instances
+        is_users = id(part) in Capture.current().instances
         if part is tree or is_users or isinstance(part, deque | Mapping | Set):
             raise TypeError(
                 f"{problem} {key!r}, which is or holds a {part.__class__.__name__}; use arrays and"

@@ -18,11 +18,12 @@ from tracejit.ops.calls import Callback
 from tracejit.ops.devices import is_device_type
 from tracejit.ops.primitive import Array
 from tracejit.tracing import trees
-from tracejit.tracing.array import Flavour, to_value, wrap
-from tracejit.tracing.refusal import refuse, user_source, warn_of_slowness
-from tracejit.tracing.snapshot import Snapshot
-from tracejit.tracing.state import current_trace, outside_trace
-from tracejit.tracing.subgraphs import Subgraph, flavour_of, trace_subgraph
+from tracejit.tracing.array import Flavour, flavour_of, to_value, wrap
+from tracejit.tracing.capture.inputs import Inputs
+from tracejit.tracing.control.snapshot import Snapshot
+from tracejit.tracing.control.subgraphs import Subgraph, trace_subgraph
+from tracejit.tracing.core.refusal import refuse, user_source, warn_of_slowness
+from tracejit.tracing.core.state import current_trace, outside_trace
 from tracejit.tracing.trees import Structure
 
 # The code of functions that had effects before they failed to trace. Effects cannot be taken back,
@@ -114,7 +115,7 @@ def _call_back(function: Function, args: Sequence[Any]) -> Any:
             "Make it outside the compiled function, or pass arrays and numbers.",
         )
     values, flavours = list(map(to_value, leaves)), tuple(map(flavour_of, leaves))
-    on_device = current_trace().capture.inputs.on_device
+    on_device = Inputs.current().on_device
     foreign = _Foreign(original(function), as_real(structure), flavours, user_source(), on_device)
     with np.errstate(all="ignore"):
         examples, gives = foreign.call(list(map(_example, values)))

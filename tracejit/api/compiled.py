@@ -29,13 +29,13 @@ from typing import (
 
 import numpy as np
 
-from tracejit.api.cache import Cache, CacheInfo, weakly
-from tracejit.api.report import Report, explain
 from tracejit.api.wrappers import Wrapper, positional_names, require_function, signature_of
+from tracejit.dispatch.cache import Cache, CacheInfo, weakly
+from tracejit.dispatch.report import Report, explain
 from tracejit.ops.devices import is_device_type
 from tracejit.runtime.backends import find_backend
+from tracejit.tracing.core.state import active_trace, outside_trace
 from tracejit.tracing.recording import Call, Transform
-from tracejit.tracing.state import active_trace, outside_trace
 
 Takes = ParamSpec("Takes")
 Gives = TypeVar("Gives", covariant=True)

@@ -17,8 +17,8 @@ from tracejit.ops import control
 from tracejit.ops.primitive import BOOL, INDEX, Values
 from tracejit.tracing import trees
 from tracejit.tracing.array import Flavour, static, to_value, wrap
-from tracejit.tracing.state import Dependence, current_trace
-from tracejit.tracing.subgraphs import Subgraph, trace_subgraph
+from tracejit.tracing.control.subgraphs import Subgraph, trace_subgraph
+from tracejit.tracing.core.state import Dependence, current_trace
 from tracejit.tracing.trees import Abstract
 from tracejit.transforms.calls import checkpointed_scan
 

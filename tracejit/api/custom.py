@@ -32,8 +32,8 @@ from tracejit.ops.calls import HIGHEST_ORDER, Checkpoint, Custom, CustomJvp, Cus
 from tracejit.ops.control import share_operands
 from tracejit.tracing import trees
 from tracejit.tracing.array import to_value, wrap
-from tracejit.tracing.state import active_trace, current_trace
-from tracejit.tracing.subgraphs import Subgraph, trace_subgraph
+from tracejit.tracing.control.subgraphs import Subgraph, trace_subgraph
+from tracejit.tracing.core.state import active_trace, current_trace
 from tracejit.tracing.trees import Abstract
 
 _open_rules: ContextVar[int] = ContextVar("tracejit_open_rules", default=0)

@@ -24,14 +24,14 @@ from tracejit.ops.control import close
 from tracejit.ops.primitive import Tangents, Values, is_differentiable
 from tracejit.tracing import trees
 from tracejit.tracing.array import Flavour, static, to_value, wrap
-from tracejit.tracing.state import active_trace, current_trace
-from tracejit.tracing.subgraphs import trace_subgraph
-from tracejit.transforms import forward
+from tracejit.tracing.control.subgraphs import trace_subgraph
+from tracejit.tracing.core.state import active_trace, current_trace
+from tracejit.transforms.autodiff import forward
+from tracejit.transforms.autodiff.forward import instantiate
+from tracejit.transforms.autodiff.repeated_values import jvp_by_reverse, needs_reverse
+from tracejit.transforms.autodiff.reverse import Tape
 from tracejit.transforms.batching import batch, widen
-from tracejit.transforms.forward import instantiate
 from tracejit.transforms.pipeline import prepare
-from tracejit.transforms.repeated_values import jvp_by_reverse, needs_reverse
-from tracejit.transforms.reverse import Tape
 from tracejit.transforms.subgraphs import contains, without_effects
 
 

@@ -18,11 +18,12 @@ from tracejit.api.leaves import wrap_derivative
 from tracejit.api.wrappers import Function
 from tracejit.ir import Value
 from tracejit.tracing import trees
-from tracejit.tracing.array import Tracer, to_value, wrap
-from tracejit.tracing.state import active_trace, current_trace
-from tracejit.tracing.subgraphs import Subgraph, flavour_of, trace_subgraph
+from tracejit.tracing.array import Tracer, flavour_of, to_value, wrap
+from tracejit.tracing.control.subgraphs import Subgraph, trace_subgraph
+from tracejit.tracing.core.state import active_trace, current_trace
+from tracejit.tracing.effects.results import Results
+from tracejit.transforms.autodiff.reverse import Tape
 from tracejit.transforms.pipeline import prepare
-from tracejit.transforms.reverse import Tape
 
 
 class _GradJit(Protocol):
@@ -160,7 +161,7 @@ class Gradient:
         if self.with_value:
             return value, gradient
         loss, aux = split_aux(value, self.has_aux)
-        current_trace().capture.results.export(loss)
+        Results.current().export(loss)
         return (gradient, aux) if self.has_aux else gradient
 
     def _split(self, result: Any) -> tuple[Any, Any]:

@@ -7,7 +7,7 @@ from typing import Any
 
 from tracejit.api.compiled import Compiled
 from tracejit.api.wrappers import require_function
-from tracejit.tracing.state import active_trace
+from tracejit.tracing.core.state import active_trace
 
 _KEPT = 64  # places in the user's code whose compiled functions are kept
 

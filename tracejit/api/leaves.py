@@ -8,9 +8,8 @@ import numpy as np
 from tracejit import ops
 from tracejit.ir import ArrayType, Value
 from tracejit.tracing import trees
-from tracejit.tracing.array import Flavour, Tracer, to_value, wrap
-from tracejit.tracing.refusal import at_line, user_source
-from tracejit.tracing.subgraphs import flavour_of
+from tracejit.tracing.array import Flavour, Tracer, flavour_of, to_value, wrap
+from tracejit.tracing.core.refusal import at_line, user_source
 from tracejit.tracing.trees import Abstract, Structure
 
 _WEAK = {"b": False, "i": 0, "f": 0.0, "c": 0j}

@@ -7,14 +7,14 @@ from collections.abc import Callable
 from typing import Any
 
 from tracejit.tracing.capture.constants import is_constant
-from tracejit.tracing.capture.foreign import original_of
-from tracejit.tracing.state import current_trace
+from tracejit.tracing.capture.interface import Capture
+from tracejit.tracing.libraries.proxies import original_of
 from tracejit.tracing.trees import Structure
 
 
 def original(item: Any) -> Any:
     """The real object behind a mirror, under a guard. None for one that was made while tracing."""
-    capture = current_trace().capture
+    capture = Capture.current()
     if origin := capture.origins.get(id(item)):
         capture.script.require(f"{origin.code} is {capture.script.constant(origin.original)}")
         return origin.original
@@ -26,7 +26,7 @@ def as_real(structure: Structure) -> Structure:
 
 
 def as_mirrored(structure: Structure) -> Structure:
-    capture = current_trace().capture
+    capture = Capture.current()
     return _converted(structure, lambda item: capture.mirror(item, capture.script.fixed(item)))
 
 

@@ -1,6 +1,6 @@
 """Settings for the whole process."""
 
-from tracejit.api.cache import discard_all_code
+from tracejit.dispatch.cache import discard_all_code
 from tracejit.runtime.threads import set_thread_count, thread_count
 
 

@@ -11,23 +11,25 @@ from typing import Any
 import numba
 import numpy as np
 
-from tracejit.api.cache import lower
-from tracejit.api.collector import collector_paused
 from tracejit.api.originals import as_real
+from tracejit.dispatch.cache import lower
+from tracejit.dispatch.collector import collector_paused
 from tracejit.errors import TraceError
 from tracejit.ir import Graph, Operation, Value, emit, rewrite
 from tracejit.ops.checks import Check
 from tracejit.ops.primitive import Array
-from tracejit.runtime import cpu
+from tracejit.runtime.cpu import backend as cpu
+from tracejit.runtime.cpu.numba_calls import heap_bytes, step_caller, type_checker
 from tracejit.runtime.executable import layout_of, readable
-from tracejit.runtime.numba_calls import heap_bytes, step_caller, type_checker
 from tracejit.tracing import trees
-from tracejit.tracing.array import Flavour, to_value, wrap
+from tracejit.tracing.array import Flavour, flavour_of, to_value, wrap
+from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.script import Script
-from tracejit.tracing.hints import Hints
+from tracejit.tracing.core.hints import Hints
+from tracejit.tracing.core.state import GuardMiss
+from tracejit.tracing.effects.draws import Generators
+from tracejit.tracing.effects.results import Results
 from tracejit.tracing.recording import Call, Recording, rehearse
-from tracejit.tracing.state import GuardMiss, current_trace
-from tracejit.tracing.subgraphs import flavour_of
 from tracejit.tracing.trees import Structure
 
 _LEFT_PATH = (
@@ -122,7 +124,7 @@ class _Flat:
         self._transform, self._given = call.transform, flavours
 
     def __call__(self, function: Any, /, *args: Any) -> Any:
-        self.capture = current_trace().capture
+        self.capture = Capture.current()
         leaves, structure = trees.flatten(args)
         result = self._transform(function, *structure.build(map(self._restore, leaves)))
         leaves, structure = trees.flatten(result)
@@ -141,7 +143,11 @@ def _record(call: Call, flat: _Flat) -> Recording:
     recording = rehearse(call, Hints(merge=True, in_loop=True))
     if recording.on_device:
         raise TypeError("to_numba runs on the CPU, and this function uses CuPy's arrays")
-    if flat.capture.results.has_effects or flat.capture.generators or recording.failed_check:
+    if (
+        Results.of(flat.capture.trace).has_effects
+        or Generators.of(flat.capture.trace).states
+        or recording.failed_check
+    ):
         raise TraceError(
             "to_numba needs a function with no effects, and this one prints, stores, writes into "
             "an argument, draws random numbers or catches an error.\n"

@@ -11,10 +11,10 @@ from tracejit.api.compiled import Compiled, Options
 from tracejit.api.leaves import complain
 from tracejit.ir import ArrayType, Value
 from tracejit.tracing import trees
-from tracejit.tracing.array import ArrayTracer, to_value, wrap
-from tracejit.tracing.refusal import refuse
-from tracejit.tracing.state import current_trace
-from tracejit.tracing.subgraphs import flavour_of, trace_subgraph
+from tracejit.tracing.array import ArrayTracer, flavour_of, to_value, wrap
+from tracejit.tracing.control.subgraphs import trace_subgraph
+from tracejit.tracing.core.refusal import refuse
+from tracejit.tracing.core.state import current_trace
 from tracejit.tracing.trees import Abstract, Structure
 from tracejit.transforms.batching import batch, widen
 from tracejit.transforms.pipeline import prepare

@@ -12,13 +12,13 @@ from typing import Any, Unpack
 
 from tracejit.api import gradients
 from tracejit.api.argnums import Argnums, checked_argnums
-from tracejit.api.churn import MAX_PATHS
 from tracejit.api.compiled import Options
 from tracejit.api.wrappers import Function, positional_names
 from tracejit.dask.placement import Placement
 from tracejit.dask.shipping import call_with_chunks, pack_arguments, pack_code
+from tracejit.dispatch.recompiling import MAX_PATHS
 from tracejit.tracing import trees
-from tracejit.tracing.refusal import user_source, warn_of_slowness
+from tracejit.tracing.core.refusal import user_source, warn_of_slowness
 
 _FAN_IN = 8  # results that one task adds up
 

@@ -15,7 +15,7 @@ from tracejit.graph.residuals import choose_residuals, needed_nodes
 from tracejit.graph.signature import InputType, check_types, distinct, listed
 from tracejit.ir import ArrayType, Builder, Node, Shape, Value
 from tracejit.ops.primitive import BOOL, is_differentiable
-from tracejit.transforms.reverse import Tape
+from tracejit.transforms.autodiff.reverse import Tape
 
 
 def append(program: Program, no_grad: Iterable[str]) -> Program:

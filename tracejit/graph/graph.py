@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from tracejit import ir
-from tracejit.api.cache import CacheInfo
 from tracejit.api.compiled import Compiled
-from tracejit.api.report import Report
+from tracejit.dispatch.cache import CacheInfo
+from tracejit.dispatch.report import Report
 from tracejit.graph import backward, views
 from tracejit.graph.program import Program, stored
 from tracejit.graph.signature import InputType, check_types, distinct, listed

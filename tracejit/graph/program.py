@@ -15,10 +15,10 @@ from tracejit import ir
 from tracejit.errors import TraceError
 from tracejit.graph.signature import InputType, example_types, listed
 from tracejit.ir import ArrayType, Value
-from tracejit.tracing.hints import Hints
+from tracejit.tracing.core.hints import Hints
+from tracejit.tracing.core.scopes import open_subgraph
+from tracejit.tracing.core.state import current_trace
 from tracejit.tracing.recording import Call, record
-from tracejit.tracing.state import current_trace
-from tracejit.tracing.subgraphs import open_subgraph
 
 Named = Mapping[str, Value]
 

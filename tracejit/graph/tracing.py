@@ -15,12 +15,12 @@ from tracejit.graph.graph import Graph, from_ir
 from tracejit.ops.checks import Check
 from tracejit.tracing import trees
 from tracejit.tracing.array import ArrayTracer, to_value
-from tracejit.tracing.capture.results import Results
 from tracejit.tracing.capture.script import Role
-from tracejit.tracing.hints import Hints
+from tracejit.tracing.core.hints import Hints
+from tracejit.tracing.core.refusal import refuse
+from tracejit.tracing.core.state import GuardMiss
+from tracejit.tracing.effects.results import Results
 from tracejit.tracing.recording import Call, Recording, rehearse
-from tracejit.tracing.refusal import refuse
-from tracejit.tracing.state import GuardMiss, current_trace
 from tracejit.transforms.pipeline import prepare
 
 
@@ -35,7 +35,7 @@ def trace(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Graph:
     results: list[Results] = []
 
     def flattened(clone: Any, /, *args: Any, **kwargs: Any) -> list[ArrayTracer]:
-        results[:] = [current_trace().capture.results]
+        results[:] = [Results.current()]
         leaves, structure = trees.flatten(clone(*args, **kwargs))
         if not leaves:
             raise TypeError("the function returns no array or number, so its graph has no output")

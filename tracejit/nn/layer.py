@@ -6,7 +6,7 @@ from typing import Any, TypeVar, cast
 
 from tracejit.api.compiled import Compiled
 from tracejit.api.deferred import find_deferred
-from tracejit.tracing.state import active_trace
+from tracejit.tracing.core.state import active_trace
 
 Body = TypeVar("Body", bound=Callable[..., Any])
 

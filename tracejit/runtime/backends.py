@@ -17,7 +17,7 @@ from tracejit.ops.primitive import Array
 from tracejit.runtime import nans
 from tracejit.runtime.executable import Description, Executable, Layout, fits
 
-BACKENDS = {"cpu": "cpu", "cuda": "cuda", "numpy": "interpreted"}
+BACKENDS = {"cpu": "cpu.backend", "cuda": "cuda", "numpy": "interpreted"}
 
 
 class Backend(Protocol):

@@ -6,8 +6,17 @@ from collections.abc import Iterator, Sequence
 
 from tracejit.ir.printer import describe
 from tracejit.ops.checks import Check
-from tracejit.schedule.nests import expressions_of
-from tracejit.schedule.program import Branch, Call, Loop, Nest, Program, Region, Repeat, Step
+from tracejit.schedule.fuse.nests import expressions_of
+from tracejit.schedule.loop_ir.program import (
+    Branch,
+    Call,
+    Loop,
+    Nest,
+    Program,
+    Region,
+    Repeat,
+    Step,
+)
 
 _UNLISTED = {"constant", "variable", "affine", "fetch", "leader"}
 

@@ -14,10 +14,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from tracejit.schedule import expressions as ex
-from tracejit.schedule.expressions import Expression
-from tracejit.schedule.nests import touched_by
-from tracejit.schedule.program import (
+from tracejit.schedule.fuse.nests import touched_by
+from tracejit.schedule.loop_ir import expressions as ex
+from tracejit.schedule.loop_ir.expressions import Expression
+from tracejit.schedule.loop_ir.program import (
     LONG_REGION,
     Branch,
     Buffer,

@@ -7,13 +7,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tracejit.ir import Graph
-from tracejit.schedule import expressions as ex
-from tracejit.schedule import lower_control  # noqa: F401 (registers its rules)
-from tracejit.schedule.expand import expand
-from tracejit.schedule.hoist import hoist
-from tracejit.schedule.lower import lower_function
-from tracejit.schedule.memory import assign_memory
-from tracejit.schedule.outline import (
+from tracejit.schedule.cpu.hoist import hoist
+from tracejit.schedule.cpu.polling import polling_period
+from tracejit.schedule.cpu.tiling import plan
+from tracejit.schedule.fuse.outline import (
     Outline,
     count_uses,
     make_outline,
@@ -21,13 +18,16 @@ from tracejit.schedule.outline import (
     stage_lists,
     with_bodies,
 )
-from tracejit.schedule.polling import polling_period
-from tracejit.schedule.program import Buffer, Program, Repeat, Step
-from tracejit.schedule.recompute import worth_recomputing
-from tracejit.schedule.regions import Group
-from tracejit.schedule.scope import Choices
+from tracejit.schedule.fuse.recompute import worth_recomputing
+from tracejit.schedule.fuse.regions import Group
+from tracejit.schedule.loop_ir import expressions as ex
+from tracejit.schedule.loop_ir.program import Buffer, Program, Repeat, Step
+from tracejit.schedule.lower import control  # noqa: F401 (registers its rules)
+from tracejit.schedule.lower.expand import expand
+from tracejit.schedule.lower.primitives import lower_function
+from tracejit.schedule.lower.scope import Choices
+from tracejit.schedule.memory import assign_memory
 from tracejit.schedule.target import Target
-from tracejit.schedule.tiling import plan
 
 
 def schedule(graph: Graph, strides: Sequence[tuple[int, ...]], target: Target) -> Program:

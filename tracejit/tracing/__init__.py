@@ -1,5 +1,5 @@
 """From a user's Python function to a graph.
 
-Reading order: `state` (one trace in progress), `array` (the tracer), `numpy` and `scipy` (rules),
-`capture` (the private clone that the function runs as), `subgraphs`, `branches`.
+Each part imports only those before it: `core`, `array`, `trees`, `capture`, `libraries`, `effects`,
+`control`, `routing`, `recording`. The last is the way in.
 """

@@ -11,17 +11,22 @@ from typing import Any, NamedTuple
 from tracejit.errors import TraceError
 from tracejit.ir import Graph, Node, Source
 from tracejit.tracing.array import Tracer
-from tracejit.tracing.branches.merger import Merger
-from tracejit.tracing.branches.source import rewritten_code
-from tracejit.tracing.capture import draws
-from tracejit.tracing.capture.inputs import Input
-from tracejit.tracing.capture.mirrors import Capture
+from tracejit.tracing.capture.inputs import Input, Inputs
+from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.script import Place, Role, Script
-from tracejit.tracing.hints import Hints
-from tracejit.tracing.limits import DEEP_RECURSION
-from tracejit.tracing.refusal import refuse, users_part
-from tracejit.tracing.state import Restart, Trace, current_trace
-from tracejit.tracing.subgraphs import close
+from tracejit.tracing.control.merger import Merger
+from tracejit.tracing.control.rewriting.source import rewritten_code
+from tracejit.tracing.core.hints import Hints
+from tracejit.tracing.core.limits import DEEP_RECURSION
+from tracejit.tracing.core.refusal import refuse, users_part
+from tracejit.tracing.core.scopes import close
+from tracejit.tracing.core.state import Restart, Trace
+from tracejit.tracing.effects import draws
+from tracejit.tracing.effects.draws import Generators
+from tracejit.tracing.effects.results import Results
+from tracejit.tracing.libraries.records import Records
+from tracejit.tracing.routing.library_calls import Router
+from tracejit.tracing.routing.mirrors import Mirrors
 
 Transform = Callable[..., Any]
 
@@ -49,7 +54,7 @@ class Call(NamedTuple):
 
     def inline(self) -> Any:
         """Make the call inside the trace in progress, for a caller that is not itself traced."""
-        capture = current_trace().capture
+        capture = Capture.current()
         return _apply(self, capture, list(self.args), self.kwargs)
 
 
@@ -113,19 +118,21 @@ def _record_until_settled(call: Call, hints: Hints, eager: bool) -> Recording:
     while True:
         trace = Trace(hints, eager)
         # An error may be due to merging, and in a merged arm it would reach no handler.
-        trace.merger = Merger(trace, is_cautious=eager or is_suspect or None in hints.unmerged)
+        merger = Merger(trace, is_cautious=eager or is_suspect or None in hints.unmerged)
         code_for = functools.partial(rewritten_code, merge=hints.merge)
-        capture = trace.capture = Capture(trace, code_for)
-        capture.inputs.spans = spans
+        capture = Mirrors(trace, code_for)
+        inputs, generators = Inputs(capture), Generators(trace)
+        inputs.spans = spans
+        Results(capture), Router(capture), Records(trace)
         try:
             recording = trace.run(functools.partial(_record, capture, call))
         except BaseException as error:
-            draws.rewind([saved for saved in capture.generators.values() if saved])
-            if isinstance(error, Exception | SystemExit) and trace.merger.is_suspect:
+            draws.rewind(generators.saved())
+            if isinstance(error, Exception | SystemExit) and merger.is_suspect:
                 is_suspect = True
             elif not isinstance(error, Restart):
                 raise
-            eager, spans = trace.eager, capture.inputs.spans
+            eager, spans = trace.eager, inputs.spans
         else:
             if is_suspect and not recording.error:
                 hints.unmerged[None] = "later code needs its results to be plain Python values"
@@ -142,11 +149,11 @@ def _record(capture: Capture, call: Call) -> Recording:
     if trace.restarted:
         raise Restart
     if isinstance(error, Exception):
-        trace.merger.blame(error)
+        Merger.of(trace).blame(error)
     if trace.refusals:
         raise trace.refusals[0]
     if error:
-        if trace.merger.is_suspect or isinstance(error, TraceError | RecursionError):
+        if Merger.of(trace).is_suspect or isinstance(error, TraceError | RecursionError):
             raise error
         trace.try_checks()
         _revealed(trace, error, set())
@@ -157,19 +164,20 @@ def _record(capture: Capture, call: Call) -> Recording:
             "Give `eval` the number as a variable.",
             trace.builder.source,
         )
-    trace.merger.verify()
+    Merger.of(trace).verify()
     trace.notes += [
         f"{site or 'Each branch'} is guarded and not merged: {reason}"
         for site, reason in trace.hints.unmerged.items()
     ]
-    capture.results.finish(result)
-    graph, strays = close(trace.builder, capture.results.outputs)
+    Results.of(trace).finish(result)
+    Records.of(trace).verify()
+    graph, strays = close(trace.builder, Results.of(trace).outputs)
     if strays:
         refuse("uses a traced value from another call", "Pass the real value as an argument.")
     return Recording(
         graph,
         capture.script,
-        capture.inputs.all,
+        Inputs.of(trace).all,
         capture.static,
         capture.pinned,
         trace.answers,
@@ -177,9 +185,9 @@ def _record(capture: Capture, call: Call) -> Recording:
         error,
         trace.eager,
         trace.failed_check,
-        capture.has_handler or capture.results.has_effects or bool(capture.generators),
-        [saved for saved in capture.generators.values() if saved],
-        capture.inputs.on_device,
+        capture.has_handler or Results.of(trace).has_effects or bool(Generators.of(trace).states),
+        Generators.of(trace).saved(),
+        Inputs.of(trace).on_device,
     )
 
 
@@ -217,7 +225,7 @@ def _revealed(trace: Trace, item: Any, seen: set[int]) -> Any:
         return item._from_concrete(trace.peek(item.value).copy())
     if type(item) in (list, tuple):
         return type(item)(_revealed(trace, part, seen) for part in item)
-    if origin := trace.capture.origins.get(id(item)):
+    if origin := Capture.of(trace).origins.get(id(item)):
         return origin.original
     if id(item) in seen:
         return item

@@ -18,7 +18,7 @@ import numpy as np
 from tracejit.ir import ArrayType
 from tracejit.ops.devices import is_device_type
 from tracejit.tracing.array import Flavour
-from tracejit.tracing.user_code import is_user_module
+from tracejit.tracing.core.user_code import is_user_module
 
 
 @dataclasses.dataclass(frozen=True)

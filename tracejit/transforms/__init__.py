@@ -3,6 +3,12 @@
 `pipeline` lists the passes. The modules imported here register the rules of control flow and calls.
 """
 
-from tracejit.transforms import calls, custom_rules, repeated_values, reverse_control, reverse_while
+from tracejit.transforms import calls
+from tracejit.transforms.autodiff import (
+    custom_rules,
+    repeated_values,
+    reverse_control,
+    reverse_while,
+)
 
 __all__ = ["calls", "custom_rules", "repeated_values", "reverse_control", "reverse_while"]

@@ -9,12 +9,12 @@ from tracejit.ops import concatenate, reshape, slice_axis
 from tracejit.ops.calls import Call, Checkpoint
 from tracejit.ops.control import Step, close, scan, split
 from tracejit.ops.primitive import Flags, Tangents, Values
+from tracejit.transforms.autodiff.forward import instantiate, jvp, present, push
+from tracejit.transforms.autodiff.reverse import Pullback, Tape, record
 from tracejit.transforms.batching import batch, batch_node, batch_size, widen
 from tracejit.transforms.dependence import passes_derivative, reached
 from tracejit.transforms.flags import spread
-from tracejit.transforms.forward import instantiate, jvp, present, push
-from tracejit.transforms.loop_motion.invariants import hoist
-from tracejit.transforms.reverse import Pullback, Tape, record
+from tracejit.transforms.loops.motion.invariants import hoist
 from tracejit.transforms.subgraphs import compute, replace_nodes, without_effects
 
 

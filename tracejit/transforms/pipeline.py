@@ -3,13 +3,13 @@
 from tracejit.ir import Graph
 from tracejit.transforms.calls import inline_calls
 from tracejit.transforms.long_sums import widen_long_sums
-from tracejit.transforms.loop_motion import (
+from tracejit.transforms.loops.motion import (
     drop_unused,
     move_work,
     read_before_writing,
     share_shifted_stacks,
 )
-from tracejit.transforms.reroll import reroll
+from tracejit.transforms.loops.reroll import reroll
 from tracejit.transforms.simplify import simplify
 from tracejit.transforms.subgraphs import has_subgraphs
 

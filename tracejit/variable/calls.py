@@ -14,13 +14,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracejit.api.deferred import find_deferred
-from tracejit.api.variants import conclude
 from tracejit.api.wrappers import Function
+from tracejit.dispatch.variants import conclude
 from tracejit.errors import TraceError
 from tracejit.tracing import trees
 from tracejit.tracing.array import ArrayTracer, Flavour, wrap
 from tracejit.tracing.capture.constants import is_constant
-from tracejit.tracing.state import current_trace
+from tracejit.tracing.core.state import current_trace
 from tracejit.variable.guarded import Result, note_guarded_call, trace_call
 from tracejit.variable.history import Node, note
 from tracejit.variable.holder import Holder, is_array, snapshot

@@ -17,15 +17,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracejit.api.deferred import replace_deferred
-from tracejit.api.variants import Miss, Variant, conclude
 from tracejit.api.wrappers import Function
+from tracejit.dispatch.variants import Miss, Variant, conclude
 from tracejit.ir import ArrayType
 from tracejit.ops.devices import on_host
 from tracejit.tracing import trees
 from tracejit.tracing.array import Tracer, to_value
-from tracejit.tracing.hints import Hints
+from tracejit.tracing.core.hints import Hints
+from tracejit.tracing.effects.results import Results
 from tracejit.tracing.recording import Call, Recording, record
-from tracejit.tracing.state import current_trace
 from tracejit.tracing.trees import Structure
 from tracejit.variable.history import Node, Reference, is_recording, note, value_of
 from tracejit.variable.holder import Holder, is_array, snapshot
@@ -68,7 +68,7 @@ def trace_call(
 
     def flattened(clone: Any, /, *args: Any, **kwargs: Any) -> Any:
         leaves, structure = trees.flatten(transform(clone, *args, **kwargs))
-        outputs = current_trace().capture.results.outputs
+        outputs = Results.current().outputs
         for k, item in enumerate(leaves):
             if isinstance(item, Tracer | np.ndarray):
                 leaves[k] = Output(len(outputs))

@@ -19,15 +19,15 @@ from typing import Any
 import numpy as np
 
 from tracejit import ops
-from tracejit.api.collector import collector_paused
+from tracejit.dispatch.collector import collector_paused
 from tracejit.graph import Graph, from_ir
 from tracejit.ir import ArrayType, Builder, Value, build_graph, inline
 from tracejit.ir import Graph as IrGraph
 from tracejit.ops.primitive import Array
 from tracejit.runtime.allocator import keep_freed_memory
-from tracejit.tracing.refusal import user_source
+from tracejit.tracing.core.refusal import user_source
+from tracejit.transforms.autodiff.reverse import Tape
 from tracejit.transforms.pipeline import prepare
-from tracejit.transforms.reverse import Tape
 from tracejit.variable.steps import Kind, Step, kind_of, located
 
 KEPT_STEPS = 256

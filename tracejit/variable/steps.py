@@ -13,13 +13,13 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.api.churn import REPEATS
 from tracejit.api.compiled import Compiled
+from tracejit.dispatch.recompiling import REPEATS
 from tracejit.ir import Graph, Shape, Source, Value, build_graph, current_builder, inline
 from tracejit.ops.primitive import Array
 from tracejit.runtime import nans
 from tracejit.tracing.array import ArrayTracer, to_value
-from tracejit.tracing.refusal import user_source, warn_of_slowness
+from tracejit.tracing.core.refusal import user_source, warn_of_slowness
 
 KEPT_KINDS = KEPT_OPERATIONS = 4096
 MANY_STEPS = 64  # that one line needed and that never ran again, before it stops compiling

@@ -12,7 +12,7 @@ import numpy as np
 from tracejit.graph import Graph
 from tracejit.ops.devices import on_host
 from tracejit.ops.primitive import Array
-from tracejit.tracing.refusal import refuse
+from tracejit.tracing.core.refusal import refuse
 from tracejit.variable import history
 from tracejit.variable.history import Node, is_recording
 from tracejit.variable.holder import dense_copy, float_array

@@ -12,8 +12,8 @@ import pytest
 import tracejit as tj
 from tests.schedule.random_graphs import random_case
 from tracejit.codegen.cpu.steps import emit_program
+from tracejit.runtime.cpu.host import Processor
 from tracejit.runtime.executable import layout_of
-from tracejit.runtime.host import Processor
 from tracejit.schedule.pipeline import schedule
 from tracejit.transforms.pipeline import finish
 

@@ -8,7 +8,7 @@ from tracejit import ops
 from tracejit.errors import TraceError
 from tracejit.ir import ArrayType, build_graph
 from tracejit.ops.elementwise import SCALAR_FUNCTIONS, Map
-from tracejit.transforms.reverse import Tape
+from tracejit.transforms.autodiff.reverse import Tape
 
 POSITIVE = "sqrt log log2 log10 log1p power real_power xlogy xlog1py entr rel_entr kl_div"
 UNIT = "arcsin arccos arctanh logit erfinv erfcinv ndtri betainc"

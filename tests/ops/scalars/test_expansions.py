@@ -9,7 +9,7 @@ from tests.codegen.cpu.scalars.machine import awkward, ulps
 from tracejit import ops
 from tracejit.ir import ArrayType, build_graph, rewrite
 from tracejit.ops.elementwise import Map, Term
-from tracejit.transforms.reverse import Tape
+from tracejit.transforms.autodiff.reverse import Tape
 
 
 def expanded(graph):

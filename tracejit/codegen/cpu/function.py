@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from tracejit.codegen.cpu.assembly import Block, Module
-from tracejit.schedule.expressions import Expression
-from tracejit.schedule.program import Buffer
+from tracejit.schedule.loop_ir.expressions import Expression
+from tracejit.schedule.loop_ir.program import Buffer
 
 
 class Function:

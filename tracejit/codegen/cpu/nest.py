@@ -13,9 +13,9 @@ from tracejit.codegen.cpu.lanes import shuffle
 from tracejit.codegen.cpu.scalars import emit_function
 from tracejit.codegen.cpu.values import Copy, Level, Values
 from tracejit.ops.primitive import BOOL
-from tracejit.schedule.expressions import Expression
-from tracejit.schedule.nests import loads_of
-from tracejit.schedule.program import Nest, Stage
+from tracejit.schedule.fuse.nests import loads_of
+from tracejit.schedule.loop_ir.expressions import Expression
+from tracejit.schedule.loop_ir.program import Nest, Stage
 
 
 def emit_nest(function: Function, block: Block, nest: Nest) -> None:

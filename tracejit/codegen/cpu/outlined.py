@@ -11,8 +11,8 @@ from collections.abc import Callable, Sequence
 from tracejit.codegen.cpu.assembly import Block
 from tracejit.codegen.cpu.function import Function, entry_of
 from tracejit.codegen.cpu.nest import emit_nest
-from tracejit.schedule.expressions import Expression
-from tracejit.schedule.program import LONG_REGION, Buffer, Nest, Region
+from tracejit.schedule.loop_ir.expressions import Expression
+from tracejit.schedule.loop_ir.program import LONG_REGION, Buffer, Nest, Region
 
 
 def emit_region(function: Function, block: Block, region: Region) -> None:

@@ -16,7 +16,7 @@ from tracejit.codegen.cpu.assembly import Block, Module
 from tracejit.codegen.cpu.function import Function, entry_of
 from tracejit.codegen.cpu.outlined import emit_region
 from tracejit.ops.checks import Check
-from tracejit.schedule.program import Branch, Buffer, Call, Program, Region, Repeat, Step
+from tracejit.schedule.loop_ir.program import Branch, Buffer, Call, Program, Region, Repeat, Step
 
 _INLINED_LINES = 6000  # beyond this, maths functions are called rather than copied
 

@@ -18,8 +18,8 @@ from tracejit.codegen.cpu.lanes import splat
 from tracejit.codegen.cpu.memory import Access
 from tracejit.codegen.cpu.scalars import emit_conversion, emit_function
 from tracejit.ops.primitive import BOOL, INDEX
-from tracejit.schedule.expressions import Expression, is_true, linear, slope
-from tracejit.schedule.program import Buffer, Loop
+from tracejit.schedule.loop_ir.expressions import Expression, is_true, linear, slope
+from tracejit.schedule.loop_ir.program import Buffer, Loop
 from tracejit.schedule.rounding import pieces, power_below
 
 Copy = tuple[int, ...]

@@ -12,9 +12,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tracejit.codegen.cuda.text import Text, type_name
-from tracejit.schedule.expressions import Expression
 from tracejit.schedule.gpu.kernels import Kernel
-from tracejit.schedule.program import Buffer, Repeat, all_steps
+from tracejit.schedule.loop_ir.expressions import Expression
+from tracejit.schedule.loop_ir.program import Buffer, Repeat, all_steps
 
 
 class Number(NamedTuple):

@@ -21,7 +21,7 @@ from tracejit.codegen.cuda.values import Values
 from tracejit.ops.checks import Check
 from tracejit.schedule.gpu.kernels import Kernel, block_nests, kernels_of
 from tracejit.schedule.gpu.target import WARP
-from tracejit.schedule.program import (
+from tracejit.schedule.loop_ir.program import (
     Branch,
     Buffer,
     Call,

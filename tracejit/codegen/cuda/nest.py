@@ -11,11 +11,11 @@ from contextlib import ExitStack, contextmanager, nullcontext
 
 from tracejit.codegen.cuda.text import index_type, literal, type_name
 from tracejit.codegen.cuda.values import Values
-from tracejit.schedule.expressions import is_true
+from tracejit.schedule.fuse.nests import loads_of
 from tracejit.schedule.gpu.kernels import ACROSS_TILES, BlockNest, ThreadLoop
 from tracejit.schedule.gpu.target import WARP
-from tracejit.schedule.nests import loads_of
-from tracejit.schedule.program import Stage
+from tracejit.schedule.loop_ir.expressions import is_true
+from tracejit.schedule.loop_ir.program import Stage
 
 Conditions = Sequence[str]
 

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 from tracejit.codegen.cuda.scalars import Scalars, conversion
 from tracejit.codegen.cuda.text import Text, index_type, literal, type_name
 from tracejit.ops.primitive import INDEX
-from tracejit.schedule.expressions import Expression, is_true, linear
-from tracejit.schedule.program import Buffer
+from tracejit.schedule.loop_ir.expressions import Expression, is_true, linear
+from tracejit.schedule.loop_ir.program import Buffer
 
 
 @dataclass

@@ -20,7 +20,7 @@ from tracejit.runtime.executable import Description, Executable, Layout, fits
 from tracejit.schedule.gpu.listing import list_launches
 from tracejit.schedule.gpu.pipeline import schedule_for_gpu
 from tracejit.schedule.gpu.target import GpuTarget
-from tracejit.schedule.program import Program
+from tracejit.schedule.loop_ir.program import Program
 
 
 def load(graph: Graph, layouts: Sequence[Layout], target: GpuTarget | None = None) -> Executable:

@@ -23,7 +23,7 @@ from tracejit.runtime.cuda.device import load_kernels, require_cupy
 from tracejit.runtime.executable import Layout
 from tracejit.schedule.gpu.kernels import Kernel
 from tracejit.schedule.gpu.target import GpuTarget
-from tracejit.schedule.program import Branch, Buffer, Call, Program, Repeat, Step
+from tracejit.schedule.loop_ir.program import Branch, Buffer, Call, Program, Repeat, Step
 
 
 @dataclass

@@ -27,7 +27,7 @@ from tracejit.ops.linalg.singular import SVD
 from tracejit.ops.linalg.triangular import Cholesky, CholeskyPullback, TriangularSolve
 from tracejit.ops.primitive import Primitive
 from tracejit.ops.sorting import Argsort
-from tracejit.schedule.program import Call, Program, all_steps
+from tracejit.schedule.loop_ir.program import Call, Program, all_steps
 
 Arrays = Sequence[Any]  # CuPy's. A routine's results may also be NumPy's, or numbers
 

@@ -8,15 +8,15 @@ from collections.abc import Iterable, Sequence, Set
 from dataclasses import replace
 
 from tracejit.ir import dense_strides
-from tracejit.schedule import expressions as ex
-from tracejit.schedule.accumulators import Accumulator, privatise
+from tracejit.schedule.cpu.accumulators import Accumulator, privatise
+from tracejit.schedule.fuse.nests import Bundle, bundle, loads_of
+from tracejit.schedule.fuse.regions import Group
 from tracejit.schedule.gpu.kernels import BlockNest, Kernel
 from tracejit.schedule.gpu.target import WARP, GpuTarget
 from tracejit.schedule.gpu.threads import Block, by_distance, owning_variables
+from tracejit.schedule.loop_ir import expressions as ex
+from tracejit.schedule.loop_ir.program import Buffer, Nest, Region, Stage, Tile
 from tracejit.schedule.memory import ALIGNMENT, workspace_of
-from tracejit.schedule.nests import Bundle, bundle, loads_of
-from tracejit.schedule.program import Buffer, Nest, Region, Stage, Tile
-from tracejit.schedule.regions import Group
 from tracejit.schedule.rounding import pieces, power_above, power_below, round_up
 
 

@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, cast
 
-from tracejit.schedule.expressions import Expression
-from tracejit.schedule.program import Buffer, Loop, Nest, Region, Stage, Step, all_steps
+from tracejit.schedule.loop_ir.expressions import Expression
+from tracejit.schedule.loop_ir.program import Buffer, Loop, Nest, Region, Stage, Step, all_steps
 
 ACROSS_TILES = -1
 

@@ -13,10 +13,7 @@ from dataclasses import replace
 from typing import cast
 
 from tracejit.ops.checks import Check
-from tracejit.schedule.gpu import blocks
-from tracejit.schedule.gpu.kernels import Kernel
-from tracejit.schedule.gpu.target import WARP, GpuTarget
-from tracejit.schedule.outline import (
+from tracejit.schedule.fuse.outline import (
     Outline,
     count_uses,
     flattened,
@@ -24,8 +21,11 @@ from tracejit.schedule.outline import (
     stage_lists,
     with_bodies,
 )
-from tracejit.schedule.program import Buffer, Call, Repeat, Stage, Step
-from tracejit.schedule.regions import Group, partition
+from tracejit.schedule.fuse.regions import Group, partition
+from tracejit.schedule.gpu import blocks
+from tracejit.schedule.gpu.kernels import Kernel
+from tracejit.schedule.gpu.target import WARP, GpuTarget
+from tracejit.schedule.loop_ir.program import Buffer, Call, Repeat, Stage, Step
 from tracejit.schedule.rounding import power_above
 
 

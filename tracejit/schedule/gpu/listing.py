@@ -6,7 +6,7 @@ from tracejit.ir.printer import describe
 from tracejit.schedule.gpu.blocks import shared_bytes
 from tracejit.schedule.gpu.kernels import Kernel, kernels_of
 from tracejit.schedule.listing import list_kernels
-from tracejit.schedule.program import Branch, Call, Program, Repeat, Step
+from tracejit.schedule.loop_ir.program import Branch, Call, Program, Repeat, Step
 
 
 def list_launches(program: Program) -> list[str]:

@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 
 from tracejit.ir import Graph
-from tracejit.schedule import expressions as ex
-from tracejit.schedule.expand import expand
 from tracejit.schedule.gpu.launches import plan_launches
 from tracejit.schedule.gpu.rewrites import rewrite_for_gpu
 from tracejit.schedule.gpu.target import GpuTarget
+from tracejit.schedule.loop_ir import expressions as ex
+from tracejit.schedule.loop_ir.program import Program
+from tracejit.schedule.lower.expand import expand
 from tracejit.schedule.memory import assign_memory
 from tracejit.schedule.pipeline import lower_and_group
-from tracejit.schedule.program import Program
 
 
 def schedule_for_gpu(

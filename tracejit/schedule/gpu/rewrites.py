@@ -15,7 +15,7 @@ from tracejit.ops.reductions import Cumulative
 from tracejit.ops.shapes import broadcast_shapes
 from tracejit.ops.sorting import Argsort
 from tracejit.schedule.gpu.target import WARP, GpuTarget
-from tracejit.schedule.program import may_regroup, running_identity
+from tracejit.schedule.loop_ir.program import may_regroup, running_identity
 from tracejit.schedule.rounding import pieces
 
 

@@ -10,13 +10,13 @@ import math
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, field, replace
 
-from tracejit.schedule import expressions as ex
-from tracejit.schedule.expressions import Expression
+from tracejit.schedule.fuse.nests import Bundle, expressions_of, loads_of
 from tracejit.schedule.gpu.kernels import ACROSS_TILES, BlockNest, Handling, ThreadLoop
 from tracejit.schedule.gpu.target import WARP, GpuTarget
+from tracejit.schedule.loop_ir import expressions as ex
+from tracejit.schedule.loop_ir.expressions import Expression
+from tracejit.schedule.loop_ir.program import Buffer, Nest, Stage, Tile, may_regroup
 from tracejit.schedule.memory import with_offsets
-from tracejit.schedule.nests import Bundle, expressions_of, loads_of
-from tracejit.schedule.program import Buffer, Nest, Stage, Tile, may_regroup
 from tracejit.schedule.rounding import pieces, power_above, round_up
 
 _SECTOR_BYTES = 32  # device memory moves in pieces of this size

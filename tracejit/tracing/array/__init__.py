@@ -1,6 +1,6 @@
 """What stands in for arrays, NumPy scalars and Python numbers while a function is traced.
 
-Reading order: `tracer` (the stand-ins), `rules` (how a NumPy call finds its composite),
+Reading order: `tracer` (the stand-ins), `registry` (how a NumPy call finds its composite),
 `coercion`, `ufuncs`; then `cells`, `views`, `layout`, `orders`, `keys`, `windows` and `masks`
 for memory.
 """
@@ -16,13 +16,14 @@ from tracejit.tracing.array.coercion import (
     to_value,
 )
 from tracejit.tracing.array.numbers import length, to_number
-from tracejit.tracing.array.rules import call, find_rule, rule
+from tracejit.tracing.array.registry import call, find_rule, rule
 from tracejit.tracing.array.tracer import (
     ArrayTracer,
     Flavour,
     NumberTracer,
     ScalarTracer,
     Tracer,
+    flavour_of,
     read_only_view,
     wrap,
 )
@@ -39,6 +40,7 @@ __all__ = [
     "call",
     "deliver",
     "find_rule",
+    "flavour_of",
     "length",
     "promote",
     "read_only_view",

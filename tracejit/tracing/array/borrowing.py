@@ -15,7 +15,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.tracing.array.coercion import as_array, result_type
-from tracejit.tracing.array.rules import Rule, call, find_rule, rule
+from tracejit.tracing.array.registry import Rule, call, find_rule, rule
 
 _LIBRARIES = ("numpy", "scipy")
 # For the libraries' private helpers, which go by name since they move between releases.

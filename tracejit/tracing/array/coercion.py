@@ -21,7 +21,7 @@ from tracejit.tracing.array.tracer import (
     Tracer,
     is_python_number,
 )
-from tracejit.tracing.refusal import refuse
+from tracejit.tracing.core.refusal import refuse
 
 _DTYPES = frozenset(map(np.dtype, DTYPE_CODES))
 

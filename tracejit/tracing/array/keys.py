@@ -21,7 +21,7 @@ from tracejit.tracing.array.masks import MaskedTracer, same_value, true_position
 from tracejit.tracing.array.tracer import ArrayTracer, Tracer
 from tracejit.tracing.array.views import Position, Selection, Span
 from tracejit.tracing.array.windows import from_start, moving_span
-from tracejit.tracing.state import Dependence, current_trace
+from tracejit.tracing.core.state import Dependence, current_trace
 
 _INVALID = (
     "only integers, slices (`:`), ellipsis (`...`), numpy.newaxis (`None`) "

@@ -20,8 +20,8 @@ from tracejit.ir import ArrayType, Shape, Value, current_builder, dense_strides
 from tracejit.ops.primitive import INDEX
 from tracejit.tracing.array.layout import Strides
 from tracejit.tracing.array.tracer import ArrayTracer, NumberTracer
-from tracejit.tracing.state import Dependence, current_trace
-from tracejit.tracing.user_code import PrivateGlobals
+from tracejit.tracing.core.state import Dependence, current_trace
+from tracejit.tracing.core.user_code import PrivateGlobals
 
 _COMPARED_NODES = 64  # of two masks, before they are taken to differ
 

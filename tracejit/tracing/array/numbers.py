@@ -16,7 +16,7 @@ from tracejit.ops.shapes import uniform_value
 from tracejit.tracing.array.coercion import check_not_nan, require, result_type, to_value
 from tracejit.tracing.array.masks import MaskedTracer
 from tracejit.tracing.array.protocol import POWER_OPERATOR, PYTHON_OPERATOR
-from tracejit.tracing.array.rules import call, rule
+from tracejit.tracing.array.registry import call, rule
 from tracejit.tracing.array.tracer import (
     PYTHON_TYPES,
     ArrayTracer,
@@ -24,7 +24,7 @@ from tracejit.tracing.array.tracer import (
     ScalarTracer,
     Tracer,
 )
-from tracejit.tracing.state import Dependence, current_trace
+from tracejit.tracing.core.state import Dependence, current_trace
 
 FLOAT, COMPLEX = np.dtype(np.float64), np.dtype(np.complex128)
 

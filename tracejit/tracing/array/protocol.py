@@ -15,9 +15,9 @@ import numpy as np
 
 from tracejit.ir import Shape, Value
 from tracejit.ops.primitive import Array
-from tracejit.tracing.array.rules import call
-from tracejit.tracing.refusal import refuse
-from tracejit.tracing.state import Dependence, active_trace, current_trace
+from tracejit.tracing.array.registry import call
+from tracejit.tracing.core.refusal import refuse
+from tracejit.tracing.core.state import Dependence, active_trace, current_trace
 
 PYTHON_NUMBERS = (bool, int, float, complex)
 # Keys in the registry of rules, for the operations that have no library function of their own.

@@ -26,10 +26,9 @@ from tracejit.tracing.array.protocol import (
     Method,
     Tracer,
 )
-from tracejit.tracing.array.rules import call
+from tracejit.tracing.array.registry import call
 from tracejit.tracing.array.views import ReadOnly, Selection, Step
-from tracejit.tracing.refusal import refuse
-from tracejit.tracing.state import current_trace
+from tracejit.tracing.core.refusal import refuse
 
 __all__ = ["ArrayTracer", "Flavour", "NumberTracer", "ScalarTracer", "Tracer", "wrap"]
 
@@ -192,7 +191,7 @@ class ArrayTracer(Tracer):
         return wrap(ops.full(self.shape, answer, np.bool_))
 
     def __array_namespace__(self, *, api_version: str | None = None) -> Any:
-        return current_trace().capture.library(np)
+        return call(np.ndarray.__array_namespace__, self)
 
     def __contains__(self, item: Any) -> bool:
         return bool(call(np.any, self == item))
@@ -318,3 +317,11 @@ def read_only_view(
     `strides` are NumPy's for that view, in elements: they decide whether a reshape of it copies.
     """
     return x.derive(ReadOnly(read), strides, writable=False)
+
+
+def flavour_of(leaf: Any) -> Flavour:
+    if isinstance(leaf, Tracer):
+        return leaf.flavour
+    if isinstance(leaf, np.ndarray):
+        return Flavour.ARRAY
+    return Flavour.SCALAR if isinstance(leaf, np.generic) else Flavour.PYTHON

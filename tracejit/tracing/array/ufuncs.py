@@ -19,7 +19,7 @@ from tracejit.tracing.array.coercion import destination, operand, supported, to_
 from tracejit.tracing.array.masks import MaskedTracer, align_selections
 from tracejit.tracing.array.orders import strides_for
 from tracejit.tracing.array.protocol import PYTHON_NUMBERS
-from tracejit.tracing.array.rules import rule
+from tracejit.tracing.array.registry import rule
 from tracejit.tracing.array.tracer import PYTHON_TYPES, ArrayTracer, NumberTracer, ScalarTracer
 
 Compute = Callable[..., Any]

@@ -15,7 +15,7 @@ from tracejit.ops.primitive import INDEX, operands, producer
 from tracejit.tracing.array.coercion import to_value
 from tracejit.tracing.array.masks import same_value
 from tracejit.tracing.array.views import Span
-from tracejit.tracing.state import Dependence, current_trace
+from tracejit.tracing.core.state import Dependence, current_trace
 
 # The coefficient of each product of unknowns, which are numbered.
 Polynomial = Counter[tuple[int, ...]]

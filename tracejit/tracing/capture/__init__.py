@@ -5,13 +5,5 @@ mirror, and a line that reads and guards the same thing goes into a script. What
 changed in the mirror only, and goes into the script too. Each later call runs the script in place
 of the function, so nothing goes stale, and nothing outside ever holds a tracer.
 
-Reading order:
-
-    script, mirrors, tables             how anything is read and guarded
-    constants, inputs, containers,      the user's values, code and objects
-    functions, modules, classes,
-    instances, wrappers
-    libraries, foreign, library_calls   libraries' objects, and where a call to one goes:
-    real_calls, repeats, messages       it runs once, or again before or after the graph
-    results                             the way out
+Reading order: `script`, `interface`, `tables`; then one module for each kind of object.
 """

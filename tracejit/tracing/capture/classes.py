@@ -11,14 +11,12 @@ import argparse
 from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Iterable
 from types import GetSetDescriptorType, MemberDescriptorType, SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.tables import ABSENT, Export, Table
-from tracejit.tracing.state import active_trace
-from tracejit.tracing.user_code import is_user_module
-
-if TYPE_CHECKING:
-    from tracejit.tracing.capture.mirrors import Capture
+from tracejit.tracing.core.state import active_trace
+from tracejit.tracing.core.user_code import is_user_module
 
 # Libraries' classes whose instances are mirrored as the user's are.
 NAMESPACES = (SimpleNamespace, argparse.Namespace, ChainMap, UserDict, UserList)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.tracing.user_code import is_user_module
+from tracejit.tracing.core.user_code import is_user_module
 
 NUMBERS = (int, float, complex)
 

@@ -12,13 +12,14 @@ from collections import Counter, OrderedDict, UserList, defaultdict, deque
 from collections.abc import Iterable, Iterator, MutableMapping
 from functools import cached_property
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from tracejit.tracing import memos
 from tracejit.tracing.array import Tracer, as_array, static, to_number
+from tracejit.tracing.capture import memos
 from tracejit.tracing.capture.constants import is_constant, same
+from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.script import Place, Role
 from tracejit.tracing.capture.tables import (
     ABSENT,
@@ -29,9 +30,6 @@ from tracejit.tracing.capture.tables import (
     refill,
     storage,
 )
-
-if TYPE_CHECKING:
-    from tracejit.tracing.capture.mirrors import Capture
 
 CONTAINERS = frozenset({tuple, list, dict, set, deque, OrderedDict, defaultdict, Counter})
 # Python has `frozendict` from 3.15 on.

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import enum
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tracejit.tracing.capture.constants import enumeration_methods, is_constant
-
-if TYPE_CHECKING:
-    from tracejit.tracing.capture.mirrors import Capture
+from tracejit.tracing.capture.interface import Capture
 
 
 def mirror_enumeration(capture: Capture, kind: Any) -> Any:

@@ -10,14 +10,13 @@ import dis
 import itertools
 from collections.abc import Iterable, Iterator
 from types import CellType, CodeType, FunctionType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from tracejit.tracing.capture.interface import Capture
+from tracejit.tracing.capture.modules import globals_for
 from tracejit.tracing.capture.script import Place
 from tracejit.tracing.capture.tables import ABSENT, Export, Table
-from tracejit.tracing.state import Trace
-
-if TYPE_CHECKING:
-    from tracejit.tracing.capture.mirrors import Capture
+from tracejit.tracing.core.state import Trace
 
 _HANDLER, _IDENTITY = dis.opmap["PUSH_EXC_INFO"], dis.opmap["IS_OP"]
 _DELETION = dis.opmap["DELETE_GLOBAL"]
@@ -86,7 +85,7 @@ def clone_function(capture: Capture, function: FunctionType, place: Place, own: 
         Variable(capture, *pair) for pair, cell in zip(pairs, known, strict=True) if cell is ABSENT
     ]
     cells = tuple(capture.recall(cell, at) for cell, at in pairs)
-    namespace = capture.globals_for(function.__globals__) if own else function.__globals__
+    namespace = globals_for(capture, function.__globals__) if own else function.__globals__
     clone = FunctionType(
         capture.code_for(function) if own else code, namespace, function.__name__, None, cells
     )
@@ -96,7 +95,7 @@ def clone_function(capture: Capture, function: FunctionType, place: Place, own: 
     for inner in _codes_with(_DELETION, code) if own else ():
         for instruction in dis.get_instructions(inner):
             if instruction.opcode == _DELETION:
-                capture.globals_for(function.__globals__).table.load(instruction.argval)
+                globals_for(capture, function.__globals__).table.load(instruction.argval)
     clone.__qualname__, clone.__module__ = function.__qualname__, function.__module__
     if function.__defaults__:
         clone.__defaults__ = capture.mirror_attribute(place, "__defaults__", function.__defaults__)

@@ -7,7 +7,7 @@ then guards it, and arrays that do overlap are traced as views of one flat input
 from __future__ import annotations
 
 from collections import Counter
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,18 +15,14 @@ from tracejit import ops
 from tracejit.ir import Value
 from tracejit.ops.devices import is_device_type
 from tracejit.ops.primitive import DTYPE_CODES
-from tracejit.tracing.array import ArrayTracer, Cell, Flavour, wrap
+from tracejit.tracing.array import ArrayTracer, Cell, Flavour, flavour_of, wrap
 from tracejit.tracing.array.layout import layout_of
 from tracejit.tracing.capture import devices, overlaps, packs
-from tracejit.tracing.capture.foreign import Foreign, Unsupported
-from tracejit.tracing.capture.records import Records
+from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.script import Place, Role
-from tracejit.tracing.refusal import refuse
-from tracejit.tracing.state import Dependence
-from tracejit.tracing.subgraphs import flavour_of, open_subgraph
-
-if TYPE_CHECKING:
-    from tracejit.tracing.capture.mirrors import Capture
+from tracejit.tracing.core.refusal import refuse
+from tracejit.tracing.core.scopes import open_subgraph
+from tracejit.tracing.core.state import Dependence, TracePart
 
 
 class Input(NamedTuple):
@@ -35,20 +31,20 @@ class Input(NamedTuple):
     original: Any
 
 
-class Inputs:
+class Inputs(TracePart):
     """`spans` gives, by an array's placement, the stretch of memory that it shares with others.
 
     `uploaded` holds the NumPy arrays that the code moves to a device itself.
     """
 
     def __init__(self, capture: Capture) -> None:
+        super().__init__(capture.trace)
         self._capture = capture
         self.all: list[Input] = []
         self.by_cell: dict[Cell, Input] = {}
         self.spans: dict[Any, overlaps.Span] = {}
         self.uploaded: set[Value] = set()
         self.calls_cupy = False
-        self.records = Records(self.by_cell)
         self._flat: dict[overlaps.Span, tuple[ArrayTracer, Place]] = {}
         self._read_only: list[Place] = []
         self._counts: Counter[Any] = Counter()
@@ -79,19 +75,6 @@ class Inputs:
         )
 
     def array(self, array: Any, place: Place) -> Any:
-        capture, kind = self._capture, type(array)
-        is_cupys = is_device_type(kind)
-        if kind not in (np.ndarray, np.memmap, np.recarray) and not is_cupys:
-            conversion = "its `filled` method" if hasattr(array, "filled") else "np.asarray"
-            cause = f"a {kind.__name__}, whose operators differ from an array's"
-            return Unsupported.at(capture, array, place, cause, f"Convert it with {conversion}.")
-        if array.dtype.char not in DTYPE_CODES:
-            if array.dtype.kind in "fc" or array.dtype.hasobject or is_cupys:
-                cause = f"an array of dtype {array.dtype.name}, which tracejit does not support"
-                remedy = "Convert it with `astype`, to float32 or float64."
-                return Unsupported.at(capture, array, place, cause, remedy)
-            capture.script.require_type(place, array)
-            return Foreign.of(capture, array, place)
         if self.spans and (span := self.spans.get(overlaps.placement(array, 0))):
             return self._overlapping(array, place, span)
         return self._separate(array, place)
@@ -110,7 +93,6 @@ class Inputs:
         written = [(x, cell.value) for cell, x in self.by_cell.items() if cell.value is not x.value]
         changed = [item for item, _ in written]
         others = [item for cell, item in self.by_cell.items() if cell.value is item.value]
-        self.records.verify()
         self.uploaded.difference_update(item.value for item in changed)
         devices.require_one_place(self._on_device(), self._left_on_host())
         if written and self.on_device:

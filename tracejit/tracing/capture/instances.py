@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from collections import deque
 from types import MemberDescriptorType, SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from tracejit.tracing.capture.classes import NAMESPACES, ParallelClass, is_python
 from tracejit.tracing.capture.containers import fill, mirror_elements
+from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.script import Place, Role
 from tracejit.tracing.capture.tables import ABSENT, Table
-from tracejit.tracing.refusal import refuse
-
-if TYPE_CHECKING:
-    from tracejit.tracing.capture.mirrors import Capture
+from tracejit.tracing.core.refusal import refuse
 
 _MUTABLE = (dict, list, set, deque)
 

@@ -11,14 +11,12 @@ import builtins
 import functools
 import sys
 from types import ModuleType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from tracejit.tracing.capture.interface import Capture, Origin
 from tracejit.tracing.capture.tables import Table
-from tracejit.tracing.state import active_trace, outside_trace
-from tracejit.tracing.user_code import PrivateGlobals, is_user_module
-
-if TYPE_CHECKING:
-    from tracejit.tracing.capture.mirrors import Capture
+from tracejit.tracing.core.state import active_trace, outside_trace
+from tracejit.tracing.core.user_code import PrivateGlobals, is_user_module
 
 
 def _after_reading_all(method: Any) -> Any:
@@ -59,6 +57,13 @@ class Globals(PrivateGlobals):
     items, copy = _after_reading_all(dict.items), _after_reading_all(dict.copy)
 
 
+def globals_for(capture: Capture, original: dict[str, Any]) -> Globals:
+    if id(original) not in capture.namespaces:
+        namespace = capture.namespaces[id(original)] = Globals(capture, original)
+        capture.origins[id(namespace)] = Origin(original, namespace.table.place.code, namespace)
+    return capture.namespaces[id(original)]
+
+
 class _Builtins(dict[str, Any]):
     def __init__(self, namespace: Globals) -> None:
         self._namespace = namespace
@@ -92,7 +97,7 @@ def _import(
 
 def mirror_module(capture: Capture, module: ModuleType) -> Any:
     """A user's module, whose attributes are the globals that its functions' clones see."""
-    namespace = capture.globals_for(vars(module))
+    namespace = globals_for(capture, vars(module))
 
     class Module(ModuleType):
         def __getattribute__(self, name: str) -> Any:

@@ -11,7 +11,7 @@ from tracejit import ops
 from tracejit.ir import Shape, Value
 from tracejit.ops.primitive import INDEX, Array
 from tracejit.tracing.array import ArrayTracer
-from tracejit.tracing.refusal import refuse
+from tracejit.tracing.core.refusal import refuse
 
 
 class Span(NamedTuple):

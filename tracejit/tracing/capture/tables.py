@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from tracejit.tracing.capture.constants import is_constant, same
 from tracejit.tracing.capture.script import Place
-from tracejit.tracing.state import outside_trace
+from tracejit.tracing.core.state import outside_trace
 
 if TYPE_CHECKING:
-    from tracejit.tracing.capture.mirrors import Capture
+    from tracejit.tracing.capture.interface import Capture
 
 Export = Callable[[Any], str]
 ABSENT = object()

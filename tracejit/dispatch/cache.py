@@ -1,0 +1,205 @@
+"""The variants of one compiled function, and what happens to a call that the last one misses.
+
+The other variants are tried, newest first. If none fits, the call is traced, and then compiled or
+interpreted as `churn` decides. One thread at a time traces and compiles a function. No step runs
+under that lock, so long first calls run side by side.
+"""
+
+import dataclasses
+import functools
+import os
+import threading
+import weakref
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from tracejit import rules  # noqa: F401 (registers the composites)
+from tracejit.dispatch.collector import collector_paused
+from tracejit.dispatch.recompiling import Churn
+from tracejit.dispatch.variants import Miss, Variant, conclude
+from tracejit.ir import Graph
+from tracejit.runtime import backends, forks, nans  # noqa: F401 (forks registers its hooks)
+from tracejit.runtime.executable import Executable, Layout, layout_of, readable
+from tracejit.tracing.core.limits import require_compilable
+from tracejit.tracing.core.state import GuardMiss, active_trace
+from tracejit.tracing.recording import Call, Recording, record
+from tracejit.transforms.pipeline import finish, prepare
+
+MAX_VARIANTS = 128
+
+_caches: weakref.WeakSet["Cache"] = weakref.WeakSet()
+
+
+class CacheInfo(NamedTuple):
+    hits: int
+    misses: int
+    maxsize: int
+    currsize: int
+
+
+class _Traced(NamedTuple):
+    """A call that is ready to run. Its graph is lowered, and `run` is None if not compiled."""
+
+    recording: Recording
+    inputs: list[Any]
+    layouts: list[Layout]
+    run: Executable | None
+
+
+class Cache:
+    """`describe` makes the `Call` for some arguments. `enter` installs the code to try first."""
+
+    def __init__(
+        self, describe: Callable[..., Call], enter: Callable[[Any], None], backend: str | None
+    ) -> None:
+        self._describe, self._enter, self.backend = describe, enter, backend
+        self._lock = threading.RLock()
+        self._on_miss, self._on_first_call = weakly(self._missed), weakly(self._cold)
+        self.clear()
+        _caches.add(self)
+
+    def clear(self) -> None:
+        self.churn = Churn()
+        self._variants: list[Variant] = []
+        self._misses = self._retired_hits = 0
+        self._enter(self._on_first_call)
+
+    def discard_code(self) -> None:
+        with self._lock:
+            self._keep([])
+            self.churn.forget_paths()
+
+    def info(self) -> CacheInfo:
+        variants = self._variants
+        hits = self._retired_hits + sum(variant.hits for variant in variants)
+        return CacheInfo(hits, self._misses, MAX_VARIANTS, len(variants))
+
+    def _cold(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._missed(args, kwargs, Miss())
+
+    def _missed(self, args: Any, kwargs: Any, miss: Miss) -> Any:
+        known = untried = self._variants
+        while True:
+            outcome = self._search(untried, args, kwargs, miss)
+            if type(outcome) is not Miss:
+                return outcome
+            if active_trace():
+                return self._describe(args, kwargs).inline()
+            miss = outcome
+            if miss.failure and miss.is_final:
+                raise miss.failure
+            with self._lock:
+                # Another thread may have compiled this signature in the meantime.
+                untried, known = [x for x in self._variants if x not in known], self._variants
+                if not untried:
+                    call = self._describe(args, kwargs)
+                    traced = self._trace(call, eager=miss.is_error)
+                    break
+        return self._run(call, traced)
+
+    def _search(self, variants: list[Variant], args: Any, kwargs: Any, miss: Miss) -> Any:
+        """A result, or a `Miss`: one with the error of a check, if any variant had one."""
+        tried = miss.run
+        for variant in variants:
+            if miss.is_final:
+                break
+            if variant.run is not tried:
+                outcome = variant.attempt(*args, **kwargs)
+                if type(outcome) is not Miss:
+                    self._enter(variant.entry)
+                    return outcome
+                miss = outcome if outcome.is_error else miss
+        return miss
+
+    @collector_paused()
+    def _trace(self, call: Call, eager: bool) -> _Traced:
+        self._misses += 1
+        if nans.is_on():
+            call = call._replace(transform=getattr(call.transform, "showing_nans", call.transform))
+        recording, run = record(call, self.churn.hints, eager), None
+        try:
+            # The graph as traced may be huge, and must be garbage before the pause ends.
+            recording = dataclasses.replace(recording, graph=lower(recording))
+            inputs = [readable(item.original) for item in recording.inputs]
+            layouts = [layout_of(item) for item in inputs]
+            if self.churn.should_compile(recording, layouts):
+                run = backends.load(self.backend, recording.graph, layouts, recording.on_device)
+                self._add(recording, run)
+        except BaseException:
+            recording.rewind()
+            self.churn.forget_paths()  # an attempt that was cut short is no sign of churn
+            raise
+        return _Traced(recording, inputs, layouts, run)
+
+    def _run(self, call: Call, traced: _Traced) -> Any:
+        recording = traced.recording
+        try:
+            results = _results(traced)
+        except Exception as error:
+            recording.rewind()
+            # Here a guard can miss only where the function raises in a merged loop.
+            needs_eager = recording.needs_eager or isinstance(error, GuardMiss)
+            if isinstance(error, GuardMiss):
+                self._withdraw(traced.run)  # or each such call would add the same variant again
+            if recording.is_eager or not needs_eager or isinstance(error, Warning):
+                raise
+            results = None
+        if results is None:
+            with self._lock:
+                traced = self._trace(call, eager=True)
+            return self._run(call, traced)
+        result = conclude(recording, results)
+        if recording.error:
+            raise recording.error
+        return result
+
+    def _add(self, recording: Recording, run: Executable) -> None:
+        self._keep([Variant(recording, run, self._on_miss), *self._variants][:MAX_VARIANTS])
+
+    def _withdraw(self, run: Executable | None) -> None:
+        with self._lock:
+            self._keep([variant for variant in self._variants if variant.run is not run])
+
+    def _keep(self, variants: list[Variant]) -> None:
+        self._retired_hits += sum(old.hits for old in self._variants if old not in variants)
+        self._variants = variants
+        self._enter(variants[0].entry if variants else self._on_first_call)
+
+
+def lower(recording: Recording) -> Graph:
+    """The graph as a back end takes it."""
+    graph, notes = prepare(recording.graph)
+    recording.notes += notes
+    graph = finish(graph)
+    require_compilable(graph)
+    return graph
+
+
+def weakly(method: Any) -> Callable[..., Any]:
+    """A method that does not keep its object alive.
+
+    With no cycle through a compiled function, what it captured is freed as soon as it is dropped.
+    """
+    return functools.partial(method.__func__, weakref.proxy(method.__self__))
+
+
+def discard_all_code() -> None:
+    for cache in list(_caches):
+        cache.discard_code()
+
+
+def _results(traced: _Traced) -> Any:
+    recording, inputs, layouts, run = traced
+    with suppress(GuardMiss):  # compiled maths fell on the other side of a test from NumPy's
+        if run and (results := run(*inputs)) is not None:
+            return results
+    return backends.load("numpy", recording.graph, layouts, recording.on_device)(*inputs)
+
+
+def _after_fork() -> None:
+    for cache in _caches:
+        cache._lock = threading.RLock()  # the thread that held the old one is not in the child
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -1,0 +1,71 @@
+"""What `explain` shows of a compiled call: its graph, its kernels and the memory that it takes."""
+
+from dataclasses import dataclass
+
+from tracejit.dispatch.cache import Cache, lower
+from tracejit.dispatch.collector import collector_paused
+from tracejit.ir import format_graph
+from tracejit.runtime import backends
+from tracejit.runtime.executable import layout_of, readable
+from tracejit.tracing.recording import Call, rehearse
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    """
+    graph          The simplified graph, as text.
+    kernels        One entry for each loop nest or library call.
+    source         The generated code.
+    scratch_bytes  All memory of a call beyond its arguments and results.
+    notes          Why fusion stopped, why a loop stayed unrolled, and which lines are guarded.
+    """
+
+    graph: str
+    kernels: list[str]
+    source: str
+    scratch_bytes: int
+    notes: list[str]
+
+    def __repr__(self) -> str:
+        sections = [self.graph, "\n".join([self._summary, *self.kernels]), "\n".join(self.notes)]
+        return "\n\n".join(filter(None, sections))
+
+    def _repr_html_(self) -> str:
+        """For Jupyter. The graph and the code may be thousands of lines, so they start folded."""
+        from html import escape
+
+        sections = [
+            (self._summary, "\n".join(self.kernels), " open"),
+            ("Notes", "\n".join(self.notes), " open"),
+            ("Graph", self.graph, ""),
+            ("Generated code", self.source, ""),
+        ]
+        return "".join(
+            f"<details{state}><summary>{title}</summary><pre>{escape(text)}</pre></details>"
+            for title, text, state in sections
+            if text
+        )
+
+    @property
+    def _summary(self) -> str:
+        count = len(self.kernels)
+        return f"{count} kernel{'s' * (count != 1)}, {self.scratch_bytes:,} bytes of scratch"
+
+
+@collector_paused()
+def explain(call: Call, cache: Cache) -> Report:
+    recording = rehearse(call, cache.churn.hints)
+    graph = lower(recording)
+    layouts = [layout_of(readable(item.original)) for item in recording.inputs]
+    description = backends.describe(cache.backend, graph, layouts, recording.on_device)
+    guards = [
+        f"{source} needs a traced value: a call where it differs is traced again"
+        for source in recording.guards
+    ]
+    return Report(
+        format_graph(graph, [item.place.label for item in recording.inputs]),
+        list(description.kernels),
+        description.source,
+        description.scratch_bytes,
+        [*dict.fromkeys([*recording.notes, *guards]), *description.notes],
+    )

@@ -1,0 +1,260 @@
+"""Interpolation in one dimension: `interp1d`, and piecewise cubics such as `CubicSpline`.
+
+An interpolant may be captured, or built while tracing, when its knots and heights have derivatives.
+"""
+
+import math
+import operator
+from typing import Any
+
+import numpy as np
+from scipy import interpolate, linalg
+
+from tracejit.rules.numpy.sorting import element
+from tracejit.tracing.array import as_array, call, result_type, rule, static
+from tracejit.tracing.array.coercion import require
+from tracejit.tracing.core.refusal import refuse
+
+
+def _against(x: Any, rank: int) -> Any:
+    """`x` with new last axes, to broadcast against heights of `rank` dimensions."""
+    return x[(..., *[None] * (rank - 1))]
+
+
+def _placed(values: Any, point_rank: int, axis: int) -> Any:
+    """`values`, whose first axes are the points', with those moved to `axis`."""
+    return np.moveaxis(values, range(point_rank), range(axis, axis + point_rank))
+
+
+@rule(interpolate.PPoly.__call__)
+def _evaluate(self: Any, x: Any, nu: Any = 0, extrapolate: Any = None) -> Any:
+    x, knots, table = as_array(x, float), as_array(self.x), as_array(self.c)
+    nu, extrapolate = operator.index(nu), self.extrapolate if extrapolate is None else extrapolate
+    if nu < 0:
+        raise ValueError("Order of derivative cannot be negative")
+    if isinstance(extrapolate, str):
+        x = knots[0] + (x - knots[0]) % (knots[-1] - knots[0])
+    direction = np.sign(knots[-1] - knots[0])
+    piece = np.searchsorted(direction * knots[1:-1], direction * x, "right")
+    offset = _against(x - element(knots, piece), table.ndim - 1)
+    values = call(np.zeros, x.shape + table.shape[2:], table.dtype)
+    for k, power in enumerate(range(len(table) - 1, nu - 1, -1)):
+        term = math.perm(power, nu) * element(table[k], piece)
+        values = values * offset + term if k else term
+    inside = x == x if extrapolate else (x - knots[0]) * (knots[-1] - x) >= 0
+    values = np.where(_against(inside, table.ndim - 1), values, np.nan)
+    return _placed(values, x.ndim, operator.index(self.axis))
+
+
+class Piecewise:
+    """What `PPoly` and its subclasses give while tracing."""
+
+    def __init__(self, c: Any, x: Any, extrapolate: Any, axis: int) -> None:
+        self.c, self.x, self.axis = c, x, axis
+        self.extrapolate = True if extrapolate is None else extrapolate
+
+    __call__ = _evaluate
+
+    def derivative(self, nu: Any = 1) -> "Piecewise":
+        if nu < 0:
+            return self.antiderivative(-nu)
+        powers = range(len(self.c) - 1, nu - 1, -1)
+        rows = [math.perm(power, int(nu)) * self.c[k] for k, power in enumerate(powers)]
+        return Piecewise(np.stack(rows or [0 * self.c[0]]), self.x, self.extrapolate, self.axis)
+
+    def antiderivative(self, nu: Any = 1) -> "Piecewise":
+        if nu <= 0:
+            return self.derivative(-nu)
+        rows = [row / (len(self.c) - k) for k, row in enumerate(self.c)]
+        widths = _against(np.diff(self.x), self.c.ndim - 1)
+        areas = np.polyval(np.stack(rows), widths) * widths
+        starts = np.concatenate([np.zeros_like(areas[:1]), areas[:-1].cumsum(0)])
+        extrapolate = False if isinstance(self.extrapolate, str) else self.extrapolate
+        once = Piecewise(np.stack([*rows, starts]), self.x, extrapolate, self.axis)
+        return once.antiderivative(nu - 1)
+
+    def integrate(self, a: Any, b: Any, extrapolate: Any = None) -> Any:
+        if isinstance(self.extrapolate if extrapolate is None else extrapolate, str):
+            refuse("integrates a periodic spline", "Use its antiderivative within one period.")
+        primitive = self.antiderivative()
+        return as_array(primitive(b, 0, extrapolate) - primitive(a, 0, extrapolate))
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(interpolate.PPoly, name):
+            raise AttributeError(name)
+        refuse(
+            f"uses `{name}` of a spline that it built itself",
+            "Build it outside the compiled function.",
+        )
+
+
+def _samples(x: Any, y: Any, axis: Any) -> tuple[Any, Any, int]:
+    x, y = as_array(x, float), as_array(y, np.promote_types(result_type(y), float))
+    if x.ndim != 1 or len(x) < 2 or not y.ndim or y.shape[static(axis) % y.ndim] != len(x):
+        raise ValueError("`x` must be 1-dimensional, with 2 or more elements and as many as `y`")
+    require(np.isfinite(x).all() & np.isfinite(y).all(), "`x` and `y` must be finite.")
+    require(np.diff(x) > 0, "`x` must be strictly increasing sequence.")
+    axis = static(axis) % y.ndim
+    return x, np.moveaxis(y, axis, 0), axis
+
+
+def _chords(x: Any, y: Any) -> tuple[Any, Any]:
+    widths = _against(np.diff(x), y.ndim)
+    return widths, np.diff(y, axis=0) / widths
+
+
+def _hermite(x: Any, y: Any, slopes: Any, extrapolate: Any, axis: int) -> Piecewise:
+    widths, chords = _chords(x, y)
+    excess = (slopes[:-1] + slopes[1:] - 2 * chords) / widths
+    rows = [excess / widths, (chords - slopes[:-1]) / widths - excess, slopes[:-1], y[:-1]]
+    return Piecewise(np.stack(rows), x, extrapolate, axis)
+
+
+@rule(interpolate.CubicHermiteSpline)
+def hermite_spline(x: Any, y: Any, dydx: Any, axis: Any = 0, extrapolate: Any = None) -> Piecewise:
+    slopes = _samples(x, dydx, axis)[1]
+    x, y, axis = _samples(x, y, axis)
+    if slopes.shape != y.shape:
+        raise ValueError("The shapes of `y` and `dydx` must be identical.")
+    return _hermite(x, y, slopes, extrapolate, axis)
+
+
+@rule(interpolate.PchipInterpolator)
+def monotone_spline(x: Any, y: Any, axis: Any = 0, extrapolate: Any = None) -> Piecewise:
+    x, y, axis = _samples(x, y, axis)
+    h, m = _chords(x, y)
+    if len(x) == 2:
+        return _hermite(x, y, np.concatenate([m, m]), extrapolate, axis)
+
+    def at_end(near: int, far: int) -> Any:
+        slope = ((2 * h[near] + h[far]) * m[near] - h[near] * m[far]) / (h[near] + h[far])
+        steep = (np.sign(m[near]) != np.sign(m[far])) & (abs(slope) > 3 * abs(m[near]))
+        bounded = np.where(steep, 3 * m[near], slope)
+        return np.where(np.sign(slope) != np.sign(m[near]), 0, bounded)[None]
+
+    left, right = 2 * h[1:] + h[:-1], h[1:] + 2 * h[:-1]
+    harmonic = (left + right) / (left / m[:-1] + right / m[1:])
+    inner = np.where(np.sign(m[:-1]) * np.sign(m[1:]) > 0, harmonic, 0)
+    return _hermite(x, y, np.concatenate([at_end(0, 1), inner, at_end(-1, -2)]), extrapolate, axis)
+
+
+def _end_equation(condition: Any, h: Any, chords: Any, outward: int) -> tuple[Any, Any, Any]:
+    """The factors of the end's slope and its neighbour's, and the right side. Rows run inward."""
+    if isinstance(condition, str):
+        if condition == "not-a-knot" and len(h) > 1:
+            span = h[0] + h[1]
+            return h[1], span, ((h[0] + 2 * span) * h[1] * chords[0] + h[0] ** 2 * chords[1]) / span
+        named = {"not-a-knot": (1, chords[0]), "clamped": (1, 0.0), "natural": (2, 0.0)}
+        if condition not in named:
+            raise ValueError(f"bc_type={condition} is not allowed.")
+        condition = named[condition]
+    order, value = condition
+    if order == 1:
+        return 1.0, 0.0, value + np.zeros_like(chords[0])
+    if order != 2:
+        raise ValueError("The specified derivative order must be 1 or 2.")
+    return 2.0, 1.0, 3 * chords[0] + outward * h[0] * as_array(value) / 2
+
+
+@rule(interpolate.CubicSpline)
+def cubic_spline(
+    x: Any, y: Any, axis: Any = 0, bc_type: Any = "not-a-knot", extrapolate: Any = None
+) -> Piecewise:
+    if isinstance(bc_type, str) and bc_type == "periodic":
+        refuse("builds a periodic spline on traced values", "Repeat a few knots beyond each end.")
+    x, y, axis = _samples(x, y, axis)
+    first, last = (bc_type, bc_type) if isinstance(bc_type, str) else bc_type
+    h, (widths, chords) = np.diff(x), _chords(x, y)
+    head, tail = _end_equation(first, h, chords, -1), _end_equation(last, h[::-1], chords[::-1], 1)
+    if len(x) == 3 and all(isinstance(end, str) and end == "not-a-knot" for end in (first, last)):
+        head, tail = (1.0, 1.0, 2 * chords[0]), (1.0, 1.0, 2 * chords[1])  # one parabola
+    bands = [
+        np.hstack([0.0, head[1], h[:-1]]),
+        np.hstack([head[0], 2 * (h[:-1] + h[1:]), tail[0]]),
+        np.hstack([h[1:], tail[1], 0.0]),
+    ]
+    inner = 3 * (widths[1:] * chords[:-1] + widths[:-1] * chords[1:])
+    sides = np.concatenate([head[2][None], inner, tail[2][None]]).reshape(len(x), y[0].size)
+    slopes = call(linalg.solve_banded, (1, 1), np.stack(bands), sides, check_finite=False)
+    return _hermite(x, y, slopes.reshape(y.shape), extrapolate, axis)
+
+
+@rule(interpolate.interp1d)
+class Interpolant:
+    """What `interp1d` gives while tracing."""
+
+    def __init__(
+        self,
+        x: Any,
+        y: Any,
+        kind: Any = "linear",
+        axis: Any = -1,
+        copy: Any = True,
+        bounds_error: Any = None,
+        fill_value: Any = np.nan,
+        assume_sorted: Any = False,
+    ) -> None:
+        x, y = call(np.array, x), call(np.array, y, result_type(y, 0.0))
+        if x.ndim != 1 or not y.ndim or y.shape[static(axis)] != len(x) or not len(x):
+            raise ValueError("x and y arrays must be equal in length along interpolation axis.")
+        extrapolates = isinstance(fill_value, str) and fill_value == "extrapolate"
+        if extrapolates and bounds_error:
+            raise ValueError("Cannot extrapolate and raise at the same time.")
+        self._kind, self.axis, self.fill_value = static(kind), static(axis) % y.ndim, fill_value
+        self.bounds_error = not extrapolates if bounds_error is None else bounds_error
+        order = np.argsort(x)
+        self.x, self.y = (x, y) if assume_sorted else (x[order], y.take(order, self.axis))
+        if self._kind not in _KINDS:
+            _refuse_kind(kind)
+
+    def __call__(self, x: Any) -> Any:
+        return _interpolate(self, x, self._kind)
+
+
+_KINDS = ("linear", "slinear", 1, "cubic", 3, "nearest", "nearest-up", "previous", "next")
+
+
+def _refuse_kind(kind: Any) -> None:
+    refuse(f"interpolates with kind={kind!r}", "Use linear, cubic, nearest, previous or next.")
+
+
+@rule(interpolate.interp1d.__call__)
+def _call_captured(self: Any, x: Any) -> Any:
+    kind = static(self._spline.k) if self._kind == "spline" else self._kind
+    if kind not in _KINDS:
+        _refuse_kind(kind)
+    return _interpolate(self, x, kind)
+
+
+def _interpolate(self: Any, points: Any, kind: Any) -> Any:
+    axis, fill = operator.index(self.axis), self.fill_value
+    t, x = as_array(points, result_type(points, 0.0)), as_array(self.x)
+    y = call(np.moveaxis, self.y, axis, 0)
+    if self.bounds_error:
+        inside = ~((t < x[0]) | (t > x[-1]))
+        require(inside, "A value in x_new is outside the interpolation range.")
+    if kind in ("cubic", 3):
+        if len(x) < 4:
+            raise ValueError("cubic interpolation needs at least 4 points")
+        values = cubic_spline(x, y)(t)
+    elif kind in ("nearest", "nearest-up"):
+        side = "left" if kind == "nearest" else "right"
+        values = element(y, (x[:-1] / 2 + x[1:] / 2).searchsorted(t, side))
+    elif kind == "previous":
+        values = element(y, np.searchsorted(x[1:], t, "right"))
+    elif kind == "next":
+        values = element(y, np.searchsorted(x[:-1], t, "left"))
+    else:
+        piece = np.searchsorted(x[1:-1], t, "right")
+        start, end = element(x, piece), element(x, piece + 1)
+        near, far = (_against(part / (end - start), y.ndim) for part in (end - t, t - start))
+        values = far * element(y, piece + 1) + near * element(y, piece)
+    if isinstance(fill, str):
+        ends = [np.nan if kind == "previous" else values, np.nan if kind == "next" else values]
+    else:
+        ends = [
+            as_array(end, values.dtype)
+            for end in (fill if isinstance(fill, tuple) and len(fill) == 2 else (fill, fill))
+        ]
+    below, above = (_against(outside, y.ndim) for outside in (t < x[0], t > x[-1]))
+    return _placed(np.where(below, ends[0], np.where(above, ends[1], values)), t.ndim, axis)

@@ -1,0 +1,1 @@
+"""The "cpu" back end: machine code, scratch memory and the launcher. Start at `backend`."""

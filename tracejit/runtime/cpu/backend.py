@@ -1,0 +1,164 @@
+"""The "cpu" back end: schedules a graph, compiles it, and wraps the step for Python to call."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tracejit.codegen.cpu.steps import Assembly, emit_program
+from tracejit.ir import Graph, Node
+from tracejit.ops.contraction import Contract
+from tracejit.ops.primitive import Array, Primitive
+from tracejit.runtime.cpu.arenas import with_arena
+from tracejit.runtime.cpu.host import Processor, host
+from tracejit.runtime.cpu.machine_code import compile_assembly, link, sheltered
+from tracejit.runtime.cpu.support import STACK_ARENA_BYTES, support
+from tracejit.runtime.executable import Description, Executable, Layout
+from tracejit.runtime.routines import Routine, find_routine, gemm_routine
+from tracejit.schedule.listing import list_kernels
+from tracejit.schedule.loop_ir.program import Buffer, Call, Program
+from tracejit.schedule.pipeline import schedule
+from tracejit.schedule.target import Target
+
+_ANY_STRIDE = -(2**63)
+
+
+def load(
+    graph: Graph,
+    layouts: Sequence[Layout],
+    processor: Processor | None = None,
+    target: Target | None = None,
+) -> Executable:
+    """By default for this machine. Tests pass a lesser processor, or a target with tiny caches."""
+    return sheltered(load_step(graph, layouts, processor, target).executable)
+
+
+def load_step(
+    graph: Graph,
+    layouts: Sequence[Layout],
+    processor: Processor | None = None,
+    target: Target | None = None,
+) -> Step:
+    processor = processor or host()
+    program, assembly = _translate(graph, layouts, processor, target or processor.target())
+    return sheltered(lambda: Step(graph, layouts, program, assembly, processor))
+
+
+def describe(graph: Graph, layouts: Sequence[Layout]) -> Description:
+    program, assembly = _translate(graph, layouts, host(), host().target())
+    calls = [call for call in assembly.links if isinstance(call, Call)]
+    routines = sheltered(lambda: [_native_routine(call.node) for call in calls])
+    workspace = max((routine.workspace_bytes for routine in routines if routine), default=0)
+    scratch = program.arena_bytes + workspace
+    return Description(list_kernels(program), assembly.text, scratch, program.notes)
+
+
+def _translate(
+    graph: Graph, layouts: Sequence[Layout], processor: Processor, target: Target
+) -> tuple[Program, Assembly]:
+    program = schedule(graph, [layout.strides for layout in layouts], target)
+    return program, emit_program(program, processor.features)
+
+
+class Step:
+    """Loaded code and the tables that `entry.ll` reads. It keeps alive all that they point to."""
+
+    def __init__(
+        self,
+        graph: Graph,
+        layouts: Sequence[Layout],
+        program: Program,
+        assembly: Assembly,
+        processor: Processor,
+    ) -> None:
+        self._results, self._inputs = [value.type for value in graph.outputs], len(layouts)
+        self._library = link(compile_assembly(assembly.text, processor), ["step"], support())
+        self._kept: list[Any] = []
+        self._workspace_bytes = 0
+        links = self._table([word for entry in assembly.links for word in self._link(entry)])
+        self.scratch_bytes = program.arena_bytes + self._workspace_bytes
+        expected = [self._table(_expectation(layout)) for layout in layouts]
+        expected += [self._table([id(np.ndarray), 0, 0, 0, -1])] * len(self._results)
+        foreign = ord(">" if sys.byteorder == "little" else "<")
+        header = self._library["step"], links, tuple.__basicsize__, program.arena_bytes, foreign
+        self.address, self.links, self.arena_bytes = header[0], links, program.arena_bytes
+        self._plan = self._table([*header, len(expected), *expected])
+
+    def executable(self) -> Executable:
+        from tracejit.runtime.cpu.launcher import launcher  # imports Numba
+
+        launch = launcher()
+        if self.scratch_bytes > STACK_ARENA_BYTES:
+            launch = with_arena(launch, self.scratch_bytes)
+        inputs = "".join(f"x{k}, " for k in range(self._inputs))
+        results = "".join(f"r{k}, " for k in range(len(self._results)))
+        lines = [f"def run({inputs}):"]
+        lines += [f" r{k} = empty({shape}, dtype{k})" for k, (shape, _) in enumerate(self._results)]
+        lines += [
+            f" arguments = ({inputs}{results})",
+            f" if not launch({support()['tracejit_enter']}, {self._plan}, id(arguments), 0):",
+            f"  return ({results})",
+        ]
+        names: dict[str, Any] = {"empty": np.empty, "launch": launch, "step": self}
+        names |= {f"dtype{k}": dtype for k, (_, dtype) in enumerate(self._results)}
+        exec(compile("\n".join(lines), "<tracejit step>", "exec"), names)
+        return names.pop("run")
+
+    def _table(self, words: Sequence[int]) -> int:
+        self._kept.append((ctypes.c_int64 * len(words))(*words))
+        return ctypes.addressof(self._kept[-1])
+
+    def _link(self, entry: Buffer | Call) -> tuple[int, int]:
+        if isinstance(entry, Buffer):
+            self._kept.append(np.ascontiguousarray(entry.contents))
+            return self._kept[-1].ctypes.data, 0
+        routine = _native_routine(entry.node)
+        if routine is None:
+            self._kept.append(_callback(entry.node))
+            routine = Routine(support()["tracejit_call_python"], (id(self._kept[-1]),), 0)
+        self._workspace_bytes = max(self._workspace_bytes, routine.workspace_bytes)
+        return routine.address, self._table(routine.settings)
+
+
+def _native_routine(node: Node) -> Routine | None:
+    if isinstance(node.operation, Contract):
+        matrices = node.operation.as_matrices(*[value.shape for value in node.inputs])
+        assert matrices
+        return gemm_routine(node.outputs[0].dtype, *matrices)
+    return find_routine(node.operation, [value.type for value in node.inputs])
+
+
+def _expectation(layout: Layout) -> list[int]:
+    container, dtype, shape, strides = layout
+    if container is not np.ndarray:
+        return [id(container), 2 if container in (int, bool) else 1]
+    words = [id(container), 0, ord(dtype.kind), dtype.itemsize, len(shape)]
+    for n, stride in zip(shape, strides, strict=True):
+        words += n, stride * dtype.itemsize if n > 1 and all(shape) else _ANY_STRIDE
+    return words
+
+
+def _callback(node: Node) -> Callable[[int], None]:
+    """Evaluates a node in Python, given the address of the addresses of its arrays."""
+    primitive, inputs = node.operation, len(node.inputs)
+    types = [value.type for value in (*node.inputs, *node.outputs)]
+    # Held here, since ctypes would make these classes anew after each garbage collection.
+    buffers = [ctypes.c_char * (type.size * type.dtype.itemsize) for type in types]
+    assert isinstance(primitive, Primitive)
+
+    def callback(table: int) -> None:
+        arrays: list[Array] = []
+        for k, type in enumerate(types):
+            address = ctypes.c_size_t.from_address(table + 8 * k).value
+            memory = buffers[k].from_address(address)
+            arrays.append(np.ndarray(type.shape, type.dtype, memoryview(memory)))
+        # The operands are copied, since the callee may keep them and their memory is reused.
+        results = primitive.evaluate(*[array.copy() for array in arrays[:inputs]])
+        for array, result in zip(arrays[inputs:], results, strict=True):
+            array[...] = result
+
+    return callback

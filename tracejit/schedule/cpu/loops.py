@@ -1,0 +1,118 @@
+"""Turns a bundle and its choice of vector axis into nests: their loops, how their reductions start
+and are compensated, and where their conditions are known."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tracejit.ops.elementwise import SCALAR_FUNCTIONS
+from tracejit.schedule.cpu.unrolling import copies_of_loops, lanes_in_a_step
+from tracejit.schedule.cpu.vectors import Choice, Chooser
+from tracejit.schedule.fuse.nests import expressions_of, product_sides
+from tracejit.schedule.loop_ir import expressions as ex
+from tracejit.schedule.loop_ir.expressions import Expression, Indices
+from tracejit.schedule.loop_ir.program import Loop, Nest, Stage, Tile
+from tracejit.schedule.target import Target
+
+
+def build_nests(choice: Choice, tiles: Sequence[Tile], chooser: Chooser) -> list[Nest]:
+    """The bundle's nest, after any that give its reductions their starting values.
+
+    Only a sum in registers is compensated, so a long one that this order of loops would keep in
+    memory gets a nest of its own. It may run first, since no load of a bundle sees its reductions.
+    """
+    nest, target = Nest(_loops(choice, tiles, chooser), tuple(choice.stages)), chooser.target
+    for stage in nest.stages:
+        if stage.is_float_sum and nest.additions_in_memory(stage) > 2 * target.longest_plain_sum:
+            parts = _with_sums_apart(choice, stage.reduced)
+            return [nest for part in parts for nest in build_nests(part, tiles, chooser)]
+    starts, stages = [], []
+    for stage in nest.stages:
+        if stage.fresh and len(nest.loops) - nest.held_from(stage) < len(stage.reduced):
+            starts += build_nests(chooser.choose([_start_of(stage)]), tiles, chooser)
+            stage = replace(stage, fresh=False)
+        stages.append(stage)
+    return [*starts, Nest(nest.loops, tuple(stages), _settling_period(nest, target))]
+
+
+def _loops(choice: Choice, tiles: Sequence[Tile], chooser: Chooser) -> tuple[Loop, ...]:
+    first = choice.stages[0]
+    tile_of = dict(zip(first.tiled, tiles, strict=False))
+    copies, lanes = copies_of_loops(choice, chooser), lanes_in_a_step(choice, chooser)
+    loops = [
+        Loop(
+            v,
+            tile_of.get(v),
+            lanes if v is choice.vector else 1,
+            copies.get(v, 1),
+            first.reverse and v is first.running,
+        )
+        for v in choice.order
+    ]
+    if loops and loops[-1].lanes > 1:
+        loops[-1] = _with_interior(loops[-1], choice)
+    return tuple(loops)
+
+
+def _with_sums_apart(choice: Choice, reduced: Indices) -> list[Choice]:
+    """The sums along `reduced`, with those loops innermost, and then any other stages."""
+    sums = [stage for stage in choice.stages if stage.is_float_sum and stage.reduced == reduced]
+    others = [stage for stage in choice.stages if stage not in sums]
+    order = tuple(sorted(choice.order, key=lambda v: v in reduced))
+    parts = replace(choice, stages=sums, order=order), replace(choice, stages=others)
+    return [part for part in parts if part.stages]
+
+
+def _settling_period(nest: Nest, target: Target) -> int:
+    """After how many steps the sums in registers are compensated. Zero if all of them are short."""
+    held = [nest.loops[nest.held_from(stage) :] for stage in nest.stages if stage.is_float_sum]
+    longest = max((math.prod(loop.steps for loop in loops) for loops in held), default=0)
+    if product_sides(nest.stages[0], target):  # with no register to spare, its totals are spilled
+        return target.longest_plain_sum if longest > 4 * target.longest_plain_sum else 0
+    return target.plain_additions if longest > target.plain_additions else 0
+
+
+def _start_of(stage: Stage) -> Stage:
+    return replace(
+        stage,
+        variables=tuple(v for v in stage.variables if v not in stage.reduced),
+        value=ex.constant(stage.identity, stage.buffer.dtype),
+        combine=None,
+        fresh=False,
+        product=False,
+    )
+
+
+def _with_interior(loop: Loop, choice: Choice) -> Loop:
+    """The loop, told the longest stretch over which comparisons of its index do not change."""
+    extent, tests = loop.variable.extent, _index_tests(choice, loop.variable)
+    cuts = {0, extent}
+    for test, (sign, offset) in tests.items():
+        tie = -sign * offset  # where the two sides are equal
+        changes_after_tie = (test.kind == "less") == (sign < 0)
+        cuts.add(min(max(tie + changes_after_tie, 0), extent))
+    low, high = max(itertools.pairwise(sorted(cuts)), key=lambda pair: pair[1] - pair[0])
+    if not tests or high - low < 6 * loop.lanes:
+        return loop
+    decided = {
+        test: bool(SCALAR_FUNCTIONS[test.kind].evaluate(sign * low + offset, 0))
+        for test, (sign, offset) in tests.items()
+    }
+    # The body is printed twice, so it is unrolled only if a panel's width requires it.
+    copies = loop.copies if choice.stages[0].buffer.panel else 1
+    return replace(loop, copies=copies, interior=(low, high), decided=decided)
+
+
+def _index_tests(choice: Choice, variable: Expression) -> dict[Expression, tuple[int, int]]:
+    """Comparisons whose left side less their right is `sign * variable + offset`."""
+    tests = {}
+    for e in expressions_of(choice.stages):
+        compares = e.kind in ("less", "less_equal") and e.variables == {variable}
+        if compares and all(side.bounds for side in e.operands):  # neither side wraps
+            terms, offset = ex.linear(ex.affine(zip(e.operands, (1, -1), strict=True)))
+            if terms in ({variable: 1}, {variable: -1}):
+                tests[e] = terms[variable], offset
+    return tests

@@ -1,0 +1,34 @@
+"""Decides how often a loop looks for Ctrl-C: by the work of its passes, not by their number."""
+
+from collections.abc import Sequence
+
+from tracejit.schedule.loop_ir.program import Branch, Call, Repeat, Stage, Step
+from tracejit.schedule.rounding import power_below
+from tracejit.schedule.target import Target
+
+
+def polling_period(loop: Repeat, target: Target) -> int:
+    """The passes between two looks, or zero if the loop ends soon enough without any.
+
+    It is a power of two, so that nested loops can share one count of passes.
+    """
+    each = _work(loop.body)
+    if loop.counter and loop.counter.extent * each <= target.unpolled_work:
+        return 0
+    return power_below(min(max(1, target.polled_work // each), target.most_passes_per_poll))
+
+
+def _work(steps: Sequence[Step]) -> int:
+    """Roughly the scalar operations of steps that are not planned yet. A `while` counts as one
+    pass, since it looks for itself."""
+    total = 1
+    for step in steps:
+        if isinstance(step, Stage):
+            total += step.size * step.cost
+        elif isinstance(step, Call):  # as for a factorisation of a square matrix
+            total += int(sum(buffer.size for buffer in (*step.reads, *step.writes)) ** 1.5)
+        elif isinstance(step, Repeat):
+            total += _work(step.body) * (step.counter.extent if step.counter else 1)
+        elif isinstance(step, Branch):
+            total += max(map(_work, step.bodies))
+    return total

@@ -1,0 +1,1 @@
+"""From a graph to stages. Reading order: `expand`, `recipes`, `scope`, `primitives`, `control`."""

@@ -1,0 +1,135 @@
+"""Lowers loops and branches. A carry lives in one buffer, which the body updates in place."""
+
+from collections.abc import Sequence
+
+from tracejit.ir import Node, Value, dense_strides
+from tracejit.ops.control import Cond, Scan, While
+from tracejit.schedule.loop_ir import expressions as ex
+from tracejit.schedule.loop_ir.program import Branch, Buffer, Repeat
+from tracejit.schedule.lower.primitives import Recipes, lower, lower_graph
+from tracejit.schedule.lower.recipes import Recipe, whole_of, without_unit_axes
+from tracejit.schedule.lower.scope import Scope
+
+
+@lower.register
+def _scan(operation: Scan, node: Node, scope: Scope) -> Recipes:
+    first, last, length = operation.carries, operation.sequences, operation.length
+    counter = ex.variable(object(), length)
+    carries = [scope.writable(node, k) for k in range(first)]
+    others = _computed(scope, node.inputs[first:])
+    rows = [x.viewed(x.shape[1:], (counter, *ex.axes(x.shape[1:]))) for x in others[:last]]
+    starts = map(scope.result, carries, node.inputs)
+    stacks = [scope.allocate(value.type) for value in node.outputs[first:]]
+    places = [
+        (stack, without_unit_axes((counter, *ex.axes(value.shape[1:])), value.shape))
+        for stack, value in zip(stacks, node.outputs[first:], strict=True)
+    ]
+    body = Scope(scope.choices, operation.body, [*starts, *rows, *others[last:]], carries, places)
+    trades = _hand_over(body, lower_graph(body), carries)
+    if length:
+        scope.steps.append(Repeat(body.steps, counter, operation.reverse, trades=trades))
+    return list(map(scope.result, carries + stacks, node.outputs))
+
+
+@lower.register
+def _while(operation: While, node: Node, scope: Scope) -> Recipes:
+    count = len(operation.body.outputs)
+    flag, *carries = [scope.writable(node, k) for k in range(count)]
+    starts = map(scope.result, carries, node.outputs)
+    inputs = [*starts, *_computed(scope, node.inputs[count:])]
+    body = Scope(scope.choices, operation.body, inputs, carries)
+    trades = _hand_over(body, lower_graph(body), [flag, *carries])
+    scope.steps.append(Repeat(body.steps, flag=flag, trades=trades))
+    return list(map(scope.result, carries, node.outputs))
+
+
+@lower.register
+def _cond(operation: Cond, node: Node, scope: Scope) -> Recipes:
+    flag = scope.copy(scope[node.inputs[0]])
+    returned = {value.type for value in node.outputs}
+    spare = [
+        buffer
+        for k, value in enumerate(node.inputs)
+        if k and value.type in returned and (buffer := scope.reclaim(node, k))
+    ]
+    inputs = [scope[value] for value in node.inputs[1:]]
+    arms = [Scope(scope.choices, graph, inputs, spare) for graph in operation.subgraphs]
+    results = [lower_graph(arm) for arm in arms]
+    homes = []
+    for value, *recipes in zip(node.outputs, *results, strict=True):
+        home = next((b for recipe in recipes if (b := recipe.backing()) in spare), None)
+        if home:
+            spare.remove(home)
+        homes.append(home or scope.allocate(value.type))
+    for arm, recipes in zip(arms, results, strict=True):
+        _overwrite(arm, dict(zip(homes, recipes, strict=True)))
+    scope.steps.append(Branch(flag, arms[0].steps, arms[1].steps))
+    return list(map(scope.result, homes, node.outputs))
+
+
+def _computed(scope: Scope, values: Sequence[Value]) -> list[Recipe]:
+    """Recipes for a loop's body to read, with any work in them done before the loop."""
+    return [scope.stored(scope[value]) if scope[value].cost else scope[value] for value in values]
+
+
+def _hand_over(
+    body: Scope, results: Recipes, carries: Sequence[Buffer]
+) -> list[tuple[Buffer, Buffer]]:
+    """Make each result the next pass's carry. Large ones trade memory rather than be copied."""
+    pending = dict(zip(carries, results, strict=True))
+    taken = _memory_to_take(body, pending)
+    _overwrite(body, {carry: recipe for carry, recipe in pending.items() if carry not in taken})
+    trades, taker = list(taken.items()), {source: carry for carry, source in taken.items()}
+    # Each chain of takers starts at a temporary, which gets the memory that its last one gives up.
+    for temporary in (source for source in taker if source not in taken):
+        chain = [temporary]
+        while chain[-1] in taker:
+            chain.append(taker[chain[-1]])
+        trades.append((temporary, chain[-1]))
+        ring = list(dict.fromkeys(member for buffer in chain for member in buffer.ring or [buffer]))
+        for member in ring:
+            member.ring, member.strides = ring, dense_strides(member.shape)
+    return trades
+
+
+def _memory_to_take(body: Scope, results: dict[Buffer, Recipe]) -> dict[Buffer, Buffer]:
+    """For large carries, the buffer that holds the next value. None is taken twice."""
+    taken: dict[Buffer, Buffer] = {}
+    large = [carry for carry in results if carry.nbytes > body.target.stack_bytes]
+    backings, changing = {carry: results[carry].backing() for carry in large}, set(large)
+    for carry, source in backings.items():
+        if source in results:
+            continue
+        if source in body.owned and source not in taken.values():
+            taken[carry] = source
+        elif _reads_elsewhere(results[carry], carry, changing):
+            taken[carry] = body.copy(results[carry])
+    count = 0
+    while count < len(taken):  # a carry that is given new memory can pass its old memory on
+        count = len(taken)
+        for carry, source in backings.items():
+            if carry not in taken and source in taken and source not in taken.values():
+                taken[carry] = source
+    return taken
+
+
+def _overwrite(scope: Scope, recipes: dict[Buffer, Recipe]) -> None:
+    """Write each recipe into its buffer, as if all at once."""
+    changing = {buffer for buffer, recipe in recipes.items() if recipe.backing() is not buffer}
+    safe = {
+        buffer: whole_of(scope.copy(recipe))
+        if _reads_elsewhere(recipe, buffer, changing)
+        else recipe
+        for buffer, recipe in recipes.items()
+        if buffer in changing
+    }
+    for buffer, recipe in safe.items():
+        scope.copy(recipe, buffer)
+
+
+def _reads_elsewhere(recipe: Recipe, buffer: Buffer, changing: set[Buffer]) -> bool:
+    """Whether a recipe for `buffer` loads anything changing but the element being replaced."""
+    if changing.isdisjoint(recipe.buffers):
+        return False
+    own, loads = whole_of(buffer).element, ex.walk([recipe.element])
+    return any(e.kind == "load" and e.data in changing and e is not own for e in loads)

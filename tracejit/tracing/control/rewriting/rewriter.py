@@ -1,0 +1,285 @@
+"""Rewrites the syntax of functions, so that each branch and loop goes through `hooks`.
+
+A hook gets a lambda that mentions every variable of the statement. It is never called: its cells
+are how the hook reads those variables, restores them and sets their merged values.
+"""
+
+import ast
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+from tracejit.tracing.control.rewriting.exits import (
+    LOOP_EXITS,
+    Block,
+    contains,
+    returns_after_loops,
+    without_exits,
+)
+
+HOOKS = "\0hooks"  # a constant that stands for the module
+MARK = "__added__"  # a parameter of each lambda that the rewrite adds
+
+_RESULT = "__result__"
+_SUSPENDS = (ast.Yield, ast.YieldFrom, ast.Await)
+_LEAVES = (ast.Return, *LOOP_EXITS, *_SUSPENDS)
+_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+
+
+class Rewriter(ast.NodeTransformer):
+    def __init__(self, file: str) -> None:
+        self._file, self._serial, self._in_function = file, itertools.count(), False
+
+    def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
+        return self._scope(node, is_function=False)
+
+    def visit_Lambda(self, node: ast.Lambda) -> ast.AST:
+        return self._scope(node, is_function=True)
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        def store(exit: Any) -> Block:
+            return [ast.copy_location(_assign(_RESULT, exit.value or ast.Constant(None)), exit)]
+
+        if any(map(_lists_variables, ast.walk(node))):
+            return node  # it would see the variables that merging adds or deletes
+        node.body = returns_after_loops(node.body, self._name)
+        if contains([s for s in node.body if isinstance(s, ast.If)], (ast.Return,)):
+            body = without_exits([*node.body], (ast.Return,), store)
+            if body is not None:
+                node.body = [
+                    _assign(_RESULT, ast.Constant(None)),
+                    *body,
+                    ast.Return(_load(_RESULT)),
+                ]
+        self._scope(node, is_function=True)
+        node.body = _noticing_errors(node.body)
+        return node
+
+    def visit_Try(self, node: ast.Try | ast.With) -> ast.AST:
+        self.generic_visit(node)
+        node.body = _noticing_errors(node.body)
+        return node
+
+    def visit_With(self, node: ast.With) -> ast.AST:
+        return self.visit_Try(node)
+
+    def visit_If(self, node: ast.If) -> Any:
+        arms = [*node.body, *node.orelse]
+        raises = [bool(arm) and isinstance(arm[-1], ast.Raise) for arm in (node.body, node.orelse)]
+        if self._in_function and any(raises):
+            test = hook("expect", self._test(node.test), ast.Constant(not raises[0]))
+            return ast.copy_location(
+                ast.If(test, self._block(node.body), self._block(node.orelse)), node
+            )
+        if not self._in_function or contains(arms, _LEAVES):
+            return self.generic_visit(node)
+        name, variables = self._name(), _mention(arms)
+        opening = hook("Branch", self._site(node), self._test(node.test), variables)
+        body: Block = [
+            ast.If(_method(name, "first"), self._block(node.body), []),
+            ast.If(_method(name, "second"), self._block(node.orelse), []),
+        ]
+        return _within(node, opening, name, body)
+
+    def visit_Assert(self, node: ast.Assert) -> ast.AST:
+        if self._in_function:
+            node.test = ast.copy_location(
+                hook("expect", self._test(node.test), ast.Constant(True)), node
+            )
+        return node
+
+    def visit_For(self, node: ast.For) -> Any:
+        if not self._in_function:
+            return self.generic_visit(node)
+        go, steps, count = self._name(), self._name(), self._name()
+        body = _without_loop_exits(node.body, go)
+        if body is None or contains(body, _LEAVES):
+            return self.generic_visit(node)
+        if not contains(node.body, (ast.Break,)):
+            node.body = body
+            return self.generic_visit(node)
+        advance: Block = [
+            ast.Assign([node.target], _method(steps, "item", _load(count))),
+            ast.AugAssign(ast.Name(count, ast.Store()), ast.Add(), ast.Constant(1)),
+        ]
+        loop = ast.While(_method(steps, "has", _load(count)), advance + node.body, node.orelse)
+        start = [_assign(steps, hook("steps", node.iter)), _assign(count, ast.Constant(0))]
+        return self._block([ast.copy_location(statement, node) for statement in (*start, loop)])
+
+    def visit_While(self, node: ast.While) -> Any:
+        go, name = self._name(), self._name()
+        body = _without_loop_exits(node.body, go)
+        if not self._in_function or body is None or contains([node.test, *body], _LEAVES):
+            return self.generic_visit(node)
+        test, before, after = node.test, [], node.orelse
+        if contains(node.body, (ast.Break,)):
+            test = ast.copy_location(ast.BoolOp(ast.And(), [_load(go), test]), test)
+            before = [ast.copy_location(_assign(go, ast.Constant(True)), node)]
+            after = [ast.copy_location(ast.If(_load(go), after, []), after[0])] if after else []
+        opening = hook("Loop", self._site(node), _mention([test, *body]))
+        loop = ast.While(_method(name, "proceed", self._test(test)), self._block(body), [])
+        return [
+            *before,
+            _within(node, opening, name, [loop]),
+            *(self._block(after) if after else []),
+        ]
+
+    def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
+        if not self._can_delay([node.body, node.orelse]):
+            return self.generic_visit(node)
+        arms = [_delayed(self.visit(arm)) for arm in (node.body, node.orelse)]
+        return ast.copy_location(
+            hook("choose", self._site(node), self._test(node.test), *arms), node
+        )
+
+    def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
+        if not self._can_delay(node.values):
+            return self.generic_visit(node)
+        return self._chain(node, [self.visit(value) for value in node.values])
+
+    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
+        if not (self._in_function and isinstance(node.op, ast.Not)):
+            return self.generic_visit(node)
+        return ast.copy_location(hook("negate", self._test(node.operand)), node)
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        """`a < b < c` as `(lambda x, y: x < y and y < c)(a, b)`, which reads `b` once."""
+        if len(node.ops) == 1 or not self._can_delay([node.left, *node.comparators]):
+            return self.generic_visit(node)
+        left, middle = self._name(), self._name()
+        first = ast.Compare(_load(left), node.ops[:1], [_load(middle)])
+        rest = ast.Compare(_load(middle), node.ops[1:], node.comparators[1:])
+        parts = [ast.copy_location(part, node) for part in (first, rest)]
+        body = self.visit(ast.copy_location(ast.BoolOp(ast.And(), list(parts)), node))
+        operands = [self.visit(node.left), self.visit(node.comparators[0])]
+        return ast.copy_location(ast.Call(_delayed(body, left, middle), operands, []), node)
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        self.generic_visit(node)
+        node.right = self._right_operand(node.op, node.right)
+        return node
+
+    def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
+        self.generic_visit(node)
+        node.value = self._right_operand(node.op, node.value)
+        return node
+
+    def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
+        """A list would ask for the value of a traced index."""
+        self.generic_visit(node)
+        is_fixed = isinstance(node.slice, ast.Constant | ast.Slice | ast.Tuple)
+        if is_fixed or not (self._in_function and isinstance(node.ctx, ast.Load)):
+            return node
+        return ast.copy_location(hook("element", node.value, node.slice), node)
+
+    def _right_operand(self, operator: ast.operator, node: ast.expr) -> ast.expr:
+        divides = isinstance(operator, ast.Div | ast.FloorDiv | ast.Mod)
+        if divides and self._in_function and not isinstance(node, ast.Constant):
+            return ast.copy_location(hook("divisor", node), node)
+        return node
+
+    def _test(self, node: ast.expr) -> ast.expr:
+        """An expression of which only the truth matters, as a bool or a traced bool."""
+        if isinstance(node, ast.BoolOp) and self._can_delay(node.values):
+            return self._chain(node, [self._test(value) for value in node.values])
+        return ast.copy_location(hook("truth", self.visit(node)), node)
+
+    def _chain(self, node: ast.BoolOp, values: Sequence[ast.expr]) -> ast.expr:
+        name, result = "both" if isinstance(node.op, ast.And) else "either", values[-1]
+        for value in reversed(values[:-1]):
+            result = ast.copy_location(hook(name, self._site(value), value, _delayed(result)), node)
+        return result
+
+    def _can_delay(self, nodes: Sequence[ast.AST]) -> bool:
+        """Whether expressions mean the same inside a lambda."""
+        names = {n.id for node in nodes for n in ast.walk(node) if isinstance(n, ast.Name)}
+        needs_frame = not names.isdisjoint({"eval", "locals", "super", "vars"})
+        return (
+            self._in_function
+            and not needs_frame
+            and not contains(nodes, (ast.NamedExpr, *_SUSPENDS))
+        )
+
+    def _scope(self, node: ast.AST, is_function: bool) -> ast.AST:
+        outer, self._in_function = self._in_function, is_function
+        self.generic_visit(node)
+        self._in_function = outer
+        return node
+
+    def _block(self, block: Block) -> Block:
+        return self.generic_visit(ast.Module(list(block), [])).body or [ast.Pass()]  # type: ignore[attr-defined]
+
+    def _site(self, node: Any) -> ast.expr:
+        site: Any = self._file, getattr(node, "lineno", 0), getattr(node, "col_offset", 0)
+        return ast.Constant(site)
+
+    def _name(self) -> str:
+        return f"__added{next(self._serial)}__"
+
+
+def _lists_variables(node: ast.AST) -> bool:
+    is_bare_call = isinstance(node, ast.Call) and not node.args
+    return is_bare_call and getattr(getattr(node, "func", None), "id", "") in ("locals", "vars")
+
+
+def _noticing_errors(block: Block) -> Block:
+    """The block, with `notice` called on any error before the user's code can catch it."""
+    handler = ast.ExceptHandler(None, None, [ast.Expr(hook("notice")), ast.Raise()])
+    return [ast.copy_location(ast.Try(block, [handler], [], []), block[0])]
+
+
+def _without_loop_exits(body: Block, go: str) -> Block | None:
+    def stop(exit: ast.stmt) -> Block:
+        change = _assign(go, ast.Constant(False)) if isinstance(exit, ast.Break) else ast.Pass()
+        return [ast.copy_location(change, exit)]
+
+    return without_exits(body, LOOP_EXITS, stop)
+
+
+def _mention(nodes: Sequence[ast.AST]) -> ast.expr:
+    names = dict.fromkeys(name for node in nodes for name in _variables(node))
+    return _delayed(ast.Tuple([_load(name) for name in names], ast.Load()))
+
+
+def _variables(node: ast.AST) -> list[str]:
+    """The names that `node` uses or binds in the scope that it stands in."""
+    if isinstance(node, ast.Name):
+        return [] if node.id == "super" else [node.id]
+    names = [name for child in ast.iter_child_nodes(node) for name in _variables(child)]
+    if isinstance(node, _COMPREHENSIONS):
+        own = {name for generator in node.generators for name in _variables(generator.target)}
+        return [*_variables(node.generators[0].iter), *(name for name in names if name not in own)]
+    if isinstance(node, ast.Lambda | ast.FunctionDef):
+        own = {arg.arg for arg in ast.walk(node.args) if isinstance(arg, ast.arg)}
+        names = [name for name in names if name not in own]
+    if isinstance(node, ast.alias):
+        return [node.asname or node.name.partition(".")[0]]
+    bound = getattr(node, "name", None) or getattr(node, "rest", None)
+    return [*names, bound] if isinstance(bound, str) else names
+
+
+def _load(name: str) -> ast.expr:
+    return ast.Name(name, ast.Load())
+
+
+def _assign(name: str, value: ast.expr) -> ast.stmt:
+    return ast.Assign([ast.Name(name, ast.Store())], value)
+
+
+def hook(name: str, *args: ast.expr) -> ast.Call:
+    return ast.Call(ast.Attribute(ast.Constant(HOOKS), name, ast.Load()), list(args), [])
+
+
+def _method(owner: str, name: str, *args: ast.expr) -> ast.expr:
+    return ast.Call(ast.Attribute(_load(owner), name, ast.Load()), list(args), [])
+
+
+def _delayed(body: ast.expr, *parameters: str) -> ast.expr:
+    named = [ast.arg(name) for name in parameters]
+    return ast.Lambda(ast.arguments([], named, ast.arg(MARK), [], [], None, []), body)
+
+
+def _within(node: ast.If | ast.While, opening: ast.expr, name: str, body: Block) -> ast.stmt:
+    """What is added takes the position of the test, so that a traceback does not span the block."""
+    statement = ast.With([ast.withitem(opening, ast.Name(name, ast.Store()))], body)
+    return ast.copy_location(statement, node.test if hasattr(node.test, "lineno") else node)

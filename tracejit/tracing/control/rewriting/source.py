@@ -1,0 +1,90 @@
+"""Finds a function's source, proves that it is the function's, and compiles the rewritten form."""
+
+import __future__
+
+import ast
+import copy
+import functools
+import linecache
+import warnings
+from types import CodeType, FunctionType
+from typing import Any
+
+from tracejit.tracing.capture.functions import nested_codes
+from tracejit.tracing.control import hooks
+from tracejit.tracing.control.rewriting.formats import OUTPUTS, Formats
+from tracejit.tracing.control.rewriting.rewriter import HOOKS, MARK, Rewriter
+
+_FLAGS = __future__.annotations.compiler_flag
+_FILE = "<tracejit source>"
+
+
+def rewritten_code(function: FunctionType, merge: bool) -> CodeType:
+    """The code to run in the function's clone: its own, if its source is missing or has changed."""
+    code = function.__code__
+    if not merge and all(OUTPUTS.isdisjoint(inner.co_names) for inner in nested_codes(code)):
+        return code
+    text = "".join(linecache.getlines(code.co_filename, function.__globals__))
+    try:
+        return _rewrite(code, code.co_filename, text, merge) or code
+    except (SyntaxError, RecursionError):  # among them, Python's limit on nested blocks
+        return code
+
+
+@functools.lru_cache(maxsize=256)
+def _rewrite(code: CodeType, file: str, text: str, merge: bool) -> CodeType | None:
+    # The user saw the compiler's warnings on import. `catch_warnings` is not safe among threads.
+    warnings.filterwarnings("ignore", module=_FILE)
+    statements = _parse(text).body
+    enclosing = [
+        s for s in statements if _first_line(s) <= code.co_firstlineno <= (s.end_lineno or 0)
+    ]
+    # A call on an imported name compiles differently, and a notebook compiles each statement alone.
+    others = [
+        s
+        for s in statements
+        if s not in enclosing and not isinstance(s, ast.FunctionDef | ast.ClassDef)
+    ]
+    for context in (others, []):
+        originals = _namesakes(code, context, enclosing)
+        if code in originals:
+            changed = [Formats().visit(copy.deepcopy(statement)) for statement in enclosing]
+            changed = list(map(Rewriter(file).visit, changed)) if merge else changed
+            rewritten = _namesakes(code, context, changed)
+            found = rewritten[originals.index(code)] if len(rewritten) == len(originals) else None
+            return _link(found, file) if found and found.co_freevars == code.co_freevars else None
+    return None
+
+
+@functools.lru_cache(maxsize=8)
+def _parse(text: str) -> ast.Module:
+    return ast.parse(text, _FILE)
+
+
+def _first_line(statement: ast.stmt) -> int:
+    return min(node.lineno for node in (statement, *getattr(statement, "decorator_list", ())))
+
+
+def _namesakes(
+    code: CodeType, context: list[ast.stmt], statements: list[ast.stmt]
+) -> list[CodeType]:
+    """The functions that have the name and the first line of `code`, in order."""
+    module = ast.fix_missing_locations(ast.Module([*context, *statements], []))
+    compiled = compile(module, _FILE, "exec", code.co_flags & _FLAGS, dont_inherit=True)
+    return [
+        found
+        for found in nested_codes(compiled)
+        if (found.co_name, found.co_firstlineno) == (code.co_name, code.co_firstlineno)
+        and MARK not in found.co_varnames
+    ]
+
+
+def _link(code: CodeType, file: str) -> CodeType:
+    """Put the hooks in as a constant, so that they need no name in the user's globals."""
+
+    def replace(item: Any) -> Any:
+        if isinstance(item, CodeType):
+            return _link(item, file)
+        return hooks if isinstance(item, str) and item == HOOKS else item
+
+    return code.replace(co_filename=file, co_consts=tuple(map(replace, code.co_consts)))

@@ -1,0 +1,114 @@
+"""Traces a Python callable into a closed graph of its own, inside the trace in progress."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from operator import is_
+from typing import Any
+
+from tracejit.ir import Graph, Value
+from tracejit.tracing import trees
+from tracejit.tracing.array import (
+    ArrayTracer,
+    flavour_of,
+    recorded_writes,
+    to_value,
+    wrap,
+)
+from tracejit.tracing.control.snapshot import Snapshot
+from tracejit.tracing.core.limits import nested
+from tracejit.tracing.core.refusal import refuse
+from tracejit.tracing.core.scopes import close, open_subgraph
+from tracejit.tracing.core.state import current_trace
+from tracejit.tracing.trees import Abstract, Structure
+
+
+@dataclass(frozen=True)
+class Subgraph:
+    """`graph` takes the leaves of the arguments, then `captured`, and gives those of the result.
+
+    `results` are the leaves as the callable returned them. If it was bound, `arguments` are the
+    values of the arguments before any write to them.
+    """
+
+    graph: Graph
+    captured: list[Value]
+    structure: Structure
+    results: list[Any]
+    arguments: list[Value]
+
+
+def trace_subgraph(
+    function: Callable[..., Any], args: Sequence[Any], bound: bool = False
+) -> Subgraph:
+    """The graph of `function(*args)`, where `args` are trees.
+
+    If `bound`, the graph will run once, on these very arguments, so the function may branch on
+    them and have effects. Otherwise they give only types, and it must be pure.
+    """
+    leaves, structure = trees.flatten(tuple(args))
+    outer = [to_value(leaf) for leaf in leaves] if bound else []
+    types = [x.type if isinstance(x, Abstract) else to_value(x).type for x in leaves]
+    snapshot = None if bound else Snapshot([function])
+    with nested(), open_subgraph(bound) as builder, recorded_writes() as written:
+        inputs = [builder.add_input(type) for type in types]
+        if bound:
+            current_trace().contents.aliases.update(zip(inputs, outer, strict=True))
+            current_trace().differentiated.update(inputs)
+        inner = structure.build(map(_stand_in, inputs, leaves))
+        pairs = list(zip(trees.walk(tuple(args)), trees.walk(inner), strict=True))
+        contents = [(trees.items(original), trees.items(copy)) for original, copy in pairs]
+        results, result_structure = trees.flatten(function(*inner))
+        outputs = [to_value(leaf) for leaf in results]
+    if snapshot and (written or snapshot.has_changed()):
+        refuse(
+            "changes something outside a function that may run any number of times",
+            "Return the new value from that function, as part of its carry or its result.",
+            builder.source,
+        )
+    graph, captured = close(builder, outputs)
+    if bound:
+        _copy_back(pairs, contents, set(inputs), set(written))
+    return Subgraph(graph, captured, result_structure, results, outer)
+
+
+def _stand_in(value: Value, leaf: Any) -> Any:
+    if type(leaf) is ArrayTracer:
+        return ArrayTracer(value, leaf.layout, leaf.writable)
+    return wrap(value, leaf.flavour if isinstance(leaf, Abstract) else flavour_of(leaf))
+
+
+def _copy_back(
+    pairs: Sequence[tuple[Any, Any]], contents: Sequence[Any], inputs: set[Value], written: set[Any]
+) -> None:
+    """Do to each argument what the function did to its stand-in."""
+    originals = {id(copy): original for original, copy in pairs}
+    arrays = [pair for pair in pairs if isinstance(pair[0], ArrayTracer)]
+    cells = [original.cell for original, _ in arrays]
+    for original, copy in arrays:
+        changed = copy.value not in inputs
+        if original.cell in written or (changed and cells.count(original.cell) > 1):
+            refuse(
+                "writes into an array that is differentiated and is also reached by another name",
+                "Pass a copy of it.",
+                copy.value.node.source if copy.value.node else None,
+            )
+        if changed:
+            original.write(copy.value)
+    names = Counter(id(original) for original, _ in pairs)
+    for (original, copy), (given, copied) in zip(pairs, contents, strict=True):
+        after = _changed_items(copy, copied)
+        if _changed_items(original, given) or (after and names[id(original)] > 1):
+            refuse(
+                "changes a container that is differentiated and is also reached by another name",
+                "Pass a copy of it.",
+            )
+        if after:
+            trees.refill(original, after[0], [originals.get(id(x), x) for x in after[1]])
+
+
+def _changed_items(node: Any, before: Any) -> Any:
+    """The keys and children of a container, if they are not those of `before`."""
+    now = before and trees.items(node)
+    is_same = not now or (now[0] == before[0] and all(map(is_, now[1], before[1])))
+    return None if is_same else now

@@ -1,0 +1,118 @@
+"""What the values of a graph under construction hold in this call, and what they depend on.
+
+Both are worked out on demand, so a program whose intermediates fit in memory only when fused can
+still be traced.
+"""
+
+from enum import IntEnum
+
+import numpy as np
+
+from tracejit.ir import Node, Value
+from tracejit.ops.devices import on_host
+from tracejit.ops.primitive import Array, Primitive
+from tracejit.tracing.core.refusal import refuse
+
+KEPT_BYTES = 1 << 28
+
+
+class Dependence(IntEnum):
+    """The least that a value depends on. Random draws count as arguments: each call has its own."""
+
+    CONSTANT = 0
+    CAPTURED = 1
+    ARGUMENT = 2
+
+
+class Contents:
+    """`aliases` maps an input of a subgraph to the outer value that it stands for, if one does."""
+
+    def __init__(self) -> None:
+        self.aliases: dict[Value, Value] = {}
+        self._inputs: dict[Value, Array] = {}
+        self._computed: dict[Value, Array] = {}
+        self._computed_bytes = 0
+        self._dependence: dict[Value, Dependence] = {}
+
+    def add_input(self, value: Value, contents: Array, dependence: Dependence) -> None:
+        self._inputs[value] = contents
+        self._dependence[value] = dependence
+
+    def dependence(self, value: Value) -> Dependence:
+        known, pending = self._dependence, [value]
+        while value not in known:
+            top = pending[-1]
+            operands = self._operands(top)
+            if top.node is None and top.dtype.kind in "fc" and top not in known:
+                known[pending.pop()] = Dependence.ARGUMENT  # a subgraph's, and so differentiated
+            elif missing := [x for x in operands if x not in known]:
+                pending += missing
+            elif top.node or operands:
+                known[pending.pop()] = max(map(known.__getitem__, operands), default=Dependence(0))
+            else:
+                known[pending.pop()] = Dependence.ARGUMENT
+        return known[value]
+
+    def of(self, value: Value) -> Array:
+        """The contents, which the caller must not write to."""
+        inputs, computed, pending = self._inputs, self._computed, [value]
+        while pending:
+            top = pending[-1]
+            if top in inputs or top in computed:
+                pending.pop()
+            elif missing := [
+                x for x in self._operands(top) if x not in inputs and x not in computed
+            ]:
+                pending += missing
+            elif top.node:
+                self._evaluate(top.node)
+            elif top in self.aliases:
+                self._keep(top, self._known(self.aliases[top]))
+            else:
+                refuse(
+                    "needs a value in Python that differs from step to step of a compiled loop,"
+                    " or from row to row under vmap",
+                    "Use np.where or tracejit.cond in place of the Python test.",
+                )
+        result = self._known(value)
+        while self._computed_bytes > KEPT_BYTES:
+            self._computed_bytes -= computed.pop(next(iter(computed))).nbytes
+        return result
+
+    def inputs_behind(self, value: Value) -> list[Value]:
+        """The inputs of the whole graph that `value` is computed from."""
+        seen, pending = {value: None}, [value]
+        while pending:
+            fresh = [x for x in self._operands(pending.pop()) if x not in seen]
+            seen.update(dict.fromkeys(fresh))
+            pending += fresh
+        return [x for x in seen if x in self._inputs]
+
+    def run(self, node: Node) -> None:
+        """Evaluate `node` for the error that it may raise."""
+        assert isinstance(node.operation, Primitive)
+        with np.errstate(all="ignore"):
+            node.operation.evaluate(*map(self.of, node.inputs))
+
+    def _operands(self, value: Value) -> tuple[Value, ...]:
+        if value.node:
+            return value.node.inputs
+        return (self.aliases[value],) if value in self.aliases else ()
+
+    def _known(self, value: Value) -> Array:
+        if value not in self._inputs:
+            return self._computed[value]
+        self._inputs[value] = on_host(self._inputs[value])  # a device's is copied only if needed
+        return self._inputs[value]
+
+    def _evaluate(self, node: Node) -> None:
+        assert isinstance(node.operation, Primitive)
+        with np.errstate(all="ignore"):
+            results = node.operation.evaluate(*map(self._known, node.inputs))
+        for value, result in zip(node.outputs, results, strict=True):
+            self._keep(value, np.asarray(result))
+
+    def _keep(self, value: Value, contents: Array) -> None:
+        if value not in self._computed:
+            self._computed[value] = contents
+            self._computed_bytes += contents.nbytes

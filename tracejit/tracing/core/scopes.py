@@ -1,0 +1,75 @@
+"""Opens a subgraph inside the trace in progress, and closes it into a graph of its own.
+
+A value made in a subgraph may outlive it, by a store to an attribute or a write to an outer array.
+Where the subgraph's inputs stand for outer values, `close` computes such a value again outside.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from tracejit.ir import Builder, Graph, Value, replay
+from tracejit.tracing.core.refusal import refuse
+from tracejit.tracing.core.state import PathBuilder, current_trace
+
+
+@contextmanager
+def open_subgraph(bound: bool) -> Iterator[Builder]:
+    trace = current_trace()
+    builder = PathBuilder(trace) if bound and not trace.speculative else Builder()
+    trace.speculative += not bound
+    try:
+        with builder:
+            yield builder
+    finally:
+        trace.speculative -= not bound
+        trace.sealed.update(_values(builder))
+
+
+def close(builder: Builder, outputs: Sequence[Value]) -> tuple[Graph, list[Value]]:
+    """`builder.finish`, after bringing in what it reads of subgraphs that have ended."""
+    trace = current_trace()
+    escaped = trace.sealed.intersection([*(x for n in builder.nodes for x in n.inputs), *outputs])
+    if not escaped.difference(_values(builder)):
+        return builder.finish(outputs)
+    moved: dict[Value, Value] = {value: value for value in builder.inputs}
+
+    def bring(value: Value) -> Value:
+        pending = [value]
+        while pending:
+            top = pending[-1]
+            if top in moved or top not in trace.sealed:
+                pending.pop()
+                continue
+            operands = top.node.inputs if top.node else (_alias(top, rebuilt),)
+            if missing := [x for x in operands if x in trace.sealed and x not in moved]:
+                pending += missing
+            elif top.node:
+                results = replay(top.node, [moved.get(x, x) for x in operands])
+                moved.update(zip(top.node.outputs, results, strict=True))
+            else:
+                moved[top] = moved.get(operands[0], operands[0])
+        return moved.get(value, value)
+
+    with Builder() as rebuilt:
+        rebuilt.inputs = builder.inputs
+        for node in builder.nodes:
+            with rebuilt.on_behalf_of(node):
+                results = replay(node, [bring(value) for value in node.inputs])
+            moved.update(zip(node.outputs, results, strict=True))
+        outputs = [bring(value) for value in outputs]
+    return rebuilt.finish(outputs)
+
+
+def _alias(value: Value, builder: Builder) -> Value:
+    aliases = current_trace().contents.aliases
+    if value not in aliases:
+        refuse(
+            "uses a value that was made inside a loop body or under vmap, after that has ended",
+            "Return the value from the inner function.",
+            builder.source,
+        )
+    return aliases[value]
+
+
+def _values(builder: Builder) -> list[Value]:
+    return [*builder.inputs, *(value for node in builder.nodes for value in node.outputs)]

@@ -1,0 +1,254 @@
+"""One trace in progress: its graph, the contents of its inputs, and the guards on its path.
+
+When Python needs what a traced value holds, `concrete` computes it and adds a guard: a check in
+the graph that raises `GuardMiss` on any later call where the value differs.
+"""
+
+from __future__ import annotations
+
+import sys
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import Context, ContextVar, copy_context
+from typing import Any, NoReturn, Self, TypeVar
+
+import numpy as np
+
+from tracejit import ops
+from tracejit.errors import TraceError
+from tracejit.ir import ArrayType, Builder, Node, Operation, Source, Value, current_builder
+from tracejit.ops.checks import Check, escaped
+from tracejit.ops.devices import is_device_type
+from tracejit.ops.primitive import Array
+from tracejit.tracing.core.contents import Contents, Dependence
+from tracejit.tracing.core.forecast import LOOK_EVERY, Forecast
+from tracejit.tracing.core.hints import Hints
+from tracejit.tracing.core.limits import require_traceable
+from tracejit.tracing.core.refusal import refusals, refuse
+from tracejit.tracing.core.user_code import PrivateGlobals
+
+Result = TypeVar("Result")
+
+_LOOPING = 2  # guards on one line, beyond which it is taken to be in a loop
+
+_current: ContextVar[Trace | None] = ContextVar("tracejit_trace", default=None)
+
+
+class GuardMiss(Exception):
+    """A call left the path that was traced. Its text is the file and line of the guard."""
+
+
+class Restart(BaseException):
+    """The trace has learnt something that it needed from the start. Nothing has happened yet."""
+
+
+class PathBuilder(Builder):
+    """Holds code that is sure to run in this call, so its checks can be tried while tracing."""
+
+    def __init__(self, trace: Trace) -> None:
+        super().__init__()
+        self._trace = trace
+
+    def append(
+        self, operation: Operation, inputs: tuple[Value, ...], source: Source | None, derived: bool
+    ) -> tuple[Value, ...]:
+        outputs = super().append(operation, inputs, source, derived)
+        if operation.has_effect:
+            self._trace.add_effect(self.nodes)
+        return outputs
+
+
+class Trace:
+    """With `eager`, a failing check raises where the user's code stands, as it would in NumPy.
+
+    parts        What the layers above keep for this trace: see `TracePart`.
+    sealed       The values of finished subgraphs.
+    differentiated
+                 The inputs of the subgraphs that derivatives are taken of.
+    spelled      The strings made from floats that depend on the arguments.
+    failed_check A loop or the like that raised, for which no guard can stand.
+    speculative  How many open subgraphs may run any number of times: loop bodies and branch arms.
+    answers      For each line that has guards, a digest of what they hold.
+    """
+
+    def __init__(self, hints: Hints | None = None, eager: bool = False) -> None:
+        self.hints, self.eager = hints or Hints(), eager
+        self.builder = PathBuilder(self)
+        self.contents = Contents()
+        self.parts: dict[type, Any] = {}
+        self._counts: Counter[Source | None] = Counter()
+        self.answers: dict[Source | None, int] = {}
+        self.refusals: list[TraceError] = []
+        self.notes: list[str] = []
+        self.spelled: set[str] = set()
+        self.sealed: set[Value] = set()
+        self.differentiated: set[Value] = set()
+        self.speculative = 0
+        self.restarted = False
+        self.failed_check: Node | None = None
+        self._untried: list[Node] = []
+        self._guarded: dict[Value, Builder] = {}
+        self._sources: dict[tuple[int, int], tuple[Source, object]] = {}
+        self._forecast, self._located = Forecast(self.contents.of), 0
+
+    def run(self, body: Callable[[], Result]) -> Result:
+        """Call `body` with this trace current. A context of its own survives any interrupt."""
+
+        def enter() -> Result:
+            _current.set(self)
+            refusals.set(self.refusals)
+            with self.builder:
+                return body()
+
+        return copy_context().run(enter)
+
+    def restart(self) -> NoReturn:
+        self.restarted = True  # in case the user's bare `except` swallows the exception
+        raise Restart
+
+    @contextmanager
+    def tentatively(self) -> Iterator[None]:
+        """Refusals in the block still raise, but the trace may go on after them."""
+        count = len(self.refusals)
+        try:
+            yield
+        finally:
+            del self.refusals[count:]
+
+    def add_input(self, contents: Any, dependence: Dependence = Dependence.ARGUMENT) -> Value:
+        array = contents if is_device_type(type(contents)) else np.asarray(contents)
+        value = self.builder.add_input(ArrayType(array.shape, array.dtype))
+        self.contents.add_input(value, array, dependence)
+        return value
+
+    def add_effect(self, nodes: list[Node]) -> None:
+        """Note that the last of `nodes` may raise. If it does, it is taken out."""
+        if not self.eager:
+            self._untried.append(nodes[-1])
+            return
+        try:
+            self.contents.run(nodes[-1])
+        except Exception:
+            node = nodes.pop()
+            if isinstance(node.operation, Check):
+                for value in node.inputs:  # the graph now holds for the calls that fail alike
+                    self.concrete(value)
+            else:
+                self.failed_check = node
+            raise
+
+    def try_checks(self) -> None:
+        """Start again, eagerly, if NumPy would have raised before this point."""
+        while self._untried:
+            try:
+                self.contents.run(self._untried.pop())
+            except Exception:
+                self.eager = True
+                self.restart()
+
+    def locate(self) -> None:
+        """Stamp the user's line on the nodes that are emitted next."""
+        frame = sys._getframe(1)
+        while not isinstance(frame.f_globals, PrivateGlobals):
+            if frame.f_back is None:
+                return
+            frame = frame.f_back
+        code = frame.f_code
+        key = id(code), frame.f_lasti
+        if key not in self._sources:  # the entry keeps the code alive, and so its id unique
+            self._sources[key] = Source(code.co_filename, frame.f_lineno, frame.f_lasti), code
+        builder = current_builder()
+        builder.source = self._sources[key][0]
+        require_traceable(builder)
+        self._located += 1
+        if not self._located % LOOK_EVERY:
+            self._forecast.look(self._located)
+
+    def dependence(self, value: Value) -> Dependence:
+        return self.contents.dependence(value)
+
+    def peek(self, value: Value) -> Array:
+        """What `value` holds in this call, with no guard. Do not write to the array."""
+        return self.contents.of(value)
+
+    def concrete(self, value: Value) -> Array:
+        """What `value` holds, as a new array. A guard keeps the graph from running on any other."""
+        dependence = self.dependence(value)
+        if dependence is not Dependence.CONSTANT:
+            self.try_checks()
+            # Compiled maths may differ from NumPy's in the last bit; its inputs do not.
+            computed = dependence is Dependence.CAPTURED and value.dtype.kind in "fc"
+            for guarded in self.contents.inputs_behind(value) if computed else [value]:
+                self._guard(guarded)
+        return np.array(self.peek(value))
+
+    def _guard(self, value: Value) -> None:
+        builder = current_builder()
+        if self._guarded.get(value) not in (builder, self.builder):
+            self.locate()
+            self._counts[builder.source] += 1
+            is_branch = value.dtype.kind == "b" and not value.shape
+            is_looping = self.speculative or self._counts[builder.source] > _LOOPING
+            if is_branch and is_looping and not self.hints.in_loop:
+                self.hints.merge = self.hints.in_loop = True
+                self.restart()
+            contents = self.peek(value)
+            self._guarded[value] = builder
+            earlier = self.answers.get(builder.source)
+            self.answers[builder.source] = hash((earlier, contents.tobytes()))
+            self.assume(_holds(value, contents))
+
+    def assume(self, condition: Value) -> None:
+        """Add a guard. Those of one line are equal, so that a loop of them can be rolled up."""
+        ops.check(condition, GuardMiss, escaped(str(current_builder().source)))
+
+
+class TracePart:
+    """What a layer above keeps for one trace, found by its class: `Results.current()`."""
+
+    def __init__(self, trace: Trace) -> None:
+        self.trace = trace
+        trace.parts.update(dict.fromkeys(type(self).__mro__[:-2], self))
+
+    @classmethod
+    def of(cls, trace: Trace) -> Self:
+        return trace.parts[cls]
+
+    @classmethod
+    def current(cls) -> Self:
+        return cls.of(current_trace())
+
+
+def active_trace() -> Trace | None:
+    return _current.get()
+
+
+def outside_trace(function: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Result:
+    """Call real code, such as an import, whose compiled functions must be real ones too."""
+    return Context().run(function, *args, **kwargs)
+
+
+def current_trace() -> Trace:
+    trace = _current.get()
+    if trace is None:
+        refuse(
+            "uses a traced value outside the call, or the thread, that it was traced in",
+            "Return the value from the compiled function instead.",
+        )
+    return trace
+
+
+def _holds(value: Value, contents: Array) -> Value:
+    """Where `value` has these contents. NaN equals itself here, and the two zeros differ."""
+    if value.dtype.kind == "b" and not value.shape:
+        return value if contents else ops.apply("invert", value)
+    same = ops.apply("equal", value, ops.constant(contents))
+    if value.dtype.kind == "f" and (contents == 0).any():
+        signs = ops.constant(np.copysign(1, contents), value.dtype)
+        same = ops.apply(
+            "bitwise_and", same, ops.apply("equal", ops.apply("copysign", 1, value), signs)
+        )
+    if (missing := contents != contents).any():
+        same = ops.apply("where", ops.constant(missing), ops.apply("not_equal", value, value), same)
+    return same

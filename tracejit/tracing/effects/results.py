@@ -1,0 +1,287 @@
+"""Turns what traced code returned, stored or printed into expressions of the script.
+
+This is the one way out of a trace. A tracer becomes an output of the graph and a mirror becomes its
+original, so that nothing outside ever sees either. Arrays share memory where NumPy's would.
+"""
+
+from __future__ import annotations
+
+import copy
+import itertools
+from collections import ChainMap, UserDict, UserList, defaultdict, deque
+from collections.abc import Sequence
+from types import FunctionType, SimpleNamespace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tracejit.ir import Value
+from tracejit.ops.primitive import Array
+from tracejit.tracing import trees
+from tracejit.tracing.array import ArrayTracer, Cell, NumberTracer, Tracer
+from tracejit.tracing.array.views import ComplexPart, Reshaped, Selection
+from tracejit.tracing.capture.constants import is_constant
+from tracejit.tracing.capture.containers import FROZEN_MAPPINGS
+from tracejit.tracing.capture.inputs import Inputs
+from tracejit.tracing.capture.instances import attributes, blank, require_same_kind
+from tracejit.tracing.capture.interface import Capture
+from tracejit.tracing.capture.tables import contents, refill
+from tracejit.tracing.core.refusal import refuse
+from tracejit.tracing.core.state import TracePart
+from tracejit.tracing.core.user_code import PrivateGlobals, is_user_module
+from tracejit.tracing.libraries.exports import was_made_here
+from tracejit.tracing.libraries.proxies import PROXIES
+
+# Libraries' classes whose instances hold nothing but contents, arguments and attributes.
+_REBUILT = (dict, deque, SimpleNamespace, ChainMap, UserDict, UserList, BaseException)
+
+
+class Text(NamedTuple):
+    """A string for the script to make, by this method of `str`."""
+
+    method: str
+    template: str
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+
+    def __str__(self) -> str:
+        return getattr(self.template, self.method)(*self.args, **self.kwargs)
+
+
+class Results(TracePart):
+    """Output `k` of the graph is `rk` in the script."""
+
+    def __init__(self, capture: Capture) -> None:
+        super().__init__(capture.trace)
+        self._capture, self._script = capture, capture.script
+        self.outputs: list[Value] = []
+        self.has_effects = False
+        self._deferred: list[str] = []
+        self._names: dict[int, tuple[str, Any]] = {}
+        self._arrays: dict[Cell, list[tuple[str, ArrayTracer]]] = defaultdict(list)
+        self._lines: list[str] = []
+        self._serial = itertools.count()
+        self._at_end = self._is_stored = False
+
+    def defer(self, callee: str, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
+        """Have the script make a call for its effect, with the arguments as they are now."""
+        if self._capture.trace.speculative:
+            refuse(
+                "prints or logs in a function that may run any number of times",
+                "Return the value from that function, and print it afterwards.",
+            )
+        self._is_stored = True
+        self._deferred.append(f"{callee}(*{self.export(tuple(args))}, **{self.export(kwargs)})")
+        self._names.clear()
+
+    def finish(self, result: Any) -> None:
+        """Complete the script: the function's calls, writes and stores, then its result."""
+        capture, self._at_end, self._is_stored = self._capture, True, False
+        capture.release_counters()
+        require_same_kind(capture)
+        returned = self.export(result)
+        self._is_stored = True
+        changed = [each for each in capture.copies if each.changes()]
+        stores = [line for each in changed for line in each.statements(self.export)]
+        capture.require_distinct(changed)
+        writes = [
+            f"{x.place.code}[...] = {self._output(new)}"
+            for x, new in Inputs.of(capture.trace).finish()
+        ]
+        arrays = [line for cell in self._arrays for line in self._define_arrays(cell)]
+        effects = [*self._deferred, *writes, *stores]
+        self.has_effects = bool(effects)
+        self._script.after = [*arrays, *self._lines, *effects, f"return {returned}"]
+
+    def export(self, item: Any) -> str:
+        script, origin = self._script, self._capture.origins.get(id(item))
+        if origin and (self._at_end or not self._may_have_changed(item)):
+            return origin.code
+        if is_constant(item):
+            return script.constant(item)
+        if id(item) in self._names:
+            return self._names[id(item)][0]
+        if isinstance(item, Tracer):
+            return self._tracer(item)
+        if type(item) in PROXIES:
+            return self._proxy(item)
+        if type(item) is Text:
+            method, template = map(script.constant, (getattr(str, item.method), item.template))
+            return f"{method}({template}, {self._listed(item.args)}**{self._paired(item.kwargs)})"
+        if isinstance(item, tuple):
+            items = f"({self._listed(contents(item))})"
+            if type(item) is tuple:
+                return items
+            made = script.call(tuple.__new__, self._class(type(item)), items)
+            if not getattr(item, "__dict__", None):
+                return made
+            return self._with_attributes(item, self._define(item, made))
+        return self._mutable(item)
+
+    def _may_have_changed(self, mirror: Any) -> bool:
+        """Whether a call in mid-function needs a copy of `mirror` as it is then."""
+        if id(mirror) in self._capture.instances:
+            names = ("__repr__", "__str__", "__format__")
+            return any(getattr(type(mirror), name) is not getattr(object, name) for name in names)
+        return isinstance(mirror, ArrayTracer | list | tuple | dict | set | deque)
+
+    def _proxy(self, proxy: Any) -> str:
+        if proxy._place:
+            return proxy._place.code
+        original = self._script.constant(proxy._original)
+        if not was_made_here(proxy):
+            return original
+        proxy._require_unwritten()
+        return self._define(proxy, self._script.call(copy.deepcopy, original))  # the caller owns it
+
+    def _mutable(self, item: Any) -> str:
+        script, kind = self._script, item.__class__
+        if kind is list:
+            return self._define(item, f"[{self._listed(item)}]")
+        if kind is dict:
+            return self._define(item, self._paired(item))
+        if kind in FROZEN_MAPPINGS:
+            return self._define(item, script.call(kind, self._paired(item)))
+        if kind in (set, frozenset):
+            return self._define(item, script.call(kind, f"[{self._listed(item)}]"))
+        if kind is np.ndarray:
+            return self._define(item, f"{script.constant(item.copy())}.copy()")
+        if isinstance(item, type):
+            return self._class(item)
+        if self._capture.is_export(item) or kind is object or _is_finished(item):
+            return script.constant(item)
+        if not (is_user_module(kind.__module__) or isinstance(item, _REBUILT)):
+            self._refuse(f"a {kind.__name__} that was made while tracing")
+        return self._object(item)
+
+    def _object(self, item: Any) -> str:
+        """A blank instance is filled, so that none of the user's code runs a second time."""
+        script = self._script
+        name = self._define(item, script.call(blank, self._class(item.__class__)))
+        if isinstance(item, BaseException):
+            self._lines.append(f"{name}.args = {self.export(item.args)}")
+        if isinstance(item, deque):
+            self._lines.append(script.call(deque.__init__, name, "()", self.export(item.maxlen)))
+        if isinstance(item, defaultdict):
+            self._lines.append(f"{name}.default_factory = {self.export(item.default_factory)}")
+        if isinstance(item, dict | list | deque | set):
+            self._lines.append(script.call(refill, name, self.export(contents(item))))
+        if getattr(item, "__dict__", None) is item:
+            self._lines.append(script.call(object.__setattr__, name, "'__dict__'", name))
+        return self._with_attributes(item, name)
+
+    def _with_attributes(self, item: Any, name: str) -> str:
+        for pair in attributes(item).items():
+            self._lines.append(self._script.call(object.__setattr__, name, *map(self.export, pair)))
+        return name
+
+    def _class(self, kind: type) -> str:
+        if parallel := self._capture.classes.get(kind):
+            return parallel.place.code
+        members = [item for base in kind.__mro__ for item in vars(base).values()]
+        inherits = any(base in self._capture.classes for base in kind.__mro__)
+        if inherits or any(map(_is_traced, members)):
+            self._refuse(f"the class {kind.__name__}, which was defined while tracing")
+        return self._script.constant(kind)
+
+    def _tracer(self, tracer: Tracer) -> str:
+        if not isinstance(tracer, ArrayTracer):
+            weak = self._is_stored and type(tracer) is NumberTracer
+            return self._output(tracer.value) + (".item()" if weak else "[()]")
+        if not self._at_end:
+            return self._output(tracer.value)
+        name = self._name(tracer)
+        self._arrays[tracer.cell].append((name, tracer))
+        return name
+
+    def _define_arrays(self, cell: Cell) -> list[str]:
+        """One array is an output of its own. Several in one cell are views of one output."""
+        arrays, given = self._arrays[cell], Inputs.of(self._capture.trace).by_cell.get(cell)
+        base = given.place.code if given else None
+        lines = []
+        for name, tracer in arrays:
+            steps, view = [], tracer
+            while view.parent is not None and id(view) not in self._capture.origins:
+                steps.append(view.step)
+                view = view.parent
+            origin = self._capture.origins.get(id(view))
+            can_view = all(isinstance(step, Selection | Reshaped | ComplexPart) for step in steps)
+            if can_view and (base or len(arrays) > 1):
+                base = base or self._output(cell.value)
+                code = origin.code if origin else base
+                for step in reversed(steps):
+                    code = self._view(code, step)
+            else:
+                code = self._output(tracer.value)
+            lines.append(f"{name} = {code}")
+        return lines
+
+    def _view(self, parent: str, step: Any) -> str:
+        if isinstance(step, Reshaped):
+            return f"{parent}.reshape({self._script.constant(step.shape)})"
+        if isinstance(step, ComplexPart):
+            return f"{parent}.{step.name}"
+        starts = [
+            self._output(s.start) if isinstance(s.start, Value) else str(s.start)
+            for s in step.spans
+        ]
+        pattern = self._script.constant(([span[1:] for span in step.spans], step.axes))
+        return self._script.call(_select, parent, f"[{', '.join(starts)}]", pattern)
+
+    def _output(self, value: Value) -> str:
+        self.outputs.append(value)
+        return f"r{len(self.outputs) - 1}"
+
+    def _listed(self, items: Any) -> str:
+        return "".join(f"{self.export(item)}, " for item in items)
+
+    def _paired(self, items: Any) -> str:
+        return (
+            "{" + ", ".join(f"{self.export(k)}: {self.export(v)}" for k, v in items.items()) + "}"
+        )
+
+    def _name(self, item: Any) -> str:
+        name = f"t{next(self._serial)}"
+        self._names[id(item)] = name, item
+        return name
+
+    def _define(self, item: Any, expression: str) -> str:
+        name = self._name(item)
+        self._lines.append(f"{name} = {expression}")
+        return name
+
+    def _refuse(self, what: str) -> None:
+        refuse(
+            f"returns, stores or prints {what}",
+            "Only arrays, numbers, strings, and containers and objects of them can leave a"
+            " compiled function.",
+            self._capture.trace.builder.source,
+        )
+
+
+def _is_finished(item: Any) -> bool:
+    """Whether `item` is an object of tracejit's own that holds nothing of the trace."""
+    if not type(item).__module__.startswith("tracejit.api") or hasattr(item, "__mirror__"):
+        return False
+    return not any(isinstance(x, Tracer | FunctionType) for x in trees.walk(vars(item)))
+
+
+def _is_traced(member: Any) -> bool:
+    """Whether a member of a class is a tracer or traced code."""
+    function = member.fget if type(member) is property else member
+    if type(function) is FunctionType:
+        return isinstance(function.__globals__, PrivateGlobals)
+    return isinstance(member, Tracer)
+
+
+def _select(array: Array, starts: Sequence[Any], pattern: Any) -> Array:
+    """The real view that a `Selection` describes."""
+    spans, axes = pattern
+    key: list[Any] = []
+    for axis, (start, (step, length)) in enumerate(zip(map(int, starts), spans, strict=True)):
+        stop = start + step * length
+        span = slice(start, stop if stop >= 0 else None, step) if length else slice(0, 0)
+        key.append(span if axis in axes else start)
+    kept = [axis for axis in axes if axis is not None]
+    view = array[(*key, ...)].transpose([sorted(kept).index(axis) for axis in kept])
+    return view[(*[None if axis is None else slice(None) for axis in axes], ...)]

@@ -1,0 +1,161 @@
+"""Which libraries traced code may use, and what stands in for the things that they export.
+
+Only libraries that are known to be pure are allowed. Those that compute are proxied, so that their
+functions reach the rules. Those that only arrange objects work on tracers as they are.
+"""
+
+from __future__ import annotations
+
+import builtins
+import enum
+import sys
+from collections.abc import Iterator
+from types import BuiltinFunctionType, FunctionType, GenericAlias, ModuleType, UnionType
+from typing import Any
+
+import numpy as np
+
+from tracejit.ops.devices import is_device_type
+from tracejit.ops.primitive import DTYPE_CODES
+from tracejit.tracing.capture.constants import is_constant
+from tracejit.tracing.capture.inputs import Inputs
+from tracejit.tracing.capture.interface import Capture
+from tracejit.tracing.capture.script import Place
+from tracejit.tracing.core.user_code import is_user_module
+from tracejit.tracing.libraries import cupy
+from tracejit.tracing.libraries.proxies import Foreign, ForeignClass, Unsupported
+
+COMPUTING = frozenset({"cmath", "math", "numpy", "scipy", "statistics"})
+ARRANGING = frozenset(
+    {"__future__", "abc", "bisect", "builtins", "collections", "contextlib", "copy", "dataclasses"}
+    | {"decimal", "enum", "fractions", "functools", "itertools", "numbers", "operator"}
+    | {"re", "string", "textwrap", "tracejit", "types", "typing"}
+)
+_PROXIED_BUILTINS = frozenset(
+    {"bool", "breakpoint", "complex", "float", "getattr", "hasattr", "id", "input", "int", "len"}
+    | {"max", "min", "open", "print", "type"}
+)
+_OTHER_ARRAYS = frozenset(
+    {"astropy", "dask", "jax", "jaxlib", "numba", "pandas", "pint", "polars", "torch", "xarray"}
+)
+
+
+def module_of(item: Any) -> str:
+    """The name of the module that an export, or else its class, comes from."""
+    if isinstance(item, ModuleType):
+        return item.__name__
+    name = getattr(item, "__module__", None) if callable(item) else None
+    if isinstance(name, str):
+        return name
+    owner = getattr(item, "__self__", item)
+    return str((owner if isinstance(owner, type) else type(owner)).__module__)
+
+
+def package_of(item: Any) -> str:
+    return module_of(item).partition(".")[0].removeprefix("_")
+
+
+def is_other_array(kind: type) -> bool:
+    """Whether a class is another library's kind of array, whose operators mean something else."""
+    return package_of(kind) in _OTHER_ARRAYS
+
+
+def is_bound(method: Any) -> bool:
+    owner = method.__self__  # of a function made by pybind11, a capsule
+    return not isinstance(owner, ModuleType | None) and type(owner).__name__ != "PyCapsule"
+
+
+def is_named(item: Any) -> bool:
+    """Whether a library's object is a function, or a single one such as `stats.norm`."""
+    kind = type(item)
+    if isinstance(item, FunctionType | BuiltinFunctionType | np.ufunc):
+        return True
+    if is_user_module(kind.__module__):
+        # Cython's functions and SciPy's multimethods are of classes that name other packages.
+        return callable(item) and package_of(item) in COMPUTING | cupy.PACKAGES
+    package = package_of(kind)
+    if package in cupy.PACKAGES:
+        return callable(item)
+    if hasattr(kind, "__get__") or package in ("operator", "tracejit"):
+        return True
+    if package == "types":
+        return kind in (GenericAlias, UnionType)
+    exports = getattr(sys.modules.get(kind.__module__), "__dict__", {}).values()
+    return package in COMPUTING and not is_random(item) and any(x is item for x in exports)
+
+
+def was_made_here(proxy: Any) -> bool:
+    """Whether a proxy stands for an object that a library made in this trace."""
+    if not issubclass(type(proxy), Foreign) or proxy._place:
+        return False
+    original = proxy._original
+    return not (isinstance(original, ModuleType | Iterator) or is_named(original))
+
+
+def is_random(item: Any) -> bool:
+    return module_of(item).removeprefix("_").startswith(("numpy.random", "random"))
+
+
+def mirror_export(capture: Capture, item: Any) -> Any:
+    package = package_of(item)
+    if is_constant(item) or isinstance(item, enum.EnumType):
+        return item
+    if package in cupy.PACKAGES and not (isinstance(item, type) and issubclass(item, Exception)):
+        return cupy.mirror_export(capture, item)
+    if isinstance(item, type):
+        is_kept = issubclass(item, BaseException | np.ndarray | np.dtype | np.ufunc)
+        is_kept &= item is not np.memmap  # a call opens a file
+        return item if is_kept or _is_plain(item, package) else ForeignClass.of(capture, item)
+    if item is not builtins and _is_plain(item, package):
+        return item
+    if isinstance(item, ModuleType) and package not in (*COMPUTING, "builtins", "heapq"):
+        # Such a module's attributes change, as sys.stdout does, so they are read on each call.
+        return Foreign.of(capture, item, capture.script.fixed(item, item.__name__))
+    return Foreign.of(capture, item, None)
+
+
+def mirror_array(capture: Capture, array: Any, place: Place) -> Any:
+    """An input of the graph, if that can hold such an array."""
+    kind = type(array)
+    is_cupys = is_device_type(kind)
+    if kind not in (np.ndarray, np.memmap, np.recarray) and not is_cupys:
+        conversion = "its `filled` method" if hasattr(array, "filled") else "np.asarray"
+        cause = f"a {kind.__name__}, whose operators differ from an array's"
+        return Unsupported.at(capture, array, place, cause, f"Convert it with {conversion}.")
+    if array.dtype.char not in DTYPE_CODES:
+        if array.dtype.kind in "fc" or array.dtype.hasobject or is_cupys:
+            cause = f"an array of dtype {array.dtype.name}, which tracejit does not support"
+            remedy = "Convert it with `astype`, to float32 or float64."
+            return Unsupported.at(capture, array, place, cause, remedy)
+        capture.script.require_type(place, array)
+        return Foreign.of(capture, array, place)
+    return Inputs.of(capture.trace).array(array, place)
+
+
+def mirror_foreign(capture: Capture, item: Any, place: Place) -> Any:
+    """The mirror of a library's object that the user holds."""
+    kind = type(item)
+    if is_other_array(kind):
+        cause = f"a {package_of(kind)} {kind.__name__}, whose operators differ from an array's"
+        conversion = "its `to_numpy` method" if hasattr(item, "to_numpy") else "np.asarray"
+        if callable(item):
+            cause = f"a function that {package_of(kind)} compiles"
+            return Unsupported.at(
+                capture, item, place, cause, "Call the Python function behind it."
+            )
+        return Unsupported.at(capture, item, place, cause, f"Convert it with {conversion}.")
+    if isinstance(item, Iterator) and not hasattr(item, "write"):
+        cause = "an iterator, which would advance only while the function is traced"
+        return Unsupported.at(capture, item, place, cause, "Pass what it yields as an argument.")
+    if kind is object:
+        capture.script.require_identity(place, item)
+        return item
+    capture.script.require_type(place, item)
+    return Foreign.of(capture, item, place)
+
+
+def _is_plain(item: Any, package: str) -> bool:
+    if package == "builtins":
+        name = getattr(item, "__name__", None)
+        return name not in _PROXIED_BUILTINS or getattr(builtins, name) is not item
+    return package in ARRANGING

@@ -1,0 +1,296 @@
+"""Proxies for libraries' modules, functions, classes and objects.
+
+A proxy passes on what is done to it: a call goes to `library_calls`, and an attribute comes back
+mirrored. It claims its original's class, and equals it, so most tests of type and identity hold.
+"""
+
+from __future__ import annotations
+
+import inspect
+import operator
+from collections.abc import Iterator
+from types import ModuleType
+from typing import Any, NoReturn
+
+import numpy as np
+
+from tracejit.ir import Value
+from tracejit.tracing.array import ArrayTracer
+from tracejit.tracing.array.registry import RULES
+from tracejit.tracing.capture.interface import Capture
+from tracejit.tracing.capture.script import Place, Role
+from tracejit.tracing.core.refusal import refuse
+from tracejit.tracing.core.user_code import is_user_module
+from tracejit.tracing.libraries.calls import LibraryCalls
+
+_ARITHMETIC = ("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow", "and", "or")
+IN_PLACE = [f"__i{name}__" for name in _ARITHMETIC]
+_BINARY = [*IN_PLACE, *(f"__{side}{name}__" for name in _ARITHMETIC for side in ("", "r"))]
+_OTHERS = ("neg", "abs", "lt", "le", "gt", "ge", "getitem", "setitem", "contains", "len", "iter")
+_SPECIAL = [*_BINARY, *(f"__{name}__" for name in (*_OTHERS, "enter", "exit"))]
+
+
+class Foreign:
+    """Stands for `_original`. `_place` is None unless it belongs to the user, and so may change.
+
+    Its own members begin with an underscore so as not to hide the original's. The other modules of
+    this folder use them.
+    """
+
+    __array_ufunc__ = None  # NumPy scalars on the left defer to the reflected operators
+    _capture: Capture
+    _original: Any
+    _place: Place | None
+    _parts: list[tuple[str | None, ArrayTracer, Value]]
+
+    def __init__(self, capture: Capture, original: Any, place: Place | None) -> None:
+        vars(self).update(_capture=capture, _original=original, _place=place, _parts=[])
+
+    @staticmethod
+    def of(capture: Capture, original: Any, place: Place | None) -> Foreign:
+        if isinstance(original, Iterator):
+            return ForeignIterator(capture, original, place)
+        return (CallableForeign if callable(original) else Foreign)(capture, original, place)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> Any:
+        return type(self._original)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__array_") or name == "__wrapped__":
+            raise AttributeError(name)
+        capture, original, place = self._capture, self._original, self._place
+        try:
+            item = getattr(original, name)
+        except AttributeError:
+            if place is not None:
+                found = capture.script.call(hasattr, place.code, capture.script.constant(name))
+                capture.script.require(f"not {found}")
+            raise
+        if getattr(item, "__self__", None) is original and not isinstance(original, ModuleType):
+            mirror = BoundMethod(self, item)
+        elif place is not None:
+            mirror = capture.mirror_attribute(place, name, item)
+        elif isinstance(original, ModuleType) or callable(item):
+            mirror = capture.library(item)
+        else:
+            self._require_unwritten(name)
+            return self._hand_out(LibraryCalls.of(capture.trace).adopt(item), name)
+        vars(self)[name] = mirror
+        return mirror
+
+    def _hand_out(self, part: Any, name: str | None = None) -> Any:
+        """Note a tracer of an array inside the original, which a write to it would not reach."""
+        if isinstance(part, ArrayTracer):
+            self._parts.append((name, part, part.cell.value))
+        return part
+
+    def _require_unwritten(self, attribute: str | None = None) -> None:
+        for name, part, value in self._parts:
+            if attribute in (None, name) and part.cell.value is not value:
+                refuse(
+                    f"uses a library's {self.__class__.__name__} after a write into a part of it",
+                    "Write into a plain array, and make the object from that.",
+                )
+
+    def _ask(self, question: Any, *others: Any) -> Any:
+        """`question(original, *others)`, which the script asks again if the answer may change."""
+        libraries = LibraryCalls.of(self._capture.trace)
+        if any(type(item) in PROXIES and item._place for item in (self, *others)):
+            return libraries.read_again(question, (self, *others), {})
+        return question(self._original, *map(original_of, others))
+
+    def __setattr__(self, name: str, item: Any) -> None:
+        refuse(
+            f"sets the attribute `{name}` of a library's object",
+            "Do that outside the compiled function.",
+        )
+
+    def __eq__(self, other: Any) -> Any:
+        if isinstance(self._original, np.ndarray):
+            return self.__getattr__("__eq__")(other)
+        return self._ask(operator.eq, other)
+
+    def __ne__(self, other: Any) -> Any:
+        if isinstance(self._original, np.ndarray):
+            return self.__getattr__("__ne__")(other)
+        return self._ask(operator.ne, other)
+
+    def __hash__(self) -> int:
+        return int(self._ask(hash))
+
+    def __bool__(self) -> bool:
+        names = [name for name in ("__bool__", "__len__") if hasattr(self.__class__, name)]
+        return bool(self.__getattr__(names[0])()) if names else True
+
+    def __deepcopy__(self, memo: Any = None) -> Any:
+        if self._place is None and not hasattr(self._original, "__array__"):
+            return self
+        refuse(f"copies a library's {self.__class__.__name__}", "Copy it before the call.")
+
+    __copy__ = __deepcopy__
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+        converted = LibraryCalls.of(self._capture.trace).really_call(np.asarray, None, (self,), {})
+        return np.array(original_of(converted), dtype)
+
+    def __repr__(self) -> str:
+        return self._ask(repr)
+
+    def __str__(self) -> str:
+        return self._ask(str)
+
+    def __format__(self, specification: str) -> str:
+        return self._ask(format, specification)
+
+
+def _forward(name: str) -> Any:
+    def method(self: Foreign, *args: Any, **kwargs: Any) -> Any:
+        if hasattr(self.__class__, name):
+            return self.__getattr__(name)(*args, **kwargs)
+        if name in _BINARY:
+            return NotImplemented
+        raise TypeError(f"a {self.__class__.__name__} object has no method {name}")
+
+    return method
+
+
+class ForeignIterator(Foreign):
+    __next__ = _forward("__next__")
+
+
+class CallableForeign(Foreign):
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        libraries, original = LibraryCalls.of(self._capture.trace), self._original
+        if self._place is not None or type(original).__call__ in RULES:
+            return libraries.call_method(self, original.__call__, args, kwargs)
+        return libraries.call(original, args, kwargs)
+
+    @property
+    def __signature__(self) -> inspect.Signature:
+        return inspect.signature(self._original)
+
+
+class BoundMethod:
+    _place = None
+
+    def __init__(self, owner: Foreign, method: Any) -> None:
+        self.owner, self._original, self.__name__ = owner, method, getattr(method, "__name__", "")
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return LibraryCalls.of(self.owner._capture.trace).call_method(
+            self.owner, self._original, args, kwargs
+        )
+
+
+class Unsupported(Foreign):
+    """Refuses every use. A function may capture such an object, as long as it leaves it alone."""
+
+    _refusal: tuple[str, str]
+
+    @staticmethod
+    def at(capture: Capture, original: Any, place: Place, cause: str, remedy: str) -> Unsupported:
+        capture.script.require_type(place, original)
+        is_frame = type(original).__module__.partition(".")[0] == "pandas"
+        proxy = (Frame if is_frame else Unsupported)(capture, original, place)
+        vars(proxy)["_refusal"] = f"uses `{place.label}`, {cause}", remedy
+        if place.role is Role.ARGUMENT:
+            refuse(f"passes as `{place.label}` {cause}", remedy)
+        return capture.remember(original, place, proxy)
+
+    def reject(self, *args: Any, **kwargs: Any) -> NoReturn:
+        refuse(*self._refusal)
+
+    __getattr__ = __array__ = __next__ = __call__ = __eq__ = __ne__ = __bool__ = reject
+    __hash__ = Foreign.__hash__
+
+
+for _name in _SPECIAL:
+    setattr(Foreign, _name, _forward(_name))
+    setattr(Unsupported, _name, Unsupported.reject)
+
+
+class Frame(Unsupported):
+    """A captured pandas object. Each call picks the columns and takes their arrays anew."""
+
+    _place: Place
+
+    def __getitem__(self, key: Any) -> Any:
+        key = list(key) if isinstance(key, list) else key
+        if not all(type(name) is str for name in (key if type(key) is list else [key])):
+            self.reject()
+        return self._read(operator.itemgetter(key), key)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "to_numpy":
+            return self._to_numpy
+        is_column = name in getattr(self._original, "columns", ())
+        if name != "values" and (not is_column or hasattr(self.__class__, name)):
+            self.reject()
+        return self._read(operator.attrgetter(name), name)
+
+    def _to_numpy(self, dtype: Any = None) -> Any:
+        return self._read(operator.methodcaller("to_numpy", original_of(dtype)), "values")
+
+    def _read(self, step: Any, name: Any) -> Any:
+        script, item, place = self._capture.script, step(self._original), self._place
+        code = script.read(script.call(step, place.code), item)
+        return self._capture.mirror(item, Place(code, place.named(name), place.role))
+
+
+class ForeignClass(type):
+    """The class of a proxy for a library's class, which is itself a class, as `match` needs."""
+
+    _capture: Capture
+    _original: Any
+    _place = None
+
+    def __new__(
+        cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any], **options: Any
+    ) -> Any:
+        if bases:  # traced code derives a class of its own from a proxy
+            return type(name, tuple(map(original_of, bases)), namespace, **options)
+        return super().__new__(cls, name, bases, namespace)
+
+    @staticmethod
+    def of(capture: Capture, original: type) -> ForeignClass:
+        namespace = {"_capture": capture, "_original": original, "__module__": original.__module__}
+        if original in (bool, int, float, complex) or original in np.sctypeDict.values():
+            namespace["dtype"] = np.dtype(original)  # which lets np.dtype take the proxy
+        return ForeignClass(original.__name__, (), namespace)
+
+    def __call__(cls, /, *args: Any, **kwargs: Any) -> Any:
+        return LibraryCalls.of(cls._capture.trace).call(cls._original, args, kwargs)
+
+    def __getattr__(cls, name: str) -> Any:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        capture, original = cls._capture, cls._original
+        if is_user_module(original.__module__):  # one of the user's that can have no parallel
+            place = capture.script.fixed(original, original.__name__)
+            return capture.mirror_attribute(place, name, getattr(original, name))
+        return capture.library(getattr(original, name))
+
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, cls._original)
+
+    def __subclasscheck__(cls, subclass: type) -> bool:
+        return issubclass(original_of(subclass), cls._original)
+
+    def __eq__(cls, other: Any) -> bool:
+        return bool(cls._original == original_of(other))
+
+    def __hash__(cls) -> int:
+        return hash(cls._original)
+
+    def __repr__(cls) -> str:
+        return repr(cls._original)
+
+
+PROXIES = frozenset(
+    {Foreign, ForeignIterator, CallableForeign, BoundMethod, Unsupported, Frame, ForeignClass}
+)
+
+
+def original_of(item: Any) -> Any:
+    return item._original if type(item) in PROXIES else item

@@ -1,0 +1,117 @@
+"""Gives each object that traced code reads its mirror: the one way in from the user's world."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Iterable
+from types import (
+    BuiltinFunctionType,
+    CodeType,
+    FunctionType,
+    MethodType,
+    ModuleType,
+)
+from typing import Any
+
+import numpy as np
+
+from tracejit.ops.devices import is_device_type
+from tracejit.tracing.capture import classes, containers, functions, instances, modules
+from tracejit.tracing.capture.constants import NUMBERS, is_constant, is_plain_enumeration, same
+from tracejit.tracing.capture.enumerations import mirror_enumeration
+from tracejit.tracing.capture.inputs import Inputs
+from tracejit.tracing.capture.interface import Capture
+from tracejit.tracing.capture.script import Place, Role
+from tracejit.tracing.capture.tables import ABSENT
+from tracejit.tracing.core.state import Trace
+from tracejit.tracing.core.user_code import is_user_module
+from tracejit.tracing.libraries import exports
+from tracejit.tracing.routing import wrappers
+
+
+class Mirrors(Capture):
+    """`code_for` gives the code that the clone of a function runs."""
+
+    def __init__(self, trace: Trace, code_for: Callable[[FunctionType], CodeType]) -> None:
+        super().__init__(trace, code_for)
+        self._libraries: dict[int, tuple[Any, Any]] = {}
+
+    def mirror(self, item: Any, place: Place) -> Any:
+        kind = type(item)
+        if kind is tuple and item and place.role is Role.ARGUMENT:
+            return containers.mirror_container(self, item, place)
+        if is_constant(item):
+            return self._mirror_constant(item, place)
+        # One array in two places is two inputs, unless the code could tell: they may part later.
+        is_array = isinstance(item, np.ndarray) or is_device_type(kind)
+        is_unique = not is_array or self.trace.hints.compares_identity
+        if is_unique and (known := self.recall(item, place)) is not ABSENT:
+            return known
+        if is_array:
+            return exports.mirror_array(self, item, place)
+        if kind in containers.CONTAINERS:
+            return containers.mirror_container(self, item, place)
+        if kind in containers.FROZEN_MAPPINGS:
+            self.script.require_type(place, item)
+            return kind(containers.CapturedDict(self, item, place))
+        if kind is FunctionType and is_user_module(item.__globals__.get("__name__")):
+            return functions.clone_function(self, item, place)
+        if kind in (MethodType, BuiltinFunctionType) and exports.is_bound(item):
+            return wrappers.mirror_method(self, item, place)
+        if (rebuilt := wrappers.mirror_wrapper(self, item, place)) is not ABSENT:
+            return self.remember(item, place, rebuilt)
+        if isinstance(item, ModuleType | type | enum.Enum) or exports.is_named(item):
+            self.script.require_identity(place, item)
+            return self._mirror_named(item)
+        if kind in classes.NAMESPACES or self._is_users(kind):
+            return instances.mirror_instance(self, item, place)
+        return self.remember(item, place, exports.mirror_foreign(self, item, place))
+
+    def mirror_keys(self, keys: Iterable[Any], place: Place) -> list[Any]:
+        return containers.mirror_elements(self, keys, place._replace(role=Role.STATIC))
+
+    def library(self, item: Any) -> Any:
+        if id(item) not in self._libraries:
+            self._libraries[id(item)] = item, exports.mirror_export(self, item)
+        return self._libraries[id(item)][1]
+
+    def is_export(self, item: Any) -> bool:
+        return id(item) in self._libraries
+
+    def _mirror_constant(self, item: Any, place: Place) -> Any:
+        script, kind = self.script, type(item)
+        if script.is_fixed(place):
+            return item
+        is_number = kind in NUMBERS or isinstance(item, np.number | np.bool_)
+        if is_number or kind is tuple:
+            place = self.watch(item, place)
+            if place.role in (Role.ARGUMENT, Role.CHANGING):
+                if kind is tuple:
+                    return containers.mirror_container(self, item, place)
+                if (tracer := Inputs.of(self.trace).small(item, place)) is not None:
+                    return tracer
+        name = script.constant(item)
+        self.pin(item, place)
+        script.require(f"({place.code} is {name} or {script.call(same, place.code, name)})")
+        return item
+
+    def _mirror_named(self, item: Any) -> Any:
+        place = self.script.fixed(item)
+        if (known := self.recall(item, place)) is not ABSENT:
+            return known
+        if isinstance(item, ModuleType) and is_user_module(item.__name__):
+            return self.remember(item, place, modules.mirror_module(self, item))
+        if isinstance(item, enum.Enum):
+            kind = self._mirror_named(type(item))
+            known = self.recall(item, place)
+            return kind(item.value) if known is ABSENT else known  # flags may be combined
+        if isinstance(item, enum.EnumType):
+            return item if is_plain_enumeration(item) else mirror_enumeration(self, item)
+        if isinstance(item, type) and self._is_users(item):
+            return classes.ParallelClass(self, item).private
+        return self.library(item)
+
+    @staticmethod
+    def _is_users(kind: type) -> bool:
+        is_users = is_user_module(kind.__module__) and not exports.is_other_array(kind)
+        return is_users and classes.can_mirror(kind)

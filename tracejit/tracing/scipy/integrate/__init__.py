@@ -1,5 +1,0 @@
-"""`scipy.integrate`: integrals of samples, and initial value problems by a compiled loop."""
-
-from tracejit.tracing.scipy.integrate import samples, solvers
-
-__all__ = ["samples", "solvers"]

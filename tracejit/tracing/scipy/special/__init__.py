@@ -1,5 +1,0 @@
-"""Composites for `scipy.special`, on real numbers. Error reporting (`errstate`) is not traced."""
-
-from tracejit.tracing.scipy.special import combinatorics, integrals, orthogonal, softmax, ufuncs
-
-__all__ = ["combinatorics", "integrals", "orthogonal", "softmax", "ufuncs"]

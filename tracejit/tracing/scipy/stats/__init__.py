@@ -1,5 +1,0 @@
-"""Composites for `scipy.stats`: densities and distribution functions, and summaries of samples."""
-
-from tracejit.tracing.scipy.stats import multivariate, summaries, univariate
-
-__all__ = ["multivariate", "summaries", "univariate"]

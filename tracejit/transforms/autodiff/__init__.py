@@ -1,0 +1,1 @@
+"""Derivatives: `forward` and `reverse`, then their rules for loops, branches and calls."""

@@ -1,0 +1,1 @@
+"""Loop passes: `reroll` makes scans of unrolled loops, and `motion` moves work out of them."""
