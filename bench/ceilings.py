@@ -79,7 +79,7 @@ def main(arguments: Sequence[str]) -> None:
         loss, args = workload.build(ScanDialect())
         step = tj.value_and_grad(loss)
         size = sum(np.asarray(x).nbytes for x in flatten([args, step(*args)]))
-        graph = expand(lower(record(step._describe(args, {}), step._cache.churn.hints)))
+        graph = expand(lower(record(step._describe(args, {}), step._cache.policy.hints)))
         limits = reading_seconds(size), operations(graph) / peaks[workload.dtype]
         taken = warm_seconds(step, args, SECONDS)
         times = [number(1e6 * seconds) for seconds in (*limits, taken)]

@@ -1,4 +1,4 @@
-"""Each layer of the package imports only the layers beneath it, inside functions and for types too."""
+"""Each layer of the package imports only the layers beneath it, even inside a function."""
 
 import ast
 from importlib.util import resolve_name

@@ -13,7 +13,7 @@ import pytest
 import tracejit as tj
 from tracejit.dispatch import cache
 from tracejit.runtime.cpu import machine_code
-from tracejit.runtime.cpu.backend import Step
+from tracejit.runtime.cpu.backend import LoadedStep
 
 # A script of its own, since a pool finds functions through `__main__`, as it does for users.
 SCRIPT = """
@@ -86,7 +86,7 @@ def test_warm_calls_keep_nothing_even_when_they_miss_or_raise():
 def test_code_is_freed_with_its_variant_and_with_its_function(monkeypatch):
     def steps():
         gc.collect()
-        return sum(type(item) is Step for item in gc.get_objects())
+        return sum(type(item) is LoadedStep for item in gc.get_objects())
 
     monkeypatch.setattr(cache, "MAX_VARIANTS", 3)
     monkeypatch.setattr(machine_code, "_LIBRARIES_PER_LINKER", 2)

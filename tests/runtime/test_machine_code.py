@@ -26,6 +26,6 @@ def test_a_stack_array_may_be_filled_from_its_end():
         code = machine_code.compile_assembly(HIGH_HALF_FIRST, host())
         return machine_code.link(code, ["join"], {})
 
-    library, x = machine_code.sheltered(build), np.arange(8, dtype=np.int32)
+    library, x = machine_code.on_compiler_thread(build), np.arange(8, dtype=np.int32)
     ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p)(library["join"])(*[x.ctypes.data] * 2)
     assert x.tolist() == [7, 7, 7, 7, 0, 1, 2, 3]

@@ -59,7 +59,7 @@ def cond(pred: Any, true_fun: Function, false_fun: Function, *operands: Any) -> 
     return immediate.run(_cond, true_fun, false_fun, pred, *operands)
 
 
-class _Step:
+class _TracedBody:
     """A function `(carry, x) -> (carry, y)`, traced with a carry whose types it keeps.
 
     A Python number that starts a carry takes on the dtype that comes back, in a second trace.
@@ -133,7 +133,7 @@ def _scan(f: Function, init: Any, xs: Any, length: Any, reverse: Any, checkpoint
         return result
 
     rows = [Abstract(ArrayType(x.shape[1:], x.dtype)) for x in sequences]
-    step = _Step(pair, init, structure.build(rows))
+    step = _TracedBody(pair, init, structure.build(rows))
     emit = checkpointed_scan if static(checkpoint) else control.scan
     last, stacked = emit(step, step.starts, sequences, int(steps), bool(static(reverse)))
     return step.carry(last), step.stacked(stacked)
@@ -144,7 +144,10 @@ def _fori_loop(body: Function, lower: Any, upper: Any, init: Any) -> Any:
     if any(x.shape or x.dtype.kind not in "iu" for x in bounds):
         complain(f"has a loop from {bounds[0].type} to {bounds[1].type}", "Pass two integers.")
     first, end = (ops.convert(x, INDEX) for x in bounds)
-    step, trace = _Step(lambda carry, k: (body(k, carry), None), init, _COUNTER), current_trace()
+    step, trace = (
+        _TracedBody(lambda carry, k: (body(k, carry), None), init, _COUNTER),
+        current_trace(),
+    )
     if all(trace.dependence(x) is Dependence.CONSTANT for x in bounds):
         start = int(trace.concrete(first))
         length = max(0, int(trace.concrete(end)) - start)
@@ -163,7 +166,7 @@ def _fori_loop(body: Function, lower: Any, upper: Any, init: Any) -> Any:
 
 
 def _while_loop(body: Function, condition: Function, init: Any) -> Any:
-    step = _Step(lambda carry, _: (body(carry), None), init, None)
+    step = _TracedBody(lambda carry, _: (body(carry), None), init, None)
     test = trace_subgraph(lambda carry: wrap(_flag(condition(carry))), (step.carry_type,))
 
     def holds(carries: Values) -> Value:

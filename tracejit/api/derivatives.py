@@ -111,14 +111,14 @@ class _Traced:
         self.gives = subgraph.structure.children[0]
         self.results = subgraph.results[: len(self.gives.names())]
 
-    def push(self, tangents: Tangents) -> tuple[Values, Tangents]:
+    def jvp(self, tangents: Tangents) -> tuple[Values, Tangents]:
         padded = [*tangents, *[None] * (len(self.inputs) - len(tangents))]
         if needs_reverse(self.graph):
             return jvp_by_reverse(self.graph, self.inputs, padded, len(self.results))
         outputs, changes = forward.jvp(self.graph, self.inputs, padded)
         return outputs, changes[: len(self.results)]
 
-    def record(self) -> tuple[Values, Callable[[Tangents], Values]]:
+    def vjp(self) -> tuple[Values, Callable[[Tangents], Values]]:
         """The outputs, and a function from the result's cotangents to the primals'."""
         count = len(self.primals)
         tape = Tape(self.graph, self.inputs, [k < count for k in range(len(self.inputs))])
@@ -142,7 +142,7 @@ def _jvp(function: Function, primals: Any, tangents: Any, has_aux: Any) -> Any:
     primals, has_aux = _floating(primals), static(has_aux)
     directions = derivatives_like(tangents, primals, "tangent")
     traced = _Traced(function, primals, has_aux)
-    outputs, changes = traced.push(directions)
+    outputs, changes = traced.jvp(directions)
     result, aux = traced.returned(outputs)
     change = traced.gives.build(map(wrap_derivative, changes, traced.results))
     return (result, change, aux) if has_aux else (result, change)
@@ -183,7 +183,7 @@ class _Backward:
 def _vjp(function: Function, primals: Any, has_aux: Any, is_detached: Any) -> Any:
     has_aux = static(has_aux)
     traced = _Traced(function, _floating(primals), has_aux)
-    outputs, pull = traced.record()
+    outputs, pull = traced.vjp()
     types = [x.type for x in outputs[: len(traced.results)]]
     graph, residuals = close(lambda *cotangents: pull(cotangents), types)
     result, aux = traced.returned(outputs)
@@ -233,17 +233,17 @@ def _blocks(traced: _Traced) -> tuple[Values, list[list[Value]]]:
     backward = rows < columns or rows == 1 or contains(traced.graph, CustomVjp)
     backward = backward or (rows == columns and needs_reverse(traced.graph))
     if takes_complex or (backward and not gives_complex):
-        outputs, pull = traced.record()
+        outputs, pull = traced.vjp()
         by_primal = [_split(x, results) for x in _on_basis(pull, results)]
         blocks = [[parts[k] for parts in by_primal] for k in range(len(results))]
         return outputs, blocks
 
-    def push(tangents: Tangents) -> Values:
-        outputs, changes = traced.push(tangents)
+    def push_forward(tangents: Tangents) -> Values:
+        outputs, changes = traced.jvp(tangents)
         return instantiate(outputs[: len(changes)], changes)
 
     blocks = []
-    for changes in _on_basis(push, primals):
+    for changes in _on_basis(push_forward, primals):
         blocks.append([])
         for part, primal in zip(_split(changes, primals), primals, strict=True):
             axes = [*range(primal.ndim, part.ndim), *range(primal.ndim)]

@@ -29,7 +29,7 @@ from tracejit.tracing.core.hints import Hints
 from tracejit.tracing.core.state import GuardMiss
 from tracejit.tracing.effects.draws import Generators
 from tracejit.tracing.effects.results import Results
-from tracejit.tracing.recording import Call, Recording, rehearse
+from tracejit.tracing.recording import Call, Recording, dry_trace
 from tracejit.tracing.trees import Structure
 
 _LEFT_PATH = (
@@ -140,7 +140,7 @@ class _Flat:
 def _record(call: Call, flat: _Flat) -> Recording:
     # There is no second trace for a call that takes the other branch, and a result has one type:
     # so numbers widen as they do in a loop, and an early `return -np.inf` merges.
-    recording = rehearse(call, Hints(merge=True, in_loop=True))
+    recording = dry_trace(call, Hints(merge=True, in_loop=True))
     if recording.on_device:
         raise TypeError("to_numba runs on the CPU, and this function uses CuPy's arrays")
     if (

@@ -1,8 +1,8 @@
 """The variants of one compiled function, and what happens to a call that the last one misses.
 
 The other variants are tried, newest first. If none fits, the call is traced, and then compiled or
-interpreted as `churn` decides. One thread at a time traces and compiles a function. No step runs
-under that lock, so long first calls run side by side.
+interpreted as its `RecompilePolicy` decides. One thread at a time traces and compiles a function.
+No step runs under that lock, so long first calls run side by side.
 """
 
 import dataclasses
@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 
 from tracejit import rules  # noqa: F401 (registers the composites)
 from tracejit.dispatch.collector import collector_paused
-from tracejit.dispatch.recompiling import Churn
+from tracejit.dispatch.recompiling import RecompilePolicy
 from tracejit.dispatch.variants import Miss, Variant, conclude
 from tracejit.ir import Graph
 from tracejit.runtime import backends, forks, nans  # noqa: F401 (forks registers its hooks)
@@ -60,7 +60,7 @@ class Cache:
         _caches.add(self)
 
     def clear(self) -> None:
-        self.churn = Churn()
+        self.policy = RecompilePolicy()
         self._variants: list[Variant] = []
         self._misses = self._retired_hits = 0
         self._enter(self._on_first_call)
@@ -68,7 +68,7 @@ class Cache:
     def discard_code(self) -> None:
         with self._lock:
             self._keep([])
-            self.churn.forget_paths()
+            self.policy.forget_paths()
 
     def info(self) -> CacheInfo:
         variants = self._variants
@@ -117,18 +117,18 @@ class Cache:
         self._misses += 1
         if nans.is_on():
             call = call._replace(transform=getattr(call.transform, "showing_nans", call.transform))
-        recording, run = record(call, self.churn.hints, eager), None
+        recording, run = record(call, self.policy.hints, eager), None
         try:
             # The graph as traced may be huge, and must be garbage before the pause ends.
             recording = dataclasses.replace(recording, graph=lower(recording))
             inputs = [readable(item.original) for item in recording.inputs]
             layouts = [layout_of(item) for item in inputs]
-            if self.churn.should_compile(recording, layouts):
+            if self.policy.should_compile(recording, layouts):
                 run = backends.load(self.backend, recording.graph, layouts, recording.on_device)
                 self._add(recording, run)
         except BaseException:
             recording.rewind()
-            self.churn.forget_paths()  # an attempt that was cut short is no sign of churn
+            self.policy.forget_paths()  # an attempt that was cut short does not count
             raise
         return _Traced(recording, inputs, layouts, run)
 

@@ -24,7 +24,7 @@ _REMEMBERED = 1024
 _SLOW = "so such calls are traced again and interpreted"
 
 
-class Churn:
+class RecompilePolicy:
     """
     _paths    How many traces each signature has had.
     _repeats  How many traces each path has had.

@@ -7,7 +7,7 @@ from tracejit.dispatch.collector import collector_paused
 from tracejit.ir import format_graph
 from tracejit.runtime import backends
 from tracejit.runtime.executable import layout_of, readable
-from tracejit.tracing.recording import Call, rehearse
+from tracejit.tracing.recording import Call, dry_trace
 
 
 @dataclass(frozen=True, repr=False)
@@ -54,7 +54,7 @@ class Report:
 
 @collector_paused()
 def explain(call: Call, cache: Cache) -> Report:
-    recording = rehearse(call, cache.churn.hints)
+    recording = dry_trace(call, cache.policy.hints)
     graph = lower(recording)
     layouts = [layout_of(readable(item.original)) for item in recording.inputs]
     description = backends.describe(cache.backend, graph, layouts, recording.on_device)

@@ -20,7 +20,7 @@ from tracejit.tracing.core.hints import Hints
 from tracejit.tracing.core.refusal import refuse
 from tracejit.tracing.core.state import GuardMiss
 from tracejit.tracing.effects.results import Results
-from tracejit.tracing.recording import Call, Recording, rehearse
+from tracejit.tracing.recording import Call, Recording, dry_trace
 from tracejit.transforms.pipeline import prepare
 
 
@@ -46,7 +46,7 @@ def trace(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Graph:
     hints = Hints()
     hints.merge = True  # so that, where it can, the graph holds both arms of a Python branch
     names = _argument_names(function, len(args))
-    recording = rehearse(Call(function, flattened, args, kwargs, names), hints)
+    recording = dry_trace(Call(function, flattened, args, kwargs, names), hints)
     _require_pure(recording, results[0])
     graph = ir.rewrite(prepare(recording.graph)[0], _without_retracing)
     inputs = recording.inputs

@@ -18,7 +18,7 @@ from tracejit.graph.signature import InputType, check_types, listed
 from tracejit.ir import ArrayType, Value
 from tracejit.onnx.files import DTYPES, Damaged, read_model
 from tracejit.onnx.nodes import Reader
-from tracejit.onnx.steps import Block
+from tracejit.onnx.steps import NodeSequence
 from tracejit.onnx.support import STANDARD_DOMAINS, unsupported
 from tracejit.ops.checks import escaped
 from tracejit.ops.elementwise import Term
@@ -47,7 +47,7 @@ def load_graph(path: str | os.PathLike[str], shapes: Mapping[str, Sequence[int]]
     return Graph(Program(emit, inputs, tuple(dict.fromkeys(block.outputs))), params)
 
 
-def _emit(block: Block, constants: Mapping[str, Array], given: Named) -> Named:
+def _emit(block: NodeSequence, constants: Mapping[str, Array], given: Named) -> Named:
     fixed = {name: _constant(name, contents, given) for name, contents in constants.items()}
     return block.run({**given, **fixed})
 
@@ -121,7 +121,7 @@ def _fixed(
     return bound | {name: InputType(*type) for name, type in types.items()}
 
 
-def _shaping(block: Block) -> list[str]:
+def _shaping(block: NodeSequence) -> list[str]:
     """The initializers whose contents are needed to trace, and that no gradient could reach."""
     needed: set[str] = set()
     computed_with = set(block.outputs)

@@ -13,7 +13,7 @@ from tracejit.ir import Source, Value
 from tracejit.onnx.files import Damaged, to_array
 from tracejit.onnx.operators import EXPANDED, find_operator
 from tracejit.onnx.schemas import TENSORS, check_form, constraints
-from tracejit.onnx.steps import Block, Step
+from tracejit.onnx.steps import BoundNode, NodeSequence
 from tracejit.onnx.support import STANDARD_DOMAINS
 from tracejit.tracing.array import ArrayTracer, to_value
 
@@ -24,7 +24,7 @@ class Reader(NamedTuple):
     file: Path
     opset: int
 
-    def block(self, graph: GraphProto, outer: Collection[str]) -> Block:
+    def block(self, graph: GraphProto, outer: Collection[str]) -> NodeSequence:
         folder = self.file.parent
         initializers = {x.name: to_array(x, folder) for x in graph.initializer}
         initializers.update({x.values.name: to_array(x, folder) for x in graph.sparse_initializer})
@@ -41,11 +41,11 @@ class Reader(NamedTuple):
         outputs = [x.name for x in graph.output]
         if undefined := [name for name in outputs if not name or name not in defined]:
             raise Damaged(f"nothing defines its output {undefined[0]!r}")
-        return Block(initializers, steps, outputs)
+        return NodeSequence(initializers, steps, outputs)
 
     def _step(
         self, node: NodeProto, label: str, source: Source | None, defined: Collection[str]
-    ) -> Step:
+    ) -> BoundNode:
         kind, attributes = node.op_type, {}
         function: Callable[..., Any]
         if operator := find_operator(kind, self.opset):
@@ -61,7 +61,7 @@ class Reader(NamedTuple):
             raise NotImplementedError(f"{label} needs {kind}, which tracejit lacks")
         inputs, wanted = list(node.input), constraints(kind, self.opset)
         outputs = list(node.output)
-        return Step(kind, label, source, function, attributes, inputs, wanted, static, outputs)
+        return BoundNode(kind, label, source, function, attributes, inputs, wanted, static, outputs)
 
     def _attribute(self, attribute: AttributeProto, defined: Collection[str]) -> Any:
         item = helper.get_attribute_value(attribute)
@@ -94,7 +94,7 @@ class Reader(NamedTuple):
             reader._step(_bound(inner, settings, absent), f"its {inner.op_type}", None, ())
             for inner in function.node
         ]
-        return Block({}, steps, list(function.output)).results(given)
+        return NodeSequence({}, steps, list(function.output)).results(given)
 
 
 def _type_message(value: Value | None) -> bytes:

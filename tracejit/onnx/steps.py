@@ -22,7 +22,7 @@ from tracejit.tracing.array import ArrayTracer, to_value
 _MISFITS = (ValueError, TypeError, IndexError, ArithmeticError)
 
 
-class Step(NamedTuple):
+class BoundNode(NamedTuple):
     """An input or output that the node leaves out is named "".
 
     static  The positions of the inputs whose contents the function needs.
@@ -47,7 +47,7 @@ class Step(NamedTuple):
         """Its inputs, and all that its subgraphs read."""
         names = list(self.inputs)
         for block in self.attributes.values():
-            if isinstance(block, Block):
+            if isinstance(block, NodeSequence):
                 names += [*block.outputs, *(name for step in block.steps for name in step.reads)]
         return names
 
@@ -68,7 +68,7 @@ class Step(NamedTuple):
         check_dtypes(self.constraints, [values[k].dtype if k else None for k in self.inputs])
         operands: list[Any] = [ArrayTracer(values[k]) if k else None for k in self.inputs]
         settings = {
-            key: functools.partial(item.results, values) if isinstance(item, Block) else item
+            key: functools.partial(item.results, values) if isinstance(item, NodeSequence) else item
             for key, item in self.attributes.items()
         }
         if "use" in settings:
@@ -80,11 +80,11 @@ class Step(NamedTuple):
         return results if type(results) in (tuple, list) else [results]
 
 
-class Block(NamedTuple):
+class NodeSequence(NamedTuple):
     """The model's graph, a branch of an If, or the body of a function."""
 
     initializers: dict[str, Array]
-    steps: list[Step]
+    steps: list[BoundNode]
     outputs: list[str]
 
     def run(self, given: Mapping[str, Value]) -> dict[str, Value]:

@@ -77,9 +77,9 @@ class CustomVjp(Custom):
 
 @dataclass(frozen=True)
 class Refined(Custom):
-    """Is differentiated as `careful` is, which gives the same results at a higher cost."""
+    """Is differentiated as `surrogate` is, which gives the same results at a higher cost."""
 
-    careful: Graph
+    surrogate: Graph
 
 
 @dataclass(frozen=True)

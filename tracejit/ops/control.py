@@ -16,7 +16,7 @@ from tracejit.ops.primitive import BOOL, Array, Primitive, Values
 
 FLAG = ArrayType((), BOOL)
 Item = TypeVar("Item")
-Step = Callable[[list[Value], list[Value]], tuple[Values, Values]]
+ScanBody = Callable[[list[Value], list[Value]], tuple[Values, Values]]
 
 
 def split(items: Sequence[Item], *counts: int) -> list[list[Item]]:
@@ -37,7 +37,7 @@ class Scan(Primitive):
     """Takes `(*carries, *sequences, *invariants)` and gives `(*carries, *stacked)`.
 
     The body takes one row of each sequence, and gives the next carries and one row of each
-    stacked result. Step `k` reads and writes row `k`, also when the steps run in `reverse`.
+    stacked result. ScanBody `k` reads and writes row `k`, also when the steps run in `reverse`.
     """
 
     body: Graph
@@ -130,7 +130,7 @@ def close(body: Callable[..., Values], types: Sequence[ArrayType]) -> tuple[Grap
 
 
 def scan(
-    step: Step,
+    step: ScanBody,
     carries: Values,
     sequences: Values,
     length: int,

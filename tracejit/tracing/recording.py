@@ -102,7 +102,7 @@ def record(call: Call, hints: Hints, eager: bool = False) -> Recording:
         raise
 
 
-def rehearse(call: Call, hints: Hints) -> Recording:
+def dry_trace(call: Call, hints: Hints) -> Recording:
     """`record` for a call that is not going to run. It raises what the function raises."""
     recording = record(call, hints)
     recording.rewind()
@@ -118,7 +118,7 @@ def _record_until_settled(call: Call, hints: Hints, eager: bool) -> Recording:
     while True:
         trace = Trace(hints, eager)
         # An error may be due to merging, and in a merged arm it would reach no handler.
-        merger = Merger(trace, is_cautious=eager or is_suspect or None in hints.unmerged)
+        merger = Merger(trace, prefers_guards=eager or is_suspect or None in hints.unmerged)
         code_for = functools.partial(rewritten_code, merge=hints.merge)
         capture = Mirrors(trace, code_for)
         inputs, generators = Inputs(capture), Generators(trace)
@@ -157,7 +157,7 @@ def _record(capture: Capture, call: Call) -> Recording:
             raise error
         trace.try_checks()
         _revealed(trace, error, set())
-    if trace.spelled and (capture.is_export(eval) or capture.is_export(exec)):
+    if trace.formatted and (capture.is_export(eval) or capture.is_export(exec)):
         refuse(
             "makes a string from a traced number, and runs strings as code, which could lose the"
             " number's derivative",

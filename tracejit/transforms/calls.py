@@ -7,10 +7,10 @@ from itertools import chain
 from tracejit.ir import ArrayType, Graph, Node, Operation, Value, emit, inline, replay
 from tracejit.ops import concatenate, reshape, slice_axis
 from tracejit.ops.calls import Call, Checkpoint
-from tracejit.ops.control import Step, close, scan, split
+from tracejit.ops.control import ScanBody, close, scan, split
 from tracejit.ops.primitive import Flags, Tangents, Values
-from tracejit.transforms.autodiff.forward import instantiate, jvp, present, push
-from tracejit.transforms.autodiff.reverse import Pullback, Tape, record
+from tracejit.transforms.autodiff.forward import instantiate, jvp, jvp_rule, present
+from tracejit.transforms.autodiff.reverse import Pullback, Tape, vjp_rule
 from tracejit.transforms.batching import batch, batch_node, batch_size, widen
 from tracejit.transforms.dependence import passes_derivative, reached
 from tracejit.transforms.flags import spread
@@ -25,7 +25,7 @@ def checkpoint(body: Callable[[], Values], repeats: bool = False) -> Values:
 
 
 def checkpointed_scan(
-    step: Step,
+    step: ScanBody,
     carries: Values,
     sequences: Values,
     length: int,
@@ -56,7 +56,7 @@ def checkpointed_scan(
     return [list(final), [concatenate(pair, 0) for pair in pairs]]
 
 
-def _without_invariants(step: Step, carries: Values, sequences: Values) -> Step:
+def _without_invariants(step: ScanBody, carries: Values, sequences: Values) -> ScanBody:
     """Emits what is the same in every step now, since nothing is hoisted out of a checkpoint."""
     types = [*(x.type for x in carries), *(ArrayType(x.shape[1:], x.dtype) for x in sequences)]
     body, outer = close(lambda *inputs: [*chain(*step(*split(inputs, len(carries))))], types)
@@ -89,7 +89,7 @@ def inline_calls(graph: Graph) -> Graph:
     return replace_nodes(graph, inline_calls, rule)
 
 
-@push.register
+@jvp_rule.register
 def _push_checkpoint(
     call: Checkpoint, node: Node, inputs: Values, tangents: Tangents
 ) -> tuple[Values, Tangents]:
@@ -103,7 +103,7 @@ def _push_checkpoint(
     return outputs, spread(outgoing, gives)
 
 
-@record.register
+@vjp_rule.register
 def _record_checkpoint(
     call: Checkpoint, node: Node, inputs: Values, wanted: Flags
 ) -> tuple[Values, Pullback]:

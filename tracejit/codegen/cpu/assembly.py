@@ -89,7 +89,7 @@ class Module:
     def fresh(self, prefix: str = "v") -> str:
         return f"{prefix}{next(self._numbers)}"
 
-    def define(self, symbol: str, header: str, body: Block) -> None:
+    def define(self, symbol: str, header: str, body: CodeSection) -> None:
         """Add a function. `header` is what stands between `define` and the opening brace."""
         self.definitions[symbol] = "\n".join([f"define {header} {{", *body.lines(), "}"])
 
@@ -110,12 +110,12 @@ class Module:
         return "\n\n".join(self.definitions.values()) + "\n"
 
 
-class Block:
-    """A run of instructions and labels. A nested block can be added to after later lines."""
+class CodeSection:
+    """A run of instructions and labels. A nested section can be added to after later lines."""
 
     def __init__(self, module: Module) -> None:
         self.module = module
-        self._lines: list[str | Block] = []
+        self._lines: list[str | CodeSection] = []
 
     def add(self, instruction: str) -> None:
         self._lines.append(f"  {instruction}")
@@ -123,8 +123,8 @@ class Block:
     def label(self, name: str) -> None:
         self._lines.append(f"{name}:")
 
-    def nested(self) -> Block:
-        block = Block(self.module)
+    def nested(self) -> CodeSection:
+        block = CodeSection(self.module)
         self._lines.append(block)
         return block
 

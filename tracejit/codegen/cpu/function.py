@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
-from tracejit.codegen.cpu.assembly import Block, Module
+from tracejit.codegen.cpu.assembly import CodeSection, Module
 from tracejit.schedule.loop_ir.expressions import Expression
 from tracejit.schedule.loop_ir.program import Buffer
 
@@ -15,7 +15,7 @@ class Function:
 
     def __init__(self, module: Module) -> None:
         self.module = module
-        self.body = Block(module)
+        self.body = CodeSection(module)
         self._slots = self.body.nested()
         self.entry = self.body.nested()
         self.counters: dict[Expression, str] = {}
@@ -36,7 +36,7 @@ class Function:
         self._scratch_words[name] = max(words, self._scratch_words.get(name, 0))
         return f"%{name}"
 
-    def pointer(self, buffer: Buffer, block: Block) -> str:
+    def pointer(self, buffer: Buffer, block: CodeSection) -> str:
         """Where a buffer's memory starts, for use in `block`."""
         if buffer not in self._pointers:
             self._pointers[buffer] = self.locate(buffer)
@@ -51,7 +51,7 @@ class Function:
         """The address that the places of "temporary" or "tile" buffers count from."""
         raise NotImplementedError
 
-    def table(self, block: Block, words: Sequence[str]) -> str:
+    def table(self, block: CodeSection, words: Sequence[str]) -> str:
         """A stack array filled with typed words, which lasts until the next is made."""
         table = self.scratch("table", len(words))
         for k, word in enumerate(words):
@@ -63,7 +63,9 @@ class Function:
         return self.counters[variable]
 
     @contextmanager
-    def loop(self, block: Block, start: int | str, stop: int | str, step: int = 1) -> Iterator[str]:
+    def loop(
+        self, block: CodeSection, start: int | str, stop: int | str, step: int = 1
+    ) -> Iterator[str]:
         """Run the block's next lines for a counter from `start` while it is less than `stop`."""
         if isinstance(start, int) and isinstance(stop, int) and start < stop <= start + step:
             yield str(start)
@@ -82,7 +84,9 @@ class Function:
         block.label(done)
 
     @contextmanager
-    def when(self, block: Block, condition: str, likely: bool | None = None) -> Iterator[Block]:
+    def when(
+        self, block: CodeSection, condition: str, likely: bool | None = None
+    ) -> Iterator[CodeSection]:
         """Run the block's next lines only if `condition` holds. Yields a block for otherwise."""
         yes, no, done = (self.module.fresh(name) for name in ("yes", "no", "done"))
         weights = ""
@@ -100,6 +104,6 @@ class Function:
         block.label(done)
 
 
-def entry_of(block: Block, table: str, k: int) -> str:
+def entry_of(block: CodeSection, table: str, k: int) -> str:
     """The address of word `k` of a table."""
     return block.assign(f"getelementptr i64, ptr {table}, i64 {k}")

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tracejit.codegen.cpu.assembly import Block, Register, lane_numbers, literal, vector_type
+from tracejit.codegen.cpu.assembly import CodeSection, Register, lane_numbers, literal, vector_type
 
 
-def splat(block: Block, x: Register, lanes: int) -> Register:
+def splat(block: CodeSection, x: Register, lanes: int) -> Register:
     if x.lanes == lanes:
         return x
     vector = vector_type(x.dtype, lanes)
@@ -18,7 +18,7 @@ def splat(block: Block, x: Register, lanes: int) -> Register:
     return block.compute(f"shufflevector {first}, {first}, {zeros}", x.dtype, lanes)
 
 
-def shuffle(block: Block, x: Register, y: Register, picks: Sequence[int]) -> Register:
+def shuffle(block: CodeSection, x: Register, y: Register, picks: Sequence[int]) -> Register:
     """The chosen lanes of `x` followed by `y`."""
     if len(picks) == 1:
         return lane(block, (x, y)[picks[0] // x.lanes], picks[0] % x.lanes)
@@ -26,11 +26,11 @@ def shuffle(block: Block, x: Register, y: Register, picks: Sequence[int]) -> Reg
     return block.compute(f"shufflevector {x}, {y}, {order}", x.dtype, len(picks))
 
 
-def lane(block: Block, x: Register, k: int) -> Register:
+def lane(block: CodeSection, x: Register, k: int) -> Register:
     return x if x.lanes == 1 else block.compute(f"extractelement {x}, i32 {k}", x.dtype)
 
 
-def assemble(block: Block, elements: Sequence[Register], lanes: int) -> Register:
+def assemble(block: CodeSection, elements: Sequence[Register], lanes: int) -> Register:
     """A vector that starts with these scalars, and is zero after them."""
     vector = literal(0, elements[0].dtype, lanes)
     for k, element in enumerate(elements):
@@ -38,7 +38,7 @@ def assemble(block: Block, elements: Sequence[Register], lanes: int) -> Register
     return vector
 
 
-def transpose(block: Block, rows: Sequence[Register]) -> list[Register]:
+def transpose(block: CodeSection, rows: Sequence[Register]) -> list[Register]:
     """The columns of `rows`. Both counts are powers of two, and there are no more columns."""
     vectors = list(rows)
     while vectors[0].lanes < len(rows):

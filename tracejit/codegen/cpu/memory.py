@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tracejit.codegen.cpu.assembly import (
-    Block,
+    CodeSection,
     DType,
     Register,
     element_type,
@@ -47,14 +47,14 @@ class Access(NamedTuple):
         return _BYTE if self.dtype == BOOL else self.dtype
 
 
-def advance(block: Block, pointer: str, dtype: DType, count: int | str) -> str:
+def advance(block: CodeSection, pointer: str, dtype: DType, count: int | str) -> str:
     if count == 0:
         return pointer
     element = element_type(_BYTE if dtype == BOOL else dtype)
     return block.assign(f"getelementptr {element}, ptr {pointer}, i64 {count}")
 
 
-def prefetch(block: Block, cursor: str, count: int, for_writing: bool) -> None:
+def prefetch(block: CodeSection, cursor: str, count: int, for_writing: bool) -> None:
     """Ask for `count` bytes from where the slot `cursor` points, and move it past them."""
     start = block.assign(f"load ptr, ptr {cursor}")
     for line in range(0, count, _CACHE_LINE):
@@ -63,14 +63,14 @@ def prefetch(block: Block, cursor: str, count: int, for_writing: bool) -> None:
     block.add(f"store ptr {advance(block, start, _BYTE, count)}, ptr {cursor}")
 
 
-def load(block: Block, access: Access) -> Register:
+def load(block: CodeSection, access: Access) -> Register:
     raw = _load(block, access._replace(dtype=access.stored))
     if access.dtype != BOOL:
         return raw
     return block.compute(f"icmp ne {raw}, zeroinitializer", BOOL, raw.lanes)
 
 
-def load_transposed(block: Block, access: Access, count: int) -> list[Register]:
+def load_transposed(block: CodeSection, access: Access, count: int) -> list[Register]:
     """`count` strided vectors, each an element on from the last: read as rows, and transposed."""
     pointer, dtype = access.pointer, access.dtype
     starts = [advance(block, pointer, dtype, k * access.stride) for k in range(access.lanes)]
@@ -78,7 +78,7 @@ def load_transposed(block: Block, access: Access, count: int) -> list[Register]:
 
 
 def store(
-    function: Function, block: Block, access: Access, x: Register, combine: str | None
+    function: Function, block: CodeSection, access: Access, x: Register, combine: str | None
 ) -> None:
     """Write `x`, or combine it with what is there. Lanes that collide take turns, in order."""
     x = splat(block, x, access.lanes)
@@ -120,7 +120,7 @@ def _stores_at_once(access: Access) -> bool:
     return is_whole or not is_narrow
 
 
-def _pieces(block: Block, access: Access) -> Iterator[tuple[int, Access]]:
+def _pieces(block: CodeSection, access: Access) -> Iterator[tuple[int, Access]]:
     """The live lanes as accesses that need no vector mask, each with its first lane's number."""
     first, is_a_run = 0, access.stride == 1 and access.mask is None
     while first < access.live:
@@ -129,7 +129,7 @@ def _pieces(block: Block, access: Access) -> Iterator[tuple[int, Access]]:
         first += lanes
 
 
-def _load(block: Block, access: Access) -> Register:
+def _load(block: CodeSection, access: Access) -> Register:
     pointer, dtype, lanes, live, stride, offsets, mask = access
     type, suffix = vector_type(dtype, lanes), type_suffix(dtype, lanes)
     if mask and mask.lanes == 1 and offsets is None and stride in (0, 1):
@@ -163,7 +163,7 @@ def _load(block: Block, access: Access) -> Register:
     )
 
 
-def _load_across_gaps(block: Block, access: Access) -> Register:
+def _load_across_gaps(block: CodeSection, access: Access) -> Register:
     """Whole vectors that cover the lanes, the last moved back so as to end on an element."""
     lanes = access.lanes
     places = [k * access.stride for k in range(lanes)]
@@ -178,7 +178,7 @@ def _load_across_gaps(block: Block, access: Access) -> Register:
     return result
 
 
-def _lane_mask(block: Block, access: Access) -> Register | None:
+def _lane_mask(block: CodeSection, access: Access) -> Register | None:
     mask = access.mask and splat(block, access.mask, access.lanes)
     if access.live == access.lanes:
         return mask
@@ -186,14 +186,14 @@ def _lane_mask(block: Block, access: Access) -> Register | None:
     return emit_function(block, "bitwise_and", [mask, tail]) if mask else tail
 
 
-def _one_lane(block: Block, access: Access, k: int) -> Access:
+def _one_lane(block: CodeSection, access: Access, k: int) -> Access:
     count = lane(block, access.offsets, k).name if access.offsets else k * access.stride
     pointer = advance(block, access.pointer, access.dtype, count)
     return Access(pointer, access.dtype, mask=access.mask and lane(block, access.mask, k))
 
 
 def _widened(
-    block: Block, access: Access
+    block: CodeSection, access: Access
 ) -> tuple[Access, Callable[[Register], Register], list[int]]:
     """A contiguous access that covers a strided one, how to spread a vector out to match it, and
     where each lane lands."""

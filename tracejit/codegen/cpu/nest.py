@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from functools import reduce
 
 from tracejit.codegen.cpu import memory
-from tracejit.codegen.cpu.assembly import Block, Register, literal, literals
+from tracejit.codegen.cpu.assembly import CodeSection, Register, literal, literals
 from tracejit.codegen.cpu.function import Function
 from tracejit.codegen.cpu.lanes import shuffle
 from tracejit.codegen.cpu.scalars import emit_function
@@ -18,7 +18,7 @@ from tracejit.schedule.loop_ir.expressions import Expression
 from tracejit.schedule.loop_ir.program import Nest, Stage
 
 
-def emit_nest(function: Function, block: Block, nest: Nest) -> None:
+def emit_nest(function: Function, block: CodeSection, nest: Nest) -> None:
     _NestWriter(function, block, nest).write()
 
 
@@ -33,7 +33,7 @@ class _Sum:
 
 
 class _NestWriter:
-    def __init__(self, function: Function, block: Block, nest: Nest) -> None:
+    def __init__(self, function: Function, block: CodeSection, nest: Nest) -> None:
         self.function, self.nest, self.block = function, nest, block
         self.values = Values(function, nest.loops, block.nested() if nest.loops else block)
         self.loaded = {load.data for load in loads_of(nest.stages)}

@@ -8,14 +8,14 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-from tracejit.codegen.cpu.assembly import Block
+from tracejit.codegen.cpu.assembly import CodeSection
 from tracejit.codegen.cpu.function import Function, entry_of
 from tracejit.codegen.cpu.nest import emit_nest
 from tracejit.schedule.loop_ir.expressions import Expression
 from tracejit.schedule.loop_ir.program import LONG_REGION, Buffer, Nest, Region
 
 
-def emit_region(function: Function, block: Block, region: Region) -> None:
+def emit_region(function: Function, block: CodeSection, region: Region) -> None:
     if not region.tiles:
         _emit_nests(function, block, region.nests)
         return
@@ -28,7 +28,7 @@ def emit_region(function: Function, block: Block, region: Region) -> None:
         block.call("tracejit_parallel", "void", f"ptr @{part.name}", frame, f"i64 {region.parts}")
 
 
-def _emit_nests(function: Function, block: Block, nests: Sequence[Nest]) -> None:
+def _emit_nests(function: Function, block: CodeSection, nests: Sequence[Nest]) -> None:
     if sum(len(nest.stages) for nest in nests) <= LONG_REGION:
         for nest in nests:
             emit_nest(function, block, nest)
@@ -48,7 +48,7 @@ class _Outlined(Function):
     def __init__(self, caller: Function, region: Region | None = None) -> None:
         super().__init__(caller.module)
         self.name, self._caller = self.module.fresh("region"), caller
-        self._words: list[Callable[[Block], str]] = []
+        self._words: list[Callable[[CodeSection], str]] = []
         self._bases: dict[str, str] = {}
         if region and region.part:
             self.counters[region.part] = "%part"
@@ -72,20 +72,20 @@ class _Outlined(Function):
             self.counters[variable] = self._capture("i64", lambda _: self._caller.counter(variable))
         return self.counters[variable]
 
-    def close(self, block: Block) -> str:
+    def close(self, block: CodeSection) -> str:
         """Define the function, and fill its frame in the caller's `block`."""
         self.body.add("ret void")
         header = f"internal void @{self.name}(ptr noalias %frame, i64 %part) noinline nounwind"
         self.define(self.name, header)
         return f"ptr {self._caller.table(block, [word(block) for word in self._words])}"
 
-    def _capture(self, type: str, find: Callable[[Block], str]) -> str:
+    def _capture(self, type: str, find: Callable[[CodeSection], str]) -> str:
         word = entry_of(self.entry, "%frame", len(self._words))
         self._words.append(lambda block: f"{type} {find(block)}")
         return self.entry.assign(f"load {type}, ptr {word}")
 
 
-def _walk_tiles(function: Function, block: Block, region: Region) -> None:
+def _walk_tiles(function: Function, block: CodeSection, region: Region) -> None:
     count = math.prod(tile.count for tile in region.tiles)
     first, stop = (
         block.assign(f"udiv i64 {block.assign(f'mul i64 {part}, {count}')}, {region.parts}")

@@ -12,7 +12,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tracejit.codegen.cpu.assembly import Block, Module
+from tracejit.codegen.cpu.assembly import CodeSection, Module
 from tracejit.codegen.cpu.function import Function, entry_of
 from tracejit.codegen.cpu.outlined import emit_region
 from tracejit.ops.checks import Check
@@ -61,7 +61,7 @@ class _Step(Function):
             word = entry_of(self.entry, "%links", self._link(buffer))
         return self.entry.assign(f"load ptr, ptr {word}")
 
-    def pointer(self, buffer: Buffer, block: Block) -> str:
+    def pointer(self, buffer: Buffer, block: CodeSection) -> str:
         if not buffer.ring:
             return super().pointer(buffer, block)
         if buffer not in self._traded:
@@ -69,7 +69,7 @@ class _Step(Function):
             self.entry.add(f"store ptr {self.locate(buffer)}, ptr {self._traded[buffer]}")
         return block.assign(f"load ptr, ptr {self._traded[buffer]}")
 
-    def run(self, block: Block, steps: Sequence[Step]) -> None:
+    def run(self, block: CodeSection, steps: Sequence[Step]) -> None:
         for step in steps:
             if isinstance(step, Region):
                 emit_region(self, block, step)
@@ -87,16 +87,16 @@ class _Step(Function):
         self.links.append(target)
         return 2 * len(self.links) - 2
 
-    def _holds(self, block: Block, flag: Buffer) -> str:
+    def _holds(self, block: CodeSection, flag: Buffer) -> str:
         byte = block.assign(f"load i8, ptr {self.pointer(flag, block)}")
         return block.assign(f"icmp ne i8 {byte}, 0")
 
-    def _stop_on(self, block: Block, status: str) -> None:
+    def _stop_on(self, block: CodeSection, status: str) -> None:
         fine, label = block.assign(f"icmp eq i64 {status}, 0"), self.module.fresh("fine")
         block.add(f"br i1 {fine}, label %{label}, label %failed")
         block.label(label)
 
-    def _call(self, block: Block, call: Call) -> None:
+    def _call(self, block: CodeSection, call: Call) -> None:
         if not isinstance(call.node.operation, Check):
             self._invoke(block, call, [self.pointer(b, block) for b in (*call.reads, *call.writes)])
             return
@@ -111,7 +111,7 @@ class _Step(Function):
             failing.add("br label %failed")
             failing.label(self.module.fresh("never"))
 
-    def _invoke(self, block: Block, call: Call, pointers: Sequence[str]) -> None:
+    def _invoke(self, block: CodeSection, call: Call, pointers: Sequence[str]) -> None:
         link, arrays = self._link(call), self.table(block, [f"ptr {p}" for p in pointers])
         routine, settings = (
             block.assign(f"load ptr, ptr {entry_of(block, '%links', link + k)}") for k in (0, 1)
@@ -119,7 +119,7 @@ class _Step(Function):
         status = block.assign(f"call i64 {routine}(ptr {arrays}, ptr {settings}, ptr %workspace)")
         self._stop_on(block, status)
 
-    def _repeat(self, block: Block, repeat: Repeat) -> None:
+    def _repeat(self, block: CodeSection, repeat: Repeat) -> None:
         if repeat.counter:
             length = repeat.counter.extent
             with self.loop(block, 0, length) as k:
@@ -137,7 +137,7 @@ class _Step(Function):
         block.add(f"br label %{test}")
         block.label(done)
 
-    def _pass(self, block: Block, repeat: Repeat) -> None:
+    def _pass(self, block: CodeSection, repeat: Repeat) -> None:
         self.run(block, repeat.body)
         before = {buffer: self.pointer(buffer, block) for buffer, _ in repeat.trades}
         for buffer, other in repeat.trades:

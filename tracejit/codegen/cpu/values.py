@@ -12,7 +12,7 @@ from itertools import product
 from typing import Any
 
 from tracejit.codegen.cpu import memory
-from tracejit.codegen.cpu.assembly import Block, Register, literal, literals
+from tracejit.codegen.cpu.assembly import CodeSection, Register, literal, literals
 from tracejit.codegen.cpu.function import Function
 from tracejit.codegen.cpu.lanes import splat
 from tracejit.codegen.cpu.memory import Access
@@ -29,7 +29,7 @@ Copy = tuple[int, ...]
 class Level:
     """One step of a loop, from `first`, that covers `count` values. `block` starts its body."""
 
-    block: Block
+    block: CodeSection
     first: str = "0"
     count: int = 1
     decided: Mapping[Expression, bool] = field(default_factory=dict)
@@ -39,7 +39,7 @@ class Level:
 class Values:
     """`levels` holds what precedes the nest, then a level for each loop that is open."""
 
-    def __init__(self, function: Function, loops: Sequence[Loop], block: Block) -> None:
+    def __init__(self, function: Function, loops: Sequence[Loop], block: CodeSection) -> None:
         self.function, self.loops = function, loops
         self.levels = [Level(block)]
         self.axis = next((k for k, loop in enumerate(loops) if loop.lanes > 1), None)

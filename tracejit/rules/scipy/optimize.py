@@ -92,11 +92,11 @@ def _compiled_root(
         return [where(x.equals(x), x, root).value]
 
     operands = [_number(a), _number(b), *traced.captured]
-    plain, careful = (
+    plain, surrogate = (
         build_graph(body, [x.type for x in operands]) for body in (search, with_derivatives)
     )
     return wrap(
-        emit(Refined(plain, "brentq", len(operands), careful), *operands)[0], Flavour.PYTHON
+        emit(Refined(plain, "brentq", len(operands), surrogate), *operands)[0], Flavour.PYTHON
     )
 
 

@@ -15,7 +15,7 @@ from tracejit.ops.contraction import Contract
 from tracejit.ops.primitive import Array, Primitive
 from tracejit.runtime.cpu.arenas import with_arena
 from tracejit.runtime.cpu.host import Processor, host
-from tracejit.runtime.cpu.machine_code import compile_assembly, link, sheltered
+from tracejit.runtime.cpu.machine_code import compile_assembly, link, on_compiler_thread
 from tracejit.runtime.cpu.support import STACK_ARENA_BYTES, support
 from tracejit.runtime.executable import Description, Executable, Layout
 from tracejit.runtime.routines import Routine, find_routine, gemm_routine
@@ -34,7 +34,7 @@ def load(
     target: Target | None = None,
 ) -> Executable:
     """By default for this machine. Tests pass a lesser processor, or a target with tiny caches."""
-    return sheltered(load_step(graph, layouts, processor, target).executable)
+    return on_compiler_thread(load_step(graph, layouts, processor, target).executable)
 
 
 def load_step(
@@ -42,16 +42,16 @@ def load_step(
     layouts: Sequence[Layout],
     processor: Processor | None = None,
     target: Target | None = None,
-) -> Step:
+) -> LoadedStep:
     processor = processor or host()
     program, assembly = _translate(graph, layouts, processor, target or processor.target())
-    return sheltered(lambda: Step(graph, layouts, program, assembly, processor))
+    return on_compiler_thread(lambda: LoadedStep(graph, layouts, program, assembly, processor))
 
 
 def describe(graph: Graph, layouts: Sequence[Layout]) -> Description:
     program, assembly = _translate(graph, layouts, host(), host().target())
     calls = [call for call in assembly.links if isinstance(call, Call)]
-    routines = sheltered(lambda: [_native_routine(call.node) for call in calls])
+    routines = on_compiler_thread(lambda: [_native_routine(call.node) for call in calls])
     workspace = max((routine.workspace_bytes for routine in routines if routine), default=0)
     scratch = program.arena_bytes + workspace
     return Description(list_kernels(program), assembly.text, scratch, program.notes)
@@ -64,7 +64,7 @@ def _translate(
     return program, emit_program(program, processor.features)
 
 
-class Step:
+class LoadedStep:
     """Loaded code and the tables that `entry.ll` reads. It keeps alive all that they point to."""
 
     def __init__(

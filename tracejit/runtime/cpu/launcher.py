@@ -38,5 +38,5 @@ def _launch(entry: int, plan: int, arguments: int, arena: int) -> int:
 
 @cache
 def launcher() -> Callable[[int, int, int, int], int]:
-    """Call this from `sheltered` work."""
+    """Call this on the compiler thread."""
     return python_callable(_launch, _WORD(_WORD, _WORD, _WORD, _WORD), nogil=True, _nrt=False)

@@ -23,7 +23,7 @@ _LIBRARIES_PER_LINKER = 32
 _names = itertools.count()
 
 
-def sheltered(work: Callable[[], Result]) -> Result:
+def on_compiler_thread(work: Callable[[], Result]) -> Result:
     """Do `work`, which uses LLVM or Numba, on a thread that Ctrl-C cannot land in.
 
     An interrupt inside either can crash the process. The caller still gets it at once.

@@ -13,7 +13,7 @@ from numba.extending import intrinsic
 from numba.np.numpy_support import as_dtype, from_dtype
 
 from tracejit.ops.primitive import Array
-from tracejit.runtime.cpu.backend import Step
+from tracejit.runtime.cpu.backend import LoadedStep
 from tracejit.runtime.cpu.support import STACK_ARENA_BYTES
 from tracejit.schedule.memory import ALIGNMENT
 
@@ -22,7 +22,7 @@ _WORD, _POINTER = cgutils.intp_t, cgutils.voidptr_t
 
 @dataclass(frozen=True)
 class _Loaded:
-    step: Step
+    step: LoadedStep
     captured: Sequence[Array | None]
 
     def __reduce__(self) -> NoReturn:
@@ -36,12 +36,12 @@ class _Loaded:
 _kept: list[_Loaded] = []
 
 
-def heap_bytes(step: Step) -> int:
+def heap_bytes(step: LoadedStep) -> int:
     """The size of the array that a call must bring as its arena. Zero if the stack will do."""
     return step.scratch_bytes + ALIGNMENT if step.scratch_bytes > STACK_ARENA_BYTES else 0
 
 
-def step_caller(step: Step, captured: Sequence[Array | None]) -> Callable[..., None]:
+def step_caller(step: LoadedStep, captured: Sequence[Array | None]) -> Callable[..., None]:
     """`call(operands, arena)`, which checks nothing.
 
     `captured` has an entry for each input. The operands are the arrays and numbers for those that

@@ -16,7 +16,7 @@ _SYMBOLS = "enter", "call_python", "poll", "parallel", "clear_pool"
 
 @cache
 def support() -> dict[str, int]:
-    """The address of each shared function. Call it from `sheltered` work."""
+    """The address of each shared function. Call it on the compiler thread."""
     text = "".join(
         files(__package__).joinpath(name).read_text() for name in ("entry.ll", "threads.ll")
     )

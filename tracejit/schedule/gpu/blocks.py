@@ -13,7 +13,7 @@ from tracejit.schedule.fuse.nests import Bundle, bundle, loads_of
 from tracejit.schedule.fuse.regions import Group
 from tracejit.schedule.gpu.kernels import BlockNest, Kernel
 from tracejit.schedule.gpu.target import WARP, GpuTarget
-from tracejit.schedule.gpu.threads import Block, by_distance, owning_variables
+from tracejit.schedule.gpu.threads import ThreadBlock, by_distance, owning_variables
 from tracejit.schedule.loop_ir import expressions as ex
 from tracejit.schedule.loop_ir.program import Buffer, Nest, Region, Stage, Tile
 from tracejit.schedule.memory import ALIGNMENT, workspace_of
@@ -25,7 +25,7 @@ def plan_for_block(
 ) -> Region:
     """A region with no tiles. Nothing outside it touches the `private` buffers."""
     bundles = bundle([replace(stage, tiled=()) for stage in stages], private, target)
-    return Region(with_barriers(_nests(bundles, Block(target, threads))))
+    return Region(with_barriers(_nests(bundles, ThreadBlock(target, threads))))
 
 
 def plan_for_grid(
@@ -84,7 +84,7 @@ def shared_bytes(buffer: Buffer) -> int:
     return round_up(buffer.nbytes, 16)
 
 
-def _nests(bundles: Iterable[Bundle], block: Block) -> list[BlockNest]:
+def _nests(bundles: Iterable[Bundle], block: ThreadBlock) -> list[BlockNest]:
     return [nest for stages in bundles for nest in block.nests(stages)]
 
 
@@ -124,7 +124,7 @@ class _GridPlanner:
         for accumulator in accumulators:
             accumulator.copies.strides = dense_strides(accumulator.copies.shape)
         rows = {accumulator.copies for accumulator in accumulators}
-        block = Block(target, target.block_threads, self.tiles, passes, rows, contested)
+        block = ThreadBlock(target, target.block_threads, self.tiles, passes, rows, contested)
         nests = _nests(bundle(stages, self.private, target), block)
 
         # What is not held in registers across tiles is touched again by the next tile.
@@ -186,7 +186,7 @@ class _GridPlanner:
         rows = {buffer for accumulator in accumulators for buffer in accumulator.buffers}
 
         def nests(stages: list[Stage]) -> list[BlockNest]:
-            block = Block(self.target, self.target.block_threads)
+            block = ThreadBlock(self.target, self.target.block_threads)
             return _nests(bundle(stages, set(), self.target), block)
 
         region.opening = with_barriers(nests([s for a in accumulators for s in a.opening()]))

@@ -23,7 +23,7 @@ _SECTOR_BYTES = 32  # device memory moves in pieces of this size
 
 
 @dataclass
-class Block:
+class ThreadBlock:
     """What the nests of one region share.
 
     passes       How many tiles each block takes.
@@ -74,7 +74,7 @@ def _words(nest: BlockNest) -> list[int]:
 
 
 class _NestPlanner:
-    def __init__(self, block: Block, stages: Bundle, lasting: Sequence[Stage]) -> None:
+    def __init__(self, block: ThreadBlock, stages: Bundle, lasting: Sequence[Stage]) -> None:
         self.block, self.target, self.stages, self.lasting = block, block.target, stages, lasting
         self.first = first = stages[0]
         self.tile_of = dict(zip(first.tiled, block.tiles, strict=False))

@@ -145,19 +145,19 @@ class Tracer:
         return hash(self.concrete())
 
     def __format__(self, specification: str) -> str:
-        return self._spelled(format(self.concrete(), specification))
+        return self._note_formatted(format(self.concrete(), specification))
 
     def __str__(self) -> str:
-        return self._spelled(str(self.concrete()))
+        return self._note_formatted(str(self.concrete()))
 
     def __repr__(self) -> str:
         if active_trace() is None:
             return f"<traced {self.dtype.name}, {self.ndim}-d>"
-        return self._spelled(repr(self.concrete()))
+        return self._note_formatted(repr(self.concrete()))
 
-    def _spelled(self, text: str) -> str:
+    def _note_formatted(self, text: str) -> str:
         if self._has_derivative():
-            current_trace().spelled.add(text.strip())
+            current_trace().formatted.add(text.strip())
         return text
 
     def __reduce_ex__(self, protocol: Any) -> Any:

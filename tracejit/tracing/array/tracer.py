@@ -27,7 +27,7 @@ from tracejit.tracing.array.protocol import (
     Tracer,
 )
 from tracejit.tracing.array.registry import call
-from tracejit.tracing.array.views import ReadOnly, Selection, Step
+from tracejit.tracing.array.views import ReadOnly, Selection, ViewLink
 from tracejit.tracing.core.refusal import refuse
 
 __all__ = ["ArrayTracer", "Flavour", "NumberTracer", "ScalarTracer", "Tracer", "wrap"]
@@ -80,20 +80,20 @@ class ArrayTracer(Tracer):
         self.layout = strides
         self.writable = writable
         self.parent: ArrayTracer | None = None
-        self.step: Step | None = None
+        self.step: ViewLink | None = None
         self._type = value.type
         self._value = value
         self._seen: Value | None = value  # the cell's value when `_value` was read
         self._home: Builder | None = None
 
-    def locate(self, step: Step) -> tuple[ArrayTracer, Step]:
+    def locate(self, step: ViewLink) -> tuple[ArrayTracer, ViewLink]:
         """The shortest way to a view of this array: selections in a row make one."""
         if isinstance(step, Selection) and isinstance(self.step, Selection):
             assert self.parent is not None
             return self.parent, step.within(self.step)
         return self, step
 
-    def derive(self, step: Step, strides: Strides, writable: bool = True) -> ArrayTracer:
+    def derive(self, step: ViewLink, strides: Strides, writable: bool = True) -> ArrayTracer:
         """A view of this array."""
         parent, step = self.locate(step)
         view = ArrayTracer(step.read(parent.value), strides, writable and self.writable)

@@ -23,7 +23,7 @@ from tracejit.tracing.array.registry import rule
 from tracejit.tracing.array.tracer import PYTHON_TYPES, ArrayTracer, NumberTracer, ScalarTracer
 
 Compute = Callable[..., Any]
-Loop = tuple[np.dtype[Any], ...]
+LoopDtypes = tuple[np.dtype[Any], ...]
 
 COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
 _TYPED = frozenset({ArrayTracer, ScalarTracer})
@@ -167,7 +167,7 @@ def _comparable(x: Any, dtype: np.dtype[Any]) -> Any:
 
 # Typed, because the dtype float64 is equal to the type float.
 @functools.lru_cache(maxsize=None, typed=True)
-def _find_loop(ufunc: np.ufunc, signature: Any, casting: Any, *kinds: Any) -> Loop:
+def _find_loop(ufunc: np.ufunc, signature: Any, casting: Any, *kinds: Any) -> LoopDtypes:
     if ufunc in COMPARISONS and kinds[0] is int and kinds[1] is int:
         kinds = (INDEX, INDEX, *kinds[2:])
     fixed = {} if signature is None else {"signature": signature}

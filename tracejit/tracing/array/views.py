@@ -17,7 +17,7 @@ from tracejit.ops.indexing import Slice, Update
 Position = int | Value
 
 
-class Step(Protocol):
+class ViewLink(Protocol):
     def read(self, parent: Value) -> Value: ...
 
     def write(self, parent: Value, new: Value) -> Value: ...

@@ -58,4 +58,4 @@ def _origin(value: Value) -> Value:
 
 def _is_differentiated(value: Value) -> bool:
     trace = current_trace()
-    return value in trace.differentiated and value not in trace.sealed
+    return value in trace.differentiated and value not in trace.out_of_scope

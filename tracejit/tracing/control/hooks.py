@@ -13,7 +13,7 @@ from tracejit.tracing.array import Flavour, NumberTracer, Tracer, to_number, to_
 from tracejit.tracing.capture.containers import element
 from tracejit.tracing.capture.tables import ABSENT
 from tracejit.tracing.control.arms import Arm, differences, substitute
-from tracejit.tracing.control.loops import Loop
+from tracejit.tracing.control.loops import WhileMerge
 from tracejit.tracing.control.merger import Merger
 from tracejit.tracing.control.selection import select
 from tracejit.tracing.control.variables import Name, Variables
@@ -22,7 +22,7 @@ from tracejit.tracing.core.state import current_trace
 from tracejit.tracing.effects.results import Text
 from tracejit.tracing.libraries.proxies import PROXIES
 
-__all__ = ["Loop", "element"]  # rewritten code finds them here, beside the rest
+__all__ = ["WhileMerge", "element"]  # rewritten code finds them here, beside the rest
 
 Site = tuple[str, int, int]
 _VALUE = "the value"
@@ -37,7 +37,7 @@ def truth(item: Any) -> Any:
 def expect(test: Any, usual: bool) -> bool:
     """A test whose other outcome only raises. Where no one value can be guarded, all are."""
     trace = current_trace()
-    if not (isinstance(test, Tracer) and trace.speculative) or Merger.of(trace).is_cautious:
+    if not (isinstance(test, Tracer) and trace.speculative) or Merger.of(trace).prefers_guards:
         return bool(test)
     trace.assume(test.value if usual else ops.apply("invert", test.value))
     return usual

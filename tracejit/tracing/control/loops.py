@@ -21,7 +21,7 @@ from tracejit.tracing.core.scopes import close
 _PASSES = 12
 
 
-class Loop:
+class WhileMerge:
     """Rewritten code runs `while loop.proceed(test): ...`.
 
     `_carried` holds, for each variable that the body changes, an example of it in a later pass. The
@@ -33,7 +33,7 @@ class Loop:
         self._arm: Arm | None = None
         self._has_run = False
 
-    def __enter__(self) -> "Loop":
+    def __enter__(self) -> "WhileMerge":
         return self
 
     def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:

@@ -50,11 +50,11 @@ class _Watch(NamedTuple):
 
 
 class Merger(TracePart):
-    """A cautious one merges only where no guard could stand: in the body of a scan or the like."""
+    """With `prefers_guards` it merges only where no guard could stand, as in a scan's body."""
 
-    def __init__(self, trace: Trace, is_cautious: bool) -> None:
+    def __init__(self, trace: Trace, prefers_guards: bool) -> None:
         super().__init__(trace)
-        self.is_cautious = is_cautious
+        self.prefers_guards = prefers_guards
         self.sites: set[Source] = set()
         self.loops: set[Source] = set()
         self.dropped: dict[str, Source] = {}
@@ -65,10 +65,10 @@ class Merger(TracePart):
     @property
     def is_suspect(self) -> bool:
         """Whether an error might go away with less merging."""
-        return bool(self.sites) and not self.is_cautious
+        return bool(self.sites) and not self.prefers_guards
 
     def can_merge(self, site: Source) -> bool:
-        is_allowed = not self.is_cautious or self.trace.speculative > 0
+        is_allowed = not self.prefers_guards or self.trace.speculative > 0
         return is_allowed and site not in self.trace.hints.unmerged
 
     def give_up(self, site: Source | None, reason: str) -> NoReturn:
@@ -96,7 +96,10 @@ class Merger(TracePart):
                 self.give_up(watch.site, "it picks one of two arrays, and one is written to later")
         if not self._widened:
             return
-        made = [*self.trace.sealed, *(x for node in self.trace.builder.nodes for x in node.outputs)]
+        made = [
+            *self.trace.out_of_scope,
+            *(x for node in self.trace.builder.nodes for x in node.outputs),
+        ]
         # A Python number would have taken a narrow operand's dtype, where now that one is widened.
         widenings = {
             x.dtype for x in made if producer(x, Convert) and operands(x)[0].dtype not in _WIDE
@@ -139,7 +142,7 @@ class Merger(TracePart):
 
     def guard_divisor(self, divisor: Any) -> None:
         """A division by zero raises for Python's numbers, and not for one that was widened."""
-        if self._widened and not self.is_cautious and isinstance(divisor, Tracer):
+        if self._widened and not self.prefers_guards and isinstance(divisor, Tracer):
             flavour = divisor.flavour
             is_widened = flavour is Flavour.SCALAR and divisor.value in self._maybe_python
             if is_widened or flavour is Flavour.PYTHON:

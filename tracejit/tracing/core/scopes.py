@@ -22,13 +22,15 @@ def open_subgraph(bound: bool) -> Iterator[Builder]:
             yield builder
     finally:
         trace.speculative -= not bound
-        trace.sealed.update(_values(builder))
+        trace.out_of_scope.update(_values(builder))
 
 
 def close(builder: Builder, outputs: Sequence[Value]) -> tuple[Graph, list[Value]]:
     """`builder.finish`, after bringing in what it reads of subgraphs that have ended."""
     trace = current_trace()
-    escaped = trace.sealed.intersection([*(x for n in builder.nodes for x in n.inputs), *outputs])
+    escaped = trace.out_of_scope.intersection(
+        [*(x for n in builder.nodes for x in n.inputs), *outputs]
+    )
     if not escaped.difference(_values(builder)):
         return builder.finish(outputs)
     moved: dict[Value, Value] = {value: value for value in builder.inputs}
@@ -37,11 +39,11 @@ def close(builder: Builder, outputs: Sequence[Value]) -> tuple[Graph, list[Value
         pending = [value]
         while pending:
             top = pending[-1]
-            if top in moved or top not in trace.sealed:
+            if top in moved or top not in trace.out_of_scope:
                 pending.pop()
                 continue
             operands = top.node.inputs if top.node else (_alias(top, rebuilt),)
-            if missing := [x for x in operands if x in trace.sealed and x not in moved]:
+            if missing := [x for x in operands if x in trace.out_of_scope and x not in moved]:
                 pending += missing
             elif top.node:
                 results = replay(top.node, [moved.get(x, x) for x in operands])

@@ -63,10 +63,10 @@ class Trace:
     """With `eager`, a failing check raises where the user's code stands, as it would in NumPy.
 
     parts        What the layers above keep for this trace: see `TracePart`.
-    sealed       The values of finished subgraphs.
+    out_of_scope The values of finished subgraphs.
     differentiated
                  The inputs of the subgraphs that derivatives are taken of.
-    spelled      The strings made from floats that depend on the arguments.
+    formatted    The strings made from floats that depend on the arguments.
     failed_check A loop or the like that raised, for which no guard can stand.
     speculative  How many open subgraphs may run any number of times: loop bodies and branch arms.
     answers      For each line that has guards, a digest of what they hold.
@@ -81,8 +81,8 @@ class Trace:
         self.answers: dict[Source | None, int] = {}
         self.refusals: list[TraceError] = []
         self.notes: list[str] = []
-        self.spelled: set[str] = set()
-        self.sealed: set[Value] = set()
+        self.formatted: set[str] = set()
+        self.out_of_scope: set[Value] = set()
         self.differentiated: set[Value] = set()
         self.speculative = 0
         self.restarted = False

@@ -122,9 +122,8 @@ def _mirror(capture: Capture, result: Any, place: Place) -> Any:
         return Inputs.of(capture.trace).small(result, place)
     if not is_random(result):
         return capture.mirror(result, place)
-    Generators.of(capture.trace).states.setdefault(
-        id(result), None
-    )  # made anew by each call, so never rewound
+    # Each call makes it anew, so it is never rewound.
+    Generators.current().states.setdefault(id(result), None)
     return Foreign.of(capture, result, place)
 
 

@@ -63,17 +63,17 @@ def really_call(
             f"calls {_name(function)}, which may have an effect or a new result on each call",
             "Call it outside the compiled function, and pass its result as an argument.",
         )
-    loan = _Loan(capture, _name(function))
-    lent = loan.real(owner)
+    arguments = ConcreteArguments(capture, _name(function))
+    lent = arguments.real(owner)
     is_captured = owner is not None and owner._place is not None
     if is_captured:
         if function.__name__ == "__setitem__":
-            loan.refuse("changes a captured object")
+            arguments.refuse("changes a captured object")
         function = getattr(lent, function.__name__)
-    result = function(*loan.real(tuple(args)), **loan.real(kwargs))
+    result = function(*arguments.real(tuple(args)), **arguments.real(kwargs))
     if is_captured and function.__name__ in IN_PLACE and result is not NotImplemented:
-        loan.refuse("changes a captured object")
-    mirror = loan.settle(result)
+        arguments.refuse("changes a captured object")
+    mirror = arguments.settle(result)
     is_part = type(result) is type(lent) is np.ndarray and np.may_share_memory(result, lent)
     return owner._hand_out(mirror) if owner is not None and is_part else mirror
 
@@ -107,7 +107,7 @@ def plain(item: Any) -> Any:
     return item._original if type(item) is ForeignClass else item.data
 
 
-class _Loan:
+class ConcreteArguments:
     """The real arrays and objects that one call gets in place of tracers and proxies."""
 
     def __init__(self, capture: Capture, name: str) -> None:

@@ -17,12 +17,12 @@ from tracejit.tracing.core.refusal import refuse
 from tracejit.tracing.libraries.proxies import PROXIES, ForeignClass, original_of
 
 
-def require_unspelled(capture: Capture, items: Iterable[Any]) -> None:
+def require_not_formatted(capture: Capture, items: Iterable[Any]) -> None:
     """Refuse to read numbers from these strings, if one was made from a traced float."""
-    for item in items if capture.trace.spelled else ():
+    for item in items if capture.trace.formatted else ():
         if type(item) in (list, tuple):
-            require_unspelled(capture, item)
-        elif type(item) is str and item.strip() in capture.trace.spelled:
+            require_not_formatted(capture, item)
+        elif type(item) is str and item.strip() in capture.trace.formatted:
             refuse(
                 "reads a traced number back from a string, which would lose its derivative",
                 "Use the number itself, with `round` if it is to be rounded.",
@@ -36,7 +36,7 @@ def _convert(kind: type, capture: Capture, *args: Any, **kwargs: Any) -> Any:
     if kind is complex and len(args) == 2 and any(isinstance(x, Tracer) for x in args):
         return _convert(complex, capture, args[0]) + _convert(complex, capture, args[1]) * 1j
     if kind in (float, complex):
-        require_unspelled(capture, args)
+        require_not_formatted(capture, args)
     return kind(*args, **kwargs)
 
 

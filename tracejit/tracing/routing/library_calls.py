@@ -31,7 +31,7 @@ from tracejit.tracing.libraries.exports import package_of
 from tracejit.tracing.libraries.proxies import PROXIES, Foreign
 from tracejit.tracing.libraries.real_calls import adopt, plain, really_call
 from tracejit.tracing.libraries.records import Records, field_in_place
-from tracejit.tracing.routing.builtins import SUBSTITUTES, require_unspelled
+from tracejit.tracing.routing.builtins import SUBSTITUTES, require_not_formatted
 from tracejit.tracing.routing.error_state import error_state
 
 _LOGGING = frozenset({"critical", "debug", "error", "info", "log", "warning"})
@@ -66,7 +66,7 @@ class Router(LibraryCalls):
             return self._messages.print(*args, **kwargs)
         capture.trace.locate()
         if composite := find_rule(function):
-            require_unspelled(capture, args)
+            require_not_formatted(capture, args)
             return self._trace(composite, function, None, args, kwargs)
         name, package = getattr(function, "__name__", ""), package_of(function)
         if function is warnings.warn:

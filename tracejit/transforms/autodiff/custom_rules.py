@@ -11,13 +11,13 @@ from tracejit.ops.calls import HIGHEST_ORDER, Callback, Custom, CustomJvp, Custo
 from tracejit.ops.control import scan, split
 from tracejit.ops.elementwise import Term
 from tracejit.ops.primitive import Flags, Tangents, Values, accumulate, is_differentiable
-from tracejit.transforms.autodiff.forward import instantiate, jvp, present, push
-from tracejit.transforms.autodiff.reverse import Pullback, Tape, accumulate_each, record
+from tracejit.transforms.autodiff.forward import instantiate, jvp, jvp_rule, present
+from tracejit.transforms.autodiff.reverse import Pullback, Tape, accumulate_each, vjp_rule
 from tracejit.transforms.batching import batch, batch_node, batch_size, widen
 from tracejit.transforms.flags import only
 
 
-@push.register
+@jvp_rule.register
 def _push_custom(
     call: Custom, node: Node, inputs: Values, tangents: Tangents
 ) -> tuple[Values, Tangents]:
@@ -33,7 +33,7 @@ def _push_custom(
     return outputs, transpose(call.backward, residuals, outputs, outer, tangents)
 
 
-@record.register
+@vjp_rule.register
 def _record_custom(
     call: Custom, node: Node, inputs: Values, wanted: Flags
 ) -> tuple[Values, Pullback]:
@@ -60,18 +60,18 @@ def _record_custom(
     return outputs, pullback
 
 
-@push.register
+@jvp_rule.register
 def _push_refined(
     call: Refined, node: Node, inputs: Values, tangents: Tangents
 ) -> tuple[Values, Tangents]:
-    return jvp(call.careful, inputs, tangents)
+    return jvp(call.surrogate, inputs, tangents)
 
 
-@record.register
+@vjp_rule.register
 def _record_refined(
     call: Refined, node: Node, inputs: Values, wanted: Flags
 ) -> tuple[Values, Pullback]:
-    tape = Tape(call.careful, inputs, wanted)
+    tape = Tape(call.surrogate, inputs, wanted)
     return tape.outputs, tape.backward
 
 

@@ -22,7 +22,7 @@ def jvp(graph: Graph, inputs: Values, tangents: Tangents) -> tuple[list[Value], 
         if any(incoming) and any(map(passes_derivative, node.outputs)):
             assert isinstance(node.operation, Primitive)
             with builder.on_behalf_of(node):
-                results, outgoing = push(node.operation, node, operands, incoming)
+                results, outgoing = jvp_rule(node.operation, node, operands, incoming)
             pairs = zip(node.outputs, outgoing, strict=True)
             changes.update((x, tangent) for x, tangent in pairs if is_differentiable(x))
         else:
@@ -42,7 +42,7 @@ def instantiate(values: Values, tangents: Tangents, flags: Flags | None = None) 
 
 
 @singledispatch
-def push(
+def jvp_rule(
     primitive: Primitive, node: Node, inputs: Values, tangents: Tangents
 ) -> tuple[Values, Tangents]:
     """Emit one node, and return its outputs and their tangents."""
@@ -51,7 +51,7 @@ def push(
         return outputs, primitive.jvp(inputs, outputs, tangents)
 
 
-@push.register
+@jvp_rule.register
 def _push_scan(
     loop: Scan, node: Node, inputs: Values, tangents: Tangents
 ) -> tuple[Values, Tangents]:
@@ -82,7 +82,7 @@ def _push_scan(
     return [*last, *stacked], spread([*of_last, *of_stacked], gives)
 
 
-@push.register
+@jvp_rule.register
 def _push_while(
     loop: While, node: Node, inputs: Values, tangents: Tangents
 ) -> tuple[Values, Tangents]:
@@ -100,7 +100,7 @@ def _push_while(
     return last[:count], spread(last[count:], carried)
 
 
-@push.register
+@jvp_rule.register
 def _push_cond(
     branch: Cond, node: Node, inputs: Values, tangents: Tangents
 ) -> tuple[Values, Tangents]:

@@ -24,13 +24,19 @@ _LARGE_TAPE = 2**23  # bytes for one value; beyond it, one that dwarfs the carri
 class Reversal:
     """`body` takes `carries` values that it gives again, then `rows` others that vary by step.
 
-    The backward half is given all inputs but the carries. The rows of a branch are `priced`: a
-    loop around it would have to tape them. `saved` lists what the forward half saves, and
-    `restored` the positions of the carries whose writes the backward half undoes.
+    The backward half is given all inputs but the carries. `rows_are_taped` holds for a branch,
+    whose rows a loop around it would have to tape. `saved` lists what the forward half saves,
+    and `restored` the positions of the carries whose writes the backward half undoes.
     """
 
     def __init__(
-        self, body: Graph, active: Flags, carries: int, rows: int, steps: int, priced: bool = False
+        self,
+        body: Graph,
+        active: Flags,
+        carries: int,
+        rows: int,
+        steps: int,
+        rows_are_taped: bool = False,
     ) -> None:
         with Builder() as builder:
             inputs = [builder.add_input(x.type) for x in body.inputs]
@@ -41,7 +47,7 @@ class Reversal:
         large = max(_LARGE_TAPE // max(steps, 1), 4 * size_in_bytes(inputs[:carries]))
 
         def may_recompute(node: Node) -> bool:
-            if varying.isdisjoint(node.inputs) and not priced:
+            if varying.isdisjoint(node.inputs) and not rows_are_taped:
                 return not (node.operation.has_effect or node.operation.subgraphs)
             if isinstance(node.operation, Map) and size_in_bytes(node.outputs) > large:
                 return True
@@ -54,7 +60,7 @@ class Reversal:
             if chain and 2 * _log_bytes(chain) < size_in_bytes([inputs[k]])
         }
         *_, needed = self._backward_graph(list(map(is_differentiable, outputs)), active)
-        free = set() if priced else set(inputs[carries:])
+        free = set() if rows_are_taped else set(inputs[carries:])
         cut = dict.fromkeys(cheapest_cut(needed, free, may_recompute, bundles))
         given = set(inputs[carries:])
         self._kept = [x for x in cut if isinstance(x, Value) and x not in given]

@@ -16,7 +16,7 @@ Pullback = Callable[[Tangents, Tangents], Tangents]
 
 
 @singledispatch
-def record(
+def vjp_rule(
     primitive: Primitive, node: Node, inputs: Values, wanted: Flags
 ) -> tuple[Values, Pullback]:
     """Emit one node, and return its outputs and its pullback. Control flow registers its own."""
@@ -48,7 +48,7 @@ class Tape:
             if any(flags) and any(map(passes_derivative, node.outputs)):
                 assert isinstance(node.operation, Primitive)
                 with builder.on_behalf_of(node):
-                    results, pullback = record(node.operation, node, operands, flags)
+                    results, pullback = vjp_rule(node.operation, node, operands, flags)
                 self._steps.append((node, pullback))
                 active.update(filter(is_differentiable, node.outputs))
             else:

@@ -6,12 +6,12 @@ from tracejit.ops.control import Cond, Scan, cond, scan, split
 from tracejit.ops.primitive import Flags, Tangents, Values
 from tracejit.transforms.autodiff.forward import instantiate, present
 from tracejit.transforms.autodiff.reversal import Reversal
-from tracejit.transforms.autodiff.reverse import Pullback, accumulate_each, record
+from tracejit.transforms.autodiff.reverse import Pullback, accumulate_each, vjp_rule
 from tracejit.transforms.dependence import needed, passes_derivative, reached_in_loop
 from tracejit.transforms.flags import both, only, spread
 
 
-@record.register
+@vjp_rule.register
 def _record_scan(loop: Scan, node: Node, inputs: Values, wanted: Flags) -> tuple[Values, Pullback]:
     counts = loop.carries, loop.sequences
     active, gives = reached_in_loop(loop, wanted, passes_derivative)
@@ -63,12 +63,15 @@ def _record_scan(loop: Scan, node: Node, inputs: Values, wanted: Flags) -> tuple
     return [*last, *stacked], pullback
 
 
-@record.register
+@vjp_rule.register
 def _record_cond(
     branch: Cond, node: Node, inputs: Values, wanted: Flags
 ) -> tuple[Values, Pullback]:
     test, *operands = inputs
-    arms = [Reversal(arm, wanted[1:], 0, len(operands), 1, priced=True) for arm in branch.subgraphs]
+    arms = [
+        Reversal(arm, wanted[1:], 0, len(operands), 1, rows_are_taped=True)
+        for arm in branch.subgraphs
+    ]
 
     def run(taken: int) -> Values:
         outputs, saved = arms[taken].forward(operands)

@@ -14,7 +14,7 @@ from tracejit.ops.elementwise import Term, call
 from tracejit.ops.primitive import INDEX, Flags, Tangents, Values
 from tracejit.transforms.autodiff.forward import instantiate, present
 from tracejit.transforms.autodiff.reversal import Reversal
-from tracejit.transforms.autodiff.reverse import Pullback, accumulate_each, record
+from tracejit.transforms.autodiff.reverse import Pullback, accumulate_each, vjp_rule
 from tracejit.transforms.dependence import needed, passes_derivative, reached_in_loop
 from tracejit.transforms.flags import both, only, spread
 from tracejit.transforms.storage import size_in_bytes
@@ -25,7 +25,7 @@ _CHUNK_BYTES = 2**15  # the tape of one chunk should stay in the nearest cache
 _SHORTEST_CHUNK, _LONGEST_CHUNK = 8, 64  # steps
 
 
-@record.register
+@vjp_rule.register
 def _record_while(
     loop: While, node: Node, inputs: Values, wanted: Flags
 ) -> tuple[Values, Pullback]:

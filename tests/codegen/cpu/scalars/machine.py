@@ -7,7 +7,7 @@ import llvmlite.binding as llvm
 import numpy as np
 import pytest
 
-from tracejit.codegen.cpu.assembly import Block, Module, Register, vector_type
+from tracejit.codegen.cpu.assembly import CodeSection, Module, Register, vector_type
 from tracejit.codegen.cpu.scalars import emit_conversion, emit_function
 
 llvm.initialize_native_target()
@@ -39,7 +39,7 @@ MACHINES = [
 def loop_module(function, dtypes, lanes, features):
     """`function` is a name, or a dtype to convert to. Gives the assembly and the result's dtype."""
     module = Module(features)
-    block = Block(module)
+    block = CodeSection(module)
     block.label("entry")
     block.add("br label %loop")
     block.label("loop")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
-from tracejit.codegen.cpu.assembly import Block, DType, Register, literal
+from tracejit.codegen.cpu.assembly import CodeSection, DType, Register, literal
 from tracejit.codegen.cpu.scalars import exponential, logarithm, power, trigonometric
 from tracejit.codegen.cpu.scalars.flow import Body, call_function, repeat, replace_where
 from tracejit.codegen.cpu.scalars.instructions import INSTRUCTIONS, convert, fmod
@@ -34,12 +34,12 @@ _WRITTEN: dict[str, Body] = {
 }
 
 
-def emit_function(block: Block, name: str, operands: Sequence[Register]) -> Register:
+def emit_function(block: CodeSection, name: str, operands: Sequence[Register]) -> Register:
     """Apply any function of the table to real operands of equal lanes."""
     return _apply(name, [Vector(block, operand) for operand in operands]).register
 
 
-def emit_conversion(block: Block, operand: Register, dtype: DType) -> Register:
+def emit_conversion(block: CodeSection, operand: Register, dtype: DType) -> Register:
     return convert(Vector(block, operand), dtype).register
 
 

@@ -5,7 +5,7 @@ Branches and loops add labels, so they belong inside a function made by `call_fu
 
 from collections.abc import Callable, Sequence
 
-from tracejit.codegen.cpu.assembly import Block, Register, type_suffix
+from tracejit.codegen.cpu.assembly import CodeSection, Register, type_suffix
 from tracejit.codegen.cpu.scalars.vector import Vector, select
 
 Body = Callable[..., Vector]
@@ -18,7 +18,7 @@ def call_function(
     block, last = operands[0].block, operands[-1]
     symbol = f"scalar.{name}.{last.dtype.kind}{type_suffix(last.dtype, last.lanes)}"
     if symbol not in block.module.definitions:
-        inner = Block(block.module)
+        inner = CodeSection(block.module)
         parameters = [
             Vector(inner, x.register._replace(name=f"%operand{k}")) for k, x in enumerate(operands)
         ]
@@ -31,7 +31,7 @@ def call_function(
     return Vector(block, result._replace(name=name))
 
 
-def _jump(block: Block, prefix: str) -> str:
+def _jump(block: CodeSection, prefix: str) -> str:
     """Start a basic block, so that a `phi` can name where control came from."""
     label = block.module.fresh(prefix)
     block.add(f"br label %{label}")

@@ -11,7 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tracejit.codegen.cpu.assembly import Block, DType, Register, literal, type_suffix, vector_type
+from tracejit.codegen.cpu.assembly import (
+    CodeSection,
+    DType,
+    Register,
+    literal,
+    type_suffix,
+    vector_type,
+)
 from tracejit.ops.primitive import BOOL
 
 _LONGEST_CHAIN = 7  # coefficients; a longer polynomial is evaluated as two chains, side by side
@@ -32,7 +39,7 @@ def _operator(floating: str, signed: str, unsigned: str = "", reflected: bool = 
 class Vector:
     __slots__ = ("block", "dtype", "lanes", "register")
 
-    def __init__(self, block: Block, register: Register) -> None:
+    def __init__(self, block: CodeSection, register: Register) -> None:
         self.block, self.register = block, register
         self.dtype, self.lanes = register.dtype, register.lanes
 

@@ -86,18 +86,20 @@ def solve(
     types = [x.type for x in operands]
     varies = [_has_derivative(rate, x) for x in rate.inputs[2:]]
     body = build_graph(plain, types)
-    careful = build_graph(probed, types) if _has_derivative(rate, rate.inputs[1]) else body
-    return emit(Refined(body, name, len(operands), careful), *operands)[0]
+    surrogate = build_graph(probed, types) if _has_derivative(rate, rate.inputs[1]) else body
+    return emit(Refined(body, name, len(operands), surrogate), *operands)[0]
 
 
 def _has_derivative(rate: Graph, wanted: Value) -> bool:
     """A solve may be fine without one, so asking for it here must not be an error."""
 
-    def push(*inputs: Value) -> Values:
+    def tangents(*inputs: Value) -> Values:
         return jvp(rate, inputs, only(inputs, [x is wanted for x in rate.inputs]))[0]
 
     try:
-        return is_differentiable(wanted) and bool(build_graph(push, [x.type for x in rate.inputs]))
+        return is_differentiable(wanted) and bool(
+            build_graph(tangents, [x.type for x in rate.inputs])
+        )
     except (TypeError, TraceError):
         return False
 

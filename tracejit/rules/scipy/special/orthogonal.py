@@ -10,10 +10,10 @@ from tracejit.rules.scipy.special.ufuncs import Formula, formula
 from tracejit.tracing.core.refusal import refuse
 
 # `step(k, *parameters, x)` gives (a, b), where P[k + 1] = a * P[k] - b * P[k - 1] and P[0] = 1.
-Step = Callable[..., tuple[Any, Any]]
+Recurrence = Callable[..., tuple[Any, Any]]
 
 
-def _polynomial(step: Step, lowest_parameter: float = -np.inf) -> Formula:
+def _polynomial(step: Recurrence, lowest_parameter: float = -np.inf) -> Formula:
     def compute(n: Any, *operands: Any) -> Any:
         degrees = np.asarray(n._escape("the degree of a polynomial"))
         if np.any(degrees != np.abs(np.floor(degrees))):

@@ -7,8 +7,8 @@ of its exits can be, and otherwise stays as it is.
 import ast
 from collections.abc import Callable, Iterator, Sequence
 
-Block = list[ast.stmt]
-Replace = Callable[[ast.stmt], Block]
+Statements = list[ast.stmt]
+Replace = Callable[[ast.stmt], Statements]
 
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 LOOP_EXITS = (ast.Break, ast.Continue)
@@ -32,7 +32,9 @@ def contains(nodes: Sequence[ast.AST], kinds: tuple[type, ...]) -> bool:
     return any(find(nodes, kinds))
 
 
-def without_exits(block: Block, kinds: tuple[type, ...], replace: Replace) -> Block | None:
+def without_exits(
+    block: Statements, kinds: tuple[type, ...], replace: Replace
+) -> Statements | None:
     """The block with each exit of these kinds replaced, or None if some lie too deep."""
     for k, statement in enumerate(block):
         if isinstance(statement, kinds):
@@ -56,9 +58,9 @@ def without_exits(block: Block, kinds: tuple[type, ...], replace: Replace) -> Bl
     return block
 
 
-def returns_after_loops(block: Block, new_name: Callable[[], str]) -> Block:
+def returns_after_loops(block: Statements, new_name: Callable[[], str]) -> Statements:
     """Make each `return` in a loop a `break`, and return after the loop. Nothing runs between."""
-    result: Block = []
+    result: Statements = []
     for statement in block:
         flagged: list[tuple[str, ast.stmt]] = []
         if isinstance(statement, ast.If | ast.For | ast.While):
@@ -74,8 +76,8 @@ def returns_after_loops(block: Block, new_name: Callable[[], str]) -> Block:
 
 
 def _returns_as_breaks(
-    block: Block, new_name: Callable[[], str], flagged: list[tuple[str, ast.stmt]]
-) -> Block:
+    block: Statements, new_name: Callable[[], str], flagged: list[tuple[str, ast.stmt]]
+) -> Statements:
     for k, statement in enumerate(block):
         if isinstance(statement, ast.Return):
             flagged.append((new_name(), statement))
@@ -91,7 +93,7 @@ def _set(flag: str, value: bool, at: ast.stmt) -> ast.stmt:
     return ast.copy_location(ast.Assign([ast.Name(flag, ast.Store())], ast.Constant(value)), at)
 
 
-def _always_leaves(block: Block, kinds: tuple[type, ...]) -> bool:
+def _always_leaves(block: Statements, kinds: tuple[type, ...]) -> bool:
     last = block[-1] if block else None
     if isinstance(last, ast.If):
         return _always_leaves(last.body, kinds) and _always_leaves(last.orelse, kinds)

@@ -11,7 +11,7 @@ from typing import Any
 
 from tracejit.tracing.control.rewriting.exits import (
     LOOP_EXITS,
-    Block,
+    Statements,
     contains,
     returns_after_loops,
     without_exits,
@@ -37,7 +37,7 @@ class Rewriter(ast.NodeTransformer):
         return self._scope(node, is_function=True)
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
-        def store(exit: Any) -> Block:
+        def store(exit: Any) -> Statements:
             return [ast.copy_location(_assign(_RESULT, exit.value or ast.Constant(None)), exit)]
 
         if any(map(_lists_variables, ast.walk(node))):
@@ -75,7 +75,7 @@ class Rewriter(ast.NodeTransformer):
             return self.generic_visit(node)
         name, variables = self._name(), _mention(arms)
         opening = hook("Branch", self._site(node), self._test(node.test), variables)
-        body: Block = [
+        body: Statements = [
             ast.If(_method(name, "first"), self._block(node.body), []),
             ast.If(_method(name, "second"), self._block(node.orelse), []),
         ]
@@ -98,7 +98,7 @@ class Rewriter(ast.NodeTransformer):
         if not contains(node.body, (ast.Break,)):
             node.body = body
             return self.generic_visit(node)
-        advance: Block = [
+        advance: Statements = [
             ast.Assign([node.target], _method(steps, "item", _load(count))),
             ast.AugAssign(ast.Name(count, ast.Store()), ast.Add(), ast.Constant(1)),
         ]
@@ -116,7 +116,7 @@ class Rewriter(ast.NodeTransformer):
             test = ast.copy_location(ast.BoolOp(ast.And(), [_load(go), test]), test)
             before = [ast.copy_location(_assign(go, ast.Constant(True)), node)]
             after = [ast.copy_location(ast.If(_load(go), after, []), after[0])] if after else []
-        opening = hook("Loop", self._site(node), _mention([test, *body]))
+        opening = hook("WhileMerge", self._site(node), _mention([test, *body]))
         loop = ast.While(_method(name, "proceed", self._test(test)), self._block(body), [])
         return [
             *before,
@@ -206,7 +206,7 @@ class Rewriter(ast.NodeTransformer):
         self._in_function = outer
         return node
 
-    def _block(self, block: Block) -> Block:
+    def _block(self, block: Statements) -> Statements:
         return self.generic_visit(ast.Module(list(block), [])).body or [ast.Pass()]  # type: ignore[attr-defined]
 
     def _site(self, node: Any) -> ast.expr:
@@ -222,14 +222,14 @@ def _lists_variables(node: ast.AST) -> bool:
     return is_bare_call and getattr(getattr(node, "func", None), "id", "") in ("locals", "vars")
 
 
-def _noticing_errors(block: Block) -> Block:
+def _noticing_errors(block: Statements) -> Statements:
     """The block, with `notice` called on any error before the user's code can catch it."""
     handler = ast.ExceptHandler(None, None, [ast.Expr(hook("notice")), ast.Raise()])
     return [ast.copy_location(ast.Try(block, [handler], [], []), block[0])]
 
 
-def _without_loop_exits(body: Block, go: str) -> Block | None:
-    def stop(exit: ast.stmt) -> Block:
+def _without_loop_exits(body: Statements, go: str) -> Statements | None:
+    def stop(exit: ast.stmt) -> Statements:
         change = _assign(go, ast.Constant(False)) if isinstance(exit, ast.Break) else ast.Pass()
         return [ast.copy_location(change, exit)]
 
@@ -279,7 +279,7 @@ def _delayed(body: ast.expr, *parameters: str) -> ast.expr:
     return ast.Lambda(ast.arguments([], named, ast.arg(MARK), [], [], None, []), body)
 
 
-def _within(node: ast.If | ast.While, opening: ast.expr, name: str, body: Block) -> ast.stmt:
+def _within(node: ast.If | ast.While, opening: ast.expr, name: str, body: Statements) -> ast.stmt:
     """What is added takes the position of the test, so that a traceback does not span the block."""
     statement = ast.With([ast.withitem(opening, ast.Name(name, ast.Store()))], body)
     return ast.copy_location(statement, node.test if hasattr(node.test, "lineno") else node)

@@ -18,7 +18,7 @@ from tracejit.ops.primitive import BOOL, Flags, Primitive, Tangents, Values
 from tracejit.ops.scalars.arithmetic import where
 from tracejit.transforms.autodiff.repeated_values.limit import Limit, refuse_where
 from tracejit.transforms.autodiff.repeated_values.path import Path
-from tracejit.transforms.autodiff.reverse import Pullback, accumulate_each, record
+from tracejit.transforms.autodiff.reverse import Pullback, accumulate_each, vjp_rule
 
 _REPEATED = 32 * 2.0**-52  # of the largest value: LAPACK's rounding alone opens such a gap
 _NOISE = 8  # rounding errors of its terms: what a numerator is expected to be off by
@@ -32,7 +32,7 @@ _NO_DERIVATIVE = (
 )
 
 
-@record.register
+@vjp_rule.register
 def _record_spectral(
     primitive: Spectral, node: Node, inputs: Values, wanted: Flags
 ) -> tuple[Values, Pullback]:

@@ -33,7 +33,7 @@ class Link(NamedTuple):
     result: int
 
 
-class Loop(NamedTuple):
+class RepeatedRun(NamedTuple):
     """`links` has an entry for each operand of each step of an iteration."""
 
     start: int
@@ -100,7 +100,7 @@ def weight(node: Node) -> int:
     return total
 
 
-def find_loops(steps: Steps) -> list[Loop]:
+def find_loops(steps: Steps) -> list[RepeatedRun]:
     """The innermost loops that are worth rolling, in order."""
     repeats = [
         (start, end, period, frozenset(steps.numbers[start : start + period]))
@@ -112,7 +112,7 @@ def find_loops(steps: Steps) -> list[Loop]:
         weights[kind].add(steps.weight(start, end))
     loops, models, taken = [], {}, bytearray(len(steps.nodes))
 
-    def take(loop: Loop) -> None:
+    def take(loop: RepeatedRun) -> None:
         loops.append(loop)
         taken[loop.start : loop.end] = b"\1" * (loop.end - loop.start)
 
@@ -138,7 +138,7 @@ def find_loops(steps: Steps) -> list[Loop]:
     return sorted(loops)
 
 
-def _short_run(steps: Steps, start: int, model: Loop) -> Loop | None:
+def _short_run(steps: Steps, start: int, model: RepeatedRun) -> RepeatedRun | None:
     """A run of the loop `model` that is too short to be found as a repeat."""
     period, end = model.period, start
     while steps.numbers[end : end + period] == steps.numbers[model.start : model.start + period]:
@@ -178,7 +178,7 @@ def _best_rotation(steps: Steps, start: int, end: int, period: int) -> int:
     return min(range(period), key=lambda offset: sum(alive[offset::period]))
 
 
-def _split(steps: Steps, start: int, end: int, period: int) -> Iterator[Loop]:
+def _split(steps: Steps, start: int, end: int, period: int) -> Iterator[RepeatedRun]:
     while end - start >= FEWEST_ITERATIONS * period:
         loop = _grow(steps, start, end, period)
         if loop.length < FEWEST_ITERATIONS:
@@ -189,7 +189,7 @@ def _split(steps: Steps, start: int, end: int, period: int) -> Iterator[Loop]:
         start = loop.end
 
 
-def _grow(steps: Steps, start: int, end: int, period: int) -> Loop:
+def _grow(steps: Steps, start: int, end: int, period: int) -> RepeatedRun:
     """The longest loop that begins at `start`."""
     made_at, outside, most = steps.made_at, (-1, 0), (end - start) // period
     large = [
@@ -221,10 +221,10 @@ def _grow(steps: Steps, start: int, end: int, period: int) -> Loop:
             break
         pattern, length = found, length + 1
     links = [x and Link(-(x[0] // period), x[0] % period, x[1]) for x in pattern]
-    return Loop(start, period, length, links)
+    return RepeatedRun(start, period, length, links)
 
 
-def _reason_to_keep(steps: Steps, loop: Loop) -> str | None:
+def _reason_to_keep(steps: Steps, loop: RepeatedRun) -> str | None:
     nodes = steps.weight(loop.start, loop.end)
     first, last = (
         [x for operands in steps.operands[place : place + loop.period] for x in operands]

@@ -11,13 +11,13 @@ from tracejit.ops.control import Scan, split
 from tracejit.ops.indexing import Concatenate
 from tracejit.ops.primitive import Array, Values, producer
 from tracejit.ops.shapes import Constant
-from tracejit.transforms.loops.reroll.links import Link, Loop, Steps
+from tracejit.transforms.loops.reroll.links import Link, RepeatedRun, Steps
 from tracejit.transforms.loops.reroll.lowering import without_repeats
 from tracejit.transforms.loops.reroll.signatures import Rolled, parameters
 from tracejit.transforms.loops.reroll.stacking import concatenate_many, stack
 
 
-def roll(graph: Graph, steps: Steps, loops: Sequence[Loop]) -> Graph:
+def roll(graph: Graph, steps: Steps, loops: Sequence[RepeatedRun]) -> Graph:
     def body(*inputs: Value) -> Values:
         builder, values = current_builder(), _Values(steps, graph.inputs, inputs)
         loop_at, place = {loop.start: loop for loop in loops}, 0
@@ -57,7 +57,7 @@ class _Values(dict[Value, Value]):
 class _Roller:
     """Emits one loop. Its body is a copy of the first iteration."""
 
-    def __init__(self, steps: Steps, loop: Loop, values: _Values) -> None:
+    def __init__(self, steps: Steps, loop: RepeatedRun, values: _Values) -> None:
         self.steps, self.loop, self.values = steps, loop, values
         self.first = steps.nodes[loop.start : loop.start + loop.period]
         self.tables: list[Array] = [np.array(loop.length, np.int64)]
