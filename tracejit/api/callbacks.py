@@ -22,13 +22,16 @@ from tracejit.tracing.array import Flavour, flavour_of, to_value, wrap
 from tracejit.tracing.capture.inputs import Inputs
 from tracejit.tracing.control.snapshot import Snapshot
 from tracejit.tracing.control.subgraphs import Subgraph, trace_subgraph
-from tracejit.tracing.core.refusal import refuse, user_source, warn_of_slowness
+from tracejit.tracing.core.refusal import (
+    attempt,
+    raise_refusal,
+    refuse,
+    user_source,
+    warn_of_slowness,
+)
 from tracejit.tracing.core.state import current_trace, outside_trace
 from tracejit.tracing.trees import Structure
 
-# The code of functions that had effects before they failed to trace. Effects cannot be taken back,
-# so the trace starts again and does not try these.
-_untraceable: weakref.WeakSet[Any] = weakref.WeakSet()
 _warned: weakref.WeakSet[Any] = weakref.WeakSet()
 
 
@@ -38,7 +41,7 @@ def trace_or_call_back(
     """The graph of `use(function, *args)`. The trace may look at the contents of `args`."""
     trace, outer = current_trace(), list(map(_known, trees.flatten(tuple(args))[0]))
 
-    def attempt(callee: Function) -> Subgraph:
+    def traced(callee: Function) -> Subgraph:
         def body(*inner: Any) -> Any:
             pairs = zip(trees.flatten(inner)[0], outer, strict=True)
             trace.contents.aliases.update((x.value, known) for x, known in pairs if known)
@@ -46,27 +49,26 @@ def trace_or_call_back(
 
         return trace_subgraph(body, args)
 
-    if _code_of(function) not in _untraceable:
-        before, earlier = Snapshot([function]), len(trace.refusals)
-        # The function may catch a refusal, and foreign code may turn one into another error.
-        try:
-            subgraph = attempt(function)
-            if len(trace.refusals) == earlier:
-                return subgraph
-        except Exception:
-            if len(trace.refusals) == earlier:
-                raise
+    def called_back() -> Subgraph:
+        return traced(lambda *inner: _call_back(function, inner))
+
+    def after_refusal(refusal: TraceError) -> Subgraph:
         if original(function) is None:
-            trace.refusals[earlier].add_note(
+            refusal.add_note(
                 f"{_name(function)} cannot be called back either, since it is defined inside "
                 "the compiled function. Define it outside."
             )
-            raise trace.refusals[earlier]
-        del trace.refusals[earlier:]
-        if before.has_changed():
-            _untraceable.add(_code_of(function))
-            trace.restart()
-    return attempt(lambda *inner: _call_back(function, inner))
+            raise_refusal(refusal)
+        if before.has_changed():  # effects cannot be taken back
+            untraceable = trace.hints.untraceable | {key}
+            trace.retrace(f"{_name(function)} must be called back", untraceable=untraceable)
+        return called_back()
+
+    key = getattr(function, "__code__", None) or type(function).__qualname__  # in every trace
+    if key in trace.hints.untraceable:
+        return called_back()
+    before = Snapshot([function])
+    return attempt(lambda: traced(function), after_refusal)
 
 
 def _known(leaf: Any) -> Value | None:
@@ -127,12 +129,7 @@ def _call_back(function: Function, args: Sequence[Any]) -> Any:
 
 def _example(value: Value) -> Array:
     """Contents to learn the types of the results from: the real ones, where there are any yet."""
-    trace = current_trace()
-    try:
-        with trace.tentatively():
-            return np.array(trace.peek(value))
-    except TraceError:
-        return _made_up(value.type)
+    return attempt(lambda: np.array(current_trace().peek(value)), lambda _: _made_up(value.type))
 
 
 def _made_up(type: ArrayType) -> Array:

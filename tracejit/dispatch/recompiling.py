@@ -7,6 +7,7 @@ come up again.
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from tracejit.ir import Source
@@ -45,6 +46,7 @@ class RecompilePolicy:
         self._repeats.clear()
 
     def should_compile(self, recording: Recording, layouts: Sequence[Layout]) -> bool:
+        self.hints = recording.hints
         if recording.error:
             return False
         if recording.failed_check:
@@ -66,7 +68,7 @@ class RecompilePolicy:
         earlier_pinned, earlier_guards = self._pinned, self._guards
         self._pinned, self._guards = recording.pinned, recording.guards
         if recording.guards and self._paths[signature] >= _PATHS_BEFORE_MERGING:
-            self.hints.merge = True
+            self.hints = replace(self.hints, merge=True)
         if self._paths[signature] > MAX_PATHS:
             self._warn_of_paths(earlier_pinned, earlier_guards)
             return self._repeats[path] == REPEATS

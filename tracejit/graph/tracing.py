@@ -43,8 +43,7 @@ def trace(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Graph:
         output_names[:] = ["out"] if is_leaf else [f"out{k}" for k in range(len(leaves))]
         return [ArrayTracer(to_value(leaf)) for leaf in leaves]
 
-    hints = Hints()
-    hints.merge = True  # so that, where it can, the graph holds both arms of a Python branch
+    hints = Hints(merge=True)  # so that, where it can, the graph holds both arms of a Python branch
     names = _argument_names(function, len(args))
     recording = dry_trace(Call(function, flattened, args, kwargs, names), hints)
     _require_pure(recording, results[0])

@@ -3,9 +3,9 @@
 Nothing of the user's has changed when `record` returns, but for the random generators drawn from.
 """
 
-import dataclasses
 import functools
 from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from tracejit.errors import TraceError
@@ -17,10 +17,10 @@ from tracejit.tracing.capture.script import Place, Role, Script
 from tracejit.tracing.control.merger import Merger
 from tracejit.tracing.control.rewriting.source import rewritten_code
 from tracejit.tracing.core.hints import Hints
-from tracejit.tracing.core.limits import DEEP_RECURSION
+from tracejit.tracing.core.limits import DEEP_RECURSION, MAX_RETRACES
 from tracejit.tracing.core.refusal import refuse, users_part
 from tracejit.tracing.core.scopes import close
-from tracejit.tracing.core.state import Restart, Trace
+from tracejit.tracing.core.state import Retrace, Trace
 from tracejit.tracing.effects import draws
 from tracejit.tracing.effects.draws import Generators
 from tracejit.tracing.effects.results import Results
@@ -58,7 +58,7 @@ class Call(NamedTuple):
         return _apply(self, capture, list(self.args), self.kwargs)
 
 
-@dataclasses.dataclass
+@dataclass
 class Recording:
     """
     static        The arguments that it is specialised to, by label.
@@ -70,6 +70,7 @@ class Recording:
     failed_check  A node that raised then. The graph holds for this call only.
     needs_eager   Whether a failed check must be traced again: for a handler, or for effects.
     on_device     Whether its results are to be CuPy's arrays.
+    hints         What the next trace of the function should start with.
     """
 
     graph: Graph
@@ -85,6 +86,7 @@ class Recording:
     needs_eager: bool
     generators: list[tuple[Any, Any]]
     on_device: bool
+    hints: Hints
 
     def rewind(self) -> None:
         """Take back the random draws, when the call is not to be finished."""
@@ -93,7 +95,7 @@ class Recording:
 
 def record(call: Call, hints: Hints, eager: bool = False) -> Recording:
     try:
-        return _record_until_settled(call, hints, eager)
+        return _record_until_settled(call, replace(hints, eager=eager))
     except TraceError as error:
         error.__traceback__ = users_part(error.__traceback__)
         raise
@@ -111,32 +113,37 @@ def dry_trace(call: Call, hints: Hints) -> Recording:
     return recording
 
 
-def _record_until_settled(call: Call, hints: Hints, eager: bool) -> Recording:
+def _record_until_settled(call: Call, hints: Hints) -> Recording:
     """A trace that learns something that it needed from the start is begun again."""
-    spans: dict[int, Any] = {}
-    is_suspect = False
-    while True:
-        trace = Trace(hints, eager)
-        # An error may be due to merging, and in a merged arm it would reach no handler.
-        merger = Merger(trace, prefers_guards=eager or is_suspect or None in hints.unmerged)
-        code_for = functools.partial(rewritten_code, merge=hints.merge)
-        capture = Mirrors(trace, code_for)
-        inputs, generators = Inputs(capture), Generators(trace)
-        inputs.spans = spans
-        Results(capture), Router(capture), Records(trace)
+    for count in range(2 * MAX_RETRACES):
+        if count == MAX_RETRACES:
+            reason = f"the function had to be traced {MAX_RETRACES} times"
+            hints = replace(hints, unmerged={**hints.unmerged, None: reason})
+        trace = Trace(hints)
+        capture = Mirrors(trace, functools.partial(rewritten_code, merge=hints.merge))
+        generators = Generators(trace)
+        Inputs(capture), Results(capture), Router(capture), Records(trace), Merger(trace)
         try:
-            recording = trace.run(functools.partial(_record, capture, call))
+            return trace.run(functools.partial(_record_or_suspect, capture, call))
         except BaseException as error:
             draws.rewind(generators.saved())
-            if isinstance(error, Exception | SystemExit) and merger.is_suspect:
-                is_suspect = True
-            elif not isinstance(error, Restart):
+            if not isinstance(error, Retrace):
                 raise
-            eager, spans = trace.eager, inputs.spans
-        else:
-            if is_suspect and not recording.error:
-                hints.unmerged[None] = "later code needs its results to be plain Python values"
-            return recording
+        hints = trace.hints
+    refuse(
+        f"calls a function that had to be traced {2 * MAX_RETRACES} times, which is the limit, "
+        f"and last because {hints.reasons[-1]}",
+        "Compile parts of it separately, or write its branches with np.where.",
+    )
+
+
+def _record_or_suspect(capture: Capture, call: Call) -> Recording:
+    try:
+        return _record(capture, call)
+    except (Exception, SystemExit):
+        if not Merger.current().is_suspect:
+            raise
+    capture.trace.retrace("an error came up while branches were merged", suspects_merging=True)
 
 
 def _record(capture: Capture, call: Call) -> Recording:
@@ -146,8 +153,8 @@ def _record(capture: Capture, call: Call) -> Recording:
         result = _apply(call, capture, args, kwargs)
     except (Exception, SystemExit) as raised:
         error = raised
-    if trace.restarted:
-        raise Restart
+    if trace.is_abandoned:
+        raise Retrace
     if isinstance(error, Exception):
         Merger.of(trace).blame(error)
     if trace.refusals:
@@ -165,6 +172,11 @@ def _record(capture: Capture, call: Call) -> Recording:
             trace.builder.source,
         )
     Merger.of(trace).verify()
+    trace.learn(constants=capture.constants, changing=frozenset(capture.changing))
+    if trace.hints.suspects_merging and not error:
+        reason = "later code needs its results to be plain Python values"
+        trace.learn(unmerged={**trace.hints.unmerged, None: reason})
+    trace.notes += [f"Traced again because {reason}" for reason in trace.hints.reasons]
     trace.notes += [
         f"{site or 'Each branch'} is guarded and not merged: {reason}"
         for site, reason in trace.hints.unmerged.items()
@@ -183,11 +195,12 @@ def _record(capture: Capture, call: Call) -> Recording:
         trace.answers,
         trace.notes,
         error,
-        trace.eager,
+        trace.hints.eager,
         trace.failed_check,
         capture.has_handler or Results.of(trace).has_effects or bool(Generators.of(trace).states),
         Generators.of(trace).saved(),
         Inputs.of(trace).on_device,
+        trace.hints.for_next_call(),
     )
 
 

@@ -22,8 +22,7 @@ from tracejit.tracing.array import Flavour, rule, static, to_value, wrap
 from tracejit.tracing.array.borrowing import borrow
 from tracejit.tracing.control.snapshot import Snapshot
 from tracejit.tracing.control.subgraphs import trace_subgraph
-from tracejit.tracing.core.refusal import refuse
-from tracejit.tracing.core.state import current_trace
+from tracejit.tracing.core.refusal import attempt, raise_refusal, refuse
 from tracejit.tracing.libraries.calls import LibraryCalls
 from tracejit.tracing.trees import Abstract
 from tracejit.transforms.autodiff.forward import instantiate, jvp
@@ -37,17 +36,17 @@ borrow(optimize.rosen)
 @rule(optimize.brentq)
 def brentq(f: Callable[..., Any], *args: Any, **options: Any) -> Any:
     """What cannot be a loop is left to SciPy, which is possible if no argument reaches it."""
-    trace, snapshot = current_trace(), Snapshot([f, *args, *options.values()])
-    count = len(trace.refusals)
-    try:
-        return _compiled_root(f, *args, **options)
-    except TraceError:
+    snapshot, calls = Snapshot([f, *args, *options.values()]), LibraryCalls.current()
+
+    def by_scipy(refusal: TraceError) -> Any:
         if snapshot.has_changed():
-            raise
-        refused = len(trace.refusals)
-        root = LibraryCalls.of(trace).really_call(optimize.brentq, None, (f, *args), options)
-    del trace.refusals[count:refused]
-    return root
+            raise_refusal(refusal)
+        return attempt(
+            lambda: calls.really_call(optimize.brentq, None, (f, *args), options),
+            lambda _: raise_refusal(refusal),
+        )
+
+    return attempt(lambda: _compiled_root(f, *args, **options), by_scipy)
 
 
 def _compiled_root(

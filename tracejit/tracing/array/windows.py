@@ -15,6 +15,7 @@ from tracejit.ops.primitive import INDEX, operands, producer
 from tracejit.tracing.array.coercion import to_value
 from tracejit.tracing.array.masks import same_value
 from tracejit.tracing.array.views import Span
+from tracejit.tracing.core.refusal import attempt
 from tracejit.tracing.core.state import Dependence, current_trace
 
 # The coefficient of each product of unknowns, which are numbered.
@@ -31,12 +32,13 @@ def moving_span(start: Value, stop: Value, size: int) -> Span:
         for end in (start, stop)
     )
     found = ops.apply("maximum", ops.apply("subtract", last, first), 0)
-    try:
-        with trace.tentatively():
-            count = int(trace.concrete(found))
-    except TraceError:
+
+    def by_bounds(_: TraceError) -> int:
         count = min(max(_distance(start, stop), 0), size)
         ops.check(ops.apply("equal", found, count), TraceError, _CUT_SHORT, start, stop)
+        return count
+
+    count = attempt(lambda: int(trace.concrete(found)), by_bounds)
     return Span(first if count else 0, 1, count)
 
 

@@ -119,17 +119,23 @@ def _copy_attributes(capture: Capture, function: FunctionType, place: Place, clo
 def _take_hints(trace: Trace, code: CodeType) -> None:
     """Start again if the code may do something that the trace must know of from the start."""
     hints = trace.hints
-    known = hints.compares_identity, hints.compares_truth, len(hints.mentions)
+    known = identity, truth, mentions = (
+        hints.compares_identity,
+        hints.compares_truth,
+        hints.mentions,
+    )
     for inner in nested_codes(code):
         texts = [item for item in inner.co_consts if type(item) is str]
-        hints.mentions |= _UNHOOKED.intersection([*inner.co_names, *texts])
+        mentions |= _UNHOOKED.intersection([*inner.co_names, *texts])
     for inner in _codes_with(_IDENTITY, code):
         for operand, instruction in itertools.pairwise(dis.get_instructions(inner)):
             if instruction.opcode == _IDENTITY:
-                hints.compares_identity |= operand.opname != "LOAD_CONST"
-                hints.compares_truth |= type(operand.argval) is bool
-    if (hints.compares_identity, hints.compares_truth, len(hints.mentions)) != known:
-        trace.restart()
+                identity |= operand.opname != "LOAD_CONST"
+                truth |= type(operand.argval) is bool
+    if (identity, truth, mentions) != known:
+        used = "is" if mentions == hints.mentions else min(mentions - hints.mentions)
+        reason = f"{code.co_name} uses `{used}`"
+        trace.retrace(reason, compares_identity=identity, compares_truth=truth, mentions=mentions)
 
 
 def _codes_with(opcode: int, code: CodeType) -> list[CodeType]:

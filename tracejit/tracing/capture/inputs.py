@@ -32,17 +32,13 @@ class Input(NamedTuple):
 
 
 class Inputs(TracePart):
-    """`spans` gives, by an array's placement, the stretch of memory that it shares with others.
-
-    `uploaded` holds the NumPy arrays that the code moves to a device itself.
-    """
+    """`uploaded` holds the NumPy arrays that the code moves to a device itself."""
 
     def __init__(self, capture: Capture) -> None:
         super().__init__(capture.trace)
         self._capture = capture
         self.all: list[Input] = []
         self.by_cell: dict[Cell, Input] = {}
-        self.spans: dict[Any, overlaps.Span] = {}
         self.uploaded: set[Value] = set()
         self.calls_cupy = False
         self._flat: dict[overlaps.Span, tuple[ArrayTracer, Place]] = {}
@@ -75,7 +71,8 @@ class Inputs(TracePart):
         )
 
     def array(self, array: Any, place: Place) -> Any:
-        if self.spans and (span := self.spans.get(overlaps.placement(array, 0))):
+        spans = self.trace.hints.spans
+        if spans and (span := spans.get(overlaps.placement(array, 0))):
             return self._overlapping(array, place, span)
         return self._separate(array, place)
 
@@ -115,10 +112,9 @@ class Inputs(TracePart):
         if not overlaps.are_separate(*[[item.original for item in group] for group in groups]):
             originals = [origin.original for origin in capture.origins.values()]
             spans = overlaps.find_spans([x for x in originals if isinstance(x, np.ndarray)])
-            if spans.keys() <= self.spans.keys():
+            if spans.keys() <= self.trace.hints.spans.keys():
                 refuse("writes into an array that shares memory with another", "Pass a copy of it.")
-            self.spans = spans
-            capture.trace.restart()
+            self.trace.retrace("a call wrote into arrays that share memory", spans=spans)
         for item in written:
             overlaps.require_own_places(item.original)
             script.require(f"{item.place.code}.flags.writeable")

@@ -36,6 +36,8 @@ class Capture(TracePart):
     classes    Each parallel class.
     compared   The parallel classes whose instances were compared or hashed by identity.
     namespaces The globals of clones, by the id of the real ones.
+    constants, changing
+               As in `Hints`, with what this trace has seen.
     static     The arguments that the trace is specialised to, by label.
     pinned     The captured constants that it is specialised to.
     """
@@ -49,6 +51,7 @@ class Capture(TracePart):
         self.classes: dict[type, ParallelClass] = {}
         self.compared: set[type] = set()
         self.namespaces: dict[int, Any] = {}
+        self.constants, self.changing = dict(trace.hints.constants), set(trace.hints.changing)
         self.has_handler = False
         self.static: dict[str, Any] = {}
         self.pinned: dict[str, Any] = {}
@@ -110,10 +113,9 @@ class Capture(TracePart):
     def watch(self, constant: Any, place: Place) -> Place:
         """`place`, marked as changing once a captured constant there is seen to change."""
         if place.role is Role.CAPTURED:
-            hints = self.trace.hints
-            if not same(constant, hints.constants.setdefault(place.label, constant)):
-                hints.changing.add(place.label)
-            if place.label in hints.changing:
+            if not same(constant, self.constants.setdefault(place.label, constant)):
+                self.changing.add(place.label)
+            if place.label in self.changing:
                 return place._replace(role=Role.CHANGING)
         return place
 
@@ -131,10 +133,9 @@ class Capture(TracePart):
             and item.__class__ is type(old)
             and not (is_constant(item) and same(item, old))
         }
-        changing = self.trace.hints.changing
-        if fresh := counters.intersection(self.pinned) - changing:
-            changing |= fresh
-            self.trace.restart()
+        if fresh := counters.intersection(self.pinned) - self.changing:
+            reason = f"the call advances `{min(fresh)}`, which becomes a run-time value"
+            self.trace.retrace(reason, changing=frozenset(self.changing | fresh))
 
     def require_distinct(self, changed: Sequence[Copy]) -> None:
         """Guard that objects which are two now stay two, where the code could tell.

@@ -52,9 +52,11 @@ class _Watch(NamedTuple):
 class Merger(TracePart):
     """With `prefers_guards` it merges only where no guard could stand, as in a scan's body."""
 
-    def __init__(self, trace: Trace, prefers_guards: bool) -> None:
+    def __init__(self, trace: Trace) -> None:
         super().__init__(trace)
-        self.prefers_guards = prefers_guards
+        hints = trace.hints
+        # An error may be due to merging, and in a merged arm it would reach no handler.
+        self.prefers_guards = hints.eager or hints.suspects_merging or None in hints.unmerged
         self.sites: set[Source] = set()
         self.loops: set[Source] = set()
         self.dropped: dict[str, Source] = {}
@@ -72,8 +74,8 @@ class Merger(TracePart):
         return is_allowed and site not in self.trace.hints.unmerged
 
     def give_up(self, site: Source | None, reason: str) -> NoReturn:
-        self.trace.hints.unmerged[site] = reason
-        self.trace.restart()
+        unmerged = {**self.trace.hints.unmerged, site: reason}
+        self.trace.retrace(f"{site} cannot be merged", unmerged=unmerged)
 
     def blame(self, error: BaseException, site: Source | None = None) -> None:
         """Start again if `error` may be due to merging: at `site`, or by a deleted variable."""
@@ -81,8 +83,8 @@ class Merger(TracePart):
             for name, dropper in self.dropped.items():
                 if repr(name) in str(error):
                     if dropper in self.loops and dropper not in self.trace.hints.peeled:
-                        self.trace.hints.peeled.add(dropper)
-                        self.trace.restart()
+                        reason = f"the first pass of {dropper} defines `{name}`"
+                        self.trace.retrace(reason, peeled=self.trace.hints.peeled | {dropper})
                     shown = "the result" if name == "__result__" else f"`{name}`"
                     self.give_up(dropper, f"its paths give {shown} different types or shapes")
         if site is not None:
@@ -108,8 +110,7 @@ class Merger(TracePart):
         reason = "it mixes a Python number and a wider type, which meet narrow dtypes differently"
         sites = [site for site, dtype in self._widened if is_inexact or dtype in widenings]
         if sites:
-            self.trace.hints.unmerged.update(dict.fromkeys(sites, reason))
-            self.trace.restart()
+            self.give_up(sites[0], reason)
 
     def common_type(self, site: Source, a: Any, b: Any) -> Kind | None:
         """The type that holds either of two arrays or numbers, if one does."""

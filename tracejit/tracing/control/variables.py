@@ -42,7 +42,7 @@ class Variables:
             for name, cell in zip(f.__code__.co_freevars, f.__closure__ or (), strict=True)
         }
         self._slots: dict[Name, Slot] = {name: _Cell(cell) for name, cell in cells.items()}
-        self._stores = merger.trace.hints.stores.setdefault(site, set())
+        self._stores = merger.trace.hints.stores.get(site, frozenset())
         entries = [
             _Entry(table, key)
             for table in (self._tables() if self._stores else ())
@@ -85,8 +85,9 @@ class Variables:
             and self._earlier.get(id(table), {}).get(key, ABSENT) is not item
         }
         if not stores <= self._stores:
-            self._stores |= stores
-            self._merger.trace.restart()
+            trace = self._merger.trace
+            known = {**trace.hints.stores, self._site: self._stores | stores}
+            trace.retrace(f"{self._site} stores to something captured", stores=known)
         self._merger.give_up(
             self._site, "it changes a set, a class, a captured list or a library's object"
         )

@@ -1,15 +1,19 @@
-"""What earlier traces of one function have taught. Hints change speed, and never results."""
+"""What earlier traces of one function have taught. Hints change speed, and never results.
 
-from dataclasses import dataclass, field
+They are immutable. A trace starts with some and ends with the next: see `Trace.retrace`.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tracejit.ir import Source
 
 
-@dataclass
+@dataclass(frozen=True)
 class Hints:
     """
-    constants  The last value seen at each captured place, by its label.
+    constants  The first value seen at each captured place, by its label.
     changing   The places whose numbers have changed, and so are run-time values.
     compares_identity
                Whether the code uses `is` on what may be two arrays.
@@ -18,18 +22,37 @@ class Hints:
     mentions   Names in the code, such as `vars`, that reach past the hooks of mirrors.
     merge      Whether to trace both arms of a branch, in place of guarding it.
     in_loop    Whether a branch was met many times in one call.
-    stores     For a branch, the captured entries that it stores to: their owner's label and key.
     peeled     The `while` loops whose first pass defines what the code after them reads.
+    stores     For a branch, the captured entries that it stores to: their owner's label and key.
     unmerged   The branches that stay guarded, each with the reason. None stands for all of them.
+    untraceable
+               The code of custom rules that had effects before they failed to trace.
+    reasons    Why the function was traced again, for `explain`.
+
+    These hold for one call only:
+
+    eager      Whether a failing check raises where the user's code stands, as it would in NumPy.
+    spans      By an array's placement, the stretch of memory that it shares with others.
+    suspects_merging
+               Whether an error came up that merging may have caused.
     """
 
-    constants: dict[str, Any] = field(default_factory=dict)
-    changing: set[str] = field(default_factory=set)
+    constants: Mapping[str, Any] = field(default_factory=dict)
+    changing: frozenset[str] = frozenset()
     compares_identity: bool = False
     compares_truth: bool = False
-    mentions: set[str] = field(default_factory=set)
+    mentions: frozenset[str] = frozenset()
     merge: bool = False
     in_loop: bool = False
-    stores: dict[Source, set[tuple[str, Any]]] = field(default_factory=dict)
-    peeled: set[Source] = field(default_factory=set)
-    unmerged: dict[Source | None, str] = field(default_factory=dict)
+    peeled: frozenset[Source] = frozenset()
+    stores: Mapping[Source, frozenset[tuple[str, Any]]] = field(default_factory=dict)
+    unmerged: Mapping[Source | None, str] = field(default_factory=dict)
+    untraceable: frozenset[Any] = frozenset()
+    reasons: tuple[str, ...] = ()
+    eager: bool = False
+    spans: Mapping[Any, Any] = field(default_factory=dict)
+    suspects_merging: bool = False
+
+    def for_next_call(self) -> "Hints":
+        reasons = tuple(dict.fromkeys(self.reasons))
+        return replace(self, reasons=reasons, eager=False, spans={}, suspects_merging=False)

@@ -14,6 +14,7 @@ from tracejit.tracing.core.refusal import refuse
 
 MAX_TRACED = 3_000_000  # operations in one graph, with its Python loops unrolled
 MAX_COMPILED = 200_000  # operations once loops are rolled up again and derivatives are added
+MAX_RETRACES = 64  # of one call, after which no branch is merged; at twice that it is refused
 MAX_NESTING = 40  # transforms, loops and branches inside one another
 
 LONG_LOOP = (

@@ -5,24 +5,50 @@ A refusal is also noted on the trace, so that the user's own `except` cannot swa
 
 import linecache
 import warnings
+from collections.abc import Callable
 from contextvars import ContextVar
 from types import TracebackType
-from typing import NoReturn
+from typing import NoReturn, TypeVar
 
 from tracejit.errors import PerformanceWarning, TraceError
 from tracejit.ir import Source
 from tracejit.tracing.core.user_code import user_frame
 
+Result = TypeVar("Result")
 refusals: ContextVar[list[TraceError] | None] = ContextVar("tracejit_refusals", default=None)
 
 
 def refuse(cause: str, remedy: str, source: Source | None = None) -> NoReturn:
     """`cause` continues "model.py:41 ...", with no full stop. `remedy` is whole sentences."""
-    error = TraceError(at_line(cause, remedy, source or user_source()))
+    raise_refusal(TraceError(at_line(cause, remedy, source or user_source())))
+
+
+def raise_refusal(error: TraceError) -> NoReturn:
     noted = refusals.get()
     if noted is not None:
         noted.append(error)
     raise error
+
+
+def attempt(first: Callable[[], Result], otherwise: Callable[[TraceError], Result]) -> Result:
+    """`first()`, or if that is refused, `otherwise(refusal)`. The refusal is then forgiven.
+
+    It counts even if the user's code caught it, or a library turned it into another error.
+    """
+    noted: list[TraceError] = []
+    token = refusals.set(noted)
+    try:
+        result = first()
+        if not noted:
+            return result
+    except TraceError as error:
+        noted.append(error)
+    except Exception:
+        if not noted:
+            raise
+    finally:
+        refusals.reset(token)
+    return otherwise(noted[0])
 
 
 def warn_of_slowness(cause: str, remedy: str, source: Source | None) -> None:

@@ -8,9 +8,9 @@ from __future__ import annotations
 
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from contextvars import Context, ContextVar, copy_context
+from dataclasses import replace
 from typing import Any, NoReturn, Self, TypeVar
 
 import numpy as np
@@ -39,7 +39,7 @@ class GuardMiss(Exception):
     """A call left the path that was traced. Its text is the file and line of the guard."""
 
 
-class Restart(BaseException):
+class Retrace(BaseException):
     """The trace has learnt something that it needed from the start. Nothing has happened yet."""
 
 
@@ -60,8 +60,7 @@ class PathBuilder(Builder):
 
 
 class Trace:
-    """With `eager`, a failing check raises where the user's code stands, as it would in NumPy.
-
+    """
     parts        What the layers above keep for this trace: see `TracePart`.
     out_of_scope The values of finished subgraphs.
     differentiated
@@ -72,8 +71,8 @@ class Trace:
     answers      For each line that has guards, a digest of what they hold.
     """
 
-    def __init__(self, hints: Hints | None = None, eager: bool = False) -> None:
-        self.hints, self.eager = hints or Hints(), eager
+    def __init__(self, hints: Hints | None = None) -> None:
+        self.hints = hints or Hints()
         self.builder = PathBuilder(self)
         self.contents = Contents()
         self.parts: dict[type, Any] = {}
@@ -85,7 +84,7 @@ class Trace:
         self.out_of_scope: set[Value] = set()
         self.differentiated: set[Value] = set()
         self.speculative = 0
-        self.restarted = False
+        self.is_abandoned = False
         self.failed_check: Node | None = None
         self._untried: list[Node] = []
         self._guarded: dict[Value, Builder] = {}
@@ -103,18 +102,16 @@ class Trace:
 
         return copy_context().run(enter)
 
-    def restart(self) -> NoReturn:
-        self.restarted = True  # in case the user's bare `except` swallows the exception
-        raise Restart
+    def learn(self, **changes: Any) -> None:
+        """Change the hints that later traces start with."""
+        self.hints = replace(self.hints, **changes)
 
-    @contextmanager
-    def tentatively(self) -> Iterator[None]:
-        """Refusals in the block still raise, but the trace may go on after them."""
-        count = len(self.refusals)
-        try:
-            yield
-        finally:
-            del self.refusals[count:]
+    def retrace(self, reason: str, **changes: Any) -> NoReturn:
+        """Start again with hints that were needed from the start. `reason` follows "because"."""
+        if not self.is_abandoned:  # the user's `finally`, or a bare `except`, may have run on
+            self.learn(reasons=(*self.hints.reasons, reason), **changes)
+            self.is_abandoned = True
+        raise Retrace
 
     def add_input(self, contents: Any, dependence: Dependence = Dependence.ARGUMENT) -> Value:
         array = contents if is_device_type(type(contents)) else np.asarray(contents)
@@ -124,7 +121,7 @@ class Trace:
 
     def add_effect(self, nodes: list[Node]) -> None:
         """Note that the last of `nodes` may raise. If it does, it is taken out."""
-        if not self.eager:
+        if not self.hints.eager:
             self._untried.append(nodes[-1])
             return
         try:
@@ -144,8 +141,7 @@ class Trace:
             try:
                 self.contents.run(self._untried.pop())
             except Exception:
-                self.eager = True
-                self.restart()
+                self.retrace("a call raised an error that depends on the data", eager=True)
 
     def locate(self) -> None:
         """Stamp the user's line on the nodes that are emitted next."""
@@ -191,8 +187,8 @@ class Trace:
             is_branch = value.dtype.kind == "b" and not value.shape
             is_looping = self.speculative or self._counts[builder.source] > _LOOPING
             if is_branch and is_looping and not self.hints.in_loop:
-                self.hints.merge = self.hints.in_loop = True
-                self.restart()
+                reason = f"{builder.source} branches in a loop, so branches are merged"
+                self.retrace(reason, merge=True, in_loop=True)
             contents = self.peek(value)
             self._guarded[value] = builder
             earlier = self.answers.get(builder.source)

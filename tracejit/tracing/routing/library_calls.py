@@ -22,6 +22,7 @@ from tracejit.tracing.array import Tracer, find_rule, rule
 from tracejit.tracing.capture.constants import is_constant
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.script import Place, Role
+from tracejit.tracing.core.refusal import attempt, raise_refusal
 from tracejit.tracing.core.state import Dependence
 from tracejit.tracing.effects import draws
 from tracejit.tracing.effects.messages import Messages
@@ -130,19 +131,19 @@ class Router(LibraryCalls):
 
     def _trace(self, composite: Any, function: Any, owner: Any, args: Any, kwargs: Any) -> Any:
         """Where a rule refuses its options, the function itself may still take constants."""
-        refusals = self._capture.trace.refusals
-        count = len(refusals)
-        try:
+
+        def by_rule() -> Any:
             result = composite(*map(plain, args), **{k: plain(x) for k, x in kwargs.items()})
-        except TraceError:
+            return self.adopt(result) if type(result) is np.ndarray else result
+
+        def for_real(refusal: TraceError) -> Any:
             given = [plain(item) for item in (*args, *kwargs.values())]
             is_code = [callable(x) and not isinstance(x, type) for x in given]
             if self.varies(given) or any(is_code) or any(isinstance(x, Iterator) for x in given):
-                raise
-        else:
-            return self.adopt(result) if type(result) is np.ndarray else result
-        del refusals[count:]
-        return self.really_call(function, owner, args, kwargs)
+                raise_refusal(refusal)
+            return self.really_call(function, owner, args, kwargs)
+
+        return attempt(by_rule, for_real)
 
 
 def _only_reads(owner: Any, name: str, args: Any) -> bool:
