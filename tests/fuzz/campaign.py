@@ -1,9 +1,10 @@
 """A long run: `make fuzz`. It prints each finding, cut down, and at the end what was compared.
 
-Every program runs on the interpreter and on one of two CPU targets, and some on the simulated GPU.
-They run in a worker process, so that a crash or a hang is a finding like any other, and the run
-goes on. Read a finding before you blame the compiler: a rare program magnifies rounding in a way
-that the noise misses.
+Every program runs on the interpreter. One of arrays also runs on one of two CPU targets, and some
+on the simulated GPU. One of objects tests the tracer, so only a share is compiled. They run
+in a worker process, so that a crash or a hang is a finding like any other, and the run goes on.
+Read a finding before you blame the compiler: a rare program magnifies rounding in a way that the
+noise misses.
 """
 
 import argparse
@@ -11,6 +12,7 @@ import faulthandler
 import gc
 import itertools
 import os
+import re
 import sys
 import time
 import warnings
@@ -21,7 +23,11 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from pathlib import Path
 
-from tests.fuzz.differences import BACKENDS, Difference, compare
+from tests.fuzz.differences import BACKENDS, compare
+from tests.fuzz.findings import Difference
+from tests.fuzz.objects import writer
+from tests.fuzz.objects.features import FEATURES
+from tests.fuzz.objects.scripts import Script
 from tests.fuzz.programs import Program
 from tests.fuzz.strategies import draw_programs
 
@@ -31,6 +37,7 @@ MINIMISING_SECONDS = 20
 PROGRAMS_PER_DRAW = 300
 # Odd, so that it meets both CPU targets. The simulator needs Linux.
 CUDA_EVERY = 31 if sys.platform == "linux" else 0
+COMPILE_OBJECTS_EVERY = 25
 
 
 def _attempt(program, labels):
@@ -58,84 +65,110 @@ class Worker:
             return self._pool.submit(_attempt, program, labels).result()
         except BrokenProcessPool:
             self._pool = ProcessPoolExecutor(1, initializer=_prepare)
-            return Difference("the process crashed or hung", labels)
+            return Difference("the process crashed or hung", labels, "crash")
 
     def close(self):
         self._pool.shutdown()
 
     def minimise(self, program, finding, deadline):
         """Deletes lines. Hypothesis would shrink further, but in many more compilations."""
-        for smaller in _smaller(program):
+        for smaller in program.smaller():
             if time.monotonic() > deadline:
                 break
             outcome = self.attempt(smaller, finding.labels)
-            if isinstance(outcome, Difference) and str(outcome)[:30] == str(finding)[:30]:
+            if isinstance(outcome, Difference) and outcome.symptom == finding.symptom:
                 return self.minimise(smaller, outcome, deadline)
         return program, finding
 
 
-def _smaller(program):
-    """The program less a result or a statement, where plain NumPy still runs it."""
-    lines, results = program.lines, program.results
-    options = [{"results": (name,)} for name in results if len(results) > 1]
-    for start in reversed(range(len(lines))):
-        depth = len(lines[start]) - len(lines[start].lstrip())
-        stop = start + 1
-        while stop < len(lines) and lines[stop][depth:].startswith((" ", "#rough")):
-            stop += 1
-        rest = lines[:start] + lines[stop:]
-        if not lines[start].endswith(("pass", "+= 1")) and "#rough" not in lines[start]:
-            options += [{"lines": rest}, {"lines": rest, "results": ()}][: 1 + len(results)]
-    for option in options:
-        smaller = replace(program, **option)
-        try:
-            smaller.plain()(*smaller.make_arguments(0))
-        except Exception:
-            continue
-        yield smaller
-
-
-def _distinct(seed, record):
-    """Programs without end, no two with one source, and none that the file `record` lists."""
-    seen = set(record.read_text().split()) if record.exists() else set()
+def _of_arrays(options):
     for draw in itertools.count():
-        for program in draw_programs(f"{seed} {draw}", PROGRAMS_PER_DRAW):
+        yield from draw_programs(f"{options.seed} {draw}", PROGRAMS_PER_DRAW)
+
+
+def _of_objects(options):
+    features = [x for x in FEATURES if x.name in options.features]
+    for number in itertools.count():
+        script = writer.from_seed(f"{options.seed} {number}", features)
+        yield replace(script, numpy_numbers=options.numpy_numbers)
+
+
+KINDS = {"arrays": _of_arrays, "objects": _of_objects}
+
+
+def _distinct(options):
+    """Programs of each kind in turn, without end, and with their number within that kind. No two
+    have one source, and none is listed in the file `record`."""
+    record = options.record
+    seen = set(record.read_text().split()) if record.exists() else set()
+
+    def unseen(programs):
+        for program in programs:
             if program.lines and program.digest() not in seen:
                 seen.add(program.digest())
                 with record.open("a") as file:
                     print(program.digest(), file=file)
                 yield program
 
+    streams = [enumerate(unseen(KINDS[kind](options))) for kind in options.kinds]
+    return itertools.chain.from_iterable(zip(*streams, strict=True))
+
 
 def _options():
     parser = argparse.ArgumentParser(description="Compare tracejit with NumPy on random programs.")
     add = parser.add_argument
     add("--count", type=int, default=1000, help="how many distinct programs")
+    add("--kinds", nargs="+", choices=list(KINDS), default=list(KINDS), help="of programs")
     add("--seed", type=int, default=0, help="another seed gives other programs")
     add("--seconds", type=float, default=float("inf"), help="stop early")
     add("--cuda-every", type=int, default=CUDA_EVERY, metavar="N", help="0 leaves CUDA out")
     add("--backends", nargs="+", choices=list(BACKENDS), help="run every program on just these")
     add("--record", type=Path, default=Path(os.devnull), help="a file of programs not to repeat")
     add("--replay", type=Program.from_token, metavar="TOKEN", help="run just this program")
+    add("--save", type=Path, metavar="FOLDER", help="write each finding to a file there")
+    names = [feature.name for feature in FEATURES]
+    add("--features", nargs="+", choices=names, default=names, help="of programs with objects")
+    add("--shown", type=int, default=2, metavar="N", help="findings of one feature and symptom")
+    add("--numpy-numbers", action="store_true", help="accept a NumPy scalar for a Python number")
     return parser.parse_args()
 
 
-def _labels(number, cuda_every):
+def _labels(program, number, cuda_every):
+    if isinstance(program, Script):
+        return ["numpy"] if number % COMPILE_OBJECTS_EVERY else ["numpy", "cpu"]
     has_cuda = cuda_every and number % cuda_every == 0
     return ["numpy", ("cpu", "cpu-small")[number % 2], *(["cuda"] if has_cuda else [])]
 
 
 def _run(worker, options):
     """Yields the counts of each program."""
-    programs = [options.replay] if options.replay else _distinct(options.seed, options.record)
-    for number, program in enumerate(itertools.islice(programs, options.count)):
-        started = time.monotonic()
-        outcome = worker.attempt(program, options.backends or _labels(number, options.cuda_every))
-        if isinstance(outcome, Difference):
-            program, finding = worker.minimise(program, outcome, started + MINIMISING_SECONDS)
-            print(f"{program}# {finding}\n# {program.command(finding.labels)}\n", flush=True)
-            outcome = {"findings": 1}
-        yield outcome
+    programs = [(0, options.replay)] if options.replay else _distinct(options)
+    shown = Counter()
+    for number, program in itertools.islice(programs, options.count):
+        labels = options.backends or _labels(program, number, options.cuda_every)
+        outcome = worker.attempt(program, labels)
+        if not isinstance(outcome, Difference):
+            yield outcome
+            continue
+        # One fault of the tracer shows in many programs, and cutting each down would take long.
+        features = getattr(program, "features", ())
+        kinds = [(feature, outcome.symptom) for feature in features]
+        if all(shown[kind] < options.shown for kind in kinds):
+            shown.update(kinds if len(kinds) == 1 else ())
+            _show(
+                *worker.minimise(program, outcome, time.monotonic() + MINIMISING_SECONDS), options
+            )
+        subject = "arrays" if not features else features[0] if len(features) == 1 else "a mixture"
+        yield {"findings": 1, f"findings in {subject}, {outcome.symptom}": 1}
+
+
+def _show(program, finding, options):
+    report = program.report(finding)
+    print(report, flush=True)
+    if options.save:
+        options.save.mkdir(parents=True, exist_ok=True)
+        words = [*getattr(program, "features", ()), finding.symptom, program.digest()[:6]]
+        (options.save / f"{re.sub(r'[^A-Za-z0-9]+', '_', ' '.join(words))}.py").write_text(report)
 
 
 def main():

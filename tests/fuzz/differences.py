@@ -2,6 +2,8 @@
 
 Results must have NumPy's bits, unless noise in the steps that may round differently moves them:
 then they must be about as close as the noisy runs are.
+
+Only `cpu-small` and `cuda` import private modules, so the other back ends can test any release.
 """
 
 import warnings
@@ -14,11 +16,11 @@ from unittest import mock
 import numpy as np
 
 import tracejit as tj
-from tests.cuda.simulator import stand_in
-from tests.cuda.targets import small_target
+from tests.fuzz.findings import Difference
+from tests.fuzz.objects import checks as object_checks
+from tests.fuzz.objects.scripts import Script
 from tests.fuzz.programs import NoAnswer
-from tracejit.runtime import cuda
-from tracejit.runtime.cpu.host import Processor
+from tests.fuzz.slopes import measure_slope
 
 CALLS = 4  # with other data each time; branches are merged from a function's third path on
 _NOISY_RUNS = 8
@@ -30,6 +32,8 @@ _UNJUDGED = "too sensitive to judge in full"
 @contextmanager
 def _tiny_caches(program):
     """Puts tiles, threads, packing and compensated sums into programs with small arrays."""
+    from tracejit.runtime.cpu.host import Processor
+
     usual = Processor.target
     sizes = {"near_cache_bytes": 512, "far_cache_bytes": 4096, "tiled_elements": 40}
     sizes |= {"threaded_cost": 50, "plain_additions": 3, "threads": 3, "stack_bytes": 16}
@@ -39,6 +43,10 @@ def _tiny_caches(program):
 
 @contextmanager
 def _small_gpu(program):
+    from tests.cuda.simulator import stand_in
+    from tests.cuda.targets import small_target
+    from tracejit.runtime import cuda
+
     target = small_target(program.seed)
     with stand_in.installed(), mock.patch.object(cuda, "_current_target", lambda: target):
         yield
@@ -53,21 +61,15 @@ BACKENDS = {
 }
 
 
-class Difference(AssertionError):
-    """`labels` are the back ends on which it can be seen again."""
-
-    def __init__(self, message, labels=()):
-        super().__init__(message)
-        self.labels = labels
-
-
 def compare(program, labels):
     """Counts what was compared on each back end, how closely, and what tracejit refused."""
     counts = Counter()
-    checks = {"values": _values, **({"derivatives": _derivatives} if program.smooth else {})}
+    checks = {"values": _values, "derivatives": _derivatives}
+    if isinstance(program, Script):
+        checks = {"state": object_checks.values, "gradients": object_checks.derivatives}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        for name, prepare in checks.items():
+        for name, prepare in list(checks.items())[: 1 + program.smooth]:
             check = prepare(program)
             for label in labels if check else ():
                 backend, context = BACKENDS[label]
@@ -80,7 +82,11 @@ def compare(program, labels):
                     counts[f"{name} refused on {label}: {cause:.50}"] += 1
                     break
                 except Exception as error:
-                    raise Difference(f"{name} on {label}: {error!r:.600}", [label]) from error
+                    is_difference = isinstance(error, Difference)
+                    text = str(error) if is_difference else repr(error)
+                    symptom = error.symptom if is_difference else type(error).__name__
+                    message = f"{name} on {label}: {text:.600}"
+                    raise Difference(message, [label], f"{name}: {symptom or 'wrong'}") from error
     return counts
 
 
@@ -89,7 +95,7 @@ def require_agreement(program, labels):
     try:
         return compare(program, labels)
     except Difference as difference:
-        difference.add_note(f"{program}{program.command(difference.labels)}")
+        difference.add_note(program.report(difference))
         raise
 
 
@@ -218,7 +224,7 @@ def _derivatives(program):
         arguments = program.make_arguments(call)
         primals = [np.asarray(arguments[k]) + rng.normal(size=np.shape(fixed[k])) for k in moving]
         tangents = [rng.normal(size=x.shape) + (x - x.real) for x in primals]
-        measured, shaken = (_slope(loss, primals, tangents) for loss in (plain, noisy))
+        measured, shaken = (measure_slope(loss, primals, tangents) for loss in (plain, noisy))
         if measured and shaken and abs(measured[0] - shaken[0]) < measured[1]:
             points.append((tuple(primals), tuple(tangents), *measured))
 
@@ -264,19 +270,3 @@ def _reverse_of_batch(loss, x, v):
 
 # Ways to get the one slope that finite differences give.
 _MODES = (*[_reverse] * 3, _forward, _reverse_of_reverse, _reverse_of_forward, _reverse_of_batch)
-
-
-def _slope(loss, primals, tangents, step=1e-6):
-    """The slope and a bound on its error, if four differences around the point agree."""
-    # Unevenly spaced, or a steep staircase with as many stairs in each gap would pass for a ramp.
-    offsets = step * np.array([-2, -(0.8**0.5), 0, 0.8**0.5, 2])
-    try:
-        heights = [
-            loss(*(x + offset * v for x, v in zip(primals, tangents, strict=True)))
-            for offset in offsets
-        ]
-    except Exception:
-        return None
-    slopes = np.diff(heights) / np.diff(offsets)
-    tolerance = 1e-4 * (1 + abs(slopes.mean())) + 1e-8 * abs(heights[2])
-    return (slopes.mean(), tolerance) if np.ptp(slopes) < tolerance < 1e3 else None

@@ -14,7 +14,7 @@ import math
 import re
 import types
 import zlib
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
 
 import numpy as np
 
@@ -108,6 +108,29 @@ class Program:
 
     def digest(self):
         return hashlib.sha256(self.source().encode()).hexdigest()[:16]
+
+    def smaller(self):
+        """The program less a result or a statement, where plain NumPy still runs it."""
+        lines, results = self.lines, self.results
+        options = [{"results": (name,)} for name in results if len(results) > 1]
+        for start in reversed(range(len(lines))):
+            depth = len(lines[start]) - len(lines[start].lstrip())
+            stop = start + 1
+            while stop < len(lines) and lines[stop][depth:].startswith((" ", "#rough")):
+                stop += 1
+            rest = lines[:start] + lines[stop:]
+            if not lines[start].endswith(("pass", "+= 1")) and "#rough" not in lines[start]:
+                options += [{"lines": rest}, {"lines": rest, "results": ()}][: 1 + len(results)]
+        for option in options:
+            smaller = replace(self, **option)
+            try:
+                smaller.plain()(*smaller.make_arguments(0))
+            except Exception:
+                continue
+            yield smaller
+
+    def report(self, finding):
+        return f"{self}# {finding}\n# {self.command(finding.labels)}\n"
 
     def command(self, labels):
         """What runs it again. It holds the whole program, so it outlives changes to the writer."""
