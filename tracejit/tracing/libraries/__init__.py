@@ -1,4 +1,4 @@
 """Libraries in traced code: what they may do, the proxies of their objects, and real calls.
 
-Reading order: `exports`, `proxies`, `calls`, `real_calls`.
+Reading order: `policy`, `exports`, `proxies`, `calls`, `real_calls`.
 """

@@ -20,8 +20,6 @@ from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.core.refusal import refuse
 from tracejit.tracing.libraries.proxies import Foreign
 
-PACKAGES = frozenset({"cupy", "cupyx"})
-
 _NAMESPACES = {
     **{f"cupy{part}": f"numpy{part}" for part in ("", ".linalg", ".fft", ".lib.stride_tricks")},
     **{

@@ -1,8 +1,4 @@
-"""Which libraries traced code may use, and what stands in for the things that they export.
-
-Only libraries that are known to be pure are allowed. Those that compute are proxied, so that their
-functions reach the rules. Those that only arrange objects work on tracers as they are.
-"""
+"""What stands in for the things that libraries export, and for the user's objects of theirs."""
 
 from __future__ import annotations
 
@@ -23,41 +19,18 @@ from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.script import Place
 from tracejit.tracing.core.user_code import is_user_module
 from tracejit.tracing.libraries import cupy
+from tracejit.tracing.libraries.policy import (
+    COMPUTING,
+    ON_DEVICE,
+    has_fixed_attributes,
+    is_other_array,
+    is_plain,
+    is_random,
+    package_of,
+)
 from tracejit.tracing.libraries.proxies import Foreign, ForeignClass, Unsupported
 
-COMPUTING = frozenset({"cmath", "math", "numpy", "scipy", "statistics"})
-ARRANGING = frozenset(
-    {"__future__", "abc", "bisect", "builtins", "collections", "contextlib", "copy", "dataclasses"}
-    | {"decimal", "enum", "fractions", "functools", "itertools", "numbers", "operator"}
-    | {"re", "string", "textwrap", "tracejit", "types", "typing"}
-)
-_PROXIED_BUILTINS = frozenset(
-    {"bool", "breakpoint", "complex", "float", "getattr", "hasattr", "id", "input", "int", "len"}
-    | {"max", "min", "open", "print", "type"}
-)
-_OTHER_ARRAYS = frozenset(
-    {"astropy", "dask", "jax", "jaxlib", "numba", "pandas", "pint", "polars", "torch", "xarray"}
-)
-
-
-def module_of(item: Any) -> str:
-    """The name of the module that an export, or else its class, comes from."""
-    if isinstance(item, ModuleType):
-        return item.__name__
-    name = getattr(item, "__module__", None) if callable(item) else None
-    if isinstance(name, str):
-        return name
-    owner = getattr(item, "__self__", item)
-    return str((owner if isinstance(owner, type) else type(owner)).__module__)
-
-
-def package_of(item: Any) -> str:
-    return module_of(item).partition(".")[0].removeprefix("_")
-
-
-def is_other_array(kind: type) -> bool:
-    """Whether a class is another library's kind of array, whose operators mean something else."""
-    return package_of(kind) in _OTHER_ARRAYS
+__all__ = ["is_other_array", "is_random", "package_of"]
 
 
 def is_bound(method: Any) -> bool:
@@ -72,9 +45,9 @@ def is_named(item: Any) -> bool:
         return True
     if is_user_module(kind.__module__):
         # Cython's functions and SciPy's multimethods are of classes that name other packages.
-        return callable(item) and package_of(item) in COMPUTING | cupy.PACKAGES
+        return callable(item) and package_of(item) in COMPUTING | ON_DEVICE
     package = package_of(kind)
-    if package in cupy.PACKAGES:
+    if package in ON_DEVICE:
         return callable(item)
     if hasattr(kind, "__get__") or package in ("operator", "tracejit"):
         return True
@@ -92,23 +65,19 @@ def was_made_here(proxy: Any) -> bool:
     return not (isinstance(original, ModuleType | Iterator) or is_named(original))
 
 
-def is_random(item: Any) -> bool:
-    return module_of(item).removeprefix("_").startswith(("numpy.random", "random"))
-
-
 def mirror_export(capture: Capture, item: Any) -> Any:
     package = package_of(item)
     if is_constant(item) or isinstance(item, enum.EnumType):
         return item
-    if package in cupy.PACKAGES and not (isinstance(item, type) and issubclass(item, Exception)):
+    if package in ON_DEVICE and not (isinstance(item, type) and issubclass(item, Exception)):
         return cupy.mirror_export(capture, item)
     if isinstance(item, type):
         is_kept = issubclass(item, BaseException | np.ndarray | np.dtype | np.ufunc)
         is_kept &= item is not np.memmap  # a call opens a file
-        return item if is_kept or _is_plain(item, package) else ForeignClass.of(capture, item)
-    if item is not builtins and _is_plain(item, package):
+        return item if is_kept or is_plain(item) else ForeignClass.of(capture, item)
+    if item is not builtins and is_plain(item):
         return item
-    if isinstance(item, ModuleType) and package not in (*COMPUTING, "builtins", "heapq"):
+    if isinstance(item, ModuleType) and not has_fixed_attributes(item):
         # Such a module's attributes change, as sys.stdout does, so they are read on each call.
         return Foreign.of(capture, item, capture.script.fixed(item, item.__name__))
     return Foreign.of(capture, item, None)
@@ -152,10 +121,3 @@ def mirror_foreign(capture: Capture, item: Any, place: Place) -> Any:
         return item
     capture.script.require_type(place, item)
     return Foreign.of(capture, item, place)
-
-
-def _is_plain(item: Any, package: str) -> bool:
-    if package == "builtins":
-        name = getattr(item, "__name__", None)
-        return name not in _PROXIED_BUILTINS or getattr(builtins, name) is not item
-    return package in ARRANGING

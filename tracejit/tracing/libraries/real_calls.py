@@ -7,8 +7,6 @@ captured values that do are guarded by their contents, and the result is a const
 from __future__ import annotations
 
 import copy
-import inspect
-import warnings
 from types import FunctionType
 from typing import Any, NoReturn
 
@@ -23,12 +21,14 @@ from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.script import Place, Role
 from tracejit.tracing.core.refusal import refuse
 from tracejit.tracing.core.state import Dependence
-from tracejit.tracing.libraries.exports import (
+from tracejit.tracing.libraries.exports import was_made_here
+from tracejit.tracing.libraries.policy import (
     COMPUTING,
+    Treatment,
     is_random,
     module_of,
     package_of,
-    was_made_here,
+    treatment,
 )
 from tracejit.tracing.libraries.proxies import (
     IN_PLACE,
@@ -41,24 +41,13 @@ from tracejit.tracing.libraries.proxies import (
 )
 from tracejit.tracing.libraries.records import Records
 
-_PURE_SCIPY = frozenset(
-    {"constants", "fft", "fftpack", "integrate", "interpolate", "linalg", "ndimage", "optimize"}
-    | {"signal", "sparse", "spatial", "special", "stats"}
-)
-_EFFECTS = frozenset(
-    {"dump", "fromfile", "fromregex", "genfromtxt", "load", "load_npz", "loadtxt", "open_memmap"}
-    | {"rvs", "save", "save_npz", "savetxt", "savez", "savez_compressed", "set_printoptions"}
-    | {"get_printoptions", "geterr", "memmap", "now", "rand", "randn", "seterr", "seterrcall"}
-    | {"nditer", "nested_iters", "today", "tofile", "utcnow"}
-)
-_SEEDS = frozenset({"random_state", "rng", "seed"})
 _REPLACED = frozenset({CapturedList, CapturedDict, ForeignClass, Unsupported, Frame})
 
 
 def really_call(
     capture: Capture, function: Any, owner: Foreign | None, args: Any, kwargs: dict[str, Any]
 ) -> Any:
-    if not _is_pure(function) or _reads_clock(function, args):
+    if treatment(function, args) is not Treatment.RUN:
         refuse(
             f"calls {_name(function)}, which may have an effect or a new result on each call",
             "Call it outside the compiled function, and pass its result as an argument.",
@@ -214,37 +203,3 @@ def _name(function: Any) -> str:
         return f"scipy.special.{name}"
     parts = module_of(function).lstrip("_").split(".")
     return ".".join([*(part for part in parts if not part.startswith("_")), name])
-
-
-def _is_pure(function: Any) -> bool:
-    package, _, rest = module_of(function).partition(".")
-    owner = getattr(function, "__self__", None)
-    if getattr(function, "__name__", "") in _EFFECTS:
-        return False
-    if isinstance(function, np.ufunc) and all("O" in types for types in function.types):
-        return False  # made by np.frompyfunc, from code that would run outside the clone
-    if package == "scipy":
-        return rest.partition(".")[0] in _PURE_SCIPY and not _takes_seed(function)
-    if package == "builtins":
-        return isinstance(owner, type)  # such as float.fromhex
-    if package == "statistics":
-        return not _takes_seed(function)
-    # A filter lasts to the end of its `catch_warnings` block; outside one, repeating it is idle.
-    filters = (warnings.catch_warnings, warnings.simplefilter, warnings.filterwarnings)
-    is_filter = function in filters or isinstance(owner, warnings.catch_warnings)
-    return is_filter or package in COMPUTING or package == "datetime"
-
-
-def _reads_clock(function: Any, args: Any) -> bool:
-    texts = {item for item in args if type(item) is str}
-    return function is np.datetime64 and not texts.isdisjoint({"now", "today"})
-
-
-def _takes_seed(function: Any) -> bool:
-    try:
-        parameters = inspect.signature(function).parameters
-    except (TypeError, ValueError):
-        return False
-    # A multivariate distribution takes a seed when it is frozen, but draws only in `rvs`.
-    is_distribution = module_of(function).startswith("scipy.stats._multivariate")
-    return not is_distribution and not _SEEDS.isdisjoint(parameters)

@@ -6,12 +6,9 @@ into the script. Anything else really runs, once, if it is pure.
 
 from __future__ import annotations
 
-import array
 import functools
 import logging
-import os
 import warnings
-import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -19,7 +16,6 @@ import numpy as np
 
 from tracejit.errors import TraceError
 from tracejit.tracing.array import Tracer, find_rule, rule
-from tracejit.tracing.capture.constants import is_constant
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.script import Place, Role
 from tracejit.tracing.core.refusal import attempt, raise_refusal
@@ -28,25 +24,12 @@ from tracejit.tracing.effects import draws
 from tracejit.tracing.effects.messages import Messages
 from tracejit.tracing.effects.repeats import repeat
 from tracejit.tracing.libraries.calls import LibraryCalls
-from tracejit.tracing.libraries.exports import package_of
+from tracejit.tracing.libraries.policy import Treatment, treatment
 from tracejit.tracing.libraries.proxies import PROXIES, Foreign
 from tracejit.tracing.libraries.real_calls import adopt, plain, really_call
 from tracejit.tracing.libraries.records import Records, field_in_place
 from tracejit.tracing.routing.builtins import SUBSTITUTES, require_not_formatted
 from tracejit.tracing.routing.error_state import error_state
-
-_LOGGING = frozenset({"critical", "debug", "error", "info", "log", "warning"})
-_LOOK_UPS = frozenset({"__bool__", "__contains__", "__getitem__", "__len__", "get"})
-# Methods that only read a captured object, so that the script can call them again.
-_READS: dict[type, frozenset[str]] = {
-    type(os.environ): _LOOK_UPS,
-    array.array: _LOOK_UPS,
-    dict: _LOOK_UPS,
-    np.lib.npyio.NpzFile: _LOOK_UPS,
-    np.void: _LOOK_UPS,
-    logging.Logger: frozenset({"getEffectiveLevel", "isEnabledFor"}),
-    weakref.ref: frozenset({"__call__"}),
-}
 
 
 @rule(np.ndarray.__array_namespace__)
@@ -69,19 +52,19 @@ class Router(LibraryCalls):
         if composite := find_rule(function):
             require_not_formatted(capture, args)
             return self._trace(composite, function, None, args, kwargs)
-        name, package = getattr(function, "__name__", ""), package_of(function)
+        kind = treatment(function, args)
         if function is warnings.warn:
             return self._messages.warn(*args, **kwargs)
-        if package == "logging" and name in _LOGGING:
+        if kind is Treatment.LOG:
             return self._messages.log(capture.script.constant(function), args, kwargs)
         if function is logging.getLogger:
             logger = logging.getLogger(*args, **kwargs)
             return Foreign.of(capture, logger, capture.script.fixed(logger))
         if function is np.errstate:
             return error_state(*args, **kwargs)
-        if function is os.getenv:
+        if kind is Treatment.READ:
             return self.read_again(function, args, kwargs)
-        if package == "heapq":  # it arranges tracers as they are, but only in a real list
+        if kind is Treatment.ARRANGE:  # but only in a real list
             return function(*map(plain, args), **kwargs)
         if draws.is_draw(function):
             return draws.call(capture, function, None, args, kwargs)
@@ -93,7 +76,8 @@ class Router(LibraryCalls):
         name = getattr(method, "__name__", "")
         if draws.is_draw(method, owner):
             return draws.call(capture, method, owner, args, kwargs)
-        if place and isinstance(original, logging.Logger) and name in _LOGGING:
+        kind = treatment(method, args, original if place else None)
+        if place and kind is Treatment.LOG:
             code = f"getattr({place.code}, {capture.script.constant(name)})"
             return self._messages.log(code, args, kwargs)
         if isinstance(original, warnings.catch_warnings):
@@ -103,7 +87,7 @@ class Router(LibraryCalls):
                 return self._trace(composite, method, owner, args, kwargs)
             if composite := find_rule(getattr(type(original), name, None)):
                 return self._trace(functools.partial(composite, owner), method, owner, args, kwargs)
-        if place and _only_reads(original, name, args):
+        if place and kind is Treatment.READ:
             is_field = isinstance(original, np.void) and name == "__getitem__"
             if is_field and Records.of(capture.trace).is_written(original):
                 return self.read_again(field_in_place, (owner, *args), kwargs)[()]
@@ -144,9 +128,3 @@ class Router(LibraryCalls):
             return self.really_call(function, owner, args, kwargs)
 
         return attempt(by_rule, for_real)
-
-
-def _only_reads(owner: Any, name: str, args: Any) -> bool:
-    if isinstance(owner, np.ndarray):  # a field or a slice is then read by reference
-        return name == "__getitem__" and is_constant(tuple(args))
-    return any(isinstance(owner, kind) and name in names for kind, names in _READS.items())
