@@ -143,26 +143,14 @@ def _fori_loop(body: Function, lower: Any, upper: Any, init: Any) -> Any:
     bounds = [to_value(lower), to_value(upper)]
     if any(x.shape or x.dtype.kind not in "iu" for x in bounds):
         complain(f"has a loop from {bounds[0].type} to {bounds[1].type}", "Pass two integers.")
-    first, end = (ops.convert(x, INDEX) for x in bounds)
-    step, trace = (
-        _TracedBody(lambda carry, k: (body(k, carry), None), init, _COUNTER),
-        current_trace(),
-    )
+    limits: Sequence[Any] = [ops.convert(x, INDEX) for x in bounds]
+    step = _TracedBody(lambda carry, k: (body(k, carry), None), init, _COUNTER)
+    trace = current_trace()
     if all(trace.dependence(x) is Dependence.CONSTANT for x in bounds):
-        start = int(trace.concrete(first))
-        length = max(0, int(trace.concrete(end)) - start)
-
-        def numbered(carries: Values, rows: Values) -> tuple[Values, Values]:
-            return step(carries, [ops.apply("add", rows[0], start)])
-
-        return step.carry(control.scan(numbered, step.starts, [ops.iota(length)], length)[0])
-
-    def counted(carries: Values) -> tuple[Value, Values]:
-        following = ops.apply("add", carries[0], 1)
-        return ops.apply("less", following, end), [following, *step(carries[1:], carries[:1])[0]]
-
-    go = ops.apply("less", first, end)
-    return step.carry(control.while_loop(go, counted, [first, *step.starts])[1:])
+        limits = [int(trace.concrete(x)) for x in limits]
+    start, stop = limits
+    last, _ = control.counted_loop(start, stop, lambda k, state, _: step(state, [k]), step.starts)
+    return step.carry(last)
 
 
 def _while_loop(body: Function, condition: Function, init: Any) -> Any:

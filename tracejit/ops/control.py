@@ -1,7 +1,8 @@
 """Loops and branches. Their subgraphs are closed: whatever they read is an operand.
 
-`scan`, `while_loop` and `cond` emit them from Python functions of values, which may read outer
-values freely. Derivative and batching rules transform the subgraphs, so they are in `transforms`.
+`scan`, `while_loop`, `counted_loop` and `cond` emit them from Python functions of values, which may
+read outer values freely. Derivative and batching rules transform the subgraphs, so they are in
+`transforms`.
 """
 
 from collections.abc import Callable, Sequence
@@ -11,12 +12,15 @@ from typing import TypeVar
 import numpy as np
 
 from tracejit.ir import ArrayType, Builder, Graph, Value, emit, inline
+from tracejit.ops.elementwise import apply
 from tracejit.ops.interpreter import interpret
-from tracejit.ops.primitive import BOOL, Array, Primitive, Values
+from tracejit.ops.primitive import BOOL, INDEX, Array, Primitive, Values
+from tracejit.ops.shapes import constant, iota
 
 FLAG = ArrayType((), BOOL)
 Item = TypeVar("Item")
 ScanBody = Callable[[list[Value], list[Value]], tuple[Values, Values]]
+CountedBody = Callable[[Value, list[Value], list[Value]], tuple[Values, Values]]
 
 
 def split(items: Sequence[Item], *counts: int) -> list[list[Item]]:
@@ -37,7 +41,7 @@ class Scan(Primitive):
     """Takes `(*carries, *sequences, *invariants)` and gives `(*carries, *stacked)`.
 
     The body takes one row of each sequence, and gives the next carries and one row of each
-    stacked result. ScanBody `k` reads and writes row `k`, also when the steps run in `reverse`.
+    stacked result. Step `k` reads and writes row `k`, also when the steps run in `reverse`.
     """
 
     body: Graph
@@ -159,6 +163,39 @@ def while_loop(
 
     graph, invariants = close(body, [x.type for x in carries])
     return list(emit(While(graph), go, *carries, *invariants))
+
+
+def counted_loop(
+    start: int | Value,
+    stop: int | Value,
+    step: CountedBody,
+    carries: Values,
+    sequences: Values = (),
+    nonempty: bool = False,
+) -> list[list[Value]]:
+    """`scan` with an induction variable: `step(k, carries, rows)` for `k` in `range(start, stop)`.
+
+    With a run-time bound it is a while loop, which has no sequences and stacks nothing. A caller
+    that knows the range to be `nonempty` saves that loop's first test.
+    """
+    if isinstance(start, int) and isinstance(stop, int):
+        length = max(0, stop - start)
+
+        def numbered(state: list[Value], rows: list[Value]) -> tuple[Values, Values]:
+            return step(apply("add", rows[0], start) if start else rows[0], state, rows[1:])
+
+        return scan(numbered, carries, [iota(length), *sequences], length)
+
+    def counted(state: list[Value]) -> tuple[Value, Values]:
+        following = apply("add", state[0], 1)
+        again = apply("less", following, stop)
+        results, rows = step(state[0], state[1:], [])
+        assert not sequences and not rows, "rows need a static trip count"
+        return again, [following, *results]
+
+    go = constant(True) if nonempty else apply("less", start, stop)
+    first = constant(start, INDEX) if isinstance(start, int) else start
+    return [while_loop(go, counted, [first, *carries])[1:], []]
 
 
 def cond(test: Value, if_true: Callable[[], Values], if_false: Callable[[], Values]) -> list[Value]:

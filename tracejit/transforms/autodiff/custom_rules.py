@@ -8,7 +8,7 @@ from tracejit.ir import ArrayType, Graph, Node, Value, build_graph, emit, inline
 from tracejit.ir.rewriter import map_subgraphs
 from tracejit.ops import apply, convert, iota, reduce, reshape, zeros
 from tracejit.ops.calls import HIGHEST_ORDER, Callback, Custom, CustomJvp, CustomVjp, Refined
-from tracejit.ops.control import scan, split
+from tracejit.ops.control import counted_loop, split
 from tracejit.ops.elementwise import Term
 from tracejit.ops.primitive import Flags, Tangents, Values, accumulate, is_differentiable
 from tracejit.transforms.autodiff.forward import instantiate, jvp, jvp_rule, present
@@ -117,8 +117,8 @@ def _transpose_by_rows(
     """`_transpose` for a graph that can only be run: once for each element of the result."""
 
     def elements(target: Value, factor: complex) -> Value:
-        def element(_: Values, rows: Values) -> tuple[Values, Values]:
-            unit = apply("equal", reshape(iota(target.size), target.shape), rows[0])
+        def element(k: Value, *_: Values) -> tuple[Values, Values]:
+            unit = apply("equal", reshape(iota(target.size), target.shape), k)
             unit = apply("multiply", convert(unit, target.dtype), factor)
             cotangents = [unit if x is target else zeros(x.type) for x in like]
             total = zeros(ArrayType((), target.dtype))
@@ -131,7 +131,7 @@ def _transpose_by_rows(
                     total = apply("add", total, convert(term, target.dtype))
             return [], [apply("multiply", total, factor)]
 
-        return reshape(scan(element, [], [iota(target.size)], target.size)[1][0], target.shape)
+        return reshape(counted_loop(0, target.size, element, [])[1][0], target.shape)
 
     factors: dict[str, list[complex]] = {"f": [1], "c": [1, 1j]}
     parts = [[elements(x, factor) for factor in factors.get(x.dtype.kind, ())] for x in like]

@@ -5,11 +5,9 @@ first: it tapes one chunk and goes back through it. To reach a chunk it starts f
 a few stored states, which are placed by Griewank's binomial rule. A short loop is one chunk.
 """
 
-from collections.abc import Callable
-
 from tracejit.ir import ArrayType, Graph, Node, Value, inline
 from tracejit.ops import apply, constant, gather, scatter, zeros
-from tracejit.ops.control import While, split, while_loop
+from tracejit.ops.control import While, counted_loop, split, while_loop
 from tracejit.ops.elementwise import Term, call
 from tracejit.ops.primitive import INDEX, Flags, Tangents, Values
 from tracejit.transforms.autodiff.forward import instantiate, present
@@ -83,13 +81,14 @@ class _Backward:
         def far(start: Value) -> Value:
             return (Term(end) - Term(start) > self.chunk).value
 
-        def step(_: Value, carries: Values) -> Values:
-            return inline(self.body, [*carries, *self.invariants])
+        def step(k: Value, carries: Values, _: Values) -> tuple[Values, Values]:
+            return inline(self.body, [*carries, *self.invariants]), []
 
         def advance(state: Values) -> tuple[Value, Values]:
             (depth, start), carries, stack = split(state, 2, self.count)
             distance = _stride(Term(end) - Term(start), self.chunk, _STATES - Term(depth)).value
-            reached = [apply("add", start, distance), *_repeat(distance, step, carries)]
+            reached = [apply("add", start, distance)]
+            reached += counted_loop(0, distance, step, carries, nonempty=True)[0]
             depth = apply("add", depth, 1)
             return far(reached[0]), [depth, *reached, *_store(stack, depth, reached)]
 
@@ -99,24 +98,27 @@ class _Backward:
     def _reverse_chunk(self, steps: Value, carries: Values, sums: Values) -> Values:
         reversal, count = self.reversal, self.count
 
-        def step(k: Value, state: Values) -> Values:
+        def step(k: Value, state: Values, _: Values) -> tuple[Values, Values]:
             carries, saved = reversal.forward([*state[:count], *self.invariants])
-            return [*carries, *_store(state[count:], k, saved)]
+            return [*carries, *_store(state[count:], k, saved)], []
 
         empty = _buffers(reversal.saved, self.chunk)
-        last, tape = split(_repeat(steps, step, [*carries, *empty]), count)
+        last, tape = split(
+            counted_loop(0, steps, step, [*carries, *empty], nonempty=True)[0], count
+        )
 
-        def step_back(k: Value, state: Values) -> Values:
+        def step_back(k: Value, state: Values, _: Values) -> tuple[Values, Values]:
             written, sums = split(state, len(reversal.restored))
             cotangents, totals = split(spread(sums, self.useful), count)
             saved = _load(tape, (Term(steps) - 1 - Term(k)).value)
             written, results = reversal.backward(
                 saved, self.invariants, written, cotangents, [*[None] * count, *totals]
             )
-            return [*written, *instantiate(self.body.inputs, results, self.useful)]
+            return [*written, *instantiate(self.body.inputs, results, self.useful)], []
 
         written = [last[k] for k in reversal.restored]
-        return _repeat(steps, step_back, [*written, *sums])[len(written) :]
+        results, _ = counted_loop(0, steps, step_back, [*written, *sums], nonempty=True)
+        return results[len(written) :]
 
 
 def _stride(steps: Term, chunk: int, states: Term) -> Term:
@@ -135,16 +137,6 @@ def _stride(steps: Term, chunk: int, states: Term) -> Term:
     repetitions = Term(while_loop(constant(True), one_more, [constant(0.0), constant(1.0)])[0])
     share = call("rint", chunks * repetitions / (slots + repetitions))
     return call("minimum", call("maximum", share, 1), chunks - 1).astype(INDEX) * chunk
-
-
-def _repeat(count: Value, step: Callable[[Value, Values], Values], carries: Values) -> Values:
-    """The carries after `step(k, carries)` for each k below `count`, which is at least 1."""
-
-    def body(state: Values) -> tuple[Value, Values]:
-        following = apply("add", state[0], 1)
-        return apply("less", following, count), [following, *step(state[0], state[1:])]
-
-    return while_loop(constant(True), body, [constant(0, INDEX), *carries])[1:]
 
 
 def _buffers(rows: Values, length: int) -> list[Value]:

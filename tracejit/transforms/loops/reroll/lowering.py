@@ -25,7 +25,7 @@ from tracejit.ir import (
 )
 from tracejit.ir.rewriter import map_subgraphs
 from tracejit.ops import apply, constant, gather, iota, reshape, scatter, transpose
-from tracejit.ops.control import Scan, cond, scan, split, while_loop
+from tracejit.ops.control import Scan, cond, counted_loop, split
 from tracejit.ops.indexing import Slice, Update
 from tracejit.ops.primitive import INDEX, Array, Values
 from tracejit.ops.shapes import Constant
@@ -101,24 +101,18 @@ def _emit_loop(
     lengths = next(tables)
     length, longest = _look_up(lengths, counters), int(lengths.max())
 
-    def run(state: Values, k: Value, rows: Values = ()) -> Values:
+    def run(k: Value, state: Values, rows: Values) -> tuple[Values, Values]:
         operands = [*state, *rows, *invariants]
-        return _emit_graph(loop.body, operands, tables, [*counters, _Counter(k, longest)])
-
-    def step(state: Values, rows: Values) -> tuple[Values, Values]:
-        if lengths.min() < longest:
-            goes_on = apply("less", rows[0], length)
-            return cond(goes_on, lambda: run(state, rows[0]), lambda: state), []
-        outputs = run(state, rows[0], rows[1:])
+        outputs = _emit_graph(loop.body, operands, tables, [*counters, _Counter(k, longest)])
         return outputs[: loop.carries], outputs[loop.carries :]
 
-    def counted(state: Values) -> tuple[Value, Values]:
-        following = apply("add", state[0], 1)
-        return apply("less", following, length), [following, *run(state[1:], state[0])]
+    def predicated(k: Value, state: Values, rows: Values) -> tuple[Values, Values]:
+        return cond(apply("less", k, length), lambda: run(k, state, rows)[0], lambda: state), []
 
     if longest > _MOSTLY_SKIPPED * lengths.clip(0).mean():
-        return while_loop(constant(True), counted, [constant(0, INDEX), *carries])[1:]
-    last, stacked = scan(step, carries, [iota(longest), *sequences], longest)
+        return counted_loop(0, length, run, carries, nonempty=True)[0]
+    step = predicated if lengths.min() < longest else run
+    last, stacked = counted_loop(0, longest, step, carries, sequences)
     return [*last, *stacked]
 
 
