@@ -76,10 +76,15 @@ class CustomVjp(Custom):
 
 
 @dataclass(frozen=True)
-class Refined(Custom):
-    """Is differentiated as `surrogate` is, which gives the same results at a higher cost."""
+class CustomForward(Custom):
+    """Under differentiation `forward` replaces the body, and is differentiated as usual.
 
-    surrogate: Graph
+    It is for work that only a derivative needs but that is no dead code without one, such as an
+    ODE solver's control of the derivative's error. For a value with another derivative, see
+    `ops.surrogates`.
+    """
+
+    forward: Graph
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,6 @@ from tracejit.ops.indexing import (
     concatenate,
     slice_axis,
 )
-from tracejit.ops.library import Computed
 from tracejit.ops.reductions import Cumulative, Reduce
 from tracejit.ops.scalars.complex_functions import COMPLEX_FUNCTIONS, Complex
 from tracejit.ops.scalars.signs import real_dtype
@@ -39,6 +38,7 @@ from tracejit.ops.shapes import (
     uniform_value,
     zeros,
 )
+from tracejit.ops.surrogates import Surrogate
 
 Parts = tuple[Value, ...]  # a real value alone, or the real and imaginary parts of a complex one
 
@@ -125,7 +125,7 @@ def _in_parts(node: Node, operands: list[Parts]) -> Sequence[Value] | None:
     match operation:
         case Constant(array):
             return constant(array.real), constant(array.imag)
-        case Computed():
+        case Surrogate():
             return operands[0]
         case Map("complex"):
             return flat

@@ -90,7 +90,7 @@ def inline_calls(graph: Graph) -> Graph:
 
 
 @jvp_rule.register
-def _push_checkpoint(
+def _checkpoint_jvp(
     call: Checkpoint, node: Node, inputs: Values, tangents: Tangents
 ) -> tuple[Values, Tangents]:
     gives = reached(call.body, present(tangents), passes_derivative)
@@ -104,7 +104,7 @@ def _push_checkpoint(
 
 
 @vjp_rule.register
-def _record_checkpoint(
+def _checkpoint_vjp(
     call: Checkpoint, node: Node, inputs: Values, wanted: Flags
 ) -> tuple[Values, Pullback]:
     def pullback(cotangents: Tangents, totals: Tangents) -> Tangents:

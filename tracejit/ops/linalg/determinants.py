@@ -8,7 +8,7 @@ import numpy as np
 from tracejit.ir import ArrayType, Value, emit
 from tracejit.ops.elementwise import Term, call
 from tracejit.ops.indexing import concatenate, slice_axis
-from tracejit.ops.library import Computed, Library
+from tracejit.ops.library import Library
 from tracejit.ops.linalg.elimination import Factored, factorise, invert, reorder_rows
 from tracejit.ops.linalg.matrices import (
     adjoint,
@@ -27,10 +27,11 @@ from tracejit.ops.linalg.triangular import TriangularSolve
 from tracejit.ops.primitive import Array, Flags, Tangents, Values
 from tracejit.ops.scalars.arithmetic import scale, where
 from tracejit.ops.shapes import full, iota
+from tracejit.ops.surrogates import Surrogate
 
 
 @dataclass(frozen=True)
-class Determinant(Computed):
+class Determinant(Surrogate):
     """Takes `(determinant, *factored)`."""
 
     def tangent(self, result: Value, arguments: Values, tangents: Tangents) -> Value | None:
@@ -40,7 +41,7 @@ class Determinant(Computed):
 
 
 @dataclass(frozen=True)
-class LogDeterminant(Computed):
+class LogDeterminant(Surrogate):
     """Takes `(part, *factored)`: the determinant's `phase`, or else the logarithm of its size."""
 
     phase: bool
@@ -56,7 +57,7 @@ class LogDeterminant(Computed):
 
 
 @dataclass(frozen=True)
-class Cofactors(Computed):
+class Cofactors(Surrogate):
     """Takes `(cofactors, a)`. The derivative divides by nothing, so `a` may have any rank."""
 
     def tangent(self, result: Value, arguments: Values, tangents: Tangents) -> Value | None:

@@ -9,13 +9,14 @@ import numpy as np
 from tracejit.ir import ArrayType, Value, emit
 from tracejit.ops.elementwise import Term, apply
 from tracejit.ops.indexing import scatter
-from tracejit.ops.library import Computed, Library
+from tracejit.ops.library import Library
 from tracejit.ops.linalg.matrices import adjoint, identity, product, require_matrices, triangle
 from tracejit.ops.linalg.triangular import UPPER, TriangularSolve
 from tracejit.ops.primitive import INDEX, Array, Flags, Tangents, Values, accumulate
 from tracejit.ops.reductions import sum_to_shape
 from tracejit.ops.shapes import broadcast, broadcast_shapes, iota, reshape, zeros
 from tracejit.ops.sorting import take_in_order
+from tracejit.ops.surrogates import Surrogate
 
 UNIT_LOWER = TriangularSolve(lower=True, unit=True)
 
@@ -91,7 +92,7 @@ def substitute(packed: Term, order: Value, b: Term, adjoint: bool = False) -> Te
 
 
 @dataclass(frozen=True)
-class Solution(Computed):
+class Solution(Surrogate):
     """Takes `(x, b, *factored)`. Its derivatives reuse the factors, in n^2 operations a column."""
 
     adjoint: bool

@@ -9,16 +9,16 @@ from dataclasses import dataclass
 from tracejit.ir import Value
 from tracejit.ops.elementwise import Convert, Map, Term, apply, call
 from tracejit.ops.indexing import Gather, Slice
-from tracejit.ops.library import Computed, differentiated_as
 from tracejit.ops.primitive import Primitive, Tangents, Values, operands, producer
 from tracejit.ops.scalars.arithmetic import scale, where
 from tracejit.ops.shapes import Broadcast, Reshape, Transpose
+from tracejit.ops.surrogates import Surrogate, differentiated_as
 
 _DEEPEST = 5  # operations between a length and its square
 
 
 @dataclass(frozen=True)
-class Length(Computed):
+class Length(Surrogate):
     """Takes `(length, sum of squares)`."""
 
     def tangent(self, result: Value, arguments: Values, tangents: Tangents) -> Value | None:

@@ -7,7 +7,6 @@ import numpy as np
 
 from tracejit.ir import ArrayType, Value, emit
 from tracejit.ops.elementwise import Term
-from tracejit.ops.library import Computed
 from tracejit.ops.linalg.eigen import (
     COMPLEX,
     REAL,
@@ -29,6 +28,7 @@ from tracejit.ops.linalg.matrices import (
 )
 from tracejit.ops.linalg.orthogonal import with_complement
 from tracejit.ops.primitive import Array, Tangents, Values
+from tracejit.ops.surrogates import Surrogate
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ def _tall_vectors(u: Term, s: Term, v: Term, da: Term, divide: Divide) -> tuple[
 
 
 @dataclass(frozen=True)
-class PseudoInverse(Computed):
+class PseudoInverse(Surrogate):
     """Takes `(inverse, a)`. The derivative holds at constant rank, repeated singular values too."""
 
     def tangent(self, result: Value, arguments: Values, tangents: Tangents) -> Value | None:

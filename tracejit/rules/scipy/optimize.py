@@ -1,6 +1,6 @@
 """`scipy.optimize`. `brentq` is a compiled loop, and has the derivatives of the root itself.
 
-The search sees no derivative. Newton steps from its result, whose value is left out, supply them.
+The search is not differentiated. Its result gets the surrogate derivative of Newton steps from it.
 """
 
 import operator
@@ -13,11 +13,12 @@ from scipy import optimize
 from tracejit import ops
 from tracejit.errors import TraceError
 from tracejit.ir import ArrayType, Value, build_graph, emit, inline
-from tracejit.ops.calls import Refined
+from tracejit.ops.calls import CustomForward
 from tracejit.ops.control import while_loop
 from tracejit.ops.elementwise import Term, call
 from tracejit.ops.primitive import Values
 from tracejit.ops.scalars.arithmetic import where
+from tracejit.ops.surrogates import differentiated_as
 from tracejit.tracing.array import Flavour, rule, static, to_value, wrap
 from tracejit.tracing.array.borrowing import borrow
 from tracejit.tracing.control.snapshot import Snapshot
@@ -86,16 +87,15 @@ def _compiled_root(
         for _ in range(_NEWTON_STEPS):
             residual, slope = jvp(traced.graph, [x.value, *inputs[2:]], direction)
             step = Term(residual[0]) / Term(instantiate(residual, slope)[0])
-            x = x - (step - call("stop_gradient", step))
-        # With no slope the root is still right, though its derivative is not finite.
-        return [where(x.equals(x), x, root).value]
+            x = Term(differentiated_as(root.value, (x - step).value))
+        return [x.value]
 
     operands = [_number(a), _number(b), *traced.captured]
-    plain, surrogate = (
+    plain, forward = (
         build_graph(body, [x.type for x in operands]) for body in (search, with_derivatives)
     )
     return wrap(
-        emit(Refined(plain, "brentq", len(operands), surrogate), *operands)[0], Flavour.PYTHON
+        emit(CustomForward(plain, "brentq", len(operands), forward), *operands)[0], Flavour.PYTHON
     )
 
 

@@ -8,8 +8,8 @@ from scipy import spatial
 from scipy.spatial import distance
 
 from tracejit import ops
-from tracejit.ops.library import differentiated_as
 from tracejit.ops.linalg.lengths import length
+from tracejit.ops.surrogates import differentiated_as
 from tracejit.rules.numpy.sorting import element
 from tracejit.tracing.array import (
     ArrayTracer,

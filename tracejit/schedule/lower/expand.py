@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from tracejit.ir import Graph, Operation, Value, rewrite
 from tracejit.ops.complex_parts import split_complex
 from tracejit.ops.elementwise import Map, Term
-from tracejit.ops.library import Computed
 from tracejit.ops.shapes import broadcast, broadcast_shapes
+from tracejit.ops.surrogates import Surrogate
 
 
 def expand(graph: Graph) -> Graph:
@@ -14,7 +14,7 @@ def expand(graph: Graph) -> Graph:
 
 
 def _expanded(operation: Operation, inputs: tuple[Value, ...]) -> Sequence[Value] | None:
-    if isinstance(operation, Computed):
+    if isinstance(operation, Surrogate):
         return inputs[:1]
     expansion = operation.function.expansion if isinstance(operation, Map) else None
     if not expansion or inputs[-1].dtype.kind == "c":

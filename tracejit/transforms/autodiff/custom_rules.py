@@ -7,7 +7,7 @@ import numpy as np
 from tracejit.ir import ArrayType, Graph, Node, Value, build_graph, emit, inline
 from tracejit.ir.rewriter import map_subgraphs
 from tracejit.ops import apply, convert, iota, reduce, reshape, zeros
-from tracejit.ops.calls import HIGHEST_ORDER, Callback, Custom, CustomJvp, CustomVjp, Refined
+from tracejit.ops.calls import HIGHEST_ORDER, Callback, Custom, CustomForward, CustomJvp, CustomVjp
 from tracejit.ops.control import counted_loop, split
 from tracejit.ops.elementwise import Term
 from tracejit.ops.primitive import Flags, Tangents, Values, accumulate, is_differentiable
@@ -18,7 +18,7 @@ from tracejit.transforms.flags import only
 
 
 @jvp_rule.register
-def _push_custom(
+def _custom_jvp(
     call: Custom, node: Node, inputs: Values, tangents: Tangents
 ) -> tuple[Values, Tangents]:
     arguments, outer = _covered(call, inputs, present(tangents))
@@ -34,9 +34,7 @@ def _push_custom(
 
 
 @vjp_rule.register
-def _record_custom(
-    call: Custom, node: Node, inputs: Values, wanted: Flags
-) -> tuple[Values, Pullback]:
+def _custom_vjp(call: Custom, node: Node, inputs: Values, wanted: Flags) -> tuple[Values, Pullback]:
     arguments, outer = _covered(call, inputs, wanted)
     count = len(node.outputs)
     if isinstance(call, CustomVjp):
@@ -61,17 +59,17 @@ def _record_custom(
 
 
 @jvp_rule.register
-def _push_refined(
-    call: Refined, node: Node, inputs: Values, tangents: Tangents
+def _forward_jvp(
+    call: CustomForward, node: Node, inputs: Values, tangents: Tangents
 ) -> tuple[Values, Tangents]:
-    return jvp(call.surrogate, inputs, tangents)
+    return jvp(call.forward, inputs, tangents)
 
 
 @vjp_rule.register
-def _record_refined(
-    call: Refined, node: Node, inputs: Values, wanted: Flags
+def _forward_vjp(
+    call: CustomForward, node: Node, inputs: Values, wanted: Flags
 ) -> tuple[Values, Pullback]:
-    tape = Tape(call.surrogate, inputs, wanted)
+    tape = Tape(call.forward, inputs, wanted)
     return tape.outputs, tape.backward
 
 

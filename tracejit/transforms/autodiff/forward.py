@@ -52,7 +52,7 @@ def jvp_rule(
 
 
 @jvp_rule.register
-def _push_scan(
+def _scan_jvp(
     loop: Scan, node: Node, inputs: Values, tangents: Tangents
 ) -> tuple[Values, Tangents]:
     counts = loop.carries, loop.sequences
@@ -83,7 +83,7 @@ def _push_scan(
 
 
 @jvp_rule.register
-def _push_while(
+def _while_jvp(
     loop: While, node: Node, inputs: Values, tangents: Tangents
 ) -> tuple[Values, Tangents]:
     count = len(node.outputs)
@@ -101,7 +101,7 @@ def _push_while(
 
 
 @jvp_rule.register
-def _push_cond(
+def _cond_jvp(
     branch: Cond, node: Node, inputs: Values, tangents: Tangents
 ) -> tuple[Values, Tangents]:
     flags = present(tangents[1:])

@@ -12,7 +12,7 @@ from tracejit.transforms.flags import both, only, spread
 
 
 @vjp_rule.register
-def _record_scan(loop: Scan, node: Node, inputs: Values, wanted: Flags) -> tuple[Values, Pullback]:
+def _scan_vjp(loop: Scan, node: Node, inputs: Values, wanted: Flags) -> tuple[Values, Pullback]:
     counts = loop.carries, loop.sequences
     active, gives = reached_in_loop(loop, wanted, passes_derivative)
     reversal = Reversal(loop.body, active, *counts, loop.length)
@@ -64,9 +64,7 @@ def _record_scan(loop: Scan, node: Node, inputs: Values, wanted: Flags) -> tuple
 
 
 @vjp_rule.register
-def _record_cond(
-    branch: Cond, node: Node, inputs: Values, wanted: Flags
-) -> tuple[Values, Pullback]:
+def _cond_vjp(branch: Cond, node: Node, inputs: Values, wanted: Flags) -> tuple[Values, Pullback]:
     test, *operands = inputs
     arms = [
         Reversal(arm, wanted[1:], 0, len(operands), 1, rows_are_taped=True)

@@ -24,9 +24,7 @@ _SHORTEST_CHUNK, _LONGEST_CHUNK = 8, 64  # steps
 
 
 @vjp_rule.register
-def _record_while(
-    loop: While, node: Node, inputs: Values, wanted: Flags
-) -> tuple[Values, Pullback]:
+def _while_vjp(loop: While, node: Node, inputs: Values, wanted: Flags) -> tuple[Values, Pullback]:
     count = len(node.outputs)
     carries, invariants = split(inputs[1:], count)
     active, _ = reached_in_loop(loop, wanted[1:], passes_derivative)
@@ -103,9 +101,8 @@ class _Backward:
             return [*carries, *_store(state[count:], k, saved)], []
 
         empty = _buffers(reversal.saved, self.chunk)
-        last, tape = split(
-            counted_loop(0, steps, step, [*carries, *empty], nonempty=True)[0], count
-        )
+        filled, _ = counted_loop(0, steps, step, [*carries, *empty], nonempty=True)
+        last, tape = split(filled, count)
 
         def step_back(k: Value, state: Values, _: Values) -> tuple[Values, Values]:
             written, sums = split(state, len(reversal.restored))

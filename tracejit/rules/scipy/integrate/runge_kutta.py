@@ -13,7 +13,7 @@ import numpy as np
 from tracejit import ops
 from tracejit.errors import TraceError
 from tracejit.ir import ArrayType, Graph, Value, build_graph, emit, inline
-from tracejit.ops.calls import Refined
+from tracejit.ops.calls import CustomForward
 from tracejit.ops.control import scan, split, while_loop
 from tracejit.ops.elementwise import Term, call
 from tracejit.ops.primitive import Array, Values, is_differentiable
@@ -86,8 +86,8 @@ def solve(
     types = [x.type for x in operands]
     varies = [_has_derivative(rate, x) for x in rate.inputs[2:]]
     body = build_graph(plain, types)
-    surrogate = build_graph(probed, types) if _has_derivative(rate, rate.inputs[1]) else body
-    return emit(Refined(body, name, len(operands), surrogate), *operands)[0]
+    forward = build_graph(probed, types) if _has_derivative(rate, rate.inputs[1]) else body
+    return emit(CustomForward(body, name, len(operands), forward), *operands)[0]
 
 
 def _has_derivative(rate: Graph, wanted: Value) -> bool:

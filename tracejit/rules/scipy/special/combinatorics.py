@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from tracejit.ops.library import differentiated_as
+from tracejit.ops.surrogates import differentiated_as
 from tracejit.rules.scipy.special.ufuncs import formula
 from tracejit.tracing.array import Tracer, as_array, call, result_type, rule, static, wrap
 from tracejit.tracing.array.coercion import require

@@ -9,10 +9,10 @@ from tracejit.errors import TraceError
 from tracejit.ir import Value, current_builder
 from tracejit.ops.checks import escaped
 from tracejit.ops.elementwise import Term
-from tracejit.ops.library import Computed
 from tracejit.ops.linalg.matrices import as_row
 from tracejit.ops.primitive import Flags, Tangents, Values
 from tracejit.ops.scalars.arithmetic import scale, where
+from tracejit.ops.surrogates import Surrogate
 
 _NO_SECOND_DERIVATIVE = (
     "needs a second derivative through the vectors of a repeated eigenvalue or singular value, "
@@ -21,7 +21,7 @@ _NO_SECOND_DERIVATIVE = (
 
 
 @dataclass(frozen=True)
-class Limit(Computed):
+class Limit(Surrogate):
     """Takes `(limit, limit, used, values)`. It holds at these values alone, where it is `used`."""
 
     def tangent(self, result: Value, arguments: Values, tangents: Tangents) -> Value | None:

@@ -33,7 +33,7 @@ _NO_DERIVATIVE = (
 
 
 @vjp_rule.register
-def _record_spectral(
+def _spectral_vjp(
     primitive: Spectral, node: Node, inputs: Values, wanted: Flags
 ) -> tuple[Values, Pullback]:
     outputs = replay(node, inputs)
