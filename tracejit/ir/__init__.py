@@ -8,7 +8,7 @@ from tracejit.ir.builder import Builder, build_graph, current_builder, emit, inl
 from tracejit.ir.graph import ArrayType, Graph, Node, Operation, Shape, Source, Value, dense_strides
 from tracejit.ir.printer import format_graph
 from tracejit.ir.rewriter import rewrite
-from tracejit.ir.verifier import verify
+from tracejit.ir.verifier import run_passes, verify
 
 __all__ = [
     "ArrayType",
@@ -27,5 +27,6 @@ __all__ = [
     "inline",
     "replay",
     "rewrite",
+    "run_passes",
     "verify",
 ]

@@ -1,4 +1,4 @@
-"""Rebuilds a graph, and its subgraphs, through a rule, sharing nodes that are equal."""
+"""Rebuilds a graph, and its subgraphs, through a rule, and eliminates common subexpressions."""
 
 import dataclasses
 import functools

@@ -1,4 +1,4 @@
-"""Gives each buffer its memory, and turns indices into offsets.
+"""Buffer assignment: gives each buffer its memory by live range, and turns indices into offsets.
 
 Temporaries share one arena by lifetime. A region's tile buffers share its workspace in the same
 way, and the workspace is itself a temporary.

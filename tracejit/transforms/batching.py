@@ -5,7 +5,7 @@ What cannot run for all of them together runs for one after the other, in a scan
 
 from functools import singledispatch
 
-from tracejit.ir import Graph, Node, Value, current_builder, replay
+from tracejit.ir import ArrayType, Graph, Node, Value, current_builder, replay, verifier
 from tracejit.ops import apply, broadcast, move_axis, reduce, reshape
 from tracejit.ops.contraction import Contract
 from tracejit.ops.control import Cond, Scan, While, cond, scan, split, while_loop
@@ -36,6 +36,10 @@ def batch(
             with builder.on_behalf_of(node):
                 results, widened = batch_node(node.operation, node, operands, flags)
             wide.update(select(node.outputs, widened))
+            if verifier.enabled:
+                axis = (batch_size(operands, flags),)
+                types = [ArrayType(axis * (x in wide) + x.shape, x.dtype) for x in node.outputs]
+                verifier.verify_rule("batching rule", node, results, types)
         else:
             results = replay(node, operands)
         values.update(zip(node.outputs, results, strict=True))

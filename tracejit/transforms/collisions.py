@@ -1,4 +1,4 @@
-"""How many of a scatter's terms can land on one place, from how its indices were computed.
+"""Bounds the write conflicts of a scatter: how many terms can land on one element.
 
 The answer is an upper bound. An index that comes from data may name one place throughout, but one
 made from `iota`, as a window's is, names a new place at each step along some axis.

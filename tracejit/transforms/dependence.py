@@ -1,4 +1,4 @@
-"""Which results of a graph depend on which inputs, looking inside loops, branches and checkpoints.
+"""Dependence analysis: which results depend on which inputs, through loops, branches and calls.
 
 `reached` asks forward and `needed` backward. Both read one summary of each graph, which holds for
 each output a set of inputs, as the bits of an int. Dependence passes only through the values that

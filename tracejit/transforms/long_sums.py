@@ -1,4 +1,4 @@
-"""Gives twice the precision to the long sums of derivative code that take one term at a time.
+"""Widens the accumulators of long sequential sums in derivative code to twice the precision.
 
 A back end adds up an axis pairwise, but it cannot do that for a sum by index, a running sum, or a
 total that a loop carries. In single precision, a million such terms would lose most digits. So a

@@ -1,11 +1,12 @@
 """The passes that a traced graph goes through, before differentiation and after it."""
 
-from tracejit.ir import Graph
+from tracejit.ir import Graph, run_passes
 from tracejit.transforms.calls import inline_calls
 from tracejit.transforms.long_sums import widen_long_sums
 from tracejit.transforms.loops.motion import (
+    distribute,
     drop_unused,
-    move_work,
+    hoist_invariants,
     read_before_writing,
     share_shifted_stacks,
 )
@@ -13,27 +14,34 @@ from tracejit.transforms.loops.reroll import reroll
 from tracejit.transforms.simplify import simplify
 from tracejit.transforms.subgraphs import has_subgraphs
 
+# Loop fission leaves loops that only add up terms, and new invariants, for a second round.
+_CODE_MOTION = (hoist_invariants, drop_unused, distribute, hoist_invariants, drop_unused)
+_STRAIGHT_LINE = (simplify, widen_long_sums)
+_WITH_CONTROL_FLOW = (
+    inline_calls,
+    drop_unused,
+    simplify,
+    *_CODE_MOTION,
+    simplify,
+    widen_long_sums,
+    share_shifted_stacks,
+    drop_unused,
+    read_before_writing,
+)
+
 
 def prepare(graph: Graph) -> tuple[Graph, list[str]]:
     """A graph as traced, made ready to differentiate, and notes on loops that stay unrolled."""
-    graph, notes = reroll(graph)
-    return move_work(graph) if has_subgraphs(graph) else graph, notes
+    notes: list[str] = []
+
+    def reroll_loops(graph: Graph) -> Graph:
+        graph, notes[:] = reroll(graph)
+        return graph
+
+    graph = run_passes(graph, [reroll_loops])
+    return run_passes(graph, _CODE_MOTION) if has_subgraphs(graph) else graph, notes
 
 
 def finish(graph: Graph) -> Graph:
     """The graph as a back end takes it: with no calls, and not to be differentiated again."""
-    if not has_subgraphs(graph):
-        return widen_long_sums(simplify(graph))
-    for step in (
-        inline_calls,
-        drop_unused,
-        simplify,
-        move_work,
-        simplify,
-        widen_long_sums,
-        share_shifted_stacks,
-        drop_unused,
-        read_before_writing,
-    ):
-        graph = step(graph)
-    return graph
+    return run_passes(graph, _WITH_CONTROL_FLOW if has_subgraphs(graph) else _STRAIGHT_LINE)

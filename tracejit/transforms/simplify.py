@@ -1,4 +1,4 @@
-"""Simplifies a graph: shares equal nodes, folds small constants, and applies identities.
+"""Common subexpression elimination, constant folding and algebraic identities.
 
 The user's arithmetic keeps its bits, NaN, infinities and the sign of zero included. Derivative
 code, and sums, may also be reassociated.

@@ -1,4 +1,4 @@
-"""Which values of a loop body to store, so that later code can cheaply work out those it needs.
+"""Rematerialisation for tapes: which values of a loop body to store, and which to recompute.
 
 This is a minimum cut: each value is an edge as wide as its bytes, and every path from what cannot
 be recomputed to what is needed must cross a stored value.

@@ -1,4 +1,4 @@
-"""Moving values between the lanes of vectors."""
+"""Shuffles: moving values between the lanes of vectors."""
 
 from collections.abc import Sequence
 

@@ -1,4 +1,4 @@
-"""Prints a nest's expressions, each once, in the outermost loop that it does not vary in.
+"""Prints a nest's expressions, with common subexpressions shared and loop invariants hoisted.
 
 An expression that depends on the vector variable is a vector, and any other is a scalar. A `Copy`
 says which of the iterations that run side by side is meant: a number for each loop.

@@ -1,4 +1,4 @@
-"""Moves the repacking of operands that a loop never changes, such as weights, out of the loop."""
+"""Hoists the packing of loop-invariant operands, such as weights, out of their loop."""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,4 +1,4 @@
-"""Spreads the reading of a region's next tile over the nests that compute on the current one.
+"""Software prefetching: spreads the loads of a region's next tile over the current one's nests.
 
 A tile is fetched from memory by its first nest and then worked on in cache, so without this the
 memory system and the arithmetic would take turns.

@@ -1,4 +1,4 @@
-"""Chooses how many iterations of each of a nest's loops run side by side, in registers."""
+"""Unroll-and-jam: chooses each loop's unroll factor, and so the register blocking of a nest."""
 
 from tracejit.schedule.cpu.vectors import Choice, Chooser
 from tracejit.schedule.fuse.nests import expressions_of, loads_of, product_sides

@@ -1,4 +1,4 @@
-"""Finds large values that are better computed again than carried from one region to another.
+"""Rematerialisation: finds large values that cost less to recompute than to pass between regions.
 
 Lowering stores a costly value that is read more than once. Within a region that takes a tile of
 memory; between regions it takes the whole array, written once and read back.

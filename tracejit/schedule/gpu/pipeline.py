@@ -1,8 +1,9 @@
 """The scheduler's passes for a GPU, in order."""
 
 from collections.abc import Sequence
+from functools import partial
 
-from tracejit.ir import Graph
+from tracejit.ir import Graph, run_passes
 from tracejit.schedule.gpu.launches import plan_launches
 from tracejit.schedule.gpu.rewrites import rewrite_for_gpu
 from tracejit.schedule.gpu.target import GpuTarget
@@ -17,7 +18,7 @@ def schedule_for_gpu(
     graph: Graph, strides: Sequence[tuple[int, ...]], target: GpuTarget
 ) -> Program:
     """The program for inputs with these strides. Its arguments are the inputs, then the results."""
-    graph = rewrite_for_gpu(expand(graph), target)
+    graph = run_passes(graph, [expand, partial(rewrite_for_gpu, target=target)])
     with ex.sharing():
         outline, uses, notes = lower_and_group(graph, strides, target)
         steps = plan_launches(outline, uses, target)

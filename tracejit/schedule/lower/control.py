@@ -25,7 +25,7 @@ def _scan(operation: Scan, node: Node, scope: Scope) -> Recipes:
         for stack, value in zip(stacks, node.outputs[first:], strict=True)
     ]
     body = Scope(scope.choices, operation.body, [*starts, *rows, *others[last:]], carries, places)
-    trades = _hand_over(body, lower_graph(body), carries)
+    trades = _update_carries(body, lower_graph(body), carries)
     if length:
         scope.steps.append(Repeat(body.steps, counter, operation.reverse, trades=trades))
     return list(map(scope.result, carries + stacks, node.outputs))
@@ -38,7 +38,7 @@ def _while(operation: While, node: Node, scope: Scope) -> Recipes:
     starts = map(scope.result, carries, node.outputs)
     inputs = [*starts, *_computed(scope, node.inputs[count:])]
     body = Scope(scope.choices, operation.body, inputs, carries)
-    trades = _hand_over(body, lower_graph(body), [flag, *carries])
+    trades = _update_carries(body, lower_graph(body), [flag, *carries])
     scope.steps.append(Repeat(body.steps, flag=flag, trades=trades))
     return list(map(scope.result, carries, node.outputs))
 
@@ -72,28 +72,34 @@ def _computed(scope: Scope, values: Sequence[Value]) -> list[Recipe]:
     return [scope.stored(scope[value]) if scope[value].cost else scope[value] for value in values]
 
 
-def _hand_over(
+def _update_carries(
     body: Scope, results: Recipes, carries: Sequence[Buffer]
 ) -> list[tuple[Buffer, Buffer]]:
-    """Make each result the next pass's carry. Large ones trade memory rather than be copied."""
+    """Make each result the next pass's carry. Gives the `(buffer, source)` pointer moves for that.
+
+    A small carry is copied. A large one is multi-buffered: it takes over the memory that holds its
+    next value, and its old memory is reused. For `a, b = b, f(a, b)`, with `f` computed into `t`:
+
+        b <- t      a <- b      t <- a      (all at once, so three buffers rotate)
+    """
     pending = dict(zip(carries, results, strict=True))
-    taken = _memory_to_take(body, pending)
-    _overwrite(body, {carry: recipe for carry, recipe in pending.items() if carry not in taken})
-    trades, taker = list(taken.items()), {source: carry for carry, source in taken.items()}
-    # Each chain of takers starts at a temporary, which gets the memory that its last one gives up.
-    for temporary in (source for source in taker if source not in taken):
-        chain = [temporary]
-        while chain[-1] in taker:
-            chain.append(taker[chain[-1]])
-        trades.append((temporary, chain[-1]))
-        ring = list(dict.fromkeys(member for buffer in chain for member in buffer.ring or [buffer]))
+    sources = _rotated_carries(body, pending)
+    _overwrite(body, {carry: recipe for carry, recipe in pending.items() if carry not in sources})
+    moves, successor = list(sources.items()), {source: carry for carry, source in sources.items()}
+    # Close each path of moves into a cycle: `t` needs new memory, and that of `a` is now free.
+    for temporary in (source for source in successor if source not in sources):
+        path = [temporary]
+        while path[-1] in successor:
+            path.append(successor[path[-1]])
+        moves.append((temporary, path[-1]))
+        ring = list(dict.fromkeys(member for buffer in path for member in buffer.ring or [buffer]))
         for member in ring:
             member.ring, member.strides = ring, dense_strides(member.shape)
-    return trades
+    return moves
 
 
-def _memory_to_take(body: Scope, results: dict[Buffer, Recipe]) -> dict[Buffer, Buffer]:
-    """For large carries, the buffer that holds the next value. None is taken twice."""
+def _rotated_carries(body: Scope, results: dict[Buffer, Recipe]) -> dict[Buffer, Buffer]:
+    """For large carries, the buffer that holds the next value. No buffer serves two carries."""
     taken: dict[Buffer, Buffer] = {}
     large = [carry for carry in results if carry.nbytes > body.target.stack_bytes]
     backings, changing = {carry: results[carry].backing() for carry in large}, set(large)

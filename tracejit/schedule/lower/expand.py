@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tracejit.ir import Graph, Operation, Value, rewrite
+from tracejit.ir import Graph, Operation, Value, rewrite, run_passes
 from tracejit.ops.complex_parts import split_complex
 from tracejit.ops.elementwise import Map, Term
 from tracejit.ops.shapes import broadcast, broadcast_shapes
@@ -10,7 +10,11 @@ from tracejit.ops.surrogates import Surrogate
 
 
 def expand(graph: Graph) -> Graph:
-    return rewrite(split_complex(graph), _expanded)
+    return run_passes(graph, [split_complex, _expand_functions])
+
+
+def _expand_functions(graph: Graph) -> Graph:
+    return rewrite(graph, _expanded)
 
 
 def _expanded(operation: Operation, inputs: tuple[Value, ...]) -> Sequence[Value] | None:

@@ -2,7 +2,7 @@
 
 from functools import singledispatch
 
-from tracejit.ir import Graph, Node, Value, current_builder, replay
+from tracejit.ir import Graph, Node, Value, current_builder, replay, verifier
 from tracejit.ops import zeros
 from tracejit.ops.control import Cond, Scan, While, cond, scan, split, while_loop
 from tracejit.ops.primitive import Flags, Primitive, Tangents, Values, is_differentiable
@@ -25,6 +25,9 @@ def jvp(graph: Graph, inputs: Values, tangents: Tangents) -> tuple[list[Value], 
                 results, outgoing = jvp_rule(node.operation, node, operands, incoming)
             pairs = zip(node.outputs, outgoing, strict=True)
             changes.update((x, tangent) for x, tangent in pairs if is_differentiable(x))
+            if verifier.enabled:
+                given = [*results, *map(changes.get, node.outputs)]
+                verifier.verify_rule("jvp rule", node, given, [x.type for x in node.outputs] * 2)
         else:
             results = replay(node, operands)
         values.update(zip(node.outputs, results, strict=True))

@@ -1,4 +1,4 @@
-"""One step of a loop, or one arm of a branch, split into halves that run at different times.
+"""Splits a loop body or a branch arm into a forward half, its residuals and a backward half.
 
 The forward half saves as few bytes as it can. The backward half gets the rest from its own inputs,
 by repeating cheap work, and by undoing the writes to an array that the loop updates in place.

@@ -6,7 +6,7 @@ Both halves are ordinary IR in the open builder, so the result can be differenti
 from collections.abc import Callable
 from functools import singledispatch
 
-from tracejit.ir import Graph, Node, Value, current_builder, replay
+from tracejit.ir import Graph, Node, Value, current_builder, replay, verifier
 from tracejit.ops.primitive import Flags, Primitive, Tangents, Values, accumulate, is_differentiable
 from tracejit.transforms.dependence import passes_derivative
 
@@ -49,6 +49,8 @@ class Tape:
                 assert isinstance(node.operation, Primitive)
                 with builder.on_behalf_of(node):
                     results, pullback = vjp_rule(node.operation, node, operands, flags)
+                if verifier.enabled:
+                    verifier.verify_rule("vjp rule", node, results, [x.type for x in node.outputs])
                 self._steps.append((node, pullback))
                 active.update(filter(is_differentiable, node.outputs))
             else:
@@ -68,6 +70,9 @@ class Tape:
             if any(incoming):
                 so_far = [totals.pop(value, None) for value in node.inputs]
                 with builder.on_behalf_of(node, derived=True):
-                    for value, total in zip(node.inputs, pullback(incoming, so_far), strict=True):
+                    sums = pullback(incoming, so_far)
+                    if verifier.enabled:
+                        verifier.verify_rule("pullback", node, sums, [x.type for x in node.inputs])
+                    for value, total in zip(node.inputs, sums, strict=True):
                         totals[value] = accumulate(totals.get(value), total)
         return [totals.get(value) for value in graph.inputs]

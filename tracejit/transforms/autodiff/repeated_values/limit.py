@@ -1,4 +1,4 @@
-"""The mark on a limit, which lets no derivative in the values pass where it is used."""
+"""The surrogate for a limit at repeated values, which has no derivative in those values."""
 
 from dataclasses import dataclass
 

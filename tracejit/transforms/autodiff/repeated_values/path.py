@@ -1,4 +1,4 @@
-"""How the numerators of a pullback change as values part, found from the nodes that made them."""
+"""The directional derivative of a pullback's numerators, as repeated values move apart."""
 
 from collections.abc import Container, Iterable, Mapping
 from functools import reduce

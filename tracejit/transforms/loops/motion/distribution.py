@@ -1,4 +1,4 @@
-"""Takes work out of a scan that need not be done step by step, and does it for all steps at once.
+"""Loop fission: moves work with no loop-carried dependence out of a scan, and batches it.
 
 Work that depends on no carry goes in front of the loop, and work that no carry depends on goes
 behind it. That pays for costly functions of rows too short to vectorise, and for products, which

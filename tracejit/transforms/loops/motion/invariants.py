@@ -1,4 +1,4 @@
-"""Moves what is the same in every step in front of its loop, and tidies what loops are given.
+"""Loop-invariant code motion, and canonical operands for loops.
 
 A carry that never changes is an invariant, and so is a sequence of equal rows. Constants go the
 other way, into the body, where they fold. Equal operands and equal results become one.

@@ -1,4 +1,4 @@
-"""Orders the nodes of loop bodies so that an array is read before it is overwritten.
+"""Schedules a loop body's reads of an array before the write to it, so the write is in place.
 
 A back end writes in place only where nothing later reads the old array. Otherwise nodes keep their
 order, and effects always do.

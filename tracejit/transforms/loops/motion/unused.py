@@ -1,4 +1,4 @@
-"""Drops the carries, results and operands of loops and branches that nothing needs."""
+"""Dead code elimination across loops and branches: their carries, results and operands."""
 
 from dataclasses import replace
 

@@ -1,4 +1,4 @@
-"""Decides which repeats become loops, by how data flows between their iterations.
+"""Finds the loop-carried dependences of each repeat, and from them which repeats become loops.
 
 In a loop, each operand either comes from outside or has one link: it is always the same result of
 the same step, a fixed number of iterations back.
