@@ -57,7 +57,7 @@ def checkpointed_scan(
 
 
 def _without_invariants(step: ScanBody, carries: Values, sequences: Values) -> ScanBody:
-    """Emits what is the same in every step now, since nothing is hoisted out of a checkpoint."""
+    """Emits the loop invariants now, since nothing is hoisted out of a checkpoint."""
     types = [*(x.type for x in carries), *(ArrayType(x.shape[1:], x.dtype) for x in sequences)]
     body, outer = close(lambda *inputs: [*chain(*step(*split(inputs, len(carries))))], types)
     fixed = dict(zip(body.inputs[len(types) :], outer, strict=True))

@@ -162,7 +162,7 @@ def _period_of_links(steps: Steps, start: int, end: int, period: int) -> int:
 
 
 def _best_rotation(steps: Steps, start: int, end: int, period: int) -> int:
-    """Where in the period an iteration should begin, so that it hands on as little as it can."""
+    """Where in the period an iteration should begin, so that it has the fewest carries."""
     lifetimes: dict[tuple[int, int], tuple[int, int]] = {}
     for place in range(end - period, end):
         for x in steps.operands[place]:
