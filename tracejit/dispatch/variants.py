@@ -7,11 +7,13 @@ result. Until the step has run, it does nothing that it cannot undo.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from tracejit.runtime.executable import Executable, readable
 from tracejit.tracing.core.state import GuardMiss
-from tracejit.tracing.effects.draws import rewind
+from tracejit.tracing.effects.commits import Conflict, in_turn
+from tracejit.tracing.effects.draw_log import DrawLog, open_log, replaying, rewind
 from tracejit.tracing.recording import Recording
 
 _TEMPLATE = """
@@ -32,10 +34,13 @@ def make(missed):
                 if results is not None:
                     hits += 1
                     [{outputs}] = results
+                    try:
 {after}
+                    except Conflict:
+                        hits -= 1
+                        return missed(args, kwargs, Miss(run, Conflict()), {log})
                 failure = None
-        {undo}
-        return missed(args, kwargs, Miss(run, failure, needs_eager))
+        return missed(args, kwargs, Miss(run, failure, needs_eager), {log})
     return call
 """
 
@@ -68,18 +73,19 @@ class Variant:
             else:
                 script.require_type(item.place, item.original)
                 inputs.append(script.call(readable, item.place.code))
+        draws = bool(recording.generators)
         source = _TEMPLATE.format(
-            start="saved = []" if recording.generators else "",
+            start=f"log = {script.call(open_log)}" if draws else "",
             before=_block(script.before, 3),
             inputs=", ".join(inputs),
             outputs=_outputs(recording),
-            after=_block(script.after, 5),
-            undo=script.call(rewind, "saved") if recording.generators else "",
+            after=_block(["if log.spare: log.settle()"] * draws + script.after, 6),
+            log="log" if draws else "None",
         )
-        names = {"run": run, "hits": 0, "Miss": Miss, "needs_eager": recording.needs_eager}
-        self.run, self._names = run, _execute(source, script.constants, **names)
+        names = {"run": run, "hits": 0, "needs_eager": recording.needs_eager}
+        self.run, self._names = run, _execute(source, script.constants, Miss=Miss, **names)
         make = self._names.pop("make")  # or it would form a cycle with its globals
-        self.entry, self.attempt = make(missed), make(lambda args, kwargs, miss: miss)
+        self.entry, self.attempt = make(partial(until_done, missed)), make(_give_up)
 
     @property
     def hits(self) -> int:
@@ -90,11 +96,35 @@ def conclude(recording: Recording, results: Sequence[Any]) -> Any:
     """Finish the call that was traced, whose inputs were read then, given the graph's results."""
     script = recording.script
     source = f"def finish({_outputs(recording)}):\n{_block(script.after, 1)}"
-    return _execute(source, script.constants, **script.variables).pop("finish")(*results)
+    if log := recording.generators:
+        log.settle()
+    try:
+        return _execute(source, script.constants, **script.variables).pop("finish")(*results)
+    except Conflict:
+        rewind(log)
+        raise
+
+
+def until_done(
+    missed: Callable[..., Any], args: Any, kwargs: Any, miss: Miss, log: DrawLog | None = None
+) -> Any:
+    """`missed(args, kwargs, miss)`, whose attempts share their draws and outlast conflicts."""
+    with replaying():
+        rewind(log)
+        try:
+            return missed(args, kwargs, miss)
+        except Conflict:
+            pass
+        return in_turn(lambda: missed(args, kwargs, Miss()))
+
+
+def _give_up(args: Any, kwargs: Any, miss: Miss, log: DrawLog | None) -> Miss:
+    rewind(log)
+    return miss
 
 
 def _execute(source: str, constants: dict[str, Any], **names: Any) -> dict[str, Any]:
-    namespace = {**constants, **names, "__name__": __name__}
+    namespace = {**constants, **names, "Conflict": Conflict, "__name__": __name__}
     exec(compile(source, "<tracejit call>", "exec"), namespace)
     return namespace
 

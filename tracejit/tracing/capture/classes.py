@@ -107,6 +107,10 @@ class ParallelClass:
         for name in self._deleted():
             yield script.call(type.__delattr__, self.place.code, export(name))
 
+    def conditions(self, export: Export) -> Iterable[str]:
+        for name, _ in self._stored():
+            yield from self.table.still_has(name, export)
+
     def _read_all(self) -> None:
         """Put mirrors in place of the lazy attributes, for code that may read the class's dict."""
         for name, item in self._initial.items():

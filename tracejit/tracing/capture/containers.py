@@ -69,16 +69,17 @@ def fill(capture: Capture, original: Any, place: Place, private: Any) -> None:
     if isinstance(original, dict):
         table, kind = Table(capture, held, place, private), storage(original)
         if held is not original:
-            table.source = source.code
+            table.source, table.present = source.code, script.call(contents, place.code)
             table.store = script.call(kind.__setitem__, place.code, "{}", "{}")
             table.delete = script.call(kind.__delitem__, place.code, "{}")
         capture.share(original, table).load_all()
         return
+    read = script.read_if_needed(f"[*{source.code}]", [*held])
     if isinstance(original, set):
         refill(private, capture.mirror_keys(held, source))
     else:
         refill(private, mirror_elements(capture, held, source))
-    Collection(capture, place, private)
+    Collection(capture, place, private, read)
 
 
 def mirror_container(capture: Capture, original: Any, place: Place) -> Any:
@@ -136,6 +137,7 @@ class CapturedList(_StandIn, UserList[Any]):
         self._capture, self._original, self.place = capture, original, place
         self._appended: list[Any] = []
         self._private: list[Any] | None = None
+        self._conditions: list[str] = []
         capture.copies.append(self)
 
     @property
@@ -176,12 +178,14 @@ class CapturedList(_StandIn, UserList[Any]):
     def _first_length(self) -> Any:
         count, place = len(self._original), self.place
         code = self._capture.script.read(f"len({place.code})", count)
+        self._conditions.append(f"len({place.code}) == {code}")
         return self._capture.mirror(count, Place(code, f"len({place.label})", place.role))
 
     @cached_property
     def _last(self) -> Any:
         item, place = self._original[-1], self.place
         code = self._capture.script.read(f"{place.code}[-1]", item)
+        self._conditions.append(f"{place.code} and {place.code}[-1] is {code}")
         return self._capture.mirror(item, Place(code, place.named(-1), place.role))
 
     def __bool__(self) -> bool:
@@ -205,6 +209,9 @@ class CapturedList(_StandIn, UserList[Any]):
     def statements(self, export: Export) -> Iterable[str]:
         if self._appended:
             yield f"{self.place.code}.extend({export(self._appended)})"
+
+    def conditions(self, export: Export) -> Iterable[str]:
+        return self._conditions
 
 
 class CapturedDict(_StandIn, MutableMapping[Any, Any]):

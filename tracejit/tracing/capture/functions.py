@@ -24,11 +24,12 @@ _UNHOOKED = frozenset({"vars", "__dict__", "__getattribute__", "__wrapped__"})
 
 
 class Variable:
-    """A copy of a closure's cell."""
+    """A copy of a closure's cell. One that `is_counter` is only added to."""
 
     def __init__(self, capture: Capture, original: CellType, place: Place) -> None:
         self.place, self.private, self.loaded = place, CellType(), ABSENT
         self._capture, self._original = capture, original
+        self.is_counter, self._code = False, ""
         capture.remember(original, place, self.private)
         capture.copies.append(self)
 
@@ -38,7 +39,8 @@ class Variable:
         if item is ABSENT:
             script.require(f"{script.call(cell_contents, place.code)} is {script.constant(ABSENT)}")
         else:
-            inner = place._replace(code=script.read(f"{place.code}.cell_contents", item))
+            self._code = script.read(f"{place.code}.cell_contents", item)
+            inner = place._replace(code=self._code)
             self.private.cell_contents = self.loaded = capture.mirror(item, inner)
 
     def changes(self) -> list[Any]:
@@ -48,7 +50,15 @@ class Variable:
     def statements(self, export: Export) -> Iterable[str]:
         for item in self.changes():
             target = f"{self.place.code}.cell_contents"
-            yield f"del {target}" if item is ABSENT else f"{target} = {export(item)}"
+            if self.is_counter:
+                yield f"change = {export(item)} - {self._code}"
+                yield f"{target} += change"
+            else:
+                yield f"del {target}" if item is ABSENT else f"{target} = {export(item)}"
+
+    def conditions(self, export: Export) -> Iterable[str]:
+        if self._code and not self.is_counter:
+            yield f"{self._capture.script.call(cell_contents, self.place.code)} is {self._code}"
 
 
 def cell_contents(cell: CellType) -> Any:

@@ -75,7 +75,8 @@ def _attribute_table(capture: Capture, original: Any, place: Place, mirror: Any)
     script = capture.script
     if _slots(type(original)):
         table = Table(capture, attributes(original), place, _dict_of(mirror))
-        table.source = script.read(script.call(attributes, place.code), table.original)
+        table.present = script.call(attributes, place.code)
+        table.source = script.read(table.present, table.original)
         table.store = script.call(object.__setattr__, place.code, "{}", "{}")
         table.delete = script.call(object.__delattr__, place.code, "{}")
         return table

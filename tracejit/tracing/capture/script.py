@@ -6,7 +6,8 @@ is passed as a constant.
 """
 
 import enum
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 
@@ -62,6 +63,19 @@ class Script:
         name = self.variable(item)
         self.before.append(f"{name} = {expression}")
         return name
+
+    def read_if_needed(self, expression: str, item: Any) -> Callable[[], str]:
+        """Like `read`, but the variable is made, at this point of the script, only if asked for."""
+        position, before = len(self.before), self.before
+        before.append("")
+
+        @functools.cache
+        def read() -> str:
+            name = self.variable(item)
+            before[position] = f"{name} = {expression}"
+            return name
+
+        return read
 
     def unpack(self, expression: str, items: Any) -> list[str]:
         """A variable for each element. This also guards their number."""

@@ -33,6 +33,9 @@ class Copy(Protocol):
     def statements(self, export: Export) -> Iterable[str]:
         """What makes the same changes to the original."""
 
+    def conditions(self, export: Export) -> Iterable[str]:
+        """What holds if those would overwrite nothing that has changed since it was read."""
+
 
 def storage(container: Any) -> Any:
     """The built-in class whose methods reach the contents, past any that a subclass overrides."""
@@ -52,13 +55,16 @@ class Table:
     """A copy of a dict that is read, and guarded, one key at a time.
 
     In the script, `source` names the dict to read, and `store` and `delete` change the original.
+    `present` is that dict as it is at any later time. The values at `counters` are only added to.
     """
 
     def __init__(
         self, capture: Capture, original: Any, place: Place, private: dict[Any, Any]
     ) -> None:
         self.capture, self.original, self.place, self.private = capture, original, place, private
-        self.source = place.code
+        self.source = self.present = place.code
+        self.counters: set[Any] = set()
+        self._codes: dict[Any, str] = {}
         self.store, self.delete = f"{place.code}[{{}}] = {{}}", f"del {place.code}[{{}}]"
         self.loaded: dict[Any, Any] = contents(private)
         self.complete = False
@@ -111,9 +117,29 @@ class Table:
     def statements(self, export: Export) -> Iterable[str]:
         deleted, stored = self._deleted(), self.stored()
         if self._is_rearranged():
+            self.counters = set()  # each key is deleted first
             deleted, stored = list(self.loaded), list(contents(self.private).items())
         yield from (self.delete.format(export(key)) for key in deleted)
-        yield from (self.store.format(export(key), export(item)) for key, item in stored)
+        for key, item in stored:
+            new = export(item)
+            if key in self.counters:
+                yield f"change = {new} - {self._codes[key]}"
+                new = f"{self.present}[{export(key)}] + change"
+            yield self.store.format(export(key), new)
+
+    def conditions(self, export: Export) -> Iterable[str]:
+        keys = [*self._deleted(), *(key for key, _ in self.stored())]
+        for key in list(self.loaded) if self._is_rearranged() else keys:
+            if key not in self.counters:
+                yield from self.still_has(key, export)
+
+    def still_has(self, key: Any, export: Export) -> Iterable[str]:
+        """The condition that the original has at `key` what was read, if anything was."""
+        if key in self._codes:
+            absent = self.capture.script.constant(ABSENT)
+            yield f"{self.present}.get({export(key)}, {absent}) is {self._codes[key]}"
+        elif key not in self.loaded and (self.complete or key in self._absent):
+            yield f"{export(key)} not in {self.present}"
 
     def stored(self) -> list[tuple[Any, Any]]:
         pairs = self._storage.items(self.private)
@@ -126,6 +152,7 @@ class Table:
         origin = self.capture.origins.get(id(copy))
         name = origin.code if origin else script.constant(key)
         code = script.read(f"{self.source}[{name}]", item)
+        self._codes[key if copy is ABSENT else copy] = code
         label = self.place.named(key if is_constant(key) else type(key).__name__)
         return self.capture.mirror(item, Place(code, label, self.place.role))
 
@@ -142,11 +169,13 @@ class Table:
 
 
 class Collection:
-    """A whole copy of a list, a deque or a set."""
+    """A whole copy of a list, a deque or a set. `read` names the items of the original."""
 
-    def __init__(self, capture: Capture, place: Place, private: Any) -> None:
+    def __init__(
+        self, capture: Capture, place: Place, private: Any, read: Callable[[], str]
+    ) -> None:
         self.place, self.private, self.loaded = place, private, contents(private)
-        self._script = capture.script
+        self._script, self._read = capture.script, read
         capture.copies.append(self)
 
     def changes(self) -> list[Any]:
@@ -156,6 +185,14 @@ class Collection:
 
     def statements(self, export: Export) -> Iterable[str]:
         yield self._script.call(refill, self.place.code, export(contents(self.private)))
+
+    def conditions(self, export: Export) -> Iterable[str]:
+        yield self._script.call(_still_holds, self.place.code, self._read())
+
+
+def _still_holds(container: Any, items: list[Any]) -> bool:
+    now = [*container] if type(container) in (list, set, deque) else contents(container)
+    return len(now) == len(items) and all(map(is_, now, items))
 
 
 def refill(container: Any, items: Any) -> None:

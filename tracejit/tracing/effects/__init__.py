@@ -1,4 +1,4 @@
 """What each call must do again: `results` and stores after the graph, `draws` before it.
 
-Reading order: `results`, `messages`, `repeats`, `draws`, `distributions`.
+Reading order: `results`, `commits`, `messages`, `repeats`, `draws`, `draw_log`, `distributions`.
 """

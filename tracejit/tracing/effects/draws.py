@@ -1,12 +1,14 @@
 """Random numbers. The script makes each draw again, and what it draws is an input of the graph.
 
-A generator's state is saved before its first draw, and put back if the call is then traced afresh,
-so a call consumes exactly the numbers that the function itself would.
+Draws go through a `DrawLog`, so a call that takes several attempts consumes exactly the numbers
+that the function itself would.
 """
 
 from __future__ import annotations
 
 import random
+from functools import partial
+from types import MethodType
 from typing import Any
 
 import numpy as np
@@ -18,44 +20,41 @@ from tracejit.tracing.capture.script import Place, Role
 from tracejit.tracing.core.refusal import refuse
 from tracejit.tracing.core.state import Trace, TracePart
 from tracejit.tracing.effects.distributions import NUMPY_FORMS, PYTHON_FORMS
+from tracejit.tracing.effects.draw_log import STATEFUL, DrawLog, open_log, rewind
 from tracejit.tracing.effects.repeats import repeat
 from tracejit.tracing.libraries.exports import is_random, package_of, was_made_here
 from tracejit.tracing.libraries.proxies import PROXIES, Foreign
 
-_STATEFUL = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
+__all__ = ["Generators", "call", "is_draw", "rewind"]
+
 _OUT_POSITIONS = {"random": 2, "standard_normal": 2, "standard_exponential": 3, "standard_gamma": 3}
 
 
 class Generators(TracePart):
-    """`states` holds, by id, each source of random numbers with its state before the first draw."""
+    """`states` tells, by id, whether each source of random numbers outlives the call."""
 
     def __init__(self, trace: Trace) -> None:
         super().__init__(trace)
-        self.states: dict[int, tuple[Any, Any] | None] = {}
+        self.states: dict[int, bool] = {}
+        self._log: DrawLog | None = None
 
-    def saved(self) -> list[tuple[Any, Any]]:
-        return [saved for saved in self.states.values() if saved]
+    def saved(self) -> DrawLog | None:
+        return self._log
 
+    def keep(self, generator: Any, code: str) -> bool:
+        """Have each call save the state of a generator. Gives whether it outlives the call."""
+        if id(generator) not in self.states:
+            self.states[id(generator)] = True
+            self._log = self._log or open_log()
+            self._log.keep(generator)
+            Capture.of(self.trace).script.before.append(f"log.keep({code})")
+        return self.states[id(generator)]
 
-def save(generator: Any) -> tuple[Any, Any]:
-    if isinstance(generator, random.Random):
-        return generator, generator.getstate()
-    if isinstance(generator, np.random.RandomState):
-        return generator, generator.get_state(legacy=False)
-    holder = getattr(generator, "bit_generator", generator)
-    return holder, holder.state
-
-
-def rewind(saved: list[tuple[Any, Any]]) -> None:
-    for generator, state in reversed(saved):
-        if isinstance(generator, random.Random):
-            generator.setstate(state)
-        elif isinstance(generator, np.random.RandomState):
-            generator.set_state(state)
-        elif isinstance(generator, np.random.SeedSequence):
-            np.random.SeedSequence.__init__(generator, **state)  # its count cannot be set
-        else:
-            generator.state = state
+    def logged(self, callee: str, function: Any) -> tuple[str, Any]:
+        """A function that advances what is kept, as the script and as this trace must call it."""
+        assert self._log
+        code = Capture.of(self.trace).script.call(partial, "log.draw", callee)
+        return code, partial(self._log.draw, function)
 
 
 def is_draw(function: Any, owner: Foreign | None = None) -> bool:
@@ -82,18 +81,20 @@ def call(capture: Capture, function: Any, owner: Foreign | None, args: Any, kwar
     if kwargs.get("out") is not None or len(args) > _OUT_POSITIONS.get(name, len(args)):
         refuse(f"has {name} write into its argument", "Use the result of a call that returns one.")
     place = owner._place if owner is not None and owner._place else script.fixed(generator)
-    _keep_states(capture, name, generator, place.code, [*args, *kwargs.values()])
+    is_kept = _keep_states(capture, name, generator, place.code, [*args, *kwargs.values()])
 
     def draw(method: str, *args: Any, **kwargs: Any) -> Any:
         if method == "order":
-            count = script.constant(*args)
-            order = _order(generator, *args)
-            code, result = script.read(script.call(_order, place.code, count), order), order
+            callee = script.call(MethodType, script.constant(_order), place.code)
+            real: Any = MethodType(_order, generator)
         elif owner is None and method == name:
-            code, result = repeat(capture, script.constant(function), function, args, kwargs)
+            callee, real = script.constant(function), function
         else:
             callee = f"getattr({place.code}, {script.constant(method)})"
-            code, result = repeat(capture, callee, getattr(generator, method), args, kwargs)
+            real = getattr(generator, method)
+        if is_kept:
+            callee, real = Generators.of(capture.trace).logged(callee, real)
+        code, result = repeat(capture, callee, real, args, kwargs)
         return _mirror(capture, result, Place(code, f"the draw of {method}", Role.ARGUMENT))
 
     forms = PYTHON_FORMS if isinstance(generator, random.Random) else NUMPY_FORMS
@@ -102,19 +103,19 @@ def call(capture: Capture, function: Any, owner: Foreign | None, args: Any, kwar
     return draw(name, *args, **kwargs)
 
 
-def _keep_states(capture: Capture, name: str, owner: Any, code: str, given: list[Any]) -> None:
-    """Save each generator that a method of `owner` may advance, unless it is saved already."""
+def _keep_states(capture: Capture, name: str, owner: Any, code: str, given: list[Any]) -> bool:
+    """Save each generator that a method of `owner` may advance. Gives whether there is one."""
     steps = {"rvs": ["random_state"], "spawn": ["bit_generator", "seed_seq"]}.get(name, [])
     for step in steps:
         if hasattr(owner, step):
             owner, code = getattr(owner, step), f"{code}.{step}"
     proxies = [item for item in given if type(item) in PROXIES and item._place]
+    is_kept = False
     for item, at in [(owner, code), *((x._original, x._place.code) for x in proxies)]:
-        has_state = isinstance(item, _STATEFUL) and type(item) is not random.SystemRandom
-        is_spawning = name == "spawn" and isinstance(item, np.random.SeedSequence)
-        if (has_state or is_spawning) and id(item) not in Generators.of(capture.trace).states:
-            Generators.of(capture.trace).states[id(item)] = save(item)
-            capture.script.before.append(f"saved.append({capture.script.call(save, at)})")
+        has_state = isinstance(item, STATEFUL) and type(item) is not random.SystemRandom
+        if has_state or (name == "spawn" and isinstance(item, np.random.SeedSequence)):
+            is_kept |= Generators.of(capture.trace).keep(item, at)
+    return is_kept
 
 
 def _mirror(capture: Capture, result: Any, place: Place) -> Any:
@@ -123,7 +124,7 @@ def _mirror(capture: Capture, result: Any, place: Place) -> Any:
     if not is_random(result):
         return capture.mirror(result, place)
     # Each call makes it anew, so it is never rewound.
-    Generators.current().states.setdefault(id(result), None)
+    Generators.current().states.setdefault(id(result), False)
     return Foreign.of(capture, result, place)
 
 

@@ -29,6 +29,8 @@ from tracejit.tracing.capture.tables import contents, refill
 from tracejit.tracing.core.refusal import refuse
 from tracejit.tracing.core.state import TracePart
 from tracejit.tracing.core.user_code import PrivateGlobals, is_user_module
+from tracejit.tracing.effects import commits
+from tracejit.tracing.effects.counters import find_counters
 from tracejit.tracing.libraries.exports import was_made_here
 from tracejit.tracing.libraries.proxies import PROXIES
 
@@ -82,15 +84,28 @@ class Results(TracePart):
         returned = self.export(result)
         self._is_stored = True
         changed = [each for each in capture.copies if each.changes()]
-        stores = [line for each in changed for line in each.statements(self.export)]
+        codes: dict[int, tuple[str, Any]] = {}
+
+        def export(item: Any) -> str:  # once, though the stores are spelled twice
+            if id(item) not in codes:
+                codes[id(item)] = self.export(item), item
+            return codes[id(item)][0]
+
+        stores = [line for each in changed for line in each.statements(export)]
         capture.require_distinct(changed)
-        writes = [
-            f"{x.place.code}[...] = {self._output(new)}"
-            for x, new in Inputs.of(capture.trace).finish()
-        ]
+        conditions, writes = [], []
+        for x, new in Inputs.of(capture.trace).finish():
+            unwritten, count = commits.count_write(self._script, x.place.code, x.original)
+            conditions.append(unwritten)
+            writes += [f"{x.place.code}[...] = {self._output(new)}", count]
         arrays = [line for cell in self._arrays for line in self._define_arrays(cell)]
+        lines = [*self._lines, *self._deferred, *stores, returned]
+        if find_counters(capture, changed, self.outputs, lines):
+            stores = [line for each in changed for line in each.statements(export)]
+        conditions += [line for each in changed for line in each.conditions(export)]
         effects = [*self._deferred, *writes, *stores]
         self.has_effects = bool(effects)
+        effects = commits.committed(self._script, conditions, effects)
         self._script.after = [*arrays, *self._lines, *effects, f"return {returned}"]
 
     def export(self, item: Any) -> str:
