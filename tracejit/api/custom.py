@@ -27,14 +27,17 @@ from tracejit.api.leaves import (
     wrap_derivative,
 )
 from tracejit.api.wrappers import Function, Wrapper, require_function
-from tracejit.ir import emit
+from tracejit.ir import emit, inline
 from tracejit.ops.calls import HIGHEST_ORDER, Checkpoint, Custom, CustomJvp, CustomVjp
 from tracejit.ops.control import share_operands
+from tracejit.ops.traps import Trap
 from tracejit.tracing import trees
 from tracejit.tracing.array import to_value, wrap
 from tracejit.tracing.control.subgraphs import Subgraph, trace_subgraph
 from tracejit.tracing.core.state import active_trace, current_trace
+from tracejit.tracing.routing.error_state import ErrorState
 from tracejit.tracing.trees import Abstract
+from tracejit.transforms.subgraphs import contains
 
 _open_rules: ContextVar[int] = ContextVar("tracejit_open_rules", default=0)
 
@@ -79,11 +82,13 @@ class _WithRule(Wrapper):
         has_rule = all(getattr(self, part) for part in self._parts)
         subgraphs = [body]
         if has_rule and _open_rules.get() < HIGHEST_ORDER:
-            with _inside_a_rule():
+            with _inside_a_rule(), ErrorState.current().suspended():
                 subgraphs += self._trace_rule(call, body)
         (graph, *rule), outer = share_operands([(x.graph, x.captured) for x in subgraphs])
         operands = list(map(to_value, trees.flatten(call.arguments)[0]))
         current_trace().locate()
+        if rule and contains(graph, Trap):  # under a derivative, the rule runs in its place
+            inline(graph, [ops.apply("stop_gradient", x) for x in (*operands, *outer)])
         primitive = type(self)._primitive if rule else Custom
         outputs = emit(primitive(graph, call.name, len(operands), *rule), *operands, *outer)
         return body.structure.build(wrap_all(outputs, body.results))

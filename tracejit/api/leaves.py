@@ -7,9 +7,10 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.ir import ArrayType, Value
+from tracejit.ops.sites import at_line
 from tracejit.tracing import trees
 from tracejit.tracing.array import Flavour, Tracer, flavour_of, to_value, wrap
-from tracejit.tracing.core.refusal import at_line, user_source
+from tracejit.tracing.core.refusal import user_source
 from tracejit.tracing.trees import Abstract, Structure
 
 _WEAK = {"b": False, "i": 0, "f": 0.0, "c": 0j}

@@ -14,17 +14,24 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tracejit import rules  # noqa: F401 (registers the composites)
 from tracejit.dispatch.collector import collector_paused
 from tracejit.dispatch.recompiling import RecompilePolicy
 from tracejit.dispatch.variants import Miss, Variant, conclude
+from tracejit.errors import PerformanceWarning
 from tracejit.ir import Graph
+from tracejit.ops.traps import Trap
 from tracejit.runtime import backends, forks, nans  # noqa: F401 (forks registers its hooks)
 from tracejit.runtime.executable import Executable, Layout, layout_of, readable
 from tracejit.tracing.core.limits import require_compilable
 from tracejit.tracing.core.state import GuardMiss, active_trace
+from tracejit.tracing.core.tracebacks import show_users_frames
 from tracejit.tracing.recording import Call, Recording, record
 from tracejit.transforms.pipeline import finish, prepare
+from tracejit.transforms.subgraphs import contains
+from tracejit.transforms.traps import MayTrap, traps_as_checks, without_traps
 
 MAX_VARIANTS = 128
 
@@ -79,6 +86,14 @@ class Cache:
         return self._missed(args, kwargs, Miss())
 
     def _missed(self, args: Any, kwargs: Any, miss: Miss) -> Any:
+        try:
+            return self._find_or_trace(args, kwargs, miss)
+        except Exception as error:
+            if not active_trace():  # the outer call still needs to know where it came from
+                show_users_frames(error)
+            raise
+
+    def _find_or_trace(self, args: Any, kwargs: Any, miss: Miss) -> Any:
         known = untried = self._variants
         while True:
             outcome = self._search(untried, args, kwargs, miss)
@@ -117,14 +132,23 @@ class Cache:
         self._misses += 1
         if nans.is_on():
             call = call._replace(transform=getattr(call.transform, "showing_nans", call.transform))
-        recording, run = record(call, self.policy.hints, eager), None
+        call = call._replace(follows_caller=True)
+        recording = record(call, self.policy.hints, eager)
+        with np.errstate(all="ignore"):  # the caller's settings are not for the compiler's sums
+            return self._compile(recording)
+
+    def _compile(self, recording: Recording) -> _Traced:
+        run = None
         try:
             # The graph as traced may be huge, and must be garbage before the pause ends.
-            recording = dataclasses.replace(recording, graph=lower(recording))
+            exact, quick = _lowered(recording)
+            recording = dataclasses.replace(recording, graph=exact)
             inputs = [readable(item.original) for item in recording.inputs]
             layouts = [layout_of(item) for item in inputs]
             if self.policy.should_compile(recording, layouts):
-                run = backends.load(self.backend, recording.graph, layouts, recording.on_device)
+                run = backends.load(self.backend, quick, layouts, recording.on_device)
+                if quick is not exact:
+                    run = _with_fallback(run, backends.load("numpy", exact, layouts, False))
                 self._add(recording, run)
         except BaseException:
             recording.rewind()
@@ -142,7 +166,7 @@ class Cache:
             needs_eager = recording.needs_eager or isinstance(error, GuardMiss)
             if isinstance(error, GuardMiss):
                 self._withdraw(traced.run)  # or each such call would add the same variant again
-            if recording.is_eager or not needs_eager or isinstance(error, Warning):
+            if recording.is_eager or not needs_eager or isinstance(error, PerformanceWarning):
                 raise
             results = None
         if results is None:
@@ -169,11 +193,32 @@ class Cache:
 
 def lower(recording: Recording) -> Graph:
     """The graph as a back end takes it."""
+    return _lowered(recording)[1]
+
+
+def _lowered(recording: Recording) -> tuple[Graph, Graph]:
+    """The graph with its traps, and the same to compile. They are one if it has none."""
     graph, notes = prepare(recording.graph)
     recording.notes += notes
-    graph = finish(graph)
-    require_compilable(graph)
-    return graph
+    if not contains(graph, Trap):
+        exact = quick = finish(graph)
+    elif recording.on_device:  # CuPy has no floating-point errors
+        exact = quick = finish(without_traps(graph))
+    else:
+        exact, quick = finish(graph), finish(traps_as_checks(graph))
+    require_compilable(quick)
+    return exact, quick
+
+
+def _with_fallback(quick: Executable, exact: Executable) -> Executable:
+    def run(*inputs: Any) -> Any:
+        try:
+            return quick(*inputs)
+        except MayTrap:
+            pass
+        return exact(*inputs)
+
+    return run
 
 
 def weakly(method: Any) -> Callable[..., Any]:

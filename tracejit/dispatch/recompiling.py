@@ -53,7 +53,7 @@ class RecompilePolicy:
             self._handled += 1
             if self._handled > MAX_PATHS:
                 self._warn(
-                    f"often raises an error that the function then catches, {_SLOW}",
+                    f"often raises an error that is then handled, {_SLOW}",
                     "Test for the condition beforehand, in place of catching the error.",
                     recording.failed_check.source,
                 )

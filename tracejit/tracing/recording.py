@@ -5,28 +5,37 @@ Nothing of the user's has changed when `record` returns, but for the random gene
 
 import functools
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from contextvars import copy_context
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from tracejit.errors import TraceError
 from tracejit.ir import Graph, Node, Source
+from tracejit.ops.sites import site_finder
+from tracejit.ops.traps import Delivery
 from tracejit.tracing.array import Tracer
 from tracejit.tracing.capture.inputs import Input, Inputs
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.script import Place, Role, Script
 from tracejit.tracing.control.merger import Merger
 from tracejit.tracing.control.rewriting.source import rewritten_code
+from tracejit.tracing.core.handlers import Decided, Trial, current_trial, users_handlers
 from tracejit.tracing.core.hints import Hints
 from tracejit.tracing.core.limits import DEEP_RECURSION, MAX_RETRACES
-from tracejit.tracing.core.refusal import refuse, users_part
+from tracejit.tracing.core.refusal import refuse
 from tracejit.tracing.core.scopes import close
+from tracejit.tracing.core.stacks import site_on_stack
 from tracejit.tracing.core.state import Retrace, Trace
+from tracejit.tracing.core.tracebacks import show_users_frames
 from tracejit.tracing.effects import draws
 from tracejit.tracing.effects.draws import Generators
 from tracejit.tracing.effects.results import Results
 from tracejit.tracing.libraries.records import Records
+from tracejit.tracing.routing.error_state import ErrorState
 from tracejit.tracing.routing.library_calls import Router
 from tracejit.tracing.routing.mirrors import Mirrors
+from tracejit.transforms.traps import without_traps
 
 Transform = Callable[..., Any]
 
@@ -35,7 +44,8 @@ class Call(NamedTuple):
     """`transform(function, *args, **kwargs)`. `static` holds positions and keywords.
 
     `names` are those of the positional parameters. With `method`, the first argument is the object
-    that `function` is bound to.
+    that `function` is bound to. With `follows_caller`, the caller's `np.errstate` and warnings
+    filters apply, and the script guards them.
     """
 
     function: Any
@@ -45,6 +55,7 @@ class Call(NamedTuple):
     names: Sequence[str] = ()
     static: Collection[int | str] = ()
     method: bool = False
+    follows_caller: bool = False
 
     def label(self, key: int | str) -> str:
         """What messages call the argument at this position or keyword."""
@@ -67,10 +78,11 @@ class Recording:
     notes         Remarks for `explain`.
     error         What the function raised. The script then holds its effects up to that point.
     is_eager      Whether checks were tried while tracing.
-    failed_check  A node that raised then. The graph holds for this call only.
+    failed_check  A node that raised then, or called a handler. The graph is for this call only.
     needs_eager   Whether a failed check must be traced again: for a handler, or for effects.
     on_device     Whether its results are to be CuPy's arrays.
     hints         What the next trace of the function should start with.
+    trials        The errors of checks that a handler inside a subgraph may be meant for.
     """
 
     graph: Graph
@@ -87,6 +99,7 @@ class Recording:
     generators: list[tuple[Any, Any]]
     on_device: bool
     hints: Hints
+    trials: list[Trial]
 
     def rewind(self) -> None:
         """Take back the random draws, when the call is not to be finished."""
@@ -95,9 +108,16 @@ class Recording:
 
 def record(call: Call, hints: Hints, eager: bool = False) -> Recording:
     try:
-        return _record_until_settled(call, replace(hints, eager=eager))
+        recording = _record_until_settled(call, replace(hints, eager=eager))
+        if recording.trials:
+            recording.rewind()
+            hints = replace(recording.hints, eager=True)
+            for trial in {trial.site.frames: trial for trial in recording.trials}.values():
+                copy_context().run(_require_uncaught, trial, call, hints)
+            recording = _record_until_settled(call, hints)
+        return recording
     except TraceError as error:
-        error.__traceback__ = users_part(error.__traceback__)
+        show_users_frames(error)
         raise
     except RecursionError as error:
         error.add_note(DEEP_RECURSION)
@@ -113,6 +133,21 @@ def dry_trace(call: Call, hints: Hints) -> Recording:
     return recording
 
 
+def _require_uncaught(trial: Trial, call: Call, hints: Hints) -> None:
+    current_trial.set(trial)
+    with suppress(Decided, TraceError):
+        _record_until_settled(call, hints).rewind()
+    if not trial.has_escaped:
+        handler = users_handlers(trial.site)[-1]
+        refuse(
+            f"handles {type(trial.error).__name__} inside vmap, a compiled loop, cond or a custom"
+            " rule, where a handler cannot run",
+            f"The error was: {trial.error}. Test for the condition with np.where or tracejit.cond,"
+            " or catch the error outside.",
+            Source(handler.file, handler.line),
+        )
+
+
 def _record_until_settled(call: Call, hints: Hints) -> Recording:
     """A trace that learns something that it needed from the start is begun again."""
     for count in range(2 * MAX_RETRACES):
@@ -123,6 +158,8 @@ def _record_until_settled(call: Call, hints: Hints) -> Recording:
         capture = Mirrors(trace, functools.partial(rewritten_code, merge=hints.merge))
         generators = Generators(trace)
         Inputs(capture), Results(capture), Router(capture), Records(trace), Merger(trace)
+        ErrorState(capture, call.follows_caller)
+        trace.contents.delivery = Delivery() if hints.eager else None
         try:
             return trace.run(functools.partial(_record_or_suspect, capture, call))
         except BaseException as error:
@@ -148,6 +185,7 @@ def _record_or_suspect(capture: Capture, call: Call) -> Recording:
 
 def _record(capture: Capture, call: Call) -> Recording:
     trace, result, error = capture.trace, None, None
+    site_finder.set(site_on_stack)
     args, kwargs = _mirror_arguments(capture, call)
     try:
         result = _apply(call, capture, args, kwargs)
@@ -186,21 +224,24 @@ def _record(capture: Capture, call: Call) -> Recording:
     graph, strays = close(trace.builder, Results.of(trace).outputs)
     if strays:
         refuse("uses a traced value from another call", "Pass the real value as an argument.")
+    errors, reported = ErrorState.of(trace), trace.contents.reported
+    has_effects = Results.of(trace).has_effects or bool(Generators.of(trace).states)
     return Recording(
-        graph,
+        without_traps(graph) if reported else graph,
         capture.script,
         Inputs.of(trace).all,
-        capture.static,
+        {**capture.static, "np.geterr()": errors.callers} if errors.callers else capture.static,
         capture.pinned,
         trace.answers,
         trace.notes,
         error,
         trace.hints.eager,
-        trace.failed_check,
-        capture.has_handler or Results.of(trace).has_effects or bool(Generators.of(trace).states),
+        trace.failed_check or reported,
+        capture.has_handler or has_effects or errors.is_observed,
         Generators.of(trace).saved(),
         Inputs.of(trace).on_device,
         trace.hints.for_next_call(),
+        trace.contents.trials,
     )
 
 

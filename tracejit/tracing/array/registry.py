@@ -9,8 +9,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from tracejit.ir import current_builder
+from tracejit.tracing.array.misuse import SUSPECT, judge
 from tracejit.tracing.core.refusal import refuse
-from tracejit.tracing.core.state import current_trace
+from tracejit.tracing.core.stacks import library_call, public_name
+from tracejit.tracing.core.state import TracePart, current_trace
 
 Rule = Callable[..., Any]
 Composite = TypeVar("Composite", bound=Rule)
@@ -24,6 +27,13 @@ _UNLIKE_THE_FUNCTION = {"compress", "partition", "resize", "sort"}
 _UFUNC_METHODS = {"accumulate", "at", "outer", "reduce", "reduceat"}
 
 
+class CallWatcher(TracePart):
+    """Surrounds each call that the user's code makes to a rule, but not the calls of that rule."""
+
+    def watch(self, function: Any, rule: Rule, args: Any, kwargs: Any, is_operator: bool) -> Any:
+        raise NotImplementedError
+
+
 def rule(*functions: Any) -> Callable[[Composite], Composite]:
     """Register a composite as the way to trace each of `functions`."""
 
@@ -35,7 +45,12 @@ def rule(*functions: Any) -> Callable[[Composite], Composite]:
 
 
 def find_rule(function: Any) -> Rule | None:
-    """The composite for a function, a ufunc, a method of a ufunc or a method of `np.ndarray`."""
+    """What traces a function, a ufunc, a method of a ufunc or a method of `np.ndarray`."""
+    composite = _composite(function)
+    return composite and (lambda *args, **kwargs: _apply(function, composite, args, kwargs, False))
+
+
+def _composite(function: Any) -> Rule | None:
     if not isinstance(function, Hashable):
         return None
     if function not in RULES:
@@ -44,7 +59,7 @@ def find_rule(function: Any) -> Rule | None:
     if function in RULES:
         return RULES[function]
     name, owner = getattr(function, "__name__", ""), getattr(function, "__self__", None)
-    if isinstance(owner, np.ufunc) and name in _UFUNC_METHODS and find_rule(owner):
+    if isinstance(owner, np.ufunc) and name in _UFUNC_METHODS and _composite(owner):
         method = RULES.get(getattr(np.ufunc, name))
         return method and functools.partial(method, owner)
     if getattr(function, "__objclass__", None) is np.ndarray and name not in _UNLIKE_THE_FUNCTION:
@@ -55,19 +70,28 @@ def find_rule(function: Any) -> Rule | None:
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Trace a call to `function`, whether or not an argument is a tracer."""
     current_trace().locate()
-    composite = RULES.get(function) or find_rule(function)
+    composite = RULES.get(function) or _composite(function)
     if composite is None:
         refuse(
-            f"passes a traced value to {_name(function)}, which tracejit cannot trace",
+            f"passes a traced value to {public_name(function)}, which tracejit cannot trace",
             "Write it with other NumPy functions, or give it a rule with tracejit.custom_vjp.",
         )
-    return composite(*args, **kwargs)
+    return _apply(function, composite, args, kwargs, True)
 
 
-def _name(function: Any) -> str:
-    owner = getattr(function, "__self__", None)
-    if isinstance(owner, np.ufunc):
-        return f"{_name(owner)}.{function.__name__}"
-    name = getattr(function, "__qualname__", None) or function.__name__
-    module = getattr(function, "__module__", None)
-    return f"{module}.{name}" if module else name
+def _apply(function: Any, composite: Rule, args: Any, kwargs: Any, is_operator: bool) -> Any:
+    """The user's code reaches `call` by operators and methods, and `find_rule` by name."""
+    source, outer = current_builder().source, library_call.get()
+    if outer and outer[1] is source:
+        return composite(*args, **kwargs)
+    token, watcher = library_call.set((function, source)), current_trace().parts.get(CallWatcher)
+    try:
+        try:
+            if watcher:
+                return watcher.watch(function, composite, args, kwargs, is_operator)
+            return composite(*args, **kwargs)
+        except SUSPECT as error:
+            failure = error
+        raise judge(failure, function, args, kwargs)
+    finally:
+        library_call.reset(token)

@@ -4,14 +4,21 @@ Both are worked out on demand, so a program whose intermediates fit in memory on
 still be traced.
 """
 
+from collections.abc import Sequence
 from enum import IntEnum
 
 import numpy as np
 
+from tracejit.errors import TraceError
 from tracejit.ir import Node, Value
 from tracejit.ops.devices import on_host
 from tracejit.ops.primitive import Array, Primitive
+from tracejit.ops.sites import take_site
+from tracejit.ops.traps import Delivery, delivery
+from tracejit.tracing.core.handlers import Trial, users_handlers
 from tracejit.tracing.core.refusal import refuse
+from tracejit.tracing.core.stacks import traced_depth
+from tracejit.tracing.core.tracebacks import show_users_frames
 
 KEPT_BYTES = 1 << 28
 
@@ -25,10 +32,18 @@ class Dependence(IntEnum):
 
 
 class Contents:
-    """`aliases` maps an input of a subgraph to the outer value that it stands for, if one does."""
+    """
+    aliases  For an input of a subgraph, the outer value that it stands for, if one does.
+    trials   The errors that `run` raised, and that a handler inside a subgraph may be meant for.
+    delivery If set, `run` reports floating-point errors to the user's handlers.
+    reported The last node that did.
+    """
 
     def __init__(self) -> None:
         self.aliases: dict[Value, Value] = {}
+        self.trials: list[Trial] = []
+        self.delivery: Delivery | None = None
+        self.reported: Node | None = None
         self._inputs: dict[Value, Array] = {}
         self._computed: dict[Value, Array] = {}
         self._computed_bytes = 0
@@ -90,9 +105,17 @@ class Contents:
 
     def run(self, node: Node) -> None:
         """Evaluate `node` for the error that it may raise."""
-        assert isinstance(node.operation, Primitive)
-        with np.errstate(all="ignore"):
-            node.operation.evaluate(*map(self.of, node.inputs))
+        try:
+            _evaluate(node, list(map(self.of, node.inputs)), self.delivery or True)
+        except Exception as error:
+            if site := take_site(error):
+                if users_handlers(site) and not isinstance(error, TraceError):
+                    self.trials.append(Trial(site, error))
+                show_users_frames(site.mark(error), traced_depth())
+            raise
+        finally:
+            if self.delivery and self.delivery.finish():
+                self.reported = node
 
     def _operands(self, value: Value) -> tuple[Value, ...]:
         if value.node:
@@ -106,9 +129,7 @@ class Contents:
         return self._inputs[value]
 
     def _evaluate(self, node: Node) -> None:
-        assert isinstance(node.operation, Primitive)
-        with np.errstate(all="ignore"):
-            results = node.operation.evaluate(*map(self._known, node.inputs))
+        results = _evaluate(node, list(map(self._known, node.inputs)), traps=False)
         for value, result in zip(node.outputs, results, strict=True):
             self._keep(value, np.asarray(result))
 
@@ -116,3 +137,13 @@ class Contents:
         if value not in self._computed:
             self._computed[value] = contents
             self._computed_bytes += contents.nbytes
+
+
+def _evaluate(node: Node, operands: Sequence[Array], traps: Delivery | bool) -> Sequence[Array]:
+    assert isinstance(node.operation, Primitive)
+    token = delivery.set(traps)
+    try:
+        with np.errstate(all="ignore"):
+            return node.operation.evaluate(*operands)
+    finally:
+        delivery.reset(token)

@@ -3,15 +3,15 @@
 A refusal is also noted on the trace, so that the user's own `except` cannot swallow it.
 """
 
-import linecache
 import warnings
 from collections.abc import Callable
 from contextvars import ContextVar
-from types import TracebackType
 from typing import NoReturn, TypeVar
 
 from tracejit.errors import PerformanceWarning, TraceError
 from tracejit.ir import Source
+from tracejit.ops.sites import at_line
+from tracejit.tracing.core.stacks import called_at
 from tracejit.tracing.core.user_code import user_frame
 
 Result = TypeVar("Result")
@@ -20,7 +20,8 @@ refusals: ContextVar[list[TraceError] | None] = ContextVar("tracejit_refusals", 
 
 def refuse(cause: str, remedy: str, source: Source | None = None) -> NoReturn:
     """`cause` continues "model.py:41 ...", with no full stop. `remedy` is whole sentences."""
-    raise_refusal(TraceError(at_line(cause, remedy, source or user_source())))
+    source = source or user_source()
+    raise_refusal(TraceError(at_line(cause, remedy, source, called_at(source))))
 
 
 def raise_refusal(error: TraceError) -> NoReturn:
@@ -60,22 +61,3 @@ def warn_of_slowness(cause: str, remedy: str, source: Source | None) -> None:
 def user_source() -> Source | None:
     frame = user_frame()
     return Source(frame.f_code.co_filename, frame.f_lineno, frame.f_lasti) if frame else None
-
-
-def at_line(cause: str, remedy: str, source: Source | None) -> str:
-    """The text of an error or a warning about one line of the user's."""
-    text = linecache.getline(source.file, source.line).strip() if source else ""
-    quoted = f"\n    {text}" if text else ""
-    return f"{source or 'The function'} {cause.rstrip('.')}.{quoted}\n{remedy}"
-
-
-def users_part(traceback: TracebackType | None) -> TracebackType | None:
-    """The traceback without tracejit's own frames."""
-    entries = []
-    while traceback:
-        if str(traceback.tb_frame.f_globals.get("__name__")).partition(".")[0] != "tracejit":
-            entries.append(traceback)
-        traceback = traceback.tb_next
-    for entry in reversed(entries):
-        traceback = TracebackType(traceback, entry.tb_frame, entry.tb_lasti, entry.tb_lineno)
-    return traceback

@@ -5,22 +5,31 @@ Where the subgraph's inputs stand for outer values, `close` computes such a valu
 """
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 
 from tracejit.ir import Builder, Graph, Value, replay
+from tracejit.tracing.core.handlers import TrialBuilder, current_trial, deciding
 from tracejit.tracing.core.refusal import refuse
+from tracejit.tracing.core.stacks import body_depth, traced_depth
 from tracejit.tracing.core.state import PathBuilder, current_trace
 
 
 @contextmanager
 def open_subgraph(bound: bool) -> Iterator[Builder]:
-    trace = current_trace()
-    builder = PathBuilder(trace) if bound and not trace.speculative else Builder()
+    trace, trial = current_trace(), current_trial.get()
+    builder: Builder = PathBuilder(trace)
+    if trace.speculative or not bound:
+        builder = TrialBuilder() if trial else Builder()
+    is_outermost = not (bound or trace.speculative)
+    if is_outermost:
+        body_depth.set(traced_depth())
     trace.speculative += not bound
     try:
-        with builder:
+        with deciding(trial) if trial and is_outermost else nullcontext(), builder:
             yield builder
     finally:
+        if is_outermost:
+            body_depth.set(None)
         trace.speculative -= not bound
         trace.out_of_scope.update(_values(builder))
 

@@ -1,56 +1,214 @@
-"""`np.errstate` in traced code.
+"""`np.errstate`, and warnings that are errors, whether the function or its caller set them.
 
-Compiled code keeps no floating-point flags. So in a block that asks for errors to be raised, a call
-whose elementwise work makes an infinity or a NaN out of finite numbers raises `TraceError`.
+While a floating-point error would do more than show a warning, each call to a library is followed
+by a `Trap`. Otherwise nothing is emitted. The script guards which of these the caller asks for.
 """
+
+from __future__ import annotations
 
 import copy
 import inspect
-from collections.abc import Callable, Iterator
+import operator
+import sys
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from tracejit import ops
-from tracejit.errors import TraceError
-from tracejit.ir import Node, current_builder
+from tracejit.ir import Node, Value, current_builder, emit
 from tracejit.ops.elementwise import Map
-from tracejit.tracing.core.refusal import at_line
+from tracejit.ops.sites import current_site
+from tracejit.ops.traps import Settings, Trap, Watch, active_filters
+from tracejit.tracing.array import Tracer, to_value
+from tracejit.tracing.array.masks import MaskedTracer
+from tracejit.tracing.array.protocol import POWER_OPERATOR
+from tracejit.tracing.array.registry import CallWatcher, Rule
+from tracejit.tracing.capture.interface import Capture
+from tracejit.tracing.capture.script import Script
+from tracejit.tracing.effects.messages import Messages, users_caller
+from tracejit.tracing.routing.real_forms import NotRepeatable, RealCall, form_of
+from tracejit.transforms.traps import watch_of
 
-_TESTS = {"divide": "isinf", "over": "isinf", "invalid": "isnan"}
+Modes = tuple[tuple[str, str], ...]
+
+# Gives an object that stays the same while NumPy's settings do, in a tenth of `geterr`'s time.
+_numpy_state: Callable[[], Any] = getattr(
+    getattr(np._core.umath, "_extobj_contextvar", None),  # type: ignore[attr-defined]
+    "get",
+    np.geterr,
+)
+_SCALAR_OPERATORS: dict[Any, Callable[..., Any]] = {
+    np.absolute: operator.abs,
+    np.add: operator.add,
+    np.divide: operator.truediv,
+    np.floor_divide: operator.floordiv,
+    np.multiply: operator.mul,
+    np.negative: operator.neg,
+    np.remainder: operator.mod,
+    np.subtract: operator.sub,
+}
 
 
-@contextmanager
-def error_state(**options: Any) -> Iterator[None]:
-    builder = current_builder()
-    start = len(builder.nodes)
-    with np.errstate(**options):
-        modes = np.geterr().items()
-        yield
-    tests = sorted({_TESTS[kind] for kind, mode in modes if mode == "raise" and kind in _TESTS})
-    for node in builder.nodes[start:]:
-        if isinstance(node.operation, Map) and node.outputs[0].dtype.kind in "fc":
-            for test in tests:
-                _forbid(test, node)
+class ErrorState(CallWatcher):
+    """
+    callers      The caller's modes. Unless it `follows_caller`, the trace ignores them.
+    is_observed  Whether a trap has a handler, or a list of warnings, to report to.
+    """
+
+    def __init__(self, capture: Capture, follows_caller: bool) -> None:
+        super().__init__(capture.trace)
+        self.callers, self.is_observed = _modes(), False
+        self._follows_caller, self._suspended = follows_caller, 0
+        self._callers_state = _numpy_state()
+        self._key: Any = None
+        self._settings = Settings()
+        self._silenced: list[tuple[Any, Settings]] = []
+        if follows_caller:
+            _require_modes(capture.script, self.callers)
+
+    @contextmanager
+    def suspended(self) -> Iterator[None]:
+        """For the user's own derivative code, which the plain function would not run."""
+        self._suspended += 1
+        try:
+            with np.errstate(all="ignore"):
+                yield
+        finally:
+            self._suspended -= 1
+
+    def watch(self, function: Any, rule: Rule, args: Any, kwargs: Any, is_operator: bool) -> Any:
+        settings = self._current()
+        if not settings.modes:
+            return rule(*args, **kwargs)
+        values: list[Value] = []
+        real = _real_function(function, args, is_operator and not kwargs)
+        try:
+            form = form_of([*args, *kwargs.values()], values)
+        except NotRepeatable:
+            real = None
+        nodes = current_builder().nodes
+        start = len(nodes)
+        with np.errstate(all="ignore"):  # the rule's own arithmetic is not the user's
+            self._silenced.append((_numpy_state(), settings))
+            try:
+                result = rule(*args, **kwargs)
+            finally:
+                self._silenced.pop()
+        if real and not self._suspended and not self._is_ignored():
+            count, mask = len(values), _mask(function, result, kwargs)
+            watches = _watches(nodes[start:], real in _SCALAR_OPERATORS.values(), mask, values)
+            if getattr(real, "__name__", "").startswith("nan") and _is_float(result):
+                watches.append(Watch(None, 0))  # these warn of a slice that is all NaN
+                values.append(result.value)
+            if watches:
+                call = RealCall(real, form, tuple(kwargs), users_caller())
+                emit(Trap(call, count, tuple(watches), settings, site=current_site()), *values)
+                self.is_observed |= settings.is_observed
+        return result
+
+    def _is_ignored(self) -> bool:
+        is_callers = not Messages.of(self.trace).blocks and _numpy_state() == self._callers_state
+        return is_callers and not self._follows_caller
+
+    def _current(self) -> Settings:
+        state, blocks = _numpy_state(), Messages.of(self.trace).blocks
+        if self._silenced and self._silenced[-1][0] == state:  # a rule has called the user's code
+            return self._silenced[-1][1]
+        if (state, active_filters(), blocks) != self._key:
+            self._key = state, list(active_filters()), list(blocks)
+            recording = next((x for x in reversed(blocks) if x.log is not None), None)
+            filters = tuple(active_filters()) if blocks else None
+            self._settings = Settings(_modes(bool(recording)), filters, bool(recording))
+            if self.trace.hints.eager:
+                log = recording.log if recording and not recording.is_in_body else None
+                self._settings = replace(self._settings, handler=np.geterrcall(), log=log)
+        return self._settings
+
+
+def error_state(**options: Any) -> np.errstate:
+    """The real thing: `ErrorState` reads what it sets."""
+    return np.errstate(**options)
 
 
 def under_same_state(decorated: Any, function: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, decorated with the `np.errstate` that made `decorated`."""
     held = inspect.getclosurevars(decorated).nonlocals.values()
-    with copy.copy(next(item for item in held if isinstance(item, np.errstate))):
-        return error_state(**np.geterr())(function)
+    return copy.copy(next(item for item in held if isinstance(item, np.errstate)))(function)
 
 
-def _forbid(test: str, node: Node) -> None:
-    made = ops.apply(test, node.outputs[0])
-    for operand in node.inputs:
-        if operand.dtype.kind in "fc":
-            made = ops.apply("bitwise_and", made, ops.apply("isfinite", operand))
-    message = at_line(
-        "makes an infinity or a NaN where np.errstate asks for FloatingPointError, which compiled"
-        " code does not raise",
-        "Test the result with np.isfinite in place of catching the error.",
-        node.source,
-    )
-    ops.check(ops.apply("invert", made), TraceError, message.replace("{", "{{").replace("}", "}}"))
+def _modes(records: bool = False) -> Modes:
+    """Those of NumPy's modes that do more than show a warning."""
+    idle = ("ignore",) if records or _warnings_may_raise() else ("ignore", "warn")
+    return tuple((kind, mode) for kind, mode in np.geterr().items() if mode not in idle)
+
+
+def _warnings_may_raise() -> bool:
+    for action, message, category, module, line in active_filters():
+        if issubclass(RuntimeWarning, category):
+            if action == "error":
+                return True
+            if not (message or module or line):
+                return False
+    return False
+
+
+def _require_modes(script: Script, modes: Modes) -> None:
+    """Every warm call passes this guard. It compares the settings with the last that were alike."""
+    seen = [_numpy_state(), list(active_filters())]
+
+    def are_alike() -> bool:
+        if is_alike := _modes() == modes:
+            seen[:] = _numpy_state(), list(active_filters())
+        return is_alike
+
+    last, filters = script.constant(seen), f"{script.constant(warnings)}.filters"
+    if getattr(sys.flags, "context_aware_warnings", False):
+        filters = script.call(active_filters)
+    is_same = f"{script.call(_numpy_state)} is {last}[0] and {filters} == {last}[1]"
+    script.require(f"({is_same} or {script.call(are_alike)})")
+
+
+def _real_function(function: Any, args: Sequence[Any], is_operator: bool) -> Any:
+    """What to call again, if anything. Python's numbers and `math` have checks of their own."""
+    if function is POWER_OPERATOR:
+        return operator.pow
+    if isinstance(function, str) or getattr(function, "__name__", "") == "rvs":
+        return None
+    if is_operator and not any(isinstance(x, np.ndarray) for x in args):
+        return _SCALAR_OPERATORS.get(function, function)
+    return None if getattr(function, "__module__", None) == "math" else function
+
+
+def _mask(function: Any, result: Any, kwargs: dict[str, Any]) -> Value | None:
+    """The elements that NumPy computes, where a rule computes more."""
+    if type(result) is MaskedTracer:
+        return result.spread_mask
+    where = kwargs.get("where", True)
+    return to_value(where, bool) if isinstance(function, np.ufunc) and where is not True else None
+
+
+def _watches(
+    nodes: Sequence[Node], scalar_operator: bool, mask: Value | None, values: list[Value]
+) -> list[Watch]:
+    """One for each node that may have an error. What they look at is added to `values`."""
+    watches = []
+    for node in nodes:
+        if watch := watch_of(node, scalar_operator):
+            values += [node.outputs[0], *node.inputs[: watch.operands]]
+            if mask and isinstance(watch.step, Map) and _covers(mask, node.outputs[0]):
+                watch = watch._replace(is_masked=True)
+                values.append(mask)
+            watches.append(watch)
+    return watches
+
+
+def _covers(mask: Value, x: Value) -> bool:
+    pairs = zip(reversed(mask.shape), reversed(x.shape), strict=False)
+    return mask.ndim <= x.ndim and all(m in (1, n) for m, n in pairs)
+
+
+def _is_float(item: Any) -> bool:
+    return isinstance(item, Tracer) and type(item) is not MaskedTracer and item.dtype.kind in "fc"
