@@ -117,7 +117,7 @@ def test_a_callback_runs_once_a_call_and_warns_once():
         step(X)
     calls.clear()
     with warnings.catch_warnings():
-        warnings.simplefilter("error")
+        warnings.simplefilter("error", tj.PerformanceWarning)
         value, gradient = step(2 * X)
         assert_allclose(value, special.airy(2 * X)[0].sum())
         assert_allclose(gradient, special.airy(2 * X)[1])

@@ -135,13 +135,16 @@ class Cache:
         call = call._replace(follows_caller=True)
         recording = record(call, self.policy.hints, eager)
         with np.errstate(all="ignore"):  # the caller's settings are not for the compiler's sums
-            return self._compile(recording)
+            return self._compile(recording, getattr(call.transform, "partition", None))
 
-    def _compile(self, recording: Recording) -> _Traced:
+    def _compile(self, recording: Recording, partition: Callable[[Graph], Graph] | None) -> _Traced:
+        """A transform's `partition` splits the lowered graph, as over the chunks of Dask."""
         run = None
         try:
             # The graph as traced may be huge, and must be garbage before the pause ends.
             exact, quick = _lowered(recording)
+            if partition:
+                exact = quick = partition(quick)
             recording = dataclasses.replace(recording, graph=exact)
             inputs = [readable(item.original) for item in recording.inputs]
             layouts = [layout_of(item) for item in inputs]

@@ -142,7 +142,7 @@ def under_same_state(decorated: Any, function: Callable[..., Any]) -> Callable[.
 def _modes(records: bool = False) -> Modes:
     """Those of NumPy's modes that do more than show a warning."""
     idle = ("ignore",) if records or _warnings_may_raise() else ("ignore", "warn")
-    return tuple((kind, mode) for kind, mode in np.geterr().items() if mode not in idle)
+    return tuple((kind, str(mode)) for kind, mode in np.geterr().items() if mode not in idle)
 
 
 def _warnings_may_raise() -> bool:
