@@ -9,7 +9,7 @@ from scipy import special
 import tracejit as tj
 from tracejit import Parameter, Variable, nn
 from tracejit.dispatch.cache import Cache
-from tracejit.variable import steps
+from tracejit.variable import computations
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(4, 3))
@@ -129,7 +129,7 @@ def test_a_long_history():
 
 
 def test_histories_that_never_repeat_are_interpreted_with_one_warning(monkeypatch):
-    monkeypatch.setattr(steps, "MANY_STEPS", 2)
+    monkeypatch.setattr(computations, "MANY_COMPUTATIONS", 2)
     with pytest.warns(tj.PerformanceWarning, match="keep changing") as caught:
         totals = [np.sum(Variable(np.ones(n)) * 3).item() for n in (11, 12, 13, 14, 14, 14, 14)]
     assert (totals, len(caught)) == ([33, 36, 39, 42, 42, 42, 42], 1)

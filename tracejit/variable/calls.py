@@ -21,14 +21,14 @@ from tracejit.tracing import trees
 from tracejit.tracing.array import ArrayTracer, Flavour, wrap
 from tracejit.tracing.capture.constants import is_constant
 from tracejit.tracing.core.state import current_trace
+from tracejit.variable.computations import KEPT_OPERATIONS, Computation, Kind, on_device
 from tracejit.variable.guarded import Result, note_guarded_call, trace_call
 from tracejit.variable.history import Node, note
 from tracejit.variable.holder import Holder, is_array, snapshot
-from tracejit.variable.steps import KEPT_OPERATIONS, Kind, Step, on_device
 
 
 class Fixed(NamedTuple):
-    """An argument that the step is specialised to. `spelling` tells 1 from True, 0.0 from -0.0."""
+    """An argument that the trace is specialised to. `spelling` tells 1 from True, 0.0 from -0.0."""
 
     value: Any
     spelling: str
@@ -66,7 +66,7 @@ def note_library_call(
         traced = _trace_outline(function, outline, keywords)
     if traced is None:
         plain = [item.value if type(item) is Fixed else item for item in args]
-        return note_guarded_call(function, plain, kwargs)
+        return note_guarded_call(function, plain, kwargs, is_library=True)
     return note(traced[0], operands), traced[1]
 
 
@@ -100,7 +100,9 @@ def _outline(item: Any, operands: list[Any], is_operand: bool) -> Any:
 
 
 @functools.lru_cache(maxsize=KEPT_OPERATIONS)
-def _trace_outline(function: Function, outline: Any, keywords: Any) -> tuple[Step, Result] | None:
+def _trace_outline(
+    function: Function, outline: Any, keywords: Any
+) -> tuple[Computation, Result] | None:
     """None if the call needs the real values, whether for its shape or for its error."""
     kinds: list[Kind] = []
 
@@ -122,10 +124,12 @@ def _trace_outline(function: Function, outline: Any, keywords: Any) -> tuple[Ste
         return function(*args, **{name: stand_in(part) for name, part in keywords})
 
     try:
-        recording, leaves = trace_call(call, (), (), {})
+        recording, outcome = trace_call(call, (), (), {})
     except TraceError:
         return None
     if recording.error or recording.guards or recording.is_eager:
         return None
     structure = trees.flatten(conclude(recording, recording.graph.outputs))[1]
-    return Step(recording.graph, on_device(kinds)), Result(structure, leaves)
+    aliases: dict[Any, Any] | None = {} if len(recording.graph.inputs) == 1 else None
+    result = Result(structure, outcome.leaves, outcome.may_alias, aliases=aliases)
+    return Computation(recording.graph, on_device(kinds)), result

@@ -1,7 +1,7 @@
 """From a call that may read the user's objects, or branch on values, to a node.
 
 A `custom_vjp` function is such a call, and so is `x[mask]`. It passes the guards of a compiled
-function, whose step here only adds a node. One that needed a value is traced on every call.
+function, whose computation here only adds a node. One that needed a value is traced on every call.
 """
 
 from __future__ import annotations
@@ -11,7 +11,7 @@ import inspect
 import operator
 from collections.abc import Callable, Hashable, Sequence
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,30 +22,48 @@ from tracejit.dispatch.variants import Miss, Variant, conclude
 from tracejit.ir import ArrayType
 from tracejit.ops.devices import on_host
 from tracejit.tracing import trees
-from tracejit.tracing.array import Tracer, to_value
+from tracejit.tracing.array import ArrayTracer, Tracer, to_value
 from tracejit.tracing.core.hints import Hints
 from tracejit.tracing.effects.results import Results
 from tracejit.tracing.recording import Call, Recording, record
 from tracejit.tracing.trees import Structure
+from tracejit.variable.computations import Computation, on_device
 from tracejit.variable.history import Node, Reference, is_recording, note, value_of
 from tracejit.variable.holder import Holder, is_array, snapshot
-from tracejit.variable.steps import Step, on_device
 
 KEPT_FUNCTIONS = 256
 KEPT_VARIANTS = 32
 
 
 class Output(NamedTuple):
-    """A leaf of a result that is this output of the step."""
+    """A leaf of a result that is this output of the computation."""
 
     position: int
+    is_scalar: bool
 
 
 class Result(NamedTuple):
-    """What a call gives. Each leaf is an `Output`, or a number that the trace already knew."""
+    """What a call gives. Each leaf is an `Output`, or a number that the trace already knew.
+
+    may_alias     Whether NumPy may give a view of an argument.
+    needs_values  Whether the trace asked for the contents of an array.
+    aliases       Where the views lie, by the argument's strides. None if more decides that.
+    """
 
     structure: Structure
     leaves: list[Any]
+    may_alias: bool = False
+    needs_values: bool = False
+    aliases: dict[Any, Any] | None = None
+
+
+@dataclass
+class Outcome:
+    """What a trace of the call showed."""
+
+    leaves: list[Any] = field(default_factory=list)
+    may_alias: bool = False
+    writes_argument: bool = False
 
 
 @dataclass
@@ -62,53 +80,60 @@ _attempt: ContextVar[_Attempt] = ContextVar("tracejit_attempt")
 
 def trace_call(
     transform: Function, function: Any, args: Any, kwargs: Any
-) -> tuple[Recording, list[Any]]:
-    """The recording, whose script gives the result with zeros for leaves, and those leaves."""
-    found: list[Any] = []
+) -> tuple[Recording, Outcome]:
+    """The recording's script gives the result with zeros for leaves."""
+    found = Outcome()
 
     def flattened(clone: Any, /, *args: Any, **kwargs: Any) -> Any:
+        before = [(x, x.cell.value) for x in (*args, *kwargs.values()) if type(x) is ArrayTracer]
         leaves, structure = trees.flatten(transform(clone, *args, **kwargs))
+        found.writes_argument = any(x.cell.value is not value for x, value in before)
+        found.may_alias = any(type(x) is ArrayTracer and not x.cell.value.node for x in leaves)
         outputs = Results.current().outputs
         for k, item in enumerate(leaves):
             if isinstance(item, Tracer | np.ndarray):
-                leaves[k] = Output(len(outputs))
+                leaves[k] = Output(len(outputs), not isinstance(item, np.ndarray))
                 outputs.append(to_value(item))
-        found[:] = leaves
+        found.leaves = leaves
         return structure.build([0] * len(leaves))
 
     return record(Call(function, flattened, args, kwargs), Hints()), found
 
 
-def note_guarded_call(function: Function, args: Any, kwargs: Any) -> tuple[Node, Result]:
+def note_guarded_call(
+    function: Function, args: Any, kwargs: Any, is_library: bool = False
+) -> tuple[Node, Result]:
+    """A library's function writes into an argument only to give its result."""
     known = _variants(getattr(inspect.unwrap(function), "__code__", None))
     call = (function, *args), kwargs
     if found := _search(known, call, guards={}):
         return found
     (real_args, real_kwargs), references = _stand_ins(call, lambda x: on_host(value_of(x)))
-    recording, leaves = trace_call(operator.call, operator.call, real_args, real_kwargs)
+    recording, outcome = trace_call(operator.call, operator.call, real_args, real_kwargs)
     if recording.error:
         raise recording.error
     may_be_known = recording.guards and not recording.generators
     if may_be_known and (found := _search(known, call, recording.guards)):
         return found
-    run, inputs = _Noter(recording, leaves), [item.original for item in recording.inputs]
+    run = _Noter(recording, outcome.leaves, is_library and outcome.writes_argument)
+    inputs = [item.original for item in recording.inputs]
     if not recording.is_eager:
-        known[:] = [(Variant(recording, run, lambda *_: None), leaves), *known][:KEPT_VARIANTS]
+        known[:] = [(Variant(recording, run, lambda *_: None), outcome), *known][:KEPT_VARIANTS]
     attempt = _Attempt(references, recording.guards)
-    return _finish(attempt, leaves, lambda: conclude(recording, run(*inputs)))
+    return _finish(attempt, outcome, lambda: conclude(recording, run(*inputs)))
 
 
 @functools.lru_cache(maxsize=KEPT_FUNCTIONS)
-def _variants(code: Hashable) -> list[tuple[Variant, list[Any]]]:
+def _variants(code: Hashable) -> list[tuple[Variant, Outcome]]:
     return []
 
 
-def _search(known: Sequence[tuple[Variant, list[Any]]], call: Any, guards: Any) -> Any:
+def _search(known: Sequence[tuple[Variant, Outcome]], call: Any, guards: Any) -> Any:
     """The node and the result, from a variant whose trace got these answers to its guards."""
     (args, kwargs), references = _stand_ins(call, _zeros)
-    for variant, leaves in known:
+    for variant, outcome in known:
         enter = functools.partial(variant.attempt, *args, **kwargs)
-        if found := _finish(_Attempt(references, guards), leaves, enter):
+        if found := _finish(_Attempt(references, guards), outcome, enter):
             return found
     return None
 
@@ -118,16 +143,17 @@ def _zeros(reference: Reference) -> Any:
     return np.zeros(kind.shape, kind.dtype)
 
 
-def _finish(attempt: _Attempt, leaves: list[Any], enter: Callable[[], Any]) -> Any:
+def _finish(attempt: _Attempt, outcome: Outcome, enter: Callable[[], Any]) -> Any:
     token = _attempt.set(attempt)
     try:
-        outcome = enter()
+        given = enter()
     finally:
         _attempt.reset(token)
-    if type(outcome) is not Miss:
-        return attempt.node, Result(trees.flatten(outcome)[1], leaves)
-    if outcome.is_error:
-        raise outcome.failure  # type: ignore[misc]
+    if type(given) is not Miss:
+        structure, needs_values = trees.flatten(given)[1], bool(attempt.guards)
+        return attempt.node, Result(structure, outcome.leaves, outcome.may_alias, needs_values)
+    if given.is_error:
+        raise given.failure  # type: ignore[misc]
     return None
 
 
@@ -148,19 +174,19 @@ def _stand_ins(tree: Any, contents: Callable[[Reference], Any]) -> tuple[Any, di
 class _Noter:
     """What a variant runs in place of compiled code. None means that the inputs do not fit."""
 
-    def __init__(self, recording: Recording, leaves: Sequence[Any]) -> None:
+    def __init__(self, recording: Recording, leaves: Sequence[Any], has_out: bool) -> None:
         self._guards = recording.guards
         self._types = [_type_of(item.original) for item in recording.inputs]
         results = sum(type(leaf) is Output for leaf in leaves)
         self._has_effects = len(recording.graph.outputs) > results
-        self._only_writes = self._has_effects and not results
-        self._steps = functools.cache(functools.partial(Step, recording.graph))
+        self._writes_result = has_out or (self._has_effects and not results)
+        self._computations = functools.cache(functools.partial(Computation, recording.graph))
 
     def __call__(self, *inputs: Any) -> Any:
         attempt = _attempt.get()
         if attempt.guards != self._guards or list(map(_type_of, inputs)) != self._types:
             return None
-        if self._only_writes and is_recording.get():
+        if self._writes_result and is_recording.get():
             raise TypeError(
                 "the call writes a Variable into a plain array, which would lose its gradient. "
                 "Pass its `.data`, or assign into a Variable."
@@ -169,7 +195,7 @@ class _Noter:
             attempt.references.get(id(x)) or snapshot(x) if is_array(x) else x for x in inputs
         ]
         place = on_device(x[0].kinds[x[1]] for x in operands if type(x) is tuple)
-        node = attempt.node = note(self._steps(place), operands)
+        node = attempt.node = note(self._computations(place), operands)
         outputs = range(len(node.kinds))
         return [value_of((node, k)).copy() if self._has_effects else None for k in outputs]
 

@@ -1,7 +1,7 @@
-"""The record of operations on Variables, and the compiled steps that give values and gradients.
+"""The record of operations on Variables, and the computations that give values and gradients.
 
 An operation adds a `Node` and computes nothing. When a value is needed, the nodes behind it are
-written as a `Wiring`, the key to their compiled step. No array in a node is ever written to.
+written as a `Wiring`, the key to their compiled computation. No array in a node is ever written to.
 """
 
 from __future__ import annotations
@@ -28,17 +28,17 @@ from tracejit.runtime.allocator import keep_freed_memory
 from tracejit.tracing.core.refusal import user_source
 from tracejit.transforms.autodiff.reverse import Tape
 from tracejit.transforms.pipeline import prepare
-from tracejit.variable.steps import Kind, Step, kind_of, located
+from tracejit.variable.computations import Computation, Kind, kind_of, located
 
-KEPT_STEPS = 256
+KEPT_HISTORIES = 256
 MANY_INPUTS = 32  # beyond which numbers go into tables, which a rolled loop can index
 MOST_PENDING = 64  # unrecorded operations that may wait, so that a loop of them holds little
 
 # One result of a node. An operand is one of these, or a number.
 Reference = tuple["Node", int]
-# Each step in order, followed by its operands: the number of an earlier result, ~k for input k,
+# Each computation in order, then its operands: the number of an earlier result, ~k for input k,
 # or a class for the next number in the table of that class. The tables are the last inputs.
-Wiring = tuple[Step | int | type, ...]
+Wiring = tuple[Computation | int | type, ...]
 
 is_recording: ContextVar[bool] = ContextVar("tracejit_is_recording", default=True)
 
@@ -55,8 +55,17 @@ def no_grad() -> Iterator[None]:
         is_recording.reset(token)
 
 
+@contextmanager
+def recording(is_on: bool) -> Iterator[None]:
+    token = is_recording.set(is_on)
+    try:
+        yield
+    finally:
+        is_recording.reset(token)
+
+
 class Node:
-    """The use of a step, or a leaf, which has no step and always has its values.
+    """The use of a computation, or a leaf, which has no computation and always has its values.
 
     values   None until they are computed.
     owners   Weak references to the Variables that hold its results. A leaf's gets the gradient.
@@ -65,18 +74,20 @@ class Node:
 
     __slots__ = (
         "__weakref__",
+        "computation",
         "kinds",
         "name",
         "operands",
         "owners",
         "pending",
         "serial",
-        "step",
         "values",
     )
 
-    def __init__(self, step: Step | None, operands: Sequence[Any], kinds: Sequence[Kind]) -> None:
-        self.step, self.operands, self.kinds = step, operands, kinds
+    def __init__(
+        self, computation: Computation | None, operands: Sequence[Any], kinds: Sequence[Kind]
+    ) -> None:
+        self.computation, self.operands, self.kinds = computation, operands, kinds
         self.values: Sequence[Array] | None = None
         self.owners: list[Callable[[], Any]] = []
         self.name: str | None = None
@@ -90,13 +101,13 @@ def leaf(array: Array) -> Node:
     return node
 
 
-def note(step: Step, operands: Sequence[Any]) -> Node:
+def note(computation: Computation, operands: Sequence[Any]) -> Node:
     """A node for this operation. Its checks run now, so that an error comes from its own line."""
-    if step.names_lines:
-        step = located(step, user_source())
-    node = Node(step, operands, step.kinds)
-    if step.checks:
-        checks, positions = step.checks
+    if computation.names_lines:
+        computation = located(computation, user_source())
+    node = Node(computation, operands, computation.kinds)
+    if computation.checks:
+        checks, positions = computation.checks
         checks.run([value_of(operands[k]) for k in positions])
     if not is_recording.get():
         node.pending = 1 + sum(x[0].pending for x in operands if type(x) is tuple)
@@ -121,7 +132,7 @@ def compute(root: Node) -> Sequence[Array]:
         return compute(root) if root.values is None else root.values
     kept = [node for node in nodes if node is root or _has_owner(node)]
     outputs = tuple([numbers[node, k] for node in kept for k in range(len(node.kinds))])
-    results = iter(_values_step(wiring, outputs).run(list(map(value_of, inputs))))
+    results = iter(_values_computation(wiring, outputs).run(list(map(value_of, inputs))))
     for node in kept:
         _settle(node, tuple(itertools.islice(results, len(node.kinds))))
     assert root.values is not None
@@ -139,10 +150,10 @@ def differentiate(result: Reference) -> list[tuple[Any, Reference]]:
     owners = [x[0].owners[0]() if type(x) is tuple and x[0].owners else None for x in inputs]
     owned = [k for k, owner in enumerate(owners) if owner is not None]
     wanted = tuple([k for k in owned if inputs[k][0].kinds[0].dtype.kind in "fc"])
-    step = _gradient_step(wiring, numbers[result], wanted)
-    node = Node(step, inputs, step.kinds)
+    computation = _gradient_computation(wiring, numbers[result], wanted)
+    node = Node(computation, inputs, computation.kinds)
     node.pending = 0 if is_recording.get() else 1
-    values = step.run(list(map(value_of, inputs)))
+    values = computation.run(list(map(value_of, inputs)))
     _settle(node, values)
     if root.values is None and len(root.kinds) == 1:
         root.values = values[:1]
@@ -191,13 +202,13 @@ def _settle(node: Node, values: Sequence[Array]) -> None:
 
 def _behind(root: Node, through_values: bool) -> list[Node]:
     """The operations that lead to `root`, in the order in which they were made."""
-    nodes = [root] if root.step else []
+    nodes = [root] if root.computation else []
     seen = {root}
     for node in nodes:
         for operand in node.operands:
             if type(operand) is tuple:
                 source = operand[0]
-                is_open = source.step if through_values else source.values is None
+                is_open = source.computation if through_values else source.values is None
                 if is_open and source not in seen:
                     seen.add(source)
                     nodes.append(source)
@@ -213,7 +224,7 @@ def _wire(nodes: Sequence[Node]) -> tuple[Wiring, list[Any], dict[Reference, int
     tables: dict[type, list[Any]] = {}
     count = 0
     for node in nodes:
-        wiring.append(node.step)
+        wiring.append(node.computation)
         for operand in node.operands:
             if type(operand) is tuple:
                 if (number := numbers.get(operand)) is None:
@@ -250,21 +261,23 @@ def _assemble(wiring: Wiring, outputs: Sequence[int]) -> IrGraph:
 
     items: Iterator[Any] = iter(wiring)
     with Builder() as builder:
-        for step in items:
-            results += inline(step.graph, list(map(operand, step.graph.inputs, items)))
+        for computation in items:
+            results += inline(
+                computation.graph, list(map(operand, computation.graph.inputs, items))
+            )
     builder.inputs += tables.values()
     return builder.finish([results[number] for number in outputs])[0]
 
 
-@functools.lru_cache(maxsize=KEPT_STEPS)
+@functools.lru_cache(maxsize=KEPT_HISTORIES)
 @collector_paused()
-def _values_step(wiring: Any, outputs: tuple[int, ...]) -> Step:
-    return Step(_assemble(wiring, outputs), wiring[0].on_device)
+def _values_computation(wiring: Any, outputs: tuple[int, ...]) -> Computation:
+    return Computation(_assemble(wiring, outputs), wiring[0].on_device)
 
 
-@functools.lru_cache(maxsize=KEPT_STEPS)
+@functools.lru_cache(maxsize=KEPT_HISTORIES)
 @collector_paused()
-def _gradient_step(wiring: Any, output: int, wanted: tuple[int, ...]) -> Step:
+def _gradient_computation(wiring: Any, output: int, wanted: tuple[int, ...]) -> Computation:
     """Gives that output, then the gradient for each of the `wanted` inputs."""
     graph, chosen = prepare(_assemble(wiring, [output]))[0], set(wanted)
 
@@ -274,4 +287,6 @@ def _gradient_step(wiring: Any, output: int, wanted: tuple[int, ...]) -> Step:
         totals = tape.backward([ops.full(result.shape, 1, result.dtype)])
         return [result, *(totals[k] or ops.zeros(inputs[k].type) for k in wanted)]
 
-    return Step(build_graph(body, [value.type for value in graph.inputs]), wiring[0].on_device)
+    return Computation(
+        build_graph(body, [value.type for value in graph.inputs]), wiring[0].on_device
+    )

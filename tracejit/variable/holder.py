@@ -2,6 +2,8 @@
 
 `.data` is a copy of the node's value. The next operation looks at that copy, and starts from a new
 leaf if it has been written to. So an update in place never reaches what was recorded before it.
+
+A view has no data of its own. It follows the count of writes to its base, which is never a view.
 """
 
 from __future__ import annotations
@@ -9,6 +11,7 @@ from __future__ import annotations
 import sys
 import weakref
 from collections import deque
+from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any
 
@@ -18,8 +21,18 @@ from tracejit.api.deferred import Deferred
 from tracejit.ir import Shape
 from tracejit.ops.devices import is_device_type
 from tracejit.ops.primitive import DTYPE_CODES, Array
-from tracejit.variable.history import Node, Reference, compute, is_recording, leaf, value_of
-from tracejit.variable.steps import Kind, kind_of
+from tracejit.variable import views
+from tracejit.variable.computations import Kind, kind_of
+from tracejit.variable.history import (
+    Node,
+    Reference,
+    compute,
+    is_recording,
+    leaf,
+    recording,
+    value_of,
+)
+from tracejit.variable.views import Layout
 
 _SHARED_FROM_BYTES = 4096
 
@@ -34,17 +47,52 @@ def _holders(owner: Any) -> int:
 _ONLY_ITS_OWNER = _holders(SimpleNamespace(_data=object()))
 
 
-class Holder(Deferred):
-    """`_data` is the array that was handed out since the last operation, if one was."""
+@dataclass(eq=False)
+class Storage:
+    """What the views of one base share. The base refers to it weakly."""
 
-    __slots__ = ("__weakref__", "_data", "_reference", "name")
+    base: Holder
+    writes: int = 0
+
+
+@dataclass(eq=False, slots=True)
+class View:
+    """
+    seen         The count of writes when the view last read its base.
+    is_recorded  False if it was made under `no_grad` or detached: its gradients stop at it.
+    anchor       Such a view that this one was taken from, which gets the gradients.
+    data         The array that was handed out last.
+    """
+
+    storage: Storage
+    layout: Layout
+    seen: int
+    is_recorded: bool
+    anchor: Holder | None
+    data: weakref.ref[Array] | None = None
+
+
+class Holder(Deferred):
+    """
+    _data       The array that was handed out since the last operation, if one was.
+    _is_scalar  Whether it stands for a NumPy scalar, which nothing changes in place.
+    """
+
+    __slots__ = ("__weakref__", "_data", "_is_scalar", "_reference", "_storage", "_view", "name")
     _data: Array | None
+    _is_scalar: bool
     _reference: Reference
+    _storage: weakref.ref[Storage] | None
+    _view: View | None
     name: str | None
 
     @property
     def data(self) -> Array:
         """The contents, computed now if need be. Writes to it show in later operations only."""
+        if view := self._view:
+            array = views.array_view(view.storage.base.data, view.layout, self._kind)
+            view.data = weakref.ref(array)
+            return array
         data = self._data
         if data is None:
             node, index = self._reference
@@ -54,7 +102,8 @@ class Holder(Deferred):
 
     @data.setter
     def data(self, data: Any) -> None:
-        if data is not self._data or data is None:
+        own = self._view.data() if self._view and self._view.data else self._data
+        if data is not own or data is None:
             self._restart(float_array(data))
 
     @property
@@ -70,29 +119,77 @@ class Holder(Deferred):
         data, (node, index) = self._data, self._reference
         return node.kinds[index] if data is None else kind_of(data)
 
+    @property
+    def _base(self) -> Holder:
+        return self._view.storage.base if self._view else self
+
+    @property
+    def _layout(self) -> Layout:
+        return self._view.layout if self._view else views.dense_layout(self._kind)
+
     def _peek(self) -> Array:
         """The contents, which the caller must not write to."""
+        if self._view:
+            self._follow_base(self._view)
         data = self._data
         return value_of(self._reference) if data is None else data
 
     def _operand(self) -> Reference:
         """The contents as they are now, for an operation to read."""
-        if self._data is not None:
+        if self._data is not None or self._view:
             self._catch_up()
         if self._reference[0].pending and is_recording.get():
             self._cut()
         return self._reference
 
     def _catch_up(self) -> None:
-        # A view holds its base, so with no other holder nothing can write to the array any more.
+        """Take in the writes that have happened since the last operation."""
+        if self._view:
+            self._follow_base(self._view)
+            return
+        # An array holds its base, so with no other holder nothing can write to the array any more.
         is_private = _holders(self) == _ONLY_ITS_OWNER
-        data, is_leaf = self._data, self._reference[0].step is None
+        data, is_leaf = self._data, self._reference[0].computation is None
         if data is None:
             return  # another thread has caught up
         if (is_private and is_leaf) or not _same_bits(data, value_of(self._reference)):
             self._become_leaf(data if is_private else data.copy())
+            self._count_write()
         if is_private:
             self._data = None  # last, or another thread would read the old leaf
+
+    def _count_write(self) -> None:
+        if storage := self._storage and self._storage():
+            storage.writes += 1
+
+    def _become_view(self, source: Holder, layout: Layout) -> None:
+        """This holds what `source` has now at `layout`, which counts from the start of the base."""
+        anchor = None
+        if outer := source._view:
+            storage, anchor = outer.storage, outer.anchor if outer.is_recorded else source
+        elif not (storage := source._storage and source._storage()):  # type: ignore[assignment]
+            storage = Storage(source)
+            source._storage = weakref.ref(storage)
+        is_recorded = is_recording.get()
+        anchor = anchor if is_recorded else None
+        self._view = View(storage, layout, storage.writes, is_recorded, anchor)
+
+    def _follow_base(self, view: View) -> None:
+        storage = view.storage
+        if storage.base._data is not None:
+            storage.base._catch_up()
+        if view.seen != (writes := storage.writes):
+            with recording(view.is_recorded):
+                self._reference = views.read(self._whole(view), view.layout, self._kind)
+            self._reference[0].owners.append(weakref.ref(self))
+            view.seen = writes
+
+    def _whole(self, view: View) -> Reference:
+        """An array like the base, from which this view's elements get the right history."""
+        base, anchor = view.storage.base, view.anchor
+        if anchor is None or anchor._base is not base:
+            return base._operand()
+        return views.write((leaf(base._peek().copy()), 0), anchor._layout, anchor._operand())
 
     def _become_leaf(self, array: Array) -> None:
         node = leaf(array)
@@ -101,9 +198,15 @@ class Holder(Deferred):
         self._reference = node, 0
 
     def _restart(self, array: Array) -> None:
-        """Drop the history, and hold an array that nothing else does."""
+        """Drop the history, and hold an array that nothing else does. Views keep the old one."""
+        if storage := self._storage and self._storage():
+            storage.base = self._successor()
         self._become_leaf(array)
-        self._data = None
+        self._data = self._storage = self._view = None
+
+    def _successor(self) -> Holder:
+        """Another holder of the same data, history and views."""
+        raise NotImplementedError
 
     def _cut(self) -> None:
         """Drop the history, and keep the contents."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dis
 import functools
 import math
 import operator
@@ -13,13 +12,16 @@ from typing import Any
 import numpy as np
 
 from tracejit import ops
+from tracejit.api.deferred import replace_deferred
 from tracejit.api.wrappers import Function
 from tracejit.ops.devices import on_host
 from tracejit.ops.primitive import Array
 from tracejit.tracing.array import wrap
+from tracejit.variable.aliasing import link_views, with_strides
 from tracejit.variable.calls import as_array, fixed, note_library_call
+from tracejit.variable.conversions import hide_sequence_slot, is_explicit
 from tracejit.variable.guarded import Output, Result, note_guarded_call
-from tracejit.variable.history import Node, is_recording
+from tracejit.variable.history import Node, is_recording, recording
 from tracejit.variable.holder import Holder, is_array, is_data
 
 Method = Callable[..., Any]
@@ -47,6 +49,8 @@ def _binary(ufunc: np.ufunc) -> tuple[Method, Method, Method]:
         return self._ufunc(ufunc, (other, self), {}) if _is_operand(other) else NotImplemented
 
     def in_place(self: Operators, other: Any) -> Any:
+        if self._is_scalar:
+            return forward(self, other)
         return ufunc(self, other, out=(self,)) if _is_operand(other) else NotImplemented
 
     return forward, reflected, in_place
@@ -60,8 +64,12 @@ class Operators(Holder):
     __slots__ = ()
     __hash__ = object.__hash__
 
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        hide_sequence_slot(cls)
+
     @staticmethod
-    def _result(node: Node, index: int) -> Any:
+    def _result(node: Node, index: int, is_scalar: bool = False) -> Any:
         """A Variable for one result of an operation."""
         raise NotImplementedError
 
@@ -77,12 +85,29 @@ class Operators(Holder):
         return self._results(*note_library_call(function, args, kwargs, are_operands))
 
     def _results(self, node: Node, result: Result) -> Any:
-        structure, leaves = result
-        if structure.kind is None and type(leaves[0]) is Output:
-            return self._result(node, leaves[0].position)
-        return structure.build(
-            self._result(node, x.position) if type(x) is Output else x for x in leaves
-        )
+        if result.structure.kind is None and type(only := result.leaves[0]) is Output:
+            return self._result(node, *only)
+        return result.structure.build(self._leaves(node, result))
+
+    def _leaves(self, node: Node, result: Result) -> list[Any]:
+        return [self._result(node, *x) if type(x) is Output else x for x in result.leaves]
+
+    def _call_with_views(
+        self, function: Function, args: Any, kwargs: Any, may_alias: bool = False
+    ) -> Any:
+        """A call of NumPy's, whose results are views wherever they would be for arrays."""
+        node, result = note_library_call(with_strides(function, args, kwargs), args, kwargs)
+        if not (result.may_alias or may_alias):
+            return self._results(node, result)
+        leaves = self._leaves(node, result)
+        link_views((function, args, kwargs), result, leaves)
+        return leaves[0] if result.structure.kind is None else result.structure.build(leaves)
+
+    def _has_history(self) -> bool:
+        """Whether this is a recorded result."""
+        self._catch_up()
+        node = self._reference[0]
+        return node.computation is not None and not node.pending
 
     def _ufunc(self, ufunc: np.ufunc, args: Any, kwargs: Any) -> Any:
         if ufunc is np.power and _is_simple_exponent(args[1]):
@@ -101,18 +126,21 @@ class Operators(Holder):
 
     def __array_function__(self, function: Function, types: Any, args: Any, kwargs: Any) -> Any:
         if kwargs.get("out") is None:
-            return self._call(function, args, kwargs)
+            return self._call_with_views(function, args, kwargs)
         others = {name: item for name, item in kwargs.items() if name != "out"}
         return _deliver(function(*args, **others), kwargs["out"])
 
     def __getattr__(self, name: str) -> Any:
         if name not in _MEMBERS:
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-        if not callable(getattr(np.ndarray, name)):
-            return self._call(_member(name), (self,), {})
-        return lambda *args, **kwargs: self.__array_function__(
-            _member(name), (), (self, *args), kwargs
-        )
+
+        def use(*args: Any, **kwargs: Any) -> Any:
+            result = self.__array_function__(_member(name), (), (self, *args), kwargs)
+            if self._is_scalar and type(result) is not tuple and "out" not in kwargs:
+                result._is_scalar = not result.shape
+            return result
+
+        return use if callable(getattr(np.ndarray, name)) else use()
 
     def __getitem__(self, key: Any) -> Any:
         """A place on the first axis is a run-time value, so a loop over batches compiles once."""
@@ -120,17 +148,43 @@ class Operators(Holder):
         is_number = isinstance(first, int | np.integer) and not isinstance(first, bool)
         is_range = type(first) is slice and first != slice(None) and first.step is None
         if not (is_number or is_range) or not self.shape:
-            return self._call(operator.getitem, (self, parts), {})
+            return self._index(parts)
         length = self.shape[0]
         if is_number and not -length <= first < length:
             raise IndexError(f"index {first} is out of bounds for axis 0 with size {length}")
         rows = range(length)[first] if is_range else range(first % length, first % length + 1)
         key = (slice(None) if is_range else 0, *rest)
         chosen = self._call(_rows, (self, rows.start, fixed(len(rows))), {}, True)
-        return self._call(operator.getitem, (chosen, key), {})
+        if chosen.size:
+            layout = self._layout
+            chosen._become_view(self, layout.moved(rows.start * layout.strides[0]))
+        return chosen._index(key)
+
+    def _index(self, parts: tuple[Any, ...]) -> Any:
+        """A scalar Variable, as from `np.argmax`, picks a view as an integer does."""
+        arrays = [x for x in parts if isinstance(x, Holder | np.ndarray)]
+        are_scalars = bool(arrays) and all(isinstance(x, Holder) and x._is_scalar for x in arrays)
+        return self._call_with_views(operator.getitem, (self, parts), {}, are_scalars)
 
     def __setitem__(self, key: Any, new: Any) -> None:
-        self._assign(self._call(_replaced, (self, _index_parts(key), new), {}))
+        if self._is_written_already(key, new):
+            return
+        if is_recording.get() or not self._has_history():
+            self._assign(self._call(_replaced, (self, _index_parts(key), new), {}))
+        else:
+            constant = replace_deferred(new, lambda x: x._peek())
+            with recording(True):  # the other elements keep their history
+                self._assign(self._call(_replaced, (self, _index_parts(key), constant), {}))
+
+    def _is_written_already(self, key: Any, new: Any) -> bool:
+        """Python ends `m[i] += x` by storing the view that it has just written through."""
+        if not (isinstance(new, Holder) and new._view and new._base is self._base):
+            return False
+        if is_recording.get() and not (new._view.is_recorded and new._view.anchor is None):
+            return False
+        old = self[key]
+        is_same = old._view and (old._layout, old._kind) == (new._layout, new._kind)
+        return bool(is_same) and new._layout.writable
 
     def __len__(self) -> int:
         if not self.shape:
@@ -139,6 +193,9 @@ class Operators(Holder):
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))
+
+    def __reversed__(self) -> Iterator[Any]:
+        return map(self.__getitem__, reversed(range(len(self))))
 
     def __contains__(self, item: Any) -> bool:
         return bool(np.any(self == item))
@@ -154,11 +211,11 @@ class Operators(Holder):
         return int(self.item())
 
     def __float__(self) -> float:
-        _refuse_a_store(self)
+        _require_explicit(self)
         return float(self.item())
 
     def __complex__(self) -> complex:
-        _refuse_a_store(self)
+        _require_explicit(self)
         return complex(self.item())
 
     def __index__(self) -> int:
@@ -222,8 +279,16 @@ def _deliver(result: Operators, out: Any) -> Any:
     return out
 
 
+def _needs_gradient(variable: Holder) -> bool:
+    if not is_recording.get() or variable.dtype.kind not in "fc":
+        return False
+    if variable._view:
+        variable._catch_up()
+    return not variable._reference[0].pending
+
+
 def _require_no_gradient(variable: Holder, target: str) -> None:
-    if is_recording.get() and variable.dtype.kind in "fc" and not variable._reference[0].pending:
+    if _needs_gradient(variable):
         raise TypeError(
             f"a Variable cannot become {target}, which would lose its gradient. Use `.data` for "
             "its contents. To keep the gradient, write np.stack in place of np.array, `x @ v` in "
@@ -231,11 +296,16 @@ def _require_no_gradient(variable: Holder, target: str) -> None:
         )
 
 
-def _refuse_a_store(variable: Holder) -> None:
-    """NumPy converts for `array[i] = v` as `float(v)` does. Only the caller's bytecode differs."""
+def _require_explicit(variable: Holder) -> None:
     caller = sys._getframe(1).f_back
-    if caller and dis.opname[caller.f_code.co_code[caller.f_lasti]] == "STORE_SUBSCR":
-        _require_no_gradient(variable, "an element of a plain array")
+    while caller and caller.f_code.co_name in ("__float__", "__complex__"):  # a subclass's
+        caller = caller.f_back
+    if _needs_gradient(variable) and not (caller and is_explicit(caller)):
+        raise TypeError(
+            "a Variable cannot become a plain number here, which would lose its gradient. To keep "
+            "the gradient, write np.log in place of math.log, and make `x` a Variable before "
+            "`x[i] = v` or `x[...] = v`. For a constant, write `v.item()`."
+        )
 
 
 def _is_simple_exponent(exponent: Any) -> bool:

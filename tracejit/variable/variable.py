@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import weakref
 from collections.abc import Callable
-from typing import Any, NoReturn, Self, TypeVar
+from typing import Any, NoReturn, Self, TypeVar, cast
 
 import numpy as np
 
@@ -13,9 +13,9 @@ from tracejit.graph import Graph
 from tracejit.ops.devices import on_host
 from tracejit.ops.primitive import Array
 from tracejit.tracing.core.refusal import refuse
-from tracejit.variable import history
-from tracejit.variable.history import Node, is_recording
-from tracejit.variable.holder import dense_copy, float_array
+from tracejit.variable import history, views
+from tracejit.variable.history import Node, Reference, is_recording, leaf, recording
+from tracejit.variable.holder import View, dense_copy, float_array
 from tracejit.variable.operators import Operators
 
 Subclass = TypeVar("Subclass", bound="Variable")
@@ -36,15 +36,15 @@ class Variable(Operators):
     def _start(self, array: Array, name: str | None) -> None:
         if not isinstance(name, str | None):
             raise TypeError(f"name must be a string or None, not {type(name).__name__}")
-        self.name, self._is_result = name, False
+        self.name, self._is_result, self._is_scalar, self._storage = name, False, False, None
         self._grad: Variable | None = None
         self._restart(array)
 
     @staticmethod
-    def _result(node: Node, index: int) -> Variable:
+    def _result(node: Node, index: int, is_scalar: bool = False) -> Variable:
         result = object.__new__(Variable)
-        result.name = result._grad = result._data = None
-        result._reference, result._is_result = (node, index), True
+        result.name = result._grad = result._data = result._storage = result._view = None
+        result._reference, result._is_result, result._is_scalar = (node, index), True, is_scalar
         node.owners.append(weakref.ref(result))
         return result
 
@@ -67,9 +67,9 @@ class Variable(Operators):
             raise TypeError(f"a Variable of dtype {self.dtype.name} has no gradient")
         reference = self._operand()
         node = reference[0]
-        if node.step is None and not self._is_result:
+        if node.computation is None and not self._is_result:
             self._accumulate(Variable(np.ones_like(self._peek())))
-        elif node.step is None or node.pending:
+        elif node.computation is None or node.pending:
             raise RuntimeError(
                 "backward() needs a recorded result, and this Variable was not recorded: it was "
                 "computed under no_grad, or detached, or its data has been written to."
@@ -85,6 +85,8 @@ class Variable(Operators):
         """Forget how this Variable was made, so that later gradients stop at it."""
         self._operand()
         self._cut()
+        if self._view:
+            self._view.is_recorded, self._view.anchor = False, None
         return self
 
     def to_cuda(self) -> Self:
@@ -99,10 +101,9 @@ class Variable(Operators):
 
     def __to_graph__(self) -> Graph:
         """The history, for `plot_graph`. The params are the Variables and arrays at its start."""
-        if self._data is not None:
-            self._catch_up()
+        self._catch_up()
         node = self._reference[0]
-        reference = (history.leaf(self._peek()), 0) if node.pending else self._reference
+        reference = (leaf(self._peek()), 0) if node.pending else self._reference
         return history.to_graph(reference, self.name)
 
     def __with_data__(self, data: Any) -> Self:
@@ -115,6 +116,7 @@ class Variable(Operators):
         return getattr(self, "__dict__", {})
 
     def _accumulate(self, gradient: Variable) -> None:
+        self._is_scalar = False  # `w -= rate * w.grad` must update what is being trained
         while (earlier := self._grad) is not None:
             if earlier.shape != gradient.shape:
                 raise ValueError(
@@ -122,6 +124,7 @@ class Variable(Operators):
                     f"{earlier.shape}. Call zero_grad after giving a Variable data of a new shape."
                 )
             total = earlier + gradient
+            total._is_scalar = False
             total._peek()  # sums that waited would differ in length, and each be compiled
             if self._grad is earlier:  # if not, another thread has added to it meanwhile
                 self._grad = total
@@ -129,19 +132,53 @@ class Variable(Operators):
         self._grad = gradient
 
     def _assign(self, new: Operators) -> None:
-        if not is_recording.get():
-            self.data[...] = new._peek()
-        elif isinstance(self, Parameter) or self._grad is not None:
-            raise RuntimeError(
-                "a Variable that collects gradients cannot be changed in place while operations "
-                "are recorded. Change its `.data`, or do it under no_grad."
-            )
+        view, base = self._view, cast(Variable, self._base)
+        if self._is_scalar:
+            raise TypeError("a scalar cannot be written to. Assign to the array that it came from.")
+        if view and not view.layout.writable:
+            raise ValueError("assignment destination is read-only")
+        if is_recording.get():
+            if any(isinstance(x, Parameter) or x._grad is not None for x in (self, base)):
+                raise RuntimeError(
+                    "a Variable that collects gradients, or a view of one, cannot be changed in "
+                    "place while operations are recorded. Change a copy or its `.data`, or do it "
+                    "under no_grad."
+                )
+            self._replace(new._operand())
+        elif view and base._has_history():
+            constant = leaf(new._peek().copy()), 0
+            with recording(True):  # the other elements keep their history
+                base._replace(views.write(base._operand(), view.layout, constant))
         else:
-            self._share_history(new)
+            self.data[...] = new._peek()
 
-    def _share_history(self, other: Operators) -> None:
-        self._reference, self._data, self._is_result = other._operand(), None, True
-        self._reference[0].owners.append(weakref.ref(self))
+    def _replace(self, new: Reference) -> None:
+        """A recorded write to every element."""
+        if view := self._view:
+            self._write_through(view, new)
+        elif self._data is not None:
+            self._catch_up()
+            if self._data is not None:  # the user still holds it
+                self._data[...] = history.value_of(new)
+        self._reference, self._is_result = new, True
+        new[0].owners.append(weakref.ref(self))
+        self._count_write()
+
+    def _write_through(self, view: View, new: Reference) -> None:
+        base, anchor = cast(Variable, view.storage.base), cast(Variable | None, view.anchor)
+        whole = views.write(self._whole(view), view.layout, new)
+        if anchor is None or anchor._base is not base:
+            base._replace(whole)
+        else:
+            anchor._replace(views.read(whole, anchor._layout, anchor._kind))
+        view.seen, view.is_recorded, view.anchor = view.storage.writes, True, None
+
+    def _successor(self) -> Variable:
+        twin = object.__new__(Variable)
+        twin.name, twin._grad, twin._view, twin._is_scalar = self.name, None, None, False
+        twin._reference, twin._data, twin._storage = self._reference, self._data, self._storage
+        twin._is_result = self._is_result
+        return twin
 
     def _move(self, move: Callable[[Array], Array], to_device: bool) -> Self:
         if self._kind.on_device != to_device:
@@ -159,8 +196,9 @@ class Variable(Operators):
     def __copy__(self) -> Self:
         """A copy of a recorded result passes gradients on. Any other is a Variable of its own."""
         twin = self.__with_data__(self._peek())
-        if is_recording.get() and self._operand()[0].step:
-            twin._share_history(self)
+        twin._is_scalar = self._is_scalar
+        if is_recording.get() and self._operand()[0].computation:
+            twin._replace(self._operand())
         return twin
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:

@@ -1,6 +1,6 @@
-"""A `Step` is a closed graph that is compiled when it first runs: one operation, or a history.
+"""A `Computation` is a closed graph, compiled when it first runs: one operation, or a history.
 
-Steps are cached and compare by identity, so a tuple of them is a cheap key for a whole history.
+They are cached and compare by identity, so a tuple of them is a cheap key for a whole history.
 """
 
 from __future__ import annotations
@@ -22,7 +22,7 @@ from tracejit.tracing.array import ArrayTracer, to_value
 from tracejit.tracing.core.refusal import user_source, warn_of_slowness
 
 KEPT_KINDS = KEPT_OPERATIONS = 4096
-MANY_STEPS = 64  # that one line needed and that never ran again, before it stops compiling
+MANY_COMPUTATIONS = 64  # that one line needed and that never ran again, before it stops compiling
 
 _unrepeated: Counter[Source | None] = Counter()
 _warned: set[Source | None] = set()
@@ -57,7 +57,7 @@ def on_device(kinds: Iterable[Kind]) -> bool:
     return True in places
 
 
-class Step:
+class Computation:
     """
     checks       The part that may raise, with the positions of the operands that it reads.
     names_lines  Whether each use should carry the user's line, for TRACEJIT_DEBUG_NANS.
@@ -72,14 +72,14 @@ class Step:
         self._function: Any = None
 
     @functools.cached_property
-    def checks(self) -> tuple[Step, list[int]] | None:
+    def checks(self) -> tuple[Computation, list[int]] | None:
         if not self.graph.has_effect:
             return None
         nodes = Graph(self.graph.inputs, self.graph.nodes, ()).pruned().nodes
         read = {value for node in nodes for value in node.inputs}
         positions = [k for k, value in enumerate(self.graph.inputs) if value in read]
         inputs = tuple(self.graph.inputs[k] for k in positions)
-        return Step(Graph(inputs, nodes, ()), self.on_device), positions
+        return Computation(Graph(inputs, nodes, ()), self.on_device), positions
 
     def run(self, operands: Sequence[Any]) -> tuple[Array, ...]:
         if self._runs < REPEATS:
@@ -91,7 +91,7 @@ class Step:
         if not self._runs:
             self._source = user_source()
             _unrepeated[self._source] += 1
-            self._is_interpreted = _unrepeated[self._source] > MANY_STEPS
+            self._is_interpreted = _unrepeated[self._source] > MANY_COMPUTATIONS
             self._function = self._compiled("numpy" if self._is_interpreted else None)
             if self._is_interpreted:
                 _warn(self._source)
@@ -106,14 +106,16 @@ class Step:
 
 
 @functools.lru_cache(maxsize=KEPT_OPERATIONS)
-def located(step: Step, source: Source | None) -> Step:
-    """The same step, in which the nodes that come from no line come from this one."""
+def located(computation: Computation, source: Source | None) -> Computation:
+    """The same computation, in which the nodes that come from no line come from this one."""
 
     def body(*inputs: Value) -> list[Value]:
         current_builder().source = source
-        return inline(step.graph, inputs)
+        return inline(computation.graph, inputs)
 
-    return Step(build_graph(body, [value.type for value in step.graph.inputs]), step.on_device)
+    return Computation(
+        build_graph(body, [value.type for value in computation.graph.inputs]), computation.on_device
+    )
 
 
 def _emit(graph: Graph, _: Any, /, *operands: Any) -> tuple[ArrayTracer, ...]:
