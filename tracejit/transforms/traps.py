@@ -31,7 +31,7 @@ _EXACT = frozenset(
 )
 _NEVER_UNDERFLOW = frozenset(
     {"absolute", "add", "arccos", "arccosh", "fmod", "log", "log10", "log2", "remainder", "sign"}
-    | {"sqrt", "subtract"}
+    | {"floor_divide", "sqrt", "subtract"}
 )
 _DIVISIONS = frozenset({"floor_divide", "fmod", "reciprocal", "remainder", "truncate_divide"})
 _SCALAR_OVERFLOWS = frozenset({"absolute", "add", "multiply", "negative", "subtract"})
@@ -112,7 +112,7 @@ def _signs(step: Operation | None, kinds: set[str], out: Term, *operands: Term) 
         if "over" in kinds:
             yield call("isinf", gap) & ~_any(call("isinf", x) for x in operands)
         if "under" in kinds:
-            yield gap > -math.log(_tiny(out)) - 1
+            yield (gap > -math.log(_tiny(out)) - 1) & call("isfinite", gap)
     elif is_real and isinstance(step, Map | Convert):
         if "invalid" in kinds:
             yield call("isnan", out) & ~_any(call("isnan", x) for x in operands)

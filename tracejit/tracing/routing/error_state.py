@@ -8,12 +8,14 @@ from __future__ import annotations
 
 import copy
 import inspect
+import math
 import operator
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -28,6 +30,7 @@ from tracejit.tracing.array.protocol import POWER_OPERATOR
 from tracejit.tracing.array.registry import CallWatcher, Rule
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.script import Script
+from tracejit.tracing.core.user_code import PrivateGlobals
 from tracejit.tracing.effects.messages import Messages, users_caller
 from tracejit.tracing.routing.real_forms import NotRepeatable, RealCall, form_of
 from tracejit.transforms.traps import watch_of
@@ -40,6 +43,7 @@ _numpy_state: Callable[[], Any] = getattr(
     "get",
     np.geterr,
 )
+_STAND_INS = ("scipy.", "tracejit.rules.", "tracejit.tracing.effects.")
 _SCALAR_OPERATORS: dict[Any, Callable[..., Any]] = {
     np.absolute: operator.abs,
     np.add: operator.add,
@@ -173,13 +177,26 @@ def _require_modes(script: Script, modes: Modes) -> None:
 
 def _real_function(function: Any, args: Sequence[Any], is_operator: bool) -> Any:
     """What to call again, if anything. Python's numbers and `math` have checks of their own."""
+    if (function is POWER_OPERATOR or isinstance(function, np.ufunc)) and _is_for_a_library():
+        return None
     if function is POWER_OPERATOR:
         return operator.pow
     if isinstance(function, str) or getattr(function, "__name__", "") == "rvs":
         return None
     if is_operator and not any(isinstance(x, np.ndarray) for x in args):
         return _SCALAR_OPERATORS.get(function, function)
-    return None if getattr(function, "__module__", None) == "math" else function
+    is_math = getattr(function, "__module__", None) == "math" and function is not math.prod
+    return None if is_math else function
+
+
+def _is_for_a_library() -> bool:
+    """Whether the arithmetic at hand stands in for a library's, as in a spline or a random draw."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame and not isinstance(frame.f_globals, PrivateGlobals):
+        if str(frame.f_globals.get("__name__")).startswith(_STAND_INS):
+            return True
+        frame = frame.f_back
+    return False
 
 
 def _mask(function: Any, result: Any, kwargs: dict[str, Any]) -> Value | None:

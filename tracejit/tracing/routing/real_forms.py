@@ -17,6 +17,8 @@ from tracejit.tracing.libraries.proxies import original_of
 
 Form = tuple[Any, ...]
 
+_ARRAY_FUNCTION = type(np.sum)
+
 
 class NotRepeatable(Exception):
     """The call is given code, or an object that it may change."""
@@ -52,7 +54,7 @@ def form_of(item: Any, values: list[Value]) -> Form:
         return list if isinstance(item, list) else tuple, *[form_of(x, values) for x in item]
     item = original_of(item)
     is_scipys = type(item).__module__.startswith("scipy.") and isinstance(item, Hashable)
-    if not (is_constant(item) or is_scipys or isinstance(item, type)):
+    if not (is_constant(item) or is_scipys or isinstance(item, type | np.ufunc | _ARRAY_FUNCTION)):
         raise NotRepeatable
     return None, item
 
