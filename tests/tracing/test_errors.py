@@ -7,6 +7,7 @@ import traceback
 
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.special
 import scipy.stats
 
@@ -173,3 +174,99 @@ def test_a_write_into_an_array_that_overlaps_itself_is_refused(strides):
     with pytest.raises(tj.TraceError, match="share memory"):
         compiled(np.lib.stride_tricks.as_strided(memory, (3, 2), strides))
     assert not memory.any()
+
+
+def look_up(x, i):
+    return x[i]
+
+
+def in_a_helper(x, i):
+    return 2 * look_up(x, i)
+
+
+def in_a_loop(x, i):
+    return tj.fori_loop(0, 2, lambda _, total: total + look_up(x, i), 0.0)
+
+
+def after_an_effect(x, i):
+    print(end="")
+    return in_a_loop(x, i)
+
+
+def users_own(x, i):
+    if i > 2:
+        raise IndexError
+    return x[0]
+
+
+@pytest.mark.parametrize("is_warm", [False, True])
+@pytest.mark.parametrize(
+    ("f", "names"),
+    [
+        (in_a_helper, ["in_a_helper", "look_up"]),
+        (in_a_loop, ["in_a_loop", "<lambda>", "look_up"]),
+        (after_an_effect, ["after_an_effect", "in_a_loop", "<lambda>", "look_up"]),
+        (users_own, ["users_own"]),
+    ],
+)
+def test_a_traceback_has_the_users_frames(f, names, is_warm):
+    g = tj.grad(f, backend="cpu" if f is in_a_helper else "numpy")
+    if is_warm:
+        g(X, 0)
+    with pytest.raises(IndexError) as caught:
+        g(X, 3)
+    frames = traceback.extract_tb(caught.value.__traceback__)[1:]
+    assert [frame.name for frame in frames if frame.filename == __file__] == names
+    assert frames[-1].line in ("return x[i]", "raise IndexError")
+    assert len(frames) <= len(names) + 2 and not vars(caught.value)
+
+
+def test_a_refusal_at_run_time_names_the_line_and_the_call():
+    def root(a):
+        return scipy.linalg.sqrtm(a)
+
+    g = jit(root)
+    g(np.eye(2))
+    with pytest.raises(tj.TraceError) as caught:
+        g(np.diag([1.0, 0.0]))
+    first, quoted, _ = str(caught.value).splitlines()
+    assert first.startswith(f"{__file__}:{root.__code__.co_firstlineno + 1} ")
+    assert "scipy.linalg.sqrtm" in first and quoted.strip() == "return scipy.linalg.sqrtm(a)"
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: np.sum(x, colour=1),
+        lambda x: np.add(x, x, colour=1),
+        lambda x: x.reshape(3, colour=1),
+        lambda x: np.where(x > 0, x, 1, 2),
+        lambda x: np.concatenate(x[0]),
+        lambda x: scipy.linalg.inv(),
+        lambda x: x(),
+        lambda x: len(x[0]),
+        lambda x: {x: 1},
+        lambda x: "a" + x[0],
+    ],
+)
+def test_a_call_that_is_wrong_gets_the_plain_functions_error(f):
+    with pytest.raises(TypeError) as expected:
+        f(X)
+    with pytest.raises(TypeError) as found:
+        jit(f)(X)
+    assert str(found.value) == str(expected.value)
+
+
+@pytest.mark.parametrize(
+    ("f", "text"),
+    [
+        (lambda x: np.matmul(x, x, subok=True), "numpy.matmul the keyword `subok`"),
+        (lambda x: np.maximum.reduceat(x, [0], axis=None), r"numpy.maximum.reduceat\(float64\[3\]"),
+        (lambda x: memoryview(x), "needs a real one"),
+    ],
+)
+def test_a_call_that_only_tracejit_cannot_make_is_refused(f, text):
+    f(X)
+    with pytest.raises(tj.TraceError, match=rf"test_errors.py:\d+ .*{text}") as caught:
+        jit(f)(X)
+    assert "Tracer" not in str(caught.value)

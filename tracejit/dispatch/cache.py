@@ -19,7 +19,7 @@ import numpy as np
 from tracejit import rules  # noqa: F401 (registers the composites)
 from tracejit.dispatch.collector import collector_paused
 from tracejit.dispatch.recompiling import RecompilePolicy
-from tracejit.dispatch.variants import Miss, Variant, conclude
+from tracejit.dispatch.variants import Miss, Variant, conclude, until_done
 from tracejit.errors import PerformanceWarning
 from tracejit.ir import Graph
 from tracejit.ops.traps import Trap
@@ -83,7 +83,7 @@ class Cache:
         return CacheInfo(hits, self._misses, MAX_VARIANTS, len(variants))
 
     def _cold(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._missed(args, kwargs, Miss())
+        return until_done(self._missed, args, kwargs, Miss())
 
     def _missed(self, args: Any, kwargs: Any, miss: Miss) -> Any:
         try:

@@ -14,7 +14,6 @@ from tracejit.errors import TraceError
 from tracejit.ir import Graph, Node, Source
 from tracejit.ops.sites import site_finder
 from tracejit.ops.traps import Delivery
-from tracejit.tracing.array import Tracer
 from tracejit.tracing.capture.inputs import Input, Inputs
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.script import Place, Role, Script
@@ -29,10 +28,12 @@ from tracejit.tracing.core.stacks import site_on_stack
 from tracejit.tracing.core.state import Retrace, Trace
 from tracejit.tracing.core.tracebacks import show_users_frames
 from tracejit.tracing.effects import draws
+from tracejit.tracing.effects.draw_log import DrawLog
 from tracejit.tracing.effects.draws import Generators
 from tracejit.tracing.effects.results import Results
 from tracejit.tracing.libraries.records import Records
 from tracejit.tracing.routing.error_state import ErrorState
+from tracejit.tracing.routing.exceptions import prepare_to_leave
 from tracejit.tracing.routing.library_calls import Router
 from tracejit.tracing.routing.mirrors import Mirrors
 from tracejit.transforms.traps import without_traps
@@ -96,7 +97,7 @@ class Recording:
     is_eager: bool
     failed_check: Node | None
     needs_eager: bool
-    generators: list[tuple[Any, Any]]
+    generators: DrawLog | None
     on_device: bool
     hints: Hints
     trials: list[Trial]
@@ -129,6 +130,7 @@ def dry_trace(call: Call, hints: Hints) -> Recording:
     recording = record(call, hints)
     recording.rewind()
     if recording.error:
+        show_users_frames(recording.error)
         raise recording.error
     return recording
 
@@ -201,7 +203,7 @@ def _record(capture: Capture, call: Call) -> Recording:
         if Merger.of(trace).is_suspect or isinstance(error, TraceError | RecursionError):
             raise error
         trace.try_checks()
-        _revealed(trace, error, set())
+        prepare_to_leave(trace, error)
     if trace.formatted and (capture.is_export(eval) or capture.is_export(exec)):
         refuse(
             "makes a string from a traced number, and runs strings as code, which could lose the"
@@ -271,22 +273,3 @@ def _mirror_arguments(capture: Capture, call: Call) -> tuple[list[Any], dict[str
     return args, dict(
         zip(call.kwargs, map(mirror, call.kwargs.values(), codes, call.kwargs), strict=True)
     )
-
-
-def _revealed(trace: Trace, item: Any, seen: set[int]) -> Any:
-    """An exception, or something that it holds, with no tracer left in it to be carried out."""
-    if isinstance(item, Tracer):
-        return item._from_concrete(trace.peek(item.value).copy())
-    if type(item) in (list, tuple):
-        return type(item)(_revealed(trace, part, seen) for part in item)
-    if origin := Capture.of(trace).origins.get(id(item)):
-        return origin.original
-    if id(item) in seen:
-        return item
-    seen.add(id(item))
-    if type(item) is dict:
-        item.update({key: _revealed(trace, part, seen) for key, part in item.items()})
-    elif isinstance(item, BaseException):
-        item.args = _revealed(trace, item.args, seen)
-        _revealed(trace, (vars(item), item.__cause__, item.__context__), seen)
-    return item

@@ -102,7 +102,10 @@ def _real(item: Any) -> Any:
     if item is None or item is ... or issubclass(type(item), _DATA):
         return item
     original = getattr(item, "_original", item)  # of a library's class or function
-    if isinstance(original, type | np.dtype | np.ufunc):
+    if (
+        isinstance(original, type | np.dtype | np.ufunc)
+        or type(original).__name__ == "_NoValueType"
+    ):
         return original
     raise _NotData
 

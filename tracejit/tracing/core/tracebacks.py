@@ -3,8 +3,11 @@
 from collections.abc import Generator, Sequence
 from types import FrameType, FunctionType, TracebackType
 
+from tracejit.errors import TraceError
 from tracejit.ops.sites import Frame, take_site
 from tracejit.tracing.core.user_code import is_user_module
+
+_COMPILER = ("tracejit.schedule.", "tracejit.codegen.")
 
 
 def show_users_frames(error: BaseException, depth: int = 0) -> None:
@@ -12,6 +15,9 @@ def show_users_frames(error: BaseException, depth: int = 0) -> None:
 
     The first `depth` of those are left out, since they are running and Python will add them.
     """
+    modules = [str(x.tb_frame.f_globals.get("__name__")) for x in _entries(error.__traceback__)]
+    if not isinstance(error, TraceError) and any(x.startswith(_COMPILER) for x in modules):
+        return  # the compiler runs none of the user's code, so the fault is its own
     site = take_site(error)
     entries = [entry for entry in _entries(error.__traceback__) if _is_shown(entry, bool(site))]
     traceback = _stand_ins(site.frames[depth:]) if site else None
