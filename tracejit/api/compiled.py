@@ -128,6 +128,13 @@ class Compiled(Wrapper, Generic[Takes, Gives]):
         else:
             self._cache = Cache(weakly(self._describe), enter, self._options["backend"])
 
+    def _follow(self, new: Any) -> None:
+        super()._follow(new)
+        vars(self).pop("_names", None)
+        for name in ("_method", "grad", "value_and_grad"):
+            if name in vars(self):
+                vars(self)[name]._follow(getattr(new, name))
+
     def _relative(
         self, kind: type[Any], function: Any, transform: Transform, is_method: bool
     ) -> Any:

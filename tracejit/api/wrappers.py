@@ -14,17 +14,30 @@ import sys
 from collections.abc import Callable
 from functools import cached_property, partial
 from types import FunctionType
-from typing import Any
+from typing import Any, Self
+
+from tracejit.api.reloading import Reloadable, offer_rule
 
 Function = Callable[..., Any]
 
 _LINKS = ("__wrapped__", "_method", "grad", "value_and_grad")  # from one wrapper to the next
 
 
-class Wrapper:
+class Wrapper(Reloadable):
     """`_state` gives what `_restore` needs to make a blank instance into a copy of this one."""
 
     __slots__ = ()
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        offer_rule()
+        return super().__new__(cls)
+
+    def _follow(self, new: Any) -> None:
+        """The function has been updated in place, and others may hold it, so it is kept."""
+        is_updated = isinstance(self._function, FunctionType | Wrapper)
+        is_updated &= type(self._function) is type(new._function)
+        kept = self._function if is_updated else new._function
+        self._restore(*(kept if x is new._function else x for x in new._state()))
 
     def _state(self) -> tuple[Any, ...]:
         raise NotImplementedError

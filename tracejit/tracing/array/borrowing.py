@@ -16,6 +16,7 @@ import numpy as np
 
 from tracejit.tracing.array.coercion import as_array, result_type
 from tracejit.tracing.array.registry import Rule, call, find_rule, rule
+from tracejit.tracing.core.cloning import clone
 
 _LIBRARIES = ("numpy", "scipy")
 # For the libraries' private helpers, which go by name since they move between releases.
@@ -33,10 +34,7 @@ def borrow(*functions: Any) -> None:
 def borrowed(function: Any) -> Rule:
     """A copy of a library's Python function that works on tracers."""
     source = getattr(function, "_implementation", function)
-    namespace = _Globals(source.__globals__)
-    copy = FunctionType(source.__code__, namespace, None, source.__defaults__, source.__closure__)
-    copy.__kwdefaults__ = source.__kwdefaults__
-    return copy
+    return clone(source, _Globals(source.__globals__))
 
 
 def borrowed_class(original: type) -> Any:

@@ -10,9 +10,10 @@ import abc
 import argparse
 from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Iterable
-from types import GetSetDescriptorType, MemberDescriptorType, SimpleNamespace
+from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, SimpleNamespace
 from typing import Any
 
+from tracejit.tracing.capture.constants import own_attributes
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.tables import ABSENT, Export, Table
 from tracejit.tracing.core.state import active_trace
@@ -38,6 +39,8 @@ _WHOLE_STATE = {"__dict__", "__getstate__", "__reduce__", "__reduce_ex__"}
 
 def can_mirror(kind: type) -> bool:
     """Whether all the state of an instance is in attributes or in a plain container."""
+    if issubclass(kind, BaseException):
+        return _needs_parallel(kind)
     return all(
         is_python(base)
         if is_user_module(base.__module__)
@@ -45,6 +48,20 @@ def can_mirror(kind: type) -> bool:
         or base.__module__.startswith(_PLAIN_MODULES)
         for base in kind.__mro__
     )
+
+
+def _needs_parallel(kind: type) -> bool:
+    """Of an exception class. One with nothing of its own is better left as it is.
+
+    So is a warning's, which the real filters must recognise.
+    """
+    owners = [base for base in kind.__mro__ if is_user_module(base.__module__)]
+    if not issubclass(kind, Exception) or issubclass(kind, Warning | BaseExceptionGroup):
+        return False
+    if not all(is_python(base) and not vars(base).get("__slots__") for base in owners):
+        return False
+    has_code = any(type(item) is FunctionType for base in owners for item in vars(base).values())
+    return has_code or any(map(own_attributes, owners))
 
 
 def is_python(kind: type) -> bool:
@@ -73,8 +90,9 @@ class ParallelClass:
         namespace.update(self._hooks())
         bases = [original] if original in NAMESPACES else map(self._parallel, original.__bases__)
         meta: Any = self._parallel(type(original))
-        create: Any = abc.ABCMeta if issubclass(meta, abc.ABCMeta) else type
-        self.private = create.__new__(meta, original.__name__, tuple(bases), namespace)
+        self.private: Any = type.__new__(meta, original.__name__, tuple(bases), namespace)
+        if issubclass(meta, abc.ABCMeta):  # whose `__new__` may lead on to the user's
+            abc._abc_init(self.private)  # type: ignore[attr-defined]
         if abstract := getattr(original, "__abstractmethods__", None):
             self.private.__abstractmethods__ = abstract
         self._initial = dict(vars(self.private))
@@ -170,7 +188,16 @@ class ParallelClass:
             capture.compared.add(type(instance))
             return self._inherited(instance, "__hash__")()
 
+        def __new__(kind: Any, /, *args: Any, **kwargs: Any) -> Any:
+            is_own = "__new__" in vars(original)
+            new = _Attribute(self, "__new__").__get__(None, kind) if is_own else None
+            error = (new or super(self.private, kind).__new__)(kind, *args, **kwargs)
+            capture.exceptions.append(error)
+            return error
+
         hooks: list[Any] = [__getattribute__, __delattr__]
+        if issubclass(original, BaseException):
+            hooks.append(__new__)
         if "__del__" in vars(original):
             hooks.append(__del__)
         if (original.__eq__, original.__hash__) == (object.__eq__, object.__hash__):

@@ -3,6 +3,7 @@ and -0.0."""
 
 import enum
 import struct
+from collections.abc import Iterator
 from operator import is_
 from types import FunctionType
 from typing import Any
@@ -53,13 +54,40 @@ def same(found: Any, expected: Any) -> bool:
     return repr(found) == repr(expected) and bool(found == expected or expected != expected)
 
 
+def own_attributes(owner: Any) -> dict[str, Any]:
+    """What a class or a member of an enumeration holds, without Python's bookkeeping."""
+    members = getattr(owner, "_member_map_", ()) if isinstance(owner, type) else ()
+    return {
+        name: item
+        for name, item in vars(owner).items()
+        if not (is_bookkeeping(name) or name in members)
+    }
+
+
+def is_bookkeeping(name: str) -> bool:
+    return (name.startswith("_") and name.endswith("_")) or name == "_abc_impl"
+
+
+def class_attributes(kind: type) -> Iterator[tuple[type, str, Any]]:
+    """What a class has from the user's classes among its bases, the farthest first."""
+    for owner in reversed(kind.__mro__):
+        if is_user_module(owner.__module__):
+            yield from ((owner, *pair) for pair in own_attributes(owner).items())
+
+
 def is_plain_enumeration(kind: Any) -> bool:
-    """Whether its members have no code of the user's, and hold nothing that can change."""
+    """Whether it has no code of the user's, and holds nothing that can change."""
     if not is_user_module(kind.__module__):
         return True
-    held = (item for member in kind.__members__.values() for item in vars(member).values())
-    inert = (isinstance(item, enum.Enum | enum.EnumType) or is_constant(item) for item in held)
-    return not enumeration_methods(kind) and all(inert)
+    held = [item for member in kind.__members__.values() for item in vars(member).values()]
+    held += [item for _, _, item in class_attributes(kind) if not hasattr(item, "__get__")]
+    return not enumeration_methods(kind) and all(map(_is_inert, held))
+
+
+def _is_inert(item: Any) -> bool:
+    if type(item) in (tuple, frozenset):
+        return all(map(_is_inert, item))
+    return isinstance(item, enum.Enum | enum.EnumType) or is_constant(item)
 
 
 def enumeration_methods(kind: type) -> dict[str, Any]:

@@ -5,8 +5,17 @@ from __future__ import annotations
 import enum
 from typing import Any
 
-from tracejit.tracing.capture.constants import enumeration_methods, is_constant
+from tracejit.tracing.capture.classes import ParallelClass
+from tracejit.tracing.capture.constants import (
+    class_attributes,
+    enumeration_methods,
+    is_bookkeeping,
+    is_constant,
+    own_attributes,
+)
 from tracejit.tracing.capture.interface import Capture
+from tracejit.tracing.capture.script import Place
+from tracejit.tracing.capture.tables import Table
 
 
 def mirror_enumeration(capture: Capture, kind: Any) -> Any:
@@ -19,10 +28,50 @@ def mirror_enumeration(capture: Capture, kind: Any) -> Any:
     for name, member in kind.__members__.items():
         capture.remember(member, script.fixed(member, name), copy[name])
     for name, member in kind.__members__.items():
-        for key, item in vars(member).items():
-            if not key.endswith("_") or (key == "_value_" and not is_constant(item)):
-                place = script.fixed(member, name)
-                vars(copy[name])[key] = capture.mirror_attribute(place, key, item)
-    for name, method in enumeration_methods(kind).items():
-        setattr(copy, name, capture.mirror(method, script.fixed(method, name)))
+        if name == member.name:  # else it is an alias
+            place = script.fixed(member, f"{kind.__name__}.{name}")
+            _MemberTable(capture, member, place, copy[name])
+    ParallelEnumeration(capture, kind, copy)
     return copy
+
+
+class _MemberTable(Table):
+    """The attributes of a member, all read at once."""
+
+    def __init__(self, capture: Capture, member: Any, place: Place, copy: Any) -> None:
+        script, held = capture.script, vars(member)
+        if not is_constant(member.value):
+            vars(copy)["_value_"] = capture.mirror_attribute(place, "_value_", member.value)
+        for name in own_attributes(copy):  # what a mixed-in class has set
+            del vars(copy)[name]
+        super().__init__(capture, held, script.fixed(held, place.label), vars(copy))
+        script.require(f"len({self.source}) == {len(held)}")
+        for name in own_attributes(member):
+            self.load(name)
+
+    def stored(self) -> list[tuple[Any, Any]]:
+        return [(name, item) for name, item in super().stored() if not is_bookkeeping(name)]
+
+
+class ParallelEnumeration(ParallelClass):
+    """Gives `private` the user's methods and class attributes, all read at once."""
+
+    def __init__(self, capture: Capture, original: type, private: Any) -> None:
+        script, label = capture.script, original.__name__
+        self.capture, self.original, self.private = capture, original, private
+        self.place = script.fixed(original, label)
+        self.table = Table(capture, vars(original), script.fixed(vars(original), label), {})
+        script.require(f"len({self.table.source}) == {len(vars(original))}")
+        names = [*enumeration_methods(original), *(x for _, x, _ in class_attributes(original))]
+        for name in dict.fromkeys(names):
+            owner = next(base for base in original.__mro__ if name in vars(base))
+            table = self.table
+            if owner is not original:
+                table = Table(capture, vars(owner), script.fixed(vars(owner), label), {})
+            table.load(name)
+            type.__setattr__(private, name, table.private[name])
+        self._initial = dict(vars(private))
+        capture.copies.append(self)
+
+    def _stored(self) -> list[tuple[str, Any]]:
+        return [(name, item) for name, item in super()._stored() if not is_bookkeeping(name)]

@@ -16,6 +16,7 @@ from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.modules import globals_for
 from tracejit.tracing.capture.script import Place
 from tracejit.tracing.capture.tables import ABSENT, Export, Table
+from tracejit.tracing.core import cloning
 from tracejit.tracing.core.state import Trace
 
 _HANDLER, _IDENTITY = dis.opmap["PUSH_EXC_INFO"], dis.opmap["IS_OP"]
@@ -96,9 +97,7 @@ def clone_function(capture: Capture, function: FunctionType, place: Place, own: 
     ]
     cells = tuple(capture.recall(cell, at) for cell, at in pairs)
     namespace = globals_for(capture, function.__globals__) if own else function.__globals__
-    clone = FunctionType(
-        capture.code_for(function) if own else code, namespace, function.__name__, None, cells
-    )
+    clone = cloning.clone(function, namespace, cells, capture.code_for(function) if own else code)
     capture.remember(function, place, clone)
     for variable in fresh:
         variable.load()
@@ -106,7 +105,6 @@ def clone_function(capture: Capture, function: FunctionType, place: Place, own: 
         for instruction in dis.get_instructions(inner):
             if instruction.opcode == _DELETION:
                 globals_for(capture, function.__globals__).table.load(instruction.argval)
-    clone.__qualname__, clone.__module__ = function.__qualname__, function.__module__
     if function.__defaults__:
         clone.__defaults__ = capture.mirror_attribute(place, "__defaults__", function.__defaults__)
     if function.__kwdefaults__:

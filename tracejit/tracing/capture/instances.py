@@ -34,6 +34,10 @@ def mirror_instance(capture: Capture, original: Any, place: Place) -> Any:
         capture.instances[id(mirror)] = table
         if "__getattribute__" in capture.trace.hints.mentions:  # `object`'s passes every hook
             table.load_all()
+        if isinstance(original, BaseException):  # it may be raised, and so outlive the trace
+            mirror.args = capture.mirror_attribute(place, "args", original.args)
+            table.load_all()
+            capture.exceptions.append(mirror)
     return mirror
 
 

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from tracejit.tracing.capture.constants import is_constant, same
 from tracejit.tracing.capture.script import Place, Role, Script
 from tracejit.tracing.capture.tables import ABSENT, Copy, Table
+from tracejit.tracing.capture.unmirrored import Unmirrored
 from tracejit.tracing.core.refusal import refuse
 from tracejit.tracing.core.state import Trace, TracePart
 
@@ -40,6 +41,7 @@ class Capture(TracePart):
                As in `Hints`, with what this trace has seen.
     static     The arguments that the trace is specialised to, by label.
     pinned     The captured constants that it is specialised to.
+    exceptions The instances of parallel classes that may be raised out of the trace.
     """
 
     def __init__(self, trace: Trace, code_for: Callable[[FunctionType], CodeType]) -> None:
@@ -55,6 +57,8 @@ class Capture(TracePart):
         self.has_handler = False
         self.static: dict[str, Any] = {}
         self.pinned: dict[str, Any] = {}
+        self.unmirrored = Unmirrored(self.script, self.pinned)
+        self.exceptions: list[BaseException] = []
         self._mirrors: dict[int, Origin] = {}
         self._tables: dict[int, list[Table]] = {}
 
@@ -109,6 +113,7 @@ class Capture(TracePart):
         """Note that the trace holds for this constant only."""
         is_given = place.role in (Role.ARGUMENT, Role.STATIC)
         (self.static if is_given else self.pinned)[place.label] = constant
+        self.unmirrored.add_constant(constant)
 
     def watch(self, constant: Any, place: Place) -> Place:
         """`place`, marked as changing once a captured constant there is seen to change."""

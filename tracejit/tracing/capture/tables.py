@@ -95,6 +95,7 @@ class Table:
             script.require(f"{listed} == {script.constant(keys)}")
         elif all(map(is_constant, keys)):
             script.require(script.call(same, listed, script.constant(keys)))
+            self.capture.unmirrored.add_constant(keys)
         else:
             place = Place(script.read(listed, keys), self.place.named("keys"), self.place.role)
             mirrored = self.capture.mirror_keys(keys, place)

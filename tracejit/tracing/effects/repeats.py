@@ -9,6 +9,7 @@ from typing import Any
 
 from tracejit.tracing.array import ArrayTracer, NumberTracer, Tracer
 from tracejit.tracing.capture.constants import is_constant
+from tracejit.tracing.capture.exceptions import mirrored_errors
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.core.refusal import refuse
 from tracejit.tracing.core.state import Dependence, outside_trace
@@ -23,11 +24,12 @@ def repeat(capture: Capture, callee: str, function: Any, args: Any, kwargs: Any)
     codes = [code for code, _ in positional]
     codes += [f"**{{{script.constant(name)}: {code}}}" for name, (code, _) in named.items()]
     options = {name: x for name, (_, x) in named.items()}
-    try:
-        result = outside_trace(function, *[x for _, x in positional], **options)
-    except Exception as error:  # the code may catch it, and the trace then holds for such calls
-        script.require(script.call(_raises, script.constant(type(error)), callee, *codes))
-        raise
+    with mirrored_errors():
+        try:
+            result = outside_trace(function, *[x for _, x in positional], **options)
+        except Exception as error:  # the code may catch it, and the trace then holds for such calls
+            script.require(script.call(_raises, script.constant(type(error)), callee, *codes))
+            raise
     return script.read(f"{callee}({', '.join(codes)})", result), result
 
 

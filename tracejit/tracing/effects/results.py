@@ -22,6 +22,7 @@ from tracejit.tracing.array import ArrayTracer, Cell, NumberTracer, Tracer
 from tracejit.tracing.array.views import ComplexPart, Reshaped, Selection
 from tracejit.tracing.capture.constants import is_constant
 from tracejit.tracing.capture.containers import FROZEN_MAPPINGS
+from tracejit.tracing.capture.exceptions import release_exceptions
 from tracejit.tracing.capture.inputs import Inputs
 from tracejit.tracing.capture.instances import attributes, blank, require_same_kind
 from tracejit.tracing.capture.interface import Capture
@@ -79,6 +80,8 @@ class Results(TracePart):
     def finish(self, result: Any) -> None:
         """Complete the script: the function's calls, writes and stores, then its result."""
         capture, self._at_end, self._is_stored = self._capture, True, False
+        asks = capture.has_handler or any(map(capture.is_export, (getattr, hasattr, vars)))
+        capture.unmirrored.finish(asks)
         capture.release_counters()
         require_same_kind(capture)
         returned = self.export(result)
@@ -107,6 +110,7 @@ class Results(TracePart):
         self.has_effects = bool(effects)
         effects = commits.committed(self._script, conditions, effects)
         self._script.after = [*arrays, *self._lines, *effects, f"return {returned}"]
+        release_exceptions(capture)
 
     def export(self, item: Any) -> str:
         script, origin = self._script, self._capture.origins.get(id(item))

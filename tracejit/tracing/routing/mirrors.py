@@ -81,6 +81,7 @@ class Mirrors(Capture):
     def _mirror_constant(self, item: Any, place: Place) -> Any:
         script, kind = self.script, type(item)
         if script.is_fixed(place):
+            self.unmirrored.add_constant(item)
             return item
         is_number = kind in NUMBERS or isinstance(item, np.number | np.bool_)
         if is_number or kind is tuple:
@@ -106,9 +107,14 @@ class Mirrors(Capture):
             known = self.recall(item, place)
             return kind(item.value) if known is ABSENT else known  # flags may be combined
         if isinstance(item, enum.EnumType):
-            return item if is_plain_enumeration(item) else mirror_enumeration(self, item)
+            if not is_plain_enumeration(item):
+                return mirror_enumeration(self, item)
+            self.unmirrored.add_class(item)
+            return item
         if isinstance(item, type) and self._is_users(item):
             return classes.ParallelClass(self, item).private
+        if isinstance(item, type) and issubclass(item, BaseException):
+            self.unmirrored.add_class(item)
         return self.library(item)
 
     @staticmethod
