@@ -131,7 +131,8 @@ class _Traced:
 
     def returned(self, outputs: Values) -> Any:
         """The pair of the result and aux."""
-        return self._subgraph.structure.build(wrap_all(outputs, self._subgraph.results))
+        leaves = dict(enumerate(wrap_all(outputs, self._subgraph.results)))
+        return self._subgraph.structure.build((leaves | self._subgraph.arrays(outputs)).values())
 
 
 def _floating(primals: Sequence[Any]) -> tuple[Any, ...]:

@@ -198,4 +198,6 @@ def _differentiate(subgraph: Subgraph, leaves: Sequence[Any]) -> tuple[Any, list
         wrap(value, flavour_of(leaf)) if isinstance(leaf, Tracer) or k == 0 else leaf
         for k, (leaf, value) in enumerate(zip(subgraph.results, tape.outputs, strict=True))
     ]
+    for k, array in subgraph.arrays(tape.outputs).items():
+        results[k] = array
     return subgraph.structure.build(results), gradients

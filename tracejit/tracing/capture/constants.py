@@ -4,6 +4,7 @@ and -0.0."""
 import enum
 import struct
 from collections.abc import Iterator
+from decimal import Context
 from operator import is_
 from types import FunctionType
 from typing import Any
@@ -32,7 +33,7 @@ def is_constant(item: Any) -> bool:
         return is_plain_enumeration(kind)
     if issubclass(kind, np.generic | np.dtype):
         return not issubclass(kind, np.void)
-    return str(kind.__module__).partition(".")[0] in _FROZEN_MODULES
+    return str(kind.__module__).partition(".")[0] in _FROZEN_MODULES and kind is not Context
 
 
 def same(found: Any, expected: Any) -> bool:

@@ -10,6 +10,7 @@ from tracejit.ir import Graph, Value
 from tracejit.tracing import trees
 from tracejit.tracing.array import (
     ArrayTracer,
+    Cell,
     flavour_of,
     recorded_writes,
     to_value,
@@ -28,7 +29,8 @@ class Subgraph:
     """`graph` takes the leaves of the arguments, then `captured`, and gives those of the result.
 
     `results` are the leaves as the callable returned them. If it was bound, `arguments` are the
-    values of the arguments before any write to them.
+    values of the arguments before any write to them, and `originals` has the array that each
+    stand-in stands for, by the stand-in's cell.
     """
 
     graph: Graph
@@ -36,6 +38,25 @@ class Subgraph:
     structure: Structure
     results: list[Any]
     arguments: list[Value]
+    originals: dict[Cell, ArrayTracer]
+
+    def arrays(self, outputs: Sequence[Value]) -> dict[int, ArrayTracer]:
+        """By position, the arrays among the results of a bound graph that has given `outputs`.
+
+        They keep their layout, and share memory with what they shared it with inside.
+        """
+        inner, found = current_trace().out_of_scope, {}
+        leaves = {k: x for k, x in enumerate(self.results) if type(x) is ArrayTracer}
+        cells = Counter(leaf.cell for leaf in leaves.values())
+        for k, leaf in leaves.items():
+            if leaf.cell in self.originals:
+                found[k] = _same_view(leaf, self.originals[leaf.cell])
+                continue
+            if leaf.cell.value in inner and leaf.parent is None:
+                leaf.cell.store(outputs[k])
+            is_alone = leaf.cell.value in inner and cells[leaf.cell] == 1
+            found[k] = ArrayTracer(outputs[k], leaf.layout, leaf.writable) if is_alone else leaf
+        return found
 
 
 def trace_subgraph(
@@ -69,7 +90,15 @@ def trace_subgraph(
     graph, captured = close(builder, outputs)
     if bound:
         _copy_back(pairs, contents, set(inputs), set(written))
-    return Subgraph(graph, captured, result_structure, results, outer)
+    originals = {copy.cell: original for original, copy in pairs if type(original) is ArrayTracer}
+    return Subgraph(graph, captured, result_structure, results, outer, originals)
+
+
+def _same_view(view: ArrayTracer, root: ArrayTracer) -> ArrayTracer:
+    """What `view` is of its own root, of another."""
+    if view.parent is None or view.step is None:
+        return root
+    return _same_view(view.parent, root).derive(view.step, view.layout, view.writable)
 
 
 def _stand_in(value: Value, leaf: Any) -> Any:

@@ -73,7 +73,7 @@ class DrawLog:
                 if expected != _states(holders):
                     return
             for holder, state in reversed(self.states.values()):
-                _restore(holder, state)
+                restore(holder, state)
         self.spare = []
         for function, args, kwargs, _ in self.made:
             function(*args, **kwargs)
@@ -94,7 +94,7 @@ class DrawLog:
         memo: dict[int, Any] = {}
         holders = [copy.deepcopy(holder, memo) for holder, _ in self.states.values()]
         for holder, (_, state) in reversed(list(zip(holders, self.states.values(), strict=True))):
-            _restore(holder, state)
+            restore(holder, state)
         for function, args, kwargs, _ in (*self.made, *self.spare):
             if type(function) is MethodType:
                 function = copy.deepcopy(function, memo)
@@ -146,7 +146,7 @@ def state_of(holder: Any) -> Any:
     return holder.state
 
 
-def _restore(holder: Any, state: Any) -> None:
+def restore(holder: Any, state: Any) -> None:
     if isinstance(holder, random.Random):
         holder.setstate(state)
     elif isinstance(holder, np.random.RandomState):

@@ -16,10 +16,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracejit.ir import Value
-from tracejit.ops.primitive import Array
 from tracejit.tracing import trees
 from tracejit.tracing.array import ArrayTracer, Cell, NumberTracer, Tracer
-from tracejit.tracing.array.views import ComplexPart, Reshaped, Selection
 from tracejit.tracing.capture.constants import is_constant
 from tracejit.tracing.capture.containers import FROZEN_MAPPINGS
 from tracejit.tracing.capture.exceptions import release_exceptions
@@ -31,6 +29,7 @@ from tracejit.tracing.core.refusal import refuse
 from tracejit.tracing.core.state import TracePart
 from tracejit.tracing.core.user_code import PrivateGlobals, is_user_module
 from tracejit.tracing.effects import commits
+from tracejit.tracing.effects.arrays import Arrays
 from tracejit.tracing.effects.counters import find_counters
 from tracejit.tracing.libraries.exports import was_made_here
 from tracejit.tracing.libraries.proxies import PROXIES
@@ -64,7 +63,7 @@ class Results(TracePart):
         self._arrays: dict[Cell, list[tuple[str, ArrayTracer]]] = defaultdict(list)
         self._lines: list[str] = []
         self._serial = itertools.count()
-        self._at_end = self._is_stored = False
+        self._at_end = False
 
     def defer(self, callee: str, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         """Have the script make a call for its effect, with the arguments as they are now."""
@@ -73,19 +72,17 @@ class Results(TracePart):
                 "prints or logs in a function that may run any number of times",
                 "Return the value from that function, and print it afterwards.",
             )
-        self._is_stored = True
         self._deferred.append(f"{callee}(*{self.export(tuple(args))}, **{self.export(kwargs)})")
         self._names.clear()
 
     def finish(self, result: Any) -> None:
         """Complete the script: the function's calls, writes and stores, then its result."""
-        capture, self._at_end, self._is_stored = self._capture, True, False
+        capture, self._at_end = self._capture, True
         asks = capture.has_handler or any(map(capture.is_export, (getattr, hasattr, vars)))
         capture.unmirrored.finish(asks)
         capture.release_counters()
         require_same_kind(capture)
         returned = self.export(result)
-        self._is_stored = True
         changed = [each for each in capture.copies if each.changes()]
         codes: dict[int, tuple[str, Any]] = {}
 
@@ -101,7 +98,8 @@ class Results(TracePart):
             unwritten, count = commits.count_write(self._script, x.place.code, x.original)
             conditions.append(unwritten)
             writes += [f"{x.place.code}[...] = {self._output(new)}", count]
-        arrays = [line for cell in self._arrays for line in self._define_arrays(cell)]
+        define = Arrays(capture, self._output).define
+        arrays = [line for named in self._arrays.values() for line in define(named)]
         lines = [*self._lines, *self._deferred, *stores, returned]
         if find_counters(capture, changed, self.outputs, lines):
             stores = [line for each in changed for line in each.statements(export)]
@@ -205,47 +203,13 @@ class Results(TracePart):
 
     def _tracer(self, tracer: Tracer) -> str:
         if not isinstance(tracer, ArrayTracer):
-            weak = self._is_stored and type(tracer) is NumberTracer
+            weak = type(tracer) is NumberTracer
             return self._output(tracer.value) + (".item()" if weak else "[()]")
         if not self._at_end:
             return self._output(tracer.value)
         name = self._name(tracer)
         self._arrays[tracer.cell].append((name, tracer))
         return name
-
-    def _define_arrays(self, cell: Cell) -> list[str]:
-        """One array is an output of its own. Several in one cell are views of one output."""
-        arrays, given = self._arrays[cell], Inputs.of(self._capture.trace).by_cell.get(cell)
-        base = given.place.code if given else None
-        lines = []
-        for name, tracer in arrays:
-            steps, view = [], tracer
-            while view.parent is not None and id(view) not in self._capture.origins:
-                steps.append(view.step)
-                view = view.parent
-            origin = self._capture.origins.get(id(view))
-            can_view = all(isinstance(step, Selection | Reshaped | ComplexPart) for step in steps)
-            if can_view and (base or len(arrays) > 1):
-                base = base or self._output(cell.value)
-                code = origin.code if origin else base
-                for step in reversed(steps):
-                    code = self._view(code, step)
-            else:
-                code = self._output(tracer.value)
-            lines.append(f"{name} = {code}")
-        return lines
-
-    def _view(self, parent: str, step: Any) -> str:
-        if isinstance(step, Reshaped):
-            return f"{parent}.reshape({self._script.constant(step.shape)})"
-        if isinstance(step, ComplexPart):
-            return f"{parent}.{step.name}"
-        starts = [
-            self._output(s.start) if isinstance(s.start, Value) else str(s.start)
-            for s in step.spans
-        ]
-        pattern = self._script.constant(([span[1:] for span in step.spans], step.axes))
-        return self._script.call(_select, parent, f"[{', '.join(starts)}]", pattern)
 
     def _output(self, value: Value) -> str:
         self.outputs.append(value)
@@ -291,16 +255,3 @@ def _is_traced(member: Any) -> bool:
     if type(function) is FunctionType:
         return isinstance(function.__globals__, PrivateGlobals)
     return isinstance(member, Tracer)
-
-
-def _select(array: Array, starts: Sequence[Any], pattern: Any) -> Array:
-    """The real view that a `Selection` describes."""
-    spans, axes = pattern
-    key: list[Any] = []
-    for axis, (start, (step, length)) in enumerate(zip(map(int, starts), spans, strict=True)):
-        stop = start + step * length
-        span = slice(start, stop if stop >= 0 else None, step) if length else slice(0, 0)
-        key.append(span if axis in axes else start)
-    kept = [axis for axis in axes if axis is not None]
-    view = array[(*key, ...)].transpose([sorted(kept).index(axis) for axis in kept])
-    return view[(*[None if axis is None else slice(None) for axis in axes], ...)]
