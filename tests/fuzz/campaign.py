@@ -37,7 +37,7 @@ MINIMISING_SECONDS = 20
 PROGRAMS_PER_DRAW = 300
 # Odd, so that it meets both CPU targets. The simulator needs Linux.
 CUDA_EVERY = 31 if sys.platform == "linux" else 0
-COMPILE_OBJECTS_EVERY = 25
+COMPILE_OBJECTS_EVERY = 40
 
 
 def _attempt(program, labels):
@@ -175,6 +175,7 @@ def main():
     options = _options()
     os.environ["TRACEJIT_CACHE_DIR"] = ""  # the user's cache is no place for these
     warnings.simplefilter("ignore")  # random programs overflow and divide by zero
+    sys.unraisablehook = lambda _: None  # cutting one down can break a generator's `finally`
     counts, deadline = Counter(), time.monotonic() + options.seconds
     with closing(Worker()) as worker, suppress(KeyboardInterrupt):
         for outcome in _run(worker, options):

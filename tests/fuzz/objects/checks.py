@@ -16,7 +16,10 @@ from tests.fuzz.objects.scripts import CALLS
 from tests.fuzz.objects.states import Fact, State
 from tests.fuzz.slopes import measure_slope
 
-MERGED = "programs with objects in which a branch was merged"
+# Looking for a merge takes one more trace, so only some programs are examined.
+EXAMINE_EVERY = 5
+EXAMINED = "programs with objects that were examined for merges"
+MERGED = "programs with objects that were examined, and had a merged branch"
 _GRADIENT_CALLS = 3
 _NUMPY_NAMES = {"bool": "np.bool", "int": "np.int64", "float": "np.float64"}
 _NOTHING = Fact("nothing", "value", "nothing")
@@ -97,8 +100,10 @@ def values(script):
         compiled = tj.jit(instance.program, backend=backend)
         history = _history(instance, compiled, map(script.data, range(CALLS)))
         yield from _agreements(script, history, wanted)
-        if backend == "numpy" and _has_merged(compiled, [*script.data(0), *instance.arguments]):
-            yield MERGED
+        if backend == "numpy" and script.seed % EXAMINE_EVERY == 0:
+            yield EXAMINED
+            if _has_merged(compiled, [*script.data(0), *instance.arguments]):
+                yield MERGED
 
     return check
 
@@ -111,7 +116,7 @@ def _has_merged(compiled, arguments):
 
 def _as_loss(program):
     def loss(x, m, p, *rest):
-        return program(x * 1, m * 1, p, *rest)[0]
+        return program(x, m * 1, p, *rest)[0]
 
     return loss
 
@@ -121,7 +126,8 @@ def derivatives(script):
     left. None if no call is smooth."""
     rng = np.random.default_rng(script.seed)
     calls = [script.data(call) for call in range(_GRADIENT_CALLS)]
-    calls = [[*(y + rng.normal(size=y.shape) / 5 for y in data[:2]), *data[2:]] for data in calls]
+    for array in (y for data in calls for y in data[:2]):
+        array += rng.normal(size=array.shape) / 5  # away from the ties
     directions = [[rng.normal(size=y.shape) for y in data[:2]] for data in calls]
 
     def height(call, x, m):
@@ -129,7 +135,8 @@ def derivatives(script):
         loss = _as_loss(instance.program)
         for data in calls[:call]:
             loss(*data, *instance.arguments)
-        return loss(x, m, *calls[call][2:], *instance.arguments)
+        rest = [x if y is calls[call][0] else y for y in calls[call][2:]]
+        return loss(x, m, *rest, *instance.arguments)
 
     points = []
     for call, (data, direction) in enumerate(zip(calls, directions, strict=True)):

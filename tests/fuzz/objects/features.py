@@ -24,6 +24,7 @@ class Feature:
     name: str
     setup: str
     classes: str = ""
+    parameters: str = ""  # that `Script.data` fills
     variables: str = ""  # the names that statements assign to
     places: tuple = PLACES  # where the setup may stand
     statements: str = ""
@@ -301,7 +302,8 @@ _FUNCTIONS = (
         """,
         variables="mode",
         statements="""
-            mode = <<$s|$s|$v|(i, v)>>
+            mode = $s
+            mode = <<$s|$v|(i, v)>>
             mode = $s if $t else $s
         """,
         calls="switch($v)",
@@ -447,6 +449,17 @@ _IDENTITIES = (
             id(top) == id(one)
         """,
         results="<<top|top is one>>",
+    ),
+    Feature(
+        "identity of arguments",
+        setup="seen = x",
+        parameters="y",
+        places=LOCAL,
+        variables="seen",
+        statements="seen = <<y|x|x[:]|y + 0>>",
+        numbers="<<(y is x)|(seen is y)|(seen is x)>>",
+        tests="<<y is x|seen is not x|id(seen) == id(y)>>",
+        results="<<y is x|seen is y>>",
     ),
     Feature(
         "picked rows",
@@ -784,6 +797,14 @@ _NUMBERS = (
             <<amount|amount + 1|1 / amount|1.0 / (2 * amount)|amount * np.ones(2, np.float32)>>
             <<f"{amount}"|f"{amount:.1f}"|repr(amount)|type(amount).__name__|np.array(amount)>>
         """,
+    ),
+    Feature(
+        "zero divisors",
+        setup="weight = <<0.0|0.0|0>>",
+        variables="weight",
+        statements="weight += <<v|v|abs(v)|v * v|1|p>>",
+        numbers="<<weight|(p / (2 * weight + 1))>>",
+        results="<<1|0.5|n>> / <<weight|(2 * weight)|abs(weight)|(weight * p)>>",
     ),
     Feature(
         "bools",

@@ -17,7 +17,7 @@ import numpy as np
 
 import tracejit as tj
 
-CALLS = 5
+CALLS = 4
 _FILE = "generated.py"
 _LIBRARIES = "array collections contextlib copy dataclasses enum functools heapq itertools math"
 _GLOBALS = {name: importlib.import_module(name) for name in f"{_LIBRARIES} operator types".split()}
@@ -47,12 +47,15 @@ class Script:
 
     def data(self, call):
         """`x`, `m`, `p` and `n`, in halves, so with ties and zeros. In two of the calls `x` has one
-        sign, so that some arms are never taken."""
+        sign, so that some arms are never taken. Any `y` is `x` again, or a copy."""
         rng = np.random.default_rng([self.seed, call])
         x, m = rng.integers(-6, 7, self.length) / 2, rng.integers(-6, 7, (self.length, 2)) / 2
-        sign = (0, -1, 0, 1, 0)[(call + self.seed) % CALLS]
+        sign = (0, -1, 0, 1)[(call + self.seed) % CALLS]
         x = sign * (np.abs(x) + 0.5) if sign else x
-        return [x, m, int(rng.integers(-2, 4)) / 2, int(rng.integers(0, 5))]
+        data = [x, m, int(rng.integers(-2, 4)) / 2, int(rng.integers(0, 5))]
+        if "def program(x, m, p, n, y" in self.source():
+            data.append(x if rng.random() < 0.6 else x.copy())
+        return data
 
     def source(self):
         return "".join(f"{line}\n" for line in self.lines)

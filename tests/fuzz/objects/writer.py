@@ -63,7 +63,8 @@ class _Writer(Choices):
         self.places = {feature: self.pick(*feature.places) for feature in self.features}
         self.has_local_class = False
         setups, passed = self.setups()
-        parameters = ", ".join(["x", "m", "p", "n", *passed])
+        extra = [name for feature in self.features for name in feature.parameters.split()]
+        parameters = ", ".join(["x", "m", "p", "n", *extra, *passed])
         body = [*self.declarations(), "total = np.float64(0)", "i, v = 0, x[0]"]
         body += [*setups["local"], *self.body(), *self.results()]
         make = [*setups["captured"], f"def program({parameters}):", *_indented(body)]
@@ -71,7 +72,9 @@ class _Writer(Choices):
         make += [f"return program, between, [{', '.join(passed)}]"]
         lines = (*setups["global"], "def make():", *_indented(make))
         names = tuple(sorted(feature.name for feature in self.places))
-        return Script(self.below(10**6), self.between(4, 6), lines, names, smooth=self.chance(0.2))
+        return Script(
+            self.below(10**6), self.pick(4, 4, 5, 6), lines, names, smooth=self.chance(0.15)
+        )
 
     def setups(self):
         """The lines for each scope, and the names that are passed as arguments."""
