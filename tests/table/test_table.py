@@ -87,6 +87,33 @@ def test_values(row):
             raise
 
 
+# The library's layout for some of these rows depends on values that no sample stands for.
+UNKNOWN_LAYOUTS = {"logm", "eigh", "dirichlet_gen.logpdf"}
+
+
+# All ufuncs share one rule for layouts, and NumPy is making broadcast_arrays' results read-only.
+@rows(lambda row: not isinstance(row.function, np.ufunc) and row.name != "broadcast_arrays")
+def test_layouts(row):
+    """Results have the library's strides, and a write to one lands where it does there."""
+    function = row.traceable()
+
+    def observed(*arrays):
+        results = [x for x in leaves(function(*arrays)) if isinstance(x, np.ndarray) and x.size > 0]
+        layouts = [(np.squeeze(x).strides, x.flags.writeable) for x in results]
+        for number, x in enumerate(results):
+            if x.flags.writeable:
+                x[...] = number + 2
+        return layouts, results
+
+    has_matrices = any(x.ndim > 1 for x in row.samples())
+    try:
+        for order in "CF" if has_matrices else "C":
+            arrays = lambda order=order: [x.copy(order) for x in row.samples()]
+            assert_agrees(observed, arrays, row.tolerance)
+    except tj.TraceError as error:
+        assert row.name in UNKNOWN_LAYOUTS and "lies in memory" in str(error)
+
+
 @rows(floating)
 def test_derivatives(row):
     loss, arrays, others = loss_of(row), row.samples(), row.samples(seed=1)

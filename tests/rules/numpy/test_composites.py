@@ -264,3 +264,17 @@ def test_a_squared_spread_curves_as_the_variance_does(std):
 )
 def test_infinity_spreads_as_in_numpy(function):
     assert_agrees(function, lambda: [np.array([1, 2, np.inf, 0, 0.5])])
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+@pytest.mark.parametrize("number", [5, 300, -1, 2**70])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, n: np.select([x > 1], [x], n),
+        lambda x, n: np.select([x > 1], [n], x),
+        lambda x, n: np.choose(x > 1, [x, n]),
+    ],
+)
+def test_a_choice_that_does_not_fit_acts_as_in_numpy(function, number, dtype):
+    assert_agrees(lambda x: function(x, number), lambda: [np.array([1, 2], dtype)])

@@ -38,6 +38,17 @@ LAYOUTS = {
         lambda x: x[:, [2, 0]],
         lambda x: x[0, 0, 0][x.astype(int) % 3],
         lambda x: np.isin(x, [1, 2]),
+        lambda x: np.stack(x, 1),
+        lambda x: x[x[:, 0, 0, 0] >= 0] * 2,
+        lambda x: x[:, x[0, :, 0, 0] >= 0],
+        lambda x: np.nonzero(x)[1],
+        lambda x: np.nanstd(x, 1),
+        lambda x: np.quantile(x, [0.2, 0.6], axis=2),
+        lambda x: np.select([x > 9], [x], 1),
+        lambda x: np.add.reduceat(x, [0, 2], 1),
+        lambda x: np.dot(x[0, 0], 2.0),
+        lambda x: np.einsum("abij,abjk->kbia", x, x, optimize=True),
+        lambda x: np.vectorize(abs)(x[0]),
     ],
 )
 def test_a_new_array_lies_as_numpys_does(function, layout):

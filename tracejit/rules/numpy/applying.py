@@ -9,9 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.tracing.array import Tracer, as_array, call, rule, to_value
+from tracejit.tracing.array import ArrayTracer, Tracer, as_array, call, rule, to_value
 from tracejit.tracing.array.borrowing import borrow
 from tracejit.tracing.array.numbers import to_item
+from tracejit.tracing.array.orders import strides_for
 
 borrow(np.apply_along_axis, np.apply_over_axes)
 
@@ -58,6 +59,7 @@ def _mapped(
     ranks = _core_ranks(signature, arrays) if signature else [0] * len(arrays)
     outer = [x.shape[: x.ndim - rank] for x, rank in zip(arrays, ranks, strict=True)]
     shape = np.broadcast_shapes(*outer)
+    strides = None if signature else strides_for("K", shape, arrays)
     arrays = [
         np.broadcast_to(x, shape + x.shape[len(own) :])
         for x, own in zip(arrays, outer, strict=True)
@@ -82,7 +84,7 @@ def _mapped(
         stacked = as_array(list(column), otypes[k])
         if stacked.ndim > 1 and not signature:
             raise ValueError("setting an array element with a sequence.")
-        outputs.append(stacked.reshape(shape + stacked.shape[1:]))
+        outputs.append(ArrayTracer(stacked.reshape(shape + stacked.shape[1:]).value, strides))
     return tuple(outputs) if several else outputs[0]
 
 

@@ -7,9 +7,11 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.ir import Value
+from tracejit.ops.control import scan
 from tracejit.ops.indexing import Update
-from tracejit.ops.primitive import BOOL
+from tracejit.ops.primitive import BOOL, Values
 from tracejit.ops.sorting import argsort
+from tracejit.rules.numpy.overlaps import may_overlap, require_masked_reads_first
 from tracejit.rules.numpy.reductions import is_reorderable
 from tracejit.tracing.array import as_array, call, rule, to_value
 from tracejit.tracing.array.coercion import destination, examples, fitted, stored_value
@@ -51,6 +53,9 @@ def set_item(x: ArrayTracer, key: Any, new: Any) -> None:
         if not parsed.arrays:
             _set_selection(x, parsed, new)
             return
+        mask = parsed.lone_mask
+        if mask and mask.shape == x.shape and parsed.plain and may_overlap(x, new):
+            require_masked_reads_first(x, new, ArrayTracer(mask))
         part, new = x.select(parsed.selection), as_array(new, x.dtype)
         if _set_by_mask(part, parsed, new):
             return
@@ -135,6 +140,8 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
     elif places.unique:
         operands = ArrayTracer(places.read(places.part.value)), ArrayTracer(places.new)
         places.write(to_value(call(ufunc, *operands[: ufunc.nin]), a.dtype))
+    elif same_kind and ufunc is np.multiply and a.dtype.kind in "fc":
+        _multiply_in_order(places)
     elif same_kind and is_reorderable(ufunc, a.dtype):
         _combine_repeats(ufunc, places)
     else:
@@ -144,11 +151,29 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
         )
 
 
+def _flat_targets(places: Places) -> Value:
+    numbers = ops.reshape(ops.iota(math.prod(places.part.shape)), places.part.shape)
+    return ops.reshape(places.read(numbers), (places.new.size,))
+
+
+def _multiply_in_order(places: Places) -> None:
+    """Part of a regrouped product could overflow, or vanish, where NumPy's does not."""
+    part, count = places.part, places.new.size
+
+    def step(state: Values, rows: Values) -> tuple[Values, Values]:
+        old = ScalarTracer(ops.gather(state[0], [0], rows[:1]))
+        new = to_value(old * ScalarTracer(rows[1]), part.dtype)
+        return [ops.scatter(state[0], [0], rows[:1], new, unique=True)], []
+
+    flat = ops.reshape(part.value, (part.value.size,))
+    rows = [_flat_targets(places), ops.reshape(places.new, (count,))]
+    part.write(ops.reshape(scan(step, [flat], rows, count)[0][0], part.shape))
+
+
 def _combine_repeats(ufunc: np.ufunc, places: Places) -> None:
     """Scatter can only add. So sort by place, and combine each run into its last, which stays."""
     part, count = places.part, places.new.size
-    numbers = ops.reshape(ops.iota(math.prod(part.shape)), part.shape)
-    targets = ops.reshape(places.read(numbers), (count,))
+    targets = _flat_targets(places)
     order = argsort(targets)
     targets = ops.gather(targets, [0], [order])
     place = ArrayTracer(targets)
@@ -158,7 +183,7 @@ def _combine_repeats(ufunc: np.ufunc, places: Places) -> None:
         run[distance:] = call(
             np.where, place[:-distance] == place[distance:], joined, run[distance:]
         )
-    flat = ops.reshape(part.value, (numbers.size,))
+    flat = ops.reshape(part.value, (part.value.size,))
     new = call(ufunc, ArrayTracer(ops.gather(flat, [0], [targets])), run)
     part.write(
         ops.reshape(ops.scatter(flat, [0], [targets], to_value(new, part.dtype)), part.shape)

@@ -10,9 +10,10 @@ from tracejit import ops
 from tracejit.rules.numpy.shapes import rearranged
 from tracejit.tracing.array import as_array, rule, static, to_value, wrap
 from tracejit.tracing.array.coercion import examples
-from tracejit.tracing.array.layout import explicit, is_contiguous
+from tracejit.tracing.array.layout import Strides, explicit, is_contiguous, known, unknown_stride
 from tracejit.tracing.array.masks import MaskedTracer
 from tracejit.tracing.array.numbers import to_item
+from tracejit.tracing.array.orders import strides_like
 from tracejit.tracing.array.tracer import ArrayTracer, Tracer
 from tracejit.tracing.array.views import ComplexPart
 from tracejit.tracing.core.refusal import refuse
@@ -50,7 +51,10 @@ def size(a: Any, axis: Any = None) -> Any:
 
 @rule(np.ndarray.strides)
 def strides(a: Any) -> tuple[int, ...]:
-    return tuple(int(step * a.dtype.itemsize) for step in explicit(a.shape, as_array(a).layout))
+    return tuple(
+        int(step * a.dtype.itemsize)
+        for step in explicit(a.shape, known(a.shape, as_array(a).layout))
+    )
 
 
 @rule(np.ndarray.flags)
@@ -62,13 +66,16 @@ class Flags:
     def __init__(self, array: Any) -> None:
         self._array = as_array(array)
 
+    def _strides(self) -> Strides:
+        return known(self._array.shape, self._array.layout)
+
     @property
     def c_contiguous(self) -> bool:
-        return is_contiguous(self._array.shape, self._array.layout)
+        return is_contiguous(self._array.shape, self._strides())
 
     @property
     def f_contiguous(self) -> bool:
-        return is_contiguous(self._array.shape, self._array.layout, fortran=True)
+        return is_contiguous(self._array.shape, self._strides(), fortran=True)
 
     @property
     def fnc(self) -> bool:
@@ -126,7 +133,10 @@ def _part(name: str, val: Any) -> Any:
         complex_part = x.dtype.kind == "c"
         return wrap(ops.apply(name, x.value) if complex_part else to_value(0, x.dtype), x.flavour)
     if x.dtype.kind != "c":
-        return ArrayTracer(ops.full(x.shape, 0, x.dtype), writable=False)
+        order = "K" if unknown_stride(x.layout) else "A"
+        return ArrayTracer(
+            ops.full(x.shape, 0, x.dtype), strides_like(x, x.shape, order), writable=False
+        )
     return x.derive(ComplexPart(name), tuple(2 * step for step in explicit(x.shape, x.layout)))
 
 

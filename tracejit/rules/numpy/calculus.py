@@ -23,6 +23,7 @@ from tracejit.tracing.array import (
 from tracejit.tracing.array.borrowing import borrow
 from tracejit.tracing.array.coercion import operand, require
 from tracejit.tracing.array.orders import strides_like
+from tracejit.tracing.array.probing import laid_out_as
 from tracejit.tracing.array.registry import Rule
 
 borrow(np.diff, np.ediff1d, np.trapezoid, np.cumulative_sum, np.cumulative_prod)
@@ -64,7 +65,8 @@ def reduceat(
         bounds = [*static(starts).tolist(), n]
         spans = [rows[low : max(high, low + 1)] for low, high in itertools.pairwise(bounds)]
         result = np.stack([ufunc.reduce(span, 0, dtype) for span in spans])
-    return deliver(wrap(ops.move_axis(result.value, 0, axis)), out, "unsafe")
+    result = wrap(ops.move_axis(result.value, 0, axis))
+    return deliver(laid_out_as(ufunc.reduceat, result, [x, starts, axis, dtype], {}), out, "unsafe")
 
 
 @rule(np.unwrap)

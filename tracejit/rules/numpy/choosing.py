@@ -1,5 +1,6 @@
 """Choosing elements by conditions or by indices, and applying the user's functions to parts."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from tracejit import ops
 from tracejit.ops.primitive import BOOL
 from tracejit.rules.numpy.indexing import wrapped_indices
+from tracejit.rules.numpy.overlaps import may_overlap, require_masked_reads_first
 from tracejit.tracing.array import (
     ArrayTracer,
     as_array,
@@ -18,12 +20,32 @@ from tracejit.tracing.array import (
     wrap,
 )
 from tracejit.tracing.array.borrowing import borrow
-from tracejit.tracing.array.coercion import destination, operand, require
+from tracejit.tracing.array.coercion import destination, examples, operand, require
 from tracejit.tracing.array.masks import keeps_masks
 from tracejit.tracing.array.orders import strides_for
 from tracejit.tracing.array.registry import ABSENT
+from tracejit.tracing.array.tracer import is_python_number
 
 borrow(np.take_along_axis, np.put_along_axis, np.flatnonzero, np.argwhere)
+
+
+@functools.cache
+def _wraps_integers(function: Any) -> bool:
+    """Whether this release wraps a Python int that the dtype cannot hold. A ufunc raises."""
+    small = np.int8(0)
+    samples = {np.where: (True, small, 300), np.choose: (0, [small, 300])}
+    try:
+        function(*samples.get(function, ([np.True_], [small], 300)))
+    except OverflowError:
+        return False
+    return True
+
+
+def _choice(function: Any, x: Any, dtype: np.dtype[Any]) -> ArrayTracer:
+    is_word = is_python_number(x) and np.asarray(examples(x)).dtype != object
+    if dtype.kind in "iu" and is_word and _wraps_integers(function):
+        return ArrayTracer(ops.convert(to_value(x), dtype))
+    return as_array(x, dtype)
 
 
 @rule(np.where)
@@ -35,12 +57,7 @@ def where(condition: Any, x: Any = ABSENT, y: Any = ABSENT, /) -> Any:
         raise ValueError("either both or neither of x and y should be given")
     operands = [operand(item) for item in (condition, x, y)]
     dtype = result_type(*operands[1:])
-    # Before NumPy 2.5, `where` wraps a Python int that the dtype cannot hold. A ufunc raises.
-    wraps = dtype.kind in "iu" and np.lib.NumpyVersion(np.__version__) < "2.5.0"
-    choices = [
-        ops.convert(to_value(item), dtype) if wraps else to_value(item, dtype)
-        for item in operands[1:]
-    ]
+    choices = [_choice(np.where, item, dtype).value for item in operands[1:]]
     value = ops.apply("where", to_value(operands[0], BOOL), *choices)
     return ArrayTracer(value, strides_for("K", value.shape, operands))
 
@@ -51,11 +68,14 @@ def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
         raise ValueError("list of cases must be same length as list of conditions")
     if not len(condlist):
         raise ValueError("select with an empty condition list is not possible")
-    result = as_array(default, result_type(*choicelist, default))
+    dtype = result_type(*choicelist, default)
+    for choice in filter(is_python_number, choicelist):  # for NumPy's errors of casting
+        np.select([np.True_], [examples(choice)], dtype.type(0))
+    result = _choice(np.select, default, dtype)
     for condition, choice in list(zip(map(as_array, condlist), choicelist, strict=True))[::-1]:
         if condition.dtype != bool:
             raise TypeError("invalid entry in condlist: should be boolean ndarray")
-        result = call(np.where, condition, as_array(choice, result.dtype), result)
+        result = call(np.where, condition, _choice(np.select, choice, dtype), result)
     return result
 
 
@@ -87,9 +107,9 @@ def choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Any:
     index = wrapped_indices(as_array(a), count, mode)
     require((index >= 0) & (index < count), "invalid entry in choice array")
     dtype = result_type(*choices)
-    result = as_array(choices[0], dtype)
+    result = _choice(np.choose, choices[0], dtype)
     for k, choice in enumerate(choices):
-        result = call(np.where, index == k, as_array(choice, dtype), result)
+        result = call(np.where, index == k, _choice(np.choose, choice, dtype), result)
     return deliver(result[()], out, "unsafe")
 
 
@@ -134,6 +154,8 @@ def place(arr: Any, mask: Any, vals: Any) -> None:
     if not new.size:
         require(~mask, "Cannot insert from an empty array!")
         return
+    if may_overlap(arr, new) and arr.flags.c_contiguous:  # NumPy copies any other
+        require_masked_reads_first(arr, new, mask)
     turn = (np.cumsum(mask) - 1) % len(new)
     np.copyto(
         arr, wrap(ops.gather(new.value, [0], [to_value(turn)])).reshape(arr.shape), where=mask
@@ -142,4 +164,6 @@ def place(arr: Any, mask: Any, vals: Any) -> None:
 
 def _cast_safely(values: Any, dtype: Any) -> Any:
     is_array = isinstance(values, np.ndarray)
-    return as_array(values).astype(dtype, casting="safe") if is_array else as_array(values, dtype)
+    if not is_array:
+        return as_array(values, dtype)
+    return as_array(values).astype(dtype, casting="safe", copy=False)

@@ -14,7 +14,9 @@ from tracejit import ops
 from tracejit.ir import Shape, Value
 from tracejit.ops.primitive import DTYPE_CODES, INDEX
 from tracejit.tracing.array import as_array, rule, static, to_value
+from tracejit.tracing.array.ambiguous import view_or_copy
 from tracejit.tracing.array.coercion import fitted, require, supported
+from tracejit.tracing.array.layout import unknown_stride
 from tracejit.tracing.array.masks import keeps_masks
 from tracejit.tracing.array.orders import is_in_order, strides_for, strides_like
 from tracejit.tracing.array.registry import Rule
@@ -61,6 +63,9 @@ def array(
     fits = same_type and is_in_order(order, source)
     if copy is False and not (fits and isinstance(object, np.ndarray)):
         raise ValueError("Unable to avoid copy while creating an array as requested.")
+    if same_type and not fits and not copy and (unknown := unknown_stride(source.layout)):
+        strides = strides_like(source, source.shape, order)
+        source, fits = view_or_copy(source, source.shape, strides, unknown), True
     result = source if fits and not copy else _copied(source, dtype=dtype, order=order or "K")
     extra = static(ndmin) - result.ndim
     return result[(None,) * extra] if extra > 0 else result

@@ -21,8 +21,9 @@ from tracejit.rules.numpy.shapes import diagonal_view, rearranged
 from tracejit.tracing.array import as_array, deliver, rule, stand_in, static, to_value, wrap
 from tracejit.tracing.array.borrowing import borrowed, helper
 from tracejit.tracing.array.coercion import destination, result_type, supported
-from tracejit.tracing.array.layout import Strides, explicit, memory_order, ordered_strides
+from tracejit.tracing.array.layout import Strides, derived_strides, explicit, memory_order
 from tracejit.tracing.array.orders import strides_for
+from tracejit.tracing.array.probing import laid_out_as
 from tracejit.tracing.array.tracer import ArrayTracer
 
 Labels = tuple[int, ...]
@@ -39,7 +40,8 @@ def einsum(*operands: Any, out: Any = None, optimize: Any = False, **options: An
         if options or out is not None or not _is_plain(operands):
             return borrowed(np.einsum)(*operands, out=out, optimize=optimize, **options)
         subscripts, arrays = _read_operands(operands)
-        np.einsum_path(subscripts, *map(stand_in, arrays), optimize=optimize)  # for NumPy's errors
+        path, _ = np.einsum_path(subscripts, *map(stand_in, arrays), optimize=optimize)
+        return laid_out_as(np.einsum, _einsum(*operands), [subscripts, *arrays], {"optimize": path})
     return _einsum(*operands, out=out, **options)
 
 
@@ -108,7 +110,8 @@ def _strides(
         own = dict(zip(labels, zip(x.shape, explicit(x.shape, x.layout), strict=True), strict=True))
         sizes, steps = zip(*[own.get(label, (1, 0)) for label in loops], strict=True)
         spread.append((sizes, steps))
-    return ordered_strides(shape, [k for k in memory_order(len(loops), spread) if k < len(result)])
+    axes = [k for k in memory_order(len(loops), spread) if k < len(result)]
+    return derived_strides(shape, axes, spread)
 
 
 def _read_operands(operands: Sequence[Any]) -> tuple[str, list[ArrayTracer]]:

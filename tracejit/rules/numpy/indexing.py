@@ -7,15 +7,21 @@ from typing import Any
 import numpy as np
 
 from tracejit import ops
-from tracejit.ir import Value, dense_strides
+from tracejit.ir import Value
 from tracejit.ops.indexing import Slice
 from tracejit.ops.primitive import BOOL, INDEX
 from tracejit.ops.shapes import Reshape
 from tracejit.rules.numpy.shapes import one_axis
 from tracejit.tracing.array import as_array, deliver, rule, to_value
 from tracejit.tracing.array.keys import Key, dense_key, element_at, known_contents, parse_key
-from tracejit.tracing.array.layout import explicit, memory_order, stride_order
-from tracejit.tracing.array.masks import MaskedTracer, same_value, true_positions, unravel
+from tracejit.tracing.array.layout import derived_strides, explicit, memory_order, stride_order
+from tracejit.tracing.array.masks import (
+    MaskedTracer,
+    rows_outermost,
+    same_value,
+    true_positions,
+    unravel,
+)
 from tracejit.tracing.array.tracer import ArrayTracer, ScalarTracer
 
 _TO_SCALAR = Reshape(())
@@ -43,7 +49,10 @@ def get_item(x: ArrayTracer, key: Any) -> Any:
         return ArrayTracer(part.value) if parsed.copies else part
     mask = parsed.lone_mask
     if mask is not None and _stays_lazy(mask):
-        dense = ArrayTracer(ops.reshape(part.value, parsed.merged(part.shape)))
+        shape, steps = parsed.merged(part.shape), explicit(part.shape, part.layout)
+        steps = steps[: parsed.place + 1] + steps[parsed.place + mask.ndim :]
+        strides = rows_outermost(shape, steps, parsed.place)
+        dense = ArrayTracer(ops.reshape(part.value, shape), strides)
         return MaskedTracer(dense, ops.reshape(mask, (mask.size,)), parsed.place)
     return _gathered(part, parsed, key if isinstance(key, tuple) else (key,))
 
@@ -58,7 +67,9 @@ def _gathered(part: ArrayTracer, key: Key, items: tuple[Any, ...]) -> ArrayTrace
     arrays = [x for x in items if type(x) is ArrayTracer and x.dtype != BOOL]
     follows_indices = gathered.size == math.prod(shape)
     outer = memory_order(len(shape), [(x.shape, x.layout) for x in arrays if follows_indices])
-    strides = dense_strides(gathered.shape, [*outer, *(k + len(shape) for k in inner)])
+    sources = [(x.shape, x.layout) for x in (part, *arrays)]
+    axis_order = [*outer, *(k + len(shape) for k in inner)]
+    strides = explicit(gathered.shape, derived_strides(gathered.shape, axis_order, sources))
     return ArrayTracer(ops.transpose(gathered, order), tuple(strides[k] for k in order))
 
 
@@ -72,7 +83,9 @@ def _from_selection(x: MaskedTracer, key: Any) -> MaskedTracer | None:
     """`x[key]` with no guard, for a basic key such as `[:, 0]` or a mask computed from `x`."""
     if type(key) is MaskedTracer and key.dtype == BOOL and key.ndim == 1:
         if same_value(x.mask, key.mask):
-            return MaskedTracer(x.dense.copy(), ops.apply("bitwise_and", x.mask, key.dense.value))
+            return MaskedTracer(
+                x.dense.copy("K"), ops.apply("bitwise_and", x.mask, key.dense.value)
+            )
     elif isinstance(key, tuple) and key and type(key[0]) is slice:
         whole = key[0].start is None and key[0].stop is None and key[0].step is None
         if whole and all(item is None or type(item) in (int, slice) for item in key):
@@ -115,9 +128,10 @@ def nonzero(a: Any) -> tuple[ArrayTracer, ...]:
     mask = to_value(a, BOOL)
     if not mask.ndim:
         raise ValueError("Calling nonzero on 0d arrays is not allowed.")
+    strides = (mask.ndim,) if mask.ndim > 1 else None  # they are the columns of one array
     if known_contents(mask) is not None:
-        return tuple(map(ArrayTracer, unravel(true_positions(mask), mask.shape)))
+        return tuple(ArrayTracer(k, strides) for k in unravel(true_positions(mask), mask.shape))
     flat = ops.reshape(mask, (mask.size,))
     grids = [ops.iota(n, mask.ndim - 1 - axis) for axis, n in enumerate(mask.shape)]
     places = [ops.reshape(ops.broadcast(grid, mask.shape), flat.shape) for grid in grids]
-    return tuple(MaskedTracer(ArrayTracer(index), flat) for index in places)
+    return tuple(MaskedTracer(ArrayTracer(index), flat, strides=strides) for index in places)

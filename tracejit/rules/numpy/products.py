@@ -12,8 +12,9 @@ from tracejit.ops.primitive import BOOL, INDEX
 from tracejit.ops.shapes import broadcast_shapes
 from tracejit.tracing.array import as_array, call, deliver, rule, static, to_value, wrap
 from tracejit.tracing.array.coercion import result_type, supported
-from tracejit.tracing.array.layout import memory_order, ordered_strides
+from tracejit.tracing.array.layout import derived_strides, memory_order
 from tracejit.tracing.array.masks import MaskedTracer, same_value
+from tracejit.tracing.array.probing import laid_out_as
 from tracejit.tracing.array.tracer import ArrayTracer
 
 
@@ -119,7 +120,7 @@ def _stacked_product(
             (x.shape[:n], x.layout and x.layout[:n]) for x, n in zip((a, b), ranks, strict=True)
         ]
         order = [*memory_order(len(batch), stacks), *range(len(batch), product.ndim)]
-        product.layout = ordered_strides(product.shape, order)
+        product.layout = derived_strides(product.shape, order, stacks)
     return deliver(product, out, casting)
 
 
@@ -178,14 +179,17 @@ def _summed_over(
 @rule(np.dot)
 def dot(a: Any, b: Any, out: Any = None) -> Any:
     a, b = as_array(a), as_array(b)
-    result = _summed_over(a, [a.ndim - 1], b, [max(b.ndim - 2, 0)]) if a.ndim and b.ndim else a * b
-    return deliver(result, out, "no")
+    if not (a.ndim and b.ndim):
+        return deliver(laid_out_as(np.dot, a * b, [a, b], {}), out, "no")
+    return deliver(_summed_over(a, [a.ndim - 1], b, [max(b.ndim - 2, 0)]), out, "no")
 
 
 @rule(np.inner)
 def inner(a: Any, b: Any, /) -> Any:
     a, b = as_array(a), as_array(b)
-    return _summed_over(a, [a.ndim - 1], b, [b.ndim - 1]) if a.ndim and b.ndim else a * b
+    if not (a.ndim and b.ndim):
+        return laid_out_as(np.inner, a * b, [a, b], {})
+    return _summed_over(a, [a.ndim - 1], b, [b.ndim - 1])
 
 
 @rule(np.vdot)

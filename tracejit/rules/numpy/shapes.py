@@ -10,16 +10,21 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from tracejit import ops
 from tracejit.rules.numpy.creation import shape_argument
 from tracejit.tracing.array import as_array, call, deliver, rule, stand_in, static, to_value
-from tracejit.tracing.array.coercion import operand, result_type, supported
+from tracejit.tracing.array.ambiguous import view_or_copy
+from tracejit.tracing.array.coercion import destination, operand, result_type, supported
 from tracejit.tracing.array.keys import is_run_time_integer
 from tracejit.tracing.array.layout import (
+    derived_strides,
     explicit,
     is_contiguous,
+    joined_order,
     memory_order,
     reshaped_strides,
+    unknown_order,
+    unknown_stride,
 )
 from tracejit.tracing.array.masks import MaskedTracer
-from tracejit.tracing.array.orders import is_fortran, strides_for, strides_like
+from tracejit.tracing.array.orders import is_fortran, strides_like
 from tracejit.tracing.array.tracer import ArrayTracer, ScalarTracer, read_only_view
 from tracejit.tracing.array.views import Diagonal, Reshaped, Selection, whole_spans
 
@@ -44,6 +49,10 @@ def reshape(a: Any, /, shape: Any = None, order: Any = "C", *, copy: Any = None)
     strides = x.layout and reshaped_strides(x.shape, x.layout, shape)
     if not copy and (strides is not None or x.layout is None):
         return _scalar_like(a, x.derive(Reshaped(shape), strides or None))
+    if not copy and (unknown := unknown_stride(x.layout)):
+        if copy is False:
+            unknown.observe()
+        return view_or_copy(x, shape, (unknown,) * len(shape), unknown)
     if copy is False:
         raise ValueError("Unable to avoid creating a copy while reshaping.")
     return _scalar_like(a, ArrayTracer(ops.reshape(x.value, shape)))
@@ -62,10 +71,14 @@ def ravel(a: Any, order: Any = "C") -> ArrayTracer:
     if type(x) is MaskedTracer and x.ndim == 1:
         return x if is_contiguous(x.dense.shape, x.layout) else x.copy()
     if order in ("K", "k"):
+        if unknown := unknown_order([(x.shape, x.layout)]):
+            unknown.observe()
         x = rearranged(x, memory_order(x.ndim, [(x.shape, x.layout)]))
     elif is_fortran(order, [x]):
         x = transpose(x)
     flat = Reshaped((math.prod(x.shape),))
+    if (unknown := unknown_stride(x.layout)) and x.size > 1:
+        return view_or_copy(x, flat.shape, None, unknown)
     return (
         x.derive(flat, None)
         if is_contiguous(x.shape, x.layout)
@@ -195,7 +208,17 @@ def _joined(parts: Sequence[Any], axis: Any, out: Any, dtype: Any, casting: Any)
             )
     axis = normalize_axis_index(static(axis), parts[0].ndim)
     value = ops.concatenate([to_value(part, dtype) for part in parts], axis)
-    return deliver(ArrayTracer(value, strides_for("K", value.shape, parts)), out, casting)
+    if out is not None and any(x.cell is destination(out).cell for x in parts[1:]):
+        deliver(ArrayTracer(value), ArrayTracer(out.value), casting)  # for NumPy's errors
+        start = 0
+        for part in parts:  # each is read only once those before it have been written
+            out[(*[slice(None)] * axis, slice(start, start + part.shape[axis]))] = part
+            start += part.shape[axis]
+        return out
+    layouts, strides = [(x.shape, x.layout) for x in parts], None
+    if value.ndim > 1 and any(x.layout for x in parts):
+        strides = derived_strides(value.shape, joined_order(value.ndim, layouts), layouts)
+    return deliver(ArrayTracer(value, strides), out, casting)
 
 
 @rule(np.concatenate)

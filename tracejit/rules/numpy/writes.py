@@ -9,6 +9,7 @@ import numpy as np
 from tracejit import ops
 from tracejit.rules.numpy.assembling import cycled
 from tracejit.rules.numpy.indexing import wrapped_indices
+from tracejit.rules.numpy.overlaps import may_overlap, require_reads_first
 from tracejit.tracing.array import as_array, rule, static, to_value
 from tracejit.tracing.array.coercion import destination, fitted, operand, result_type, stored_value
 from tracejit.tracing.array.tracer import ArrayTracer, is_python_number
@@ -40,6 +41,8 @@ class Flat(Sequence[Any]):
 
     def __setitem__(self, key: Any, new: Any) -> None:
         view, value = self._view(), to_value(new, self.base.dtype)
+        if may_overlap(self.base, new) and new.dtype == self.base.dtype:
+            require_reads_first(self.base, new, as_array(ArrayTracer(ops.iota(len(self)))[key]))
         if value.size:
             view[key] = ArrayTracer(cycled(value, self[key].shape if value.size > 1 else ()))
 
@@ -69,7 +72,7 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
 @rule(np.put)
 def put(a: Any, ind: Any, v: Any, mode: Any = "raise") -> None:
     flat = Flat(destination(a))
-    flat[wrapped_indices(ind, len(flat), mode).ravel()] = v
+    flat[wrapped_indices(ind, len(flat), mode).ravel()] = ArrayTracer(to_value(v, a.dtype))
 
 
 @rule(np.ndarray.put)

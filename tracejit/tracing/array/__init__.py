@@ -2,7 +2,7 @@
 
 Reading order: `tracer` (the stand-ins), `registry` (how a NumPy call finds its composite),
 `coercion`, `ufuncs`; then `cells`, `views`, `layout`, `orders`, `keys`, `windows` and `masks`
-for memory.
+for memory, and `probing` and `ambiguous` for layouts that no composite states.
 """
 
 from tracejit.tracing.array.cells import Cell, recorded_writes

@@ -2,16 +2,68 @@
 
 They never say where compiled code keeps anything. They decide what NumPy decides by them: whether
 a reshape is a view or a copy, and what the orders "A" and "K" mean. A stride is a whole number,
-but for a field of a packed record.
+but for a field of a packed record, and for an `UnknownStride`.
 """
 
 import math
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
+from typing import NoReturn, Self
 
 from tracejit.ir import Shape, dense_strides
 from tracejit.ops.primitive import Array
+from tracejit.tracing.core.refusal import refuse
 
 Strides = tuple[float, ...] | None
+
+
+def _refuse_unknown() -> NoReturn:
+    refuse(
+        "depends on how an array lies in memory, which for this one is known only at run time",
+        "Call .copy() on the array first, which puts it in C order.",
+    )
+
+
+class UnknownStride(float):
+    """Each stride of an array whose layout varies with the data. Views and copies inherit it.
+
+    It is a NaN, so no test of contiguity holds. Whatever would show the layout calls `observe`.
+    """
+
+    observe: Callable[[], NoReturn]
+
+    def __new__(cls, observe: Callable[[], NoReturn] = _refuse_unknown) -> Self:
+        stride = super().__new__(cls, math.nan)
+        stride.observe = observe
+        return stride
+
+    def _absorb(self, *_: float) -> Self:
+        return self
+
+    __add__ = __radd__ = __mul__ = __rmul__ = __abs__ = __neg__ = _absorb
+
+
+def unknown_stride(strides: Strides) -> UnknownStride | None:
+    return next((x for x in strides if type(x) is UnknownStride), None) if strides else None
+
+
+def unknown_order(arrays: Sequence[tuple[Shape, Strides]]) -> UnknownStride | None:
+    """The stride of an array whose order of axes is unknown, if there is one."""
+    for shape, strides in arrays:
+        if (unknown := unknown_stride(strides)) and sum(n > 1 for n in shape) > 1:
+            return unknown
+    return None
+
+
+def unknown_strides(rank: int) -> Strides:
+    return (UnknownStride(),) * rank
+
+
+def known(shape: Shape, strides: Strides) -> Strides:
+    """`strides`, for code whose result shows them."""
+    if (unknown := unknown_stride(strides)) and math.prod(shape) > 1:
+        unknown.observe()
+    return None if unknown else strides
 
 
 def layout_of(array: Array) -> Strides:
@@ -31,23 +83,38 @@ def is_contiguous(shape: Shape, strides: Strides, fortran: bool = False) -> bool
 
 def memory_order(rank: int, arrays: Sequence[tuple[Shape, Strides]]) -> list[int]:
     """The axes of an elementwise result, outermost first. Where operands disagree, C order wins."""
-    steps = [
+    return _sorted_by_votes(range(rank)[::-1], _steps(rank, arrays), operator.gt)[::-1]
+
+
+def joined_order(rank: int, arrays: Sequence[tuple[Shape, Strides]]) -> list[int]:
+    """The same for a concatenation, which NumPy sorts from the other end."""
+    return _sorted_by_votes(range(rank), _steps(rank, arrays), operator.lt)
+
+
+def _steps(rank: int, arrays: Sequence[tuple[Shape, Strides]]) -> list[list[float]]:
+    return [
         [0] * (rank - len(shape))
         + [abs(s) if n > 1 else 0 for n, s in zip(shape, explicit(shape, strides), strict=True)]
         for shape, strides in arrays
     ]
-    inner_first: list[int] = []
-    for axis in reversed(range(rank)):
-        place = len(inner_first)
+
+
+def _sorted_by_votes(
+    axes: range, steps: list[list[float]], misplaced: Callable[[float, float], bool]
+) -> list[int]:
+    """NumPy's insertion sort. An axis passes another if all arrays that have both want it to."""
+    order: list[int] = []
+    for axis in axes:
+        place = len(order)
         for earlier in reversed(range(place)):
-            other = inner_first[earlier]
-            votes = [s[other] > s[axis] for s in steps if s[other] and s[axis]]
+            other = order[earlier]
+            votes = [misplaced(s[other], s[axis]) for s in steps if s[other] and s[axis]]
             if not all(votes):
                 break
             if votes:
                 place = earlier
-        inner_first.insert(place, axis)
-    return inner_first[::-1]
+        order.insert(place, axis)
+    return order
 
 
 def stride_order(strides: Sequence[float]) -> list[int]:
@@ -59,7 +126,23 @@ def kept_strides(shape: Shape, arrays: Sequence[tuple[Shape, Strides]]) -> Strid
     """The strides of a new array that is laid out like `arrays`: NumPy's order "K"."""
     if len(shape) < 2 or all(strides is None for _, strides in arrays):
         return None
-    return ordered_strides(shape, memory_order(len(shape), arrays))
+    return derived_strides(shape, memory_order(len(shape), arrays), arrays)
+
+
+def derived_strides(
+    shape: Shape, order: Sequence[int], arrays: Sequence[tuple[Shape, Strides]]
+) -> Strides:
+    """`ordered_strides` for an `order` that comes from `arrays`, so is unknown if theirs is."""
+    unknown = unknown_order(arrays)
+    outvoted = any(x[0] == shape and is_contiguous(*x) for x in arrays)  # C order wins
+    if unknown and not outvoted and sum(n > 1 for n in shape) > 1:
+        return (unknown,) * len(shape)
+    return ordered_strides(shape, order)
+
+
+def common_layout(shape: Shape, a: Strides, b: Strides, observe: Callable[[], NoReturn]) -> Strides:
+    """The layout of an array that is one of two. `observe` is called if the choice would show."""
+    return a if a == b or unknown_stride(a) else (UnknownStride(observe),) * len(shape)
 
 
 def ordered_strides(shape: Shape, order: Sequence[int]) -> Strides:

@@ -16,9 +16,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracejit import ops
-from tracejit.ir import ArrayType, Shape, Value, current_builder, dense_strides
+from tracejit.ir import ArrayType, Shape, Value, current_builder
 from tracejit.ops.primitive import INDEX
-from tracejit.tracing.array.layout import Strides
+from tracejit.tracing.array.layout import Strides, derived_strides, explicit, stride_order
 from tracejit.tracing.array.tracer import ArrayTracer, NumberTracer
 from tracejit.tracing.core.state import Dependence, current_trace
 from tracejit.tracing.core.user_code import PrivateGlobals
@@ -79,7 +79,7 @@ class MaskedTracer(ArrayTracer):
     def __init__(
         self, dense: ArrayTracer, mask: Value, axis: int = 0, strides: Strides = None
     ) -> None:
-        super().__init__(dense.value, strides or _rows_outermost(dense.shape, axis))
+        super().__init__(dense.value, strides or rows_outermost(dense.shape, dense.layout, axis))
         self.parent = self.dense = dense
         self.cell, self.step, self.mask, self.axis = dense.cell, _Chosen(mask, axis), mask, axis
         self._seen, self._home = None, current_builder()
@@ -118,9 +118,10 @@ class MaskedTracer(ArrayTracer):
         return MaskedTracer(dense, self.mask, self.axis)
 
 
-def _rows_outermost(shape: Shape, axis: int) -> Strides:
+def rows_outermost(shape: Shape, strides: Strides, axis: int) -> Strides:
     """NumPy's layout for a selection, whose strides therefore do not depend on the count."""
-    return dense_strides(shape, sorted(range(len(shape)), key=axis.__ne__)) if axis else None
+    order = sorted(stride_order(explicit(shape, strides)), key=axis.__ne__)
+    return derived_strides(shape, order, [(shape, strides)])
 
 
 def for_all_rows(x: Any, mask: Value, depth: int) -> Any:

@@ -6,10 +6,12 @@ from typing import Any
 from tracejit.ir import Shape
 from tracejit.tracing.array.layout import (
     Strides,
+    derived_strides,
     is_contiguous,
     kept_strides,
     ordered_strides,
     stride_order,
+    unknown_order,
 )
 from tracejit.tracing.array.tracer import ArrayTracer
 
@@ -18,6 +20,8 @@ def is_fortran(order: Any, operands: Sequence[Any]) -> bool:
     """Whether an order other than "K" means Fortran's. "A" follows the arrays among `operands`."""
     if order in ("A", "a"):
         arrays = _layouts(operands)
+        if unknown := unknown_order(arrays):
+            unknown.observe()
         fortran = all(is_contiguous(*array, fortran=True) for array in arrays)
         return fortran and not all(is_contiguous(*array) for array in arrays)
     if order not in ("C", "c", "F", "f", None):
@@ -45,7 +49,7 @@ def strides_like(x: ArrayTracer, shape: Shape, order: Any = "K") -> Strides:
         return strides_for(order, shape, [x])
     if x.layout is None or len(shape) != x.ndim:
         return None
-    return ordered_strides(shape, stride_order(x.layout))
+    return derived_strides(shape, stride_order(x.layout), _layouts([x]))
 
 
 def _layouts(operands: Sequence[Any]) -> list[tuple[Shape, Strides]]:

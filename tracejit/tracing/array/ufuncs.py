@@ -101,7 +101,7 @@ def _trace_with_options(
         if target is not None:
             _store(value, target, kept)
         elif masked:
-            result = masked[0].like(ArrayTracer(value))
+            result = masked[0].like(elementwise_result(value, operands, order))
         else:
             value = value if kept is None else ops.apply("where", kept, value, 0)
             result = (

@@ -12,6 +12,7 @@ from tracejit.ops.sorting import argsort
 from tracejit.rules.scipy.integrate.runge_kutta import Method, Tolerances, solve
 from tracejit.tracing.array import ArrayTracer, Flavour, as_array, rule, static, to_value, wrap
 from tracejit.tracing.array.coercion import require
+from tracejit.tracing.array.layout import unknown_strides
 from tracejit.tracing.control.subgraphs import trace_subgraph
 from tracejit.tracing.core.refusal import refuse
 from tracejit.tracing.trees import Abstract
@@ -135,7 +136,9 @@ def solve_ivp(
     require(np.all(within), "Values in `t_eval` are not within `t_span`.")
     in_order = ((times[1:] - times[:-1]) * (end - start) > 0) | (start == end)
     require(np.all(in_order), "Values in `t_eval` are not properly sorted.")
-    return Solution(np.copy(times), states(as_array(times, float)), dense)
+    # SciPy's is in Fortran order only if one of its own steps holds two of the times.
+    found = ArrayTracer(states(as_array(times, float)).value, unknown_strides(2))
+    return Solution(np.copy(times), found, dense)
 
 
 class Solution:

@@ -15,6 +15,7 @@ from tracejit.ops.scalars.arithmetic import where
 from tracejit.rules.numpy.linalg.operands import doubled, one_stack, require_stack, result
 from tracejit.rules.scipy.linalg.iteration import divided, one_norm, settle
 from tracejit.tracing.array import as_array, rule
+from tracejit.tracing.array.layout import unknown_strides
 
 # The numerator of the exponential's Pade approximant of degree 13. Up to the size _REACH, it and
 # its derivative are right to double precision (Al-Mohy and Higham, 2009).
@@ -99,4 +100,7 @@ def logm(A: Any) -> Any:
     x, total = near - unit, matrix.like(0)
     for node, weight in zip(_NODES, _WEIGHTS, strict=True):
         total = total + weight / 2 * divided(unit + (node + 1) / 2 * x, x)
-    return result(times * total, matrix.dtype)
+    logarithm = result(times * total, matrix.dtype)
+    if matrix.dtype.kind == "f":  # with complex eigenvalues, SciPy's is a view of real parts
+        logarithm.layout = unknown_strides(logarithm.ndim)
+    return logarithm

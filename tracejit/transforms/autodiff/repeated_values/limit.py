@@ -6,7 +6,7 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.errors import TraceError
-from tracejit.ir import Value, current_builder
+from tracejit.ir import Value
 from tracejit.ops.checks import escaped
 from tracejit.ops.elementwise import Term
 from tracejit.ops.linalg.matrices import as_row
@@ -37,5 +37,4 @@ class Limit(Surrogate):
 
 
 def refuse_where(mask: Term, message: str) -> None:
-    place = current_builder().source or "The function"
-    ops.check((~mask).value, TraceError, escaped(f"{place} {message}"))
+    ops.check((~mask).value, TraceError, escaped(f"It {message}"))
