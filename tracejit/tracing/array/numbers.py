@@ -24,6 +24,7 @@ from tracejit.tracing.array.tracer import (
     ScalarTracer,
     Tracer,
 )
+from tracejit.tracing.array.wide_integers import unrounded
 from tracejit.tracing.core.state import Dependence, current_trace
 
 FLOAT, COMPLEX = np.dtype(np.float64), np.dtype(np.complex128)
@@ -120,6 +121,8 @@ def _operate(ufunc: np.ufunc, *operands: Any) -> Any:
         ops.check(ops.apply("not_equal", values[1], 0), ZeroDivisionError, "division by zero")
     if name in ("left_shift", "right_shift"):
         ops.check(ops.apply("less_equal", 0, values[1]), ValueError, "negative shift count")
+    if kind == "f" and (exact := unrounded(name, operands)):
+        return NumberTracer(exact)
     result = multiply(*values) if name == "multiply" else ops.apply(name, *values)
     if kind == "i" and name in _MAY_OVERFLOW:
         _require_64_bits(ops.apply(name, *[to_value(x, FLOAT) for x in operands]))

@@ -156,6 +156,7 @@ class Tracer:
         return self._note_formatted(repr(self.concrete()))
 
     def _note_formatted(self, text: str) -> str:
+        current_trace().has_printed_array |= self.flavour is Flavour.ARRAY
         if self._has_derivative():
             current_trace().formatted.add(text.strip())
         return text

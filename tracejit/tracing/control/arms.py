@@ -9,6 +9,7 @@ from tracejit.ir import Value
 from tracejit.tracing.array import ArrayTracer, Cell, recorded_writes, to_value
 from tracejit.tracing.control.merger import is_unchanged
 from tracejit.tracing.core.scopes import open_subgraph
+from tracejit.tracing.core.state import current_trace
 
 
 class Arm:
@@ -20,6 +21,8 @@ class Arm:
         self._journal = self._stack.enter_context(recorded_writes())
         self.writes: dict[Cell, tuple[Value, Value]] = {}
         self._values: dict[int, Value] = {}
+        self._trace = current_trace()
+        self._trace.merging += 1
 
     def close(self, objects: Sequence[Any] = ()) -> None:
         """Undo the writes, after noting what they made of the arrays in `objects`."""
@@ -28,6 +31,7 @@ class Arm:
                 if isinstance(leaf, ArrayTracer) and leaf.cell in self._journal:
                     self._values[id(leaf)] = leaf.value
         self._stack.close()
+        self._trace.merging -= 1
         for cell, old in self._journal.items():
             self.writes[cell], cell.value = (old, cell.value), old
 

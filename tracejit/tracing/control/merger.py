@@ -5,6 +5,7 @@ is right unless it is read later. An array that is one of two others gets memory
 is right unless one of them is written later. Either mistake makes the trace start again.
 """
 
+import functools
 import weakref
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, NoReturn
@@ -16,7 +17,7 @@ from tracejit.ir import ArrayType, Source, Value
 from tracejit.ops.elementwise import Convert
 from tracejit.ops.primitive import operands, producer
 from tracejit.tracing.array import ArrayTracer, Cell, Flavour, Tracer, flavour_of, result_type, wrap
-from tracejit.tracing.array.layout import Strides, is_contiguous
+from tracejit.tracing.array.layout import Strides, common_layout, is_contiguous
 from tracejit.tracing.capture.constants import is_constant, same
 from tracejit.tracing.core.state import Trace, TracePart
 
@@ -123,10 +124,11 @@ class Merger(TracePart):
             return first
         flavours = first.flavour, second.flavour
         if first.type == second.type and flavours == (Flavour.ARRAY, Flavour.ARRAY):
-            # On one axis, strides and flags show only in a later write, which `watch` rules out.
-            is_alike = len(first.type.shape) < 2 or first.layout == second.layout
-            layout = first.layout if first.layout == second.layout else None
-            return first._replace(layout=layout, writable=True) if is_alike else None
+            reason = "its arrays lie differently in memory, and later code depends on that"
+            observe = functools.partial(self.give_up, site, reason)
+            layout = common_layout(first.type.shape, first.layout, second.layout, observe)
+            # Flags show only in a later write, which `watch` rules out.
+            return first._replace(layout=layout, writable=True)
         is_bool = [kind.type.dtype.kind == "b" for kind in (first, second)]
         if Flavour.ARRAY in flavours or Flavour.PYTHON not in flavours or is_bool[0] != is_bool[1]:
             return None

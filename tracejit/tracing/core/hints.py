@@ -27,12 +27,14 @@ class Hints:
     unmerged   The branches that stay guarded, each with the reason. None stands for all of them.
     untraceable
                The code of custom rules that had effects before they failed to trace.
+    memo_free  Digests of the paths that were found to use no remembered result.
     reasons    Why the function was traced again, for `explain`.
 
     These hold for one call only:
 
     eager      Whether a failing check raises where the user's code stands, as it would in NumPy.
     spans      By an array's placement, the stretch of memory that it shares with others.
+    probe      How far a search for remembered results has come: see `control/memos/`.
     suspects_merging
                Whether an error came up that merging may have caused.
     """
@@ -48,11 +50,15 @@ class Hints:
     stores: Mapping[Source, frozenset[tuple[str, Any]]] = field(default_factory=dict)
     unmerged: Mapping[Source | None, str] = field(default_factory=dict)
     untraceable: frozenset[Any] = frozenset()
+    memo_free: frozenset[int] = frozenset()
     reasons: tuple[str, ...] = ()
     eager: bool = False
     spans: Mapping[Any, Any] = field(default_factory=dict)
+    probe: Any = None
     suspects_merging: bool = False
 
     def for_next_call(self) -> "Hints":
         reasons = tuple(dict.fromkeys(self.reasons))
-        return replace(self, reasons=reasons, eager=False, spans={}, suspects_merging=False)
+        return replace(
+            self, reasons=reasons, eager=False, spans={}, probe=None, suspects_merging=False
+        )

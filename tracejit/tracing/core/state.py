@@ -68,6 +68,9 @@ class Trace:
     formatted    The strings made from floats that depend on the arguments.
     failed_check A loop or the like that raised, for which no guard can stand.
     speculative  How many open subgraphs may run any number of times: loop bodies and branch arms.
+    merging      How many of those are merged Python branches or loops, which can become guards.
+    has_printed_array
+                 Whether a traced array was made a string, which NumPy's print options shape.
     answers      For each line that has guards, a digest of what they hold.
     """
 
@@ -83,7 +86,8 @@ class Trace:
         self.formatted: set[str] = set()
         self.out_of_scope: set[Value] = set()
         self.differentiated: set[Value] = set()
-        self.speculative = 0
+        self.speculative = self.merging = 0
+        self.has_printed_array = False
         self.is_abandoned = False
         self.failed_check: Node | None = None
         self._untried: list[Node] = []

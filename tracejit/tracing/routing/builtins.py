@@ -9,6 +9,7 @@ from typing import Any
 
 from tracejit.tracing.array import Tracer
 from tracejit.tracing.array.numbers import length, to_number
+from tracejit.tracing.capture import stand_ins
 from tracejit.tracing.capture.containers import CapturedDict, CapturedList
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.tables import ABSENT
@@ -83,6 +84,7 @@ def _extreme(
 
 
 def _identity(capture: Capture, item: Any) -> int:
+    item = stand_ins.identified(item)
     origin = capture.origins.get(id(item))
     if origin is None:
         return id(original_of(item))
