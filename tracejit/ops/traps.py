@@ -165,6 +165,5 @@ class _Events:
         return None
 
 
-def active_filters() -> Any:
-    """From Python 3.14 on, a context may have filters of its own."""
-    return getattr(warnings, "_get_filters", lambda: warnings.filters)()
+# From Python 3.14 on, a context may have filters of its own.
+active_filters: Callable[[], Any] = getattr(warnings, "_get_filters", lambda: warnings.filters)
