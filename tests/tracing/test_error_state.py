@@ -5,6 +5,7 @@ import warnings
 
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.special
 import scipy.stats
 
@@ -76,6 +77,7 @@ FUNCTIONS = [
 ]
 
 
+@pytest.mark.filterwarnings("ignore:All-NaN")
 @pytest.mark.parametrize("settings", [lambda: np.errstate(all="raise"), warnings_as_errors])
 @pytest.mark.parametrize("function", FUNCTIONS)
 def test_the_callers_settings_apply_from_a_later_call_on(function, settings):
@@ -257,3 +259,19 @@ def test_the_functions_own_warning_reaches_its_handler_when_it_is_an_error():
     with warnings.catch_warnings():
         warnings.simplefilter("error", UserWarning)
         assert_same(compiled(FINE), -FINE)
+
+
+@pytest.mark.parametrize(
+    ("category", "function"),
+    [
+        (scipy.linalg.LinAlgWarning, lambda a: scipy.linalg.solve(a, np.ones(2))),
+        (Warning, lambda a: scipy.linalg.inv(a)),
+        (np.exceptions.ComplexWarning, lambda a: (a + 1j).astype(float)),
+    ],
+)
+def test_a_librarys_own_warning_is_raised_when_it_is_an_error(category, function):
+    compiled = jit(function)
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", category)
+        for corner in (3.0, 1 + 2.0**-51):
+            assert_acts_alike(compiled, function, np.array([[1, 1], [1, corner]]))

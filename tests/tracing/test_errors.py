@@ -270,3 +270,14 @@ def test_a_call_that_only_tracejit_cannot_make_is_refused(f, text):
     with pytest.raises(tj.TraceError, match=rf"test_errors.py:\d+ .*{text}") as caught:
         jit(f)(X)
     assert "Tracer" not in str(caught.value)
+
+
+def test_no_handler_swallows_a_refusal_at_run_time():
+    def root(a):
+        try:
+            return scipy.linalg.sqrtm(a)
+        except Exception:
+            return -a
+
+    with pytest.raises(tj.TraceError, match="sqrtm"):
+        jit(root)(np.diag([1.0, 0.0]))

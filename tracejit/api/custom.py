@@ -28,12 +28,14 @@ from tracejit.api.leaves import (
 )
 from tracejit.api.wrappers import Function, Wrapper, require_function
 from tracejit.ir import emit, inline
-from tracejit.ops.calls import HIGHEST_ORDER, Checkpoint, Custom, CustomJvp, CustomVjp
+from tracejit.ops.calls import HIGHEST_ORDER, Callback, Checkpoint, Custom, CustomJvp, CustomVjp
 from tracejit.ops.control import share_operands
+from tracejit.ops.sites import current_site
 from tracejit.ops.traps import Trap
 from tracejit.tracing import trees
 from tracejit.tracing.array import to_value, wrap
 from tracejit.tracing.control.subgraphs import Subgraph, trace_subgraph
+from tracejit.tracing.core.handlers import current_trial
 from tracejit.tracing.core.state import active_trace, current_trace
 from tracejit.tracing.routing.error_state import ErrorState
 from tracejit.tracing.trees import Abstract
@@ -87,6 +89,10 @@ class _WithRule(Wrapper):
         (graph, *rule), outer = share_operands([(x.graph, x.captured) for x in subgraphs])
         operands = list(map(to_value, trees.flatten(call.arguments)[0]))
         current_trace().locate()
+        if contains(graph, Callback) and (site := current_site()).handlers:
+            current_trace().contents.callbacks.append(site)
+            if trial := current_trial.get():
+                trial.raise_from(site)
         if rule and contains(graph, Trap):  # under a derivative, the rule runs in its place
             inline(graph, [ops.apply("stop_gradient", x) for x in (*operands, *outer)])
         primitive = type(self)._primitive if rule else Custom

@@ -24,10 +24,6 @@ from tracejit.ops.shapes import broadcast
 from tracejit.ops.sites import at_line
 
 
-class Undelivered(Exception):
-    """An error is for a handler or a list of warnings, which only an eager trace can reach."""
-
-
 @dataclass(frozen=True)
 class Settings:
     """
@@ -42,6 +38,11 @@ class Settings:
     records: bool = False
     handler: Any = field(default=None, compare=False)
     log: list[Any] | None = field(default=None, compare=False)
+
+    @property
+    def warns(self) -> bool:
+        """Whether warnings count: as errors, or for the function's list."""
+        return any(mode == "warn" for _, mode in self.modes)
 
     @property
     def is_observed(self) -> bool:
@@ -71,7 +72,7 @@ class Delivery:
         return happened
 
 
-# False while only values are wanted. By default, what a handler should get raises `Undelivered`.
+# False while only values are wanted. By default, what a handler should get is refused.
 delivery: ContextVar[Delivery | bool] = ContextVar("tracejit_delivery", default=True)
 
 
@@ -100,10 +101,7 @@ class Trap(Raising):
             events = _Events()
             error = events.collect(self, [np.array(x[row]) for x in operands[: self.operands]])
             if events.calls or events.warnings:
-                if not isinstance(state, Delivery):
-                    raise Undelivered
-                state.has_happened = True
-                error = self._deliver(events) or error
+                error = self._deliver(events, state) or error
             if error:
                 raise self.site.mark(error)
         if isinstance(state, Delivery):
@@ -116,12 +114,15 @@ class Trap(Raising):
         wide = [x if has else broadcast(x, (size, *x.shape)) for x, has in pairs]
         return emit(replace(self, batches=self.batches + 1), *wide)
 
-    def _deliver(self, events: _Events) -> Exception | None:
+    def _deliver(self, events: _Events, state: Delivery | bool) -> Exception | None:
+        """A compiled function that gets this refusal makes its call again, in an eager trace."""
         handler, log = self.settings.handler, self.settings.log
-        if (events.calls and handler is None) or (events.warnings and log is None):
+        is_lost = (events.calls and handler is None) or (events.warnings and log is None)
+        if is_lost or not isinstance(state, Delivery):
             cause = "has a floating-point error for a handler that compiled code cannot reach"
             remedy = "Set the handler outside vmap, the loop or the cond, or test with np.isfinite."
             return TraceError(at_line(cause, remedy, self.site.source, self.site.called))
+        state.has_happened = True
         if log is not None:
             log += events.warnings
         try:

@@ -4,6 +4,7 @@ import contextlib
 
 import numpy as np
 import pytest
+import scipy.special
 
 import tracejit as tj
 from tests.comparison import assert_same
@@ -111,3 +112,24 @@ def test_an_error_that_passes_them_is_raised(body, f):
         tj.jit(lambda ks: body(f, ks), backend="numpy")(BAD)
     compiled = tj.jit(guarded, backend="numpy")
     assert_same([compiled(GOOD), compiled(BAD)], [np.float64(30), np.float64(-2)])
+
+
+@tj.custom_vjp
+def called_back(x):
+    if float(scipy.special.airy(x)[0]) < 0:
+        raise ArithmeticError("negative")
+    return x
+
+
+@pytest.mark.filterwarnings("ignore::tracejit.PerformanceWarning")
+def test_an_error_of_a_callback_counts_too():
+    def f(x):
+        try:
+            return called_back(x)
+        except ArithmeticError:
+            return 0.0
+
+    compiled = tj.vmap(f, backend="numpy")
+    assert_same(compiled(TABLE / 10), TABLE / 10)
+    with pytest.raises(tj.TraceError, match="handles ArithmeticError"):
+        compiled(-TABLE / 10)

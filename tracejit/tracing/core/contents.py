@@ -13,10 +13,10 @@ from tracejit.errors import TraceError
 from tracejit.ir import Node, Value
 from tracejit.ops.devices import on_host
 from tracejit.ops.primitive import Array, Primitive
-from tracejit.ops.sites import take_site
+from tracejit.ops.sites import Site, take_site
 from tracejit.ops.traps import Delivery, delivery
 from tracejit.tracing.core.handlers import Trial, users_handlers
-from tracejit.tracing.core.refusal import refuse
+from tracejit.tracing.core.refusal import raise_refusal, refuse
 from tracejit.tracing.core.stacks import traced_depth
 from tracejit.tracing.core.tracebacks import show_users_frames
 
@@ -35,6 +35,8 @@ class Contents:
     """
     aliases  For an input of a subgraph, the outer value that it stands for, if one does.
     trials   The errors that `run` raised, and that a handler inside a subgraph may be meant for.
+    callbacks
+             The calls of real code that stand under such a handler. Their errors have no site.
     delivery If set, `run` reports floating-point errors to the user's handlers.
     reported The last node that did.
     """
@@ -42,6 +44,7 @@ class Contents:
     def __init__(self) -> None:
         self.aliases: dict[Value, Value] = {}
         self.trials: list[Trial] = []
+        self.callbacks: list[Site] = []
         self.delivery: Delivery | None = None
         self.reported: Node | None = None
         self._inputs: dict[Value, Array] = {}
@@ -112,6 +115,10 @@ class Contents:
                 if users_handlers(site) and not isinstance(error, TraceError):
                     self.trials.append(Trial(site, error))
                 show_users_frames(site.mark(error), traced_depth())
+            else:
+                self.trials += [Trial(x, error) for x in self.callbacks if users_handlers(x)]
+            if isinstance(error, TraceError):
+                raise_refusal(error)
             raise
         finally:
             if self.delivery and self.delivery.finish():

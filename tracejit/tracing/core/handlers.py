@@ -32,6 +32,10 @@ class Trial:
 
     def raise_at(self, operation: Operation) -> None:
         if not self.is_raised and self._is_in(operation):
+            self.raise_from(self.site)
+
+    def raise_from(self, site: Site) -> None:
+        if not self.is_raised and site.frames == self.site.frames:
             self.is_raised = True
             raise self.error
 

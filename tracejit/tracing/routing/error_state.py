@@ -24,7 +24,7 @@ from tracejit.ir import Node, Value, current_builder, emit
 from tracejit.ops.elementwise import Map
 from tracejit.ops.sites import current_site
 from tracejit.ops.traps import Settings, Trap, Watch, active_filters
-from tracejit.tracing.array import Tracer, to_value
+from tracejit.tracing.array import to_value
 from tracejit.tracing.array.masks import MaskedTracer
 from tracejit.tracing.array.protocol import POWER_OPERATOR
 from tracejit.tracing.array.registry import CallWatcher, Rule
@@ -32,6 +32,7 @@ from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.script import Script
 from tracejit.tracing.core.user_code import PrivateGlobals
 from tracejit.tracing.effects.messages import Messages, users_caller
+from tracejit.tracing.routing.library_warnings import sign_of_warning
 from tracejit.tracing.routing.real_forms import NotRepeatable, RealCall, form_of
 from tracejit.transforms.traps import watch_of
 
@@ -104,9 +105,9 @@ class ErrorState(CallWatcher):
         if real and not self._suspended and not self._is_ignored():
             count, mask = len(values), _mask(function, result, kwargs)
             watches = _watches(nodes[start:], real in _SCALAR_OPERATORS.values(), mask, values)
-            if getattr(real, "__name__", "").startswith("nan") and _is_float(result):
-                watches.append(Watch(None, 0))  # these warn of a slice that is all NaN
-                values.append(result.value)
+            if settings.warns and (sign := sign_of_warning(real, args, result, nodes[start:])):
+                watches.append(Watch(None, 0))
+                values.append(sign)
             if watches:
                 call = RealCall(real, form, tuple(kwargs), users_caller())
                 emit(Trap(call, count, tuple(watches), settings, site=current_site()), *values)
@@ -151,11 +152,11 @@ def _modes(records: bool = False) -> Modes:
 
 def _warnings_may_raise() -> bool:
     for action, message, category, module, line in active_filters():
-        if issubclass(RuntimeWarning, category):
-            if action == "error":
-                return True
-            if not (message or module or line):
-                return False
+        covers_all = issubclass(RuntimeWarning, category)
+        if action == "error" and (covers_all or issubclass(category, RuntimeWarning)):
+            return True
+        if covers_all and not (message or module or line):
+            return False
     return False
 
 
@@ -225,7 +226,3 @@ def _watches(
 def _covers(mask: Value, x: Value) -> bool:
     pairs = zip(reversed(mask.shape), reversed(x.shape), strict=False)
     return mask.ndim <= x.ndim and all(m in (1, n) for m, n in pairs)
-
-
-def _is_float(item: Any) -> bool:
-    return isinstance(item, Tracer) and type(item) is not MaskedTracer and item.dtype.kind in "fc"
