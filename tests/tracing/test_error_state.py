@@ -275,3 +275,16 @@ def test_a_librarys_own_warning_is_raised_when_it_is_an_error(category, function
         warnings.simplefilter("error", category)
         for corner in (3.0, 1 + 2.0**-51):
             assert_acts_alike(compiled, function, np.array([[1, 1], [1, corner]]))
+
+
+def test_a_filter_that_the_function_sets_outside_any_block_applies():
+    def function(x):
+        warnings.simplefilter("error")
+        return np.log(x)
+
+    compiled = jit(function)
+    for x in (FINE, -FINE):
+        with warnings.catch_warnings():
+            found = outcome(compiled, x)
+        with warnings.catch_warnings():
+            assert_same(found, outcome(function, x))

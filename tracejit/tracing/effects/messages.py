@@ -53,7 +53,7 @@ class Messages(TracePart):
         super().__init__(capture.trace)
         self._capture = capture
         self._print_options: dict[str, Any] = dict(np.get_printoptions())
-        self._callers_filters = list(active_filters())
+        self.callers_filters = list(active_filters())
         self.blocks: list[FilterBlock] = []
         self.filter_blocks = 0
 
@@ -80,7 +80,7 @@ class Messages(TracePart):
         action_of = functools.partial(_action, text, kind, caller)
         action, is_kept = action_of(active_filters()), any(x.log is not None for x in self.blocks)
         callers_action = script.call(action_of, script.call(active_filters))
-        is_error = action_of(self._callers_filters) == "error"
+        is_error = action_of(self.callers_filters) == "error"
         script.require(f"({callers_action} == 'error') is {is_error}")
         if action == "error" or (is_kept and action != "ignore"):
             if self.trace.speculative:

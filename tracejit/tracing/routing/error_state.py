@@ -115,8 +115,12 @@ class ErrorState(CallWatcher):
         return result
 
     def _is_ignored(self) -> bool:
-        is_callers = not Messages.of(self.trace).blocks and _numpy_state() == self._callers_state
+        is_callers = not self._has_own_filters() and _numpy_state() == self._callers_state
         return is_callers and not self._follows_caller
+
+    def _has_own_filters(self) -> bool:
+        messages = Messages.of(self.trace)
+        return bool(messages.blocks) or active_filters() != messages.callers_filters
 
     def _current(self) -> Settings:
         state, blocks = _numpy_state(), Messages.of(self.trace).blocks
@@ -125,7 +129,7 @@ class ErrorState(CallWatcher):
         if (state, active_filters(), blocks) != self._key:
             self._key = state, list(active_filters()), list(blocks)
             recording = next((x for x in reversed(blocks) if x.log is not None), None)
-            filters = tuple(active_filters()) if blocks else None
+            filters = tuple(active_filters()) if self._has_own_filters() else None
             self._settings = Settings(_modes(bool(recording)), filters, bool(recording))
             if self.trace.hints.eager:
                 log = recording.log if recording and not recording.is_in_body else None

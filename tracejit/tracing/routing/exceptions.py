@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 from tracejit.errors import TraceError
 from tracejit.ir import Source
 from tracejit.ops.sites import at_line
-from tracejit.tracing.array import Tracer
+from tracejit.tracing.array import Tracer, registry
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.core.state import Trace
 from tracejit.tracing.core.user_code import PrivateGlobals
@@ -57,8 +57,10 @@ def _users_frames(error: BaseException) -> list[tuple[FrameType, int]]:
 
 
 def _is_ours(error: BaseException) -> bool:
+    """Whether tracejit raised it. What the registry raises is the library's own error."""
     entries = [*traceback.walk_tb(error.__traceback__)]
-    return bool(entries) and str(entries[-1][0].f_globals.get("__name__")).startswith("tracejit.")
+    module = str(entries[-1][0].f_globals.get("__name__")) if entries else ""
+    return module.startswith("tracejit.") and module != registry.__name__
 
 
 def _real_name(name: str, held: list[Any]) -> str:
