@@ -24,7 +24,6 @@ from tracejit.tracing.array.masks import MaskedTracer
 from tracejit.tracing.array.registry import ABSENT, Rule
 from tracejit.tracing.array.tracer import ArrayTracer, ScalarTracer
 from tracejit.tracing.array.ufuncs import condition
-from tracejit.tracing.capture import memos
 from tracejit.tracing.core.refusal import refuse
 
 _ON_BOOLS = {
@@ -114,8 +113,7 @@ def reduce(
     else:
         if kept is not None:
             value = ops.apply("where", ops.broadcast(kept, a.shape), value, identity(name, dtype))
-        elements, value = value, ops.reduce(name, value, axes)
-        memos.check_comparison(name, elements, value)
+        value = ops.reduce(name, value, axes)
         value = value if start is None else ops.apply(name, start, value)
     return deliver(_result(value, a, axes, keepdims), out, "unsafe")
 
