@@ -35,13 +35,21 @@ reaches it. An option that a listed function cannot honour also raises `TraceErr
 | `sort`, `argsort`, `partition`, `argpartition`, `unique_values` | NumPy leaves the order of ties, and within a partition, undefined. Here the result is fully and stably sorted |
 | `searchsorted`, `interp` | Only sorted tables give NumPy's answer |
 | `einsum` | Operands are multiplied two at a time, and summed as early as possible. So an infinite operand may give infinity where NumPy's order gives NaN |
-| `multiply.at` | The factors for one place are multiplied together first. If they overflow, a zero there becomes NaN |
 | Fourier, cosine and sine transforms | An infinite element may give NaN where the library gives infinity, or the reverse |
-| `x[mask] = y`, `x.flat[key] = y`, `place`, `fill_diagonal`, `concatenate` with `out` | A source that overlaps the destination is read whole before anything is written. NumPy's result then depends on the order of its loop |
-| `ravel("K")`, `ravel("A")`, `flags`, `strides`, and whether `reshape` gives a view | Arrays lie in memory as NumPy's do, with these exceptions: results of linear algebra, SciPy, `einsum` with `optimize`, quantiles, `vectorize`, `nonzero`, `dot` with a scalar, and a mask among other indices |
 | Copies of a byte-swapped array, such as `x.copy()` and `x[indices]` | They hold the same values in the machine's byte order, which is also what `x.dtype` reports |
 | `special.logsumexp` | A result within 1e-16 of the largest element is accurate in absolute terms only |
 | `stats.multivariate_normal`, `stats.multivariate_t` | A covariance with a condition number above about 1e9 is accepted, where SciPy raises |
+
+## Memory layout
+
+Inside a compiled function, each array has the strides that NumPy or SciPy would give it. So `ravel`
+and `reshape` give a view just where they do there: `scipy.linalg.cholesky(a)` is in Fortran order,
+and its `ravel()` is a copy. To learn this for SciPy, `np.linalg` and a few other functions, tracejit
+calls the real function on sample arrays while tracing.
+
+The layout is unknown for a real `logm`, for the `y` of `solve_ivp`, and for a call that the samples
+do not suit, such as `eigh` with `subset_by_value`. Such an array works as any other, and only code
+that would show its layout is refused. `.copy()` gives it C order.
 
 ## What is compiled again
 
@@ -58,6 +66,8 @@ each radius of `gaussian_filter` with a traced `sigma`, and each degree of an or
 | `ufunc.at` | With indices that may repeat, only `add`, `subtract` and functions whose order does not matter, such as `maximum`. No floats into an integer array |
 | `arange` | No complex or bool range |
 | `ndarray.view`, `sliding_window_view` | No other dtype, and no `writeable=True` |
+| `x[mask] = y`, `x.flat[key] = y`, `place`, `fill_diagonal` | No source that is a view of the destination, if NumPy's loop would change one of its elements before reading it. That is found at run time |
+| `ravel("K")`, `ravel("A")`, `flags`, `strides`, and a write that tells whether `ravel` or `reshape` gave a view | Not where the library's [memory layout](#memory-layout) depends on the data |
 | `histogram` | No rule such as `bins="auto"` |
 | `poly1d`, `roots`, arithmetic on series | A traced end coefficient of exactly zero, which NumPy drops along with its derivative |
 | `scipy.special` | No complex arguments. `zeta(s)` needs s >= 1, and `kv` and its kin need x to be 0, or above 1e-16 for orders up to 2.5 and above 1e-4 for orders up to 30. No derivative in the shape parameters of `gammainc`, `betainc` and the distribution functions built on them |

@@ -185,7 +185,7 @@ def within_and_beyond_a_loop(a):
 def test_what_has_no_answer_raises(derivative, words):
     assert np.isfinite(derivative(MATRICES[-1])).all()
     for a in (ROUNDED, EXACT):
-        with pytest.raises(tj.TraceError, match=rf"test_repeated_values\.py.*{words}"):
+        with pytest.raises(tj.TraceError, match=rf"(?s)test_repeated_values\.py.*{words}"):
             derivative(a)
 
 

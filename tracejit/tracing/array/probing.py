@@ -161,6 +161,8 @@ def _describe(x: Any, operands: list[Any]) -> Any:
         return _Operand(len(operands) - 1, shape, explicit(shape, strides), x.dtype, writable)
     if isinstance(x, Tracer):
         x = _sample_number(x)
+    if isinstance(x, float) and math.isfinite(x) and not x.is_integer():
+        x = type(x)(math.copysign(0.5, x))  # so that a loop over constants probes once
     if isinstance(x, _OPTIONS):
         return _Option(type(x), x)
     if isinstance(x, list | tuple | range):
