@@ -6,14 +6,16 @@ workers that hold its own. So later calls need to move no data.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 
-# The task for a chunk of the leader, and for a list of the others' chunks if there are others.
-Row = tuple[Any, ...]
+class Row(NamedTuple):
+    """Matching chunks. `tasks` give the leader's, and a list of the others' if there are others."""
+
+    first: int
+    length: int
+    tasks: tuple[Any, ...]
 
 
 class Placement:
@@ -29,8 +31,9 @@ class Placement:
         if key != last_key or (client and not _recover(client, rows)):
             rows = _rows(_aligned(arrays))
             if client:
-                tasks = iter(client.persist([x for row in rows for x in row], optimize_graph=False))
-                rows = [tuple(next(tasks) for _ in row) for row in rows]
+                tasks = [task for row in rows for task in row.tasks]
+                kept = iter(client.persist(tasks, optimize_graph=False))
+                rows = [row._replace(tasks=tuple(next(kept) for _ in row.tasks)) for row in rows]
             self._last = key, rows
         return rows
 
@@ -47,7 +50,7 @@ def _recover(client: Any, rows: list[Row]) -> bool:
     """Try again the chunks whose source failed. False if some are gone, as after a restart."""
     from distributed import futures_of, wait
 
-    futures = futures_of(rows)
+    futures = futures_of([row.tasks for row in rows])
     if any(future.cancelled() for future in futures):
         return False
     if not all(future.done() for future in futures):
@@ -58,26 +61,22 @@ def _recover(client: Any, rows: list[Row]) -> bool:
 
 
 def _aligned(arrays: Sequence[Any]) -> list[Any]:
-    if not arrays:
-        raise TypeError("no argument is a Dask array. For NumPy's, use tracejit.value_and_grad.")
-    shapes = [x.shape for x in arrays]
-    if any(math.isnan(n) for shape in shapes for n in shape):
-        raise ValueError("a Dask array has chunks of unknown size. Call compute_chunk_sizes on it.")
-    if not all(shapes) or len({shape[0] for shape in shapes}) > 1:
-        raise ValueError(f"the Dask arrays must have the same number of rows, not shapes {shapes}")
     return [x.rechunk((arrays[0].chunks[0], *x.shape[1:])) for x in arrays]
 
 
 def _rows(arrays: Sequence[Any]) -> list[Row]:
-    """Empty chunks are left out, unless there are no others."""
+    """Empty chunks are left out."""
     import dask
 
     lengths, beside = arrays[0].chunks[0], dask.delayed(_beside)
     columns = [x.to_delayed(optimize_graph=False).ravel() for x in arrays]
     rows: list[Row] = []
-    for k in np.flatnonzero(lengths) if any(lengths) else [0]:
-        leader, *others = (column[k] for column in columns)
-        rows.append((leader, beside(leader, *others)) if others else (leader,))
+    first = 0
+    for length, leader, *others in zip(map(int, lengths), *columns, strict=True):
+        if length:
+            tasks = (leader, beside(leader, *others)) if others else (leader,)
+            rows.append(Row(first, length, tasks))
+        first += length
     return rows
 
 

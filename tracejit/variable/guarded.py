@@ -24,6 +24,7 @@ from tracejit.ops.devices import on_host
 from tracejit.tracing import trees
 from tracejit.tracing.array import ArrayTracer, Tracer, to_value
 from tracejit.tracing.core.hints import Hints
+from tracejit.tracing.effects.commits import Conflict, in_turn
 from tracejit.tracing.effects.results import Results
 from tracejit.tracing.recording import Call, Recording, record
 from tracejit.tracing.trees import Structure
@@ -104,6 +105,16 @@ def note_guarded_call(
     function: Function, args: Any, kwargs: Any, is_library: bool = False
 ) -> tuple[Node, Result]:
     """A library's function writes into an argument only to give its result."""
+    attempt = functools.partial(_note_guarded_call, function, args, kwargs, is_library)
+    try:
+        return attempt()
+    except Conflict:  # another thread has changed what the function stores to
+        return in_turn(attempt)
+
+
+def _note_guarded_call(
+    function: Function, args: Any, kwargs: Any, is_library: bool
+) -> tuple[Node, Result]:
     known = _variants(getattr(inspect.unwrap(function), "__code__", None))
     call = (function, *args), kwargs
     if found := _search(known, call, guards={}):

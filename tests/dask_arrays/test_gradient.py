@@ -1,11 +1,13 @@
-"""Sums over Dask chunks against the one-machine result: in threads, then on worker processes."""
+"""Calls on Dask arrays against the one-machine result: in threads, then on worker processes."""
 
 import os
 import pickle
 import random
 import signal
+import sys
 from contextlib import suppress
 from dataclasses import dataclass
+from types import SimpleNamespace
 
 import dask
 import dask.array as da
@@ -14,7 +16,7 @@ import pytest
 from distributed import Client, LocalCluster, WorkerPlugin
 
 import tracejit as tj
-from tracejit.dask import shipping
+from tracejit.dask import workers
 
 rng = np.random.default_rng(0)
 X, Y, W = rng.normal(size=(1000, 4)), rng.integers(0, 2, 1000), rng.normal(size=4)
@@ -60,6 +62,8 @@ def test_bad_arguments():
         (TypeError, "argument 0 is differentiated", (da.from_array(W), x, y)),
         (TypeError, "not a Dask Delayed", (W, x, dask.delayed(Y))),
         (ValueError, "same number of rows", (W, x, y[1:])),
+        (ValueError, "declares a chunk", (W, x, y.map_blocks(np.sqrt, dtype=int))),
+        (TypeError, "MaskedArray", (W, da.ma.masked_less(x, 0), y)),
         (ValueError, "unknown size", (W, x, y[y > 0])),
     ]:
         with pytest.raises(error, match=message):
@@ -84,32 +88,79 @@ def test_a_class_and_a_function_from_a_notebook_compile_once():
         return np.sum(link(x @ model.w))
 
     summed, link = tj.dask.value_and_grad(loss, backend="numpy"), lambda z: 2 * z
+    before = workers._load.cache_info().misses
     with dask.config.set(scheduler="synchronous"):
         gradients = [summed(Model(k * W), da.from_array(X, 500), link)[1] for k in range(3)]
     assert type(gradients[2]) is Model
     np.testing.assert_allclose(gradients[2].w, 2 * X.sum(0))
-    assert shipping._unpack_code(shipping.pack_code(summed._compiled)).item.cache_info().misses == 1
+    assert summed._compiled.cache_info().misses == workers._load.cache_info().misses - before == 1
 
 
-def test_a_generator_may_be_sent_but_not_drawn_from():
-    ones, legacy = da.ones(4, chunks=2), np.random.RandomState(0)
-    python = random.Random(0)
-    for loss in (
-        lambda w, x, rng: w * rng.normal(),
-        lambda w, x, rng: w * legacy.normal(),
-        lambda w, x, rng: w * python.random(),
-    ):
-        with pytest.raises(tj.TraceError, match="repeat each other's numbers"):
-            tj.dask.value_and_grad(loss, backend="numpy")(1.0, ones, rng)
-    assert tj.dask.value_and_grad(lambda w, x, rng: w * x.sum())(1.0, ones, rng) == (4, 4)
+def test_draws_are_those_of_one_machine():
+    def make_loss():
+        legacy, python = np.random.RandomState(1), random.Random(2)
+
+        def loss(w, y, rng):
+            seeded = np.random.default_rng(3).normal(size=len(y))
+            return w * np.sum(y * (seeded + rng.random(len(y)))) + legacy.normal() + python.random()
+
+        return loss
+
+    plain, summed = make_loss(), tj.dask.value_and_grad(make_loss(), backend="numpy")
+    first, second = np.random.default_rng(4), np.random.default_rng(4)
+    for _ in range(2):
+        assert summed(2.0, da.from_array(Y, 300), first)[0] == pytest.approx(plain(2.0, Y, second))
 
 
-def test_a_captured_value_that_keeps_changing_warns():
-    summed = tj.dask.value_and_grad(lambda w, x: w * scale * x.sum(), backend="numpy")
-    with pytest.warns(tj.PerformanceWarning, match="compiles it again") as caught:
-        for scale in range(12):
-            assert summed(1.0, da.ones(2)) == (2 * scale, 2 * scale)
-    assert len(caught) == 1
+class Settings:
+    gain = 1.0
+
+
+OFFSET = 0.0
+
+
+def importable(w, y):
+    return Settings.gain * np.sum(w * y + OFFSET)
+
+
+@pytest.mark.parametrize(
+    "scheduler", ["threads", pytest.param("processes", marks=pytest.mark.slow)]
+)
+def test_a_changed_global_or_class_attribute_is_seen(scheduler, monkeypatch):
+    summed = tj.dask.value_and_grad(importable, backend="numpy")
+    with dask.config.set(scheduler=scheduler, num_workers=1):
+        for gain in (2.0, 3.0):
+            monkeypatch.setattr(Settings, "gain", gain)
+            monkeypatch.setattr(sys.modules[__name__], "OFFSET", gain)
+            assert summed(1.0, da.ones(6, chunks=2)) == (6 * gain * (1 + gain), 6 * gain)
+
+
+def test_effects_happen_once_and_here(capsys):
+    class Data:
+        __slots__ = ("calls", "y")
+
+    def loss(w, data, log, out):
+        value = np.mean(w * data.y) + np.sum(log.more["y"])
+        data.calls += 1
+        log.more["last"] = out[0] = value
+        print(value)
+        return value
+
+    data, out = Data(), np.zeros(1)
+    data.y, data.calls = da.ones(6, chunks=2), 0
+    log, summed = SimpleNamespace(more={"y": data.y}), tj.dask.value_and_grad(loss, backend="numpy")
+    for w in (1.0, 2.0):
+        summed(w, data, log, out)
+    assert (data.calls, log.more["last"], out[0]) == (2, 8, 8)
+    assert capsys.readouterr().out.split() == ["7.0", "8.0"]
+    assert log.more["y"] is data.y and isinstance(data.y, da.Array)
+
+
+def test_new_data_of_the_same_shape_needs_no_new_trace():
+    summed = tj.dask.value_and_grad(lambda w, y: np.mean(w * y), backend="numpy")
+    for k in range(1, 4):
+        assert summed(1.0, da.full(6, k, chunks=k)) == (k, k)
+    assert summed._compiled.cache_info().misses == 1
 
 
 @pytest.fixture
@@ -148,9 +199,9 @@ def test_on_worker_processes_one_of_which_is_killed(client, tmp_path):
                     os.kill(os.getpid(), signal.SIGKILL)
 
     def compilations():
-        from tracejit.dispatch.cache import _caches
+        from tracejit.dask.workers import _load
 
-        return sum(cache.info().misses for cache in _caches)
+        return _load.cache_info().misses
 
     x = da.from_array(X, (ROWS, 4)).map_blocks(read, meta=X[:0])
     y, summed = da.from_array(Y, 128), tj.dask.value_and_grad(loss)
@@ -160,11 +211,11 @@ def test_on_worker_processes_one_of_which_is_killed(client, tmp_path):
     counts = client.run(compilations).values()
     assert sum(counts) >= len({*ROWS} - {0}) >= max(counts)
 
-    before, workers = summed(W, x, y), set(client.run(os.getpid).values())
+    before, pids = summed(W, x, y), set(client.run(os.getpid).values())
     client.register_plugin(Saboteur())
     armed.touch()
     np.testing.assert_equal(summed(W, x, y), before)
-    assert not armed.exists() and workers - set(client.run(os.getpid).values())
+    assert not armed.exists() and pids - set(client.run(os.getpid).values())
     assert_is_the_whole_sum(summed(-W, x, y), -W)
     client.wait_for_workers(2, timeout=120)
 
