@@ -87,6 +87,8 @@ SPLIT = {
     "stacks": lambda w, x, y: np.linalg.det(x[:, None] * x[..., None] + np.diag(w)).sum(),
     "vmap": lambda w, x, y: tj.vmap(lambda row: np.sin(row @ w))(x).sum(),
     "cond": lambda w, x, y: tj.cond(w[0] > 0, lambda: np.sum(x @ w) + 1, lambda: w @ w),
+    "scan": lambda w, x, y: tj.scan(lambda t, row: (t - np.sin(row @ w), ()), w @ w, x)[0],
+    "row by row": row_by_row,
     "no rows": lambda w, x, y: w @ w,
     **{f.__name__: f for f in (recurrence, checked_steps, counted_steps, branching, written)},
 }
@@ -95,10 +97,11 @@ MIXING = {
     "diff": lambda w, x, y: np.sum(np.diff(x @ w) ** 2),
     "first row": lambda w, x, y: x[0] @ w + np.sum((x @ w)[::2]),
     "reversed": lambda w, x, y: (x @ w)[::-1] @ y,
+    "state": lambda w, x, y: tj.scan(lambda t, row: (t + np.sin(t + row @ w), ()), 0.0, x)[0],
     "median": lambda w, x, y: np.median(x @ w),
     "pairs": lambda w, x, y: np.sum(np.exp(-(((x * w) @ x.T) ** 2))),
     "columns first": lambda w, x, y: (x * w).T.ravel() @ np.arange(36.0),
-    **{f.__name__: f for f in (centred_steps, row_by_row)},
+    "centred steps": centred_steps,
 }
 
 
@@ -148,6 +151,8 @@ EXPRESSIONS = [
     "tj.scan(lambda c, r: (np.sin(c + r * b), c.sum()), a, np.arange(3.0))[0]",
     "tj.scan(lambda c, r: (c + np.sin(r * a).sum(0), c), a[0] * 0, w)[1]",
     "tj.scan(lambda c, r: (np.sin(c * r), c), b, a)[1]",
+    "tj.scan(lambda c, r: (c + np.sin(r * b), r), np.ones_like(a[0] * b), a)[0]",
+    "tj.scan(lambda c, r: (c + r, c), a[0] * 0, a)[1]",
     "tj.cond(w[0] > 0, lambda: np.ones_like(a), lambda: a * b)",
 ]
 

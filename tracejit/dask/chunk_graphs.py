@@ -124,6 +124,8 @@ class Emitter(NamedTuple):
                 operation = replace(
                     operation, shape=chunk_type(share, self.length, self.rows).shape
                 )
+            case control.Scan() if not plan.bodies:
+                operation = replace(operation, length=operation.length // self.rows * self.length)
             case control.Scan() | control.While() | control.Cond():
                 return self._control(operation, plan, inputs)
         return emit(operation, *inputs)

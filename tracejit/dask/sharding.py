@@ -12,6 +12,7 @@ Most operations label their axes as `einsum` does. An operation with no rule her
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
@@ -49,7 +50,7 @@ class Plan(NamedTuple):
     """How a node takes its operands and gives its results.
 
     shifted  An operand that holds positions among all rows, and how many there are for each row.
-    bodies   The plans of its subgraphs.
+    bodies   The plans of its subgraphs. A loop over the rows has none, and keeps its body.
     """
 
     inputs: Shardings
@@ -284,7 +285,7 @@ def _plan_control(node: Node, given: Shardings, rows: int) -> Plan | None:
     if isinstance(operation, Scan):
         first, last = operation.carries, operation.carries + operation.sequences
         if 0 in given[first:last]:
-            return None
+            return _plan_row_loop(operation, given, rows)
         inner = [
             x - 1 if isinstance(x, int) and first <= k < last else x for k, x in enumerate(given)
         ]
@@ -306,6 +307,39 @@ def _plan_control(node: Node, given: Shardings, rows: int) -> Plan | None:
     outputs = list(map(_join, first_arm.outputs, second_arm.outputs))
     arms = [arm._replace(outputs=outputs) for arm in (first_arm, second_arm)]
     return None if LOCAL in outputs else Plan(given, outputs, None, arms)
+
+
+def _plan_row_loop(loop: Scan, given: Shardings, rows: int) -> Plan | None:
+    """A loop over the rows splits if all that it carries are running sums."""
+    body, first, last = loop.body, loop.carries, loop.carries + loop.sequences
+    if any(x not in (None, 0) for x in given[first:last]) or {*given[:first], *given[last:]} - {
+        None
+    }:
+        return None
+    if not _plan_graph(body, [None] * len(given), rows):
+        return None
+    uses = Counter([*body.outputs, *(x for node in body.nodes for x in node.inputs)])
+    readers = {x: node for node in body.nodes for x in node.inputs}
+    for total, result in zip(body.inputs[:first], body.outputs, strict=False):
+        while total is not result and uses[total] == 1 and _adds_to(readers.get(total), total):
+            (total,) = readers[total].outputs
+        if total is not result or uses[total] != 1:
+            return None
+    stacked = len(body.outputs) - first
+    return Plan(
+        [*[SUM] * first, *[0] * loop.sequences, *given[last:]], [SUM] * first + [0] * stacked
+    )
+
+
+def _adds_to(node: Node | None, total: Value) -> bool:
+    if node is None or [x.type for x in node.outputs] != [total.type]:
+        return False
+    match node.operation:
+        case Map("add"):
+            return True
+        case Map("subtract") | Update(combine="add") | Scatter(combine="add"):
+            return node.inputs[0] is total
+    return False
 
 
 def _plan_loop(

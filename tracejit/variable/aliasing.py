@@ -33,7 +33,7 @@ def link_views(call: tuple[Function, Any, Any], result: Result, leaves: Sequence
     args = call[1]
     aliases: Aliases | None
     if result.aliases is not None and isinstance(args[0] if args else None, Holder):
-        sources, key = [args[0]], args[0]._layout[1:]
+        sources, key = [args[0]], args[0]._view and args[0]._view.layout[1:]
         if (aliases := result.aliases.get(key)) is None:
             aliases = result.aliases[key] = _find(call, needs_values=False)[1]
     else:
@@ -41,7 +41,9 @@ def link_views(call: tuple[Function, Any, Any], result: Result, leaves: Sequence
     for leaf, alias in zip(leaves, aliases, strict=True):
         if alias and not sources[alias[0]]._is_scalar:
             source = sources[alias[0]]
-            leaf._become_view(source, alias[1].moved(source._layout.offset))
+            leaf._become_view(
+                source, alias[1].moved(source._view.layout.offset if source._view else 0)
+            )
 
 
 def with_strides(function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Function:

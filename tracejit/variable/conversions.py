@@ -56,12 +56,13 @@ def is_explicit(caller: FrameType) -> bool:
     if site.is_remainder or site.callee[-1:] == ("__float__",):
         return True
     callee = _resolve(site.callee, caller)
+    is_users = module.partition(".")[0] not in _NUMERICAL
+    if callee is float:
+        return is_users
     if any(callee is test for test in _TESTS):
         return True
-    if module.partition(".")[0] in _NUMERICAL:
+    if not is_users:
         return False
-    if callee is float:
-        return True
     found = [_resolve(name, caller) for name in site.operands]
     takes_key = any(callee is function for function in _TAKE_A_KEY) or site.callee[-1:] == ("sort",)
     if takes_key and found and found[-1] is float:
@@ -97,9 +98,10 @@ def _resolve(name: Name, frame: FrameType) -> Any:
     code = frame.f_code
     is_local = name[0] in code.co_varnames + code.co_cellvars + code.co_freevars
     has_locals = is_local or not code.co_flags & inspect.CO_OPTIMIZED
-    scopes = [frame.f_locals] if has_locals else []
-    scopes += [frame.f_globals, frame.f_builtins]
-    found = next((scope[name[0]] for scope in scopes if name[0] in scope), None)
+    if has_locals and name[0] in (scope := frame.f_locals):
+        found = scope[name[0]]
+    else:
+        found = frame.f_globals.get(name[0], frame.f_builtins.get(name[0]))
     for attribute in name[1:]:
         found = inspect.getattr_static(found, attribute, None)
     return found

@@ -47,7 +47,7 @@ def _holders(owner: Any) -> int:
 _ONLY_ITS_OWNER = _holders(SimpleNamespace(_data=object()))
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True, weakref_slot=True)
 class Storage:
     """What the views of one base share. The base refers to it weakly."""
 

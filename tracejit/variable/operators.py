@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import functools
 import math
 import operator
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -23,6 +22,7 @@ from tracejit.variable.conversions import hide_sequence_slot, is_explicit
 from tracejit.variable.guarded import Output, Result, note_guarded_call
 from tracejit.variable.history import Node, is_recording, recording
 from tracejit.variable.holder import Holder, is_array, is_data
+from tracejit.variable.views import Layout
 
 Method = Callable[..., Any]
 
@@ -54,6 +54,33 @@ def _binary(ufunc: np.ufunc) -> tuple[Method, Method, Method]:
         return ufunc(self, other, out=(self,)) if _is_operand(other) else NotImplemented
 
     return forward, reflected, in_place
+
+
+def _member(name: str) -> Any:
+    """A method or an attribute of an array."""
+    is_method = callable(getattr(np.ndarray, name))
+
+    def traced(x: Any, /, *args: Any, **kwargs: Any) -> Any:
+        return getattr(x, name)(*args, **kwargs) if is_method else getattr(x, name)
+
+    def member(self: Operators, /, *args: Any, **kwargs: Any) -> Any:
+        result = self.__array_function__(traced, (), (self, *args), kwargs)
+        if self._is_scalar and type(result) is not tuple and "out" not in kwargs:
+            result._is_scalar = not result.shape
+        return result
+
+    member.__name__ = member.__qualname__ = name
+    return member if is_method else _Attribute(member)
+
+
+class _Attribute:
+    """Unlike a property, it gives way to an attribute that a subclass sets on its instances."""
+
+    def __init__(self, read: Method) -> None:
+        self._read = read
+
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        return self if instance is None else self._read(instance)
 
 
 def _is_operand(item: Any) -> bool:
@@ -96,7 +123,8 @@ class Operators(Holder):
         self, function: Function, args: Any, kwargs: Any, may_alias: bool = False
     ) -> Any:
         """A call of NumPy's, whose results are views wherever they would be for arrays."""
-        node, result = note_library_call(with_strides(function, args, kwargs), args, kwargs)
+        traced = with_strides(function, args, kwargs) if self._view else function
+        node, result = note_library_call(traced, args, kwargs)
         if not (result.may_alias or may_alias):
             return self._results(node, result)
         leaves = self._leaves(node, result)
@@ -130,18 +158,6 @@ class Operators(Holder):
         others = {name: item for name, item in kwargs.items() if name != "out"}
         return _deliver(function(*args, **others), kwargs["out"])
 
-    def __getattr__(self, name: str) -> Any:
-        if name not in _MEMBERS:
-            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
-
-        def use(*args: Any, **kwargs: Any) -> Any:
-            result = self.__array_function__(_member(name), (), (self, *args), kwargs)
-            if self._is_scalar and type(result) is not tuple and "out" not in kwargs:
-                result._is_scalar = not result.shape
-            return result
-
-        return use if callable(getattr(np.ndarray, name)) else use()
-
     def __getitem__(self, key: Any) -> Any:
         """A place on the first axis is a run-time value, so a loop over batches compiles once."""
         first, *rest = parts = _index_parts(key) or (...,)
@@ -153,12 +169,15 @@ class Operators(Holder):
         if is_number and not -length <= first < length:
             raise IndexError(f"index {first} is out of bounds for axis 0 with size {length}")
         rows = range(length)[first] if is_range else range(first % length, first % length + 1)
-        key = (slice(None) if is_range else 0, *rest)
-        chosen = self._call(_rows, (self, rows.start, fixed(len(rows))), {}, True)
-        if chosen.size:
-            layout = self._layout
-            chosen._become_view(self, layout.moved(rows.start * layout.strides[0]))
-        return chosen._index(key)
+        drops_axis = is_number and not rest
+        chosen = self._call(
+            _rows, (self, rows.start, fixed(None if drops_axis else len(rows))), {}, True
+        )
+        if chosen.size and not chosen._is_scalar:
+            offset, strides, writable = self._layout
+            offset += rows.start * strides[0]
+            chosen._become_view(self, Layout(offset, strides[drops_axis:], writable))
+        return chosen._index((slice(None) if is_range else 0, *rest)) if rest else chosen
 
     def _index(self, parts: tuple[Any, ...]) -> Any:
         """A scalar Variable, as from `np.argmax`, picks a view as an integer does."""
@@ -261,6 +280,13 @@ class Operators(Holder):
     __eq__: Method = _binary(np.equal)[0]
     __ne__: Method = _binary(np.not_equal)[0]
 
+    if TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any: ...
+
+
+for _name in _MEMBERS:
+    setattr(Operators, _name, _member(_name))
 
 _OPERANDS = (Holder, float, int, np.ndarray, np.number, np.bool_, complex, list, tuple)
 
@@ -319,17 +345,10 @@ def _index_parts(key: Any) -> tuple[Any, ...]:
     return tuple(as_array(part) if type(part) is list else part for part in parts)
 
 
-@functools.cache
-def _member(name: str) -> Function:
-    def use(x: Any, /, *args: Any, **kwargs: Any) -> Any:
-        member = getattr(x, name)
-        return member(*args, **kwargs) if callable(member) else member
-
-    return use
-
-
 def _rows(x: Any, start: Any, count: Any) -> Any:
-    return wrap(ops.gather(x.value, [0], [ops.apply("add", ops.iota(int(count)), start.value)]))
+    """With no `count`, the one row at `start`."""
+    index = start.value if count is None else ops.apply("add", ops.iota(count), start.value)
+    return wrap(ops.gather(x.value, [0], [index]))
 
 
 def _replaced(x: Any, key: Any, new: Any) -> Any:

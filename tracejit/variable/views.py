@@ -31,7 +31,7 @@ class Layout(NamedTuple):
     writable: bool = True
 
     def moved(self, distance: int) -> Layout:
-        return Layout(self.offset + distance, self.strides, self.writable)
+        return Layout(self.offset + distance, self.strides, self.writable) if distance else self
 
 
 @functools.lru_cache(maxsize=KEPT_OPERATIONS)
