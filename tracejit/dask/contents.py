@@ -72,7 +72,8 @@ class _ContentsOnChunks(Contents):
 
     def _compute(self, roots: Sequence[Value], effect: Node | None = None) -> list[Array]:
         """The contents of `roots`, or nothing but the error of an `effect` that reads them."""
-        inputs, copies = [], {}
+        inputs: list[Array] = []
+        copies: dict[Value, Value] = {}
         with Builder() as builder:
             for value in self._behind(roots, {}):
                 if value in copies:
