@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import special
 
 import tracejit as tj
 
@@ -149,3 +150,20 @@ def test_misuse_is_reported_at_once():
         graph.split_backward(["q"])
     with pytest.raises(ValueError, match="already has the output 'x@GRAD'"):
         tj.trace(lambda x: x.sum(), X).append_backward().append_backward()
+
+
+def test_a_param_that_went_to_a_function_with_no_rule_has_no_gradient():
+    table, x = np.array([0.1, 0.2]), np.ones(2)
+    graph = tj.trace(lambda x: np.sum(x * special.airy(2 * table)[0]), x)
+    model = graph.compile("numpy")
+    through_a_call = tj.grad(lambda table: model({"x": x, "table": table})["out"])
+    training = graph.append_backward().compile()
+    for ask in lambda: training({"x": x}), graph.split_backward, lambda: through_a_call(table):
+        with pytest.raises(tj.TraceError, match=r"test_backward.py:\d+ .* respect to `table`"):
+            ask()
+    wanted = special.airy(2 * table)[0]
+    np.testing.assert_allclose(
+        graph.append_backward(["table"]).compile()({"x": x})["x@GRAD"], wanted
+    )
+    slopes = tj.vmap(tj.grad(lambda x: model({"x": x})["out"]))(np.ones((3, 2)))
+    np.testing.assert_allclose(slopes, [wanted] * 3)

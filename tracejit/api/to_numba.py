@@ -14,7 +14,6 @@ import numpy as np
 from tracejit.api.originals import as_real
 from tracejit.dispatch.cache import lower
 from tracejit.dispatch.collector import collector_paused
-from tracejit.errors import TraceError
 from tracejit.ir import Graph, Operation, Value, emit, rewrite
 from tracejit.ops.checks import Check
 from tracejit.ops.primitive import Array
@@ -26,6 +25,7 @@ from tracejit.tracing.array import Flavour, flavour_of, to_value, wrap
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.script import Script
 from tracejit.tracing.core.hints import Hints
+from tracejit.tracing.core.refusal import refuse
 from tracejit.tracing.core.state import GuardMiss
 from tracejit.tracing.effects.draws import Generators
 from tracejit.tracing.effects.results import Results
@@ -148,10 +148,10 @@ def _record(call: Call, flat: _Flat) -> Recording:
         or Generators.of(flat.capture.trace).states
         or recording.failed_check
     ):
-        raise TraceError(
-            "to_numba needs a function with no effects, and this one prints, stores, writes into "
-            "an argument, draws random numbers or catches an error.\n"
-            "Pass what it draws as an argument, and return what it changes."
+        refuse(
+            "calls to_numba, which needs a function with no effects, and this one prints, stores, "
+            "writes into an argument, draws random numbers or catches an error",
+            "Pass what it draws as an argument, and return what it changes.",
         )
     return recording
 

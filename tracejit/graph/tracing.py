@@ -11,8 +11,10 @@ from typing import Any
 from tracejit import ir
 from tracejit.api.wrappers import positional_names, require_function
 from tracejit.errors import TraceError
+from tracejit.graph.frozen import without_derivative
 from tracejit.graph.graph import Graph, from_ir
 from tracejit.ops.checks import Check
+from tracejit.ops.primitive import is_differentiable
 from tracejit.tracing import trees
 from tracejit.tracing.array import ArrayTracer, to_value
 from tracejit.tracing.capture.script import Role
@@ -47,10 +49,14 @@ def trace(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Graph:
     names = _argument_names(function, len(args))
     recording = dry_trace(Call(function, flattened, args, kwargs, names), hints)
     _require_pure(recording, results[0])
-    graph = ir.rewrite(prepare(recording.graph)[0], _without_retracing)
     inputs = recording.inputs
     labels = [x.place.label.replace("__self__", "self") or "param" for x in inputs]
     params = {k: x.original for k, x in enumerate(inputs) if x.place.role is not Role.ARGUMENT}
+    graph = ir.rewrite(prepare(recording.graph)[0], _without_retracing)
+    for k in params:
+        value = inputs[k].value
+        if value in results[0].trace._guarded and is_differentiable(value):
+            graph = without_derivative(graph, k, labels[k])
     return from_ir(graph, labels, output_names, params)
 
 
