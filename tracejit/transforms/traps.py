@@ -29,6 +29,12 @@ _EXACT = frozenset(
     | {"heaviside", "imag", "maximum", "minimum", "negative", "positive", "real", "rint"}
     | {"stop_gradient", "trunc", "where"}
 )
+# The ufuncs of scipy.special report to SciPy's own error state, and never to NumPy's.
+_SPECIAL = frozenset(
+    {"beta", "betainc", "betaln", "digamma", "entr", "erf", "erfc", "erfcinv", "erfcx", "erfinv"}
+    | {"expit", "gamma", "gammainc", "gammaincc", "gammaln", "log_expit", "log_ndtr", "logit"}
+    | {"ndtr", "ndtri", "rel_entr", "rgamma", "xlog1py", "xlogy", "zeta"}
+)
 _NEVER_UNDERFLOW = frozenset(
     {"absolute", "add", "arccos", "arccosh", "fmod", "log", "log10", "log2", "remainder", "sign"}
     | {"floor_divide", "sqrt", "subtract"}
@@ -60,7 +66,9 @@ def watch_of(node: Node, scalar_operator: bool) -> Watch | None:
     if made.kind not in "fc" or isinstance(step, (*VIEWS, Concatenate, Gather)):
         return None
     if isinstance(step, Map):
-        return None if step.name in _EXACT else Watch(step, len(node.inputs))
+        return (
+            None if step.name in _EXACT or step.name in _SPECIAL else Watch(step, len(node.inputs))
+        )
     if isinstance(step, Reduce | Cumulative | Update | Scatter):
         return None if step.combine in (None, "maximum", "minimum") else Watch(step, 0)
     return Watch(step, len(node.inputs)) if isinstance(step, Contract) else Watch(None, 0)
@@ -119,7 +127,8 @@ def _signs(step: Operation | None, kinds: set[str], out: Term, *operands: Term) 
         if not kinds.isdisjoint({"divide", "over"}):
             yield call("isinf", out) & ~_any(~call("isfinite", x) for x in operands)
         if "under" in kinds and name not in _NEVER_UNDERFLOW:
-            yield (abs(out) <= _tiny(out)) & ~_any(x.equals(0) for x in operands)
+            is_exact = _any(x.equals(0) | call("isinf", x) for x in operands)
+            yield (abs(out) <= _tiny(out)) & ~is_exact
     else:
         yield ~call("isfinite", out)
         if "under" in kinds and getattr(step, "combine", name) not in ("add", "subtract"):

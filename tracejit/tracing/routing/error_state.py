@@ -186,6 +186,8 @@ def _real_function(function: Any, args: Sequence[Any], is_operator: bool) -> Any
         return None
     if function is POWER_OPERATOR:
         return operator.pow
+    if isinstance(function, np.ufunc) and getattr(np, function.__name__, None) is not function:
+        return None  # SciPy's have an error state of their own
     if isinstance(function, str) or getattr(function, "__name__", "") == "rvs":
         return None
     if is_operator and not any(isinstance(x, np.ndarray) for x in args):
