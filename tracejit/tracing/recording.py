@@ -31,7 +31,7 @@ from tracejit.tracing.effects import draws
 from tracejit.tracing.effects.draw_log import DrawLog
 from tracejit.tracing.effects.draws import Generators
 from tracejit.tracing.effects.results import Results
-from tracejit.tracing.libraries.records import Records
+from tracejit.tracing.libraries.calls import LibraryCalls
 from tracejit.tracing.routing.error_state import ErrorState
 from tracejit.tracing.routing.exceptions import prepare_to_leave
 from tracejit.tracing.routing.library_calls import Router
@@ -159,7 +159,7 @@ def _record_until_settled(call: Call, hints: Hints) -> Recording:
         trace = Trace(hints)
         capture = Mirrors(trace, functools.partial(rewritten_code, merge=hints.merge))
         generators = Generators(trace)
-        Inputs(capture), Results(capture), Router(capture), Records(trace), Merger(trace)
+        Inputs(capture), Results(capture), Router(capture), Merger(trace)
         ErrorState(capture, call.follows_caller)
         trace.contents.delivery = Delivery() if hints.eager else None
         try:
@@ -222,7 +222,7 @@ def _record(capture: Capture, call: Call) -> Recording:
         for site, reason in trace.hints.unmerged.items()
     ]
     Results.of(trace).finish(result)
-    Records.of(trace).verify()
+    LibraryCalls.of(trace).finish()
     graph, strays = close(trace.builder, Results.of(trace).outputs)
     if strays:
         refuse("uses a traced value from another call", "Pass the real value as an argument.")

@@ -2,7 +2,6 @@
 
 import datetime
 import functools
-import statistics
 import types
 
 import numpy as np
@@ -46,25 +45,6 @@ def new_class(x):
     STATE.__class__ = After
 
 
-def write_into_a_sparse_matrix(x):
-    matrix = scipy.sparse.csr_array(np.eye(3))
-    matrix.data[:] = 5
-    return matrix @ x
-
-
-def write_into_a_field(x):
-    table = np.zeros(3, [("a", float)])
-    table["a"][:] = x
-    return table["a"]
-
-
-def write_behind_a_sparse_matrix(x):
-    values = np.ones(3)
-    matrix = scipy.sparse.csr_array((values, [0, 1, 2], [0, 1, 2, 3]))
-    values[:] = x
-    return matrix @ x
-
-
 def scale_a_captured_matrix(x, matrix=MATRIX):
     matrix *= 2
     return matrix @ x
@@ -89,17 +69,13 @@ def class_that_holds_a_tracer(x):
     [
         (lambda x: x * datetime.datetime.now().second, "now"),
         (lambda x: (x, np.datetime64("now")), "datetime64"),
-        (lambda x: x + statistics.NormalDist().samples(1)[0], "samples"),
         (lambda x: np.memmap("missing", float, "r"), "memmap"),
         (lambda x: np.random.default_rng().random(3, float, x), "write into its argument"),
         (store_then_cached, "cached_scale after a change to `BOX.scale`"),
         (one_dict_two_ways, "both as a dict"),
         (new_class, "__class__"),
-        (write_into_a_sparse_matrix, "csr_array after a write"),
-        (write_behind_a_sparse_matrix, "csr_array after a write"),
         (scale_a_captured_matrix, "changes a captured object"),
         (write_through_an_iterator, "nditer"),
-        (write_into_a_field, "ndarray after a write"),
         (class_that_holds_a_tracer, "class Result"),
     ],
 )

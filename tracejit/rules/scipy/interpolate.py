@@ -3,8 +3,10 @@
 An interpolant may be captured, or built while tracing, when its knots and heights have derivatives.
 """
 
+import functools
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -95,7 +97,7 @@ def _samples(x: Any, y: Any, axis: Any) -> tuple[Any, Any, int]:
     require(np.isfinite(x).all() & np.isfinite(y).all(), "`x` and `y` must be finite.")
     require(np.diff(x) > 0, "`x` must be strictly increasing sequence.")
     axis = static(axis) % y.ndim
-    return x, np.moveaxis(y, axis, 0), axis
+    return x.copy(), np.moveaxis(y, axis, 0), axis  # SciPy keeps knots of its own
 
 
 def _chords(x: Any, y: Any) -> tuple[Any, Any]:
@@ -194,7 +196,8 @@ class Interpolant:
         fill_value: Any = np.nan,
         assume_sorted: Any = False,
     ) -> None:
-        x, y = call(np.array, x), call(np.array, y, result_type(y, 0.0))
+        x = call(np.array, x, copy=True if copy else None)
+        y = call(np.array, y, result_type(y, 0.0), copy=True if copy else None)
         if x.ndim != 1 or not y.ndim or y.shape[static(axis)] != len(x) or not len(x):
             raise ValueError("x and y arrays must be equal in length along interpolation axis.")
         extrapolates = isinstance(fill_value, str) and fill_value == "extrapolate"
@@ -206,9 +209,14 @@ class Interpolant:
         self.x, self.y = (x, y) if assume_sorted else (x[order], y.take(order, self.axis))
         if self._kind not in _KINDS:
             _refuse_kind(kind)
+        self._built_on = self.x.copy(), call(np.moveaxis, self.y, self.axis, 0).copy()
 
     def __call__(self, x: Any) -> Any:
-        return _interpolate(self, x, self._kind)
+        knots, heights = self._built_on  # of which SciPy keeps what it has worked out
+        if self._kind not in ("cubic", 3):
+            heights = call(np.moveaxis, self.y, self.axis, 0)
+        curve = _curve(self._kind, self.x if self._kind == "linear" else knots, heights)
+        return _interpolate(self, x, self._kind, curve)
 
 
 _KINDS = ("linear", "slinear", 1, "cubic", 3, "nearest", "nearest-up", "previous", "next")
@@ -220,35 +228,70 @@ def _refuse_kind(kind: Any) -> None:
 
 @rule(interpolate.interp1d.__call__)
 def _call_captured(self: Any, x: Any) -> Any:
-    kind = static(self._spline.k) if self._kind == "spline" else self._kind
-    if kind not in _KINDS:
-        _refuse_kind(kind)
-    return _interpolate(self, x, kind)
-
-
-def _interpolate(self: Any, points: Any, kind: Any) -> Any:
-    axis, fill = operator.index(self.axis), self.fill_value
-    t, x = as_array(points, result_type(points, 0.0)), as_array(self.x)
+    """Each kind reads what SciPy's does, which for most was worked out when it was built."""
+    kind, axis = self._kind, operator.index(self.axis)
     y = call(np.moveaxis, self.y, axis, 0)
-    if self.bounds_error:
-        inside = ~((t < x[0]) | (t > x[-1]))
-        require(inside, "A value in x_new is outside the interpolation range.")
+    curve: Callable[[Any], Any]
+    if kind == "spline":
+        if self._call.__name__ != "_call_spline":
+            refuse("interpolates a spline through NaN", "Leave those points out.")
+        spline = self._spline
+        curve = functools.partial(_b_spline, spline.t, spline.c, static(spline.k), y.shape[1:])
+    elif kind == "linear":
+        curve = _curve(kind, as_array(self.x), y)
+    else:
+        is_nearest = kind.startswith("nearest")
+        shifted = slice(1, None) if kind == "previous" else slice(-1)
+        edges = as_array(self.x_bds) if is_nearest else as_array(self._x_shift)[shifted]
+        curve = functools.partial(_steps, edges, self._side, y)
+    return _interpolate(self, x, kind, curve)
+
+
+def _b_spline(knots: Any, table: Any, degree: int, shape: Any, t: Any) -> Any:
+    """De Boor's recurrence. The rows of `table` are heights of this `shape`, flattened."""
+    knots, table = as_array(knots), as_array(table)
+    piece = np.searchsorted(knots[degree + 1 : len(knots) - degree - 1], t, "right")
+    points = [element(table, piece + k) for k in range(degree + 1)]
+    for level in range(1, degree + 1):
+        for k in range(degree, level - 1, -1):
+            low, high = element(knots, piece + k), element(knots, piece + k + 1 + degree - level)
+            weight = ((t - low) / (high - low))[..., None]
+            points[k] = (1 - weight) * points[k - 1] + weight * points[k]
+    return points[degree].reshape(t.shape + shape)
+
+
+def _steps(edges: Any, side: Any, y: Any, t: Any) -> Any:
+    return element(y, np.searchsorted(edges, t, side))
+
+
+def _lines(x: Any, y: Any, t: Any) -> Any:
+    piece = np.searchsorted(x[1:-1], t, "right")
+    start, end = element(x, piece), element(x, piece + 1)
+    near, far = (_against(part / (end - start), y.ndim) for part in (end - t, t - start))
+    return far * element(y, piece + 1) + near * element(y, piece)
+
+
+def _curve(kind: Any, x: Any, y: Any) -> Callable[[Any], Any]:
     if kind in ("cubic", 3):
         if len(x) < 4:
             raise ValueError("cubic interpolation needs at least 4 points")
-        values = cubic_spline(x, y)(t)
-    elif kind in ("nearest", "nearest-up"):
+        return cubic_spline(x, y)
+    if kind in ("nearest", "nearest-up"):
         side = "left" if kind == "nearest" else "right"
-        values = element(y, (x[:-1] / 2 + x[1:] / 2).searchsorted(t, side))
-    elif kind == "previous":
-        values = element(y, np.searchsorted(x[1:], t, "right"))
-    elif kind == "next":
-        values = element(y, np.searchsorted(x[:-1], t, "left"))
-    else:
-        piece = np.searchsorted(x[1:-1], t, "right")
-        start, end = element(x, piece), element(x, piece + 1)
-        near, far = (_against(part / (end - start), y.ndim) for part in (end - t, t - start))
-        values = far * element(y, piece + 1) + near * element(y, piece)
+        return functools.partial(_steps, x[:-1] / 2 + x[1:] / 2, side, y)
+    if kind in ("previous", "next"):
+        edges, side = (x[1:], "right") if kind == "previous" else (x[:-1], "left")
+        return functools.partial(_steps, edges, side, y)
+    return functools.partial(_lines, x, y)
+
+
+def _interpolate(self: Any, points: Any, kind: Any, curve: Callable[[Any], Any]) -> Any:
+    axis, fill = operator.index(self.axis), self.fill_value
+    t, x = as_array(points, result_type(points, 0.0)), as_array(self.x)
+    if self.bounds_error:
+        inside = ~((t < x[0]) | (t > x[-1]))
+        require(inside, "A value in x_new is outside the interpolation range.")
+    values, rank = curve(t), self.y.ndim
     if isinstance(fill, str):
         ends = [np.nan if kind == "previous" else values, np.nan if kind == "next" else values]
     else:
@@ -256,5 +299,5 @@ def _interpolate(self: Any, points: Any, kind: Any) -> Any:
             as_array(end, values.dtype)
             for end in (fill if isinstance(fill, tuple) and len(fill) == 2 else (fill, fill))
         ]
-    below, above = (_against(outside, y.ndim) for outside in (t < x[0], t > x[-1]))
+    below, above = (_against(outside, rank) for outside in (t < x[0], t > x[-1]))
     return _placed(np.where(below, ends[0], np.where(above, ends[1], values)), t.ndim, axis)

@@ -55,7 +55,6 @@ class Messages(TracePart):
         self._print_options: dict[str, Any] = dict(np.get_printoptions())
         self.callers_filters = list(active_filters())
         self.blocks: list[FilterBlock] = []
-        self.filter_blocks = 0
 
     def print(self, *args: Any, file: Any = None, **kwargs: Any) -> None:
         capture = self._capture

@@ -26,6 +26,22 @@ class LibraryCalls(TracePart):
         """What a library returned, as traced code may hold it."""
         raise NotImplementedError
 
+    def attribute(self, owner: Any, name: str) -> Any:
+        """The mirror of an attribute of what the proxy `owner` stands for."""
+        raise NotImplementedError
+
+    def ask(self, question: Any, args: Any) -> Any:
+        """What a built-in such as `repr` or `copy.copy` gives for objects that are not captured."""
+        raise NotImplementedError
+
+    def release(self, owner: Any) -> None:
+        """Make an object that a library made in this trace fit to leave it."""
+        raise NotImplementedError
+
+    def finish(self) -> None:
+        """Complete the guards, and refuse what could not be judged before the end of the trace."""
+        raise NotImplementedError
+
     def varies(self, item: Any) -> bool:
         """Whether `item`, or anything in it, depends on the arguments."""
         raise NotImplementedError

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import builtins
+import decimal
 import enum
-import sys
 from collections.abc import Iterator
-from types import BuiltinFunctionType, FunctionType, GenericAlias, ModuleType, UnionType
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -17,20 +17,20 @@ from tracejit.tracing.capture.constants import is_constant
 from tracejit.tracing.capture.inputs import Inputs
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.script import Place
-from tracejit.tracing.core.user_code import is_user_module
 from tracejit.tracing.libraries import cupy
 from tracejit.tracing.libraries.policy import (
-    COMPUTING,
     ON_DEVICE,
     has_fixed_attributes,
+    is_named,
     is_other_array,
     is_plain,
     is_random,
     package_of,
 )
-from tracejit.tracing.libraries.proxies import Foreign, ForeignClass, Unsupported
+from tracejit.tracing.libraries.proxies import Foreign, ForeignClass, Unsupported, was_made_here
+from tracejit.tracing.libraries.settings import Settings
 
-__all__ = ["is_other_array", "is_random", "package_of"]
+__all__ = ["is_named", "is_other_array", "is_random", "package_of", "was_made_here"]
 
 
 def is_bound(method: Any) -> bool:
@@ -38,35 +38,10 @@ def is_bound(method: Any) -> bool:
     return not isinstance(owner, ModuleType | None) and type(owner).__name__ != "PyCapsule"
 
 
-def is_named(item: Any) -> bool:
-    """Whether a library's object is a function, or a single one such as `stats.norm`."""
-    kind = type(item)
-    if isinstance(item, FunctionType | BuiltinFunctionType | np.ufunc):
-        return True
-    if is_user_module(kind.__module__):
-        # Cython's functions and SciPy's multimethods are of classes that name other packages.
-        return callable(item) and package_of(item) in COMPUTING | ON_DEVICE
-    package = package_of(kind)
-    if package in ON_DEVICE:
-        return callable(item)
-    if hasattr(kind, "__get__") or package in ("operator", "tracejit"):
-        return True
-    if package == "types":
-        return kind in (GenericAlias, UnionType)
-    exports = getattr(sys.modules.get(kind.__module__), "__dict__", {}).values()
-    return package in COMPUTING and not is_random(item) and any(x is item for x in exports)
-
-
-def was_made_here(proxy: Any) -> bool:
-    """Whether a proxy stands for an object that a library made in this trace."""
-    if not issubclass(type(proxy), Foreign) or proxy._place:
-        return False
-    original = proxy._original
-    return not (isinstance(original, ModuleType | Iterator) or is_named(original))
-
-
 def mirror_export(capture: Capture, item: Any) -> Any:
     package = package_of(item)
+    if package == "decimal":
+        Settings.of(capture.trace).enter_decimal()
     if is_constant(item) or isinstance(item, enum.EnumType):
         return item
     if package in ON_DEVICE and not (isinstance(item, type) and issubclass(item, Exception)):
@@ -116,6 +91,9 @@ def mirror_foreign(capture: Capture, item: Any, place: Place) -> Any:
     if isinstance(item, Iterator) and not hasattr(item, "write"):
         cause = "an iterator, which would advance only while the function is traced"
         return Unsupported.at(capture, item, place, cause, "Pass what it yields as an argument.")
+    if kind is decimal.Context:
+        capture.script.require_type(place, item)
+        return Settings.of(capture.trace).decimal_context(item, place)
     if kind is object:
         capture.script.require_identity(place, item)
         return item

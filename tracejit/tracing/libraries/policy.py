@@ -2,8 +2,9 @@
 
 A package either computes, and is proxied so that its functions reach the rules, or only arranges
 objects, and works on tracers as it is. Any other package is proxied too, and none of its functions
-may run but those that `treatment` knows. Which code is a library's at all is told by
-`core/user_code.py`.
+may run but those that `treatment` knows. A call that runs is still watched for draws and for
+changes to objects, so it is shown to be pure and not only taken to be. Which code is a library's at
+all is told by `core/user_code.py`.
 """
 
 from __future__ import annotations
@@ -11,17 +12,32 @@ from __future__ import annotations
 import array
 import builtins
 import enum
-import inspect
+import functools
 import logging
 import os
+import random
+import sys
+import threading
 import warnings
 import weakref
-from types import ModuleType
+from types import (
+    BuiltinFunctionType,
+    CellType,
+    FunctionType,
+    GenericAlias,
+    MethodType,
+    MethodWrapperType,
+    ModuleType,
+    UnionType,
+)
 from typing import Any
 
 import numpy as np
 
+from tracejit.tracing.array.registry import RULES
+from tracejit.tracing.capture.classes import is_python
 from tracejit.tracing.capture.constants import is_constant
+from tracejit.tracing.core.user_code import is_user_module
 
 COMPUTING = frozenset({"cmath", "math", "numpy", "scipy", "statistics"})
 ON_DEVICE = frozenset({"cupy", "cupyx"})
@@ -34,6 +50,9 @@ _PROXIED_BUILTINS = frozenset(
     {"bool", "breakpoint", "complex", "float", "getattr", "hasattr", "id", "input", "int", "len"}
     | {"max", "min", "open", "print", "type"}
 )
+_IMPURE_BUILTINS = frozenset(
+    {"breakpoint", "delattr", "eval", "exec", "globals", "input", "open", "print", "setattr"}
+)
 _OTHER_ARRAYS = frozenset(
     {"astropy", "dask", "jax", "jaxlib", "numba", "pandas", "pint", "polars", "torch", "xarray"}
 )
@@ -41,13 +60,26 @@ _PURE_SCIPY = frozenset(
     {"constants", "fft", "fftpack", "integrate", "interpolate", "linalg", "ndimage", "optimize"}
     | {"signal", "sparse", "spatial", "special", "stats"}
 )
+# These parts of NumPy reach files, compilers or raw memory.
+_IMPURE_NUMPY = ("ctypeslib", "distutils", "f2py", "lib._datasource", "lib.format", "lib.npyio")
 _EFFECTS = frozenset(
     {"dump", "fromfile", "fromregex", "genfromtxt", "load", "load_npz", "loadtxt", "open_memmap"}
-    | {"rvs", "save", "save_npz", "savetxt", "savez", "savez_compressed", "set_printoptions"}
-    | {"get_printoptions", "geterr", "memmap", "now", "rand", "randn", "seterr", "seterrcall"}
-    | {"nditer", "nested_iters", "today", "tofile", "utcnow"}
+    | {"save", "save_npz", "savetxt", "savez", "savez_compressed", "memmap", "tofile"}
+    | {"geterr", "geterrcall", "getbufsize", "seterr", "seterrcall", "setbufsize"}
+    | {"set_printoptions", "set_default_printstyle", "register_backend", "set_global_backend"}
+    | {"nditer", "nested_iters", "now", "today", "utcnow"}
 )
-_SEEDS = frozenset({"random_state", "rng", "seed"})
+_FORMATTING = frozenset({"array2string", "array_repr", "array_str", "get_printoptions"})
+# Compiled classes that cannot change, each with the attributes that may be the user's own arrays.
+_IMMUTABLE = {"cKDTree": ("data",), "SuperLU": ()}
+# Compiled classes that hold nothing but what the garbage collector sees in them.
+_TRANSPARENT = (
+    *(object, tuple, dict, list, set, frozenset, np.ndarray, functools.partial, memoryview),
+    *(BuiltinFunctionType, CellType, FunctionType, MethodType, MethodWrapperType),
+)
+_LOCKS = (type(threading.Lock()), type(threading.RLock()))
+_GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
+GLOBAL_GENERATORS = (np.random.mtrand._rand, random.random.__self__)  # type: ignore[attr-defined]
 _LOGGING = frozenset({"critical", "debug", "error", "info", "log", "warning"})
 _LOOK_UPS = frozenset({"__bool__", "__contains__", "__getitem__", "__len__", "get"})
 _READS: dict[type, frozenset[str]] = {
@@ -81,8 +113,41 @@ def treatment(function: Any, args: Any = (), captured: Any = None) -> Treatment:
         return Treatment.READ
     if package == "heapq":
         return Treatment.ARRANGE
+    if type(function) is MethodWrapperType and is_function(function.__self__):
+        function = function.__self__
     is_pure = _is_pure(function) and not _reads_clock(function, args)
     return Treatment.RUN if is_pure else Treatment.REFUSE
+
+
+def setting_read_by(function: Any) -> Any:
+    """The function that gives the setting that this one reads, if it reads one."""
+    name, package = getattr(function, "__name__", ""), package_of(function)
+    if package == "numpy" and name in _FORMATTING:
+        return np.get_printoptions
+    return function if (package, name) == ("scipy", "get_workers") else None
+
+
+def may_draw(function: Any, given: Any) -> bool:
+    """Whether a real call must be watched. Compiled arithmetic on plain data need not be."""
+    if isinstance(function, np.ufunc):
+        return False
+    is_arithmetic = package_of(function) in ("cmath", "math", "numpy", "builtins")
+    return not is_arithmetic or any(callable(x) and not isinstance(x, type) for x in given)
+
+
+def is_pure_export(item: Any) -> bool:
+    """Whether this is a function or a class of a library's that only computes its result."""
+    if not callable(item) or may_be_users(item) or is_random(item):
+        return False
+    if package_of(item) == "builtins":
+        return item.__name__ not in _IMPURE_BUILTINS and vars(builtins).get(item.__name__) is item
+    return (is_named(item) or isinstance(item, type)) and treatment(item) is Treatment.RUN
+
+
+def may_be_called_back(function: Any) -> bool:
+    """Whether a library may be given this function of a library's, and call it unseen."""
+    is_draw = is_random(function) or is_random(getattr(function, "__self__", None))
+    return is_draw or treatment(function) is Treatment.RUN
 
 
 def module_of(item: Any) -> str:
@@ -123,6 +188,107 @@ def is_random(item: Any) -> bool:
     return module_of(item).removeprefix("_").startswith(("numpy.random", "random"))
 
 
+def is_generator(item: Any) -> bool:
+    """Whether this is a source of random numbers with a state that can be saved."""
+    return isinstance(item, _GENERATORS) and type(item) is not random.SystemRandom
+
+
+def is_global_generator(item: Any) -> bool:
+    return any(item is generator for generator in GLOBAL_GENERATORS)
+
+
+def is_function(item: Any) -> bool:
+    return isinstance(item, FunctionType | BuiltinFunctionType | MethodType | np.ufunc)
+
+
+def is_closure(item: Any) -> bool:
+    """Whether a library made this function around some data, which may be the user's."""
+    if type(item) is not FunctionType or not item.__closure__ or item in RULES:
+        return False
+    module = str(item.__globals__.get("__name__"))
+    is_exported = getattr(sys.modules.get(item.__module__), item.__name__, None) is item
+    is_local = "<locals>" in item.__qualname__ and not is_exported
+    return is_local and module.partition(".")[0] in COMPUTING
+
+
+def is_named(item: Any) -> bool:
+    """Whether a library's object is a function, or a single one such as `stats.norm`."""
+    kind = type(item)
+    if isinstance(item, FunctionType | BuiltinFunctionType | np.ufunc):
+        return not is_closure(item)
+    if is_user_module(kind.__module__):
+        # Cython's functions and SciPy's multimethods are of classes that name other packages.
+        return callable(item) and package_of(item) in COMPUTING | ON_DEVICE
+    package = package_of(kind)
+    if package in ON_DEVICE:
+        return callable(item)
+    if (hasattr(kind, "__get__") and kind is not MethodType) or package in ("operator", "tracejit"):
+        return True
+    if package == "types":
+        return kind in (GenericAlias, UnionType)
+    exports = getattr(sys.modules.get(kind.__module__), "__dict__", {}).values()
+    return package in COMPUTING and not is_random(item) and any(x is item for x in exports)
+
+
+def is_users(item: Any) -> bool:
+    """Whether this is a function or an object of the user's, or the clone or mirror of one."""
+    kind = type(item)
+    if kind is FunctionType:  # SciPy makes some with `exec`, in a namespace that has no name
+        name = dict.get(item.__globals__, "__name__")
+        return name is not None and is_user_module(name)
+    return is_user_module(kind.__module__) and is_python(kind)
+
+
+def may_be_users(export: Any) -> bool:
+    """Whether an attribute of a library is something that the user put there, or may change."""
+    if type(export) in (np.ndarray, dict, list, set, functools.partial):
+        return True
+    if isinstance(export, type | ModuleType):
+        return is_user_module(module_of(export))
+    return is_users(export.__func__ if type(export) is MethodType else export)
+
+
+def is_machinery(item: Any) -> bool:
+    """Whether a part of a library's object is code or a lock, which has no state to follow."""
+    if isinstance(item, type | ModuleType):
+        return not may_be_users(item)
+    if type(item) is FunctionType:
+        return not is_users(item) and "__name__" not in item.__globals__
+    return type(item) in _LOCKS or type(item).__name__ == "PyCapsule"
+
+
+def is_cache(attribute: str) -> bool:
+    """Whether a library's object keeps in this attribute only what it could work out again."""
+    is_private = attribute.startswith("_")
+    return is_private and ("cache" in attribute or attribute.startswith(("_has_", "_ufunc")))
+
+
+def can_copy(item: Any) -> bool:
+    """Whether a copy of a captured object can stand in for it."""
+    if is_random(item) or (isinstance(item, dict) and not getattr(item, "__dict__", None)):
+        return False
+    # A copy of an object with a finaliser would close what the original holds.
+    return package_of(type(item)) in COMPUTING and not hasattr(item, "__del__")
+
+
+def borrowed_arrays(kind: type) -> tuple[str, ...] | None:
+    """None, unless this is a compiled class whose objects cannot change."""
+    if is_user_module(kind.__module__):
+        return None
+    names = (base.__name__ for base in kind.__mro__)
+    return next((_IMMUTABLE[name] for name in names if name in _IMMUTABLE), None)
+
+
+def is_opaque(kind: type) -> bool:
+    """Whether an object of this class may change inside compiled code, where nothing can look."""
+    if borrowed_arrays(kind) is not None or "memoryview" in kind.__name__ or kind in _LOCKS:
+        return False
+    compiled = [
+        base for base in kind.__mro__ if not is_python(base) or "__pyx_vtable__" in vars(base)
+    ]
+    return not all(base in _TRANSPARENT or base.__module__ == "typing" for base in compiled)
+
+
 def _only_reads(owner: Any, name: str, args: Any) -> bool:
     if isinstance(owner, np.ndarray):  # a field or a slice is then read by reference
         return name == "__getitem__" and is_constant(tuple(args))
@@ -134,30 +300,20 @@ def _is_pure(function: Any) -> bool:
     owner = getattr(function, "__self__", None)
     if getattr(function, "__name__", "") in _EFFECTS:
         return False
-    if isinstance(function, np.ufunc) and all("O" in types for types in function.types):
-        return False  # made by np.frompyfunc, from code that would run outside the clone
+    for ufunc in (function, owner):  # np.frompyfunc's run code that is outside the clone
+        if isinstance(ufunc, np.ufunc) and all("O" in types for types in ufunc.types):
+            return False
+    if package == "numpy":
+        return not rest.startswith(_IMPURE_NUMPY)
     if package == "scipy":
-        return rest.partition(".")[0] in _PURE_SCIPY and not _takes_seed(function)
+        return rest.partition(".")[0] in _PURE_SCIPY
     if package == "builtins":
-        return isinstance(owner, type)  # such as float.fromhex
-    if package == "statistics":
-        return not _takes_seed(function)
-    # A filter lasts to the end of its `catch_warnings` block; outside one, repeating it is idle.
-    filters = (warnings.catch_warnings, warnings.simplefilter, warnings.filterwarnings)
-    is_filter = function in filters or isinstance(owner, warnings.catch_warnings)
+        is_immutable = borrowed_arrays(type(owner)) is not None
+        return is_immutable or isinstance(owner, type)  # such as float.fromhex
+    is_filter = function in (warnings.simplefilter, warnings.filterwarnings)
     return is_filter or package in COMPUTING or package == "datetime"
 
 
 def _reads_clock(function: Any, args: Any) -> bool:
     texts = {item for item in args if type(item) is str}
     return function is np.datetime64 and not texts.isdisjoint({"now", "today"})
-
-
-def _takes_seed(function: Any) -> bool:
-    try:
-        parameters = inspect.signature(function).parameters
-    except (TypeError, ValueError):
-        return False
-    # A multivariate distribution takes a seed when it is frozen, but draws only in `rvs`.
-    is_distribution = module_of(function).startswith("scipy.stats._multivariate")
-    return not is_distribution and not _SEEDS.isdisjoint(parameters)

@@ -6,21 +6,19 @@ mirrored. It claims its original's class, and equals it, so most tests of type a
 
 from __future__ import annotations
 
+import copy
 import inspect
 import operator
 from collections.abc import Iterator
-from types import ModuleType
 from typing import Any, NoReturn
 
 import numpy as np
 
-from tracejit.ir import Value
-from tracejit.tracing.array import ArrayTracer
+from tracejit.ir import Builder
 from tracejit.tracing.array.registry import RULES
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.script import Place, Role
 from tracejit.tracing.core.refusal import refuse
-from tracejit.tracing.core.user_code import is_user_module
 from tracejit.tracing.libraries.calls import LibraryCalls
 
 _ARITHMETIC = ("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow", "and", "or")
@@ -33,6 +31,9 @@ _SPECIAL = [*_BINARY, *(f"__{name}__" for name in (*_OTHERS, "enter", "exit"))]
 class Foreign:
     """Stands for `_original`. `_place` is None unless it belongs to the user, and so may change.
 
+    `_is_made` says that a library made it in this trace, and `_home` is the builder that was open
+    then, or None if it shares memory with an older object. `_mirrors` is by attribute.
+
     Its own members begin with an underscore so as not to hide the original's. The other modules of
     this folder use them.
     """
@@ -41,10 +42,12 @@ class Foreign:
     _capture: Capture
     _original: Any
     _place: Place | None
-    _parts: list[tuple[str | None, ArrayTracer, Value]]
+    _is_made = False
+    _home: Builder | None = None
+    _mirrors: dict[str, Any]
 
     def __init__(self, capture: Capture, original: Any, place: Place | None) -> None:
-        vars(self).update(_capture=capture, _original=original, _place=place, _parts=[])
+        vars(self).update(_capture=capture, _original=original, _place=place, _mirrors={})
 
     @staticmethod
     def of(capture: Capture, original: Any, place: Place | None) -> Foreign:
@@ -59,45 +62,19 @@ class Foreign:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__array_") or name == "__wrapped__":
             raise AttributeError(name)
-        capture, original, place = self._capture, self._original, self._place
-        try:
-            item = getattr(original, name)
-        except AttributeError:
-            if place is not None:
-                found = capture.script.call(hasattr, place.code, capture.script.constant(name))
-                capture.script.require(f"not {found}")
-            raise
-        if getattr(item, "__self__", None) is original and not isinstance(original, ModuleType):
-            mirror = BoundMethod(self, item)
-        elif place is not None:
-            mirror = capture.mirror_attribute(place, name, item)
-        elif isinstance(original, ModuleType) or callable(item):
-            mirror = capture.library(item)
-        else:
-            self._require_unwritten(name)
-            return self._hand_out(LibraryCalls.of(capture.trace).adopt(item), name)
-        vars(self)[name] = mirror
-        return mirror
+        return LibraryCalls.of(self._capture.trace).attribute(self, name)
 
-    def _hand_out(self, part: Any, name: str | None = None) -> Any:
-        """Note a tracer of an array inside the original, which a write to it would not reach."""
-        if isinstance(part, ArrayTracer):
-            self._parts.append((name, part, part.cell.value))
-        return part
-
-    def _require_unwritten(self, attribute: str | None = None) -> None:
-        for name, part, value in self._parts:
-            if attribute in (None, name) and part.cell.value is not value:
-                refuse(
-                    f"uses a library's {self.__class__.__name__} after a write into a part of it",
-                    "Write into a plain array, and make the object from that.",
-                )
+    def _require_unwritten(self) -> None:
+        """Before the original leaves the trace, where no write into a tracer would reach it."""
+        LibraryCalls.of(self._capture.trace).release(self)
 
     def _ask(self, question: Any, *others: Any) -> Any:
         """`question(original, *others)`, which the script asks again if the answer may change."""
         libraries = LibraryCalls.of(self._capture.trace)
         if any(type(item) in PROXIES and item._place for item in (self, *others)):
             return libraries.read_again(question, (self, *others), {})
+        if any(map(was_made_here, (self, *others))):
+            return libraries.ask(question, (self, *others))
         return question(self._original, *map(original_of, others))
 
     def __setattr__(self, name: str, item: Any) -> None:
@@ -117,18 +94,22 @@ class Foreign:
         return self._ask(operator.ne, other)
 
     def __hash__(self) -> int:
-        return int(self._ask(hash))
+        return int(self._ask(hash)) if self._place else hash(self._original)
 
     def __bool__(self) -> bool:
         names = [name for name in ("__bool__", "__len__") if hasattr(self.__class__, name)]
         return bool(self.__getattr__(names[0])()) if names else True
 
-    def __deepcopy__(self, memo: Any = None) -> Any:
-        if self._place is None and not hasattr(self._original, "__array__"):
-            return self
-        refuse(f"copies a library's {self.__class__.__name__}", "Copy it before the call.")
+    def __copy__(self) -> Any:
+        return self._copied(copy.copy)
 
-    __copy__ = __deepcopy__
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self._copied(copy.deepcopy)
+
+    def _copied(self, how: Any) -> Any:
+        if self._place is not None:
+            refuse(f"copies a library's {self.__class__.__name__}", "Copy it before the call.")
+        return self._ask(how) if self._is_made else self
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
         converted = LibraryCalls.of(self._capture.trace).really_call(np.asarray, None, (self,), {})
@@ -162,7 +143,7 @@ class ForeignIterator(Foreign):
 class CallableForeign(Foreign):
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         libraries, original = LibraryCalls.of(self._capture.trace), self._original
-        if self._place is not None or type(original).__call__ in RULES:
+        if self._place is not None or self._is_made or type(original).__call__ in RULES:
             return libraries.call_method(self, original.__call__, args, kwargs)
         return libraries.call(original, args, kwargs)
 
@@ -244,6 +225,7 @@ class ForeignClass(type):
     _capture: Capture
     _original: Any
     _place = None
+    _is_made = False
 
     def __new__(
         cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any], **options: Any
@@ -265,11 +247,7 @@ class ForeignClass(type):
     def __getattr__(cls, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
-        capture, original = cls._capture, cls._original
-        if is_user_module(original.__module__):  # one of the user's that can have no parallel
-            place = capture.script.fixed(original, original.__name__)
-            return capture.mirror_attribute(place, name, getattr(original, name))
-        return capture.library(getattr(original, name))
+        return LibraryCalls.of(cls._capture.trace).attribute(cls, name)
 
     def __instancecheck__(cls, instance: Any) -> bool:
         return isinstance(instance, cls._original)
@@ -290,6 +268,11 @@ class ForeignClass(type):
 PROXIES = frozenset(
     {Foreign, ForeignIterator, CallableForeign, BoundMethod, Unsupported, Frame, ForeignClass}
 )
+
+
+def was_made_here(proxy: Any) -> bool:
+    """Whether a proxy stands for an object that a library made in this trace."""
+    return type(proxy) in (Foreign, CallableForeign) and proxy._is_made
 
 
 def original_of(item: Any) -> Any:

@@ -1,90 +1,235 @@
 """Calls to library functions that have no rule.
 
-A pure one really runs, once, provided that no argument of the compiled function reaches it. The
-captured values that do are guarded by their contents, and the result is a constant of the graph.
+One really runs, once, provided that no argument of the compiled function reaches it. The captured
+values that do are guarded by their contents, and the result is a constant of the graph. The call
+may write into the arrays that it is given, and change an object that a library made in this trace.
+It may not change a captured object, nor any older object in code that may not run.
 """
 
 from __future__ import annotations
 
-import copy
-from types import FunctionType
+import functools
+from collections.abc import Callable, Iterator
+from types import MethodType
 from typing import Any, NoReturn
 
 import numpy as np
 
-from tracejit.tracing.array import ArrayTracer, NumberTracer, Tracer, as_array, to_value
+from tracejit.ir import Builder, current_builder
+from tracejit.tracing.array import ArrayTracer, NumberTracer, Tracer, as_array
 from tracejit.tracing.capture.constants import is_constant
 from tracejit.tracing.capture.containers import CapturedDict, CapturedList
 from tracejit.tracing.capture.inputs import Inputs
-from tracejit.tracing.capture.instances import attributes
 from tracejit.tracing.capture.interface import Capture
-from tracejit.tracing.capture.script import Place, Role
+from tracejit.tracing.capture.script import Role
 from tracejit.tracing.core.refusal import refuse
 from tracejit.tracing.core.state import Dependence
-from tracejit.tracing.libraries.exports import was_made_here
-from tracejit.tracing.libraries.policy import (
-    COMPUTING,
-    Treatment,
-    is_random,
-    module_of,
-    package_of,
-    treatment,
-)
+from tracejit.tracing.libraries import policy
+from tracejit.tracing.libraries.captured import Copier
+from tracejit.tracing.libraries.holdings import Holdings, arrays_in, is_view, parts
 from tracejit.tracing.libraries.proxies import (
-    IN_PLACE,
     PROXIES,
+    BoundMethod,
     Foreign,
     ForeignClass,
     Frame,
     Unsupported,
-    original_of,
 )
 from tracejit.tracing.libraries.records import Records
+from tracejit.tracing.libraries.sharing import Link, SharedArrays
+from tracejit.tracing.libraries.steering import is_steered_by_derivative
 
 _REPLACED = frozenset({CapturedList, CapturedDict, ForeignClass, Unsupported, Frame})
 
 
-def really_call(
-    capture: Capture, function: Any, owner: Foreign | None, args: Any, kwargs: dict[str, Any]
-) -> Any:
-    if treatment(function, args) is not Treatment.RUN:
+class ConcreteCall:
+    """One call: `real` of each argument, then `run`, then `settle` with the result.
+
+    `name` is what messages call the function.
+    """
+
+    def __init__(self, capture: Capture, name: Callable[[], str]) -> None:
+        self._capture, self._trace, self.name = capture, capture.trace, name
+        self._shared = SharedArrays.of(capture.trace)
+        self.copier = Copier(capture, self.real, self.refuse)
+        self.has_written = False
+        self._lent: dict[int, Link] = {}
+        self._objects: list[Any] = []  # made in this trace, or exported
+        self._older: list[Any] = []  # those from before the innermost speculation
+        self._before: Holdings | None = None
+
+    def real(self, item: Any) -> Any:
+        """What the library gets in place of something that traced code holds."""
+        item = plain(item)
+        kind = type(item)
+        if isinstance(item, Tracer):
+            return self._contents(item)
+        if kind in (list, tuple):
+            return item if _is_table(item) else kind(map(self.real, item))
+        if kind is dict:
+            return item if _is_table(item) else {key: self.real(x) for key, x in item.items()}
+        if kind is functools.partial and type(item.func) in PROXIES:
+            return kind(self.real(item.func), *self.real(item.args), **self.real(item.keywords))
+        if kind not in PROXIES:
+            return item
+        original = item._original
+        if kind is BoundMethod:
+            if not policy.may_be_called_back(original):
+                return item
+            return self.bound(original, item.owner)
+        if item._place:
+            if policy.is_named(original):
+                return original
+            return self.copier.copy(original, item._place)
+        if policy.is_function(original) and not policy.may_be_called_back(original):
+            return item  # so that the library's calls to it are judged too
+        if item._is_made:
+            self._objects.append(original)
+            if self._trace.speculative and item._home is not current_builder():
+                self._older.append(original)
+        return original
+
+    def bound(self, method: Any, owner: Foreign) -> Any:
+        """`method`, of what the library gets for `owner`."""
+        lent = self.real(owner)
+        if lent is owner._original or lent is owner:
+            return method
+        if type(method) is MethodType:
+            return MethodType(method.__func__, lent)
+        return getattr(lent, method.__name__)
+
+    def run(self, call: Callable[[], Any], may_only_look: bool = False) -> Any:
+        """With `may_only_look`, a call that gives a view or a shape has read no contents."""
+        held = arrays_in(self._objects) if self._shared else []
+        links = self._shared.links_to(held)
+        behind = self._shared.push(links)
+        if behind and not may_only_look:
+            self._refuse_written()
+        if self._older:
+            self._before = Holdings(self._older, with_contents=True)
+            if self._before.opaque:
+                self._refuse_speculation()
+        builder, has_changed, result = current_builder(), self.copier.watch(), None
+        start = len(builder.nodes)
+        try:
+            result = call()
+        finally:
+            may_fill = result is not None and not any(result is x for x in self._subjects())
+            if self._before and self._before.have_changed(may_fill):
+                self._before.restore()
+                self._refuse_speculation()
+            if has_changed(may_fill):
+                self.refuse("changes a captured object")
+            self.has_written = self._shared.pull([*links, *self._lent.values()])
+        if behind and not is_view(result, held, [link.array for link in behind]):
+            self._refuse_written()
+        if is_steered_by_derivative(self._trace, builder.nodes[start:]):
+            refuse(
+                f"calls {self.name()}, whose steps depend on a differentiated value that reaches"
+                " it through a function or an object",
+                "Its result would have no derivative. Give the call a rule with"
+                " tracejit.custom_vjp, or find a root with scipy.optimize.brentq.",
+            )
+        return result
+
+    def settle(self, result: Any) -> Any:
+        """The mirror of the result. Arrays that a library's object holds on to stay linked."""
+        for original, duplicate in self.copier.copies.values():
+            if result is duplicate and (known := self._proxy_of(original)) is not None:
+                return known
+        for link in self._lent.values():
+            self._shared.add(link)
+        is_old = self._before is not None and self._before.shares_with(result)
+        made: list[Any] = []
+        mirror = adopt(self._capture, result, None if is_old else current_builder(), made)
+        if made and self.copier.generators:
+            given = [x for x, _ in self.copier.generators if not policy.is_global_generator(x)]
+            if any(part is generator for part in parts(made) for generator in given):
+                self.refuse("keeps a random generator")
+        if made and self.copier.copies:
+            self._shared.forbid_change(functools.partial(self.copier.watch(), True), self.name)
+        if self._shared:
+            lent = [link.array for link in self._lent.values()]
+            self._shared.release([*lent, *arrays_in([result])], arrays_in([*self._objects, *made]))
+        return mirror
+
+    def refuse(self, what: str) -> NoReturn:
         refuse(
-            f"calls {_name(function)}, which may have an effect or a new result on each call",
-            "Call it outside the compiled function, and pass its result as an argument.",
+            f"calls {self.name()}, which {what}", "Make that call outside the compiled function."
         )
-    arguments = ConcreteArguments(capture, _name(function))
-    lent = arguments.real(owner)
-    is_captured = owner is not None and owner._place is not None
-    if is_captured:
-        if function.__name__ == "__setitem__":
-            arguments.refuse("changes a captured object")
-        function = getattr(lent, function.__name__)
-    result = function(*arguments.real(tuple(args)), **arguments.real(kwargs))
-    if is_captured and function.__name__ in IN_PLACE and result is not NotImplemented:
-        arguments.refuse("changes a captured object")
-    mirror = arguments.settle(result)
-    is_part = type(result) is type(lent) is np.ndarray and np.may_share_memory(result, lent)
-    return owner._hand_out(mirror) if owner is not None and is_part else mirror
+
+    def _subjects(self) -> list[Any]:
+        return [*self._objects, *(duplicate for _, duplicate in self.copier.copies.values())]
+
+    def _proxy_of(self, original: Any) -> Any:
+        origins = self._capture.origins.values()
+        return next((origin.mirror for origin in origins if origin.original is original), None)
+
+    def _contents(self, tracer: Tracer) -> Any:
+        trace = self._trace
+        is_count = type(tracer) is NumberTracer and tracer.dtype.kind in "bi"
+        if not is_count and trace.dependence(tracer.value) is Dependence.ARGUMENT:
+            behind = set(trace.contents.inputs_behind(tracer.value))
+            places = [item.place for item in Inputs.of(trace).all if item.value in behind]
+            labels = [f"`{place.label}`" for place in places if place.role is Role.ARGUMENT]
+            origin = f"That value depends on {', '.join(labels[:3])}. " if labels else ""
+            refuse(
+                f"passes a traced value to {self.name()}, which tracejit cannot trace",
+                f"{origin}Write it with other NumPy functions, or give it a rule with"
+                " tracejit.custom_vjp.",
+            )
+        if not isinstance(tracer, ArrayTracer):
+            return tracer.concrete()
+        if id(tracer) not in self._lent:
+            self._lent[id(tracer)] = Link.between(tracer.concrete(), tracer)
+        return self._lent[id(tracer)].array
+
+    def _refuse_written(self) -> NoReturn:
+        refuse(
+            f"uses {self.name()} after a write of traced values into a part of a library's object",
+            "Keep traced values in plain arrays.",
+        )
+
+    def _refuse_speculation(self) -> NoReturn:
+        refuse(
+            f"calls {self.name()}, which changes a library's object, in code that may run any"
+            " number of times",
+            "Keep that state in an array, or change it outside the branch or the loop's body.",
+        )
 
 
-def adopt(capture: Capture, item: Any) -> Any:
-    """What a library returned, as traced code may hold it."""
-    kind = type(item)
+def adopt(capture: Capture, item: Any, home: Builder | None, made: list[Any]) -> Any:
+    """What a library returned, as traced code may hold it.
+
+    `home` is as in `Foreign`. The library's objects in it are added to `made`.
+    """
+    kind, trace = type(item), capture.trace
     if is_constant(item) or isinstance(item, Tracer) or kind in PROXIES:
         return item
     if kind is np.ndarray and item.dtype.kind in "biufc":
-        tracer = as_array(item)
-        Records.of(capture.trace).note_result(item, tracer)
+        is_old = bool(trace.speculative) and home is not current_builder()
+        tracer = SharedArrays.of(trace).tracer_for(item, is_old) if item.size else as_array(item)
+        Records.of(trace).note_result(item, tracer)
         return tracer
+    if kind in (list, dict) and _is_table(item):
+        return item
     if kind in (list, tuple):
-        return kind(adopt(capture, part) for part in item)
+        return kind([adopt(capture, part, home, made) for part in item])
     if kind is dict:
-        return {key: adopt(capture, part) for key, part in item.items()}
+        return {key: adopt(capture, part, home, made) for key, part in item.items()}
     if isinstance(item, tuple) and not hasattr(item, "__dict__"):
-        return tuple.__new__(kind, [adopt(capture, part) for part in item])
-    if package_of(kind) == "builtins" and hasattr(kind, "__next__"):
-        return (adopt(capture, part) for part in item)
-    return capture.library(item)
+        return tuple.__new__(kind, [adopt(capture, part, home, made) for part in item])
+    if policy.package_of(kind) == "builtins" and hasattr(kind, "__next__"):
+        made.append(item)
+        return _adopted_items(capture, item, home)
+    if id(item) in capture.origins or policy.is_users(item):  # it has come back from the library
+        return item
+    is_new = not capture.is_export(item)
+    mirror = capture.library(item)
+    if is_new and issubclass(type(mirror), Foreign) and not policy.is_named(item):
+        vars(mirror).update(_is_made=not mirror._place, _home=home)
+    made.append(item)
+    return mirror
 
 
 def plain(item: Any) -> Any:
@@ -96,110 +241,20 @@ def plain(item: Any) -> Any:
     return item._original if type(item) is ForeignClass else item.data
 
 
-class ConcreteArguments:
-    """The real arrays and objects that one call gets in place of tracers and proxies."""
+def _is_table(container: Any) -> bool:
+    """A list or a dict of constants is the same object on both sides, so each sees its changes."""
+    return all(map(is_constant, container.values() if type(container) is dict else container))
 
-    def __init__(self, capture: Capture, name: str) -> None:
-        self._capture, self._name = capture, name
-        self._arrays: list[tuple[ArrayTracer, Any]] = []
-        self._copies: dict[int, tuple[Any, dict[str, Any]]] = {}
 
-    def real(self, item: Any) -> Any:
-        item = plain(item)
-        if isinstance(item, Tracer):
-            return self._contents(item)
-        if type(item) in (list, tuple):
-            return type(item)(map(self.real, item))
-        if type(item) is dict:
-            return {key: self.real(part) for key, part in item.items()}
-        if type(item) in PROXIES and item._place:
-            return self._copy(item._original, item._place)
-        if was_made_here(item):
-            item._require_unwritten()
-        return original_of(item)
-
-    def settle(self, result: Any) -> Any:
-        """Take over the call's writes, and mirror its result."""
-        for item, before in self._copies.values():
-            if any(getattr(item, k) is not v for k, v in before.items() if not k.startswith("_")):
-                self.refuse("changes a captured object")
-        for tracer, array in self._arrays:
-            if array.tobytes() != self._capture.trace.peek(tracer.value).tobytes():
-                tracer.write(to_value(array))
-        for tracer, array in self._arrays:
-            if result is array:
-                return tracer
-            if type(result) is np.ndarray and np.may_share_memory(result, array):
-                self.refuse("returns a view of a traced array")
-        mirror = adopt(self._capture, result)
-        if was_made_here(mirror):  # it may keep what it was lent, and would miss a later write
-            for name, part in [(None, result), *attributes(result).items()]:
-                for tracer, array in self._arrays:
-                    if isinstance(part, np.ndarray) and np.may_share_memory(part, array):
-                        mirror._hand_out(tracer, name)
-        return mirror
-
-    def _contents(self, tracer: Tracer) -> Any:
-        trace = self._capture.trace
-        is_count = type(tracer) is NumberTracer and tracer.dtype.kind in "bi"
-        if not is_count and trace.dependence(tracer.value) is Dependence.ARGUMENT:
-            behind = set(trace.contents.inputs_behind(tracer.value))
-            places = [
-                item.place for item in Inputs.of(self._capture.trace).all if item.value in behind
-            ]
-            labels = [f"`{place.label}`" for place in places if place.role is Role.ARGUMENT]
-            origin = f"That value depends on {', '.join(labels[:3])}. " if labels else ""
+def _adopted_items(capture: Capture, items: Iterator[Any], home: Builder | None) -> Iterator[Any]:
+    shared, held, end = SharedArrays.of(capture.trace), arrays_in([items]), object()
+    while True:
+        behind = [link.array for link in shared.push(shared.links_to(held))]
+        if (item := next(items, end)) is end:
+            return
+        if behind and not is_view(item, held, behind):
             refuse(
-                f"passes a traced value to {self._name}, which tracejit cannot trace",
-                f"{origin}Write it with other NumPy functions, or give it a rule with"
-                " tracejit.custom_vjp.",
+                "iterates over a library's object after a write of traced values into a part of it",
+                "Keep traced values in plain arrays.",
             )
-        contents = tracer.concrete()
-        if isinstance(tracer, ArrayTracer):
-            self._arrays.append((tracer, contents))
-        return contents
-
-    def _copy(self, original: Any, place: Place) -> Any:
-        """A captured object, under guards on all that it holds."""
-        script = self._capture.script
-        if isinstance(original, np.ndarray | np.void):
-            digest = script.constant(_digest(original))
-            script.require(f"{script.call(_digest, place.code)} == {digest}")
-            return Records.of(self._capture.trace).lend(original)
-        is_opaque = is_random(original) or (isinstance(original, dict) and not attributes(original))
-        is_opaque |= hasattr(original, "__del__")  # a copy would close what the original holds
-        if is_opaque or package_of(type(original)) not in COMPUTING:
-            self.refuse(f"is given `{place.label}`, whose state tracejit cannot follow")
-        state = attributes(original)
-        if not state:  # all of it is in compiled code
-            script.require_identity(place, original)
-            return original
-        if id(original) in self._copies:
-            return self._copies[id(original)][0]
-        duplicate, held = self._copies[id(original)] = copy.copy(original), {}
-        source = script.read(script.call(attributes, place.code), state)
-        for name, item in state.items():
-            code = script.read(f"{source}[{script.constant(name)}]", item)
-            part = Place(code, place.named(name), Role.STATIC)
-            is_numeric = package_of(type(item)) in COMPUTING and not is_random(item)
-            if is_numeric or type(item) in (list, tuple, dict, FunctionType) or is_constant(item):
-                held[name] = self.real(self._capture.mirror(item, part))
-                object.__setattr__(duplicate, name, held[name])
-            else:
-                script.require_identity(part, item)
-        return duplicate
-
-    def refuse(self, what: str) -> NoReturn:
-        refuse(f"calls {self._name}, which {what}", "Make that call outside the compiled function.")
-
-
-def _digest(array: Any) -> tuple[Any, ...]:
-    return array.dtype, array.shape, array.tobytes()
-
-
-def _name(function: Any) -> str:
-    name = getattr(function, "__qualname__", None) or getattr(function, "__name__", "a function")
-    if isinstance(function, np.ufunc) and getattr(np, name, None) is not function:
-        return f"scipy.special.{name}"
-    parts = module_of(function).lstrip("_").split(".")
-    return ".".join([*(part for part in parts if not part.startswith("_")), name])
+        yield adopt(capture, item, home, [])

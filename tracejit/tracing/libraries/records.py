@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracejit.ir import Source, Value
+from tracejit.ops.primitive import DTYPE_CODES
 from tracejit.tracing.array import ArrayTracer
 from tracejit.tracing.capture.inputs import Inputs
 from tracejit.tracing.core.refusal import refuse, user_source
@@ -30,6 +31,9 @@ class Records(TracePart):
         self._inputs = Inputs.of(trace).by_cell
         self._copies: list[_Copy] = []
         self._views: list[tuple[ArrayTracer, Value, Source | None]] = []
+
+    def has_writes(self) -> bool:
+        return any(cell.value is not x.value for cell, x in self._inputs.items())
 
     def is_written(self, original: Any) -> bool:
         written = [x.original for cell, x in self._inputs.items() if cell.value is not x.value]
@@ -62,6 +66,13 @@ class Records(TracePart):
                 "Pick a numeric field first, as in `table['x'][i]`, or do the write outside.",
                 sources[0],
             )
+
+
+def is_numeric_field(table: Any, key: Any) -> bool:
+    """Whether `table[key]` is a view of a structured array that a graph can hold."""
+    if not isinstance(table, np.ndarray) or type(key) is not str:
+        return False
+    return key in (table.dtype.names or ()) and table.dtype[key].base.char in DTYPE_CODES
 
 
 def field_in_place(row: Any, key: Any) -> Any:

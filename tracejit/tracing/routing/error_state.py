@@ -137,11 +137,6 @@ class ErrorState(CallWatcher):
         return self._settings
 
 
-def error_state(**options: Any) -> np.errstate:
-    """The real thing: `ErrorState` reads what it sets."""
-    return np.errstate(**options)
-
-
 def under_same_state(decorated: Any, function: Callable[..., Any]) -> Callable[..., Any]:
     """`function`, decorated with the `np.errstate` that made `decorated`."""
     held = inspect.getclosurevars(decorated).nonlocals.values()

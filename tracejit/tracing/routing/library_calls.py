@@ -15,21 +15,27 @@ from typing import Any
 import numpy as np
 
 from tracejit.errors import TraceError
+from tracejit.ir import current_builder
+from tracejit.ops.traps import active_filters
 from tracejit.tracing.array import Tracer, find_rule, rule
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.script import Place, Role
-from tracejit.tracing.core.refusal import attempt, raise_refusal
+from tracejit.tracing.core.refusal import attempt, raise_refusal, refuse
+from tracejit.tracing.core.stacks import library_call, public_name
 from tracejit.tracing.core.state import Dependence
 from tracejit.tracing.effects import draws
 from tracejit.tracing.effects.messages import Messages
 from tracejit.tracing.effects.repeats import repeat
+from tracejit.tracing.libraries import attributes, policy
 from tracejit.tracing.libraries.calls import LibraryCalls
 from tracejit.tracing.libraries.policy import Treatment, treatment
-from tracejit.tracing.libraries.proxies import PROXIES, Foreign
-from tracejit.tracing.libraries.real_calls import adopt, plain, really_call
-from tracejit.tracing.libraries.records import Records, field_in_place
+from tracejit.tracing.libraries.proxies import IN_PLACE, PROXIES, BoundMethod, Foreign
+from tracejit.tracing.libraries.real_calls import ConcreteCall, adopt, plain
+from tracejit.tracing.libraries.records import Records, field_in_place, is_numeric_field
+from tracejit.tracing.libraries.settings import Settings
+from tracejit.tracing.libraries.sharing import SharedArrays
 from tracejit.tracing.routing.builtins import SUBSTITUTES, require_not_formatted
-from tracejit.tracing.routing.error_state import error_state
+from tracejit.tracing.routing.library_draws import DrawWatch, repeat_call
 
 
 @rule(np.ndarray.__array_namespace__)
@@ -41,6 +47,8 @@ class Router(LibraryCalls):
     def __init__(self, capture: Capture) -> None:
         super().__init__(capture.trace)
         self._capture, self._messages = capture, Messages(capture)
+        self._records = Records(capture.trace)
+        self._settings, self._shared = Settings(capture), SharedArrays(capture.trace)
 
     def call(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         capture = self._capture
@@ -60,8 +68,10 @@ class Router(LibraryCalls):
         if function is logging.getLogger:
             logger = logging.getLogger(*args, **kwargs)
             return Foreign.of(capture, logger, capture.script.fixed(logger))
+        if function in (warnings.simplefilter, warnings.filterwarnings):
+            return self._set_filter(function, args, kwargs)
         if function is np.errstate:
-            return error_state(*args, **kwargs)
+            return np.errstate(*args, **kwargs)
         if kind is Treatment.READ:
             return self.read_again(function, args, kwargs)
         if kind is Treatment.ARRANGE:  # but only in a real list
@@ -80,25 +90,73 @@ class Router(LibraryCalls):
         if place and kind is Treatment.LOG:
             code = f"getattr({place.code}, {capture.script.constant(name)})"
             return self._messages.log(code, args, kwargs)
-        if isinstance(original, warnings.catch_warnings):
-            self._messages.filter_blocks += (name == "__enter__") - (name == "__exit__")
         if not isinstance(original, np.ndarray):
             if not place and (composite := find_rule(method)):
                 return self._trace(composite, method, owner, args, kwargs)
             if composite := find_rule(getattr(type(original), name, None)):
                 return self._trace(functools.partial(composite, owner), method, owner, args, kwargs)
+        if owner._is_made and name == "__setitem__" and is_numeric_field(original, args[0]):
+            self.really_call(original.__getitem__, owner, args[:1], {})[...] = args[1]
+            return None
         if place and kind is Treatment.READ:
             is_field = isinstance(original, np.void) and name == "__getitem__"
-            if is_field and Records.of(capture.trace).is_written(original):
+            if is_field and self._records.is_written(original):
                 return self.read_again(field_in_place, (owner, *args), kwargs)[()]
             return self.read_again(getattr(type(original), name), (owner, *args), kwargs)
         return self.really_call(method, owner, args, kwargs)
 
     def really_call(self, function: Any, owner: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        return really_call(self._capture, function, owner, args, kwargs)
+        call = ConcreteCall(self._capture, functools.partial(_name, function, owner))
+        if treatment(function, args) is not Treatment.RUN:
+            refuse(
+                f"calls {call.name()}, which may have an effect or a new result on each call",
+                "Call it outside the compiled function, and pass its result as an argument.",
+            )
+        if setting := policy.setting_read_by(function):
+            self._settings.require(setting)
+        name = getattr(function, "__name__", "")
+        is_captured = owner is not None and owner._place is not None
+        if is_captured and name == "__setitem__":
+            call.refuse("changes a captured object")
+        target = function if owner is None else call.bound(function, owner)
+        positional, named = call.real(tuple(args)), call.real(kwargs)
+        run = functools.partial(_called, function, target, positional, named)
+        given, may_only_look = [*positional, *named.values()], name in ("__getitem__", "__len__")
+        if not policy.may_draw(function, given):
+            result = call.run(run, may_only_look)
+        else:
+            watch = DrawWatch([generator for generator, _ in call.copier.generators], given)
+            try:
+                result = call.run(functools.partial(watch.run, run), may_only_look)
+            except TraceError:
+                watch.take_back()
+                raise
+            if watch.take_back():
+                callee = function if owner is None else BoundMethod(owner, function)
+                return repeat_call(self._capture, call, callee, args, kwargs)
+        if is_captured and name in IN_PLACE and result is not NotImplemented:
+            call.refuse("changes a captured object")
+        return call.settle(result)
 
     def adopt(self, item: Any) -> Any:
-        return adopt(self._capture, item)
+        return adopt(self._capture, item, current_builder(), [])
+
+    def attribute(self, owner: Any, name: str) -> Any:
+        return attributes.read(self._capture, owner, name)
+
+    def ask(self, question: Any, args: Any) -> Any:
+        if question in (repr, str, format):
+            self._settings.require(np.get_printoptions)
+        call = ConcreteCall(self._capture, functools.partial(_name, question, None))
+        return call.settle(call.run(functools.partial(question, *call.real(args))))
+
+    def release(self, owner: Any) -> None:
+        attributes.release(self._capture, owner)
+
+    def finish(self) -> None:
+        self._records.verify()
+        self._shared.verify()
+        self._settings.finish()
 
     def read_again(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         capture = self._capture
@@ -112,6 +170,19 @@ class Router(LibraryCalls):
         if isinstance(item, Tracer):
             return self._capture.trace.dependence(item.value) is Dependence.ARGUMENT
         return isinstance(item, list | tuple) and any(map(self.varies, item))
+
+    def _set_filter(self, function: Any, args: Any, kwargs: dict[str, Any]) -> None:
+        """It lasts to the end of its block. Outside one, repeating it is idle while it is there."""
+        blocks, script = self._messages.blocks, self._capture.script
+        if self.trace.speculative and not (blocks and blocks[-1].is_in_body):
+            refuse(
+                "changes the filters of warnings in code that may run any number of times",
+                "Do that in a `with warnings.catch_warnings()` block there.",
+            )
+        self.really_call(function, None, args, kwargs)
+        if not blocks:
+            entry = script.constant(active_filters()[-1 if kwargs.get("append") else 0])
+            script.require(f"{entry} in {script.call(active_filters)}")
 
     def _trace(self, composite: Any, function: Any, owner: Any, args: Any, kwargs: Any) -> Any:
         """Where a rule refuses its options, the function itself may still take constants."""
@@ -128,3 +199,25 @@ class Router(LibraryCalls):
             return self.really_call(function, owner, args, kwargs)
 
         return attempt(by_rule, for_real)
+
+
+def _called(function: Any, target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    """A refusal that the library's own code meets then names `function`."""
+    token = library_call.set((function, current_builder().source))
+    try:
+        return target(*args, **kwargs)
+    finally:
+        library_call.reset(token)
+
+
+def _name(function: Any, owner: Foreign | None) -> str:
+    """What the user called: for a method, by the class or the name of its object."""
+    name, subject = getattr(function, "__name__", ""), getattr(function, "__self__", None)
+    if owner is None or isinstance(subject, np.ufunc):
+        return public_name(function)
+    if policy.is_named(owner._original) and name != "__call__":
+        return public_name(function)
+    kind = public_name(type(owner._original))
+    if name != "__call__":
+        return f"{kind}.{name}"
+    return f"`{owner._place.label}`, a {kind}" if owner._place else f"a {kind}"

@@ -2,21 +2,32 @@
 
 The script calls the real function, so its own cache decides what is computed again. Only arguments
 that no cache could hold go to a clone of the function inside.
+
+An arm that is not taken must not fill the cache, unless nobody could tell: the function has no
+effect, and reads nothing that may change.
 """
 
 from __future__ import annotations
 
-from types import MethodType
+import builtins
+import dis
+import functools
+import gc
+from types import MethodType, ModuleType
 from typing import Any
 
-from tracejit.tracing.capture.functions import nested_codes
+from tracejit.tracing.capture.constants import is_constant
+from tracejit.tracing.capture.functions import cell_contents, nested_codes
 from tracejit.tracing.capture.inputs import Inputs
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.script import Place, Role
 from tracejit.tracing.capture.tables import Table
 from tracejit.tracing.core.refusal import refuse
 from tracejit.tracing.effects.repeats import is_real, repeat
+from tracejit.tracing.libraries import policy
 from tracejit.tracing.libraries.calls import LibraryCalls
+
+_WRITES = ("STORE_GLOBAL", "DELETE_GLOBAL", "STORE_ATTR", "DELETE_ATTR", "IMPORT_NAME")
 
 
 def mirror_memoised(capture: Capture, function: Any) -> Any:
@@ -33,7 +44,17 @@ def mirror_memoised(capture: Capture, function: Any) -> Any:
             if is_traced or not is_real(capture, given):
                 return self.__wrapped__(*args, **kwargs)
             _require_up_to_date(capture, function.__wrapped__, label)
-            code, result = repeat(capture, script.constant(function), function, args, kwargs)
+            callee = function
+            is_merging = capture.trace.speculative and capture.trace.hints.merge
+            if is_merging and not (_is_self_contained(function, set()) and _are_plain(given)):
+                callee = functools.partial(_look_up, function)
+            try:
+                code, result = repeat(capture, script.constant(callee), callee, args, kwargs)
+            except _NotCached:
+                refuse(
+                    f"fills the cache of {label} in a branch that may not be taken",
+                    "Call it before the branch.",
+                )
             return capture.mirror(result, Place(code, f"{label}{_shown(args)}", Role.CAPTURED))
 
         def __get__(self, instance: Any, owner: type | None = None) -> Any:
@@ -55,6 +76,45 @@ def mirror_memoised(capture: Capture, function: Any) -> Any:
             return LibraryCalls.of(capture.trace).read_again(function.cache_info, (), {})
 
     return Memoised()
+
+
+class _NotCached(LookupError):
+    pass
+
+
+def _look_up(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    """The result, if the cache has it. Only the garbage collector is shown the cache's dict."""
+    tables = [x for x in gc.get_referents(function) if type(x) is dict and x is not vars(function)]
+    key = args[0] if len(args) == 1 and type(args[0]) in (int, str) else args
+    if kwargs or function.cache_parameters()["typed"] or not any(key in x for x in tables):
+        raise _NotCached
+    return function(*args)
+
+
+def _are_plain(arguments: list[Any]) -> bool:
+    return all(isinstance(x, int | float | str) or is_constant(x) for x in arguments)
+
+
+def _is_self_contained(item: Any, seen: set[int]) -> bool:
+    """Whether a function names nothing but pure libraries, and other functions like itself."""
+    if id(item) in seen:
+        return True
+    seen.add(id(item))
+    if isinstance(item, ModuleType):
+        return policy.package_of(item) in policy.COMPUTING and not policy.is_random(item)
+    inner = item.__wrapped__ if hasattr(item, "cache_info") else item
+    if not policy.is_users(inner) or not hasattr(inner, "__code__"):
+        return policy.is_pure_export(inner)
+    named = [cell_contents(cell) for cell in inner.__closure__ or ()]
+    for code in nested_codes(inner.__code__):
+        for step in dis.get_instructions(code):
+            is_outer = step.opname == "STORE_DEREF" and step.argval in inner.__code__.co_freevars
+            if is_outer or step.opname in _WRITES or step.argval in ("random", "rvs"):
+                return False
+            if step.opname == "LOAD_GLOBAL":
+                named.append(inner.__globals__.get(step.argval, vars(builtins).get(step.argval)))
+    defaults = (*(inner.__defaults__ or ()), *(inner.__kwdefaults__ or {}).values())
+    return is_constant(defaults) and all(_is_self_contained(x, seen) for x in named)
 
 
 def _shown(args: tuple[Any, ...]) -> str:

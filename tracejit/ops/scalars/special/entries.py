@@ -6,9 +6,12 @@ from typing import Any
 import numpy as np
 
 from tracejit.errors import TraceError
-from tracejit.ir import current_builder
+from tracejit.ir import Source, current_builder
 from tracejit.ops.elementwise import Formula, Partial, Term, define
 from tracejit.ops.primitive import Array
+
+# For each function, the names of the parameters that have no derivative. They are its first ones.
+UNAVAILABLE: dict[str, list[str]] = {}
 
 
 def scipy_value(name: str, *operands: Array | float) -> Array:
@@ -27,15 +30,29 @@ def in_float64(formula: Formula) -> Formula:
     return lambda *terms: formula(*[x.astype(np.float64) for x in terms]).astype(terms[0].dtype)
 
 
+class CalledAs(Source):
+    """The source of a special function that stands inside another one, which the user called.
+
+    `parameters` gives, for each of its own that has no derivative, the other one's that reach it.
+    """
+
+    function: str
+    parameters: dict[str, list[str]]
+
+
 def unavailable(name: str, parameter: str) -> Partial:
     """A partial derivative that has no formula here. It raises only if it is wanted."""
+    UNAVAILABLE.setdefault(name, []).append(parameter)
 
     def refuse(*_: Term) -> Term:
+        source, function, names = current_builder().source, f"scipy.special.{name}", [parameter]
+        if isinstance(source, CalledAs) and source.parameters.get(parameter):
+            function, names = source.function, source.parameters[parameter]
+        shown = " or ".join(f"`{each}`" for each in names)
         raise TraceError(
-            f"{current_builder().source or 'The function'} needs the derivative of "
-            f"scipy.special.{name} with respect to `{parameter}`, which tracejit does not have. "
-            f"Keep `{parameter}` fixed with tracejit.stop_gradient, or give the function a rule "
-            "with tracejit.custom_vjp."
+            f"{source or 'The function'} needs the derivative of {function} with respect to "
+            f"{shown}, which tracejit does not have. Keep {shown} fixed with "
+            "tracejit.stop_gradient, or give the function a rule with tracejit.custom_vjp."
         )
 
     return refuse

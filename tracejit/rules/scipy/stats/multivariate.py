@@ -2,9 +2,13 @@
 
 A covariance is factored by Cholesky's method, so one that is not positive definite raises
 LinAlgError. SciPy also raises that for a condition number above about 1e9, and this does not.
+
+SciPy factors a covariance when it freezes a distribution, so a later write to the matrix leaves the
+densities alone. A mean is kept by reference, and a write to it shows.
 """
 
 import functools
+import inspect
 from typing import Any
 
 import numpy as np
@@ -12,27 +16,36 @@ from scipy import linalg, special, stats
 
 from tracejit import ops
 from tracejit.errors import TraceError
-from tracejit.tracing.array import as_array, call, rule
+from tracejit.tracing.array import ArrayTracer, as_array, call, rule, static
 from tracejit.tracing.array.coercion import require
 from tracejit.tracing.array.registry import Rule
 from tracejit.tracing.core.refusal import refuse
 from tracejit.tracing.libraries.calls import LibraryCalls
 
 _SINGULAR = 1e6 * np.finfo(float).eps  # SciPy's bound on the ratio of eigenvalues
+_OF_CDF = ("maxpts", "abseps", "releps")
+_FACTORS = {
+    "_PSD": "U",
+    "CovViaCholesky": "_factor",
+    "CovViaDiagonal": "_LP",
+    "CovViaEigendecomposition": "_LP",
+    "CovViaPrecision": "_chol_P",
+    "CovViaPSD": "_LP",
+}
 
 
 def _whitened(x: Any, mean: Any, cov: Any, allow_singular: Any) -> tuple[Any, Any, int]:
     """The squared Mahalanobis distances, half the log-determinant, and the dimension."""
     if isinstance(cov, stats.Covariance):
         refuse("passes a scipy.stats.Covariance", "Pass the covariance matrix.")
-    x, cov = as_array(x, float), as_array(1.0 if cov is None else cov, float)
+    cov = as_array(1.0 if cov is None else cov, float)
     mean = as_array([0.0] * (len(cov) if cov.ndim > 1 else 1) if mean is None else mean, float)
     size = mean.size
     if size == 1:
         mean, cov = mean.reshape(1), cov.reshape(1)
     if mean.ndim != 1 or cov.shape not in ((), (size,), (size, size)):
         raise ValueError(f"a mean of shape {mean.shape} does not fit a covariance of {cov.shape}")
-    deviation = (x[:, None] if size == 1 and x.ndim == 1 else x) - mean
+    deviation = _deviation(x, mean)
     require(np.isfinite(cov), "array must not contain infs or NaNs")
     if allow_singular:
         spectrum = np.linalg.eigvalsh(cov) if cov.ndim == 2 else cov
@@ -42,22 +55,64 @@ def _whitened(x: Any, mean: Any, cov: Any, allow_singular: Any) -> tuple[Any, An
         ops.check((cov > 0).value, np.linalg.LinAlgError, "the covariance is not positive definite")
         half = np.log(np.broadcast_to(cov, size)).sum() / 2
         return (deviation * deviation / cov).sum(-1), half, size
-    factor = np.linalg.cholesky(cov)
-    columns = deviation.reshape(-1, size).T
+    return _solved(np.linalg.cholesky(cov), deviation)
+
+
+def _deviation(x: Any, mean: Any) -> Any:
+    x = as_array(x, float)
+    return (x[:, None] if mean.size == 1 and x.ndim == 1 else x) - mean
+
+
+def _whitened_by(x: Any, mean: Any, form: Any) -> tuple[Any, Any, int]:
+    """As `_whitened`, from the factor in a `stats.Covariance`, or in SciPy's `_PSD`."""
+    mean, kind = as_array(mean, float), form.__class__.__name__
+    if kind not in _FACTORS or static(form.rank if kind == "_PSD" else form._rank) != mean.size:
+        refuse(
+            "uses a distribution whose covariance is singular or of an unknown class",
+            "Write the density of its regular part.",
+        )
+    factor, deviation = as_array(getattr(form, _FACTORS[kind]), float), _deviation(x, mean)
+    if kind == "CovViaCholesky":
+        return _solved(factor, deviation)
+    if kind == "CovViaDiagonal":
+        white, scales = deviation * factor, factor
+    elif kind == "CovViaPrecision":
+        white, scales = deviation @ factor, factor.diagonal()
+    else:  # eigenvectors, each divided by the root of its eigenvalue
+        white, scales = deviation @ factor, np.sqrt((factor * factor).sum(0))
+    return (white * white).sum(-1), -np.log(scales).sum(), mean.size
+
+
+def _solved(factor: Any, deviation: Any) -> tuple[Any, Any, int]:
+    columns = deviation.reshape(-1, len(factor)).T
     white = call(linalg.solve_triangular, factor, columns, lower=True, check_finite=False)
     squares = (white * white).sum(0).reshape(deviation.shape[:-1])
-    return squares, np.log(factor.diagonal()).sum(), size
+    return squares, np.log(factor.diagonal()).sum(), len(factor)
 
 
 def _normal(x: Any, mean: Any = None, cov: Any = 1, allow_singular: Any = False) -> Any:
-    squares, half, size = _whitened(x, mean, cov, allow_singular)
+    return _normal_of(*_whitened(x, mean, cov, allow_singular))
+
+
+def _frozen_normal(self: Any, x: Any) -> Any:
+    return _normal_of(*_whitened_by(x, self.mean, self.cov_object))
+
+
+def _normal_of(squares: Any, half: Any, size: int) -> Any:
     return (-0.5 * squares - (half + size * np.log(2 * np.pi) / 2)).squeeze()[()]
 
 
 def _student(
     x: Any, loc: Any = None, shape: Any = 1, df: Any = 1, allow_singular: Any = False
 ) -> Any:
-    squares, half, size = _whitened(x, loc, shape, allow_singular)
+    return _student_of(*_whitened(x, loc, shape, allow_singular), df)
+
+
+def _frozen_student(self: Any, x: Any) -> Any:
+    return _student_of(*_whitened_by(x, self.loc, self.shape_info), self.df)
+
+
+def _student_of(squares: Any, half: Any, size: int, df: Any) -> Any:
     df = as_array(1 if df is None else df, float)
     require(df > 0, "'df' must be greater than zero.")
     power = (df + size) / 2
@@ -99,11 +154,23 @@ def _multinomial(x: Any, n: Any, p: Any) -> Any:
 
 
 class Frozen:
-    """A distribution that was given its parameters while tracing."""
+    """A distribution that was given its parameters while tracing.
 
-    def __init__(self, dist: Any, /, *args: Any, seed: Any = None, **options: Any) -> None:
-        self._dist, self._args, self._options = dist, args, options
-        self._seed = seed
+    `_kept` holds them as SciPy's object would, and `_fixed` as its densities would see them.
+    """
+
+    _dist: Any
+    _kept: dict[str, Any]
+    _fixed: dict[str, Any]
+    _seed: Any
+
+    def __init__(self, dist: Any, /, *args: Any, **options: Any) -> None:
+        given = inspect.signature(dist).bind(*args, **options).arguments
+        given |= given.pop("kwds", {})
+        seed = given.pop("seed", None)
+        kept = {k: x if _is_shared(k, x) else _copied(x) for k, x in given.items()}
+        fixed = {k: _copied(x) if k in ("cov", "shape") else x for k, x in kept.items()}
+        vars(self).update(_dist=dist, _kept=kept, _fixed=fixed, _seed=seed)
 
     def rvs(self, size: Any = 1, random_state: Any = None) -> Any:
         if random_state is None and self._seed is not None:
@@ -111,33 +178,62 @@ class Frozen:
                 "draws from a distribution that it froze with a `seed`",
                 "Pass a generator to `rvs` as `random_state`.",
             )
-        options = {key: x for key, x in self._options.items() if key != "allow_singular"}
+        options = {
+            key: x for key, x in self._kept.items() if key not in ("allow_singular", *_OF_CDF)
+        }
         options |= {"size": size, "random_state": random_state}
-        return LibraryCalls.current().call(self._dist.rvs, self._args, options)
+        return LibraryCalls.current().call(self._dist.rvs, (), options)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        if name not in ("pdf", "logpdf", "pmf", "logpmf"):  # only SciPy's own object has the rest
-            calls = LibraryCalls.current()
-            return getattr(calls.really_call(self._dist, None, self._args, self._options), name)
-        return lambda x: call(getattr(self._dist, name), x, *self._args, **self._options)
+        if name in ("pdf", "logpdf", "pmf", "logpmf"):
+            options = {key: x for key, x in self._fixed.items() if key not in _OF_CDF}
+            return lambda x: call(getattr(self._dist, name), x, **options)
+        # Only SciPy's own object has the rest. Of that, the normal's entropy alone uses its factor.
+        is_factored = name == "cov_object" or (name == "entropy" and "cov" in self._kept)
+        options = {**(self._fixed if is_factored else self._kept), "seed": self._seed}
+        return getattr(LibraryCalls.current().really_call(self._dist, None, (), options), name)
+
+    def __setattr__(self, name: str, item: Any) -> None:
+        refuse(
+            f"sets the attribute `{name}` of a distribution that it froze",
+            "Freeze a new distribution with that parameter.",
+        )
 
 
-def _register(dist: Any, example: Any, logarithm: Rule, name: str, parameters: str) -> None:
-    def density(*args: Any, **options: Any) -> Any:
-        return np.exp(logarithm(*args, **options))
+def _is_shared(name: str, parameter: Any) -> bool:
+    """Whether SciPy keeps this very array, and not a copy of it."""
+    if not isinstance(parameter, ArrayTracer) or name in ("n", "p"):
+        return False
+    is_expanded = name in ("cov", "shape") and parameter.ndim < 2 and parameter.size > 1
+    return name in ("alpha", "df") or (parameter.dtype == float and not is_expanded)
 
-    def of_frozen(composite: Rule) -> Rule:
-        return lambda self, x: composite(x, *[getattr(self, k) for k in parameters.split()])
 
+def _copied(parameter: Any) -> Any:
+    if isinstance(parameter, list | tuple):
+        return [_copied(item) for item in parameter]
+    return parameter.copy() if isinstance(parameter, ArrayTracer) else parameter
+
+
+def _register(dist: Any, example: Any, name: str, logarithm: Rule, of_frozen: Rule) -> None:
     rule(dist)(functools.partial(Frozen, dist))
-    for method, composite in ((name, density), (f"log{name}", logarithm)):
-        rule(getattr(dist, method))(composite)
-        rule(getattr(type(dist(*example)), method))(of_frozen(composite))
+    for owner, composite in ((dist, logarithm), (type(dist(*example)), of_frozen)):
+        rule(getattr(owner, f"log{name}"))(composite)
+        rule(getattr(owner, name))(_exponential_of(composite))
 
 
-_register(stats.multivariate_normal, (), _normal, "pdf", "mean cov allow_singular")
-_register(stats.multivariate_t, (), _student, "pdf", "loc shape df allow_singular")
-_register(stats.dirichlet, ([1, 1],), _dirichlet, "pdf", "alpha")
-_register(stats.multinomial, (1, [0.5, 0.5]), _multinomial, "pmf", "n p")
+def _exponential_of(logarithm: Rule) -> Rule:
+    return lambda *args, **options: np.exp(logarithm(*args, **options))
+
+
+_register(stats.multivariate_normal, (), "pdf", _normal, _frozen_normal)
+_register(stats.multivariate_t, (), "pdf", _student, _frozen_student)
+_register(stats.dirichlet, ([1, 1],), "pdf", _dirichlet, lambda self, x: _dirichlet(x, self.alpha))
+_register(
+    stats.multinomial,
+    (1, [0.5, 0.5]),
+    "pmf",
+    _multinomial,
+    lambda self, x: _multinomial(x, self.n, self.p),
+)

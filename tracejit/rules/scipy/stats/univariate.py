@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from tracejit.rules.scipy.naming import called_as
 from tracejit.rules.scipy.stats.formulas import standard_form
-from tracejit.tracing.array import as_array, call, result_type, rule
+from tracejit.tracing.array import ArrayTracer, as_array, call, result_type, rule
 from tracejit.tracing.array.masks import keeps_masks
 from tracejit.tracing.array.registry import Rule
 from tracejit.tracing.core.refusal import refuse
@@ -82,9 +83,12 @@ def _method(name: str, method: str) -> Rule:
         form = standard_form(name)
         shapes, loc, scale = form._parse_args(*args, **kwds)
         compute = functools.partial(_quantile if first == "q" else _probability, form, method)
-        return keeps_masks(compute)(
-            *map(as_array, (x, loc, scale)), *[as_array(s, result_type(s, 0.0)) for s in shapes]
-        )
+        names = [first, "loc", "scale", *(form.shapes or "").replace(",", " ").split()]
+        given = [*map(as_array, (x, loc, scale))]
+        given += [as_array(shape, result_type(shape, 0.0)) for shape in shapes]
+        unmasked = {k: x for k, x in zip(names, given, strict=True) if type(x) is ArrayTracer}
+        with called_as(f"scipy.stats.{name}.{method}", unmasked):
+            return keeps_masks(compute)(*given)
 
     return composite
 
@@ -111,6 +115,14 @@ class Frozen:
     def __init__(self, dist: Any, /, *args: Any, **kwds: Any) -> None:
         dist._parse_args(*args, **kwds)  # for SciPy's errors
         self.dist, self.args, self.kwds = dist, args, kwds
+
+    def __setattr__(self, name: str, item: Any) -> None:
+        if name == "random_state":
+            refuse(
+                "sets the `random_state` of a distribution that it froze",
+                "Pass a generator to `rvs` as `random_state`.",
+            )
+        super().__setattr__(name, item)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not callable(getattr(self.dist, name)):

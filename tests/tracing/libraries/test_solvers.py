@@ -1,0 +1,93 @@
+"""A traced value that reaches a library's solver through a function loses no derivative."""
+
+import functools
+
+import numpy as np
+import pytest
+from scipy import integrate, interpolate, ndimage, optimize, special, stats
+from scipy.sparse.linalg import LinearOperator, cg
+
+import tracejit as tj
+
+
+class Distance:
+    def __init__(self, a):
+        self.a = a
+
+    def __call__(self, x):
+        return distance(self.a, x)
+
+
+def distance(a, x):
+    return (x - a) ** 2
+
+
+ROUTES = [
+    lambda a: lambda x: distance(a, x),
+    lambda a: functools.partial(distance, a),
+    lambda a: Distance(a).__call__,
+    Distance,
+]
+GOLDEN = functools.partial(optimize.golden, brack=(-2, 0, 3), tol=1e-2)
+SOLVERS = [
+    GOLDEN,
+    lambda f: optimize.fminbound(f, -2, 3, xtol=1e-2),
+    lambda f: optimize.minimize(lambda x: f(x[0]), [0.0]).x[0],
+    lambda f: optimize.bisect(lambda x: f(x) - 1, 0.7, 3),
+    lambda f: optimize.bisect(lambda x: 1.0 if f(x) > 1 else -1.0, 0.7, 3, xtol=1e-2),
+    lambda f: optimize.newton(lambda x: f(x) - 1, 1.7),
+    lambda f: optimize.fsolve(lambda x: f(x) - 1, 2.0)[0],
+    lambda f: optimize.brute(lambda x: f(x[0]), [(0, 1)], Ns=3, finish=None),
+    lambda f: integrate.quad(f, 0, 1)[0],
+    lambda f: cg(LinearOperator((2, 2), lambda v: f(0.0) * v, dtype=float), np.ones(2))[0][0],
+    lambda f: ndimage.generic_filter(np.ones(2), lambda v: f(v[0]), 1)[0],
+]
+
+
+@pytest.mark.parametrize(
+    ("solve", "route"),
+    [*((solve, ROUTES[0]) for solve in SOLVERS), *((GOLDEN, route) for route in ROUTES[1:])],
+)
+def test_a_solver_with_no_rule_is_refused(solve, route):
+    with pytest.raises(tj.TraceError, match="test_solvers"):
+        tj.grad(lambda a: solve(route(a)), backend="numpy")(0.7)
+
+
+def test_a_solver_that_only_computes_has_its_derivative():
+    area = tj.grad(lambda a: integrate.fixed_quad(Distance(a), 0, 1)[0], backend="numpy")
+    np.testing.assert_allclose(area(0.7), 2 * 0.7 - 1)
+
+
+def test_a_solver_that_only_compares_follows_a_value_that_is_not_differentiated():
+    def f(scale, a):
+        return scale * GOLDEN(Distance(a))
+
+    slope = tj.grad(f, backend="numpy")
+    stopped = tj.grad(lambda a: f(a, tj.stop_gradient(a)), backend="numpy")
+    for a in (0.7, 1.2):
+        np.testing.assert_allclose([slope(2.0, a), stopped(a)], f(1.0, a))
+
+
+TABLE = interpolate.RegularGridInterpolator([np.arange(2.0)], np.arange(2.0))
+
+
+@pytest.mark.parametrize(
+    ("f", "text"),
+    [
+        (lambda a: TABLE([a])[0], "`TABLE`, a scipy.interpolate.RegularGridInterpolator"),
+        (lambda a: interpolate.Rbf([0, 1], [0, 1])(a), "a scipy.interpolate.Rbf"),
+        (lambda a: stats.gaussian_kde([0, 1]).logpdf(a), "scipy.stats.gaussian_kde.logpdf"),
+        (lambda a: stats.kappa3.pdf(1.0, a), "scipy.stats.kappa3.pdf"),
+        (lambda a: stats.gamma.ppf(0.5, a), "scipy.stats.gamma.ppf"),
+        (lambda a: integrate.quad(Distance(a), 0, 1)[0], "scipy.integrate.quad"),
+        (lambda a: stats.t.cdf(1.2, a), "scipy.stats.t.cdf with respect to `df`"),
+        (lambda a: stats.chi2(df=a).sf(1.2), "scipy.stats.chi2.sf with respect to `df`"),
+        (lambda a: stats.f.cdf(1.2, 3, a), "scipy.stats.f.cdf with respect to `dfd`"),
+        (lambda a: special.stdtr(a, 1.2), "scipy.special.stdtr with respect to `df`"),
+        (lambda a: special.betainc(2, a, 0.5), "scipy.special.betainc with respect to `b`"),
+    ],
+)
+def test_a_refusal_names_what_was_called(f, text):
+    with pytest.raises(tj.TraceError) as caught:
+        tj.grad(f, backend="numpy")(0.7)
+    assert text in str(caught.value).splitlines()[0]
