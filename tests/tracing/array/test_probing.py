@@ -41,6 +41,13 @@ def test_a_write_through_a_flattened_result_lands_as_in_the_library(function, n)
     assert_agrees(observed, lambda: system(n), 1e-7)
 
 
+def test_a_large_result_is_probed_without_being_made():
+    def function(x):
+        return np.tile(x, (10**6, 10**6)).strides
+
+    assert tj.jit(function, backend="numpy")(np.ones((1, 2))) == (16 * 10**6, 8)
+
+
 def test_an_axis_that_is_an_argument_decides_the_layout():
     def observed(a, axis):
         return np.nanquantile(a, [0.2, 0.4, 0.6], axis).flatten("K")

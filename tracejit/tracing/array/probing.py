@@ -34,7 +34,7 @@ from tracejit.tracing.array.tracer import ArrayTracer, Tracer
 from tracejit.tracing.core.refusal import attempt
 from tracejit.tracing.core.state import Dependence, current_trace
 
-_LARGE = 1024  # elements of an operand, beyond which the samples are shrunk
+_LARGE = 1024  # elements of an operand or a result, beyond which the samples are shrunk
 _SHORT = 4  # the longest length that shrinking keeps
 _OPTIONS = (type(None), type(...), bool, int, float, complex, str, np.generic, np.dtype, type)
 _CHOOSE_BY_SIZE = {"convolve", "correlate", "nanmedian"}  # their method, so are not shrunk
@@ -100,7 +100,10 @@ def laid_out_as(function: Any, result: Any, args: Any, options: dict[str, Any]) 
         call = _describe((tuple(args), tuple(options.items())), operands)
     except _OpaqueArgumentError:
         return result
-    found = _probe(function, call)
+    sizes = [x.size for x in (*parts, *operands) if type(x) in (ArrayTracer, np.ndarray)]
+    sizes += [x.dense.size for x in operands if type(x) is MaskedTracer]
+    shrinks = max(sizes) > _LARGE and function.__name__ not in _CHOOSE_BY_SIZE
+    found = _probe(function, call, shrinks)
     if found is None or len(found) != len(parts):
         found = (None,) * len(parts)
     strides = (x.layout for x in operands if isinstance(x, ArrayTracer))
@@ -181,9 +184,9 @@ def _sample_number(x: Tracer) -> Any:
 
 
 @functools.lru_cache(maxsize=1024)
-def _probe(function: Any, call: _Items) -> tuple[_Result | None, ...] | None:
+def _probe(function: Any, call: _Items, shrinks: bool) -> tuple[_Result | None, ...] | None:
     """Each leaf of the real result, for the first samples that the function accepts."""
-    for lengths in [{}] if function.__name__ in _CHOOSE_BY_SIZE else _sample_lengths(call):
+    for lengths in [_short_lengths(call), {}] if shrinks else [{}]:
         for fill in _FILLS:
             samples: list[Array] = []
             args, options = _sample(call, lengths, fill, samples)
@@ -196,21 +199,20 @@ def _probe(function: Any, call: _Items) -> tuple[_Result | None, ...] | None:
     return None
 
 
-def _sample_lengths(call: _Items) -> list[dict[int, int]]:
-    """Maps of lengths and whole-number options to try: shorter ones in the same order, or none."""
+def _short_lengths(call: _Items) -> dict[int, int]:
+    """A small number for each long length and large whole-number option, in the same order."""
     pending: list[Any] = [call]
-    numbers, is_large = set[int](), False
+    numbers = set[int]()
     while pending:
         item = pending.pop()
         if isinstance(item, _Items):
             pending += item.items
         elif isinstance(item, _Operand):
             numbers.update(item.shape)
-            is_large |= math.prod(item.shape) > _LARGE
         elif item.kind is int:
             numbers.add(item.value)
     long = sorted(n for n in numbers if n > _SHORT)
-    return [{n: k for k, n in enumerate(long, _SHORT + 1)}, {}] if is_large else [{}]
+    return {n: k for k, n in enumerate(long, _SHORT + 1)}
 
 
 def _sample(
