@@ -12,6 +12,7 @@ import scipy.stats
 import tracejit as tj
 from tests.comparison import assert_same
 from tracejit.ops.traps import Trap
+from tracejit.tracing.routing.error_state import caller_wants_errors
 
 FINE = np.array([1.0, 2.0, 3.0])
 AWKWARD = [0.0, -1.0, 1e308, 1e-308, -1000.0, np.inf, np.nan]
@@ -288,3 +289,11 @@ def test_a_filter_that_the_function_sets_outside_any_block_applies():
             found = outcome(compiled, x)
         with warnings.catch_warnings():
             assert_same(found, outcome(function, x))
+
+
+@pytest.mark.parametrize("settings", [lambda: np.errstate(over="raise"), warnings_as_errors])
+def test_the_quick_question_follows_the_settings(settings):
+    assert not caller_wants_errors()
+    with settings():
+        assert caller_wants_errors()
+    assert not caller_wants_errors()

@@ -44,6 +44,7 @@ _numpy_state: Callable[[], Any] = getattr(
     "get",
     np.geterr,
 )
+_last_asked: list[Any] = [None, None, False]
 _STAND_INS = ("scipy.", "tracejit.rules.", "tracejit.tracing.effects.")
 _SCALAR_OPERATORS: dict[Any, Callable[..., Any]] = {
     np.absolute: operator.abs,
@@ -141,6 +142,15 @@ def under_same_state(decorated: Any, function: Callable[..., Any]) -> Callable[.
     """`function`, decorated with the `np.errstate` that made `decorated`."""
     held = inspect.getclosurevars(decorated).nonlocals.values()
     return copy.copy(next(item for item in held if isinstance(item, np.errstate)))(function)
+
+
+def caller_wants_errors() -> bool:
+    """Whether a floating-point error would now do more than show a warning. It is quick to ask."""
+    state, filters, answer = _last_asked
+    if _numpy_state() is not state or active_filters() != filters:
+        answer = bool(_modes())
+        _last_asked[:] = _numpy_state(), list(active_filters()), answer
+    return answer
 
 
 def _modes(records: bool = False) -> Modes:
