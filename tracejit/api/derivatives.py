@@ -24,7 +24,7 @@ from tracejit.ops.control import close
 from tracejit.ops.primitive import Tangents, Values, is_differentiable
 from tracejit.tracing import trees
 from tracejit.tracing.array import Flavour, static, to_value, wrap
-from tracejit.tracing.control.subgraphs import trace_subgraph
+from tracejit.tracing.control.memos import trace_differentiated
 from tracejit.tracing.core.state import active_trace, current_trace
 from tracejit.transforms.autodiff import forward
 from tracejit.transforms.autodiff.forward import instantiate
@@ -103,7 +103,7 @@ class _Traced:
             return split_aux(function(*args), has_aux)
 
         self.primals, self.takes = trees.flatten(tuple(primals))
-        self._subgraph = subgraph = trace_subgraph(pair, primals, bound=True)
+        self._subgraph = subgraph = trace_differentiated(pair, primals)
         self.graph, notes = prepare(subgraph.graph)
         current_trace().notes += notes
         current_trace().locate()

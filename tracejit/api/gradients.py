@@ -19,7 +19,8 @@ from tracejit.api.wrappers import Function
 from tracejit.ir import Value
 from tracejit.tracing import trees
 from tracejit.tracing.array import Tracer, flavour_of, to_value, wrap
-from tracejit.tracing.control.subgraphs import Subgraph, trace_subgraph
+from tracejit.tracing.control.memos import trace_differentiated
+from tracejit.tracing.control.subgraphs import Subgraph
 from tracejit.tracing.core.state import active_trace, current_trace
 from tracejit.tracing.effects.results import Results
 from tracejit.transforms.autodiff.reverse import Tape
@@ -146,8 +147,8 @@ class Gradient:
     def __call__(self, function: Function, /, *args: Any, **kwargs: Any) -> Any:
         restricted = Restricted(function, self.argnums, args, kwargs)
         leaves, structure = trees.flatten(restricted.chosen)
-        subgraph = trace_subgraph(
-            lambda *chosen: self._split(restricted(*chosen)), restricted.chosen, bound=True
+        subgraph = trace_differentiated(
+            lambda *chosen: self._split(restricted(*chosen)), restricted.chosen
         )
         (loss, aux), gradients = _differentiate(subgraph, leaves)
         gradient = restricted.arrange(structure.build(gradients))

@@ -17,12 +17,10 @@ from typing import Any
 import numpy as np
 
 from tracejit.tracing.array import Tracer, as_array, static, to_number
-from tracejit.tracing.capture import memos
 from tracejit.tracing.capture.constants import is_constant, same
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.script import Place, Role
 from tracejit.tracing.capture.tables import (
-    ABSENT,
     Collection,
     Export,
     Table,
@@ -232,8 +230,7 @@ class CapturedDict(_StandIn, MutableMapping[Any, Any]):
         table, known = self._table, static(key)
         if not is_constant(known):
             return self.data[known]
-        if table.load(known) and table.private[known] is table.loaded.get(known, ABSENT):
-            memos.check_found_key(key)
+        table.load(known)
         return table.private[known]
 
     def __setitem__(self, key: Any, item: Any) -> None:

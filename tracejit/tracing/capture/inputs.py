@@ -39,6 +39,7 @@ class Inputs(TracePart):
         self._capture = capture
         self.all: list[Input] = []
         self.by_cell: dict[Cell, Input] = {}
+        self.row_labels: dict[Value, list[str]] = {}
         self.uploaded: set[Value] = set()
         self.calls_cupy = False
         self._flat: dict[overlaps.Span, tuple[ArrayTracer, Place]] = {}
@@ -157,6 +158,7 @@ class Inputs(TracePart):
         packed, codes = self._packs[kind, number]
         packed.original[row] = item
         codes.append(place.code)
+        self.row_labels.setdefault(packed.value, []).append(place.label)
         # Read in a subgraph that is over at once, the row is read again wherever it is first used.
         with open_subgraph(bound=False) as builder:
             builder.source = None

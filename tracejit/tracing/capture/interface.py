@@ -32,6 +32,7 @@ class Capture(TracePart):
     """The mirrors of one trace.
 
     origins    By the id of a mirror.
+    recalled   The ids of the mirrors that were reached in more than one place.
     copies     Everything that the code could change.
     instances  The attributes of each mirror of an instance, by its id.
     classes    Each parallel class.
@@ -48,6 +49,7 @@ class Capture(TracePart):
         super().__init__(trace)
         self.code_for, self.script = code_for, Script()
         self.origins: dict[int, Origin] = {}
+        self.recalled: set[int] = set()
         self.copies: list[Copy] = []
         self.instances: dict[int, Table] = {}
         self.classes: dict[type, ParallelClass] = {}
@@ -95,6 +97,7 @@ class Capture(TracePart):
             return ABSENT
         if origin.code != place.code:
             self.script.require(f"{place.code} is {origin.code}")
+            self.recalled.add(id(origin.mirror))
         return origin.mirror
 
     def share(self, original: dict[Any, Any], table: Table) -> Table:

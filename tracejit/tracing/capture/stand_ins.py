@@ -6,29 +6,47 @@ from that of any other name for the same array. `is` and `id` ask here what it s
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from tracejit.ir import Source
+from tracejit.tracing import trees
+from tracejit.tracing.core.refusal import user_source
 from tracejit.tracing.core.state import TracePart, current_trace
 
 
 class StandIns(TracePart):
     """
-    originals  By the id of a stand-in: that, to keep the id its own, and what it stands for.
-    was_seen   Whether the code has been told that a stand-in is its original.
+    derivatives  How many have been begun.
+    comparisons  How often `is` has found that a stand-in is its original.
+    ids          How often `id` has given an original's. `source` is the line of the last of either.
     """
 
     def __init__(self) -> None:
         super().__init__(current_trace())
-        self.originals: dict[int, tuple[Any, Any]] = {}
-        self.was_seen = False
+        self.derivatives = self.comparisons = self.ids = 0
+        self.source: Source | None = None
+        # By the id of a stand-in: itself, to keep the id its own, its original, and if it is apart.
+        self._known: dict[int, tuple[Any, Any, bool]] = {}
 
     @classmethod
     def current(cls) -> StandIns:
         return current_trace().parts.get(cls) or cls()
 
-    def behind(self, item: Any) -> Any:
-        while id(item) in self.originals:
-            item = self.originals[id(item)][1]
+    def noting(self, function: Callable[..., Any], args: Sequence[Any], is_apart: bool) -> Any:
+        """`function`, for stand-ins of `args`. Those that are apart are their own to `is`."""
+
+        def call(*inner: Any) -> Any:
+            for original, copy in zip(trees.walk(tuple(args)), trees.walk(inner), strict=True):
+                if copy is not original:
+                    self._known[id(copy)] = copy, original, is_apart
+            return function(*inner)
+
+        return call
+
+    def behind(self, item: Any, for_id: bool = False) -> Any:
+        while (known := self._known.get(id(item))) and (for_id or not known[2]):
+            item = known[1]
         return item
 
 
@@ -37,14 +55,17 @@ def are_same(a: Any, b: Any) -> bool:
     if a is b:
         return True
     stand_ins = StandIns.current()
-    found = stand_ins.behind(a) is stand_ins.behind(b)
-    stand_ins.was_seen |= found
-    return found
+    if stand_ins.behind(a) is not stand_ins.behind(b):
+        return False
+    stand_ins.comparisons += 1
+    stand_ins.source = user_source()
+    return True
 
 
 def identified(item: Any) -> Any:
     """The object whose `id` the plain function would get."""
     stand_ins = StandIns.current()
-    found = stand_ins.behind(item)
-    stand_ins.was_seen |= found is not item
+    if (found := stand_ins.behind(item, for_id=True)) is not item:
+        stand_ins.ids += 1
+        stand_ins.source = user_source()
     return found

@@ -146,6 +146,9 @@ class Table:
         pairs = self._storage.items(self.private)
         return [(key, item) for key, item in pairs if self.loaded.get(key, ABSENT) is not item]
 
+    def label_of(self, key: Any) -> str:
+        return self.place.named(key if is_constant(key) else key.__class__.__name__)
+
     def _read(self, key: Any, copy: Any = ABSENT) -> Any:
         script, item = self.capture.script, self.original[key]
         if type(item) is _LAZY_IMPORT:  # as Python does at the first use
@@ -154,8 +157,7 @@ class Table:
         name = origin.code if origin else script.constant(key)
         code = script.read(f"{self.source}[{name}]", item)
         self._codes[key if copy is ABSENT else copy] = code
-        label = self.place.named(key if is_constant(key) else type(key).__name__)
-        return self.capture.mirror(item, Place(code, label, self.place.role))
+        return self.capture.mirror(item, Place(code, self.label_of(key), self.place.role))
 
     def _deleted(self) -> list[Any]:
         kept = dict.keys(self.private)

@@ -75,7 +75,6 @@ def trace_subgraph(
         inputs = [builder.add_input(type) for type in types]
         if bound:
             current_trace().contents.aliases.update(zip(inputs, outer, strict=True))
-            current_trace().differentiated.update(inputs)
         inner = structure.build(map(_stand_in, inputs, leaves))
         pairs = list(zip(trees.walk(tuple(args)), trees.walk(inner), strict=True))
         contents = [(trees.items(original), trees.items(copy)) for original, copy in pairs]

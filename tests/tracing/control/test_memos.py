@@ -1,0 +1,329 @@
+"""A remembered result never drops out of a derivative, and other uses of state are left alone."""
+
+import dataclasses
+import functools
+import math
+from collections import OrderedDict
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import tracejit as tj
+
+pytestmark = pytest.mark.filterwarnings("ignore::tracejit.PerformanceWarning")
+grad = functools.partial(tj.grad, backend="numpy")
+X = np.array([0.5, 2.0])
+REFUSAL = r"test_memos.py:\d+ recognises a differentiated argument"
+
+
+def energy(x):
+    return np.sin(x).sum()
+
+
+def last_point(is_same):
+    state = SimpleNamespace(x=np.full(2, -7.0), value=0.0)
+
+    def loss(x):
+        if not is_same(x, state.x):
+            state.x, state.value = x.copy(), energy(x)
+        return state.value + x[0]
+
+    return loss
+
+
+def keyed(key, kind=dict):
+    known = kind()
+
+    def loss(x):
+        if key(x) not in known:
+            known[key(x)] = energy(x)
+        return 2 * known[key(x)] / 2 + x[0]
+
+    return loss
+
+
+def by_scalars():
+    a = b = first = second = None
+
+    def loss(x):
+        nonlocal a, b, first, second
+        if x[0] != a:
+            a, first = float(x[0]), math.sin(x[0])
+        if b is None or not b - 1e-9 < x[1] < b + 1e-9:
+            b, second = float(x[1]), math.sin(x[1])
+        return first + second + x[0]
+
+    return loss
+
+
+def history():
+    past, weight = [(np.full(2, 9.0 + k), float(k)) for k in range(30)], 1.0
+
+    def loss(x):
+        for point, value in past:
+            if np.allclose(x, point):
+                return weight * value + x[0]
+        past.append((x.copy(), float(energy(x))))
+        return weight * past[-1][1] + x[0]
+
+    return loss
+
+
+def in_place():
+    point, sines = np.zeros(2), np.zeros(2)
+
+    def loss(x):
+        if np.abs(x - point).max() > 1e-10:
+            point[:], sines[:] = x, np.sin(x)
+        return sines.sum() + x[0]
+
+    return loss
+
+
+def ring_buffer():
+    points, values, count = np.zeros((3, 2)), np.zeros(3), np.zeros((), int)
+
+    def loss(x):
+        found = (points == x).all(axis=1)
+        if not found.any():
+            points[count % 3], values[count % 3] = x, energy(x)
+            count[...] += 1
+        return values[(points == x).all(axis=1).argmax()] + x[0]
+
+    return loss
+
+
+def without_a_branch():
+    state = SimpleNamespace(x=np.zeros(2), value=np.float64(0))
+
+    def loss(x):
+        state.value = np.where(np.all(x == state.x), state.value, energy(x))[()]
+        state.x = x.copy()
+        return state.value + x[0]
+
+    return loss
+
+
+def cached_property():
+    class Model:
+        x = None
+
+        @functools.cached_property
+        def value(self):
+            return energy(self.x)
+
+        def loss(self, x):
+            if self.x is None or (x != self.x).any():
+                self.x = x.copy()
+                vars(self).pop("value", None)
+            return self.value + x[0]
+
+    return Model().loss
+
+
+def record():
+    @dataclasses.dataclass
+    class Evaluation:
+        x: np.ndarray
+        value: float
+
+    state = {"last": None}
+
+    def loss(x):
+        if state["last"] is None or not np.array_equal(state["last"].x, x):
+            state["last"] = Evaluation(x.copy(), energy(x))
+        return state["last"].value + x[0]
+
+    return loss
+
+
+def least_recently_used():
+    cached = functools.lru_cache(lambda point: energy(np.array(point)))
+    return lambda x: cached(tuple(x)) + x[0]
+
+
+MEMOS = {
+    "equal": lambda: last_point(np.array_equal),
+    "allclose": lambda: last_point(np.allclose),
+    "norm": lambda: last_point(lambda a, b: np.linalg.norm(a - b) < 1e-12),
+    "ratio": lambda: last_point(lambda a, b: np.all(abs(a / b - 1) < 1e-8)),
+    "isclose": lambda: last_point(lambda a, b: all(map(math.isclose, a, b))),
+    "lists": lambda: last_point(lambda a, b: a.tolist() == b.tolist()),
+    "checksum": lambda: last_point(lambda a, b: a @ a == b @ b),
+    "rounded": lambda: last_point(lambda a, b: np.array_equal(a.round(1), b.round(1))),
+    "checkpoint": lambda: tj.checkpoint(last_point(np.allclose), backend="numpy"),
+    "tuple": lambda: keyed(tuple),
+    "ordered": lambda: keyed(tuple, OrderedDict),
+    "hash": lambda: keyed(lambda x: hash(tuple(x))),
+    "str": lambda: keyed(str),
+    "format": lambda: keyed(lambda x: f"{x[0]:.1f} {x[1]:.1f}"),
+    "round": lambda: keyed(lambda x: tuple(np.round(x, 2))),
+    "int": lambda: keyed(lambda x: int(x.sum() * 1e6)),
+    **{f.__name__: f for f in (by_scalars, history, in_place, ring_buffer, without_a_branch)},
+    **{f.__name__: f for f in (cached_property, record, least_recently_used)},
+}
+
+
+def is_right_or_refused(slope, x):
+    try:
+        np.testing.assert_allclose(slope(x), np.cos(x) + np.eye(2)[0])
+    except tj.TraceError as error:
+        assert "test_memos.py" in str(error) and "recognises a differentiated" in str(error)
+        return False
+    return True
+
+
+@pytest.mark.parametrize("make", MEMOS.values(), ids=MEMOS)
+def test_a_memo_is_never_silent(make):
+    loss = make()
+    slope, value = grad(loss), tj.jit(loss, backend="numpy")
+    loss(X)
+    is_right_or_refused(slope, X)
+    for k, fill in enumerate([slope, value, loss, slope], 2):  # by then, branches are merged
+        assert is_right_or_refused(slope, k * X + 0.5)
+        fill(k * X)
+        is_right_or_refused(slope, k * X)
+        np.testing.assert_allclose(value(k * X), energy(k * X) + k * X[0])
+
+
+@pytest.mark.parametrize(
+    "derive",
+    [
+        tj.grad,
+        tj.hessian,
+        lambda f: lambda x: tj.jvp(f, (x,), (x,)),
+        lambda f: lambda x: tj.vjp(f, x),
+        lambda f: tj.jit(lambda x: x - tj.grad(f)(x)),
+    ],
+)
+def test_each_transform_refuses_and_changes_nothing(derive):
+    loss = last_point(np.allclose)
+    before = loss(X)
+    with pytest.raises(tj.TraceError, match=f"{REFUSAL}.*state.value"):
+        derive(loss)(X)
+    assert loss(X) == before
+
+
+def test_a_memo_that_the_same_call_has_filled():
+    def step(x):
+        loss = last_point(np.array_equal)
+        return loss(x), tj.grad(loss)(x)
+
+    with pytest.raises(tj.TraceError, match=REFUSAL):
+        tj.jit(step)(X)
+
+
+def test_a_table_that_other_code_has_filled():
+    known = {tuple(X): energy(X)}
+    slope = grad(lambda x: (known.get(tuple(x)) or energy(x)) + x[0])
+    assert is_right_or_refused(slope, 2 * X) and not is_right_or_refused(slope, X)
+
+
+def test_a_memo_that_is_an_argument():
+    def loss(x, point, value):
+        return value if np.array_equal(x, point) else energy(x)
+
+    with pytest.raises(tj.TraceError, match=REFUSAL):
+        grad(loss)(X, X.copy(), energy(X))
+    with pytest.raises(tj.TraceError, match="stored result"):
+        tj.vmap(tj.grad(loss), backend="numpy")(X[None], X[None].copy(), energy(X)[None])
+
+
+def square_root(state, a):
+    z = state.z
+    while abs(z * z - a) > 1e-12:
+        z = (z + a / z) / 2
+    state.z = z
+    return z
+
+
+def test_a_warm_start_that_takes_no_step():
+    state = SimpleNamespace(z=np.float64(1))
+    slope = grad(lambda a: square_root(state, a))
+    for a in (2.0, 3.0):
+        np.testing.assert_allclose(slope(a), 0.5 / a**0.5)
+        with pytest.raises(tj.TraceError, match=REFUSAL):
+            slope(a)
+
+    def minimum(a):  # its slope in z is zero, so it needs none through z
+        z = square_root(state, a)
+        return z**3 / 3 - a * z
+
+    for a in (2.0, 2.0, 3.0, 3.0):
+        np.testing.assert_allclose(grad(minimum)(a), -(a**0.5))
+
+
+def best_so_far(state, x):
+    loss = x @ x
+    if loss < state.best:
+        state.best, state.x = loss, x.copy()
+    return loss
+
+
+def best_is_returned(state, x):
+    if (loss := x @ x + 0.25) < state.best - 1e-3:
+        state.best = loss
+    return state.best + x[0]
+
+
+def monitor(state, x):
+    loss = state.scale * energy(x)
+    if np.allclose(x, state.x) or loss == state.best:
+        state.stalls += 1
+    else:
+        state.x, state.best = x.copy(), loss
+    return loss
+
+
+def proximal(state, x):
+    loss = energy(x) + np.sum((x - state.x) ** 2)
+    if np.array_equal(x, state.x):
+        state.stalls += 1
+    state.x = x.copy()
+    return loss
+
+
+def floor(state, x):
+    length = np.sqrt(x @ x)
+    state.x = x.copy()
+    return energy(x) + (state.tiny if length == 0 else length**2)
+
+
+def trust_region(state, x):
+    if np.linalg.norm(x - state.x) > 0.25:
+        state.x, state.best, state.slope = x.copy(), energy(x), np.cos(x)
+        return state.best
+    return state.best + state.slope @ (x - state.x)
+
+
+def constant_by_request(state, x):
+    if not np.array_equal(x, state.x):
+        state.x, state.scale = x.copy(), 2.0 + 0 * x[0]
+    return energy(x) * tj.stop_gradient(state.scale)
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [best_so_far, best_is_returned, monitor, proximal, floor, trust_region, constant_by_request],
+    ids=lambda f: f.__name__,
+)
+def test_other_uses_of_state_keep_their_gradient(loss):
+    state = SimpleNamespace(best=np.inf, x=-X, slope=X, scale=2.0, tiny=1e-30, stalls=0)
+    slope = tj.value_and_grad(lambda x: loss(state, x), backend="numpy")
+    for x in (3 * X, 3 * X, X, X, X + 0.01, 2 * X, 0 * X, 0 * X):
+        steps = 1e-5 * np.eye(2)
+        sides = [[loss(SimpleNamespace(**vars(state)), x + s * h) for h in steps] for s in (1, -1)]
+        plain = SimpleNamespace(**vars(state))
+        expected, (value, gradient) = loss(plain, x), slope(x)
+        np.testing.assert_allclose(value, expected)
+        np.testing.assert_allclose(gradient, np.subtract(*sides) / 2e-5, atol=1e-6)
+        np.testing.assert_equal(vars(state), vars(plain))
+
+
+def test_a_custom_rule_may_keep_a_memo():
+    inner = last_point(np.array_equal)
+    loss = tj.custom_vjp(lambda x: inner(x))
+    loss.defvjp(lambda x: (inner(x), x), lambda x, g: (g * (np.cos(x) + np.eye(2)[0]),))
+    slope = tj.grad(lambda x: loss(x))
+    assert all(is_right_or_refused(slope, x) for x in (0 * X, X, X))

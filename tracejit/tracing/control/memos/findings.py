@@ -1,0 +1,174 @@
+"""What the path of one trace does with stored floats, and what a comparison of such paths shows."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from tracejit.ir import Builder, Graph, Node, Value, inline, replay
+from tracejit.ops.calls import Checkpoint, Custom
+from tracejit.ops.control import Cond, While
+from tracejit.ops.elementwise import Map
+from tracejit.ops.indexing import Slice
+from tracejit.ops.interpreter import interpret
+from tracejit.ops.primitive import Array, Primitive, is_differentiable
+from tracejit.tracing.capture.inputs import Inputs
+from tracejit.tracing.capture.interface import Capture
+from tracejit.tracing.control.memos import stored
+from tracejit.tracing.control.memos.suspects import NEAR, nudge
+from tracejit.tracing.control.subgraphs import Subgraph
+from tracejit.transforms.subgraphs import without_effects
+
+_FLAT = ("stop_gradient", "floor", "ceil", "rint", "trunc", "sign", "floor_divide")
+_ARGUMENT = ""  # in place of a label, for what is differentiated
+_NEGLIGIBLE = 1e-6  # a stored float this small is taken for a floor, as in `max(norm, tiny)`
+
+
+@dataclass(frozen=True)
+class Finding:
+    """
+    used       The stored floats that the result depends on, each with its largest magnitude.
+    replaced   The places that were given something with a derivative.
+    grown      The containers that were.
+    value      The result of this path at the point of the call.
+    slope      How that changes between two nudges.
+    shifted    What it is when each array that equals an argument is nudged alike.
+    """
+
+    used: dict[str, float]
+    replaced: frozenset[str]
+    grown: frozenset[str]
+    value: Array
+    slope: Array
+    shifted: Array
+
+
+def examine(
+    capture: Capture, subgraph: Subgraph, stores: Sequence[stored.Store], point: Sequence[Array]
+) -> Finding:
+    """The outputs of `subgraph` are the result's, then the values of `stores`."""
+    trace, count = capture.trace, len(point)
+    trace.try_checks()
+    given = [trace.peek(x) for x in (*subgraph.arguments, *subgraph.captured)]
+    graph, contents = _path_taken(subgraph.graph, given)
+    labels = [*[_ARGUMENT] * count, *stored.labels(capture, subgraph.captured)]
+    known = Inputs.of(trace).row_labels
+    rows = {x: known.get(y) for x, y in zip(graph.inputs[count:], subgraph.captured, strict=True)}
+    origins = _origins(graph, labels, rows)
+    results = len(subgraph.structure.children[0].names())
+    used: dict[str, float] = {}
+    for label, source in {pair for x in graph.outputs[:results] for pair in origins.get(x, ())}:
+        if label != _ARGUMENT:
+            used[label] = max(used.get(label, 0), float(np.abs(contents[source]).max(initial=0)))
+    outputs, fresh = iter(graph.outputs[results:]), []
+    for store in stores:
+        if _ARGUMENT in [
+            label for _ in store.values for label, _ in origins.get(next(outputs), ())
+        ]:
+            fresh.append(store)
+    graph = Graph(graph.inputs, graph.nodes, graph.outputs[:results]).pruned()
+
+    def result(step: float, others: Iterable[Array] = given[count:]) -> Array:
+        found = interpret(graph, [*(x + nudge(x, step) for x in point), *others])
+        return np.concatenate([np.zeros(0), *map(np.ravel, found)])
+
+    alike = [
+        x + nudge(x, NEAR) if any(x.dtype == y.dtype and np.array_equal(x, y) for y in point) else x
+        for x in given[count:]
+    ]
+    with np.errstate(all="ignore"):
+        return Finding(
+            used,
+            frozenset(store.label for store in fresh if not store.is_container),
+            frozenset(store.label for store in fresh if store.is_container),
+            result(0),
+            result(NEAR) - result(-NEAR),
+            result(NEAR, alike),
+        )
+
+
+def remembered(here: Finding, sides: Sequence[Finding]) -> str | None:
+    """The label of a stored float that takes the place of what the paths on both sides compute."""
+
+    def is_renewed(label: str, kind: str) -> bool:
+        found = [stored.is_within(label, getattr(x, kind)) for x in (here, *sides)]
+        return all(found[1:]) and not found[0]
+
+    for label, size in sorted(here.used.items()) if sides else ():
+        if any(label in side.used for side in sides):
+            # A warm start that needs no step. The slope may still be right, as at a minimum.
+            is_right = all(_agree(here.slope, side.slope, 1e-4) for side in sides)
+            if is_renewed(label, "replaced") and not (is_right and here.slope.any()):
+                return label
+        elif is_renewed(label, "replaced") or is_renewed(label, "grown"):
+            return label
+        elif size > _NEGLIGIBLE and all(_agree(here.value, side.value, 1e-6) for side in sides):
+            return label  # other code has filled it
+    return None
+
+
+def is_short_cut(here: Finding, apart: Finding) -> bool:
+    """Whether what the code does on finding that two arrays are one only saves it work."""
+    uses_stored = bool(here.used.keys() - apart.used.keys())
+    is_same = uses_stored or _agree(here.shifted, apart.shifted, 0)
+    return is_same and _agree(here.value, apart.value, 0)
+
+
+def _agree(a: Array, b: Array, tolerance: float) -> bool:
+    """To within rounding, where `tolerance` is zero."""
+    if a.shape != b.shape:
+        return False
+    is_single = np.array_equal(a, a.astype(np.complex64)) and np.array_equal(b, b.astype("F"))
+    tolerance = max(tolerance, 1e-6 if is_single else 1e-13)
+    with np.errstate(all="ignore"):
+        return bool(np.abs(a - b).max(initial=0) <= tolerance * np.abs(a).max(initial=0))
+
+
+def _path_taken(graph: Graph, inputs: Sequence[Array]) -> tuple[Graph, dict[Value, Array]]:
+    """The graph with only the arms that these inputs take, and the contents of its values."""
+
+    def emit(node: Node, operands: list[Value]) -> Sequence[Value]:
+        operation = node.operation
+        assert isinstance(operation, Primitive)
+        if isinstance(operation, Checkpoint):
+            return inline(operation.body, operands, emit)
+        if isinstance(operation, Cond):
+            arm = operation.if_true if contents[operands[0]] else operation.if_false
+            return inline(arm, operands[1:], emit)
+        if isinstance(operation, While) and not contents[operands[0]]:
+            return operands[1 : 1 + len(node.outputs)]
+        if operation == Map("where") and not operands[0].shape:
+            chosen = operands[1 if contents[operands[0]] else 2]
+            if chosen.type == node.outputs[0].type:
+                return [chosen]
+        outputs = replay(node, operands)
+        results = operation.evaluate(*map(contents.__getitem__, operands))
+        contents.update(zip(outputs, results, strict=True))
+        return outputs
+
+    with Builder() as builder, np.errstate(all="ignore"):
+        values = [builder.add_input(x.type) for x in graph.inputs]
+        contents = dict(zip(values, inputs, strict=True))
+        outputs = inline(without_effects(graph), values, emit)
+    return builder.finish(outputs)[0], contents
+
+
+def _origins(
+    graph: Graph, labels: Sequence[str | None], rows: dict[Value, list[str] | None]
+) -> dict[Value, frozenset[tuple[str, Value]]]:
+    """For each float, the labelled ones that a derivative would flow back to."""
+    pairs = zip(graph.inputs, labels, strict=True)
+    found = {x: frozenset({(label, x)}) for x, label in pairs if label is not None}
+    for node in graph.nodes:
+        operation, inputs = node.operation, node.inputs
+        if isinstance(operation, Map) and operation.name in _FLAT:
+            continue
+        if isinstance(operation, Custom):  # its rule answers for what else it reads
+            inputs = inputs[: operation.arguments]
+        origins = frozenset().union(*(found.get(x, ()) for x in inputs))
+        if isinstance(operation, Slice) and (packed := rows.get(inputs[0])):
+            origins = frozenset({(packed[operation.starts[0]], node.outputs[0])})
+        found.update((x, origins) for x in node.outputs if is_differentiable(x))
+    return found

@@ -1,0 +1,132 @@
+"""Traces a function that is to be differentiated, and runs the search for remembered results.
+
+Each probe is a trace of the whole call that ends, with no effects, where the function returns. The
+`Search` is handed from one to the next in the hints, which are put back as they were at the end.
+
+The same probes settle `a is b` for a differentiated array that has a second name. It holds, as in
+the plain function, unless it only selects a short cut, which would lose a part of the derivative.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+from tracejit import ops
+from tracejit.ir import Source
+from tracejit.tracing import trees
+from tracejit.tracing.array import flavour_of, to_value, wrap
+from tracejit.tracing.capture.interface import Capture
+from tracejit.tracing.capture.stand_ins import StandIns
+from tracejit.tracing.control.memos import stored
+from tracejit.tracing.control.memos.findings import Finding, examine, is_short_cut, remembered
+from tracejit.tracing.control.memos.suspects import CAUSE, NEAR, REMEDY, Suspicion, Tests, nudge
+from tracejit.tracing.control.subgraphs import Subgraph, trace_subgraph
+from tracejit.tracing.core.hints import Hints
+from tracejit.tracing.core.refusal import refuse, user_source
+
+Function = Callable[..., tuple[Any, Any]]
+
+_REASON = "a test that holds at one point only might have been that of a cache"
+
+
+@dataclass(frozen=True)
+class Search:
+    """
+    number    Which derivative of the call is being probed. None once that is over.
+    steps     The nudge of each probe. The first has none, and nor has one that is only `apart`.
+    findings  Those of the probes so far. None where the function raised.
+    apart     The lines of the derivatives whose arguments keep an identity of their own.
+    """
+
+    number: int | None = None
+    digest: int = 0
+    source: Source | None = None
+    hints: Hints | None = None
+    steps: tuple[float, ...] = ()
+    findings: tuple[Finding | None, ...] = ()
+    apart: frozenset[Source | None] = frozenset()
+
+
+def trace_differentiated(function: Function, args: Sequence[Any]) -> Subgraph:
+    """The bound subgraph of `function(*args)`, which gives what is differentiated and the rest."""
+    capture, stand_ins, site = Capture.current(), StandIns.current(), user_source()
+    trace = capture.trace
+    search: Search = trace.hints.probe or Search()
+    number = stand_ins.derivatives = stand_ins.derivatives + 1
+    if number == search.number:
+        _probe(capture, search, site, function, args)
+    before = stand_ins.comparisons, stand_ins.ids
+    subgraph = trace_subgraph(stand_ins.noting(function, args, site in search.apart), args, True)
+    if trace.hints.compares_identity and not trace.hints.merge and _has_alias(capture, subgraph):
+        trace.retrace("`is` may be asked of a differentiated array", merge=True)
+    if search.number is not None and number < search.number:
+        return subgraph
+    tests, floats = Tests(capture, subgraph), stored.pinned_floats(capture)
+    is_compared, is_keyed = stand_ins.comparisons > before[0], stand_ins.ids > before[1]
+    read = frozenset(filter(None, tests.labels)) | floats
+    digest = hash((site, tuple(tests.sources.values()), read, len(subgraph.graph.nodes)))
+    if search.number is not None or digest in trace.hints.memo_free or trace.speculative:
+        return subgraph
+    scales, source = tests.suspicion() if read and tests.sources else Suspicion((), None)
+    if is_compared or is_keyed:
+        scales = scales or (NEAR,)
+    if scales:
+        steps = (0.0,) * (1 + is_compared) + tuple(x for size in scales for x in (size, -size))
+        source = source or stand_ins.source or site
+        search = Search(number, digest, source, trace.hints, steps, (), search.apart)
+        trace.retrace(_REASON, probe=search, changing=frozenset(capture.changing | floats))
+    return subgraph
+
+
+def _has_alias(capture: Capture, subgraph: Subgraph) -> bool:
+    """Only rewritten code asks `StandIns` about `is`."""
+    outer = subgraph.arguments
+    is_read = len({*outer}) < len(outer) or not {*outer}.isdisjoint(subgraph.captured)
+    return is_read or any(id(x) in capture.recalled for x in subgraph.originals.values())
+
+
+def _probe(
+    capture: Capture, search: Search, site: Source | None, function: Function, args: Sequence[Any]
+) -> NoReturn:
+    trace, step = capture.trace, search.steps[len(search.findings)]
+    leaves, structure = trees.flatten(tuple(args))
+    point = [trace.peek(to_value(leaf)) for leaf in leaves]
+    stores: list[stored.Store] = []
+
+    def with_stores(*inner: Any) -> tuple[Any, Any]:
+        result, _ = function(*inner)
+        stores.extend(stored.stores(capture))
+        return result, [wrap(value) for store in stores for value in store.values]
+
+    if search.findings:  # these are new objects, with an identity of their own
+        args = structure.build(
+            wrap(ops.apply("add", to_value(leaf), ops.constant(nudge(x, step))), flavour_of(leaf))
+            for leaf, x in zip(leaves, point, strict=True)
+        )
+    try:
+        noting = StandIns.current().noting(with_stores, args, site in search.apart)
+        finding = examine(capture, trace_subgraph(noting, args, bound=True), stores, point)
+    except Exception:  # the nudge may have left the function's domain
+        finding = None
+    _go_on(capture, replace(search, findings=(*search.findings, finding)), site)
+
+
+def _go_on(capture: Capture, search: Search, site: Source | None) -> NoReturn:
+    """Give the verdict if the findings allow one, or else start the next probe."""
+    trace, (here, *others), apart = capture.trace, search.findings, search.apart
+    step, hints = search.steps[len(others)], search.hints
+    assert hints
+    if here and others and not step and others[0] and is_short_cut(here, others[0]):
+        apart |= {site}
+    elif here and step < 0 and (label := remembered(here, [x for x in others[-2:] if x])):
+        if not trace.is_abandoned:
+            trace.refusals.clear()  # any of the probe's own
+            refuse(f"{CAUSE}, `{label}`", REMEDY, search.source)
+    elif here and len(search.findings) < len(search.steps):
+        trace.retrace(_REASON, probe=search)
+    else:
+        hints = replace(hints, memo_free=hints.memo_free | {search.digest})
+    restored = {name: x for name, x in vars(hints).items() if name != "reasons"}
+    trace.retrace(_REASON, **restored | {"probe": Search(apart=apart)})

@@ -1,0 +1,202 @@
+"""Finds the tests that may recognise a point: those that a nudge overturns in both directions.
+
+A guard is such a test. A merged branch hides its test in the graph, so one that looks as if it
+could be is given a guard too, and the call that takes its other arm is then traced and examined.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from tracejit import ops
+from tracejit.errors import TraceError
+from tracejit.ir import Graph, Node, Source, Value, build_graph, current_builder, inline, replay
+from tracejit.ir.graph import live_nodes
+from tracejit.ops.calls import Checkpoint
+from tracejit.ops.checks import Check, escaped
+from tracejit.ops.control import Cond, While
+from tracejit.ops.elementwise import Map
+from tracejit.ops.interpreter import interpret
+from tracejit.ops.primitive import Array, is_differentiable, operands
+from tracejit.tracing.capture.interface import Capture
+from tracejit.tracing.control.memos import stored
+from tracejit.tracing.control.subgraphs import Subgraph
+from tracejit.tracing.core.state import GuardMiss
+from tracejit.transforms.subgraphs import contains, dependents, may_not_end, without_effects
+
+NEAR = 1e-3  # beyond the tolerance of a test for the same point, and within a trust region
+FAR = 0.2  # beyond the rounding of a key
+MOST_GUARDS = 2  # that merged branches are given, since each may double the paths
+
+CAUSE = "recognises a differentiated argument, and goes on with a stored result"
+REMEDY = (
+    "What was stored earlier has no derivative, so compute it afresh: value_and_grad shares the"
+    " work. If it is meant to be a constant, pass it through tracejit.stop_gradient."
+)
+
+_EQUALITIES = ("equal", "not_equal")
+_DISTANCES = (*_EQUALITIES, "subtract", "divide")
+_ORDERS = ("less", "less_equal", "greater", "greater_equal")
+
+
+class Suspicion(NamedTuple):
+    """The sizes of nudge that leave the path, and the line of a test that they overturn."""
+
+    scales: tuple[float, ...]
+    source: Source | None
+
+
+def nudge(array: Array, scale: float) -> Array:
+    """A small step from `array`, along which no simple function of it stays the same."""
+    sizes = np.random.default_rng(0).uniform(0.5, 1, array.shape) * (np.abs(array) + 1)
+    return np.asarray(scale * np.copysign(sizes, array.real), array.dtype)
+
+
+class Tests:
+    """Those on the path of a subgraph that depend on its arguments, each with its line."""
+
+    def __init__(self, capture: Capture, subgraph: Subgraph) -> None:
+        self._capture, self._count = capture, len(subgraph.arguments)
+        self._outer = [*subgraph.arguments, *subgraph.captured]
+        self.graph = graph = _without_checkpoints(subgraph.graph)
+        self.labels = stored.labels(capture, subgraph.captured)
+        self._varying = dependents(graph.inputs[: self._count], graph.nodes)
+        # A loop must not be run on values that were never meant for it.
+        loops = [x for node in graph.nodes if may_not_end(node.operation) for x in node.outputs]
+        self._looped = dependents(loops, graph.nodes)
+        self.sources = {
+            node.inputs[0]: node.source
+            for node in graph.nodes
+            if isinstance(node.operation, Check) and node.operation.error is GuardMiss
+            if node.inputs[0] in self._varying and node.inputs[0] not in self._looped
+        }
+        self._guard_merged(graph.outputs[: len(subgraph.structure.children[0].names())])
+
+    def suspicion(self) -> Suspicion:
+        nodes = self.graph.nodes
+        equalities = [n for n in nodes if _name(n) in _EQUALITIES and n.outputs[0] in self._varying]
+        keyed = dependents((node.outputs[0] for node in equalities), nodes)
+        found = {
+            scale: self._overturned([x for x in self.sources if scale == NEAR or x in keyed], scale)
+            for scale in ((NEAR,) if self._looped else (NEAR, FAR))
+        }
+        sources = [self.sources[test] for tests in found.values() for test in tests]
+        scales = tuple(scale for scale, tests in found.items() if tests)
+        return Suspicion(scales, sources[0] if sources else None)
+
+    def _overturned(self, tests: list[Value], scale: float) -> list[Value]:
+        if not tests:
+            return []
+        graph, peek = self._slice(tests), self._capture.trace.peek
+        read = {x for node in graph.nodes for x in node.inputs}
+        inputs = [
+            peek(outer) if x in read else np.zeros((), x.dtype)
+            for x, outer in zip(graph.inputs, self._outer, strict=True)
+        ]
+        here, sides = interpret(graph, inputs), []
+        for step in (scale, -scale):
+            moved = [x + nudge(x, step) for x in inputs[: self._count]]
+            there = interpret(graph, [*moved, *inputs[self._count :]])
+            sides.append([x for x, a, b in zip(tests, here, there, strict=True) if a != b])
+            if not sides[-1]:
+                return []
+        return sorted(sides[0], key=lambda test: test not in sides[1])
+
+    def _guard_merged(self, results: Sequence[Value]) -> None:
+        trace, builder = self._capture.trace, current_builder()
+        used = live_nodes([node for node in self.graph.nodes if node.outputs], results)[0]
+        choices = [(node, arm) for node in used if (arm := self._fresh_arm(node)) is not None]
+        recognising = self._recognising() if choices and any(self.labels) else ()
+        tests = {node.inputs[0]: (node, arm) for node, arm in choices}
+        for test in [x for x in tests if x in recognising and x not in self._looped][:MOST_GUARDS]:
+            node, arm = tests[test]
+            with builder.on_behalf_of(node):
+                (outer,) = inline(self._slice([test]), self._outer)
+                if not trace.speculative:
+                    trace.concrete(outer)
+                    self.sources[test] = node.source
+                elif all(x.shape for x in self.graph.inputs[: self._count]):  # no guard can stand
+                    is_fresh = outer if arm else ops.apply("invert", outer)
+                    ops.check(is_fresh, TraceError, escaped(f"It {CAUSE}. {REMEDY}"))
+
+    def _fresh_arm(self, node: Node) -> bool | None:
+        """For a choice between a float that varies and one that does not, the test of the first."""
+        operation, varying = node.operation, self._varying
+        is_choice = _name(node) == "where" or isinstance(operation, Cond | While)
+        if not is_choice or node.inputs[0].shape or node.inputs[0] not in varying:
+            return None
+        if isinstance(operation, While):
+            carries = node.inputs[1 : 1 + len(node.outputs)]
+            return any(is_differentiable(x) and x not in varying for x in carries) or None
+        if isinstance(operation, Cond):
+            flags = []
+            for arm in operation.subgraphs:
+                pairs = zip(arm.inputs, node.inputs[1:], strict=True)
+                inner = dependents((x for x, outer in pairs if outer in varying), arm.nodes)
+                flags.append([x in inner for x in arm.outputs])
+        else:
+            flags = [[x in varying] for x in node.inputs[1:]]
+        triples = zip(node.outputs, *flags, strict=True)
+        return next((a for x, a, b in triples if a != b and is_differentiable(x)), None)
+
+    def _recognising(self) -> set[Value]:
+        """What depends on how far a value that varies is from a key, or whether it is between two.
+
+        A key is a stored float that the call replaces, or an argument by another name. Anything
+        stored counts if an argument is tested for equality with it.
+        """
+        graph, count = self.graph, self._count
+        replaced = [store.label for store in stored.stores(self._capture) if store.values]
+        outer = dict(zip(graph.inputs[count:], self._outer[count:], strict=True))
+        labelled = {x: label for x, label in zip(outer, self.labels, strict=True) if label}
+        keys = [
+            x
+            for x, label in labelled.items()
+            if stored.is_within(label, replaced) or outer[x] in self._outer[:count]
+        ]
+        of_keys, of_stored = (dependents(x, graph.nodes) - self._varying for x in (keys, labelled))
+        found, orders = [], []
+        for node in graph.nodes:
+            name = _name(node)
+            if name not in (*_DISTANCES, *_ORDERS) or node.outputs[0] not in self._varying:
+                continue
+            if not of_keys.isdisjoint(node.inputs):
+                (orders if name in _ORDERS else found).append(node.outputs[0])
+            elif name in _EQUALITIES and not of_stored.isdisjoint(node.inputs):
+                found += node.outputs * any(map(self._is_argument, node.inputs))
+        between = [
+            node.outputs[0]
+            for node in graph.nodes
+            if node.outputs
+            and node.outputs[0].dtype == bool
+            and len({*orders} & {*node.inputs}) > 1
+        ]
+        return dependents([*found, *between], graph.nodes)
+
+    def _is_argument(self, value: Value) -> bool:
+        """Whether `value` is all of one, perhaps converted or rounded."""
+        size = value.size
+        while len(varying := [x for x in operands(value) if x in self._varying]) == 1:
+            (value,) = varying
+        return value.node is None and value in self._varying and value.size == size
+
+    def _slice(self, tests: Sequence[Value]) -> Graph:
+        return without_effects(Graph(self.graph.inputs, self.graph.nodes, tuple(tests))).pruned()
+
+
+def _name(node: Node) -> str | None:
+    return node.operation.name if isinstance(node.operation, Map) else None
+
+
+def _without_checkpoints(graph: Graph) -> Graph:
+    def emit(node: Node, inputs: list[Value]) -> Sequence[Value]:
+        if isinstance(node.operation, Checkpoint):
+            return inline(node.operation.body, inputs, emit)
+        return replay(node, inputs)
+
+    if not contains(graph, Checkpoint):
+        return graph
+    return build_graph(lambda *inputs: inline(graph, inputs, emit), [x.type for x in graph.inputs])
