@@ -157,9 +157,11 @@ def test_an_exception_has_its_real_class_outside():
         assert caught.value.value == kept[-1].value == 2.0
 
 
-def test_a_warning_class():
+@pytest.mark.parametrize("extra", [None, [], lambda self: 0])
+@pytest.mark.filterwarnings("error")
+def test_a_warning_class(extra):
     class Coarse(UserWarning):
-        limit = 1.0
+        limit, more = 1.0, extra
 
     def f(x):
         with warnings.catch_warnings():
@@ -204,3 +206,60 @@ def test_the_defaults_of_a_function():
         lambda: helper.__kwdefaults__.update(b=6.0),
         setting(helper, "__code__", (lambda x, a, *, b: x - a - b).__code__),
     )
+
+
+def test_what_is_rebound_on_functions_and_classes():
+    class Slow:
+        rate = 1.0
+
+    class Fast:
+        rate = 2.0
+
+    class Model(Slow):
+        pass
+
+    class Marker(abc.ABC):  # noqa: B024
+        pass
+
+    def helper(a):
+        return a
+
+    def f(x):
+        try:
+            x = x * helper()
+        except TypeError:
+            x = -x
+        return x * Model.rate, helper.__name__, Model.__name__, isinstance(Model(), Marker)
+
+    follows(
+        f,
+        setting(helper, "__defaults__", (3.0,)),
+        setting(helper, "__name__", "other"),
+        setting(Model, "__name__", "Other"),
+        setting(Model, "__bases__", (Fast,)),
+        lambda: Marker.register(Model),
+    )
+
+
+@pytest.mark.parametrize("wrap", [jit, tj.custom_vjp, functools.partial, functools.cache])
+def test_attributes_of_a_decorated_function(wrap):
+    helper = wrap(lambda x: 2 * x)
+    helper.calls, helper.scale = 0, 1.0
+
+    def f(x):
+        helper.calls += 1
+        return helper(x) * helper.scale + getattr(helper, "offset", 0)
+
+    follows(f, setting(helper, "scale", 3.0), setting(helper, "offset", 1.0))
+    assert helper.calls == 12
+
+
+def test_a_change_that_would_be_lost_is_refused():
+    def helper(a=1.0):
+        return a
+
+    scaled = functools.partial(helper, a=2.0)
+    with pytest.raises(tj.TraceError, match="__defaults__"):
+        jit(lambda: setattr(helper, "__defaults__", (2.0,)))()
+    with pytest.raises(tj.TraceError, match=r"scaled\.keywords"):
+        jit(lambda: scaled.keywords.update(a=3.0))()

@@ -58,11 +58,11 @@ def by_scalars():
 
 
 def history():
-    past, weight = [(np.full(2, 9.0 + k), float(k)) for k in range(30)], 1.0
+    past, weight = [(None, float(k)) for k in range(30)], 1.0  # so many are inputs in a pack
 
     def loss(x):
         for point, value in past:
-            if np.allclose(x, point):
+            if point is not None and np.allclose(x, point):
                 return weight * value + x[0]
         past.append((x.copy(), float(energy(x))))
         return weight * past[-1][1] + x[0]

@@ -97,3 +97,63 @@ def test_a_view_shows_later_writes(view, transform):
         y -= 100
         seen.append([(a.tolist(), a.flags.writeable) for a in (first, second)])
     assert seen[0] == seen[1]
+
+
+def test_a_stored_argument_is_that_argument_under_a_derivative():
+    kept = {}
+
+    def loss(x):
+        kept.update(whole=x, part=x[1:], copy=x.copy())
+        return x @ x
+
+    x = np.ones(3)
+    tj.grad(loss, backend="numpy")(x)
+    x *= 2
+    assert kept["whole"] is x and kept["part"].sum() == 4 and kept["copy"].sum() == 3
+
+
+@pytest.mark.filterwarnings("ignore::tracejit.PerformanceWarning")
+@pytest.mark.parametrize("key", [lambda k: 1, lambda k: k, lambda k: (slice(None), k)])
+def test_a_write_leaves_the_rest_of_a_shared_array_alone(key):
+    table = np.zeros(25).reshape(5, 5)
+
+    @tj.custom_vjp
+    def elsewhere(x):  # is called back, and so writes while the step runs
+        table[4, 4] = len(x.tobytes())
+        return x
+
+    @tj.jit
+    def fill(x, k):
+        table[key(k)] = x
+        table[key(k)] += 1
+        return elsewhere(x)
+
+    for k in (1, 2):
+        table[...], expected = 0, np.zeros((5, 5))
+        expected[key(k)], expected[4, 4] = 2, 40
+        fill(np.ones(5), k)
+        np.testing.assert_array_equal(table, expected)
+
+
+def test_a_printed_object_shows_what_has_been_stored(capsys):
+    class Layer:
+        pass
+
+    class Model:
+        calls = 0
+
+        def __repr__(self):
+            return f"{self.layer.w} {Model.calls}"
+
+    model = Model()
+    model.layer = Layer()
+
+    def f(x):
+        model.layer.w = x
+        print(model)
+        model.layer.w = -x
+
+    jit(f)(2.0)
+    assert capsys.readouterr().out == "2.0 0\n"
+    with pytest.raises(tj.TraceError, match=r"Model\.calls"):
+        jit(lambda: [setattr(Model, "calls", 1), print(model)])()

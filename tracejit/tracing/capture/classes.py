@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, SimpleNamespace
 from typing import Any
 
-from tracejit.tracing.capture.constants import own_attributes
+from tracejit.tracing.capture.constants import is_constant, own_attributes
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.tables import ABSENT, Export, Table
 from tracejit.tracing.core.state import active_trace
@@ -53,13 +53,15 @@ def can_mirror(kind: type) -> bool:
 def _needs_parallel(kind: type) -> bool:
     """Of an exception class. One with nothing of its own is better left as it is.
 
-    So is a warning's, which the real filters must recognise.
+    So is a warning's, which the real filters must recognise, unless what it holds could go stale.
     """
     owners = [base for base in kind.__mro__ if is_user_module(base.__module__)]
-    if not issubclass(kind, Exception) or issubclass(kind, Warning | BaseExceptionGroup):
+    if not issubclass(kind, Exception) or issubclass(kind, BaseExceptionGroup):
         return False
     if not all(is_python(base) and not vars(base).get("__slots__") for base in owners):
         return False
+    if issubclass(kind, Warning):
+        return not all(is_constant(x) for base in owners for x in own_attributes(base).values())
     has_code = any(type(item) is FunctionType for base in owners for item in vars(base).values())
     return has_code or any(map(own_attributes, owners))
 
@@ -80,6 +82,10 @@ class ParallelClass:
         )
         # Nothing tells when code asks the class itself for an attribute that it lacks.
         script.require(f"len({self.table.source}) == {len(vars(original))}")
+        if any(is_user_module(base.__module__) for base in original.__bases__):
+            script.require(f"{self.place.code}.__bases__ is {script.constant(original.__bases__)}")
+        named = f"{self.place.code}.__name__ == {script.constant(original.__name__)}"
+        capture.require_if_named(["__name__"], named)
         namespace: dict[str, Any] = {"__qualname__": original.__qualname__}
         for name, item in vars(original).items():
             if name in _COPIED or (item is None and name == "__hash__"):
@@ -116,17 +122,17 @@ class ParallelClass:
                 return
 
     def changes(self) -> list[Any]:
-        return [*(x for pair in self._stored() for x in pair), *self._deleted()]
+        return [*(x for pair in self.stored() for x in pair), *self._deleted()]
 
     def statements(self, export: Export) -> Iterable[str]:
         script = self.capture.script
-        for name, item in self._stored():
+        for name, item in self.stored():
             yield script.call(type.__setattr__, self.place.code, export(name), export(item))
         for name in self._deleted():
             yield script.call(type.__delattr__, self.place.code, export(name))
 
     def conditions(self, export: Export) -> Iterable[str]:
-        for name, _ in self._stored():
+        for name, _ in self.stored():
             yield from self.table.still_has(name, export)
 
     def _read_all(self) -> None:
@@ -139,7 +145,7 @@ class ParallelClass:
     def _deleted(self) -> list[str]:
         return [name for name in self._initial if name not in vars(self.private)]
 
-    def _stored(self) -> list[tuple[str, Any]]:
+    def stored(self) -> list[tuple[str, Any]]:
         pairs = vars(self.private).items()
         return [
             (k, v)
@@ -227,6 +233,9 @@ class ParallelClass:
         """Only the original knows the classes that were registered as its subclasses."""
         parallel = self.capture.classes.get(other)
         is_subclass = issubclass(parallel.original if parallel else other, self.original)
+        if parallel and not is_subclass:  # it may yet be registered
+            script = self.capture.script
+            script.require(f"not {script.call(issubclass, parallel.place.code, self.place.code)}")
         return (kind is self.private and is_subclass) or NotImplemented
 
 

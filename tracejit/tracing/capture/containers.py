@@ -61,6 +61,7 @@ def fill(capture: Capture, original: Any, place: Place, private: Any) -> None:
     if isinstance(original, defaultdict):
         factory = original.default_factory
         private.default_factory = capture.mirror_attribute(place, "default_factory", factory)
+        capture.forbid_change(private, "default_factory", place.named("default_factory"))
     if isinstance(original, deque):
         script.require(f"{place.code}.maxlen == {script.constant(original.maxlen)}")
         deque.__init__(private, (), original.maxlen)

@@ -11,11 +11,9 @@ from tracejit.tracing.capture.constants import (
     enumeration_methods,
     is_bookkeeping,
     is_constant,
-    own_attributes,
 )
 from tracejit.tracing.capture.interface import Capture
-from tracejit.tracing.capture.script import Place
-from tracejit.tracing.capture.tables import Table
+from tracejit.tracing.capture.tables import Attributes, Table
 
 
 def mirror_enumeration(capture: Capture, kind: Any) -> Any:
@@ -30,27 +28,14 @@ def mirror_enumeration(capture: Capture, kind: Any) -> Any:
     for name, member in kind.__members__.items():
         if name == member.name:  # else it is an alias
             place = script.fixed(member, f"{kind.__name__}.{name}")
-            _MemberTable(capture, member, place, copy[name])
+            if not is_constant(member.value):
+                vars(copy[name])["_value_"] = capture.mirror_attribute(
+                    place, "_value_", member.value
+                )
+            Attributes(capture, member, place, copy[name], lambda key: not is_bookkeeping(key))
+            script.require(f"len({place.code}.__dict__) == {len(vars(member))}")
     ParallelEnumeration(capture, kind, copy)
     return copy
-
-
-class _MemberTable(Table):
-    """The attributes of a member, all read at once."""
-
-    def __init__(self, capture: Capture, member: Any, place: Place, copy: Any) -> None:
-        script, held = capture.script, vars(member)
-        if not is_constant(member.value):
-            vars(copy)["_value_"] = capture.mirror_attribute(place, "_value_", member.value)
-        for name in own_attributes(copy):  # what a mixed-in class has set
-            del vars(copy)[name]
-        super().__init__(capture, held, script.fixed(held, place.label), vars(copy))
-        script.require(f"len({self.source}) == {len(held)}")
-        for name in own_attributes(member):
-            self.load(name)
-
-    def stored(self) -> list[tuple[Any, Any]]:
-        return [(name, item) for name, item in super().stored() if not is_bookkeeping(name)]
 
 
 class ParallelEnumeration(ParallelClass):
@@ -73,5 +58,5 @@ class ParallelEnumeration(ParallelClass):
         self._initial = dict(vars(private))
         capture.copies.append(self)
 
-    def _stored(self) -> list[tuple[str, Any]]:
-        return [(name, item) for name, item in super()._stored() if not is_bookkeeping(name)]
+    def stored(self) -> list[tuple[str, Any]]:
+        return [(name, item) for name, item in super().stored() if not is_bookkeeping(name)]

@@ -81,6 +81,7 @@ def clone_function(capture: Capture, function: FunctionType, place: Place, own: 
     capture.has_handler |= bool(_codes_with(_HANDLER, code))
     if own:
         _take_hints(capture.trace, code)
+        capture.names.update(*(inner.co_names for inner in nested_codes(code)))
     originals = function.__closure__ or ()
     if fixed or not originals:
         names = [script.constant(cell) for cell in originals]
@@ -110,6 +111,12 @@ def clone_function(capture: Capture, function: FunctionType, place: Place, own: 
     if function.__kwdefaults__:
         defaults = capture.mirror_attribute(place, "__kwdefaults__", function.__kwdefaults__)
         clone.__kwdefaults__ = dict(defaults)
+    for name in ("__defaults__", "__kwdefaults__", "__code__"):
+        capture.forbid_change(clone, name, place.named(name))
+    for name in ("__defaults__", "__kwdefaults__", "__name__", "__doc__"):
+        if name in ("__name__", "__doc__") or not getattr(function, name):
+            condition = f"{place.code}.{name} == {script.constant(getattr(function, name))}"
+            capture.require_if_named([name, "getattr"] if "defaults" in name else [name], condition)
     _copy_attributes(capture, function, place._replace(code=f"{place.code}.__dict__"), clone)
     return clone
 

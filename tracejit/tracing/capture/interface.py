@@ -6,6 +6,7 @@ Which kind of mirror an object gets is decided above, in `routing/mirrors.py`.
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from operator import is_
 from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -18,6 +19,9 @@ from tracejit.tracing.core.state import Trace, TracePart
 
 if TYPE_CHECKING:
     from tracejit.tracing.capture.classes import ParallelClass
+
+# Code that uses none of these, and has no handler, cannot tell that an attribute is missing.
+ASKING = frozenset({"getattr", "hasattr", "vars", "dir", "__dict__"})
 
 
 class Origin(NamedTuple):
@@ -42,6 +46,7 @@ class Capture(TracePart):
                As in `Hints`, with what this trace has seen.
     static     The arguments that the trace is specialised to, by label.
     pinned     The captured constants that it is specialised to.
+    names      The globals and attributes that the code of the clones names.
     exceptions The instances of parallel classes that may be raised out of the trace.
     """
 
@@ -61,6 +66,9 @@ class Capture(TracePart):
         self.pinned: dict[str, Any] = {}
         self.unmirrored = Unmirrored(self.script, self.pinned)
         self.exceptions: list[BaseException] = []
+        self.names: set[str] = set()
+        self._if_named: list[tuple[frozenset[str], str]] = []
+        self._forbidden: list[tuple[Any, str, list[Any], str]] = []
         self._mirrors: dict[int, Origin] = {}
         self._tables: dict[int, list[Table]] = {}
 
@@ -127,6 +135,26 @@ class Capture(TracePart):
                 return place._replace(role=Role.CHANGING)
         return place
 
+    def require_if_named(self, names: Iterable[str], condition: str) -> None:
+        """A guard that is needed only if the code uses one of these names."""
+        self._if_named.append((frozenset(names), condition))
+
+    def forbid_change(self, mirror: Any, name: str, label: str) -> None:
+        """Refuse a change to an attribute of a mirror that the script would not repeat."""
+        self._forbidden.append((mirror, name, _items(getattr(mirror, name)), label))
+
+    def finish_guards(self) -> None:
+        """Add those that depend on all the code that was traced."""
+        names = self.names | {"getattr"} if self.has_handler else self.names
+        for wanted, condition in self._if_named:
+            if not wanted.isdisjoint(names):
+                self.script.require(condition)
+        self.unmirrored.finish(not ASKING.isdisjoint(names))
+        for mirror, name, before, label in self._forbidden:
+            now = _items(getattr(mirror, name))
+            if len(now) != len(before) or not all(map(is_, now, before)):
+                refuse(f"changes `{label}`", "Do that outside the compiled function.")
+
     def release_counters(self) -> None:
         """Start again if the call replaces a number that it read, as `self.calls += 1` does.
 
@@ -168,3 +196,7 @@ class Capture(TracePart):
                     "Reach it in one way only.",
                     self.trace.builder.source,
                 )
+
+
+def _items(held: Any) -> list[Any]:
+    return [*held, *held.values()] if type(held) is dict else [held]

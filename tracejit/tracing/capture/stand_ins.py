@@ -11,6 +11,7 @@ from typing import Any
 
 from tracejit.ir import Source
 from tracejit.tracing import trees
+from tracejit.tracing.array import ArrayTracer
 from tracejit.tracing.core.refusal import user_source
 from tracejit.tracing.core.state import TracePart, current_trace
 
@@ -28,6 +29,7 @@ class StandIns(TracePart):
         self.source: Source | None = None
         # By the id of a stand-in: itself, to keep the id its own, its original, and if it is apart.
         self._known: dict[int, tuple[Any, Any, bool]] = {}
+        self._views: dict[int, tuple[ArrayTracer, ArrayTracer]] = {}
 
     @classmethod
     def current(cls) -> StandIns:
@@ -48,6 +50,28 @@ class StandIns(TracePart):
         while (known := self._known.get(id(item))) and (for_id or not known[2]):
             item = known[1]
         return item
+
+    def outer_array(self, item: Any) -> Any:
+        """For a stand-in array, or a view of one, the same of the original while they agree."""
+        root = item
+        while type(root) is ArrayTracer and root.parent is not None:
+            root = root.parent
+        if type(root) is not ArrayTracer or id(root) not in self._known:
+            return item
+        original = self._known[id(root)][1]
+        value = self.trace.contents.aliases.get(root.value, root.value)
+        if type(original) is not ArrayTracer or value is not original.value:
+            return item
+        if id(item) not in self._views:
+            self._views[id(item)] = item, same_view(item, original)
+        return self._views[id(item)][1]
+
+
+def same_view(view: ArrayTracer, root: ArrayTracer) -> ArrayTracer:
+    """What `view` is of its own root, of another."""
+    if view.parent is None or view.step is None:
+        return root
+    return same_view(view.parent, root).derive(view.step, view.layout, view.writable)
 
 
 def are_same(a: Any, b: Any) -> bool:

@@ -171,6 +171,28 @@ class Table:
         return not all(map(is_, self._storage.__iter__(self.private), kept))
 
 
+class Attributes(Table):
+    """A copy of those attributes of an object that `is_users`, all read at once."""
+
+    def __init__(
+        self,
+        capture: Capture,
+        owner: Any,
+        place: Place,
+        mirror: Any,
+        is_users: Callable[[str], bool],
+    ) -> None:
+        for name in [*filter(is_users, vars(mirror))]:
+            del vars(mirror)[name]
+        held, self._is_users = vars(owner), is_users
+        super().__init__(capture, held, place._replace(code=f"{place.code}.__dict__"), vars(mirror))
+        for name in filter(is_users, list(held)):
+            self.load(name)
+
+    def stored(self) -> list[tuple[Any, Any]]:
+        return [(name, item) for name, item in super().stored() if self._is_users(name)]
+
+
 class Collection:
     """A whole copy of a list, a deque or a set. `read` names the items of the original."""
 

@@ -16,6 +16,7 @@ from tracejit.tracing.array import (
     to_value,
     wrap,
 )
+from tracejit.tracing.capture.stand_ins import same_view
 from tracejit.tracing.control.snapshot import Snapshot
 from tracejit.tracing.core.limits import nested
 from tracejit.tracing.core.refusal import refuse
@@ -50,7 +51,7 @@ class Subgraph:
         cells = Counter(leaf.cell for leaf in leaves.values())
         for k, leaf in leaves.items():
             if leaf.cell in self.originals:
-                found[k] = _same_view(leaf, self.originals[leaf.cell])
+                found[k] = same_view(leaf, self.originals[leaf.cell])
                 continue
             if leaf.cell.value in inner and leaf.parent is None:
                 leaf.cell.store(outputs[k])
@@ -91,13 +92,6 @@ def trace_subgraph(
         _copy_back(pairs, contents, set(inputs), set(written))
     originals = {copy.cell: original for original, copy in pairs if type(original) is ArrayTracer}
     return Subgraph(graph, captured, result_structure, results, outer, originals)
-
-
-def _same_view(view: ArrayTracer, root: ArrayTracer) -> ArrayTracer:
-    """What `view` is of its own root, of another."""
-    if view.parent is None or view.step is None:
-        return root
-    return _same_view(view.parent, root).derive(view.step, view.layout, view.writable)
 
 
 def _stand_in(value: Value, leaf: Any) -> Any:

@@ -81,14 +81,24 @@ class Arrays:
         if isinstance(step, ComplexPart):
             return f"{parent}.{step.name}"
         if isinstance(step, Selection):
-            starts = [
-                self._output(s.start) if isinstance(s.start, Value) else str(s.start)
-                for s in step.spans
-            ]
-            pattern = script.constant(([span[1:] for span in step.spans], step.axes))
-            return script.call(_select, parent, f"[{', '.join(starts)}]", pattern)
+            return self._selection(parent, step)
         moves = _moves(step, view.parent.shape)
         return script.call(_strided, parent, *map(script.constant, (view.shape, moves)))
+
+    def _selection(self, parent: str, step: Selection) -> str:
+        script, starts = self._script, [span.start for span in step.spans]
+        pattern = [span[1:] for span in step.spans], step.axes
+        if any(isinstance(start, Value) for start in starts):
+            codes = [self._output(x) if isinstance(x, Value) else str(x) for x in starts]
+            key = script.call(_key, f"[{', '.join(codes)}]", script.constant(pattern))
+        else:
+            key = script.constant(_key(starts, pattern))
+        code, kept = f"{parent}[{key}]", [axis for axis in step.axes if axis is not None]
+        if kept != sorted(kept):
+            code += f".transpose({[sorted(kept).index(axis) for axis in kept]})"
+        if None in step.axes:
+            code += f"[{', '.join('None' if axis is None else ':' for axis in step.axes)}, ...]"
+        return code
 
 
 def _moves(step: Any, shape: Shape) -> list[list[int]]:
@@ -110,14 +120,12 @@ def _read_only(array: Array) -> Array:
     return view
 
 
-def _select(array: Array, starts: Sequence[Any], pattern: Any) -> Array:
-    """The real view that a `Selection` describes."""
+def _key(starts: Sequence[Any], pattern: Any) -> tuple[Any, ...]:
+    """The index for the spans of a `Selection`."""
     spans, axes = pattern
     key: list[Any] = []
     for axis, (start, (step, length)) in enumerate(zip(map(int, starts), spans, strict=True)):
         stop = start + step * length
         span = slice(start, stop if stop >= 0 else None, step) if length else slice(0, 0)
         key.append(span if axis in axes else start)
-    kept = [axis for axis in axes if axis is not None]
-    view = array[(*key, ...)].transpose([sorted(kept).index(axis) for axis in kept])
-    return view[(*[None if axis is None else slice(None) for axis in axes], ...)]
+    return *key, ...

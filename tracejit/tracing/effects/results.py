@@ -21,9 +21,11 @@ from tracejit.tracing.array import ArrayTracer, Cell, NumberTracer, Tracer
 from tracejit.tracing.capture.constants import is_constant
 from tracejit.tracing.capture.containers import FROZEN_MAPPINGS
 from tracejit.tracing.capture.exceptions import release_exceptions
+from tracejit.tracing.capture.functions import Variable, nested_codes
 from tracejit.tracing.capture.inputs import Inputs
 from tracejit.tracing.capture.instances import attributes, blank, require_same_kind
 from tracejit.tracing.capture.interface import Capture
+from tracejit.tracing.capture.stand_ins import StandIns
 from tracejit.tracing.capture.tables import contents, refill
 from tracejit.tracing.core.refusal import refuse
 from tracejit.tracing.core.state import TracePart
@@ -31,6 +33,7 @@ from tracejit.tracing.core.user_code import PrivateGlobals, is_user_module
 from tracejit.tracing.effects import commits
 from tracejit.tracing.effects.arrays import Arrays
 from tracejit.tracing.effects.counters import find_counters
+from tracejit.tracing.effects.writes import write_back
 from tracejit.tracing.libraries.exports import was_made_here
 from tracejit.tracing.libraries.proxies import PROXIES
 
@@ -63,7 +66,7 @@ class Results(TracePart):
         self._arrays: dict[Cell, list[tuple[str, ArrayTracer]]] = defaultdict(list)
         self._lines: list[str] = []
         self._serial = itertools.count()
-        self._at_end = False
+        self._at_end, self._copying = False, 0
 
     def defer(self, callee: str, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         """Have the script make a call for its effect, with the arguments as they are now."""
@@ -78,8 +81,7 @@ class Results(TracePart):
     def finish(self, result: Any) -> None:
         """Complete the script: the function's calls, writes and stores, then its result."""
         capture, self._at_end = self._capture, True
-        asks = capture.has_handler or any(map(capture.is_export, (getattr, hasattr, vars)))
-        capture.unmirrored.finish(asks)
+        capture.finish_guards()
         capture.release_counters()
         require_same_kind(capture)
         returned = self.export(result)
@@ -97,7 +99,7 @@ class Results(TracePart):
         for x, new in Inputs.of(capture.trace).finish():
             unwritten, count = commits.count_write(self._script, x.place.code, x.original)
             conditions.append(unwritten)
-            writes += [f"{x.place.code}[...] = {self._output(new)}", count]
+            writes += [*write_back(self._script, x, new, self._output), count]
         define = Arrays(capture, self._output).define
         arrays = [line for named in self._arrays.values() for line in define(named)]
         lines = [*self._lines, *self._deferred, *stores, returned]
@@ -114,6 +116,8 @@ class Results(TracePart):
         script, origin = self._script, self._capture.origins.get(id(item))
         if origin and (self._at_end or not self._may_have_changed(item)):
             return origin.code
+        if self._at_end and (original := StandIns.current().outer_array(item)) is not item:
+            return self.export(original)
         if is_constant(item):
             return script.constant(item)
         if id(item) in self._names:
@@ -139,8 +143,34 @@ class Results(TracePart):
         """Whether a call in mid-function needs a copy of `mirror` as it is then."""
         if id(mirror) in self._capture.instances:
             names = ("__repr__", "__str__", "__format__")
-            return any(getattr(type(mirror), name) is not getattr(object, name) for name in names)
+            shown = [getattr(type(mirror), name) for name in names]
+            if own := [
+                f for f, name in zip(shown, names, strict=True) if f is not getattr(object, name)
+            ]:
+                self._require_up_to_date(mirror, own)
+                return True
+            return self._copying > 0 and self._has_stored()  # its holder's `__repr__` may read it
         return isinstance(mirror, ArrayTracer | list | tuple | dict | set | deque)
+
+    def _has_stored(self) -> bool:
+        written = (c.value is not x.value for c, x in Inputs.of(self.trace).by_cell.items())
+        return any(written) or any(each.changes() for each in self._capture.copies)
+
+    def _require_up_to_date(self, mirror: Any, methods: list[Any]) -> None:
+        """These run before the call's stores land, on a copy of the object and of nothing else."""
+        codes = [x for f in methods if type(f) is FunctionType for x in nested_codes(f.__code__)]
+        names = {name for code in codes for name in (*code.co_names, *code.co_freevars)}
+        capture = self._capture
+        changed = [x.place.label for x in capture.copies if type(x) is Variable and x.changes()]
+        changed += [x.table.label_of(k) for x in capture.classes.values() for k, _ in x.stored()]
+        changed += [key for x in capture.namespaces.values() for key, _ in x.table.stored()]
+        for label in changed:
+            if label.rpartition(".")[2] in names:
+                refuse(
+                    f"prints a {mirror.__class__.__name__} after a change to `{label}`, which its"
+                    " `__repr__` or `__str__` reads",
+                    "Print the values themselves, or print it after the call.",
+                )
 
     def _proxy(self, proxy: Any) -> str:
         if proxy._place:
@@ -188,8 +218,10 @@ class Results(TracePart):
         return self._with_attributes(item, name)
 
     def _with_attributes(self, item: Any, name: str) -> str:
+        self._copying += 1
         for pair in attributes(item).items():
             self._lines.append(self._script.call(object.__setattr__, name, *map(self.export, pair)))
+        self._copying -= 1
         return name
 
     def _class(self, kind: type) -> str:

@@ -59,7 +59,9 @@ class Mirrors(Capture):
         if kind in (MethodType, BuiltinFunctionType) and exports.is_bound(item):
             return wrappers.mirror_method(self, item, place)
         if (rebuilt := wrappers.mirror_wrapper(self, item, place)) is not ABSENT:
-            return self.remember(item, place, rebuilt)
+            self.remember(item, place, rebuilt)
+            wrappers.mirror_attributes(self, item, place, rebuilt)
+            return rebuilt
         if isinstance(item, ModuleType | type | enum.Enum) or exports.is_named(item):
             self.script.require_identity(place, item)
             return self._mirror_named(item)

@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 
 from tracejit.tracing.capture.functions import clone_function
-from tracejit.tracing.capture.interface import Capture
+from tracejit.tracing.capture.interface import ASKING, Capture
 from tracejit.tracing.capture.script import Place
-from tracejit.tracing.capture.tables import ABSENT
+from tracejit.tracing.capture.tables import ABSENT, Attributes
 from tracejit.tracing.core.user_code import is_user_module
 from tracejit.tracing.routing.error_state import under_same_state
 from tracejit.tracing.routing.memoised import mirror_memoised
@@ -59,7 +59,9 @@ def mirror_wrapper(capture: Capture, item: Any, place: Place) -> Any:
     if hasattr(kind, "__mirror__"):
         return item.__mirror__(read)
     if kind in (functools.partial, functools.partialmethod):
-        return kind(read("func"), *read("args"), **read("keywords"))
+        partial = kind(read("func"), *read("args"), **read("keywords"))
+        capture.forbid_change(partial, "keywords", place.named("keywords"))
+        return partial
     if kind in (operator.itemgetter, operator.methodcaller):
         capture.script.require_identity(place, item)
         parts = item.__reduce__()
@@ -96,6 +98,23 @@ def mirror_wrapper(capture: Capture, item: Any, place: Place) -> Any:
         capture.script.require_identity(place, item)
         return under_same_state(item, read("__wrapped__"))
     return ABSENT
+
+
+def mirror_attributes(capture: Capture, item: Any, place: Place, rebuilt: Any) -> None:
+    """Those that the user has given a wrapper, as in `loss.calls = 0`."""
+    kind = type(item)
+    is_ours = kind.__module__.startswith("tracejit.api")
+    if not (is_ours or kind in (functools.partial, _MEMOISED)) or not hasattr(rebuilt, "__dict__"):
+        return
+
+    def is_users(name: str) -> bool:
+        return not (name.startswith("_") or hasattr(kind, name) or name == "cache_parameters")
+
+    def count(wrapper: Any) -> int:
+        return sum(map(is_users, vars(wrapper)))
+
+    Attributes(capture, item, place, rebuilt, is_users)
+    capture.require_if_named(ASKING, f"{capture.script.call(count, place.code)} == {count(item)}")
 
 
 def _dispatcher(capture: Capture, function: Any, label: str) -> Any:

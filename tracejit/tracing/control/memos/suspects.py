@@ -158,21 +158,20 @@ class Tests:
             if stored.is_within(label, replaced) or outer[x] in self._outer[:count]
         ]
         of_keys, of_stored = (dependents(x, graph.nodes) - self._varying for x in (keys, labelled))
-        found, orders = [], []
+        found: list[Value] = []
+        orders: set[Value] = set()
         for node in graph.nodes:
             name = _name(node)
             if name not in (*_DISTANCES, *_ORDERS) or node.outputs[0] not in self._varying:
                 continue
             if not of_keys.isdisjoint(node.inputs):
-                (orders if name in _ORDERS else found).append(node.outputs[0])
+                (orders.add if name in _ORDERS else found.append)(node.outputs[0])
             elif name in _EQUALITIES and not of_stored.isdisjoint(node.inputs):
                 found += node.outputs * any(map(self._is_argument, node.inputs))
         between = [
             node.outputs[0]
             for node in graph.nodes
-            if node.outputs
-            and node.outputs[0].dtype == bool
-            and len({*orders} & {*node.inputs}) > 1
+            if node.outputs and node.outputs[0].dtype == bool and len(orders & {*node.inputs}) > 1
         ]
         return dependents([*found, *between], graph.nodes)
 
