@@ -105,6 +105,17 @@ def without_a_branch():
     return loss
 
 
+def by_element():
+    point, sines = np.zeros(2), np.zeros(2)
+
+    def loss(x):
+        moved = x != point
+        point[:], sines[moved] = x, np.sin(x[moved])
+        return sines.sum() + x[0]
+
+    return loss
+
+
 def cached_property():
     class Model:
         x = None
@@ -147,6 +158,7 @@ MEMOS = {
     "equal": lambda: last_point(np.array_equal),
     "allclose": lambda: last_point(np.allclose),
     "norm": lambda: last_point(lambda a, b: np.linalg.norm(a - b) < 1e-12),
+    "coarse": lambda: last_point(lambda a, b: np.linalg.norm(a - b) < 0.05),
     "ratio": lambda: last_point(lambda a, b: np.all(abs(a / b - 1) < 1e-8)),
     "isclose": lambda: last_point(lambda a, b: all(map(math.isclose, a, b))),
     "lists": lambda: last_point(lambda a, b: a.tolist() == b.tolist()),
@@ -161,7 +173,7 @@ MEMOS = {
     "round": lambda: keyed(lambda x: tuple(np.round(x, 2))),
     "int": lambda: keyed(lambda x: int(x.sum() * 1e6)),
     **{f.__name__: f for f in (by_scalars, history, in_place, ring_buffer, without_a_branch)},
-    **{f.__name__: f for f in (cached_property, record, least_recently_used)},
+    **{f.__name__: f for f in (by_element, cached_property, record, least_recently_used)},
 }
 
 
@@ -218,6 +230,50 @@ def test_a_table_that_other_code_has_filled():
     known = {tuple(X): energy(X)}
     slope = grad(lambda x: (known.get(tuple(x)) or energy(x)) + x[0])
     assert is_right_or_refused(slope, 2 * X) and not is_right_or_refused(slope, X)
+
+
+def test_one_of_many_merged_memos():
+    cells = [SimpleNamespace(x=-1.0, square=0.0) for _ in range(5)]
+
+    def loss(x):
+        for item, cell in zip(x, cells, strict=True):
+            if item != cell.x:
+                cell.x, cell.square = item, item**2
+        return sum(cell.square for cell in cells)
+
+    slope, x = grad(loss), np.arange(5.0)
+    for k in range(3):
+        np.testing.assert_array_equal(slope(x + k), 2 * (x + k))
+    with pytest.raises(tj.TraceError, match=REFUSAL):
+        slope(x + np.array([3, 3, 3, 3, 2]))
+
+
+def test_a_key_out_of_a_loop_that_would_not_end_next_door():
+    known = {}
+
+    def loss(a):
+        z = square_root(SimpleNamespace(z=1.0), a)
+        if z not in known:
+            known[z] = z + a
+        return known[z]
+
+    loss(4.0)
+    with pytest.raises(tj.TraceError, match=REFUSAL):
+        grad(loss)(4.0)
+    state = SimpleNamespace(z=1.0, limit=9.0)
+    assert grad(lambda a: a if str(square_root(state, a) > state.limit) else -a)(1e-6) == 1
+
+
+def test_a_result_for_an_int():
+    known = {3: 9}
+    with pytest.raises(tj.TraceError, match=REFUSAL):
+        grad(lambda x: known[x] if x in known else known.setdefault(x, x * x))(3)
+
+
+def test_a_memo_by_id():
+    loss = keyed(id)
+    loss(X)
+    assert not is_right_or_refused(grad(loss), X)
 
 
 def test_a_memo_that_is_an_argument():

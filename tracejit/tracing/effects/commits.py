@@ -48,8 +48,9 @@ _writes = [0] * _STAMPS
 
 def count_write(script: Script, code: str, array: Any) -> tuple[str, str]:
     """The condition that no call has written the array since this one read it, and the count."""
-    count = f"{script.constant(_writes)}[id({code}) % {_STAMPS}]"
-    seen = script.read(count, _writes[id(array) % _STAMPS])
+    index = id(array) % _STAMPS
+    count = f"{script.constant(_writes)}[{script.read(f'id({code}) % {_STAMPS}', index)}]"
+    seen = script.read(count, _writes[index])
     return f"{count} == {seen}", f"{count} += 1"
 
 

@@ -7,7 +7,6 @@ that the function itself would.
 from __future__ import annotations
 
 import random
-from functools import partial
 from types import MethodType
 from typing import Any
 
@@ -53,8 +52,8 @@ class Generators(TracePart):
     def logged(self, callee: str, function: Any) -> tuple[str, Any]:
         """A function that advances what is kept, as the script and as this trace must call it."""
         assert self._log
-        code = Capture.of(self.trace).script.call(partial, "log.draw", callee)
-        return code, partial(self._log.draw, function)
+        code = Capture.of(self.trace).script.call(MethodType, "log.draw", callee)
+        return code, MethodType(self._log.draw, function)
 
 
 def is_draw(function: Any, owner: Foreign | None = None) -> bool:

@@ -17,9 +17,8 @@ from tracejit.ops.primitive import Array, Primitive, is_differentiable
 from tracejit.tracing.capture.inputs import Inputs
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.control.memos import stored
-from tracejit.tracing.control.memos.suspects import NEAR, nudge
+from tracejit.tracing.control.memos.trials import NEAR, for_trial, nudge
 from tracejit.tracing.control.subgraphs import Subgraph
-from tracejit.transforms.subgraphs import without_effects
 
 _FLAT = ("stop_gradient", "floor", "ceil", "rint", "trunc", "sign", "floor_divide")
 _ARGUMENT = ""  # in place of a label, for what is differentiated
@@ -30,6 +29,7 @@ _NEGLIGIBLE = 1e-6  # a stored float this small is taken for a floor, as in `max
 class Finding:
     """
     used       The stored floats that the result depends on, each with its largest magnitude.
+    integers   The stored ints that were read. A result for an int argument may be one.
     replaced   The places that were given something with a derivative.
     grown      The containers that were.
     value      The result of this path at the point of the call.
@@ -38,6 +38,7 @@ class Finding:
     """
 
     used: dict[str, float]
+    integers: frozenset[str]
     replaced: frozenset[str]
     grown: frozenset[str]
     value: Array
@@ -50,7 +51,6 @@ def examine(
 ) -> Finding:
     """The outputs of `subgraph` are the result's, then the values of `stores`."""
     trace, count = capture.trace, len(point)
-    trace.try_checks()
     given = [trace.peek(x) for x in (*subgraph.arguments, *subgraph.captured)]
     graph, contents = _path_taken(subgraph.graph, given)
     labels = [*[_ARGUMENT] * count, *stored.labels(capture, subgraph.captured)]
@@ -81,6 +81,7 @@ def examine(
     with np.errstate(all="ignore"):
         return Finding(
             used,
+            frozenset(label for label, item in capture.pinned.items() if type(item) is int),
             frozenset(store.label for store in fresh if not store.is_container),
             frozenset(store.label for store in fresh if store.is_container),
             result(0),
@@ -89,18 +90,21 @@ def examine(
         )
 
 
-def remembered(here: Finding, sides: Sequence[Finding]) -> str | None:
+def remembered(here: Finding, sides: Sequence[Finding], scale: float) -> str | None:
     """The label of a stored float that takes the place of what the paths on both sides compute."""
 
     def is_renewed(label: str, kind: str) -> bool:
         found = [stored.is_within(label, getattr(x, kind)) for x in (here, *sides)]
         return all(found[1:]) and not found[0]
 
-    for label, size in sorted(here.used.items()) if sides else ():
-        if any(label in side.used for side in sides):
-            # A warm start that needs no step. The slope may still be right, as at a minimum.
-            is_right = all(_agree(here.slope, side.slope, 1e-4) for side in sides)
-            if is_renewed(label, "replaced") and not (is_right and here.slope.any()):
+    # The slope may be right all the same: that of a linear model, or of a minimum that was kept.
+    is_right = here.slope.any() and all(_agree(here.slope, side.slope, 1e-4) for side in sides)
+    if not sides or (is_right and scale > NEAR):
+        return None
+    integers = here.integers.difference(*(side.integers for side in sides))
+    for label, size in sorted((dict.fromkeys(integers, 0.0) | here.used).items()):
+        if any(label in side.used for side in sides):  # as by a warm start that needs no step
+            if is_renewed(label, "replaced") and not is_right:
                 return label
         elif is_renewed(label, "replaced") or is_renewed(label, "grown"):
             return label
@@ -151,7 +155,7 @@ def _path_taken(graph: Graph, inputs: Sequence[Array]) -> tuple[Graph, dict[Valu
     with Builder() as builder, np.errstate(all="ignore"):
         values = [builder.add_input(x.type) for x in graph.inputs]
         contents = dict(zip(values, inputs, strict=True))
-        outputs = inline(without_effects(graph), values, emit)
+        outputs = inline(for_trial(graph), values, emit)
     return builder.finish(outputs)[0], contents
 
 

@@ -21,7 +21,8 @@ from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.stand_ins import StandIns
 from tracejit.tracing.control.memos import stored
 from tracejit.tracing.control.memos.findings import Finding, examine, is_short_cut, remembered
-from tracejit.tracing.control.memos.suspects import CAUSE, NEAR, REMEDY, Suspicion, Tests, nudge
+from tracejit.tracing.control.memos.suspects import CAUSE, REMEDY, Suspicion, Tests
+from tracejit.tracing.control.memos.trials import NEAR, nudge
 from tracejit.tracing.control.subgraphs import Subgraph, trace_subgraph
 from tracejit.tracing.core.hints import Hints
 from tracejit.tracing.core.refusal import refuse, user_source
@@ -65,7 +66,8 @@ def trace_differentiated(function: Function, args: Sequence[Any]) -> Subgraph:
         return subgraph
     tests, floats = Tests(capture, subgraph), stored.pinned_floats(capture)
     is_compared, is_keyed = stand_ins.comparisons > before[0], stand_ins.ids > before[1]
-    read = frozenset(filter(None, tests.labels)) | floats
+    integers = {label for label, item in capture.pinned.items() if type(item) is int}
+    read = frozenset(filter(None, tests.labels)) | floats | integers
     digest = hash((site, tuple(tests.sources.values()), read, len(subgraph.graph.nodes)))
     if search.number is not None or digest in trace.hints.memo_free or trace.speculative:
         return subgraph
@@ -120,7 +122,7 @@ def _go_on(capture: Capture, search: Search, site: Source | None) -> NoReturn:
     assert hints
     if here and others and not step and others[0] and is_short_cut(here, others[0]):
         apart |= {site}
-    elif here and step < 0 and (label := remembered(here, [x for x in others[-2:] if x])):
+    elif here and step < 0 and (label := remembered(here, [x for x in others[-2:] if x], -step)):
         if not trace.is_abandoned:
             trace.refusals.clear()  # any of the probe's own
             refuse(f"{CAUSE}, `{label}`", REMEDY, search.source)

@@ -6,6 +6,7 @@ could be is given a guard too, and the call that takes its other arm is then tra
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -20,16 +21,15 @@ from tracejit.ops.checks import Check, escaped
 from tracejit.ops.control import Cond, While
 from tracejit.ops.elementwise import Map
 from tracejit.ops.interpreter import interpret
-from tracejit.ops.primitive import Array, is_differentiable, operands
+from tracejit.ops.primitive import is_differentiable, operands
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.control.memos import stored
+from tracejit.tracing.control.memos.trials import FAR, NEAR, for_trial, nudge
 from tracejit.tracing.control.subgraphs import Subgraph
 from tracejit.tracing.core.state import GuardMiss
-from tracejit.transforms.subgraphs import contains, dependents, may_not_end, without_effects
+from tracejit.transforms.subgraphs import dependents, without_effects
 
-NEAR = 1e-3  # beyond the tolerance of a test for the same point, and within a trust region
-FAR = 0.2  # beyond the rounding of a key
-MOST_GUARDS = 2  # that merged branches are given, since each may double the paths
+MOST_GUARDS = 3  # that merged branches are given, since each may double the paths
 
 CAUSE = "recognises a differentiated argument, and goes on with a stored result"
 REMEDY = (
@@ -49,12 +49,6 @@ class Suspicion(NamedTuple):
     source: Source | None
 
 
-def nudge(array: Array, scale: float) -> Array:
-    """A small step from `array`, along which no simple function of it stays the same."""
-    sizes = np.random.default_rng(0).uniform(0.5, 1, array.shape) * (np.abs(array) + 1)
-    return np.asarray(scale * np.copysign(sizes, array.real), array.dtype)
-
-
 class Tests:
     """Those on the path of a subgraph that depend on its arguments, each with its line."""
 
@@ -63,29 +57,42 @@ class Tests:
         self._outer = [*subgraph.arguments, *subgraph.captured]
         self.graph = graph = _without_checkpoints(subgraph.graph)
         self.labels = stored.labels(capture, subgraph.captured)
-        self._varying = dependents(graph.inputs[: self._count], graph.nodes)
-        # A loop must not be run on values that were never meant for it.
-        loops = [x for node in graph.nodes if may_not_end(node.operation) for x in node.outputs]
-        self._looped = dependents(loops, graph.nodes)
         self.sources = {
             node.inputs[0]: node.source
             for node in graph.nodes
             if isinstance(node.operation, Check) and node.operation.error is GuardMiss
-            if node.inputs[0] in self._varying and node.inputs[0] not in self._looped
+            if node.inputs[0] in self._varying
         }
-        self._guard_merged(graph.outputs[: len(subgraph.structure.children[0].names())])
+        if any(self.labels):
+            self._guard_merged(graph.outputs[: len(subgraph.structure.children[0].names())])
+
+    @functools.cached_property
+    def _varying(self) -> set[Value]:
+        return dependents(self.graph.inputs[: self._count], self.graph.nodes)
 
     def suspicion(self) -> Suspicion:
-        nodes = self.graph.nodes
+        """A far nudge is for tests of equality, and for any test at a point that is stored."""
+        nodes, tests = self.graph.nodes, list(self.sources)
         equalities = [n for n in nodes if _name(n) in _EQUALITIES and n.outputs[0] in self._varying]
         keyed = dependents((node.outputs[0] for node in equalities), nodes)
-        found = {
-            scale: self._overturned([x for x in self.sources if scale == NEAR or x in keyed], scale)
-            for scale in ((NEAR,) if self._looped else (NEAR, FAR))
-        }
+        far = tests if self._is_at_stored_point() else [x for x in tests if x in keyed]
+        found = {NEAR: self._overturned(tests, NEAR), FAR: self._overturned(far, FAR)}
         sources = [self.sources[test] for tests in found.values() for test in tests]
         scales = tuple(scale for scale, tests in found.items() if tests)
         return Suspicion(scales, sources[0] if sources else None)
+
+    def _is_at_stored_point(self) -> bool:
+        capture, count = self._capture, self._count
+        held = [x for x, label in zip(self._outer[count:], self.labels, strict=True) if label]
+        peek, numbers = (
+            capture.trace.peek,
+            [x for x in capture.pinned.values() if isinstance(x, float)],
+        )
+        return any(
+            any(np.array_equal(peek(x), peek(y)) for y in held if y.type == x.type)
+            or (not x.shape and peek(x).item() in numbers)
+            for x in self._outer[:count]
+        )
 
     def _overturned(self, tests: list[Value], scale: float) -> list[Value]:
         if not tests:
@@ -107,27 +114,50 @@ class Tests:
 
     def _guard_merged(self, results: Sequence[Value]) -> None:
         trace, builder = self._capture.trace, current_builder()
-        used = live_nodes([node for node in self.graph.nodes if node.outputs], results)[0]
-        choices = [(node, arm) for node in used if (arm := self._fresh_arm(node)) is not None]
-        recognising = self._recognising() if choices and any(self.labels) else ()
-        tests = {node.inputs[0]: (node, arm) for node, arm in choices}
-        for test in [x for x in tests if x in recognising and x not in self._looped][:MOST_GUARDS]:
-            node, arm = tests[test]
-            with builder.on_behalf_of(node):
-                (outer,) = inline(self._slice([test]), self._outer)
-                if not trace.speculative:
-                    trace.concrete(outer)
-                    self.sources[test] = node.source
-                elif all(x.shape for x in self.graph.inputs[: self._count]):  # no guard can stand
-                    is_fresh = outer if arm else ops.apply("invert", outer)
-                    ops.check(is_fresh, TraceError, escaped(f"It {CAUSE}. {REMEDY}"))
+        nodes = self.graph.nodes
+        choices = [(node, arm) for node in nodes if (arm := self._fresh_arm(node)) is not None]
+        if not choices:
+            return
+        used = set(live_nodes([node for node in nodes if node.outputs], results)[0])
+        choices = [choice for choice in choices if choice[0] in used]
+        near, equal, kept = self._recognising()
+        lines: dict[Source | None, list[tuple[Node, bool]]] = {}
+        for node, arm in choices:
+            test = node.inputs[0]
+            if test.shape:  # each element has a key and a result of its own
+                if test in equal and node.inputs[1 + arm] in kept:
+                    self._forbid([(node, arm)])
+            elif test in near:
+                line = node.source if len(lines) < MOST_GUARDS else next(iter(lines))
+                lines.setdefault(node.source if node.source in lines else line, []).append(
+                    (node, arm)
+                )
+        for group in lines.values():
+            if not trace.speculative:
+                with builder.on_behalf_of(group[0][0]):
+                    trace.concrete(self._all_fresh(group))
+                self.sources.update((node.inputs[0], node.source) for node, _ in group)
+            elif all(x.shape for x in self.graph.inputs[: self._count]):  # no guard can stand
+                self._forbid(group)
+
+    def _forbid(self, choices: Sequence[tuple[Node, bool]]) -> None:
+        with current_builder().on_behalf_of(choices[0][0]):
+            ops.check(self._all_fresh(choices), TraceError, escaped(f"It {CAUSE}. {REMEDY}"))
+
+    def _all_fresh(self, choices: Sequence[tuple[Node, bool]]) -> Value:
+        """Outside the subgraph, whether each takes the arm that varies."""
+        graph = Graph(self.graph.inputs, self.graph.nodes, tuple(x.inputs[0] for x, _ in choices))
+        tests = zip(inline(without_effects(graph).pruned(), self._outer), choices, strict=True)
+        fresh = [test if arm else ops.apply("invert", test) for test, (_, arm) in tests]
+        return functools.reduce(functools.partial(ops.apply, "bitwise_and"), fresh)
 
     def _fresh_arm(self, node: Node) -> bool | None:
         """For a choice between a float that varies and one that does not, the test of the first."""
-        operation, varying = node.operation, self._varying
+        operation = node.operation
         is_choice = _name(node) == "where" or isinstance(operation, Cond | While)
-        if not is_choice or node.inputs[0].shape or node.inputs[0] not in varying:
+        if not is_choice or node.inputs[0] not in self._varying:
             return None
+        varying = self._varying
         if isinstance(operation, While):
             carries = node.inputs[1 : 1 + len(node.outputs)]
             return any(is_differentiable(x) and x not in varying for x in carries) or None
@@ -142,8 +172,8 @@ class Tests:
         triples = zip(node.outputs, *flags, strict=True)
         return next((a for x, a, b in triples if a != b and is_differentiable(x)), None)
 
-    def _recognising(self) -> set[Value]:
-        """What depends on how far a value that varies is from a key, or whether it is between two.
+    def _recognising(self) -> tuple[set[Value], set[Value], set[Value]]:
+        """What depends on how near a key is to a value that varies, on their equality, and on keys.
 
         A key is a stored float that the call replaces, or an argument by another name. Anything
         stored counts if an argument is tested for equality with it.
@@ -160,12 +190,14 @@ class Tests:
         of_keys, of_stored = (dependents(x, graph.nodes) - self._varying for x in (keys, labelled))
         found: list[Value] = []
         orders: set[Value] = set()
+        equal: list[Value] = []
         for node in graph.nodes:
             name = _name(node)
             if name not in (*_DISTANCES, *_ORDERS) or node.outputs[0] not in self._varying:
                 continue
             if not of_keys.isdisjoint(node.inputs):
                 (orders.add if name in _ORDERS else found.append)(node.outputs[0])
+                equal += node.outputs * (name in _EQUALITIES)
             elif name in _EQUALITIES and not of_stored.isdisjoint(node.inputs):
                 found += node.outputs * any(map(self._is_argument, node.inputs))
         between = [
@@ -173,7 +205,8 @@ class Tests:
             for node in graph.nodes
             if node.outputs and node.outputs[0].dtype == bool and len(orders & {*node.inputs}) > 1
         ]
-        return dependents([*found, *between], graph.nodes)
+        logic = [node for node in graph.nodes if all(x.dtype == bool for x in node.outputs)]
+        return dependents([*found, *between], graph.nodes), dependents(equal, logic), of_keys
 
     def _is_argument(self, value: Value) -> bool:
         """Whether `value` is all of one, perhaps converted or rounded."""
@@ -183,7 +216,7 @@ class Tests:
         return value.node is None and value in self._varying and value.size == size
 
     def _slice(self, tests: Sequence[Value]) -> Graph:
-        return without_effects(Graph(self.graph.inputs, self.graph.nodes, tuple(tests))).pruned()
+        return for_trial(Graph(self.graph.inputs, self.graph.nodes, tuple(tests)))
 
 
 def _name(node: Node) -> str | None:
@@ -196,6 +229,6 @@ def _without_checkpoints(graph: Graph) -> Graph:
             return inline(node.operation.body, inputs, emit)
         return replay(node, inputs)
 
-    if not contains(graph, Checkpoint):
+    if not any(isinstance(node.operation, Checkpoint) for node in graph.nodes):
         return graph
     return build_graph(lambda *inputs: inline(graph, inputs, emit), [x.type for x in graph.inputs])
