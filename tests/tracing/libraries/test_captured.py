@@ -133,6 +133,23 @@ def test_a_frozen_distribution_keeps_its_factor_and_shares_its_mean(freeze):
     assert compiled.cache_info().misses == 1
 
 
+@pytest.mark.parametrize(
+    ("held", "use"),
+    [
+        (interpolate.BPoly([[1.0], [4.0], [2.0]], [0, 1]), lambda curve: curve(0.5)),
+        (interpolate.KroghInterpolator(KNOTS, KNOTS**2), lambda curve: curve(0.5)),
+        (interpolate.make_interp_spline(KNOTS, KNOTS**2), lambda curve: curve.derivative()(1.0)),
+        (stats.Normal(mu=1.0, sigma=2.0), lambda normal: normal.icdf(0.3)),
+        (np.poly1d([1.0, 2.0, 3.0]), lambda line: line.deriv()(1.0)),
+        (sparse.dok_array(np.eye(3)), lambda matrix: matrix.toarray()),
+        (stats.ttest_1samp(KNOTS, 0), lambda result: result.confidence_interval().low),
+        (splu(sparse.csc_array(2 * np.eye(3))).solve, lambda solve: solve(np.ones(3))),
+    ],
+)
+def test_a_method_with_no_rule_runs_on_constants(held, use):
+    follows(lambda x: x * use(held))
+
+
 def test_reading_may_fill_the_librarys_caches():
     matrix, frozen = sparse.csr_array(np.eye(3)), stats.gamma(2.0)
     counts, estimate = stats.multinomial(3, [0.5, 0.5]), stats.gaussian_kde([0.0, 1.0, 3.0])

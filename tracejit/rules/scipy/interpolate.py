@@ -28,7 +28,21 @@ def _placed(values: Any, point_rank: int, axis: int) -> Any:
     return np.moveaxis(values, range(point_rank), range(axis, axis + point_rank))
 
 
+def _require_class(self: Any, kind: Any) -> None:
+    """SciPy's classes share one `__call__`, and each has its own `_evaluate` behind that."""
+    if getattr(self.__class__, "_evaluate", None) is not kind._evaluate:
+        refuse(
+            f"passes a traced value to a {self.__class__.__name__}, which tracejit cannot trace",
+            "Use CubicSpline, PPoly or interp1d, or give the call a rule with tracejit.custom_vjp.",
+        )
+
+
 @rule(interpolate.PPoly.__call__)
+def _call_piecewise(self: Any, *args: Any, **options: Any) -> Any:
+    _require_class(self, interpolate.PPoly)
+    return _evaluate(self, *args, **options)
+
+
 def _evaluate(self: Any, x: Any, nu: Any = 0, extrapolate: Any = None) -> Any:
     x, knots, table = as_array(x, float), as_array(self.x), as_array(self.c)
     nu, extrapolate = operator.index(nu), self.extrapolate if extrapolate is None else extrapolate
@@ -229,6 +243,7 @@ def _refuse_kind(kind: Any) -> None:
 @rule(interpolate.interp1d.__call__)
 def _call_captured(self: Any, x: Any) -> Any:
     """Each kind reads what SciPy's does, which for most was worked out when it was built."""
+    _require_class(self, interpolate.interp1d)
     kind, axis = self._kind, operator.index(self.axis)
     y = call(np.moveaxis, self.y, axis, 0)
     curve: Callable[[Any], Any]

@@ -9,16 +9,16 @@ from __future__ import annotations
 import copy
 import pickle
 from collections.abc import Callable
-from types import CellType, FunctionType, MethodType
+from types import CellType, FunctionType, MemberDescriptorType, MethodType
 from typing import Any, NoReturn
 
 import numpy as np
 
 from tracejit.tracing.capture.functions import cell_contents
-from tracejit.tracing.capture.instances import attributes
+from tracejit.tracing.capture.instances import attributes, blank
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.script import Place, Role
-from tracejit.tracing.capture.tables import ABSENT
+from tracejit.tracing.capture.tables import ABSENT, contents, refill
 from tracejit.tracing.libraries import policy
 from tracejit.tracing.libraries.holdings import Holdings, arrays_in
 from tracejit.tracing.libraries.records import Records
@@ -83,18 +83,31 @@ class Copier:
 
     def _by_attributes(self, original: Any, place: Place) -> Any:
         script, state = self._script, attributes(original)
-        duplicate = copy.copy(original)
+        duplicate = self._empty_like(original, place)
         self.copies[id(original)] = original, duplicate
         source = script.read(script.call(attributes, place.code), state)
         public = f"{script.call(_public, source)} == {script.constant(_public(state))}"
         script.require(f"(len({source}) == {len(state)} or {public})")
         for name, item in state.items():
             if policy.is_cache(name) and isinstance(item, dict):
-                object.__setattr__(duplicate, name, copy.copy(item))
+                _store(duplicate, name, copy.copy(item))
                 continue
             code = script.read(f"{source}[{script.constant(name)}]", item)
             part = self._part(item, Place(code, place.named(name), Role.STATIC))
-            object.__setattr__(duplicate, name, part)
+            _store(duplicate, name, part)
+        return duplicate
+
+    def _empty_like(self, original: Any, place: Place) -> Any:
+        """With its elements, but no attributes. A class's own way to copy may lose something."""
+        kind, script = type(original), self._script
+        if not isinstance(original, tuple | list | dict):
+            return blank(kind)
+        held = contents(original)
+        code = script.read(script.call(contents, place.code), held)
+        items = self._part(held, Place(code, place.label, Role.STATIC))
+        if isinstance(original, tuple):
+            return tuple.__new__(kind, items)
+        refill(duplicate := blank(kind), items)
         return duplicate
 
     def _part(self, item: Any, place: Place) -> Any:
@@ -149,6 +162,14 @@ class Copier:
         self.copies[id(original)] = original, duplicate
         self._pickles.append((duplicate, pickle.dumps(duplicate)))
         return duplicate
+
+
+def _store(instance: Any, name: str, item: Any) -> None:
+    """Past any property of the same name."""
+    if type(getattr(type(instance), name, None)) is MemberDescriptorType:
+        object.__setattr__(instance, name, item)
+    else:
+        vars(instance)[name] = item
 
 
 def _digest(array: Any) -> tuple[Any, ...]:

@@ -12,6 +12,7 @@ import numpy as np
 from tracejit.tracing.array import Tracer
 from tracejit.tracing.capture.constants import is_constant, same
 from tracejit.tracing.capture.functions import cell_contents
+from tracejit.tracing.capture.tables import contents, refill
 from tracejit.tracing.libraries import policy
 
 _MAX_WORK = 1000  # for the search for a shared element, which then answers that there may be one
@@ -87,10 +88,8 @@ class Holdings:
             if issubclass(kind, np.ndarray | np.void):
                 if with_contents:
                     self._saved.append((np.asarray(item), np.array(item)))
-            elif issubclass(kind, dict):
-                self._saved.append((item, dict(item)))
-            elif issubclass(kind, list | set):
-                self._saved.append((item, [*item]))
+            elif issubclass(kind, dict | list | set):
+                self._saved.append((item, contents(item)))
             elif policy.is_opaque(kind):
                 self.opaque.append(item)
             if kind is not dict and type(getattr(item, "__dict__", None)) is dict:
@@ -105,7 +104,7 @@ class Holdings:
                 names = [name for name in names if not may_fill or before.get(name) is not None]
                 if not all(_is_equal(item.get(name), before.get(name)) for name in names):
                     return True
-            elif not _is_equal([*item] if isinstance(before, list) else item, before):
+            elif not _is_equal(item if isinstance(item, np.ndarray) else contents(item), before):
                 return True
         return False
 
@@ -123,8 +122,7 @@ class Holdings:
                 if item.flags.writeable and item.shape == before.shape:
                     item[...] = before
             else:
-                item.clear()
-                (item.extend if isinstance(item, list) else item.update)(before)
+                refill(item, before)
 
 
 def _owner(item: Any) -> Any:

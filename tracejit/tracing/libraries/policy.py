@@ -158,7 +158,9 @@ def module_of(item: Any) -> str:
     if isinstance(name, str):
         return name
     owner = getattr(item, "__self__", item)
-    return str((owner if isinstance(owner, type) else type(owner)).__module__)
+    kind = owner if isinstance(owner, type) else type(owner)
+    is_factor = (kind.__module__, kind.__name__) == ("builtins", "SuperLU")  # it names no module
+    return "scipy.sparse.linalg" if is_factor else str(kind.__module__)
 
 
 def package_of(item: Any) -> str:
@@ -252,8 +254,8 @@ def is_machinery(item: Any) -> bool:
     """Whether a part of a library's object is code or a lock, which has no state to follow."""
     if isinstance(item, type | ModuleType):
         return not may_be_users(item)
-    if type(item) is FunctionType:
-        return not is_users(item) and "__name__" not in item.__globals__
+    if type(item) is FunctionType and not is_users(item) and not is_closure(item):
+        return "__name__" not in item.__globals__ or package_of(item) in COMPUTING
     return type(item) in _LOCKS or type(item).__name__ == "PyCapsule"
 
 
@@ -301,15 +303,14 @@ def _is_pure(function: Any) -> bool:
     if getattr(function, "__name__", "") in _EFFECTS:
         return False
     for ufunc in (function, owner):  # np.frompyfunc's run code that is outside the clone
-        if isinstance(ufunc, np.ufunc) and all("O" in types for types in ufunc.types):
+        if isinstance(ufunc, np.ufunc) and {"O" in types for types in ufunc.types} == {True}:
             return False
     if package == "numpy":
         return not rest.startswith(_IMPURE_NUMPY)
     if package == "scipy":
         return rest.partition(".")[0] in _PURE_SCIPY
     if package == "builtins":
-        is_immutable = borrowed_arrays(type(owner)) is not None
-        return is_immutable or isinstance(owner, type)  # such as float.fromhex
+        return isinstance(owner, type)  # such as float.fromhex
     is_filter = function in (warnings.simplefilter, warnings.filterwarnings)
     return is_filter or package in COMPUTING or package == "datetime"
 

@@ -131,8 +131,10 @@ class Frozen:
             return lambda size=None, random_state=None: self._call(
                 name, size=size, random_state=random_state
             )
-        if name in ("expect", "stats"):  # their own arguments come after the parameters
-            return lambda **options: self._call(name, **options)
+        if name == "stats":  # its own argument comes after the parameters
+            return lambda moments="mv": self._call(name, moments=moments)
+        if name == "expect":
+            return LibraryCalls.current().really_call(self.dist, None, self.args, self.kwds).expect
 
         def method(*args: Any, **named: Any) -> Any:
             point = [
