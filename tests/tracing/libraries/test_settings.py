@@ -1,16 +1,18 @@
 """What libraries read behind the function's back is not stale: settings, patches and generators."""
 
 import cProfile
+import datetime
 import decimal
 import math
 import random
 import statistics
+import time
 import warnings
 from decimal import Decimal
 
 import numpy as np
 import pytest
-from scipy import fft, optimize, sparse, special, stats
+from scipy import fft, integrate, optimize, sparse, special, stats
 
 import tracejit as tj
 from tests.comparison import assert_same
@@ -70,6 +72,37 @@ def test_print_options_and_workers():
     with fft.set_workers(2):
         agrees(compiled, f)
     assert compiled.cache_info().misses == 3
+
+
+@pytest.mark.skipif(not hasattr(time, "tzset"), reason="the time zone cannot be changed")
+def test_the_time_zone(monkeypatch):
+    compiled = tj.jit(lambda x: datetime.datetime.fromtimestamp(0).hour, backend="numpy")
+    try:
+        for zone, hour in (("UTC0", 0), ("EAST-3", 3)):
+            monkeypatch.setenv("TZ", zone)
+            time.tzset()
+            assert compiled(1.0) == hour
+    finally:
+        monkeypatch.undo()
+        time.tzset()
+
+
+def test_the_text_of_a_traced_array():
+    compiled, x = tj.jit(lambda x: str(x), backend="numpy"), np.array([1 / 3])
+    assert compiled(x) == "[0.33333333]"
+    with np.printoptions(precision=2):
+        assert compiled(x) == "[0.33]"
+
+
+def test_a_librarys_warning_that_becomes_an_error():
+    compiled = tj.jit(lambda x: integrate.quad(math.sqrt, 0, 1, limit=1)[0], backend="numpy")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        area = compiled(1.0)
+        with warnings.catch_warnings(), pytest.raises(integrate.IntegrationWarning):
+            warnings.simplefilter("error", integrate.IntegrationWarning)
+            compiled(1.0)
+        assert compiled(1.0) == area
 
 
 def test_a_filter_is_set_again_once_it_is_gone():
@@ -154,4 +187,36 @@ def test_draws_around_the_users_function_are_refused():
         return x * optimize.differential_evolution(lambda t: t[0] ** 2, [(-1, 1)], maxiter=1).x
 
     with pytest.raises(tj.TraceError, match="differential_evolution, which draws random"):
+        tj.jit(f, backend="numpy")(1.0)
+
+
+CENTRES = np.zeros(2)
+AROUND_CENTRES = stats.norm(CENTRES)
+
+
+def write_then_draw(x):
+    CENTRES[:] = 5
+    return AROUND_CENTRES.rvs()
+
+
+def draw_then_change(x):
+    shapes = np.ones(2)
+    frozen = stats.kappa3(shapes)
+    drawn = frozen.rvs()
+    shapes *= 2
+    return drawn * frozen.cdf(1.0)
+
+
+@pytest.mark.parametrize(
+    ("f", "text"),
+    [
+        (write_then_draw, "draws from `AROUND_CENTRES` after a write"),
+        (draw_then_change, "changes later"),
+        (lambda x: np.array(["today"], "M8[D]"), "new result on each call"),
+        (lambda x: np.busday_count("2020-01-01", "today"), "new result on each call"),
+        (lambda x: setattr(sparse.csr_array, "extra", 1), "attribute `extra` of csr_array"),
+    ],
+)
+def test_refused(f, text):
+    with pytest.raises(tj.TraceError, match=text):
         tj.jit(f, backend="numpy")(1.0)

@@ -68,6 +68,21 @@ def test_a_solver_that_only_compares_follows_a_value_that_is_not_differentiated(
         np.testing.assert_allclose([slope(2.0, a), stopped(a)], f(1.0, a))
 
 
+@tj.custom_vjp
+def minimiser(a):
+    return GOLDEN(Distance(a))
+
+
+minimiser.defvjp(lambda a: (minimiser(a), None), lambda _, cotangent: (cotangent,))
+
+
+@pytest.mark.filterwarnings("ignore::tracejit.PerformanceWarning")
+def test_a_custom_rule_gives_such_a_solver_its_derivative():
+    both = tj.value_and_grad(lambda a: 2 * minimiser(a), backend="numpy")
+    for a in (0.7, 1.2):
+        np.testing.assert_allclose(both(a), [2 * GOLDEN(Distance(a)), 2])
+
+
 TABLE = interpolate.RegularGridInterpolator([np.arange(2.0)], np.arange(2.0))
 
 

@@ -21,8 +21,8 @@ from tracejit.tracing.core.state import Trace, TracePart
 from tracejit.tracing.effects.distributions import NUMPY_FORMS, PYTHON_FORMS
 from tracejit.tracing.effects.draw_log import STATEFUL, DrawLog, open_log, rewind
 from tracejit.tracing.effects.repeats import repeat
-from tracejit.tracing.libraries.exports import is_random, package_of, was_made_here
-from tracejit.tracing.libraries.proxies import PROXIES, Foreign
+from tracejit.tracing.libraries.policy import is_random, package_of
+from tracejit.tracing.libraries.proxies import PROXIES, Foreign, was_made_here
 
 __all__ = ["Generators", "call", "is_draw", "rewind"]
 

@@ -34,8 +34,7 @@ from tracejit.tracing.effects import commits
 from tracejit.tracing.effects.arrays import Arrays
 from tracejit.tracing.effects.counters import find_counters
 from tracejit.tracing.effects.writes import write_back
-from tracejit.tracing.libraries.exports import was_made_here
-from tracejit.tracing.libraries.proxies import PROXIES
+from tracejit.tracing.libraries.proxies import PROXIES, was_made_here
 
 # Libraries' classes whose instances hold nothing but contents, arguments and attributes.
 _REBUILT = (dict, deque, SimpleNamespace, ChainMap, UserDict, UserList, BaseException)
@@ -178,7 +177,7 @@ class Results(TracePart):
         original = self._script.constant(proxy._original)
         if not was_made_here(proxy):
             return original
-        proxy._require_unwritten()
+        proxy._release()
         return self._define(proxy, self._script.call(copy.deepcopy, original))  # the caller owns it
 
     def _mutable(self, item: Any) -> str:

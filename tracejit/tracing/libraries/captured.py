@@ -89,8 +89,8 @@ class Copier:
         public = f"{script.call(_public, source)} == {script.constant(_public(state))}"
         script.require(f"(len({source}) == {len(state)} or {public})")
         for name, item in state.items():
-            if policy.is_cache(name) and isinstance(item, dict):
-                _store(duplicate, name, copy.copy(item))
+            if policy.is_cache(name):
+                _store(duplicate, name, item.copy() if type(item) is dict else item)
                 continue
             code = script.read(f"{source}[{script.constant(name)}]", item)
             part = self._part(item, Place(code, place.named(name), Role.STATIC))

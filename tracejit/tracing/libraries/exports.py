@@ -21,16 +21,12 @@ from tracejit.tracing.libraries import cupy
 from tracejit.tracing.libraries.policy import (
     ON_DEVICE,
     has_fixed_attributes,
-    is_named,
     is_other_array,
     is_plain,
-    is_random,
     package_of,
 )
-from tracejit.tracing.libraries.proxies import Foreign, ForeignClass, Unsupported, was_made_here
+from tracejit.tracing.libraries.proxies import Foreign, ForeignClass, Unsupported
 from tracejit.tracing.libraries.settings import Settings
-
-__all__ = ["is_named", "is_other_array", "is_random", "package_of", "was_made_here"]
 
 
 def is_bound(method: Any) -> bool:

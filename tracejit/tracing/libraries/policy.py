@@ -80,6 +80,7 @@ _TRANSPARENT = (
 _LOCKS = (type(threading.Lock()), type(threading.RLock()))
 _GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 GLOBAL_GENERATORS = (np.random.mtrand._rand, random.random.__self__)  # type: ignore[attr-defined]
+_INDEXING = frozenset({"__getitem__", "__len__", "__setitem__"})
 _LOGGING = frozenset({"critical", "debug", "error", "info", "log", "warning"})
 _LOOK_UPS = frozenset({"__bool__", "__contains__", "__getitem__", "__len__", "get"})
 _READS: dict[type, frozenset[str]] = {
@@ -115,8 +116,7 @@ def treatment(function: Any, args: Any = (), captured: Any = None) -> Treatment:
         return Treatment.ARRANGE
     if type(function) is MethodWrapperType and is_function(function.__self__):
         function = function.__self__
-    is_pure = _is_pure(function) and not _reads_clock(function, args)
-    return Treatment.RUN if is_pure else Treatment.REFUSE
+    return Treatment.RUN if _is_pure(function) else Treatment.REFUSE
 
 
 def setting_read_by(function: Any) -> Any:
@@ -127,9 +127,15 @@ def setting_read_by(function: Any) -> Any:
     return function if (package, name) == ("scipy", "get_workers") else None
 
 
+def has_read_clock(function: Any, given: Any, result: Any) -> bool:
+    """NumPy takes "now" and "today" wherever it takes a date."""
+    is_date = isinstance(result, np.ndarray | np.datetime64) and result.dtype.kind == "M"
+    return (is_date or "busday" in getattr(function, "__name__", "")) and _names_now(given)
+
+
 def may_draw(function: Any, given: Any) -> bool:
     """Whether a real call must be watched. Compiled arithmetic on plain data need not be."""
-    if isinstance(function, np.ufunc):
+    if isinstance(function, np.ufunc) or getattr(function, "__name__", "") in _INDEXING:
         return False
     is_arithmetic = package_of(function) in ("cmath", "math", "numpy", "builtins")
     return not is_arithmetic or any(callable(x) and not isinstance(x, type) for x in given)
@@ -291,6 +297,12 @@ def is_opaque(kind: type) -> bool:
     return not all(base in _TRANSPARENT or base.__module__ == "typing" for base in compiled)
 
 
+def _names_now(item: Any) -> bool:
+    if type(item) in (list, tuple):
+        return any(map(_names_now, item))
+    return type(item) is str and item.lower() in ("now", "today")
+
+
 def _only_reads(owner: Any, name: str, args: Any) -> bool:
     if isinstance(owner, np.ndarray):  # a field or a slice is then read by reference
         return name == "__getitem__" and is_constant(tuple(args))
@@ -313,8 +325,3 @@ def _is_pure(function: Any) -> bool:
         return isinstance(owner, type)  # such as float.fromhex
     is_filter = function in (warnings.simplefilter, warnings.filterwarnings)
     return is_filter or package in COMPUTING or package == "datetime"
-
-
-def _reads_clock(function: Any, args: Any) -> bool:
-    texts = {item for item in args if type(item) is str}
-    return function is np.datetime64 and not texts.isdisjoint({"now", "today"})

@@ -64,7 +64,7 @@ class Foreign:
             raise AttributeError(name)
         return LibraryCalls.of(self._capture.trace).attribute(self, name)
 
-    def _require_unwritten(self) -> None:
+    def _release(self) -> None:
         """Before the original leaves the trace, where no write into a tracer would reach it."""
         LibraryCalls.of(self._capture.trace).release(self)
 
@@ -248,6 +248,12 @@ class ForeignClass(type):
         if name.startswith("__"):
             raise AttributeError(name)
         return LibraryCalls.of(cls._capture.trace).attribute(cls, name)
+
+    def __setattr__(cls, name: str, item: Any) -> None:
+        refuse(
+            f"sets the attribute `{name}` of {cls.__name__}, which is or extends a library's class",
+            "Do that outside the compiled function.",
+        )
 
     def __instancecheck__(cls, instance: Any) -> bool:
         return isinstance(instance, cls._original)

@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.ops.traps import active_filters
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.script import Place, Role
 from tracejit.tracing.core.state import TracePart
@@ -27,11 +28,17 @@ def calendar() -> Any:
     return time.tzname, time.timezone, locale.setlocale(locale.LC_TIME)
 
 
+def error_filters() -> Any:
+    """All the filters of warnings, if any makes a warning an error."""
+    filters = active_filters()
+    return list(filters) if any(entry[0] == "error" for entry in filters) else None
+
+
 class Settings(TracePart):
     def __init__(self, capture: Capture) -> None:
         super().__init__(capture.trace)
         self._capture = capture
-        reads = [np.get_printoptions, calendar]
+        reads = [np.get_printoptions, calendar, error_filters]
         reads += [sys.modules["scipy.fft"].get_workers] if "scipy.fft" in sys.modules else []
         self._at_start = {read: read() for read in reads}
         self._contexts: dict[int, _Context] = {}
@@ -63,7 +70,7 @@ class Settings(TracePart):
     def finish(self) -> None:
         """A captured `Decimal` or date reads its settings with no call that could be seen."""
         kinds = set(map(type, _flattened(self._capture.script.constants.values())))
-        if getattr(self.trace, "has_printed_array", False):
+        if self.trace.has_printed_array:
             self.require(np.get_printoptions)
         if decimal.Decimal in kinds:
             self.enter_decimal()

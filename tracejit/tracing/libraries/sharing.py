@@ -132,7 +132,7 @@ class SharedArrays(TracePart):
         for has_changed, name, source in self._unlinked:
             if has_changed():
                 refuse(
-                    f"gets part of a library's object from {name()}, and later changes that part",
+                    f"uses {name()} on a library's object, or a part of one, that it changes later",
                     "Change a copy of it, or do that outside the compiled function.",
                     source,
                 )

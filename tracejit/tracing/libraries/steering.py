@@ -16,17 +16,22 @@ from tracejit.tracing.core.state import GuardMiss, Trace
 
 def is_steered_by_derivative(trace: Trace, nodes: Iterable[Node]) -> bool:
     """Whether a guard among `nodes` tests something that was computed from such a value."""
-    wanted = trace.differentiated - trace.out_of_scope
-    pending = [x for node in nodes if _is_guard(node) for x in node.inputs] if wanted else []
+    pending = [x for node in nodes if _is_guard(node) for x in node.inputs]
     seen: set[Value] = set()
     while pending:
         value = pending.pop()
-        if value in wanted:
+        if _is_differentiated(trace, value):
             return True
         if value not in seen:
             seen.add(value)
             pending += _operands(trace, value)
     return False
+
+
+def _is_differentiated(trace: Trace, value: Value) -> bool:
+    """The inputs of an open subgraph stand for outer values where its derivative may be wanted."""
+    is_input = value in trace.contents.aliases and value not in trace.out_of_scope
+    return is_input and value.dtype.kind in "fc"
 
 
 def _is_guard(node: Node) -> bool:

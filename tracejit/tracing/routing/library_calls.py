@@ -10,7 +10,7 @@ import functools
 import logging
 import warnings
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -28,11 +28,18 @@ from tracejit.tracing.effects.messages import Messages
 from tracejit.tracing.effects.repeats import repeat
 from tracejit.tracing.libraries import attributes, policy
 from tracejit.tracing.libraries.calls import LibraryCalls
+from tracejit.tracing.libraries.holdings import Holdings, arrays_in
 from tracejit.tracing.libraries.policy import Treatment, treatment
-from tracejit.tracing.libraries.proxies import IN_PLACE, PROXIES, BoundMethod, Foreign
+from tracejit.tracing.libraries.proxies import (
+    IN_PLACE,
+    PROXIES,
+    BoundMethod,
+    Foreign,
+    was_made_here,
+)
 from tracejit.tracing.libraries.real_calls import ConcreteCall, adopt, plain
 from tracejit.tracing.libraries.records import Records, field_in_place, is_numeric_field
-from tracejit.tracing.libraries.settings import Settings
+from tracejit.tracing.libraries.settings import Settings, calendar, error_filters
 from tracejit.tracing.libraries.sharing import SharedArrays
 from tracejit.tracing.routing.builtins import SUBSTITUTES, require_not_formatted
 from tracejit.tracing.routing.library_draws import DrawWatch, repeat_call
@@ -77,7 +84,7 @@ class Router(LibraryCalls):
         if kind is Treatment.ARRANGE:  # but only in a real list
             return function(*map(plain, args), **kwargs)
         if draws.is_draw(function):
-            return draws.call(capture, function, None, args, kwargs)
+            return self._draw(function, None, args, kwargs)
         return self.really_call(function, None, args, kwargs)
 
     def call_method(self, owner: Foreign, method: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -85,7 +92,7 @@ class Router(LibraryCalls):
         capture.trace.locate()
         name = getattr(method, "__name__", "")
         if draws.is_draw(method, owner):
-            return draws.call(capture, method, owner, args, kwargs)
+            return self._draw(method, owner, args, kwargs)
         kind = treatment(method, args, original if place else None)
         if place and kind is Treatment.LOG:
             code = f"getattr({place.code}, {capture.script.constant(name)})"
@@ -108,10 +115,9 @@ class Router(LibraryCalls):
     def really_call(self, function: Any, owner: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         call = ConcreteCall(self._capture, functools.partial(_name, function, owner))
         if treatment(function, args) is not Treatment.RUN:
-            refuse(
-                f"calls {call.name()}, which may have an effect or a new result on each call",
-                "Call it outside the compiled function, and pass its result as an argument.",
-            )
+            _refuse_impure(call)
+        if policy.package_of(function) == "datetime":
+            self._settings.require(calendar)
         if setting := policy.setting_read_by(function):
             self._settings.require(setting)
         name = getattr(function, "__name__", "")
@@ -131,15 +137,23 @@ class Router(LibraryCalls):
             except TraceError:
                 watch.take_back()
                 raise
+            finally:
+                if watch.has_warned:
+                    self._settings.require(error_filters)
             if watch.take_back():
                 callee = function if owner is None else BoundMethod(owner, function)
                 return repeat_call(self._capture, call, callee, args, kwargs)
+        if policy.has_read_clock(function, given, result):
+            _refuse_impure(call)
         if is_captured and name in IN_PLACE and result is not NotImplemented:
             call.refuse("changes a captured object")
         return call.settle(result)
 
     def adopt(self, item: Any) -> Any:
-        return adopt(self._capture, item, current_builder(), [])
+        made: list[Any] = []
+        mirror = adopt(self._capture, item, current_builder(), made)
+        self._shared.release(arrays_in([item]), arrays_in(made))
+        return mirror
 
     def attribute(self, owner: Any, name: str) -> Any:
         return attributes.read(self._capture, owner, name)
@@ -171,6 +185,25 @@ class Router(LibraryCalls):
             return self._capture.trace.dependence(item.value) is Dependence.ARGUMENT
         return isinstance(item, list | tuple) and any(map(self.varies, item))
 
+    def _draw(self, function: Any, owner: Foreign | None, args: Any, kwargs: dict[str, Any]) -> Any:
+        """The script draws before the call's writes land, and long after the trace has gone on."""
+        for item in (owner, *args, *kwargs.values()):
+            if was_made_here(item):
+                self.release(item)
+                has_changed = Holdings([item._original], with_contents=True).have_changed
+                name = functools.partial(_name, function, owner)
+                self._shared.forbid_change(functools.partial(has_changed, True), name)
+            elif type(item) is Foreign and item._place and self._is_written(item._original):
+                refuse(
+                    f"draws from `{item._place.label}` after a write into an array that it holds",
+                    "Pass the parameters to the function that draws.",
+                )
+        return draws.call(self._capture, function, owner, args, kwargs)
+
+    def _is_written(self, captured: Any) -> bool:
+        records = self._records
+        return records.has_writes() and any(map(records.is_written, arrays_in([captured])))
+
     def _set_filter(self, function: Any, args: Any, kwargs: dict[str, Any]) -> None:
         """It lasts to the end of its block. Outside one, repeating it is idle while it is there."""
         blocks, script = self._messages.blocks, self._capture.script
@@ -199,6 +232,13 @@ class Router(LibraryCalls):
             return self.really_call(function, owner, args, kwargs)
 
         return attempt(by_rule, for_real)
+
+
+def _refuse_impure(call: ConcreteCall) -> NoReturn:
+    refuse(
+        f"calls {call.name()}, which may have an effect or a new result on each call",
+        "Call it outside the compiled function, and pass its result as an argument.",
+    )
 
 
 def _called(function: Any, target: Any, args: Any, kwargs: dict[str, Any]) -> Any:

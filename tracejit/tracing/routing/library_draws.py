@@ -12,6 +12,7 @@ import os
 import pickle
 import sys
 import threading
+import warnings
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
@@ -32,13 +33,13 @@ class DrawWatch:
     """`generators` are those that the call can reach beside the global ones, `given` its arguments.
 
     Another thread may move a generator too. So where there is one, a move counts only if the call
-    has run some code that speaks of random numbers.
+    has run some code that speaks of random numbers. `has_warned` comes of the same watch.
     """
 
     def __init__(self, generators: list[Any], given: list[Any]) -> None:
         holders = (getattr(x, "bit_generator", x) for x in (*policy.GLOBAL_GENERATORS, *generators))
         self._saved = [(holder, state_of(holder)) for holder in holders]
-        self._took_entropy = False
+        self._took_entropy = self.has_warned = False
         self._is_suspect = bool(generators) or threading.active_count() == 1
         self._is_suspect |= any(policy.is_random(x) for x in given if callable(x))
 
@@ -48,6 +49,8 @@ class DrawWatch:
         def observe(frame: FrameType, event: str, callee: Any) -> None:
             if callee is os.urandom and event == "c_call":
                 self._took_entropy |= _is_librarys(frame, outermost)
+            elif callee is warnings.warn:
+                self.has_warned = True
             elif not self._is_suspect and event == "call":
                 self._is_suspect = "rand" in " ".join(frame.f_code.co_names)
 

@@ -25,7 +25,7 @@ from tracejit.tracing.capture.script import Place, Role
 from tracejit.tracing.capture.tables import ABSENT
 from tracejit.tracing.core.state import Trace
 from tracejit.tracing.core.user_code import is_user_module
-from tracejit.tracing.libraries import exports
+from tracejit.tracing.libraries import exports, policy
 from tracejit.tracing.routing import wrappers
 
 
@@ -62,7 +62,7 @@ class Mirrors(Capture):
             self.remember(item, place, rebuilt)
             wrappers.mirror_attributes(self, item, place, rebuilt)
             return rebuilt
-        if isinstance(item, ModuleType | type | enum.Enum) or exports.is_named(item):
+        if isinstance(item, ModuleType | type | enum.Enum) or policy.is_named(item):
             self.script.require_identity(place, item)
             return self._mirror_named(item)
         if kind in classes.NAMESPACES or self._is_users(kind):
@@ -121,5 +121,5 @@ class Mirrors(Capture):
 
     @staticmethod
     def _is_users(kind: type) -> bool:
-        is_users = is_user_module(kind.__module__) and not exports.is_other_array(kind)
+        is_users = is_user_module(kind.__module__) and not policy.is_other_array(kind)
         return is_users and classes.can_mirror(kind)
