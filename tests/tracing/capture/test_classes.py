@@ -1,6 +1,7 @@
 """Enumerations, exception classes and metaclasses hold nothing stale."""
 
 import abc
+import collections
 import dataclasses
 import enum
 import functools
@@ -263,3 +264,37 @@ def test_a_change_that_would_be_lost_is_refused():
         jit(lambda: setattr(helper, "__defaults__", (2.0,)))()
     with pytest.raises(tj.TraceError, match=r"scaled\.keywords"):
         jit(lambda: scaled.keywords.update(a=3.0))()
+
+
+def test_a_descriptor_in_code_that_uses_vars():
+    class Doubled:
+        def __get__(self, owner, kind):
+            return 2 * vars(owner)["level"]
+
+    class Tank:
+        doubled = Doubled()
+
+    tank = Tank()
+    tank.level = 1.0
+    follows(lambda x: x * tank.doubled * len(vars(tank)), setting(tank, "level", 2.0))
+
+
+def test_the_dict_of_an_object_is_returned_as_itself():
+    class Box:
+        pass
+
+    def f(x):
+        first, second = Box(), Box()
+        first.x = second.x = x
+        return vars(held), first, vars(first), vars(second), second
+
+    held = Box()
+    outer, first, of_first, of_second, second = jit(f)(1.0)
+    assert outer is vars(held) and of_first is vars(first) and of_second is vars(second)
+    assert (first.x, second.x) == (1, 1)
+
+
+def test_the_parallel_of_a_library_class_leaves_it_usable():
+    items = collections.UserList([1.0])
+    assert jit(lambda: isinstance(type("New", (), {})(), collections.UserList) or items[0])() == 1
+    assert not isinstance(type("New", (), {})(), collections.UserList)

@@ -212,7 +212,8 @@ class ParallelClass:
         named["__subclasses__"] = classmethod(self._subclasses)
         if "__init_subclass__" in vars(original):
             named["__init_subclass__"] = classmethod(self._announce)
-        if isinstance(original, abc.ABCMeta) and "__subclasshook__" not in vars(original):
+        is_asked = isinstance(original, abc.ABCMeta) and original not in NAMESPACES  # its base
+        if is_asked and "__subclasshook__" not in vars(original):
             named["__subclasshook__"] = classmethod(self._is_registered)
         return named
 
@@ -222,7 +223,8 @@ class ParallelClass:
             _Attribute(self, "__init_subclass__").__get__(None, kind)(**options)
 
     def _subclasses(self, kind: type) -> Any:
-        if kind is not self.private:  # one that was defined while tracing
+        is_traced = active_trace() is self.capture.trace  # an abstract base may ask at any time
+        if kind is not self.private or self.original in NAMESPACES or not is_traced:
             return type.__subclasses__(kind)
         found: list[type] = type.__subclasses__(self.original)
         script, label = self.capture.script, self.place.named("__subclasses__()")
@@ -263,6 +265,10 @@ class _Attribute:
         item = self.mirror(owner)
         bind = getattr(type(item), "__get__", None)
         return bind(item, instance, owner) if bind else item
+
+    def __call__(self, instance: Any, /, *args: Any) -> Any:
+        """Python calls what a class has for `__get__` without binding it."""
+        return self.mirror(type(instance))(instance, *args)
 
 
 class _DataAttribute(_Attribute):

@@ -100,6 +100,8 @@ def clone_function(capture: Capture, function: FunctionType, place: Place, own: 
     namespace = globals_for(capture, function.__globals__) if own else function.__globals__
     clone = cloning.clone(function, namespace, cells, capture.code_for(function) if own else code)
     capture.remember(function, place, clone)
+    if own and capture.trace.hints.compares_identity and clone.__code__ is code:
+        capture.hides_identity |= any(x.opname != "LOAD_CONST" for x in _compared(code))
     for variable in fresh:
         variable.load()
     for inner in _codes_with(_DELETION, code) if own else ():
@@ -142,15 +144,21 @@ def _take_hints(trace: Trace, code: CodeType) -> None:
     for inner in nested_codes(code):
         texts = [item for item in inner.co_consts if type(item) is str]
         mentions |= _UNHOOKED.intersection([*inner.co_names, *texts])
-    for inner in _codes_with(_IDENTITY, code):
-        for operand, instruction in itertools.pairwise(dis.get_instructions(inner)):
-            if instruction.opcode == _IDENTITY:
-                identity |= operand.opname != "LOAD_CONST"
-                truth |= type(operand.argval) is bool
+    for operand in _compared(code):
+        identity |= operand.opname != "LOAD_CONST"
+        truth |= type(operand.argval) is bool
     if (identity, truth, mentions) != known:
         used = "is" if mentions == hints.mentions else min(mentions - hints.mentions)
         reason = f"{code.co_name} uses `{used}`"
         trace.retrace(reason, compares_identity=identity, compares_truth=truth, mentions=mentions)
+
+
+def _compared(code: CodeType) -> Iterator[dis.Instruction]:
+    """What gives each `is` its right operand."""
+    for inner in _codes_with(_IDENTITY, code):
+        for operand, instruction in itertools.pairwise(dis.get_instructions(inner)):
+            if instruction.opcode == _IDENTITY:
+                yield operand
 
 
 def _codes_with(opcode: int, code: CodeType) -> list[CodeType]:

@@ -46,6 +46,8 @@ class Capture(TracePart):
                As in `Hints`, with what this trace has seen.
     static     The arguments that the trace is specialised to, by label.
     pinned     The captured constants that it is specialised to.
+    hides_identity
+               Whether a clone uses `is` in code that has not been rewritten, and so has no hook.
     names      The globals and attributes that the code of the clones names.
     exceptions The instances of parallel classes that may be raised out of the trace.
     """
@@ -61,7 +63,7 @@ class Capture(TracePart):
         self.compared: set[type] = set()
         self.namespaces: dict[int, Any] = {}
         self.constants, self.changing = dict(trace.hints.constants), set(trace.hints.changing)
-        self.has_handler = False
+        self.has_handler = self.hides_identity = False
         self.static: dict[str, Any] = {}
         self.pinned: dict[str, Any] = {}
         self.unmirrored = Unmirrored(self.script, self.pinned)

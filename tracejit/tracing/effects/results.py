@@ -83,6 +83,9 @@ class Results(TracePart):
         capture.finish_guards()
         capture.release_counters()
         require_same_kind(capture)
+        for table in capture.instances.values():
+            if table.source == table.place.code:  # else the object has slots
+                self._names[id(table.private)] = table.source, table.private
         returned = self.export(result)
         changed = [each for each in capture.copies if each.changes()]
         codes: dict[int, tuple[str, Any]] = {}
@@ -217,6 +220,13 @@ class Results(TracePart):
         return self._with_attributes(item, name)
 
     def _with_attributes(self, item: Any, name: str) -> str:
+        held = getattr(item, "__dict__", None)
+        if type(held) is dict:  # the code may have taken `vars` of it
+            if id(held) not in self._names:
+                self._names[id(held)] = f"{name}.__dict__", held
+            elif not isinstance(item, SimpleNamespace):
+                known = self._names[id(held)][0]
+                self._lines.append(self._script.call(object.__setattr__, name, "'__dict__'", known))
         self._copying += 1
         for pair in attributes(item).items():
             self._lines.append(self._script.call(object.__setattr__, name, *map(self.export, pair)))

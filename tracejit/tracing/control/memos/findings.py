@@ -98,7 +98,7 @@ def remembered(here: Finding, sides: Sequence[Finding], scale: float) -> str | N
         return all(found[1:]) and not found[0]
 
     # The slope may be right all the same: that of a linear model, or of a minimum that was kept.
-    is_right = here.slope.any() and all(_agree(here.slope, side.slope, 1e-4) for side in sides)
+    is_right = here.slope.any() and all(agree(here.slope, side.slope, 1e-4) for side in sides)
     if not sides or (is_right and scale > NEAR):
         return None
     integers = here.integers.difference(*(side.integers for side in sides))
@@ -108,7 +108,7 @@ def remembered(here: Finding, sides: Sequence[Finding], scale: float) -> str | N
                 return label
         elif is_renewed(label, "replaced") or is_renewed(label, "grown"):
             return label
-        elif size > _NEGLIGIBLE and all(_agree(here.value, side.value, 1e-6) for side in sides):
+        elif size > _NEGLIGIBLE and all(agree(here.value, side.value, 1e-6) for side in sides):
             return label  # other code has filled it
     return None
 
@@ -116,11 +116,11 @@ def remembered(here: Finding, sides: Sequence[Finding], scale: float) -> str | N
 def is_short_cut(here: Finding, apart: Finding) -> bool:
     """Whether what the code does on finding that two arrays are one only saves it work."""
     uses_stored = bool(here.used.keys() - apart.used.keys())
-    is_same = uses_stored or _agree(here.shifted, apart.shifted, 0)
-    return is_same and _agree(here.value, apart.value, 0)
+    is_same = uses_stored or agree(here.shifted, apart.shifted, 0)
+    return is_same and agree(here.value, apart.value, 0)
 
 
-def _agree(a: Array, b: Array, tolerance: float) -> bool:
+def agree(a: Array, b: Array, tolerance: float) -> bool:
     """To within rounding, where `tolerance` is zero."""
     if a.shape != b.shape:
         return False

@@ -20,12 +20,19 @@ from tracejit.tracing.array import flavour_of, to_value, wrap
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.stand_ins import StandIns
 from tracejit.tracing.control.memos import stored
-from tracejit.tracing.control.memos.findings import Finding, examine, is_short_cut, remembered
+from tracejit.tracing.control.memos.findings import (
+    Finding,
+    agree,
+    examine,
+    is_short_cut,
+    remembered,
+)
 from tracejit.tracing.control.memos.suspects import CAUSE, REMEDY, Suspicion, Tests
 from tracejit.tracing.control.memos.trials import NEAR, nudge
 from tracejit.tracing.control.subgraphs import Subgraph, trace_subgraph
 from tracejit.tracing.core.hints import Hints
 from tracejit.tracing.core.refusal import refuse, user_source
+from tracejit.tracing.core.state import current_trace
 
 Function = Callable[..., tuple[Any, Any]]
 
@@ -36,7 +43,8 @@ _REASON = "a test that holds at one point only might have been that of a cache"
 class Search:
     """
     number    Which derivative of the call is being probed. None once that is over.
-    steps     The nudge of each probe. The first has none, and nor has one that is only `apart`.
+    steps     The nudge of each probe. The first has none. Nor has a second that is about `is`: it
+              gets new arrays if the code was told that two are one, and else the originals.
     findings  Those of the probes so far. None where the function raised.
     apart     The lines of the derivatives whose arguments keep an identity of their own.
     """
@@ -46,6 +54,7 @@ class Search:
     source: Source | None = None
     hints: Hints | None = None
     steps: tuple[float, ...] = ()
+    is_compared: bool = False
     findings: tuple[Finding | None, ...] = ()
     apart: frozenset[Source | None] = frozenset()
 
@@ -60,7 +69,8 @@ def trace_differentiated(function: Function, args: Sequence[Any]) -> Subgraph:
         _probe(capture, search, site, function, args)
     before = stand_ins.comparisons, stand_ins.ids
     subgraph = trace_subgraph(stand_ins.noting(function, args, site in search.apart), args, True)
-    if trace.hints.compares_identity and not trace.hints.merge and _has_alias(capture, subgraph):
+    may_compare = trace.hints.compares_identity and _has_alias(capture, subgraph)
+    if may_compare and not trace.hints.merge:
         trace.retrace("`is` may be asked of a differentiated array", merge=True)
     if search.number is not None and number < search.number:
         return subgraph
@@ -74,10 +84,11 @@ def trace_differentiated(function: Function, args: Sequence[Any]) -> Subgraph:
     scales, source = tests.suspicion() if read and tests.sources else Suspicion((), None)
     if is_compared or is_keyed:
         scales = scales or (NEAR,)
-    if scales:
-        steps = (0.0,) * (1 + is_compared) + tuple(x for size in scales for x in (size, -size))
+    about_is = is_compared or (may_compare and capture.hides_identity and site not in search.apart)
+    if scales or about_is:
+        steps = (0.0,) * (1 + about_is) + tuple(x for size in scales for x in (size, -size))
         source = source or stand_ins.source or site
-        search = Search(number, digest, source, trace.hints, steps, (), search.apart)
+        search = Search(number, digest, source, trace.hints, steps, is_compared, (), search.apart)
         trace.retrace(_REASON, probe=search, changing=frozenset(capture.changing | floats))
     return subgraph
 
@@ -97,12 +108,14 @@ def _probe(
     point = [trace.peek(to_value(leaf)) for leaf in leaves]
     stores: list[stored.Store] = []
 
+    is_plain = bool(search.findings) and not step and not search.is_compared
+
     def with_stores(*inner: Any) -> tuple[Any, Any]:
-        result, _ = function(*inner)
+        result, _ = function(*(args if is_plain else inner))
         stores.extend(stored.stores(capture))
         return result, [wrap(value) for store in stores for value in store.values]
 
-    if search.findings:  # these are new objects, with an identity of their own
+    if search.findings and not is_plain:  # these are new objects, with an identity of their own
         args = structure.build(
             wrap(ops.apply("add", to_value(leaf), ops.constant(nudge(x, step))), flavour_of(leaf))
             for leaf, x in zip(leaves, point, strict=True)
@@ -120,15 +133,27 @@ def _go_on(capture: Capture, search: Search, site: Source | None) -> NoReturn:
     trace, (here, *others), apart = capture.trace, search.findings, search.apart
     step, hints = search.steps[len(others)], search.hints
     assert hints
-    if here and others and not step and others[0] and is_short_cut(here, others[0]):
+    other = others[0] if others and not step else None
+    if here and other and not search.is_compared and not agree(here.value, other.value, 0):
+        _refuse(
+            "differentiates code that asks whether an array `is` another, and cannot be rewritten",
+            "Define the function in a file or a notebook, and do not call `locals` in it.",
+            search,
+        )
+    elif here and other and search.is_compared and is_short_cut(here, other):
         apart |= {site}
     elif here and step < 0 and (label := remembered(here, [x for x in others[-2:] if x], -step)):
-        if not trace.is_abandoned:
-            trace.refusals.clear()  # any of the probe's own
-            refuse(f"{CAUSE}, `{label}`", REMEDY, search.source)
+        _refuse(f"{CAUSE}, `{label}`", REMEDY, search)
     elif here and len(search.findings) < len(search.steps):
         trace.retrace(_REASON, probe=search)
     else:
         hints = replace(hints, memo_free=hints.memo_free | {search.digest})
     restored = {name: x for name, x in vars(hints).items() if name != "reasons"}
     trace.retrace(_REASON, **restored | {"probe": Search(apart=apart)})
+
+
+def _refuse(cause: str, remedy: str, search: Search) -> None:
+    trace = current_trace()
+    if not trace.is_abandoned:  # else the probe is to be made again
+        trace.refusals.clear()  # any of its own
+        refuse(cause, remedy, search.source)
