@@ -37,6 +37,7 @@ def data_read_before_a_method_writes(x):
 def method_reads_after_a_write(x):
     matrix = sparse.csr_array(np.eye(3))
     matrix.data[1:] *= 4
+    matrix.data += 1
     return matrix.sum() * x, matrix.toarray()
 
 
@@ -237,6 +238,28 @@ def test_a_returned_object_has_the_writes_and_no_tracer():
     assert type(result.fun) in (float, np.float64)
 
 
+def test_an_object_that_leaves_shares_what_it_would():
+    values = np.ones(3)
+
+    def f(x):
+        own = sparse.csr_array(np.eye(3))
+        return sparse.csr_array((values, [0, 1, 2], [0, 1, 2, 3])), own, own.data
+
+    compiled = tj.jit(f, backend="numpy")
+    results = [compiled(X), compiled(X)]
+    values *= 2
+    results[0][2][:] = 5
+    assert [(kept.sum(), own.sum()) for kept, own, _ in results] == [(6, 15), (6, 3)]
+
+
+def own_distribution(x):
+    class Flat(stats.rv_continuous):
+        def _ppf(self, q):
+            return q
+
+    return x * Flat().rvs()
+
+
 def library_reads_traced_values(x):
     matrix = sparse.csr_array(np.eye(3))
     matrix.data[:] = x
@@ -268,6 +291,7 @@ def new_seed_for_a_frozen_one(x):
         (library_reads_traced_values, "csr_array.sum after a write of traced values"),
         (row_of_traced_values, "after a write of traced values"),
         (smaller_part_first, "two overlapping ways"),
+        (own_distribution, "class that it derived"),
         (new_seed_for_a_frozen_one, "random_state"),
         (lambda x: LinearOperator((3, 3), lambda v: v * x, dtype=float), "function or an object"),
     ],

@@ -180,8 +180,9 @@ class Results(TracePart):
         original = self._script.constant(proxy._original)
         if not was_made_here(proxy):
             return original
-        proxy._release()
-        return self._define(proxy, self._script.call(copy.deepcopy, original))  # the caller owns it
+        memo = ", ".join(f"{id(array)}: {self.export(x)}" for array, x in proxy._release())
+        # The caller owns it. It shares with the caller's other arrays what it would have shared.
+        return self._define(proxy, self._script.call(copy.deepcopy, original, f"{{{memo}}}"))
 
     def _mutable(self, item: Any) -> str:
         script, kind = self._script, item.__class__

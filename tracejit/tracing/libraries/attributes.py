@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import keyword
 from types import MemberDescriptorType, MethodType, ModuleType
 from typing import Any
 
@@ -104,11 +105,14 @@ def _require_unpatched(capture: Capture, holder: Any, name: str, item: Any) -> N
             script.require(f"{held}[{key}] is {script.constant(item)}")
         else:
             script.require(f"{key} not in {held}")
-    elif is_python(holder if isinstance(holder, type) else type(holder)):
-        code = f"getattr({', '.join(map(script.constant, (holder, name, ABSENT)))})"
-        if type(item) is MethodType or getattr(holder, name, ABSENT) is item:
-            test = "==" if type(item) is MethodType else "is"
-            script.require(f"{code} {test} {script.constant(item)}")
+    elif is_python(holder if isinstance(holder, type) else type(holder)) and name[:2] != "__":
+        code, expected = script.constant(holder), script.constant(item)
+        if item is ABSENT:
+            script.require(f"not {script.call(hasattr, code, script.constant(name))}")
+        elif type(item) is MethodType or getattr(holder, name) is item:
+            is_plain = name.isidentifier() and not keyword.iskeyword(name)
+            found = f"{code}.{name}" if is_plain else f"getattr({code}, {script.constant(name)})"
+            script.require(f"{found} {'==' if type(item) is MethodType else 'is'} {expected}")
 
 
 def _is_method(original: Any, name: str) -> bool:
@@ -128,8 +132,8 @@ def _is_stored(original: Any, name: str) -> bool:
     return found is not ABSENT and (name in getattr(original, "__dict__", ()) or not is_descriptor)
 
 
-def release(capture: Capture, owner: Foreign) -> None:
-    """Make an object of this trace fit to leave it: up to date, and with no tracer in it."""
+def release(capture: Capture, owner: Foreign) -> list[tuple[Any, Any]]:
+    """As `LibraryCalls.release`. The object is then up to date, and has no tracer in it."""
     kind = type(owner._original).__name__
     call = ConcreteCall(capture, lambda: f"a library's {kind}")
     call.real(owner)
@@ -146,6 +150,7 @@ def release(capture: Capture, owner: Foreign) -> None:
             "Take out the arrays and numbers that you need.",
             capture.trace.builder.source,
         )
+    return SharedArrays.of(capture.trace).tracers_of(arrays_in([owner._original]))
 
 
 def _computed(capture: Capture, owner: Foreign, name: str) -> Any:

@@ -34,8 +34,8 @@ class LibraryCalls(TracePart):
         """What a built-in such as `repr` or `copy.copy` gives for objects that are not captured."""
         raise NotImplementedError
 
-    def release(self, owner: Any) -> None:
-        """Make an object that a library made in this trace fit to leave it."""
+    def release(self, owner: Any) -> list[tuple[Any, Any]]:
+        """Make an object of this trace fit to leave it. Gives its arrays that have tracers."""
         raise NotImplementedError
 
     def finish(self) -> None:

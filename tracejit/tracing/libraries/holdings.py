@@ -154,7 +154,8 @@ def _held(item: Any, whole: bool) -> Iterable[Any]:
         items = dict.values(item) if isinstance(item, dict) else item
         is_table = not whole and len(items) > _LONG and is_constant(next(iter(items)))
         return held if is_table else [*held, *items]
-    return [*held, *(part for part in gc.get_referents(item) if part is not named)]
+    shown = {id(named), *map(id, named.values())}  # the collector sees either, by Python's version
+    return [*held, *(part for part in gc.get_referents(item) if id(part) not in shown)]
 
 
 def _is_equal(now: Any, before: Any) -> bool:

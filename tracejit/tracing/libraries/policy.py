@@ -80,6 +80,7 @@ _TRANSPARENT = (
 _LOCKS = (type(threading.Lock()), type(threading.RLock()))
 _GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerator, random.Random)
 GLOBAL_GENERATORS = (np.random.mtrand._rand, random.random.__self__)  # type: ignore[attr-defined]
+DRAWING_METHODS = ("random", "resample", "rvs", "sample")
 _INDEXING = frozenset({"__getitem__", "__len__", "__setitem__"})
 _LOGGING = frozenset({"critical", "debug", "error", "info", "log", "warning"})
 _LOOK_UPS = frozenset({"__bool__", "__contains__", "__getitem__", "__len__", "get"})

@@ -15,11 +15,13 @@ from typing import Any, NoReturn
 import numpy as np
 
 from tracejit.ir import Builder
+from tracejit.tracing.array import ArrayTracer
 from tracejit.tracing.array.registry import RULES
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.script import Place, Role
 from tracejit.tracing.core.refusal import refuse
 from tracejit.tracing.libraries.calls import LibraryCalls
+from tracejit.tracing.libraries.policy import DRAWING_METHODS
 
 _ARITHMETIC = ("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "pow", "and", "or")
 IN_PLACE = [f"__i{name}__" for name in _ARITHMETIC]
@@ -64,9 +66,9 @@ class Foreign:
             raise AttributeError(name)
         return LibraryCalls.of(self._capture.trace).attribute(self, name)
 
-    def _release(self) -> None:
+    def _release(self) -> list[tuple[Any, Any]]:
         """Before the original leaves the trace, where no write into a tracer would reach it."""
-        LibraryCalls.of(self._capture.trace).release(self)
+        return LibraryCalls.of(self._capture.trace).release(self)
 
     def _ask(self, question: Any, *others: Any) -> Any:
         """`question(original, *others)`, which the script asks again if the answer may change."""
@@ -78,6 +80,8 @@ class Foreign:
         return question(self._original, *map(original_of, others))
 
     def __setattr__(self, name: str, item: Any) -> None:
+        if type(item) is ArrayTracer and getattr(self, name, None) is item:  # as `m.data *= 2` ends
+            return
         refuse(
             f"sets the attribute `{name}` of a library's object",
             "Do that outside the compiled function.",
@@ -231,7 +235,11 @@ class ForeignClass(type):
         cls, name: str, bases: tuple[type, ...], namespace: dict[str, Any], **options: Any
     ) -> Any:
         if bases:  # traced code derives a class of its own from a proxy
-            return type(name, tuple(map(original_of, bases)), namespace, **options)
+            bases = tuple(map(original_of, bases))
+            drawing = [x for x in DRAWING_METHODS if any(hasattr(base, x) for base in bases)]
+            return type(
+                name, bases, {**dict.fromkeys(drawing, _refuse_draw), **namespace}, **options
+            )
         return super().__new__(cls, name, bases, namespace)
 
     @staticmethod
@@ -269,6 +277,14 @@ class ForeignClass(type):
 
     def __repr__(cls) -> str:
         return repr(cls._original)
+
+
+def _refuse_draw(*args: Any, **kwargs: Any) -> NoReturn:
+    """The objects of such a class have no proxies, so their draws would not be repeated."""
+    refuse(
+        "draws from an object of a class that it derived from a library's",
+        "Make the class and the object outside the compiled function.",
+    )
 
 
 PROXIES = frozenset(

@@ -21,7 +21,7 @@ from tracejit import ops
 from tracejit.ir import Source, Value
 from tracejit.ops.primitive import INDEX
 from tracejit.tracing.array import ArrayTracer, as_array, to_value
-from tracejit.tracing.array.layout import layout_of
+from tracejit.tracing.array.layout import is_contiguous, layout_of
 from tracejit.tracing.capture.overlaps import placement
 from tracejit.tracing.core.refusal import refuse, user_source
 from tracejit.tracing.core.state import Dependence, Trace, TracePart
@@ -91,6 +91,17 @@ class SharedArrays(TracePart):
             if overlap(link.array, array)
         )
         return list(dict.fromkeys(found))
+
+    def tracers_of(self, arrays: Iterable[Any]) -> list[tuple[Any, ArrayTracer]]:
+        """Each of these arrays that a tracer stands for as a whole, and that tracer."""
+        return [
+            (array, link.tracer)
+            for array in arrays
+            for link in self.links_to([array])[:1]
+            if placement(link.array, 0) == placement(array, 0)
+            and array.flags.c_contiguous
+            and is_contiguous(link.tracer.shape, link.tracer.layout)
+        ]
 
     def release(self, arrays: Iterable[Any], held: Iterable[Any]) -> None:
         """Drop the links to `arrays`, but for memory that is `held` by a library's object."""

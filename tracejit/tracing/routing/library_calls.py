@@ -1,7 +1,7 @@
 """Decides what becomes of each call from traced code into a library, and gives the call's result.
 
 It goes to a rule if there is one. A draw, a message or a read of something that may change goes
-into the script. Anything else really runs, once, if it is pure.
+into the script. Anything else really runs, once, if it is pure: see `running`.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import functools
 import logging
 import warnings
 from collections.abc import Iterator
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
@@ -21,28 +21,25 @@ from tracejit.tracing.array import Tracer, find_rule, rule
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.script import Place, Role
 from tracejit.tracing.core.refusal import attempt, raise_refusal, refuse
-from tracejit.tracing.core.stacks import library_call, public_name
 from tracejit.tracing.core.state import Dependence
 from tracejit.tracing.effects import draws
 from tracejit.tracing.effects.messages import Messages
 from tracejit.tracing.effects.repeats import repeat
-from tracejit.tracing.libraries import attributes, policy
+from tracejit.tracing.libraries import attributes
 from tracejit.tracing.libraries.calls import LibraryCalls
 from tracejit.tracing.libraries.holdings import Holdings, arrays_in
 from tracejit.tracing.libraries.policy import Treatment, treatment
 from tracejit.tracing.libraries.proxies import (
-    IN_PLACE,
     PROXIES,
-    BoundMethod,
     Foreign,
     was_made_here,
 )
 from tracejit.tracing.libraries.real_calls import ConcreteCall, adopt, plain
 from tracejit.tracing.libraries.records import Records, field_in_place, is_numeric_field
-from tracejit.tracing.libraries.settings import Settings, calendar, error_filters
+from tracejit.tracing.libraries.settings import Settings
 from tracejit.tracing.libraries.sharing import SharedArrays
 from tracejit.tracing.routing.builtins import SUBSTITUTES, require_not_formatted
-from tracejit.tracing.routing.library_draws import DrawWatch, repeat_call
+from tracejit.tracing.routing.running import name_of, really_call
 
 
 @rule(np.ndarray.__array_namespace__)
@@ -113,41 +110,7 @@ class Router(LibraryCalls):
         return self.really_call(method, owner, args, kwargs)
 
     def really_call(self, function: Any, owner: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-        call = ConcreteCall(self._capture, functools.partial(_name, function, owner))
-        if treatment(function, args) is not Treatment.RUN:
-            _refuse_impure(call)
-        if policy.package_of(function) == "datetime":
-            self._settings.require(calendar)
-        if setting := policy.setting_read_by(function):
-            self._settings.require(setting)
-        name = getattr(function, "__name__", "")
-        is_captured = owner is not None and owner._place is not None
-        if is_captured and name == "__setitem__":
-            call.refuse("changes a captured object")
-        target = function if owner is None else call.bound(function, owner)
-        positional, named = call.real(tuple(args)), call.real(kwargs)
-        run = functools.partial(_called, function, target, positional, named)
-        given, may_only_look = [*positional, *named.values()], name in ("__getitem__", "__len__")
-        if not policy.may_draw(function, given):
-            result = call.run(run, may_only_look)
-        else:
-            watch = DrawWatch([generator for generator, _ in call.copier.generators], given)
-            try:
-                result = call.run(functools.partial(watch.run, run), may_only_look)
-            except TraceError:
-                watch.take_back()
-                raise
-            finally:
-                if watch.has_warned:
-                    self._settings.require(error_filters)
-            if watch.take_back():
-                callee = function if owner is None else BoundMethod(owner, function)
-                return repeat_call(self._capture, call, callee, args, kwargs)
-        if policy.has_read_clock(function, given, result):
-            _refuse_impure(call)
-        if is_captured and name in IN_PLACE and result is not NotImplemented:
-            call.refuse("changes a captured object")
-        return call.settle(result)
+        return really_call(self._capture, function, owner, args, kwargs)
 
     def adopt(self, item: Any) -> Any:
         made: list[Any] = []
@@ -161,11 +124,11 @@ class Router(LibraryCalls):
     def ask(self, question: Any, args: Any) -> Any:
         if question in (repr, str, format):
             self._settings.require(np.get_printoptions)
-        call = ConcreteCall(self._capture, functools.partial(_name, question, None))
+        call = ConcreteCall(self._capture, functools.partial(name_of, question, None))
         return call.settle(call.run(functools.partial(question, *call.real(args))))
 
-    def release(self, owner: Any) -> None:
-        attributes.release(self._capture, owner)
+    def release(self, owner: Any) -> list[tuple[Any, Any]]:
+        return attributes.release(self._capture, owner)
 
     def finish(self) -> None:
         self._records.verify()
@@ -191,7 +154,7 @@ class Router(LibraryCalls):
             if was_made_here(item):
                 self.release(item)
                 has_changed = Holdings([item._original], with_contents=True).have_changed
-                name = functools.partial(_name, function, owner)
+                name = functools.partial(name_of, function, owner)
                 self._shared.forbid_change(functools.partial(has_changed, True), name)
             elif type(item) is Foreign and item._place and self._is_written(item._original):
                 refuse(
@@ -232,32 +195,3 @@ class Router(LibraryCalls):
             return self.really_call(function, owner, args, kwargs)
 
         return attempt(by_rule, for_real)
-
-
-def _refuse_impure(call: ConcreteCall) -> NoReturn:
-    refuse(
-        f"calls {call.name()}, which may have an effect or a new result on each call",
-        "Call it outside the compiled function, and pass its result as an argument.",
-    )
-
-
-def _called(function: Any, target: Any, args: Any, kwargs: dict[str, Any]) -> Any:
-    """A refusal that the library's own code meets then names `function`."""
-    token = library_call.set((function, current_builder().source))
-    try:
-        return target(*args, **kwargs)
-    finally:
-        library_call.reset(token)
-
-
-def _name(function: Any, owner: Foreign | None) -> str:
-    """What the user called: for a method, by the class or the name of its object."""
-    name, subject = getattr(function, "__name__", ""), getattr(function, "__self__", None)
-    if owner is None or isinstance(subject, np.ufunc):
-        return public_name(function)
-    if policy.is_named(owner._original) and name != "__call__":
-        return public_name(function)
-    kind = public_name(type(owner._original))
-    if name != "__call__":
-        return f"{kind}.{name}"
-    return f"`{owner._place.label}`, a {kind}" if owner._place else f"a {kind}"
