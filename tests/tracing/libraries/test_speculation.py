@@ -138,3 +138,17 @@ def test_a_filter_is_not_set_early():
             -abs(SIGNS)
         )
         assert all(entry[2] is not UnicodeWarning for entry in warnings.filters)
+
+
+def test_a_scan_may_fill_a_cache_in_a_function_that_merges_branches():
+    gains = [2.0]
+    weight = functools.cache(lambda n: gains[0])
+
+    def f(x):
+        total = tj.scan(lambda total, value: (total + weight(3), value), 0.0, x)[0]
+        for value in x:
+            if value > 0:
+                total += value
+        return total
+
+    assert tj.jit(f, backend="numpy")(SIGNS) == 18

@@ -150,7 +150,8 @@ class Router(LibraryCalls):
 
     def _draw(self, function: Any, owner: Foreign | None, args: Any, kwargs: dict[str, Any]) -> Any:
         """The script draws before the call's writes land, and long after the trace has gone on."""
-        for item in (owner, *args, *kwargs.values()):
+        given: list[Any] = [owner, *args, *kwargs.values()]
+        for item in given:
             if was_made_here(item):
                 self.release(item)
                 has_changed = Holdings([item._original], with_contents=True).have_changed

@@ -45,8 +45,9 @@ def mirror_memoised(capture: Capture, function: Any) -> Any:
                 return self.__wrapped__(*args, **kwargs)
             _require_up_to_date(capture, function.__wrapped__, label)
             callee = function
-            is_merging = capture.trace.speculative and capture.trace.hints.merge
-            if is_merging and not (_is_self_contained(function, set()) and _are_plain(given)):
+            if capture.trace.merging and not (
+                _are_plain(given) and _is_self_contained(function, set())
+            ):
                 callee = functools.partial(_look_up, function)
             try:
                 code, result = repeat(capture, script.constant(callee), callee, args, kwargs)
