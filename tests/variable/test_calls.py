@@ -1,5 +1,6 @@
 """Calls on Variables give NumPy's values and `grad`'s gradients, and repeated ones compile once."""
 
+import warnings
 from collections import namedtuple
 
 import numpy as np
@@ -188,3 +189,17 @@ def test_a_nan_is_traced_to_the_line_of_its_operation(monkeypatch):
     w = np.sqrt(x) - np.sqrt(x * 2)  # backward
     with pytest.raises(FloatingPointError, match=r"in its derivative.*\n.*# backward"):
         np.sum(w).backward()
+
+
+def test_floating_point_errors_come_from_their_line(compilations):
+    x = Variable([1e200, 0.0])
+    with np.errstate(all="raise"):
+        for fail in (np.log, np.linalg.norm, lambda x: 1 / x, lambda x: x.var(), lambda x: x**2):
+            with pytest.raises(FloatingPointError):
+                fail(x)
+        loss = np.sum((x / 1e200).reshape(2, 1) ** 2)
+        assert (loss.item(), compilations) == (1, [])
+    with warnings.catch_warnings(action="error"), pytest.raises(RuntimeWarning, match="invalid"):
+        np.sqrt(-x)
+    loss.backward()
+    np.testing.assert_allclose(x.grad.data, [2e-200, 0])

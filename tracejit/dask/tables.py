@@ -68,11 +68,13 @@ class DaskArray(Library):
 
 
 class _StandIn:
-    def __init__(self, handle: Array, operation: DaskArray) -> None:
-        self.handle, self.operation = handle, operation
+    """`chunks` is the number of the table. Messages show the name, as in `y.chunks`."""
+
+    def __init__(self, chunks: Array, operation: DaskArray) -> None:
+        self.chunks, self.operation = chunks, operation
 
     def __mirror__(self, read: Callable[..., Any]) -> ArrayTracer:
-        operation, handle = read("operation", compare=True), read("handle").value
+        operation, handle = read("operation", compare=True), read("chunks").value
         (value,) = current_trace().builder.append(operation, (handle,), None, False)
         return ArrayTracer(value, writable=False)
 

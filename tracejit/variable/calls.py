@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracejit.api.deferred import find_deferred
+from tracejit.api.deferred import find_deferred, replace_deferred
 from tracejit.api.wrappers import Function
 from tracejit.dispatch.variants import conclude
 from tracejit.errors import TraceError
@@ -21,9 +21,10 @@ from tracejit.tracing import trees
 from tracejit.tracing.array import ArrayTracer, Flavour, wrap
 from tracejit.tracing.capture.constants import is_constant
 from tracejit.tracing.core.state import current_trace
-from tracejit.variable.computations import KEPT_OPERATIONS, Computation, Kind, on_device
-from tracejit.variable.guarded import Result, note_guarded_call, trace_call
-from tracejit.variable.history import Node, note
+from tracejit.tracing.routing.error_state import caller_wants_errors
+from tracejit.variable.computations import KEPT_OPERATIONS, Computation, Kind, kind_of, on_device
+from tracejit.variable.guarded import Output, Result, note_guarded_call, trace_call
+from tracejit.variable.history import Node, note, settle
 from tracejit.variable.holder import Holder, is_array, snapshot
 
 
@@ -67,7 +68,29 @@ def note_library_call(
     if traced is None:
         plain = [item.value if type(item) is Fixed else item for item in args]
         return note_guarded_call(function, plain, kwargs, is_library=True)
-    return note(traced[0], operands), traced[1]
+    node = note(traced[0], operands)
+    if caller_wants_errors() and _is_numpys(function) and not traced[0].on_device:
+        _compute_in_numpy(function, args, kwargs, node, traced[1])
+    return node, traced[1]
+
+
+def _is_numpys(function: Function) -> bool:
+    if isinstance(getattr(function, "__self__", function), np.ufunc):
+        return True
+    module = getattr(getattr(function, "__objclass__", function), "__module__", None) or ""
+    return module.partition(".")[0] == "numpy"
+
+
+def _compute_in_numpy(
+    function: Function, args: Sequence[Any], kwargs: dict[str, Any], node: Node, result: Result
+) -> None:
+    """Compiled code keeps no floating-point flags, and would run after the user's line."""
+    plain = [item.value if type(item) is Fixed else item for item in args]
+    args, kwargs = replace_deferred((plain, kwargs), lambda variable: variable._peek())
+    leaves = zip(result.leaves, trees.flatten(function(*args, **kwargs))[0], strict=True)
+    arrays = [np.array(leaf, order="C") for place, leaf in leaves if type(place) is Output]
+    if tuple(map(kind_of, arrays)) == node.kinds:  # so that the next operation compiles nothing
+        settle(node, arrays)
 
 
 def _outline(item: Any, operands: list[Any], is_operand: bool) -> Any:

@@ -134,7 +134,7 @@ def compute(root: Node) -> Sequence[Array]:
     outputs = tuple([numbers[node, k] for node in kept for k in range(len(node.kinds))])
     results = iter(_values_computation(wiring, outputs).run(list(map(value_of, inputs))))
     for node in kept:
-        _settle(node, tuple(itertools.islice(results, len(node.kinds))))
+        settle(node, tuple(itertools.islice(results, len(node.kinds))))
     assert root.values is not None
     return root.values
 
@@ -154,7 +154,7 @@ def differentiate(result: Reference) -> list[tuple[Any, Reference]]:
     node = Node(computation, inputs, computation.kinds)
     node.pending = 0 if is_recording.get() else 1
     values = computation.run(list(map(value_of, inputs)))
-    _settle(node, values)
+    settle(node, values)
     if root.values is None and len(root.kinds) == 1:
         root.values = values[:1]
     return [(owners[position], (node, k)) for k, position in enumerate(wanted, 1)]
@@ -193,7 +193,7 @@ def _has_owner(node: Node) -> bool:
     return any(owner() is not None for owner in node.owners)
 
 
-def _settle(node: Node, values: Sequence[Array]) -> None:
+def settle(node: Node, values: Sequence[Array]) -> None:
     """An unrecorded node then lets go of its operands, since no gradient will need them."""
     node.values = values
     if node.pending:

@@ -69,6 +69,7 @@ def _member(name: str) -> Any:
             result._is_scalar = not result.shape
         return result
 
+    vars(traced)["__objclass__"] = np.ndarray  # as on NumPy's own method
     member.__name__ = member.__qualname__ = name
     return member if is_method else _Attribute(member)
 
