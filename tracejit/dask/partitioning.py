@@ -84,7 +84,9 @@ class _Schedule:
             self._add(node)
         for value in graph.outputs:
             source = value.node.source if value.node else None
-            self._gather(value, "keeps or prints an array that has a part for each row", source)
+            self._gather(
+                value, "keeps, prints or inspects an array with a part for each row", source
+            )
 
     def _add(self, node: Node) -> None:
         operation, axes = node.operation, self._axes
