@@ -14,14 +14,23 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.errors import TraceError
-from tracejit.ir import Graph, Node, Source, Value, build_graph, current_builder, inline, replay
+from tracejit.ir import (
+    Builder,
+    Graph,
+    Node,
+    Source,
+    Value,
+    build_graph,
+    current_builder,
+    inline,
+    replay,
+)
 from tracejit.ir.graph import live_nodes
 from tracejit.ops.calls import Checkpoint
 from tracejit.ops.checks import Check, escaped
 from tracejit.ops.control import Cond, While
 from tracejit.ops.elementwise import Map
-from tracejit.ops.interpreter import interpret
-from tracejit.ops.primitive import is_differentiable, operands
+from tracejit.ops.primitive import Array, is_differentiable, operands
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.control.memos import stored
 from tracejit.tracing.control.memos.trials import FAR, NEAR, for_trial, nudge
@@ -98,15 +107,18 @@ class Tests:
         if not tests:
             return []
         graph, peek = self._slice(tests), self._capture.trace.peek
-        read = {x for node in graph.nodes for x in node.inputs}
-        inputs = [
-            peek(outer) if x in read else np.zeros((), x.dtype)
-            for x, outer in zip(graph.inputs, self._outer, strict=True)
-        ]
-        here, sides = interpret(graph, inputs), []
+        point = list(map(peek, self._outer[: self._count]))
+
+        def outcomes(step: float) -> list[Array]:
+            """The trace evaluates them, since the data may be in Dask's chunks."""
+            with Builder():
+                moved = [ops.constant(x + nudge(x, step)) for x in point]
+                results = inline(graph, [*moved, *self._outer[self._count :]])
+            return list(map(peek, results))
+
+        here, sides = outcomes(0), []
         for step in (scale, -scale):
-            moved = [x + nudge(x, step) for x in inputs[: self._count]]
-            there = interpret(graph, [*moved, *inputs[self._count :]])
+            there = outcomes(step)
             sides.append([x for x, a, b in zip(tests, here, there, strict=True) if a != b])
             if not sides[-1]:
                 return []
