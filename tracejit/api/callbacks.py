@@ -19,6 +19,7 @@ from tracejit.ops.devices import is_device_type
 from tracejit.ops.primitive import Array
 from tracejit.tracing import trees
 from tracejit.tracing.array import Flavour, flavour_of, to_value, wrap
+from tracejit.tracing.capture.exceptions import mirrored_errors
 from tracejit.tracing.capture.inputs import Inputs
 from tracejit.tracing.control.snapshot import Snapshot
 from tracejit.tracing.control.subgraphs import Subgraph, trace_subgraph
@@ -96,7 +97,8 @@ class _Foreign:
             x if flavour is Flavour.ARRAY else x.item() if flavour is Flavour.PYTHON else x[()]
             for x, flavour in zip(arrays, self.flavours, strict=True)
         ]
-        return trees.flatten(outside_trace(self.function, *self.takes.build(leaves)))
+        with mirrored_errors():
+            return trees.flatten(outside_trace(self.function, *self.takes.build(leaves)))
 
     def __call__(self, *arrays: Array) -> Sequence[Array]:
         if _code_of(self.function) not in _warned:

@@ -19,6 +19,7 @@ from tracejit.api.wrappers import Function
 from tracejit.ir import Value
 from tracejit.tracing import trees
 from tracejit.tracing.array import Tracer, flavour_of, to_value, wrap
+from tracejit.tracing.array.unions import widened
 from tracejit.tracing.control.memos import trace_differentiated
 from tracejit.tracing.control.subgraphs import Subgraph
 from tracejit.tracing.core.state import active_trace, current_trace
@@ -167,6 +168,7 @@ class Gradient:
 
     def _split(self, result: Any) -> tuple[Any, Any]:
         loss, aux = split_aux(result, self.has_aux)
+        loss = widened(loss)
         if not isinstance(loss, np.ndarray | np.generic | int | float | complex):
             hint = "; pass has_aux=True to return more" if isinstance(loss, tuple) else ""
             raise TypeError(

@@ -22,6 +22,7 @@ from tracejit.runtime.cpu.numba_calls import heap_bytes, step_caller, type_check
 from tracejit.runtime.executable import layout_of, readable
 from tracejit.tracing import trees
 from tracejit.tracing.array import Flavour, flavour_of, to_value, wrap
+from tracejit.tracing.array.unions import widened
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.script import Script
 from tracejit.tracing.core.hints import Hints
@@ -129,7 +130,7 @@ class _Flat:
         result = self._transform(function, *structure.build(map(self._restore, leaves)))
         leaves, structure = trees.flatten(result)
         self.structure, self.flavours = as_real(structure), list(map(flavour_of, leaves))
-        return [wrap(to_value(leaf), Flavour.ARRAY) for leaf in leaves]
+        return [wrap(to_value(widened(leaf)), Flavour.ARRAY) for leaf in leaves]
 
     def _restore(self, leaf: Any) -> Any:
         origin = self.capture.origins.get(id(leaf))

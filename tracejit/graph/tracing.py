@@ -55,7 +55,7 @@ def trace(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Graph:
     graph = ir.rewrite(prepare(recording.graph)[0], _without_retracing)
     for k in params:
         value = inputs[k].value
-        if value in results[0].trace._guarded and is_differentiable(value):
+        if value in results[0].trace.guarded and is_differentiable(value):
             graph = without_derivative(graph, k, labels[k])
     return from_ir(graph, labels, output_names, params)
 

@@ -211,7 +211,6 @@ def _record(capture: Capture, call: Call) -> Recording:
             "Give `eval` the number as a variable.",
             trace.builder.source,
         )
-    Merger.of(trace).verify()
     trace.learn(constants=capture.constants, changing=frozenset(capture.changing))
     if trace.hints.suspects_merging and not error:
         reason = "later code needs its results to be plain Python values"
@@ -221,7 +220,7 @@ def _record(capture: Capture, call: Call) -> Recording:
         f"{site or 'Each branch'} is guarded and not merged: {reason}"
         for site, reason in trace.hints.unmerged.items()
     ]
-    Results.of(trace).finish(result)
+    Results.of(trace).finish(result, Merger.of(trace).aliases.restore)
     LibraryCalls.of(trace).finish()
     graph, strays = close(trace.builder, Results.of(trace).outputs)
     if strays:

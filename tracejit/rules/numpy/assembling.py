@@ -16,7 +16,7 @@ from tracejit.rules.numpy.indexing import whole_numbers
 from tracejit.rules.numpy.shapes import one_axis
 from tracejit.tracing.array import ArrayTracer, Tracer, as_array, call, rule, static
 from tracejit.tracing.array.borrowing import borrow, borrowed
-from tracejit.tracing.array.coercion import operand, require, result_type
+from tracejit.tracing.array.coercion import operand, require, result_type, unified
 from tracejit.tracing.array.keys import known_contents, signed_index
 from tracejit.tracing.core.refusal import refuse
 
@@ -29,7 +29,7 @@ borrow(np.split, np.hsplit, np.vsplit, np.dsplit, np.unstack)
 
 @rule(np.append)
 def append(arr: Any, values: Any, axis: Any = None) -> Any:
-    return np.concatenate([as_array(arr), as_array(values)], axis)
+    return np.concatenate(list(map(as_array, unified([arr, values]))), axis)
 
 
 @rule(np.array_split)

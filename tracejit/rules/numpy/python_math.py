@@ -16,6 +16,7 @@ from tracejit.tracing.array.coercion import require
 from tracejit.tracing.array.numbers import FLOAT, real_power, require_no_overflow
 from tracejit.tracing.array.registry import Rule
 from tracejit.tracing.array.tracer import NumberTracer, ScalarTracer, Tracer
+from tracejit.tracing.array.unions import widened
 
 
 def math_rule(*functions: Callable[..., Any]) -> Callable[[Rule], Rule]:
@@ -37,6 +38,7 @@ def _dispatch(function: Rule, composite: Rule, *args: Any, **kwargs: Any) -> Any
 def as_float(x: Any) -> Any:
     if not isinstance(x, Tracer):
         return ScalarTracer(to_value(math.ldexp(x, 0), FLOAT))
+    x = widened(x)
     if x.ndim or x.dtype.kind == "c":
         math.fabs(x.example())  # raises or warns as it would on the real thing
     return ScalarTracer(ops.convert(ops.reshape(x.value, ()), FLOAT))
@@ -173,6 +175,7 @@ def modf(x: Any, /) -> tuple[NumberTracer, ...]:
 
 
 def _whole(rounding: np.ufunc, x: Any) -> Any:
+    x = widened(x)
     return to_number(x if x.dtype.kind in "biu" else rounding(as_float(x)), int)
 
 

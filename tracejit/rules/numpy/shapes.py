@@ -11,7 +11,7 @@ from tracejit import ops
 from tracejit.rules.numpy.creation import shape_argument
 from tracejit.tracing.array import as_array, call, deliver, rule, stand_in, static, to_value
 from tracejit.tracing.array.ambiguous import view_or_copy
-from tracejit.tracing.array.coercion import destination, operand, result_type, supported
+from tracejit.tracing.array.coercion import destination, operand, result_type, supported, unified
 from tracejit.tracing.array.keys import is_run_time_integer
 from tracejit.tracing.array.layout import (
     derived_strides,
@@ -242,7 +242,7 @@ def stack(
         raise TypeError(
             'arrays to stack must be passed as a "sequence" type such as list or tuple.'
         )
-    parts: list[Any] = [x if type(x) is ScalarTracer else as_array(x) for x in arrays]
+    parts: list[Any] = [x if type(x) is ScalarTracer else as_array(x) for x in unified(arrays)]
     if len({part.shape for part in parts}) != 1:
         raise ValueError("need at least one array to stack, and all must have the same shape")
     rank = parts[0].ndim

@@ -3,6 +3,7 @@
 Reading order: `tracer` (the stand-ins), `registry` (how a NumPy call finds its composite),
 `coercion`, `ufuncs`; then `cells`, `views`, `layout`, `orders`, `keys`, `windows` and `masks`
 for memory, and `probing` and `ambiguous` for layouts that no composite states.
+`unions` holds the numbers whose type depends on a merged branch.
 """
 
 from tracejit.tracing.array.cells import Cell, recorded_writes

@@ -5,31 +5,36 @@ lets the arm of a branch be traced and then undone.
 """
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
 from tracejit.ir import Value
 
-_clock = itertools.count()
+clock = itertools.count().__next__  # orders the making of cells
 _journals: ContextVar[tuple[tuple[int, dict["Cell", Value]], ...]] = ContextVar(
     "tracejit_journals", default=()
 )
 
 
 class Cell:
-    """`is_byte_swapped` marks an argument that NumPy would copy even to convert to its dtype."""
+    """`is_byte_swapped` marks an argument that NumPy would copy even to convert to its dtype.
 
-    __slots__ = ("born", "is_byte_swapped", "value")
+    One that `is_input` was there all along, however late the code first reads it.
+    `on_write` is set where a merged branch has made the cell a possible alias of another.
+    """
+
+    __slots__ = ("born", "is_byte_swapped", "is_input", "on_write", "value")
 
     def __init__(self, value: Value) -> None:
         self.value = value
-        self.born = next(_clock)
-        self.is_byte_swapped = False
+        self.born = clock()
+        self.is_byte_swapped = self.is_input = False
+        self.on_write: Callable[[Cell], None] | None = None
 
     def store(self, value: Value) -> None:
         for opened, journal in _journals.get():
-            if self.born < opened:
+            if self.born < opened or self.is_input:
                 journal.setdefault(self, self.value)
         self.value = value
 
@@ -38,7 +43,7 @@ class Cell:
 def recorded_writes() -> Iterator[dict[Cell, Value]]:
     """Collect each older cell that the block writes to, with the value that it had before."""
     journal: dict[Cell, Value] = {}
-    token = _journals.set((*_journals.get(), (next(_clock), journal)))
+    token = _journals.set((*_journals.get(), (clock(), journal)))
     try:
         yield journal
     finally:

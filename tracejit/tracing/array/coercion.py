@@ -12,16 +12,20 @@ from tracejit.ir import Shape, Value
 from tracejit.ops.checks import escaped
 from tracejit.ops.primitive import DTYPE_CODES, Array
 from tracejit.ops.shapes import Constant
+from tracejit.tracing.array import unions
 from tracejit.tracing.array.layout import layout_of
 from tracejit.tracing.array.protocol import PYTHON_NUMBERS
 from tracejit.tracing.array.tracer import (
     PYTHON_TYPES,
     ArrayTracer,
     NumberTracer,
+    ScalarTracer,
     Tracer,
     is_python_number,
 )
+from tracejit.tracing.array.unions import UnionTracer
 from tracejit.tracing.core.refusal import refuse
+from tracejit.tracing.core.state import current_trace
 
 _DTYPES = frozenset(map(np.dtype, DTYPE_CODES))
 
@@ -39,6 +43,9 @@ def supported(dtype: DTypeLike) -> np.dtype[Any]:
 
 def to_value(x: Any, dtype: DTypeLike | None = None) -> Value:
     """The contents of `np.array(x, dtype)`."""
+    if type(x) is UnionTracer and dtype is not None:
+        is_real = x.wide.dtype.kind != "c" or np.dtype(dtype).kind == "c"
+        x = x.widened() if is_real or unions.is_batched() else x.settled()
     if isinstance(x, Tracer):
         value = x.value
         if dtype is None or value.dtype == dtype:
@@ -50,11 +57,7 @@ def to_value(x: Any, dtype: DTypeLike | None = None) -> Value:
     if type(x) in PYTHON_NUMBERS:
         return _number(x, repr(x), None if dtype is None else np.dtype(dtype))()
     if _is_sequence(x) and (tracers_and_numbers := _leaves(x)) and _has_tracer(tracers_and_numbers):
-        dtypes = {
-            leaf.dtype if isinstance(leaf, Tracer) else np.asarray(leaf).dtype
-            for leaf in tracers_and_numbers
-        }
-        return _stack(x, supported(np.result_type(*dtypes) if dtype is None else dtype))
+        return _stack(x, supported(_common_dtype(tracers_and_numbers) if dtype is None else dtype))
     if isinstance(x, np.ndarray) and type(x) not in (np.ndarray, np.memmap):
         refuse(
             f"computes with a {x.__class__.__name__}, whose operators differ from an array's",
@@ -67,6 +70,7 @@ def to_value(x: Any, dtype: DTypeLike | None = None) -> Value:
 def stored_value(x: Any, dtype: np.dtype[Any]) -> Value:
     """`to_value` for an assignment, where a NumPy scalar must fit a signed dtype as an int must."""
     if dtype.kind == "i" and isinstance(x, np.integer | np.floating):
+        x = unions.widened(x)
         if not isinstance(x, Tracer):
             return ops.constant(np.array([x], dtype)[0])
         _check_number_fits(x.value, dtype)
@@ -90,6 +94,12 @@ def operand(x: Any) -> Any:
 
 def result_type(*operands: Any) -> np.dtype[Any]:
     """The common dtype of tracers, arrays, lists and numbers. Python numbers are weak."""
+    if UnionTracer in map(type, operands):
+        low, high = (result_type(*end) for end in unions.extremes(operands))
+        is_wide = low.type in unions.TAGS and high.type in unions.TAGS
+        if low == high or (is_wide and unions.is_batched()):
+            return high
+        operands = tuple(map(unions.settled, operands))
     examples = [
         (PYTHON_TYPES[x.dtype.kind]() if type(x) is NumberTracer else x)
         if is_python_number(x)
@@ -214,6 +224,29 @@ def _leaves(x: Sequence[Any]) -> list[Any]:
 
 def _has_tracer(items: Sequence[Any]) -> bool:
     return any(isinstance(item, Tracer) for item in items)
+
+
+def unified(items: Any) -> list[Any]:
+    """Arrays or numbers that are about to be joined, with no union left among them."""
+    items = list(items)
+    if UnionTracer not in map(type, items):
+        return items
+    dtype = _common_dtype(_leaves(items))
+    return [ScalarTracer(to_value(x, dtype)) if type(x) is UnionTracer else x for x in items]
+
+
+def _common_dtype(leaves: Sequence[Any]) -> np.dtype[Any]:
+    """Of the elements of a list. However many unions there are, they share one guard."""
+    low, high = (
+        np.result_type(*{x.dtype if isinstance(x, Tracer) else np.asarray(x).dtype for x in end})
+        for end in unions.extremes(leaves)
+    )
+    if low == high or unions.is_batched():
+        return high
+    tags = [x.tag for x in leaves if type(x) is UnionTracer]
+    tag = ops.reduce("bitwise_or", ops.concatenate([ops.reshape(x, (1,)) for x in tags], 0), [0])
+    found = current_trace().concrete(ops.apply("bitwise_or", tag, unions.NUMPY))
+    return np.result_type(low, unions.TYPES[int(found)])
 
 
 def _stack(items: Sequence[Any], dtype: np.dtype[Any]) -> Value:

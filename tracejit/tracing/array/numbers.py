@@ -24,6 +24,7 @@ from tracejit.tracing.array.tracer import (
     ScalarTracer,
     Tracer,
 )
+from tracejit.tracing.array.unions import UnionTracer, settled, widened
 from tracejit.tracing.array.wide_integers import unrounded
 from tracejit.tracing.core.state import Dependence, current_trace
 
@@ -43,6 +44,8 @@ def to_number(x: Tracer, kind: type) -> Any:
     """`float(x)`, and the same for int, bool and complex, as a run-time value with no guard."""
     trace = current_trace()
     trace.locate()
+    is_real = type(x) is not UnionTracer or x.wide.dtype.kind != "c" or kind in (bool, complex)
+    x = widened(x) if is_real else settled(x)
     if x.ndim or (x.dtype.kind == "c" and kind in (int, float)):
         kind(x.example())  # raises or warns as it would on the real thing
     value = ops.reshape(x.value, ())

@@ -56,6 +56,7 @@ class Tracer:
 
     __slots__ = ("__weakref__",)
     flavour: ClassVar[Flavour]
+    is_union: ClassVar[bool] = False  # a union does its own arithmetic with other numbers
 
     @property
     def value(self) -> Value:
@@ -76,7 +77,7 @@ class Tracer:
     def _meets(self, ufunc: np.ufunc, other: Any) -> bool:
         """Whether an operator is ours to do. If not, Python asks `other`."""
         if isinstance(other, _OPERANDS):
-            return True
+            return not getattr(type(other), "is_union", False) or self.flavour is Flavour.ARRAY
         if isinstance(other, list | tuple | range):
             repeats = ufunc is np.multiply and self.flavour is Flavour.SCALAR
             return self.flavour is not Flavour.PYTHON and not repeats

@@ -139,6 +139,8 @@ class ArrayTracer(Tracer):
             new = array.step.write(array.parent.value, new)
             array = array.parent
         assert new.type == self.cell.value.type
+        if self.cell.on_write:
+            self.cell.on_write(self.cell)
         self.cell.store(new)
 
     @property
@@ -256,6 +258,11 @@ class ScalarTracer(_Immutable):
     def __getattr__(self, name: str) -> Any:
         return _attribute(self.dtype.type, self, name)
 
+    def _operate(self, ufunc: np.ufunc, *operands: Any) -> Any:
+        if is_taken_by_complex(operands):
+            return call(PYTHON_OPERATOR, ufunc, operands[0], NumberTracer(self.value))
+        return super()._operate(ufunc, *operands)
+
     def __getitem__(self, key: Any) -> Any:
         return ArrayTracer(self.value)[key]
 
@@ -275,6 +282,8 @@ class NumberTracer(_Immutable):
     def _operate(self, ufunc: np.ufunc, *operands: Any) -> Any:
         if is_python_number(operands[0]) and is_python_number(operands[-1]):
             return call(PYTHON_OPERATOR, ufunc, *operands)
+        if is_taken_by_complex(operands):
+            return call(PYTHON_OPERATOR, ufunc, self, NumberTracer(operands[1].value))
         return super()._operate(ufunc, *operands)
 
     def _from_concrete(self, contents: Array) -> Any:
@@ -300,6 +309,13 @@ class NumberTracer(_Immutable):
 
 def is_python_number(x: Any) -> bool:
     return type(x) is NumberTracer or type(x) in PYTHON_NUMBERS
+
+
+def is_taken_by_complex(operands: tuple[Any, ...]) -> bool:
+    """In `1j * x`, Python's complex takes an `np.float64` for a float, and NumPy is not asked."""
+    left, right = operands[0], operands[-1]
+    is_complex = type(left) is complex or (type(left) is NumberTracer and left.dtype.kind == "c")
+    return is_complex and type(right) is ScalarTracer and right.dtype == np.float64
 
 
 def wrap(value: Value, flavour: Flavour | None = None) -> Any:

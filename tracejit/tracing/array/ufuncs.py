@@ -15,17 +15,19 @@ from tracejit import ops
 from tracejit.ir import Value
 from tracejit.ops.elementwise import Map
 from tracejit.ops.primitive import BOOL, INDEX
+from tracejit.tracing.array import unions
 from tracejit.tracing.array.coercion import destination, operand, supported, to_value
 from tracejit.tracing.array.masks import MaskedTracer, align_selections
 from tracejit.tracing.array.orders import strides_for
 from tracejit.tracing.array.protocol import PYTHON_NUMBERS
 from tracejit.tracing.array.registry import rule
 from tracejit.tracing.array.tracer import PYTHON_TYPES, ArrayTracer, NumberTracer, ScalarTracer
+from tracejit.tracing.array.union_arithmetic import COMPARISONS, operate
+from tracejit.tracing.array.unions import UnionTracer
 
 Compute = Callable[..., Any]
 LoopDtypes = tuple[np.dtype[Any], ...]
 
-COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
 _TYPED = frozenset({ArrayTracer, ScalarTracer})
 _PLAIN = _TYPED | {NumberTracer, np.float64, *PYTHON_NUMBERS}
 
@@ -56,8 +58,25 @@ def _trace_ufunc(ufunc: np.ufunc, compute: Compute, *args: Any, **options: Any) 
     """Long loops spend their time here, so a call with nothing special in it takes a short way."""
     is_plain = ufunc.nout == 1 and len(args) == ufunc.nin and _PLAIN.issuperset(map(type, args))
     if options or not is_plain:
+        if UnionTracer in map(type, args):
+            is_bare = not options and len(args) == ufunc.nin
+            if is_bare and (result := operate(ufunc, args, by_numpy=True)) is not None:
+                return result
+            args = (*_without_unions(ufunc, args[: ufunc.nin]), *args[ufunc.nin :])
         return _trace_with_options(ufunc, compute, args, **options)
     return elementwise_result(_compute(ufunc, compute, args, (None,)), args)
+
+
+def _without_unions(ufunc: np.ufunc, args: Sequence[Any]) -> list[Any]:
+    """The types of unions are guarded only if they decide which loop NumPy takes."""
+    operands = list(map(operand, args))
+    low, high = (
+        _find_loop(ufunc, None, "same_kind", *map(_weak_or_dtype, end), *[None] * ufunc.nout)
+        for end in unions.extremes(operands)
+    )
+    is_wide = all(dtype.type in unions.TAGS for dtype in low + high)
+    is_alike = low == high or (is_wide and (ufunc in COMPARISONS or unions.is_batched()))
+    return list(map(unions.widened if is_alike else unions.settled, operands))
 
 
 def _trace_with_options(

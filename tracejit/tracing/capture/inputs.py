@@ -128,7 +128,7 @@ class Inputs(TracePart):
         tracer = ArrayTracer(
             declared.value, layout_of(array), is_device_type(type(array)) or array.flags.writeable
         )
-        tracer.cell.is_byte_swapped = not array.dtype.isnative
+        tracer.cell.is_byte_swapped, tracer.cell.is_input = not array.dtype.isnative, True
         self.by_cell[tracer.cell] = declared
         if not tracer.writable:
             self._read_only.append(place)

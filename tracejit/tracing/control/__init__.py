@@ -5,6 +5,8 @@ which each `if` and `while` first asks whether its test is traced. If it is, eac
 undone, and what they changed is merged. Whatever cannot be merged makes the trace start again with
 that branch guarded, so the rewrite changes speed and not results.
 
-Reading order: `rewriting`, `hooks`, `merger`, `variables`, `arms`, `selection`, `loops`.
+Reading order: `rewriting` and `hooks`; `branches`, `loops`, `arms` and `selection`; `barriers`,
+`journal`, `stores` and `objects` for undoing; `merger`, `kinds`, `aliases` and `identity` for what
+a merged value stands for.
 `subgraphs` traces the functions that are given to transforms and to `scan`.
 """

@@ -1,46 +1,102 @@
-"""Traces a stretch of code that may not run, and undoes its writes. Compares what paths leave."""
+"""Traces a stretch of code that may not run, and undoes all it did. Compares what paths leave."""
 
+import functools
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from typing import Any
 
 from tracejit import ops
-from tracejit.ir import Value
-from tracejit.tracing.array import ArrayTracer, Cell, recorded_writes, to_value
-from tracejit.tracing.control.merger import is_unchanged
+from tracejit.ir import Source, Value, current_builder
+from tracejit.tracing.array import ArrayTracer, Cell, recorded_writes
+from tracejit.tracing.capture.constants import is_constant, same
+from tracejit.tracing.capture.tables import ABSENT
+from tracejit.tracing.control.barriers import declare
+from tracejit.tracing.control.journal import Journal, current_journal
+from tracejit.tracing.control.kinds import converted
+from tracejit.tracing.control.merger import Merger
+from tracejit.tracing.control.objects import INERT, attribute_dict
+from tracejit.tracing.control.stores import Slot
 from tracejit.tracing.core.scopes import open_subgraph
-from tracejit.tracing.core.state import current_trace
+
+_DEPTH = 16  # of arms within arms, which a recursion on a traced test would never leave
 
 
 class Arm:
-    """Open until `close`. `writes` then holds the old and the new value of each written cell."""
+    """Open until `close` or `abandon`. `lambdas` mention the variables of its code.
 
-    def __init__(self) -> None:
+    changes  The old and the new item of each slot that it changed.
+    writes   The old and the new value of each array's cell that it wrote to.
+    """
+
+    def __init__(self, merger: Merger, site: Source, lambdas: Sequence[Any]) -> None:
+        trace = merger.trace
+        self._merger, self._forbid = merger, functools.partial(merger.give_up, site)
+        merger.sites.add(site)
+        if trace.speculative > _DEPTH:
+            self._forbid("it is nested too deeply, or is recursive")
+        if not trace.merging:
+            merger.aliases.outside = current_builder()
+        journal = Journal(self._forbid, trace.hints.has_unlogged_code)
+        for variables in lambdas:
+            declare(journal, variables)
+        journal.expose(lambdas if journal.is_thorough else ())
+        self._journal, self._suspended = journal, merger.suspended
         self._stack = ExitStack()
         self.builder = self._stack.enter_context(open_subgraph(bound=False))
-        self._journal = self._stack.enter_context(recorded_writes())
+        self._written = self._stack.enter_context(recorded_writes())
+        self._stack.callback(current_journal.reset, current_journal.set(journal))
+        self._stack.callback(setattr, trace, "merging", trace.merging)
+        trace.merging += 1
+        self.changes: dict[Slot, tuple[Any, Any]] = {}
         self.writes: dict[Cell, tuple[Value, Value]] = {}
         self._values: dict[int, Value] = {}
-        self._trace = current_trace()
-        self._trace.merging += 1
 
-    def close(self, objects: Sequence[Any] = ()) -> None:
-        """Undo the writes, after noting what they made of the arrays in `objects`."""
-        for item in objects if self._journal else ():
-            for leaf in leaves(item):
-                if isinstance(leaf, ArrayTracer) and leaf.cell in self._journal:
-                    self._values[id(leaf)] = leaf.value
+    def close(self, result: Any) -> None:
+        """Undo the changes and the writes, after noting what they made of each array."""
+        try:
+            self.changes = self._checked_changes()
+            for item in [result, *(new for _, new in self.changes.values())]:
+                for leaf in leaves(item) if self._written else ():
+                    if isinstance(leaf, ArrayTracer) and leaf.cell in self._written:
+                        self._values[id(leaf)] = leaf.value
+        finally:
+            self.abandon()
+        for (store, key), (old, _) in self.changes.items():
+            store.set(key, old)
+        del self._journal
+
+    def abandon(self) -> None:
         self._stack.close()
-        self._trace.merging -= 1
-        for cell, old in self._journal.items():
+        for cell, old in self._written.items():
             self.writes[cell], cell.value = (old, cell.value), old
+
+    def end_of(self, slot: Slot) -> Any:
+        """What a slot held when the arm was closed."""
+        return self.changes[slot][1] if slot in self.changes else slot[0].get(slot[1])
 
     def value_of(self, leaf: Any, dtype: Any) -> Value:
         """What a tracer or a number held when the arm was closed."""
         with self.builder:
             if id(leaf) in self._values:
                 return ops.convert(self._values[id(leaf)], dtype)
-            return to_value(leaf, dtype)
+            if isinstance(leaf, ArrayTracer) and leaf.cell in self.writes:
+                self._forbid("it picks an array that it also writes to")
+            return converted(leaf, dtype)
+
+    def _checked_changes(self) -> dict[Slot, tuple[Any, Any]]:
+        changes = self._journal.changes()
+        if changes is None:
+            self._forbid("it deletes a key, or changes a set, a class or a library's object")
+        assert changes is not None
+        if self._merger.suspended != self._suspended:
+            self._forbid("it leaves a generator unfinished")
+        moved = (leaf for pair in changes.values() for leaf in leaves(pair))
+        if (
+            any(type(x) not in INERT and x is not ABSENT for x in moved)
+            and self._merger.may_finalise
+        ):
+            self._forbid("it may let go of a generator, or of an object with __del__")
+        return changes
 
 
 def leaves(item: Any) -> list[Any]:
@@ -49,22 +105,25 @@ def leaves(item: Any) -> list[Any]:
 
 def differences(a: Any, b: Any) -> list[tuple[Any, Any]]:
     """The pairs of parts that differ, looking into tuples of one type and length."""
-    if is_unchanged(a, b):
+    if _is_unchanged(a, b):
         return []
     if _are_alike(a, b):
         return [pair for x, y in zip(a, b, strict=True) if x is not y for pair in differences(x, y)]
     return [(a, b)]
 
 
-def substitute(a: Any, b: Any, take: Callable[[], Any]) -> Any:
+def substitute(site: Source, a: Any, b: Any, take: Callable[[], Any]) -> Any:
     """`a` with `take()` in place of each of its `differences` from `b`."""
-    if is_unchanged(a, b):
+    if _is_unchanged(a, b):
         return a
     if _are_alike(a, b):
-        return tuple.__new__(
-            type(a), [x if x is y else substitute(x, y, take) for x, y in zip(a, b, strict=True)]
-        )
-    return take()
+        parts = [x if x is y else substitute(site, x, y, take) for x, y in zip(a, b, strict=True)]
+        return Merger.current().note_made(site, tuple.__new__(type(a), parts))
+    return Merger.current().note_made(site, take())
+
+
+def _is_unchanged(a: Any, b: Any) -> bool:
+    return a is b or (type(a) is not tuple and is_constant(a) and same(b, a))
 
 
 def _is_tuple(item: Any) -> bool:
@@ -72,4 +131,6 @@ def _is_tuple(item: Any) -> bool:
 
 
 def _are_alike(a: Any, b: Any) -> bool:
-    return _is_tuple(a) and type(a) is type(b) and len(a) == len(b)
+    if not (_is_tuple(a) and type(a) is type(b) and len(a) == len(b)):
+        return False
+    return not (attribute_dict(a) or attribute_dict(b))

@@ -1,31 +1,29 @@
-"""What rewritten code calls in place of Python's branches, loops and indexing, and on a divisor.
+"""What rewritten code calls in place of Python's branches, loops and indexing.
 
 On a value that is not traced, each behaves exactly as the code that it replaces.
 """
 
+import functools
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from tracejit import ops
-from tracejit.ir import Source, Value
-from tracejit.tracing.array import Flavour, NumberTracer, Tracer, to_number, to_value
-from tracejit.tracing.capture.containers import element
+from tracejit.tracing.array import Flavour, NumberTracer, Tracer, to_number, unions
+from tracejit.tracing.capture import containers
 from tracejit.tracing.capture.tables import ABSENT
-from tracejit.tracing.control.arms import Arm, differences, substitute
+from tracejit.tracing.control.barriers import made, seen
+from tracejit.tracing.control.branches import Branch, Site
+from tracejit.tracing.control.identity import is_, is_not
+from tracejit.tracing.control.kinds import common_kind, converted
 from tracejit.tracing.control.loops import WhileMerge
 from tracejit.tracing.control.merger import Merger
-from tracejit.tracing.control.selection import select
-from tracejit.tracing.control.variables import Name, Variables
 from tracejit.tracing.core.refusal import user_source
 from tracejit.tracing.core.state import current_trace
 from tracejit.tracing.effects.results import Text
 from tracejit.tracing.libraries.proxies import PROXIES
 
-__all__ = ["WhileMerge", "element"]  # rewritten code finds them here, beside the rest
-
-Site = tuple[str, int, int]
-_VALUE = "the value"
+__all__ = ["Branch", "WhileMerge", "is_", "is_not"]  # rewritten code finds these here as well
 
 
 def truth(item: Any) -> Any:
@@ -55,96 +53,19 @@ def negate(test: Any) -> Any:
     return not test
 
 
-def divisor(item: Any) -> Any:
-    if isinstance(item, Tracer):
-        Merger.current().guard_divisor(item)
-    return item
+def element(items: Any, index: Any) -> Any:
+    return containers.element(seen(items), index)
 
 
-class Branch:
-    """Rewritten code runs `if branch.first(): ...` and then `if branch.second(): ...`."""
+class Suspension:
+    """Around the body of a generator that runs code when it is closed."""
 
-    def __init__(self, site: Site, test: Any, *lambdas: Any) -> None:
-        self._merger, self._site = Merger.current(), Source(*site)
-        self._is_merged = isinstance(test, Tracer) and self._merger.can_merge(self._site)
-        self._test: Any = test.value if self._is_merged else bool(test)
-        self._lambdas = lambdas
-        self._arms: list[Arm] = []
-        self._ends: list[dict[Name, Any]] = []
-        self.value: Any = ABSENT
+    def __enter__(self) -> None:
+        self._merger = Merger.current()
+        self._merger.suspended += 1
 
-    def __enter__(self) -> "Branch":
-        return self
-
-    def first(self) -> bool:
-        if not self._is_merged:
-            return self._test
-        self._variables = Variables(self._merger, self._site, self._lambdas)
-        self._arms.append(Arm())
-        return True
-
-    def second(self) -> bool:
-        if not self._is_merged:
-            return not self._test
-        self._end_arm()
-        self._arms.append(Arm())
-        return True
-
-    def __exit__(self, kind: Any, error: BaseException | None, traceback: Any) -> None:
-        if not self._arms:
-            return
-        if error is None:
-            self._end_arm()
-            self._merge()
-        else:
-            self._arms[-1].close()
-            if isinstance(error, Exception | SystemExit):
-                self._merger.blame(error, self._site)
-        del self._variables, self._arms, self._ends  # what they keep alive counts as reachable
-
-    def _end_arm(self) -> None:
-        end = {**self._variables.read(), _VALUE: self.value}
-        self._arms[-1].close(list(end.values()))
-        self._ends.append(end)
-        self._variables.restore()
-
-    def _merge(self) -> None:
-        merger, site, arms, (first, second) = self._merger, self._site, self._arms, self._ends
-        pairs, types, kept = [], [], {}
-        for name in first:
-            found = differences(first[name], second[name])
-            common = [merger.common_type(site, *pair) for pair in found]
-            kept[name] = None not in common
-            if kept[name]:
-                pairs += found
-                types += [kind for kind in common if kind]
-            elif name == _VALUE:
-                merger.give_up(site, "its paths give values of different types or shapes")
-            else:
-                self._variables.drop(name)
-        cells = list({**arms[0].writes, **arms[1].writes})
-        bases: list[Value | None] = [*[None] * len(pairs), *(cell.value for cell in cells)]
-        outputs = [
-            [
-                arm.value_of(pair[k], kind.type.dtype)
-                for pair, kind in zip(pairs, types, strict=True)
-            ]
-            + [arm.writes[cell][1] if cell in arm.writes else cell.value for cell in cells]
-            for k, arm in enumerate(arms)
-        ]
-        merger.trace.locate()
-        values = select(self._test, [arm.builder for arm in arms], outputs, bases)
-        for cell, value in zip(cells, values[len(pairs) :], strict=True):
-            cell.store(value)
-        merged = [kind.wrap(value) for value, kind in zip(values, types, strict=False)]
-        merger.watch(site, merged, zip(*pairs, strict=True))
-        take = iter(merged).__next__
-        results = {
-            name: substitute(first[name], second[name], take) if kept[name] else ABSENT
-            for name in first
-        }
-        self.value = results.pop(_VALUE)
-        self._variables.write(results)
+    def __exit__(self, *_: Any) -> None:
+        self._merger.suspended -= 1
 
 
 def choose(site: Site, test: Any, if_true: Callable[[], Any], if_false: Callable[[], Any]) -> Any:
@@ -178,12 +99,17 @@ def pick(test: Any, x: Any, y: Any) -> Any:
     site = user_source()
     if site and isinstance(test, Tracer) and not test.ndim and isinstance(truth(test), Tracer):
         merger = Merger.current()
-        kind = merger.common_type(site, x, y) if site not in merger.trace.hints.unmerged else None
-        if kind and kind.flavour is not Flavour.ARRAY:
-            values = [to_value(item, kind.type.dtype) for item in (x, y)]
-            picked = kind.wrap(ops.apply("where", test.value, *values))
-            merger.watch(site, [picked], [[x], [y]])
-            return picked
+        if merger.trace.hints.compares_identity and not merger.trace.hints.merge:
+            merger.trace.retrace(f"`is` may be asked of what {site} picks", merge=True)
+        is_mergeable = merger.allows(site)
+        give_up = functools.partial(merger.give_up, site)
+        kind = common_kind(x, y, give_up) if is_mergeable else None
+        if kind and kind.flavour is not Flavour.ARRAY and (merger.can_merge(site) or not kind.tags):
+            merger.sites.update([site] if kind.tags else [])
+            parts = [[converted(item, kind.type.dtype) for item in (x, y)]]
+            parts += [[unions.tag_of(x), unions.tag_of(y)]] if kind.tags else []
+            values = [ops.apply("where", test.value, *pair) for pair in parts]
+            return merger.note_made(site, kind.wrap(values))
     return x if test else y
 
 
@@ -193,36 +119,27 @@ def format_later(callee: Any, method: str, template: str, /, *args: Any, **kwarg
     return text if type(callee) in PROXIES else str(text)
 
 
-def steps(items: Iterable[Any]) -> Any:
-    """The items of a `for` loop, by their number."""
-    return _RangeSteps(items) if type(items) is range else _IteratorSteps(iter(items))
+class Steps:
+    """The items of a `for` loop that has a `break`, by their number.
 
+    For a range that may be known only at run time. A loop over anything else is never merged.
+    """
 
-class _RangeSteps:
-    """The number may be known only at run time."""
+    def __init__(self, items: Iterable[Any]) -> None:
+        self._range = items if type(items) is range else None
+        self._iterator: Any = made(iter(seen(items)))
 
-    def __init__(self, items: range) -> None:
-        self._range = items
+    def __enter__(self) -> "Steps":
+        return self
+
+    def __exit__(self, *_: Any) -> None:
+        vars(self).clear()  # Python lets go of the iterator here, which closes a generator
 
     def has(self, count: Any) -> Any:
-        return count < len(self._range)
-
-    def item(self, count: Any) -> Any:
-        return self._range.start + count * self._range.step
-
-
-class _IteratorSteps(Iterator[Any]):
-    """An iterator itself, so that no loop is merged over it."""
-
-    def __init__(self, items: Iterator[Any]) -> None:
-        self._items = items
-
-    def __next__(self) -> Any:
-        return next(self._items)
-
-    def has(self, count: Any) -> bool:
-        self._item = next(self, ABSENT)
+        if self._range is not None:
+            return count < len(self._range)
+        self._item = next(seen(self._iterator), ABSENT)
         return self._item is not ABSENT
 
     def item(self, count: Any) -> Any:
-        return self._item
+        return self._item if self._range is None else self._range.start + count * self._range.step

@@ -4,6 +4,7 @@ Cheap arms both run, and `where` picks: straight-line code fuses, vectorises and
 Their checks and their writes are made conditional on the test. Other arms become a `Cond`.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 
 from tracejit import ops
@@ -14,6 +15,7 @@ from tracejit.ops.elementwise import Convert, Map
 from tracejit.ops.indexing import Concatenate, Gather, Scatter, Update
 from tracejit.ops.reductions import Reduce
 from tracejit.tracing.core.scopes import close
+from tracejit.tracing.core.state import current_trace
 from tracejit.transforms.storage import VIEWS
 
 CHEAP_SIZE = 64  # elements
@@ -29,14 +31,33 @@ def select(
     bases: Sequence[Value | None],
 ) -> list[Value]:
     """`outputs` has a list for each arm. For a written array, `bases` has its earlier value."""
-    made = [set(builder.nodes) for builder in builders]
+    made, inner = [set(builder.nodes) for builder in builders], current_trace().out_of_scope
+    # Numbers that exist already, as most tags do, need not pass through the arms.
+    ready = {
+        k: ops.apply("where", test, *pair)
+        for k, pair in enumerate(zip(*outputs, strict=True))
+        if bases[k] is None and not pair[0].shape and pair[0].dtype.kind == "i"
+        if not any(x in inner or x.node in nodes for x, nodes in zip(pair, made, strict=True))
+    }
+    rest = [[x for k, x in enumerate(values) if k not in ready] for values in (*outputs, bases)]
+    take = iter(_select(test, builders, made, rest[:2], rest[2])).__next__  # type: ignore[arg-type]
+    return [ready.get(k) or take() for k in range(len(bases))]
+
+
+def _select(
+    test: Value,
+    builders: Sequence[Builder],
+    made: Sequence[set[Node]],
+    outputs: Sequence[Sequence[Value]],
+    bases: Sequence[Value | None],
+) -> list[Value]:
     chains = [
         [_writes_since(base, values[k], nodes) for values, nodes in zip(outputs, made, strict=True)]
         for k, base in enumerate(bases)
     ]
+    counts = Counter(bases)
     in_place = [
-        None not in pair and bases.count(base) == 1
-        for pair, base in zip(chains, bases, strict=True)
+        None not in pair and counts[base] == 1 for pair, base in zip(chains, bases, strict=True)
     ]
     writes = {
         node

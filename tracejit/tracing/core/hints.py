@@ -23,7 +23,8 @@ class Hints:
     merge      Whether to trace both arms of a branch, in place of guarding it.
     in_loop    Whether a branch was met many times in one call.
     peeled     The `while` loops whose first pass defines what the code after them reads.
-    stores     For a branch, the captured entries that it stores to: their owner's label and key.
+    has_unlogged_code
+               Whether some function could not be rewritten, and so does not log its writes.
     unmerged   The branches that stay guarded, each with the reason. None stands for all of them.
     untraceable
                The code of custom rules that had effects before they failed to trace.
@@ -47,7 +48,7 @@ class Hints:
     merge: bool = False
     in_loop: bool = False
     peeled: frozenset[Source] = frozenset()
-    stores: Mapping[Source, frozenset[tuple[str, Any]]] = field(default_factory=dict)
+    has_unlogged_code: bool = False
     unmerged: Mapping[Source | None, str] = field(default_factory=dict)
     untraceable: frozenset[Any] = frozenset()
     memo_free: frozenset[int] = frozenset()

@@ -71,6 +71,7 @@ class Trace:
     merging      How many of those are merged Python branches or loops, which can become guards.
     has_printed_array
                  Whether a traced array was made a string, which NumPy's print options shape.
+    guarded      The values that Python has asked for, each with the builder of its guard.
     answers      For each line that has guards, a digest of what they hold.
     """
 
@@ -91,7 +92,7 @@ class Trace:
         self.is_abandoned = False
         self.failed_check: Node | None = None
         self._untried: list[Node] = []
-        self._guarded: dict[Value, Builder] = {}
+        self.guarded: dict[Value, Builder] = {}
         self._sources: dict[tuple[int, int], tuple[Source, object]] = {}
         self._forecast, self._located = Forecast(self.contents.of), 0
 
@@ -185,7 +186,7 @@ class Trace:
 
     def _guard(self, value: Value) -> None:
         builder = current_builder()
-        if self._guarded.get(value) not in (builder, self.builder):
+        if self.guarded.get(value) not in (builder, self.builder):
             self.locate()
             self._counts[builder.source] += 1
             is_branch = value.dtype.kind == "b" and not value.shape
@@ -194,7 +195,7 @@ class Trace:
                 reason = f"{builder.source} branches in a loop, so branches are merged"
                 self.retrace(reason, merge=True, in_loop=True)
             contents = self.peek(value)
-            self._guarded[value] = builder
+            self.guarded[value] = builder
             earlier = self.answers.get(builder.source)
             self.answers[builder.source] = hash((earlier, contents.tobytes()))
             self.assume(_holds(value, contents))

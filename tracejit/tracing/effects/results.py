@@ -9,7 +9,7 @@ from __future__ import annotations
 import copy
 import itertools
 from collections import ChainMap, UserDict, UserList, defaultdict, deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import FunctionType, SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -18,6 +18,7 @@ import numpy as np
 from tracejit.ir import Value
 from tracejit.tracing import trees
 from tracejit.tracing.array import ArrayTracer, Cell, NumberTracer, Tracer
+from tracejit.tracing.array.unions import UnionTracer, real_number
 from tracejit.tracing.capture.constants import is_constant
 from tracejit.tracing.capture.containers import FROZEN_MAPPINGS
 from tracejit.tracing.capture.exceptions import release_exceptions
@@ -77,7 +78,7 @@ class Results(TracePart):
         self._deferred.append(f"{callee}(*{self.export(tuple(args))}, **{self.export(kwargs)})")
         self._names.clear()
 
-    def finish(self, result: Any) -> None:
+    def finish(self, result: Any, restore_aliases: Callable[..., list[str]]) -> None:
         """Complete the script: the function's calls, writes and stores, then its result."""
         capture, self._at_end = self._capture, True
         capture.finish_guards()
@@ -104,6 +105,7 @@ class Results(TracePart):
             writes += [*write_back(self._script, x, new, self._output), count]
         define = Arrays(capture, self._output).define
         arrays = [line for named in self._arrays.values() for line in define(named)]
+        arrays += restore_aliases(self._arrays, self._output)
         lines = [*self._lines, *self._deferred, *stores, returned]
         if find_counters(capture, changed, self.outputs, lines):
             stores = [line for each in changed for line in each.statements(export)]
@@ -244,6 +246,8 @@ class Results(TracePart):
         return self._script.constant(kind)
 
     def _tracer(self, tracer: Tracer) -> str:
+        if type(tracer) is UnionTracer:
+            return self._script.call(real_number, *map(self._output, (tracer.wide, tracer.tag)))
         if not isinstance(tracer, ArrayTracer):
             weak = type(tracer) is NumberTracer
             return self._output(tracer.value) + (".item()" if weak else "[()]")

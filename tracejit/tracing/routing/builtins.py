@@ -9,11 +9,13 @@ from typing import Any
 
 from tracejit.tracing.array import Tracer
 from tracejit.tracing.array.numbers import length, to_number
+from tracejit.tracing.array.unions import settled
 from tracejit.tracing.capture import stand_ins
 from tracejit.tracing.capture.containers import CapturedDict, CapturedList
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.tables import ABSENT
 from tracejit.tracing.control.hooks import pick
+from tracejit.tracing.control.merger import Merger
 from tracejit.tracing.core.refusal import refuse
 from tracejit.tracing.libraries.proxies import PROXIES, ForeignClass, original_of
 
@@ -50,7 +52,7 @@ def _length(capture: Capture, item: Any) -> Any:
 def _type(capture: Capture, *args: Any, **kwargs: Any) -> Any:
     if len(args) != 1:
         return type(args[0], tuple(map(original_of, args[1])), *args[2:], **kwargs)
-    (item,) = args
+    item = settled(args[0])
     kind = type(item)
     if isinstance(item, Tracer) or kind in (CapturedList, CapturedDict, *PROXIES):
         kind = type if kind is ForeignClass else item.__class__
@@ -59,6 +61,7 @@ def _type(capture: Capture, *args: Any, **kwargs: Any) -> Any:
 
 def _get(capture: Capture, item: Any, name: str, *default: Any) -> Any:
     """A stand-in has attributes of its own, such as `value`, which its original lacks."""
+    item = settled(item)
     stands_in = isinstance(item, Tracer) or type(item) in (CapturedList, CapturedDict)
     if stands_in and not hasattr(item.__class__, name):
         return getattr(item.__class__, name, *default)
@@ -69,7 +72,7 @@ def _get(capture: Capture, item: Any, name: str, *default: Any) -> Any:
 
 def _has(capture: Capture, item: Any, name: str) -> bool:
     if isinstance(item, Tracer):
-        return hasattr(item.__class__, name)
+        return hasattr(settled(item).__class__, name)
     return _get(capture, item, name, ABSENT) is not ABSENT
 
 
@@ -84,6 +87,7 @@ def _extreme(
 
 
 def _identity(capture: Capture, item: Any) -> int:
+    Merger.current().observe_identity(item)
     item = stand_ins.identified(item)
     origin = capture.origins.get(id(item))
     if origin is None:

@@ -11,6 +11,7 @@ from tracejit.ir import Value
 from tracejit.ops.primitive import DTYPE_CODES, Array
 from tracejit.tracing.array import Flavour, Tracer, flavour_of, to_value
 from tracejit.tracing.array.masks import MaskedTracer
+from tracejit.tracing.array.unions import widened
 from tracejit.tracing.capture.constants import is_constant
 from tracejit.tracing.effects.messages import Caller, calling_from
 from tracejit.tracing.libraries.proxies import original_of
@@ -46,7 +47,7 @@ def form_of(item: Any, values: list[Value]) -> Form:
         values += [item.dense.value, item.mask]
         return MaskedTracer, item.axis
     if isinstance(item, Tracer) or _is_numeric(item):
-        values.append(to_value(item))
+        values.append(to_value(widened(item)))
         return Flavour, flavour_of(item)
     if type(item) is slice:
         return slice, form_of((item.start, item.stop, item.step), values)

@@ -66,13 +66,21 @@ def returns_after_loops(block: Statements, new_name: Callable[[], str]) -> State
         if isinstance(statement, ast.If | ast.For | ast.While):
             statement.body = returns_after_loops(statement.body, new_name)
             statement.orelse = returns_after_loops(statement.orelse, new_name)
-        if isinstance(statement, ast.For | ast.While):
+        if isinstance(statement, ast.For | ast.While) and not _may_close_generator(statement):
             statement.body = _returns_as_breaks(statement.body, new_name, flagged)
         result += [_set(flag, False, exit) for flag, exit in flagged]
         result.append(statement)
         for flag, exit in flagged:
             result.append(ast.copy_location(ast.If(ast.Name(flag, ast.Load()), [exit], []), exit))
     return result
+
+
+def _may_close_generator(loop: ast.For | ast.While) -> bool:
+    """Whether leaving the loop may run code, which a `return` in it would come before."""
+    match loop:
+        case ast.While() | ast.For(iter=ast.Name() | ast.Call(ast.Name("range"))):
+            return False
+    return True
 
 
 def _returns_as_breaks(

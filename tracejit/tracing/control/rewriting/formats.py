@@ -7,7 +7,7 @@ template and the values, and the script formats them on each call.
 import ast
 from typing import Any
 
-from tracejit.tracing.control.rewriting.rewriter import hook
+from tracejit.tracing.control.rewriting.syntax import hook
 
 OUTPUTS = frozenset({"critical", "debug", "error", "info", "print", "warn", "warning"})
 

@@ -16,14 +16,19 @@ from tracejit.tracing.control.rewriting.exits import (
     returns_after_loops,
     without_exits,
 )
-
-HOOKS = "\0hooks"  # a constant that stands for the module
-MARK = "__added__"  # a parameter of each lambda that the rewrite adds
+from tracejit.tracing.control.rewriting.syntax import (
+    PREFIX,
+    assign,
+    delayed,
+    hook,
+    load,
+    mention,
+    method,
+)
 
 _RESULT = "__result__"
 _SUSPENDS = (ast.Yield, ast.YieldFrom, ast.Await)
 _LEAVES = (ast.Return, *LOOP_EXITS, *_SUSPENDS)
-_COMPREHENSIONS = (ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
 class Rewriter(ast.NodeTransformer):
@@ -38,7 +43,7 @@ class Rewriter(ast.NodeTransformer):
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
         def store(exit: Any) -> Statements:
-            return [ast.copy_location(_assign(_RESULT, exit.value or ast.Constant(None)), exit)]
+            return [ast.copy_location(assign(_RESULT, exit.value or ast.Constant(None)), exit)]
 
         if any(map(_lists_variables, ast.walk(node))):
             return node  # it would see the variables that merging adds or deletes
@@ -47,12 +52,16 @@ class Rewriter(ast.NodeTransformer):
             body = without_exits([*node.body], (ast.Return,), store)
             if body is not None:
                 node.body = [
-                    _assign(_RESULT, ast.Constant(None)),
+                    assign(_RESULT, ast.Constant(None)),
                     *body,
-                    ast.Return(_load(_RESULT)),
+                    ast.Return(load(_RESULT)),
                 ]
+        cleans_up = contains(node.body, _SUSPENDS) and contains(node.body, (ast.Try, ast.With))
         self._scope(node, is_function=True)
         node.body = _noticing_errors(node.body)
+        if cleans_up:
+            block = ast.With([ast.withitem(hook("Suspension"))], node.body)
+            node.body = [ast.copy_location(block, node.body[0])]
         return node
 
     def visit_Try(self, node: ast.Try | ast.With) -> ast.AST:
@@ -73,11 +82,11 @@ class Rewriter(ast.NodeTransformer):
             )
         if not self._in_function or contains(arms, _LEAVES):
             return self.generic_visit(node)
-        name, variables = self._name(), _mention(arms)
+        name, variables = self._name(), mention(arms)
         opening = hook("Branch", self._site(node), self._test(node.test), variables)
         body: Statements = [
-            ast.If(_method(name, "first"), self._block(node.body), []),
-            ast.If(_method(name, "second"), self._block(node.orelse), []),
+            ast.If(method(name, "first"), self._block(node.body), []),
+            ast.If(method(name, "second"), self._block(node.orelse), []),
         ]
         return _within(node, opening, name, body)
 
@@ -99,12 +108,13 @@ class Rewriter(ast.NodeTransformer):
             node.body = body
             return self.generic_visit(node)
         advance: Statements = [
-            ast.Assign([node.target], _method(steps, "item", _load(count))),
+            ast.Assign([node.target], method(steps, "item", load(count))),
             ast.AugAssign(ast.Name(count, ast.Store()), ast.Add(), ast.Constant(1)),
         ]
-        loop = ast.While(_method(steps, "has", _load(count)), advance + node.body, node.orelse)
-        start = [_assign(steps, hook("steps", node.iter)), _assign(count, ast.Constant(0))]
-        return self._block([ast.copy_location(statement, node) for statement in (*start, loop)])
+        loop = ast.While(method(steps, "has", load(count)), advance + node.body, node.orelse)
+        block = [ast.copy_location(s, node) for s in (assign(count, ast.Constant(0)), loop)]
+        opening = ast.withitem(hook("Steps", self.visit(node.iter)), ast.Name(steps, ast.Store()))
+        return ast.copy_location(ast.With([opening], self._block(block)), node)
 
     def visit_While(self, node: ast.While) -> Any:
         go, name = self._name(), self._name()
@@ -113,11 +123,11 @@ class Rewriter(ast.NodeTransformer):
             return self.generic_visit(node)
         test, before, after = node.test, [], node.orelse
         if contains(node.body, (ast.Break,)):
-            test = ast.copy_location(ast.BoolOp(ast.And(), [_load(go), test]), test)
-            before = [ast.copy_location(_assign(go, ast.Constant(True)), node)]
-            after = [ast.copy_location(ast.If(_load(go), after, []), after[0])] if after else []
-        opening = hook("WhileMerge", self._site(node), _mention([test, *body]))
-        loop = ast.While(_method(name, "proceed", self._test(test)), self._block(body), [])
+            test = ast.copy_location(ast.BoolOp(ast.And(), [load(go), test]), test)
+            before = [ast.copy_location(assign(go, ast.Constant(True)), node)]
+            after = [ast.copy_location(ast.If(load(go), after, []), after[0])] if after else []
+        opening = hook("WhileMerge", self._site(node), mention([test, *body]))
+        loop = ast.While(method(name, "proceed", self._test(test)), self._block(body), [])
         return [
             *before,
             _within(node, opening, name, [loop]),
@@ -127,7 +137,7 @@ class Rewriter(ast.NodeTransformer):
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
         if not self._can_delay([node.body, node.orelse]):
             return self.generic_visit(node)
-        arms = [_delayed(self.visit(arm)) for arm in (node.body, node.orelse)]
+        arms = [delayed(self.visit(arm)) for arm in (node.body, node.orelse)]
         return ast.copy_location(
             hook("choose", self._site(node), self._test(node.test), *arms), node
         )
@@ -145,24 +155,15 @@ class Rewriter(ast.NodeTransformer):
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         """`a < b < c` as `(lambda x, y: x < y and y < c)(a, b)`, which reads `b` once."""
         if len(node.ops) == 1 or not self._can_delay([node.left, *node.comparators]):
-            return self.generic_visit(node)
+            self.generic_visit(node)
+            return _identity_test(node) or node
         left, middle = self._name(), self._name()
-        first = ast.Compare(_load(left), node.ops[:1], [_load(middle)])
-        rest = ast.Compare(_load(middle), node.ops[1:], node.comparators[1:])
+        first = ast.Compare(load(left), node.ops[:1], [load(middle)])
+        rest = ast.Compare(load(middle), node.ops[1:], node.comparators[1:])
         parts = [ast.copy_location(part, node) for part in (first, rest)]
         body = self.visit(ast.copy_location(ast.BoolOp(ast.And(), list(parts)), node))
         operands = [self.visit(node.left), self.visit(node.comparators[0])]
-        return ast.copy_location(ast.Call(_delayed(body, left, middle), operands, []), node)
-
-    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
-        self.generic_visit(node)
-        node.right = self._right_operand(node.op, node.right)
-        return node
-
-    def visit_AugAssign(self, node: ast.AugAssign) -> ast.AST:
-        self.generic_visit(node)
-        node.value = self._right_operand(node.op, node.value)
-        return node
+        return ast.copy_location(ast.Call(delayed(body, left, middle), operands, []), node)
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.AST:
         """A list would ask for the value of a traced index."""
@@ -171,12 +172,6 @@ class Rewriter(ast.NodeTransformer):
         if is_fixed or not (self._in_function and isinstance(node.ctx, ast.Load)):
             return node
         return ast.copy_location(hook("element", node.value, node.slice), node)
-
-    def _right_operand(self, operator: ast.operator, node: ast.expr) -> ast.expr:
-        divides = isinstance(operator, ast.Div | ast.FloorDiv | ast.Mod)
-        if divides and self._in_function and not isinstance(node, ast.Constant):
-            return ast.copy_location(hook("divisor", node), node)
-        return node
 
     def _test(self, node: ast.expr) -> ast.expr:
         """An expression of which only the truth matters, as a bool or a traced bool."""
@@ -187,7 +182,7 @@ class Rewriter(ast.NodeTransformer):
     def _chain(self, node: ast.BoolOp, values: Sequence[ast.expr]) -> ast.expr:
         name, result = "both" if isinstance(node.op, ast.And) else "either", values[-1]
         for value in reversed(values[:-1]):
-            result = ast.copy_location(hook(name, self._site(value), value, _delayed(result)), node)
+            result = ast.copy_location(hook(name, self._site(value), value, delayed(result)), node)
         return result
 
     def _can_delay(self, nodes: Sequence[ast.AST]) -> bool:
@@ -214,7 +209,15 @@ class Rewriter(ast.NodeTransformer):
         return ast.Constant(site)
 
     def _name(self) -> str:
-        return f"__added{next(self._serial)}__"
+        return f"{PREFIX}{next(self._serial)}__"
+
+
+def _identity_test(node: ast.Compare) -> ast.expr | None:
+    name = {ast.Is: "is_", ast.IsNot: "is_not"}.get(type(node.ops[0]))
+    operands = [node.left, *node.comparators]
+    if name is None or len(operands) > 2 or any(isinstance(x, ast.Constant) for x in operands):
+        return None
+    return ast.copy_location(hook(name, *operands), node)
 
 
 def _lists_variables(node: ast.AST) -> bool:
@@ -230,53 +233,10 @@ def _noticing_errors(block: Statements) -> Statements:
 
 def _without_loop_exits(body: Statements, go: str) -> Statements | None:
     def stop(exit: ast.stmt) -> Statements:
-        change = _assign(go, ast.Constant(False)) if isinstance(exit, ast.Break) else ast.Pass()
+        change = assign(go, ast.Constant(False)) if isinstance(exit, ast.Break) else ast.Pass()
         return [ast.copy_location(change, exit)]
 
     return without_exits(body, LOOP_EXITS, stop)
-
-
-def _mention(nodes: Sequence[ast.AST]) -> ast.expr:
-    names = dict.fromkeys(name for node in nodes for name in _variables(node))
-    return _delayed(ast.Tuple([_load(name) for name in names], ast.Load()))
-
-
-def _variables(node: ast.AST) -> list[str]:
-    """The names that `node` uses or binds in the scope that it stands in."""
-    if isinstance(node, ast.Name):
-        return [] if node.id == "super" else [node.id]
-    names = [name for child in ast.iter_child_nodes(node) for name in _variables(child)]
-    if isinstance(node, _COMPREHENSIONS):
-        own = {name for generator in node.generators for name in _variables(generator.target)}
-        return [*_variables(node.generators[0].iter), *(name for name in names if name not in own)]
-    if isinstance(node, ast.Lambda | ast.FunctionDef):
-        own = {arg.arg for arg in ast.walk(node.args) if isinstance(arg, ast.arg)}
-        names = [name for name in names if name not in own]
-    if isinstance(node, ast.alias):
-        return [node.asname or node.name.partition(".")[0]]
-    bound = getattr(node, "name", None) or getattr(node, "rest", None)
-    return [*names, bound] if isinstance(bound, str) else names
-
-
-def _load(name: str) -> ast.expr:
-    return ast.Name(name, ast.Load())
-
-
-def _assign(name: str, value: ast.expr) -> ast.stmt:
-    return ast.Assign([ast.Name(name, ast.Store())], value)
-
-
-def hook(name: str, *args: ast.expr) -> ast.Call:
-    return ast.Call(ast.Attribute(ast.Constant(HOOKS), name, ast.Load()), list(args), [])
-
-
-def _method(owner: str, name: str, *args: ast.expr) -> ast.expr:
-    return ast.Call(ast.Attribute(_load(owner), name, ast.Load()), list(args), [])
-
-
-def _delayed(body: ast.expr, *parameters: str) -> ast.expr:
-    named = [ast.arg(name) for name in parameters]
-    return ast.Lambda(ast.arguments([], named, ast.arg(MARK), [], [], None, []), body)
 
 
 def _within(node: ast.If | ast.While, opening: ast.expr, name: str, body: Statements) -> ast.stmt:

@@ -7,16 +7,24 @@ import copy
 import functools
 import linecache
 import warnings
+from contextlib import suppress
 from types import CodeType, FunctionType
 from typing import Any
 
 from tracejit.tracing.capture.functions import nested_codes
-from tracejit.tracing.control import hooks
+from tracejit.tracing.control import barriers, hooks
+from tracejit.tracing.control.merger import Merger
+from tracejit.tracing.control.objects import is_generated
 from tracejit.tracing.control.rewriting.formats import OUTPUTS, Formats
-from tracejit.tracing.control.rewriting.rewriter import HOOKS, MARK, Rewriter
+from tracejit.tracing.control.rewriting.instrumenter import Instrumenter
+from tracejit.tracing.control.rewriting.rewriter import Rewriter
+from tracejit.tracing.control.rewriting.syntax import BARRIERS, HOOKS, MARK
+from tracejit.tracing.core.state import current_trace
 
 _FLAGS = __future__.annotations.compiler_flag
 _FILE = "<tracejit source>"
+_MODULES = {HOOKS: hooks, BARRIERS: barriers}
+_UNLOGGED = frozenset({"eval", "exec", "locals", "vars"})
 
 
 def rewritten_code(function: FunctionType, merge: bool) -> CodeType:
@@ -24,11 +32,23 @@ def rewritten_code(function: FunctionType, merge: bool) -> CodeType:
     code = function.__code__
     if not merge and all(OUTPUTS.isdisjoint(inner.co_names) for inner in nested_codes(code)):
         return code
-    text = "".join(linecache.getlines(code.co_filename, function.__globals__))
-    try:
-        return _rewrite(code, code.co_filename, text, merge) or code
-    except (SyntaxError, RecursionError):  # among them, Python's limit on nested blocks
-        return code
+    text, rewritten = "".join(linecache.getlines(code.co_filename, function.__globals__)), None
+    with suppress(SyntaxError, RecursionError):  # among them, Python's limit on nested blocks
+        rewritten = _rewrite(code, code.co_filename, text, merge)
+    if merge and not is_generated(code):
+        _note_unlogged(code, is_rewritten=rewritten is not None)
+    return rewritten or code
+
+
+def _note_unlogged(code: CodeType, is_rewritten: bool) -> None:
+    """Tell the trace of what this code may do that no barrier would see."""
+    trace, codes = current_trace(), list(nested_codes(code))
+    Merger.of(trace).has_finaliser |= any(inner.co_name == "__del__" for inner in codes)
+    is_logged = is_rewritten and all(_UNLOGGED.isdisjoint(inner.co_names) for inner in codes)
+    if not (is_logged or trace.hints.has_unlogged_code):
+        cause = "runs strings or lists its variables" if is_rewritten else "has no source"
+        reason = f"{code.co_name} {cause}, so each merged arm is checked against all it can reach"
+        trace.retrace(reason, has_unlogged_code=True)
 
 
 @functools.lru_cache(maxsize=256)
@@ -49,7 +69,9 @@ def _rewrite(code: CodeType, file: str, text: str, merge: bool) -> CodeType | No
         originals = _namesakes(code, context, enclosing)
         if code in originals:
             changed = [Formats().visit(copy.deepcopy(statement)) for statement in enclosing]
-            changed = list(map(Rewriter(file).visit, changed)) if merge else changed
+            if merge:
+                module = Rewriter(file).visit(ast.Module(changed, []))
+                changed = Instrumenter().visit(ast.fix_missing_locations(module)).body
             rewritten = _namesakes(code, context, changed)
             found = rewritten[originals.index(code)] if len(rewritten) == len(originals) else None
             return _link(found, file) if found and found.co_freevars == code.co_freevars else None
@@ -85,6 +107,6 @@ def _link(code: CodeType, file: str) -> CodeType:
     def replace(item: Any) -> Any:
         if isinstance(item, CodeType):
             return _link(item, file)
-        return hooks if isinstance(item, str) and item == HOOKS else item
+        return _MODULES.get(item, item) if isinstance(item, str) else item
 
     return code.replace(co_filename=file, co_consts=tuple(map(replace, code.co_consts)))

@@ -1,0 +1,90 @@
+"""The type that holds either of two arrays or numbers, as the result of a merge must."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+
+from tracejit import ops
+from tracejit.ir import ArrayType, Value
+from tracejit.tracing.array import ArrayTracer, Flavour, Tracer, flavour_of, to_value, unions, wrap
+from tracejit.tracing.array.layout import Strides, common_layout, is_contiguous
+from tracejit.tracing.array.union_arithmetic import require_exact_float
+from tracejit.tracing.array.unions import UnionTracer
+from tracejit.tracing.core.state import current_trace
+
+NUMBERS = (Tracer, int, float, complex, np.number, np.bool_)
+
+
+class Kind(NamedTuple):
+    """All that code can tell of a tracer but its contents. `tags` and `bound` are a union's."""
+
+    type: ArrayType
+    flavour: Flavour
+    layout: Strides = None
+    writable: bool = True
+    tags: frozenset[int] = frozenset()
+    bound: float = 0
+
+    def wrap(self, values: Sequence[Value]) -> Any:
+        """From the contents, and for a union also the tag."""
+        if self.flavour is Flavour.ARRAY:
+            return ArrayTracer(values[0], self.layout, self.writable)
+        if self.tags:
+            return UnionTracer(values[0], values[1], self.tags, self.bound)
+        return wrap(values[0], self.flavour)
+
+
+def kind_of(x: Any) -> Kind:
+    if isinstance(x, ArrayTracer):
+        layout = None if is_contiguous(x.shape, x.layout) else x.layout
+        return Kind(ArrayType(x.shape, x.dtype), Flavour.ARRAY, layout, x.writable)
+    if type(x) is UnionTracer:
+        return Kind(x.wide.type, x.flavour, tags=x.tags, bound=x.bound)
+    dtype = x.dtype if isinstance(x, Tracer) else np.dtype(type(x))
+    return Kind(ArrayType((), dtype), flavour_of(x))
+
+
+def common_kind(a: Any, b: Any, give_up: Callable[[str], NoReturn]) -> Kind | None:
+    """`give_up` is called later, if code looks at a layout on which the two differ."""
+    if not all(isinstance(x, Tracer) or type(x) in unions.TAGS or _is_scalar(x) for x in (a, b)):
+        return None
+    hints, each = current_trace().hints, [unions.tags_of(a), unions.tags_of(b)]
+    tags = each[0] | each[1]
+    if hints.compares_truth and 0 in tags:
+        return None
+    first, second = kind_of(a), kind_of(b)
+    if first == second:
+        return first
+    if first.type == second.type and first.flavour is second.flavour is Flavour.ARRAY:
+        reason = "its arrays lie differently in memory, and later code depends on that"
+        layout = common_layout(
+            first.type.shape, first.layout, second.layout, lambda: give_up(reason)
+        )
+        return first._replace(layout=layout, writable=True)  # flags show only in a write
+    if not all(each) or len({tag <= unions.NUMPY for tag in tags}) > 1:  # a bool and a number
+        return None
+    # Outside a loop, the two paths are cheaper than what a union may cost.
+    if not (hints.in_loop or max(tags) <= unions.NUMPY):
+        return None
+    widest = unions.widest(tags)
+    dtype = np.dtype(unions.TYPES[widest])
+    if any(type(x) is int and abs(x) >= (2**63 if dtype.kind == "i" else 2**53) for x in (a, b)):
+        return None
+    flavour = Flavour.SCALAR if widest & unions.NUMPY else Flavour.PYTHON
+    return Kind(ArrayType((), dtype), flavour, tags=tags, bound=max(map(unions.bound_of, (a, b))))
+
+
+def converted(leaf: Any, dtype: np.dtype[Any]) -> Value:
+    """The contents of an array or a number, in the dtype that it is merged in."""
+    if isinstance(leaf, Tracer) and dtype.kind in "fc":
+        value = unions.widened(leaf).value
+        if value.dtype.kind == "i" and unions.bound_of(leaf) >= 2**53:
+            require_exact_float(ops.convert(value, dtype))
+    return to_value(leaf, dtype)
+
+
+def _is_scalar(x: Any) -> bool:
+    return issubclass(type(x), np.number) and type(x).__module__ == "numpy"
