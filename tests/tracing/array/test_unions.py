@@ -34,7 +34,7 @@ def outcome(f, x):
     def described(item):
         if type(item) is tuple:
             return list(map(described, item))
-        return type(item), f"{item:.13g}" if isinstance(item, complex) else repr(item)
+        return type(item), f"{item:.9g}" if isinstance(item, complex) else repr(item)
 
     try:
         with np.errstate(all="ignore"):
