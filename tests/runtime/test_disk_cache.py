@@ -86,7 +86,7 @@ PROGRAM = """
 import sys
 import numpy as np
 import tracejit as tj
-from tracejit.runtime import machine_code
+from tracejit.runtime.cpu import machine_code
 
 if sys.argv[1] == "warm":
     from numba.core import base, compiler

@@ -175,7 +175,8 @@ class Gradient:
                 f"a gradient needs a scalar loss, not a {loss.__class__.__name__}{hint}"
             )
         found = to_value(loss).type
-        is_int = loss.__class__ is int
+        # A sum of `v if v > 0 else 0` is an integer on one path, and a float on the others.
+        is_int = loss.__class__ is int or (found.dtype.kind == "i" and current_trace().answers)
         if found.shape or not (found.dtype.kind == "f" or is_int):
             raise TypeError(f"a gradient needs a real, floating-point scalar loss, not {found}")
         return (wrap(to_value(loss, float)) if is_int else loss), aux

@@ -34,7 +34,7 @@ def outcome(f, x):
     def described(item):
         if type(item) is tuple:
             return list(map(described, item))
-        return type(item), f"{item:.9g}" if isinstance(item, complex) else repr(item)
+        return type(item), f"{item:.13g}" if isinstance(item, float | complex) else repr(item)
 
     try:
         with np.errstate(all="ignore"):
@@ -97,3 +97,9 @@ def test_a_while_loop_carries_the_type():
     compiled = tj.jit(f, backend="numpy")
     for x in [*SAMPLES, np.array([1.0, -1, -1, -1, -1])]:
         assert outcome(compiled, x) == outcome(f, x)
+
+
+def test_a_loss_that_is_an_integer_on_one_path_has_a_gradient():
+    slope = tj.grad(lambda x: np.sum(np.array([max(v, 0) for v in x]) ** 2), backend="numpy")
+    for x in SAMPLES:
+        np.testing.assert_array_equal(slope(x), 2 * np.maximum(x, 0))

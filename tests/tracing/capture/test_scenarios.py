@@ -405,3 +405,16 @@ def test_a_mirror_is_not_finalised_and_keeps_no_argument_alive():
     del resource
     gc.collect()
     assert alive() is None and len(closed) == 1
+
+
+@pytest.mark.parametrize(
+    "scenario", [generators_are_rewound_wherever_they_are_held, shuffles_and_choices]
+)
+def test_an_idle_thread_changes_no_draw(scenario, capsys, monkeypatch):
+    """A notebook's kernel always has some."""
+    done = threading.Event()
+    threading.Thread(target=done.wait).start()
+    try:
+        test_agrees(scenario, capsys, monkeypatch)
+    finally:
+        done.set()

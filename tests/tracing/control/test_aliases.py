@@ -1,5 +1,6 @@
 """A merged value is one of two objects: to `is`, to a write, and to the caller."""
 
+import copy
 import operator
 
 import numpy as np
@@ -112,5 +113,30 @@ def test_two_merges_of_one_array_that_is_gone():
             a += 1
             total += b[0]
         return total
+
+    misses(f)
+
+
+def test_buffers_that_are_swapped_stay_two():
+    def f(x):
+        a, b = np.zeros(2), np.ones(2)
+        for v in x:
+            if v > 0:
+                a, b = b, a
+            a += v
+        return a, b
+
+    assert misses(f) == 1
+
+
+def test_a_deep_copy_keeps_an_alias():
+    def f(x):
+        first = best = x + 1
+        for v in x:
+            if v > 1:
+                best = x * v
+        a, b = copy.deepcopy([first, best])
+        a += 1
+        return b
 
     misses(f)

@@ -190,9 +190,23 @@ def by_finaliser():
     return lambda v: held.__setitem__(0, None), lambda: len(log)
 
 
+def by_dataclass_factory():
+    free = list(range(9))
+    ticket = dataclasses.make_dataclass(
+        "T", [("k", int, dataclasses.field(default_factory=free.pop))]
+    )
+    ticket.__module__ = __name__
+    return lambda v: ticket(), lambda: free
+
+
+def by_format():
+    table = collections.defaultdict(int)
+    return lambda v: f"%(k{len(table)})s" % table, lambda: len(table)
+
+
 MERGED = [by_super, by_view, by_inner_jit, by_builtins, by_global, by_new_objects]
 GUARDED = [by_context, by_default_factory, by_cache, by_nested_iterator, by_unpacking, by_heap]
-GUARDED += [by_order, by_cached_property, by_finaliser]
+GUARDED += [by_order, by_cached_property, by_finaliser, by_dataclass_factory, by_format]
 
 
 @pytest.mark.parametrize("make", MERGED + GUARDED)
@@ -297,10 +311,12 @@ def test_merging_looks_at_no_more_objects_for_a_larger_heap(monkeypatch):
     def f(x, size):
         points, history = [Point(0.0) for _ in range(size)], [[k] for k in range(size)]
         by_name = dict(enumerate(points))
+        for point, neighbour in itertools.pairwise(points):
+            point.tags.append(neighbour)
         for k, v in enumerate(x):
             if v > 0:
                 points[k].x += v * len(history)
-                by_name.get(k).x *= 2
+                by_name.get(k).x *= max(list(points[k].tags), key=lambda p: p.x).x
                 history.append(v)
             else:
                 history += [-v]

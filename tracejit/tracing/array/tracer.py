@@ -202,6 +202,8 @@ class ArrayTracer(Tracer):
         return call(np.copy, self)
 
     def __deepcopy__(self, memo: Any) -> Any:
+        if self.cell.on_write and ArrayTracer in map(type, memo.values()):
+            self.cell.on_write(self.cell)  # one array that is met twice is copied once
         return call(np.copy, self)
 
     real = property(_by_rule(np.real), lambda self, new: self.real.__setitem__(..., new))

@@ -96,8 +96,9 @@ def _added_tag(ufunc: np.ufunc, operands: Sequence[Any], each: list[frozenset[in
         return 0 if high <= INT else None
     if ufunc not in _SAME_VALUE or not low:  # Python adds bools as ints, and NumPy does not
         return None
-    if ufunc is np.power and low == INT and not (type(operands[1]) is int and operands[1] >= 0):
-        return None
+    is_whole_power = type(operands[-1]) is int and operands[-1] >= 0
+    if ufunc is np.power and (low == INT or high == COMPLEX) and not is_whole_power:
+        return None  # the type of the result depends on the signs
     return FLOAT if ufunc is np.divide else 0
 
 

@@ -10,7 +10,7 @@ run time which array it is, and the script hands back that very array.
 from __future__ import annotations
 
 import weakref
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NoReturn
 
@@ -33,12 +33,12 @@ _ODD = 0x9E3779B1
 
 
 class _Group:
-    """Cells that may be one. `alive` counts those with a live array: merged ones under True."""
+    """Cells that may be one. `alive` has those with a live array: merged ones under True."""
 
     def __init__(self, cell: Cell) -> None:
         self.cells = [cell]
         self.sites: set[Source] = set()
-        self.alive: Counter[bool] = Counter()
+        self.alive: dict[bool, set[Cell]] = {False: set(), True: set()}
         self.has_view = self.is_unlike = False
 
 
@@ -51,6 +51,8 @@ class Aliases:
         self.outside: Builder | None = None
         self._groups: dict[Cell, _Group] = {}
         self._tags: dict[Cell, Value] = {}
+        self._choices: dict[Cell, tuple[int, Cell, Cell]] = {}
+        self._distinct: set[tuple[Cell, Cell]] = set()
         self._roots: dict[Cell, weakref.ref[ArrayTracer]] = {}
 
     def tag_of(self, array: ArrayTracer) -> Value:
@@ -80,6 +82,10 @@ class Aliases:
             is_new = ops.apply("less", start, ops.apply("bitwise_and", tag, 2**_NUMBER_BITS - 1))
             return ops.apply("where", is_new, ops.apply("add", tag, step), tag)
 
+    def note_choice(self, merged: ArrayTracer, branch: int, a: ArrayTracer, b: ArrayTracer) -> None:
+        """`merged` is `a` or `b`. Those of one `branch` choose alike. Later ones are higher."""
+        self._choices[merged.cell] = branch, a.cell, b.cell
+
     def join(self, site: Source, merged: ArrayTracer, sources: Iterable[ArrayTracer]) -> None:
         group = self._group(merged)
         group.sites.add(site)
@@ -89,7 +95,8 @@ class Aliases:
                 self._groups.update(dict.fromkeys(small.cells, group))
                 group.cells += small.cells
                 group.sites |= small.sites
-                group.alive.update(small.alive)
+                for is_merged, cells in small.alive.items():
+                    group.alive[is_merged] |= cells
             group.has_view |= small.has_view or source.parent is not None
             group.is_unlike |= small.is_unlike or source.writable != merged.writable
 
@@ -145,15 +152,36 @@ class Aliases:
                 array = array.parent
             is_merged = cell in self._tags
             self._groups[cell] = _Group(cell)
-            self._groups[cell].alive[is_merged] += 1
+            self._groups[cell].alive[is_merged].add(cell)
             self._roots[cell] = weakref.ref(
-                array, lambda _: self._groups[cell].alive.subtract([is_merged])
+                array, lambda _: self._groups[cell].alive[is_merged].discard(cell)
             )
             cell.on_write = self._before_write
         return self._groups[cell]
 
+    def _may_be_one(self, *cells: Cell) -> bool:
+        """Whether any path makes these two one array, as no path does after a swap."""
+        pending, seen = [(cells[0], cells[1])], set()
+        while pending:
+            pair = pending.pop()
+            if pair in seen or pair in self._distinct:
+                continue
+            seen.add(pair)
+            choices = [self._choices.get(cell, (-1, cell, cell)) for cell in pair]
+            latest = max(choice[0] for choice in choices)
+            if pair[0] is pair[1] or (latest < 0 and any(cell in self._tags for cell in pair)):
+                return True  # the carry of a loop may be any array of its group
+            first, second = (
+                choice[1:] if choice[0] == latest else (cell, cell)
+                for cell, choice in zip(pair, choices, strict=True)
+            )
+            pending += zip(first, second, strict=True)
+        self._distinct |= seen
+        return False
+
     def _before_write(self, cell: Cell) -> None:
         group = self._groups[cell]
-        is_shared = group.alive.total() > 1 if cell in self._tags else group.alive[True]
+        others = [*group.alive[True], *(group.alive[False] if cell in self._tags else ())]
+        is_shared = any(self._may_be_one(cell, other) for other in others if other is not cell)
         if is_shared or (group.is_unlike and cell in self._tags):
             self._give_up(group.sites, "it picks one of two arrays, and one is written to later")

@@ -43,6 +43,8 @@ _SHALLOW = frozenset(
     {*map(id, (bool, callable, enumerate, float, getattr, hasattr, id, int, issubclass))}
     | {*map(id, (len, next, range, reversed, slice, type, zip))}
 )
+# These also compare, add or hash what an argument holds, or hand it to a function.
+_CONSUMERS = frozenset(map(id, (all, any, filter, list, map, max, min, set, sorted, sum, tuple)))
 _READS = frozenset(
     {"copy", "count", "get", "index", "items", "keys", "values", "__contains__", "__getitem__"}
 )
@@ -261,13 +263,15 @@ def _logs_itself(journal: Journal, function: Any) -> bool:
         is_container = issubclass(function, (*_CONTAINERS, frozenset)) or (
             issubclass(function, tuple) and "_fields" not in objects.members(function)
         )
+        if "__dataclass_fields__" in objects.members(function):
+            journal.expose([function.__init__])  # it calls the default factories
         return bool(objects.members(function)) and objects.is_passive(function) and not is_container
     return type(objects.members(kind).get("__call__")) is FunctionType and objects.is_passive(kind)
 
 
 def _call(journal: Journal, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     given = [*args, *kwargs.values()]
-    if _is_logged_call(journal, function, args):
+    if _is_logged_call(journal, function, args) or _only_consumes(journal, function, given):
         for item in given:
             seen(item)
     else:
@@ -276,6 +280,13 @@ def _call(journal: Journal, function: Callable[..., Any], /, *args: Any, **kwarg
     if type(result) in PROXIES and type(function) in PROXIES and hasattr(type(result), "__next__"):
         journal.add_fresh(result)  # such as that of np.ndindex, which the capture also keeps
     return result
+
+
+def _only_consumes(journal: Journal, function: Any, given: list[Any]) -> bool:
+    functions = (item for item in given if callable(item) and type(item) not in INERT)
+    return id(original_of(function)) in _CONSUMERS and all(
+        _logs_itself(journal, item) for item in functions
+    )
 
 
 def _is_logged_call(journal: Journal, function: Any, args: tuple[Any, ...]) -> bool:

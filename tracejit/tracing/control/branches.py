@@ -11,6 +11,7 @@ from tracejit import ops
 from tracejit.ir import Source, Value
 from tracejit.ops.primitive import INDEX
 from tracejit.tracing.array import ArrayTracer, Flavour, Tracer, unions
+from tracejit.tracing.array.cells import clock
 from tracejit.tracing.array.views import Selection
 from tracejit.tracing.capture.tables import ABSENT
 from tracejit.tracing.control.arms import Arm, differences, substitute
@@ -78,6 +79,7 @@ class Branch:
 
     def _merge(self) -> None:
         merger, site, arms = self._merger, self._site, self._arms
+        self._number = clock()
         slots = list({**arms[0].changes, **arms[1].changes})
         if _new_keys(arms[0]) != _new_keys(arms[1]):
             merger.give_up(site, "its paths leave a dict or an object with different keys")
@@ -148,6 +150,7 @@ class Branch:
             merged = kind.wrap(values)
             if is_array:
                 aliases.set_tag(merged, values[1])
+                aliases.note_choice(merged, self._number, a, b)
                 aliases.join(site, merged, (a, b))
             return merged
 

@@ -49,6 +49,11 @@ class Generators(TracePart):
             Capture.of(self.trace).script.before.append(f"log.keep({code})")
         return self.states[id(generator)]
 
+    def note_new(self, generator: Any) -> None:
+        """Each call makes it anew, so it is rewound only if it draws on one that is kept."""
+        holder = getattr(generator, "bit_generator", generator)
+        self.states.setdefault(id(generator), bool(self._log and id(holder) in self._log.states))
+
     def logged(self, callee: str, function: Any) -> tuple[str, Any]:
         """A function that advances what is kept, as the script and as this trace must call it."""
         assert self._log
@@ -122,8 +127,7 @@ def _mirror(capture: Capture, result: Any, place: Place) -> Any:
         return Inputs.of(capture.trace).small(result, place)
     if not is_random(result):
         return capture.mirror(result, place)
-    # Each call makes it anew, so it is never rewound.
-    Generators.current().states.setdefault(id(result), False)
+    Generators.current().note_new(result)
     return Foreign.of(capture, result, place)
 
 

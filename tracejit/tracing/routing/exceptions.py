@@ -60,7 +60,8 @@ def _is_ours(error: BaseException) -> bool:
     """Whether tracejit raised it. What the registry raises is the library's own error."""
     entries = [*traceback.walk_tb(error.__traceback__)]
     module = str(entries[-1][0].f_globals.get("__name__")) if entries else ""
-    return module.startswith("tracejit.") and module != registry.__name__
+    is_deliberate = module == registry.__name__ or module.startswith("tracejit.onnx")
+    return module.startswith("tracejit.") and not is_deliberate
 
 
 def _real_name(name: str, held: list[Any]) -> str:

@@ -78,6 +78,8 @@ class Instrumenter(ast.NodeTransformer):
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         is_container = isinstance(node.left, _MADE) or isinstance(node.right, _MADE)
         self.generic_visit(node)
+        if isinstance(node.op, ast.Mod):  # a format looks up keys
+            node.right = _barrier("seen", node.right)
         return _barrier("made", node) if is_container else node
 
     def visit_AugAssign(self, node: ast.AugAssign) -> Any:
@@ -110,7 +112,9 @@ class Instrumenter(ast.NodeTransformer):
 
     def visit_Match(self, node: ast.Match) -> ast.AST:
         self.generic_visit(node)
-        node.subject = _barrier("unpacked", node.subject, ast.Constant(2))
+        inner = (part for case in node.cases for part in ast.iter_child_nodes(case.pattern))
+        is_nested = any(isinstance(x, ast.MatchClass) for part in inner for x in ast.walk(part))
+        node.subject = _barrier("unpacked", node.subject, ast.Constant(1 + is_nested))
         return node
 
     def visit_Starred(self, node: ast.Starred | ast.YieldFrom) -> ast.AST:
