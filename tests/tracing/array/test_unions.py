@@ -103,3 +103,21 @@ def test_a_loss_that_is_an_integer_on_one_path_has_a_gradient():
     slope = tj.grad(lambda x: np.sum(np.array([max(v, 0) for v in x]) ** 2), backend="numpy")
     for x in SAMPLES:
         np.testing.assert_array_equal(slope(x), 2 * np.maximum(x, 0))
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda u: (np.clip(u, 0, 1), np.clip(u, -1.0, 1.0), np.sign(u), np.max([u, 0])),
+        lambda u: (round(u, 2), 2**u, (1 + u * u) ** -1, np.exp(1j * u), np.isnan(u)),
+        lambda u: (np.polyval([1.0, 2.0], u), np.interp(u, [0, 1], [1, 3]), np.sinc(u)),
+    ],
+)
+def test_a_call_that_gives_equal_results_for_an_int_needs_no_guard(use):
+    def f(x):
+        return tuple(use(max(v, 0)) for v in x)
+
+    compiled = tj.jit(f, backend="numpy")
+    for x in SAMPLES:
+        assert outcome(compiled, x) == outcome(f, x)
+    assert compiled.cache_info().misses == 1

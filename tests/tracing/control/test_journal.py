@@ -204,7 +204,28 @@ def by_format():
     return lambda v: f"%(k{len(table)})s" % table, lambda: len(table)
 
 
-MERGED = [by_super, by_view, by_inner_jit, by_builtins, by_global, by_new_objects]
+def by_attribute_dict():
+    class Options(dict):
+        __getattr__, __setattr__ = dict.__getitem__, dict.__setitem__
+
+    options = Options(total=0.0)
+
+    def change(v):
+        """Its docstring stays."""
+        options.total += v
+
+    return change, lambda: (dict(options), change.__doc__)
+
+
+MERGED = [
+    by_attribute_dict,
+    by_super,
+    by_view,
+    by_inner_jit,
+    by_builtins,
+    by_global,
+    by_new_objects,
+]
 GUARDED = [by_context, by_default_factory, by_cache, by_nested_iterator, by_unpacking, by_heap]
 GUARDED += [by_order, by_cached_property, by_finaliser, by_dataclass_factory, by_format]
 

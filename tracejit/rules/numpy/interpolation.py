@@ -8,14 +8,13 @@ from tracejit.rules.numpy.sorting import argsort, bisect, element
 from tracejit.tracing.array import as_array, rule
 from tracejit.tracing.array.coercion import require
 from tracejit.tracing.array.masks import keeps_masks
-from tracejit.tracing.array.unions import widened
 
 
 @rule(np.interp)
 def interp(
     x: Any, xp: Any, fp: Any, left: Any = None, right: Any = None, period: Any = None
 ) -> Any:
-    x, xp, fp = as_array(widened(x)), as_array(xp), as_array(fp)
+    x, xp, fp = as_array(x), as_array(xp), as_array(fp)
     if "c" in (x.dtype.kind, xp.dtype.kind):
         raise TypeError("Cannot cast array data from dtype('complex128') to dtype('float64')")
     x, xp, fp = x.astype(float), xp.astype(float), fp.astype(np.promote_types(fp.dtype, float))

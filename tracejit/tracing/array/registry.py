@@ -34,6 +34,13 @@ class CallWatcher(TracePart):
         raise NotImplementedError
 
 
+class RuleAdapter(TracePart):
+    """May put another rule in the place of one that the user's code is about to call."""
+
+    def adapt(self, function: Any, rule: Rule, args: Any, kwargs: Any) -> Rule:
+        raise NotImplementedError
+
+
 def rule(*functions: Any) -> Callable[[Composite], Composite]:
     """Register a composite as the way to trace each of `functions`."""
 
@@ -84,7 +91,10 @@ def _apply(function: Any, composite: Rule, args: Any, kwargs: Any, is_operator: 
     source, outer = current_builder().source, library_call.get()
     if outer and outer[1] is source:
         return composite(*args, **kwargs)
-    token, watcher = library_call.set((function, source)), current_trace().parts.get(CallWatcher)
+    parts = current_trace().parts
+    if adapter := parts.get(RuleAdapter):
+        composite = adapter.adapt(function, composite, args, kwargs)
+    token, watcher = library_call.set((function, source)), parts.get(CallWatcher)
     try:
         try:
             if watcher:

@@ -14,7 +14,7 @@ from tracejit import ops
 from tracejit.ir import Value
 from tracejit.tracing.array.protocol import POWER_OPERATOR, Tracer
 from tracejit.tracing.array.registry import call, rule
-from tracejit.tracing.array.tracer import ScalarTracer
+from tracejit.tracing.array.tracer import NumberTracer, ScalarTracer
 from tracejit.tracing.array.unions import (
     COMPLEX,
     FLOAT,
@@ -38,12 +38,16 @@ _ON_COMPLEX = {np.add, np.subtract, np.multiply, np.divide, np.negative, np.posi
 _ON_COMPLEX |= {np.equal, np.not_equal}
 # These give the same number for an int as for the equal float.
 _SAME_VALUE = _ON_COMPLEX | _DIVISIONS | {np.absolute, np.maximum, np.minimum, np.square}
+HAS_FORMULA = _SAME_VALUE | COMPARISONS | _LOGIC
 
 
 @rule(UNION_OPERATOR)
 def _operator(ufunc: np.ufunc, *operands: Any) -> Any:
     if (result := operate(ufunc, operands, by_numpy=False)) is not None:
         return result
+    left, right = operands[0], operands[-1]
+    if type(left) is complex and right.tags <= {INT, FLOAT, FLOAT | NUMPY}:  # Python's job in all
+        return NumberTracer(right.wide)._operate(ufunc, left, NumberTracer(right.wide))
     exact = list(map(settled, operands))
     return next(x for x in exact if isinstance(x, Tracer))._operate(ufunc, *exact)
 
@@ -64,7 +68,7 @@ def require_exact_float(value: Value) -> None:
 def operate(ufunc: np.ufunc, operands: Sequence[Any], by_numpy: bool) -> Any:
     """The result of an operator or a ufunc on numbers. None if it takes their exact types."""
     each = list(map(tags_of, operands))
-    added = _added_tag(ufunc, operands, each)
+    added = _added_tag(ufunc, operands, each, by_numpy)
     is_left_to_python = not by_numpy and COMPLEX in each[0] and FLOAT | NUMPY in each[-1]
     if added is None or is_left_to_python:
         return None
@@ -76,14 +80,16 @@ def operate(ufunc: np.ufunc, operands: Sequence[Any], by_numpy: bool) -> Any:
     value = call(POWER_OPERATOR if ufunc is np.power else ufunc, *numbers).value
     if len(tags) == 1 and min(tags) & NUMPY:
         return ScalarTracer(value)
-    tag = _result_tag(operands, kept, added)
+    tag = joint_tag(operands, added, kept)
     result = UnionTracer(value, tag, tags, _bound(ufunc, operands))
     if ufunc not in COMPARISONS | _LOGIC:
         _keep_pythons_rules(result, ufunc, operands, numbers)
     return result if len(tags) > 1 else result.widened()
 
 
-def _added_tag(ufunc: np.ufunc, operands: Sequence[Any], each: list[frozenset[int]]) -> int | None:
+def _added_tag(
+    ufunc: np.ufunc, operands: Sequence[Any], each: list[frozenset[int]], by_numpy: bool
+) -> int | None:
     """What the result's tag has beyond its operands'. None if no one formula serves all types."""
     if not all(each) or any(type(x) is int and abs(x) > 2**53 for x in operands):
         return None
@@ -96,7 +102,10 @@ def _added_tag(ufunc: np.ufunc, operands: Sequence[Any], each: list[frozenset[in
         return 0 if high <= INT else None
     if ufunc not in _SAME_VALUE or not low:  # Python adds bools as ints, and NumPy does not
         return None
-    is_whole_power = type(operands[-1]) is int and operands[-1] >= 0
+    last = operands[-1]
+    if ufunc is np.power and type(last) is int and last < 0 and INT | NUMPY not in each[0]:
+        return None if high == COMPLEX or by_numpy else FLOAT
+    is_whole_power = (type(last) is int and last >= 0) or (high < COMPLEX and bound_of(last) == 0)
     if ufunc is np.power and (low == INT or high == COMPLEX) and not is_whole_power:
         return None  # the type of the result depends on the signs
     return FLOAT if ufunc is np.divide else 0
@@ -107,7 +116,8 @@ def _strong(x: Any) -> Any:
     return ScalarTracer(widened(x).value) if isinstance(x, Tracer) else x
 
 
-def _result_tag(operands: Sequence[Any], kept: int, added: int) -> Value:
+def joint_tag(operands: Sequence[Any], added: int, kept: int = COMPLEX | NUMPY) -> Value:
+    """The operands' tags, as far as they are `kept`, or-ed together and with `added`."""
     unions = [x for x in operands if type(x) is UnionTracer]
     for x in operands:
         added |= 0 if type(x) is UnionTracer else min(tags_of(x)) & kept

@@ -61,9 +61,12 @@ class UnionTracer(ScalarTracer):
         return (ScalarTracer if widest(self.tags) & NUMPY else NumberTracer)(self.wide)
 
     @property
+    def has_one_dtype(self) -> bool:
+        return widest(self.tags) | NUMPY == narrowest(self.tags) | NUMPY
+
+    @property
     def value(self) -> Value:  # type: ignore[override]
-        has_one_dtype = widest(self.tags) | NUMPY == narrowest(self.tags) | NUMPY
-        return self.wide if has_one_dtype or is_batched() else self.settled().value
+        return self.wide if self.has_one_dtype or is_batched() else self.settled().value
 
     @property
     def dtype(self) -> np.dtype[Any]:  # type: ignore[override]
@@ -95,6 +98,16 @@ class UnionTracer(ScalarTracer):
 
     def __int__(self) -> int:
         return int(self.widened())
+
+    def __round__(self, ndigits: Any = None) -> Any:
+        if ndigits is None:
+            return round(self.widened())
+        # An int is left as it is. Python and NumPy round floats in different ways.
+        if type(ndigits) is int and ndigits >= 0 and not {FLOAT, FLOAT | NUMPY} <= self.tags:
+            kind = NumberTracer if FLOAT in self.tags else ScalarTracer
+            rounded: Any = round(kind(self.wide), ndigits)
+            return UnionTracer(rounded.value, self.tag, self.tags, self.bound + 1)
+        return round(self.settled(), ndigits)
 
     def concrete(self) -> Any:
         return self.settled().concrete()

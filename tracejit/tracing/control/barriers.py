@@ -265,6 +265,8 @@ def _logs_itself(journal: Journal, function: Any) -> bool:
         )
         if "__dataclass_fields__" in objects.members(function):
             journal.expose([function.__init__])  # it calls the default factories
+            if "__new__" in objects.members(function):
+                journal.forbid("it makes a dataclass whose __new__ may give an older object")
         return bool(objects.members(function)) and objects.is_passive(function) and not is_container
     return type(objects.members(kind).get("__call__")) is FunctionType and objects.is_passive(kind)
 

@@ -12,6 +12,7 @@ from tracejit.ir import ArrayType, Value
 from tracejit.tracing.array import ArrayTracer, Flavour, Tracer, flavour_of, to_value, unions, wrap
 from tracejit.tracing.array.layout import Strides, common_layout, is_contiguous
 from tracejit.tracing.array.union_arithmetic import require_exact_float
+from tracejit.tracing.array.union_calls import UnionCalls
 from tracejit.tracing.array.unions import UnionTracer
 from tracejit.tracing.core.state import current_trace
 
@@ -33,6 +34,8 @@ class Kind(NamedTuple):
         if self.flavour is Flavour.ARRAY:
             return ArrayTracer(values[0], self.layout, self.writable)
         if self.tags:
+            if UnionCalls not in current_trace().parts:
+                UnionCalls(current_trace())
             return UnionTracer(values[0], values[1], self.tags, self.bound)
         return wrap(values[0], self.flavour)
 

@@ -210,7 +210,7 @@ def _is_plain_member(name: str, member: Any) -> bool:
     if kind is property:
         parts = member.fget, member.fset, member.fdel
         return all(type(f) in (types.FunctionType, type(None)) for f in parts)
-    if kind in (types.FunctionType, staticmethod, classmethod, *_DESCRIPTORS):
+    if kind in (types.FunctionType, staticmethod, classmethod):
         return True
     if is_user_module(kind.__module__) or kind.__module__.startswith("tracejit."):
         return True

@@ -35,7 +35,8 @@ class Instrumenter(ast.NodeTransformer):
             start.append(ast.Expr(_barrier("rebinds", mention(list(map(load, shared))), at=node)))
         if node.args.kwarg:
             start.append(ast.Expr(_barrier("own", load(node.args.kwarg.arg), at=node)))
-        node.body = [*(ast.copy_location(s, node.body[0]) for s in start), *node.body]
+        first = int(ast.get_docstring(node) is not None)
+        node.body[first:first] = [ast.copy_location(s, node.body[0]) for s in start]
         node.decorator_list = [_barrier("callee", x) for x in node.decorator_list]
         return node
 

@@ -47,10 +47,12 @@ class Rewriter(ast.NodeTransformer):
 
         if any(map(_lists_variables, ast.walk(node))):
             return node  # it would see the variables that merging adds or deletes
+        docstring = node.body[:1] if ast.get_docstring(node) is not None else []
         node.body = returns_after_loops(node.body, self._name)
         if contains([s for s in node.body if isinstance(s, ast.If)], (ast.Return,)):
             body = without_exits([*node.body], (ast.Return,), store)
-            if body is not None:
+            # Dead code is dropped, and a `yield` in it is what makes a generator.
+            if body is not None and contains(body, _SUSPENDS) == contains(node.body, _SUSPENDS):
                 node.body = [
                     assign(_RESULT, ast.Constant(None)),
                     *body,
@@ -62,6 +64,7 @@ class Rewriter(ast.NodeTransformer):
         if cleans_up:
             block = ast.With([ast.withitem(hook("Suspension"))], node.body)
             node.body = [ast.copy_location(block, node.body[0])]
+        node.body = [*docstring, *node.body]
         return node
 
     def visit_Try(self, node: ast.Try | ast.With) -> ast.AST:
