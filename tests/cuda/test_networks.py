@@ -65,3 +65,28 @@ def test_a_variable_moves_there_and_back(cupy, tmp_path):
     tj.save(w, tmp_path / "w")
     assert tj.load(tmp_path / "w").data.tolist() == w.to_cpu().data.tolist() == [2, 4]
     assert w.grad.data.tolist() == [8, 16]
+
+
+@pytest.mark.parametrize("start", [[0.5, 2.0], [0.5 + 1j, 2.0 - 3j]])
+def test_gradients_flow_back_over_a_move(cupy, start):
+    def derivatives(there, back):
+        x = tj.Variable(start)
+        middle = there(x * x)
+        np.sum(abs(back(middle * middle) + x) ** 2).backward()
+        first = x.grad
+        x.zero_grad()
+        abs(first).backward()
+        return first.data, x.grad.data
+
+    moved = derivatives(tj.Variable.to_cuda, tj.Variable.to_cpu)
+    np.testing.assert_allclose(moved, derivatives(lambda v: v, lambda v: v))
+
+
+def test_a_moved_result_can_be_trained(cupy):
+    w = (tj.Variable([4.0, 8.0]) * 2).to_cuda()
+    for _ in range(2):
+        w.zero_grad()
+        np.sum(w * w).to_cpu().backward()
+        with tj.no_grad():
+            w -= 0.25 * w.grad
+    assert w.to_cpu().data.tolist() == [2, 4]

@@ -195,6 +195,8 @@ def _record(capture: Capture, call: Call) -> Recording:
         error = raised
     if trace.is_abandoned:
         raise Retrace
+    if (overflow := trace.contents.overflow) and overflow is not error:
+        raise overflow
     if isinstance(error, Exception):
         Merger.of(trace).blame(error)
     if trace.refusals:

@@ -90,14 +90,12 @@ class Variable(Operators):
         return self
 
     def to_cuda(self) -> Self:
-        """Move the data and the gradient to the current GPU. The history is dropped."""
-        from tracejit.runtime.cuda.device import require_cupy  # imports the whole GPU back end
-
-        return self._move(require_cupy().asarray, to_device=True)
+        """Move the data and the gradient to the current GPU. Gradients flow back over a move."""
+        return self._move(to_device=True)
 
     def to_cpu(self) -> Self:
-        """Move the data and the gradient back from a GPU. The history is dropped."""
-        return self._move(on_host, to_device=False)
+        """Move the data and the gradient back from a GPU. Gradients flow back over a move."""
+        return self._move(to_device=False)
 
     def __to_graph__(self) -> Graph:
         """The history, for `plot_graph`. The params are the Variables and arrays at its start."""
@@ -180,11 +178,16 @@ class Variable(Operators):
         twin._is_result = self._is_result
         return twin
 
-    def _move(self, move: Callable[[Array], Array], to_device: bool) -> Self:
+    def _move(self, to_device: bool) -> Self:
         if self._kind.on_device != to_device:
-            self._restart(move(self._peek()))
+            source, array = self._operand(), _moved(self._peek(), to_device)
+            self._restart(array)
+            if is_recording.get() and source[0].computation and array.dtype.kind in "fc":
+                start = leaf(array)
+                self._replace((+self._result(start, 0))._operand())
+                _Move(source, start).kept_by = weakref.ref(self), weakref.ref(self._reference[0])
         if self._grad is not None:
-            self._grad._move(move, to_device)
+            self._grad._move(to_device)
         return self
 
     def __mirror__(self, read: Any) -> NoReturn:
@@ -221,6 +224,39 @@ class Parameter(Variable):
     """A Variable that is being trained."""
 
     __slots__ = ()
+
+
+class _Move:
+    """Owns the leaf at which a history goes on from another device, and passes its gradient back.
+
+    `kept_by` is the moved Variable and its node. While it has that node, it gets the gradient too.
+    """
+
+    def __init__(self, source: Reference, start: Node) -> None:
+        self._source = source
+        self.kept_by: tuple[Callable[[], Any], Callable[[], Any]] | None = None
+        start.owners[:] = [lambda: self]
+
+    def _accumulate(self, gradient: Variable) -> None:
+        source = Variable._result(*self._source)
+        seed = leaf(_moved(gradient._peek(), source._kind.on_device))
+        with recording(True):
+            weighted = source * np.conjugate(Variable._result(seed, 0))
+        weighted.backward()
+        if is_recording.get():  # only now, so that just a second derivative reaches the seed
+            _Move(gradient._reference, seed)
+        if self.kept_by:
+            moved, node = (reference() for reference in self.kept_by)
+            if moved is not None and moved._reference[0] is node:
+                moved._accumulate(gradient)
+
+
+def _moved(array: Array, to_device: bool) -> Array:
+    if not to_device:
+        return on_host(array)
+    from tracejit.runtime.cuda.device import require_cupy  # imports the whole GPU back end
+
+    return require_cupy().asarray(array)
 
 
 def restored(kind: type[Subclass], data: Array, name: str | None) -> Subclass:

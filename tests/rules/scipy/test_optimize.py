@@ -52,3 +52,28 @@ def test_a_function_with_no_rule_is_left_to_scipy_unless_an_argument_reaches_it(
     assert tj.jit(scaled, backend="numpy")(2.0) == scaled(2.0)
     with pytest.raises(tj.TraceError, match="jv"):
         tj.jit(lambda c: brentq(lambda x: jv(2, x) - c, 4, 6), backend="numpy")(0.1)
+
+
+@pytest.mark.parametrize(
+    "residual",
+    [
+        lambda x, a: 1.0 if x > a else -1.0,
+        lambda x, a: np.sign(x - a),
+        lambda x, a: 0.1 * x + np.where(x > a, 1.0, -1.0),
+    ],
+)
+def test_a_root_at_a_jump_has_a_value_and_no_derivative(residual):
+    def root(a):
+        return brentq(residual, 0, 2, (a,)) + a
+
+    for a in (0.7, 1.0):
+        assert_allclose(tj.jit(root, backend="numpy")(a), 2 * a)
+        with pytest.raises(tj.TraceError, match="jumps"):
+            tj.grad(root, backend="numpy")(a)
+
+
+def test_rounding_and_a_loose_tolerance_are_no_jumps():
+    single = lambda c: brentq(lambda x: np.float32(x) ** 3 - np.float32(c), 0, 3)
+    loose = lambda c: brentq(lambda x: x**3 - c, 0, 3, xtol=0.01)
+    for root in (single, loose):
+        assert_allclose(tj.grad(root, backend="numpy")(5.0), 5 ** (-2 / 3) / 3, rtol=0.02)

@@ -65,6 +65,47 @@ def test_an_int_raises_rather_than_wraps(function):
         compiled(2**40)
 
 
+@pytest.mark.parametrize(
+    "grow",
+    [
+        lambda n: n * n,
+        lambda n: int(n * 1e9),
+        lambda n: tj.fori_loop(0, 2, lambda _, total: total + n * n, 0),
+    ],
+)
+def test_no_handler_swallows_an_overflow_that_python_would_not_have(grow):
+    def guarded(n):
+        try:
+            return grow(n)
+        except Exception:
+            return -1
+
+    compiled = tj.jit(guarded, backend="numpy")
+    for _ in range(2):
+        with pytest.raises(OverflowError, match="64 bits"):
+            compiled(2**40)
+        assert compiled(1000) == guarded(1000)
+
+
+def test_arithmetic_with_a_constant_beyond_64_bits_is_exact():
+    def mixed(n):
+        return (n + 2**70) % 1009, n * 10**20 // 3, -n & (2**64 - 1), 2**70 >> n, n < 2**70
+
+    compiled = tj.jit(mixed, backend="numpy")
+    assert [repr(compiled(n)) for n in (3, 5)] == [repr(mixed(n)) for n in (3, 5)]
+
+
+def test_a_handler_gets_the_overflow_of_an_infinite_float():
+    def whole(x):
+        try:
+            return int(x) + math.floor(x)
+        except OverflowError:
+            return -1
+
+    compiled = tj.jit(whole, backend="numpy")
+    assert [compiled(x) for x in (2.5, math.inf, 3.5)] == [4, -1, 6]
+
+
 def test_numbers_stay_weak_through_arithmetic():
     scale = lambda x, a, n: (x * (a / n + math.sqrt(a)), x * float(x[0]), x * np.sqrt(a))
     assert_agrees(scale, lambda: [np.ones(2, np.float32), 2.0, 3])

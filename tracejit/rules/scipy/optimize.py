@@ -30,6 +30,7 @@ from tracejit.transforms.autodiff.forward import instantiate, jvp
 
 _FINEST = 4 * float(np.finfo(float).eps)
 _NEWTON_STEPS = 3  # n steps make derivatives right up to the order 2**n - 1
+_NOISE = 1e-4  # relative to x: a smaller jump may be the rounding of float32, or a solver's error
 
 borrow(optimize.rosen)
 
@@ -84,10 +85,12 @@ def _compiled_root(
     def with_derivatives(*inputs: Value) -> Values:
         x = root = Term(search(*[ops.apply("stop_gradient", item) for item in inputs])[0])
         direction = [ops.constant(1.0), *[None] * len(inputs[2:])]
-        for _ in range(_NEWTON_STEPS):
-            residual, slope = jvp(traced.graph, [x.value, *inputs[2:]], direction)
-            step = Term(residual[0]) / Term(instantiate(residual, slope)[0])
-            x = Term(differentiated_as(root.value, (x - step).value))
+        for count in range(_NEWTON_STEPS):
+            results, tangents = jvp(traced.graph, [x.value, *inputs[2:]], direction)
+            residual, slope = Term(results[0]), Term(instantiate(results, tangents)[0])
+            if not count:
+                _require_crossing(root, residual, slope, *map(Term, inputs[:2]), xtol, rtol)
+            x = Term(differentiated_as(root.value, (x - residual / slope).value))
         return [x.value]
 
     operands = [_number(a), _number(b), *traced.captured]
@@ -97,6 +100,22 @@ def _compiled_root(
     return wrap(
         emit(CustomForward(plain, "brentq", len(operands), forward), *operands)[0], Flavour.PYTHON
     )
+
+
+def _require_crossing(
+    root: Term, residual: Term, slope: Term, low: Term, high: Term, xtol: float, rtol: float
+) -> None:
+    """Where the function jumps over zero, its tangent does not lead to the root that was found."""
+    scale = call("maximum", abs(root), call("minimum", abs(high - low), 1.0))
+    reach = 100 * (xtol + rtol * abs(root)) + _NOISE * scale
+    is_flat = slope.equals(0) & root.differs(low) & root.differs(high)
+    message = (
+        "The function jumps, or has no slope, at the root x={}, so the derivative of the root does"
+        " not follow from it. Make the function continuous, or give the root a rule with"
+        " tracejit.custom_vjp."
+    )
+    is_jump = is_flat | (abs(residual) > abs(slope) * reach)
+    ops.check((~is_jump).value, TraceError, message, root.value)
 
 
 def _number(x: Any) -> Value:

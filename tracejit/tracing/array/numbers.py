@@ -26,18 +26,21 @@ from tracejit.tracing.array.tracer import (
 )
 from tracejit.tracing.array.unions import UnionTracer, settled, widened
 from tracejit.tracing.array.wide_integers import unrounded
+from tracejit.tracing.core.contents import INT_TOO_LARGE
 from tracejit.tracing.core.state import Dependence, current_trace
 
 FLOAT, COMPLEX = np.dtype(np.float64), np.dtype(np.complex128)
 
 _WIDEST = {"b": BOOL, "i": INDEX, "u": INDEX, "f": FLOAT, "c": COMPLEX}
 _KINDS = {python_type: kind for kind, python_type in PYTHON_TYPES.items()}
-_TOO_LARGE = "a Python int does not fit in the 64 bits that compiled code gives it"
+_INFINITE = "cannot convert float infinity to integer"
 _DIVISIONS = {"divide", "floor_divide", "remainder"}
 _MAY_OVERFLOW = {"add", "subtract", "multiply", "negative", "absolute", "floor_divide"}
 _ON_BOOLS = {"bitwise_and", "bitwise_or", "bitwise_xor"}
 _ON_INTEGERS = _ON_BOOLS | {"invert", "left_shift", "right_shift"}
-_ORDERS = {"less", "less_equal", "greater", "greater_equal", "floor_divide", "remainder"}
+_INEQUALITIES = {"less", "less_equal", "greater", "greater_equal"}
+_COMPARISONS = _INEQUALITIES | {"equal", "not_equal"}
+_ORDERS = _INEQUALITIES | {"floor_divide", "remainder"}
 
 
 def to_number(x: Tracer, kind: type) -> Any:
@@ -54,9 +57,10 @@ def to_number(x: Tracer, kind: type) -> Any:
     if kind is int and value.dtype.kind in "fc":
         value = ops.convert(value, FLOAT)
         check_not_nan(value)
+        ops.check(ops.apply("isfinite", value), OverflowError, _INFINITE)
         _require_64_bits(value)
     elif kind is int and value.dtype == np.uint64:
-        ops.check(ops.apply("less", value, 2**63), OverflowError, _TOO_LARGE)
+        ops.check(ops.apply("less", value, 2**63), OverflowError, INT_TOO_LARGE)
     return NumberTracer(ops.convert(value, _WIDEST[_KINDS[kind]]))
 
 
@@ -115,8 +119,11 @@ def _operate(ufunc: np.ufunc, *operands: Any) -> Any:
     if kind == "b" and name not in _ON_BOOLS:
         kind = "i"
     huge = kind == "i" and any(type(x) is int and not -(2**63) <= x < 2**63 for x in operands)
-    if kind == "i" and (name == "divide" or (huge and ufunc.types[0].endswith("?"))):
+    if kind == "i" and (name == "divide" or (huge and name in _COMPARISONS)):
         kind = "f"
+    elif huge:  # only Python can do it, so the other operand is guarded
+        known = [x.concrete() if type(x) is NumberTracer else x for x in operands]
+        return ufunc(*[np.array(x, object) for x in known])
     values = [to_value(x, _WIDEST[kind]) for x in operands]
     if name == "power":
         return NumberTracer(_power(*values))
@@ -131,14 +138,14 @@ def _operate(ufunc: np.ufunc, *operands: Any) -> Any:
         _require_64_bits(ops.apply(name, *[to_value(x, FLOAT) for x in operands]))
     elif name == "left_shift":
         restored = ops.apply("right_shift", result, values[1])
-        ops.check(ops.apply("equal", restored, values[0]), OverflowError, _TOO_LARGE)
+        ops.check(ops.apply("equal", restored, values[0]), OverflowError, INT_TOO_LARGE)
     return NumberTracer(result)
 
 
 def _require_64_bits(estimate: Value) -> None:
     """The margin covers the rounding of an estimate made in floats."""
     fits = ops.apply("less", ops.apply("absolute", estimate), 2.0**63 - 4096)
-    ops.check(fits, OverflowError, _TOO_LARGE)
+    ops.check(fits, OverflowError, INT_TOO_LARGE)
 
 
 def _power(x: Value, y: Value) -> Value:

@@ -29,6 +29,7 @@ from tracejit.tracing.array.unions import (
     widened,
     widest,
 )
+from tracejit.tracing.core.contents import INT_TOO_LARGE
 from tracejit.tracing.core.state import current_trace
 
 COMPARISONS = {np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal}
@@ -178,6 +179,6 @@ def _require(either: Value, other: Value) -> None:
     """A call for which neither holds is traced again, eagerly, and so with guards for merges."""
     trace, holds = current_trace(), ops.apply("bitwise_or", either, other)
     if trace.hints.eager:
-        ops.check(holds, OverflowError, "a Python number has left the range of compiled code")
+        ops.check(holds, OverflowError, INT_TOO_LARGE)
     else:
         trace.assume(holds)

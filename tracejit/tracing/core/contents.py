@@ -21,6 +21,8 @@ from tracejit.tracing.core.stacks import traced_depth
 from tracejit.tracing.core.tracebacks import show_users_frames
 
 KEPT_BYTES = 1 << 28
+# The text of an OverflowError that Python would not have raised, and so no handler is meant for.
+INT_TOO_LARGE = "a Python int does not fit in the 64 bits that compiled code gives it"
 
 
 class Dependence(IntEnum):
@@ -39,6 +41,7 @@ class Contents:
              The calls of real code that stand under such a handler. Their errors have no site.
     delivery If set, `run` reports floating-point errors to the user's handlers.
     reported The last node that did.
+    overflow The first error of an int that has outgrown 64 bits. It ends the call, caught or not.
     """
 
     def __init__(self) -> None:
@@ -47,6 +50,7 @@ class Contents:
         self.callbacks: list[Site] = []
         self.delivery: Delivery | None = None
         self.reported: Node | None = None
+        self.overflow: Exception | None = None
         self._inputs: dict[Value, Array] = {}
         self._computed: dict[Value, Array] = {}
         self._computed_bytes = 0
@@ -111,6 +115,8 @@ class Contents:
         try:
             _evaluate(node, list(map(self.of, node.inputs)), self.delivery or True)
         except Exception as error:
+            if type(error) is OverflowError and error.args == (INT_TOO_LARGE,):
+                self.overflow = self.overflow or error
             if site := take_site(error):
                 if users_handlers(site) and not isinstance(error, TraceError):
                     self.trials.append(Trial(site, error))
