@@ -7,7 +7,7 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
-from scipy import linalg, special
+from scipy import linalg, optimize, special
 
 import tracejit as tj
 from tracejit.dask import partitioning, tables
@@ -62,7 +62,21 @@ def row_by_row(w, x, y):
     return sum(np.sin(row @ w) * label for row, label in zip(x, y, strict=True))
 
 
+def each_row_converges(w, x, y):
+    def square_root(c):
+        return tj.while_loop(lambda z: abs(z * z - c) > 1e-9, lambda z: (z + c / z) / 2, c)
+
+    return np.sum(tj.vmap(square_root)(np.exp(x @ w)))
+
+
+def a_root_for_each_row(w, x, y):
+    root = lambda c: optimize.brentq(lambda z: z**3 + z - c, -9, 9)
+    return np.sum(tj.vmap(root)(x @ w) * y)
+
+
 SPLIT = {
+    "each row converges": each_row_converges,
+    "a root for each row": a_root_for_each_row,
     "mean and prior": lambda w, x, y: np.mean((x @ w - y) ** 2) + w @ w + 1,
     "length": lambda w, x, y: len(y) * np.log(w @ w) + np.sum(x * w) / x.size,
     "norm": lambda w, x, y: np.linalg.norm(x @ w - y),

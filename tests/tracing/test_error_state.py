@@ -117,6 +117,37 @@ def test_ordinary_numbers_stay_in_compiled_code(monkeypatch):
         assert_same(compiled(w, x), expected)
 
 
+MASKED = np.array([[0.5, -np.inf, -np.inf], [1.5, -2.0, -np.inf]])
+HARMLESS = [
+    lambda x: scipy.special.softmax(x, axis=1),
+    lambda x: scipy.special.logsumexp(x, axis=0),
+    lambda x: (x.sum(), np.mean(-x), np.cumsum(x), np.bincount([0, 1, 0], x[0])),
+    lambda x: np.where(x > 0, x, np.nan).mean(0),
+    lambda x: scipy.stats.lognorm.logpdf(x, 2.0).sum(),
+    lambda x: scipy.stats.genpareto.logpdf(np.maximum(x, -3), 0.0),
+]
+
+
+@pytest.mark.parametrize("function", HARMLESS)
+def test_harmless_infinities_need_no_second_look(function, monkeypatch):
+    monkeypatch.setattr(Trap, "evaluate", None)
+    with warnings_as_errors():
+        assert_acts_alike(jit(function), function, MASKED)
+
+
+@pytest.mark.parametrize("function", [np.sum, np.cumsum, lambda x: x.mean(0)])
+@pytest.mark.parametrize("terms", [[np.inf, -np.inf, np.nan], [-1e308, -1e308, -np.inf]])
+def test_an_error_in_a_sum_is_found_beside_an_infinity(function, terms):
+    with np.errstate(all="raise"), pytest.raises(FloatingPointError):
+        jit(function)(np.array(terms))
+
+
+def test_an_error_in_the_formula_that_scipy_drops_is_raised():
+    function = lambda x: scipy.stats.laplace_asymmetric.sf(x, 2.0)
+    with warnings_as_errors():
+        assert_acts_alike(jit(function), function, np.array([-1000.0, 0.5]))
+
+
 def test_settings_that_raise_nothing_share_the_code():
     compiled = jit(np.log)
     compiled(FINE)

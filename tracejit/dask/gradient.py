@@ -20,6 +20,7 @@ from tracejit.dask.partitioning import partition
 from tracejit.dask.placement import Placement
 from tracejit.dask.tables import Table
 from tracejit.ir import Graph
+from tracejit.transforms.batching import rows_loop_apart
 
 
 def value_and_grad(
@@ -45,6 +46,7 @@ class _PartitionedGradient:
 
     def __call__(self, function: Function, /, *args: Any, **kwargs: Any) -> Any:
         read_from_chunks()
+        rows_loop_apart.set(True)  # a trace has a context of its own
         return self.gradient(function, *args, **kwargs)
 
     def partition(self, graph: Graph) -> Graph:

@@ -3,6 +3,7 @@
 What cannot run for all of them together runs for one after the other, in a scan.
 """
 
+from contextvars import ContextVar
 from functools import singledispatch
 
 from tracejit.ir import ArrayType, Graph, Node, Value, current_builder, replay, verifier
@@ -13,6 +14,9 @@ from tracejit.ops.primitive import Flags, Primitive, Values
 from tracejit.transforms.dependence import reached, reached_in_loop
 from tracejit.transforms.flags import either, select, spread
 from tracejit.transforms.subgraphs import may_not_end, spreads_nan
+
+# Set where the rows may be on several machines, so that no loop must ask all of them if it is done.
+rows_loop_apart: ContextVar[bool] = ContextVar("tracejit_rows_loop_apart", default=False)
 
 
 def batch(
@@ -121,7 +125,7 @@ def _batch_while(loop: While, node: Node, inputs: Values, batched: Flags) -> tup
     takes, gives = reached_in_loop(loop, batched[1:])
     together = not (batched[0] or gives[0])
     if not together:
-        if not _may_run_unasked(loop.body):
+        if rows_loop_apart.get() or not _may_run_unasked(loop.body):
             return _one_by_one(node, inputs, batched)
         takes[:count], gives = [True] * count, [True] * (count + 1)
     first, invariants = split(widen(inputs, batched, size, [gives[0], *takes]), count + 1)

@@ -70,6 +70,8 @@ def watch_of(node: Node, scalar_operator: bool) -> Watch | None:
             None if step.name in _EXACT or step.name in _SPECIAL else Watch(step, len(node.inputs))
         )
     if isinstance(step, Reduce | Cumulative | Update | Scatter):
+        if step.combine == "add" and made.kind == "f":
+            return Watch(step, 1 + isinstance(step, Update | Scatter))
         return None if step.combine in (None, "maximum", "minimum") else Watch(step, 0)
     return Watch(step, len(node.inputs)) if isinstance(step, Contract) else Watch(None, 0)
 
@@ -94,7 +96,7 @@ def _as_check(trap: Operation, inputs: tuple[Value, ...]) -> Sequence[Value] | N
         signs = list(_signs(watch.step, kinds, *terms[: 1 + watch.operands]))
         if signs and is_elementwise:
             signs = [_any(signs) & terms[-1] if watch.is_masked else _any(signs)]
-        found += [Term(ops.reduce("bitwise_or", x.value, range(x.value.ndim))) for x in signs]
+        found += map(_anywhere, signs)
     if found:
         emit(Check(MayTrap, _MESSAGE, site=trap.site), (~_any(found)).value)
     return []
@@ -129,10 +131,21 @@ def _signs(step: Operation | None, kinds: set[str], out: Term, *operands: Term) 
         if "under" in kinds and name not in _NEVER_UNDERFLOW:
             is_exact = _any(x.equals(0) | call("isinf", x) for x in operands)
             yield (abs(out) <= _tiny(out)) & ~is_exact
+    elif is_real and getattr(step, "combine", None) == "add":
+        yield _sum_sign(out, operands)
     else:
         yield ~call("isfinite", out)
         if "under" in kinds and getattr(step, "combine", name) not in ("add", "subtract"):
             yield from _near_underflow(step, out, operands)
+
+
+def _sum_sign(out: Term, terms: Sequence[Term]) -> Term:
+    """A NaN, or infinities of one sign, pass through a sum with no error."""
+    large = float(np.finfo(out.dtype).max) / (2 * max(1, sum(x.value.size for x in terms)))
+    may_overflow = _any(_anywhere((abs(x) > large) & call("isfinite", x)) for x in terms)
+    has_infinity = _any(_anywhere(call("isinf", x)) for x in terms)
+    has_nan = _anywhere(call("isnan", out))
+    return (may_overflow & _anywhere(~call("isfinite", out))) | (has_infinity & has_nan)
 
 
 def _near_underflow(step: Operation | None, out: Term, operands: Sequence[Term]) -> Iterator[Term]:
@@ -164,3 +177,7 @@ def _tiny(x: Term) -> float:
 
 def _any(masks: Iterable[Term]) -> Term:
     return functools.reduce(operator.or_, masks)
+
+
+def _anywhere(mask: Term) -> Term:
+    return Term(ops.reduce("bitwise_or", mask.value, range(mask.value.ndim)))

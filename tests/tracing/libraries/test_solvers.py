@@ -106,3 +106,18 @@ def test_a_refusal_names_what_was_called(f, text):
     with pytest.raises(tj.TraceError) as caught:
         tj.grad(f, backend="numpy")(0.7)
     assert text in str(caught.value).splitlines()[0]
+
+
+def test_what_a_solver_prints_comes_on_each_call(capsys):
+    def fitted(x):
+        print("before")
+        found = optimize.fmin(lambda v: (v[0] - 1) ** 2, [0.0], disp=True)
+        print("after")
+        return x * found
+
+    fitted(1.0)
+    expected, compiled = capsys.readouterr().out, tj.jit(fitted, backend="numpy")
+    for _ in range(3):
+        compiled(1.0)
+        assert capsys.readouterr().out == expected
+    assert "Iterations" in expected

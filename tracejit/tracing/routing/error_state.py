@@ -32,6 +32,7 @@ from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.script import Script
 from tracejit.tracing.core.user_code import PrivateGlobals
 from tracejit.tracing.effects.messages import Messages, users_caller
+from tracejit.tracing.routing.lanes import covers, kept_lanes
 from tracejit.tracing.routing.library_warnings import sign_of_warning
 from tracejit.tracing.routing.real_forms import NotRepeatable, RealCall, form_of
 from tracejit.transforms.traps import watch_of
@@ -105,7 +106,8 @@ class ErrorState(CallWatcher):
                 self._silenced.pop()
         if real and not self._suspended and not self._is_ignored():
             count, mask = len(values), _mask(function, result, kwargs)
-            watches = _watches(nodes[start:], real in _SCALAR_OPERATORS.values(), mask, values)
+            watched = _watched(function, nodes[start:], mask)
+            watches = _watches(watched, real in _SCALAR_OPERATORS.values(), values)
             if settings.warns and (sign := sign_of_warning(real, args, result, nodes[start:])):
                 watches.append(Watch(None, 0))
                 values.append(sign)
@@ -219,21 +221,27 @@ def _mask(function: Any, result: Any, kwargs: dict[str, Any]) -> Value | None:
     return to_value(where, bool) if isinstance(function, np.ufunc) and where is not True else None
 
 
+def _watched(function: Any, nodes: Sequence[Node], mask: Value | None) -> dict[Node, Value | None]:
+    """The nodes whose errors the library would have too, each with the elements that count."""
+    module = str(getattr(function, "__module__", ""))
+    if mask or not module.startswith(("scipy.special", "scipy.stats")):
+        return dict.fromkeys(nodes, mask)
+    if function.__name__ == "logsumexp":  # it is silent about a row that is all -inf
+        nodes = [node for node in nodes if node.operation != Map("log")]
+    kept = kept_lanes(nodes)
+    return {node: kept.get(node.outputs[0]) if node.outputs else None for node in nodes}
+
+
 def _watches(
-    nodes: Sequence[Node], scalar_operator: bool, mask: Value | None, values: list[Value]
+    masks: dict[Node, Value | None], scalar_operator: bool, values: list[Value]
 ) -> list[Watch]:
     """One for each node that may have an error. What they look at is added to `values`."""
     watches = []
-    for node in nodes:
+    for node, mask in masks.items():
         if watch := watch_of(node, scalar_operator):
             values += [node.outputs[0], *node.inputs[: watch.operands]]
-            if mask and isinstance(watch.step, Map) and _covers(mask, node.outputs[0]):
+            if mask and isinstance(watch.step, Map) and covers(mask, node.outputs[0]):
                 watch = watch._replace(is_masked=True)
                 values.append(mask)
             watches.append(watch)
     return watches
-
-
-def _covers(mask: Value, x: Value) -> bool:
-    pairs = zip(reversed(mask.shape), reversed(x.shape), strict=False)
-    return mask.ndim <= x.ndim and all(m in (1, n) for m, n in pairs)

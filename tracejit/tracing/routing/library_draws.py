@@ -8,6 +8,7 @@ generator within its reach has moved, or if it asked the operating system for en
 from __future__ import annotations
 
 import copy
+import io
 import os
 import pickle
 import sys
@@ -15,7 +16,7 @@ import threading
 import warnings
 from collections.abc import Callable
 from types import FrameType
-from typing import Any
+from typing import Any, cast
 
 from tracejit.tracing.array import Tracer
 from tracejit.tracing.capture.interface import Capture
@@ -33,7 +34,8 @@ class DrawWatch:
     """`generators` are those that the call can reach beside the global ones, `given` its arguments.
 
     Another thread may move a generator too. So where there is one, a move counts only if the call
-    has run some code that speaks of random numbers. `has_warned` comes of the same watch.
+    has run some code that speaks of random numbers. `has_warned` comes of the same watch, and
+    so does what the library prints, which is handed to `write` in place of `sys.stdout`.
     """
 
     def __init__(self, generators: list[Any], given: list[Any]) -> None:
@@ -43,12 +45,21 @@ class DrawWatch:
         self._is_suspect = bool(generators) or threading.active_count() == 1
         self._is_suspect |= any(policy.is_random(x) for x in given if callable(x))
 
-    def run(self, call: Callable[[], Any]) -> Any:
+    def run(self, call: Callable[[], Any], write: Callable[[str], None]) -> Any:
         previous, outermost = sys.getprofile(), sys._getframe()
+        stdouts: list[tuple[FrameType, Any]] = []
 
         def observe(frame: FrameType, event: str, callee: Any) -> None:
             if callee is os.urandom and event == "c_call":
                 self._took_entropy |= _is_librarys(frame, outermost)
+            elif callee is print and event == "c_call":
+                if str(frame.f_globals.get("__name__")).startswith("scipy."):
+                    stdouts.append((frame, sys.stdout))
+                    sys.stdout = io.StringIO()
+            elif callee is print and stdouts and stdouts[-1][0] is frame:
+                printed, sys.stdout = cast(io.StringIO, sys.stdout), stdouts.pop()[1]
+                if text := printed.getvalue():
+                    write(text)
             elif callee is warnings.warn:
                 self.has_warned = True
             elif not self._is_suspect and event == "call":
@@ -58,6 +69,8 @@ class DrawWatch:
         try:
             return call()
         finally:
+            if stdouts:  # the call was interrupted
+                sys.stdout = stdouts[0][1]
             if previous is None or callable(previous):
                 sys.setprofile(previous)
             else:  # cProfile, before Python 3.12

@@ -12,6 +12,7 @@ from tracejit.ir import current_builder
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.core.refusal import refuse
 from tracejit.tracing.core.stacks import library_call, public_name
+from tracejit.tracing.effects.messages import Messages
 from tracejit.tracing.libraries import policy
 from tracejit.tracing.libraries.policy import Treatment, treatment
 from tracejit.tracing.libraries.proxies import IN_PLACE, BoundMethod, Foreign
@@ -43,8 +44,9 @@ def really_call(
         result = call.run(run, may_only_look)
     else:
         watch = DrawWatch([generator for generator, _ in call.copier.generators], given)
+        write = functools.partial(Messages.of(capture.trace).print, end="")
         try:
-            result = call.run(functools.partial(watch.run, run), may_only_look)
+            result = call.run(functools.partial(watch.run, run, write), may_only_look)
         except TraceError:
             watch.take_back()
             raise

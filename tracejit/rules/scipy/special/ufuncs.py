@@ -133,7 +133,7 @@ def log1p_ratio(rate: Any, x: Any) -> Any:
     """`log1p(rate * x) / rate`, smooth in `rate` through 0."""
     u = np.where(rate == 0, np.where(np.isfinite(x), rate * x, 0), rate * x)
     series = 1 - u * (1 / 2 - u * (1 / 3 - u * (1 / 4 - u * (1 / 5 - u / 6))))
-    return np.where(abs(u) < 2e-3, x * series, np.log1p(u) / rate)
+    return np.where(abs(u) < 2e-3, x * series, np.log1p(u) / np.where(rate == 0, 1, rate))
 
 
 formula(special.boxcox)(lambda x, power: expm1_ratio(power, np.log(x)))
