@@ -16,6 +16,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from tracejit import ops
 from tracejit.ir import Source, Value
@@ -102,6 +103,17 @@ class SharedArrays(TracePart):
             and array.flags.c_contiguous
             and is_contiguous(link.tracer.shape, link.tracer.layout)
         ]
+
+    def parts_of(self, array: Any) -> list[tuple[ArrayTracer, tuple[Any, ...]]]:
+        """The tracers that stand for parts of a dense array, each with its place for `part_of`."""
+        start, parts = array.ctypes.data, []
+        for link in self.links_to([array]) if array.flags.c_contiguous else ():
+            low, high = byte_bounds(part := link.array)
+            is_whole = link.tracer.parent is None and link.tracer.dtype == part.dtype
+            if is_whole and start <= low and high <= start + array.nbytes:
+                place = part.shape, part.dtype, part.ctypes.data - start, part.strides
+                parts.append((link.tracer, place))
+        return parts
 
     def release(self, arrays: Iterable[Any], held: Iterable[Any]) -> None:
         """Drop the links to `arrays`, but for memory that is `held` by a library's object."""
@@ -202,6 +214,11 @@ class _Unwritable:
             "changes a library's object in code that may run any number of times",
             "Take the array out of the object beforehand, and write into that.",
         )
+
+
+def part_of(whole: Any, place: tuple[Any, ...]) -> Any:
+    shape, dtype, offset, strides = place
+    return np.ndarray(shape, dtype, whole, offset, strides)
 
 
 def _addresses(array: Any) -> Any:
