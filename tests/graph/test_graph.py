@@ -14,6 +14,17 @@ X = np.arange(6.0).reshape(2, 3)
 W = np.linspace(-1, 1, 12).reshape(3, 4)
 
 
+def test_each_of_many_numbers_is_an_input():
+    def weighted(numbers, x):
+        return sum(k * number for k, number in enumerate(numbers)) * x
+
+    graph = tj.trace(weighted, [k + 0.5 for k in range(40)], X)
+    assert graph.input_names == [*(f"numbers.{k}" for k in range(40)), "x"]
+    others = [k * 2.0 for k in range(40)]
+    given = dict(zip(graph.input_names, [*others, X], strict=True))
+    np.testing.assert_allclose(graph.compile()(given)["out"], weighted(others, X))
+
+
 def test_inputs_are_named_after_parameters_and_paths():
     def f(p, layers, *rest, scale):
         return (p["w"] * layers[0].w + layers[1] + rest[0]) * scale

@@ -47,7 +47,8 @@ def trace(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Graph:
 
     hints = Hints(merge=True)  # so that, where it can, the graph holds both arms of a Python branch
     names = _argument_names(function, len(args))
-    recording = dry_trace(Call(function, flattened, args, kwargs, names), hints)
+    call = Call(function, flattened, args, kwargs, names, packs_arguments=False)
+    recording = dry_trace(call, hints)
     _require_pure(recording, results[0])
     inputs = recording.inputs
     labels = [x.place.label.replace("__self__", "self") or "param" for x in inputs]

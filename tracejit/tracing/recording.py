@@ -46,7 +46,8 @@ class Call(NamedTuple):
 
     `names` are those of the positional parameters. With `method`, the first argument is the object
     that `function` is bound to. With `follows_caller`, the caller's `np.errstate` and warnings
-    filters apply, and the script guards them.
+    filters apply, and the script guards them. Unless it `packs_arguments`, each number among them
+    is an input of its own, however many there are.
     """
 
     function: Any
@@ -57,6 +58,7 @@ class Call(NamedTuple):
     static: Collection[int | str] = ()
     method: bool = False
     follows_caller: bool = False
+    packs_arguments: bool = True
 
     def label(self, key: int | str) -> str:
         """What messages call the argument at this position or keyword."""
@@ -159,7 +161,7 @@ def _record_until_settled(call: Call, hints: Hints) -> Recording:
         trace = Trace(hints)
         capture = Mirrors(trace, functools.partial(rewritten_code, merge=hints.merge))
         generators = Generators(trace)
-        Inputs(capture), Results(capture), Router(capture), Merger(trace)
+        Inputs(capture, call.packs_arguments), Results(capture), Router(capture), Merger(trace)
         ErrorState(capture, call.follows_caller)
         trace.contents.delivery = Delivery() if hints.eager else None
         try:

@@ -87,7 +87,8 @@ def without_traps(graph: Graph) -> Graph:
 def _as_check(trap: Operation, inputs: tuple[Value, ...]) -> Sequence[Value] | None:
     if not isinstance(trap, Trap):
         return None
-    kinds, start, found = {kind for kind, _ in trap.settings.modes}, trap.operands, []
+    kinds, start = {kind for kind, _ in trap.settings.modes}, trap.operands
+    found: list[Term] = []
     for watch in trap.watches:
         values = inputs[start : start + 1 + watch.operands + watch.is_masked]
         start += len(values)

@@ -89,7 +89,8 @@ def _compiled_root(
             results, tangents = jvp(traced.graph, [x.value, *inputs[2:]], direction)
             residual, slope = Term(results[0]), Term(instantiate(results, tangents)[0])
             if not count:
-                _require_crossing(root, residual, slope, *map(Term, inputs[:2]), xtol, rtol)
+                low, high = map(Term, inputs[:2])
+                _require_crossing(root, residual, slope, low, high, xtol, rtol)
             x = Term(differentiated_as(root.value, (x - residual / slope).value))
         return [x.value]
 
