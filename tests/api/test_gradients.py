@@ -160,3 +160,15 @@ def test_changes_to_a_differentiated_argument_land():
     params = {"w": X.copy()}
     assert_same(tj.grad(f, backend="numpy")(params), {"w": 8 * X})
     assert_same(params, {"w": 2 * X, "last": np.float64(2)})
+
+
+def test_a_write_that_a_second_name_would_read_is_refused():
+    def loss(a, b):
+        a *= 5
+        return np.sum(a * b)
+
+    y, step = np.ones(3), tj.value_and_grad(loss, backend="numpy")
+    with pytest.raises(tj.TraceError, match="another name"):
+        step(y, y)
+    assert (y == 1).all()
+    assert tj.jit(lambda y: step(y.copy(), y)[0], backend="numpy")(y) == 15

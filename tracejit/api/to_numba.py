@@ -22,7 +22,6 @@ from tracejit.runtime.cpu.numba_calls import heap_bytes, step_caller, type_check
 from tracejit.runtime.executable import layout_of, readable
 from tracejit.tracing import trees
 from tracejit.tracing.array import Flavour, flavour_of, to_value, wrap
-from tracejit.tracing.array.unions import widened
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.script import Script
 from tracejit.tracing.core.hints import Hints
@@ -130,7 +129,7 @@ class _Flat:
         result = self._transform(function, *structure.build(map(self._restore, leaves)))
         leaves, structure = trees.flatten(result)
         self.structure, self.flavours = as_real(structure), list(map(flavour_of, leaves))
-        return [wrap(to_value(widened(leaf)), Flavour.ARRAY) for leaf in leaves]
+        return [wrap(to_value(leaf), Flavour.ARRAY) for leaf in leaves]
 
     def _restore(self, leaf: Any) -> Any:
         origin = self.capture.origins.get(id(leaf))
@@ -141,7 +140,7 @@ class _Flat:
 def _record(call: Call, flat: _Flat) -> Recording:
     # There is no second trace for a call that takes the other branch, and a result has one type:
     # so numbers widen as they do in a loop, and an early `return -np.inf` merges.
-    recording = dry_trace(call, Hints(merge=True, in_loop=True))
+    recording = dry_trace(call, Hints(merge=True, in_loop=True, is_export=True))
     if recording.on_device:
         raise TypeError("to_numba runs on the CPU, and this function uses CuPy's arrays")
     if (

@@ -45,7 +45,7 @@ def trace(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Graph:
         output_names[:] = ["out"] if is_leaf else [f"out{k}" for k in range(len(leaves))]
         return [ArrayTracer(to_value(leaf)) for leaf in leaves]
 
-    hints = Hints(merge=True)  # so that, where it can, the graph holds both arms of a Python branch
+    hints = Hints(merge=True, is_export=True)  # where it can, the graph holds both arms of a branch
     names = _argument_names(function, len(args))
     call = Call(function, flattened, args, kwargs, names, packs_arguments=False)
     recording = dry_trace(call, hints)

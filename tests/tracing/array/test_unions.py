@@ -121,3 +121,26 @@ def test_a_call_that_gives_equal_results_for_an_int_needs_no_guard(use):
     for x in SAMPLES:
         assert outcome(compiled, x) == outcome(f, x)
     assert compiled.cache_info().misses == 1
+
+
+def positive_sum(x):
+    return sum(v if v > 0 else 0 for v in x)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: tj.cond(x[0] > 0, lambda: positive_sum(x), lambda: positive_sum(-x)),
+        lambda x: tj.grad(lambda t: t**3)(positive_sum(x) * 1.0),
+        lambda x: 2 ** positive_sum(x) + divmod(positive_sum(x), 1)[1] + positive_sum(x).real,
+    ],
+)
+def test_the_rows_of_vmap_share_the_widest_type(f):
+    rows = np.array(SAMPLES)
+    np.testing.assert_allclose(tj.vmap(f, backend="numpy")(rows), [f(x) for x in rows])
+
+
+def test_an_exported_graph_serves_every_path():
+    f = lambda x: np.array([max(v, 0) for v in x]) @ x
+    graph = tj.trace(f, SAMPLES[0]).compile(backend="numpy")
+    assert [graph({"x": x})["out"] for x in SAMPLES] == [f(x) for x in SAMPLES]

@@ -140,3 +140,21 @@ def test_a_deep_copy_keeps_an_alias():
         return b
 
     misses(f)
+
+
+@pytest.mark.parametrize(
+    "find", [lambda a, b: b in [a], lambda a, b: any(map(operator.is_, [a], [b]))]
+)
+@pytest.mark.parametrize("start", [lambda x: x + 1, lambda x: np.nan])
+def test_a_search_by_identity(find, start):
+    def f(x):
+        first = best = start(x)
+        for v in x:
+            if v > 1:
+                best = first * 0 + v
+        try:
+            return find(first, best)
+        except ValueError:
+            return None
+
+    misses(f)

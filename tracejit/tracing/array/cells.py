@@ -21,16 +21,18 @@ class Cell:
     """`is_byte_swapped` marks an argument that NumPy would copy even to convert to its dtype.
 
     One that `is_input` was there all along, however late the code first reads it.
-    `on_write` is set where a merged branch has made the cell a possible alias of another.
+    `on_write` is called before a write, and `on_alias_shown` before that or anything else that
+    would tell whether two arrays are one.
     """
 
-    __slots__ = ("born", "is_byte_swapped", "is_input", "on_write", "value")
+    __slots__ = ("born", "is_byte_swapped", "is_input", "on_alias_shown", "on_write", "value")
 
     def __init__(self, value: Value) -> None:
         self.value = value
         self.born = clock()
         self.is_byte_swapped = self.is_input = False
         self.on_write: Callable[[Cell], None] | None = None
+        self.on_alias_shown: Callable[[Cell], None] | None = None
 
     def store(self, value: Value) -> None:
         for opened, journal in _journals.get():

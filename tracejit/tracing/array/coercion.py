@@ -45,7 +45,7 @@ def to_value(x: Any, dtype: DTypeLike | None = None) -> Value:
     """The contents of `np.array(x, dtype)`."""
     if type(x) is UnionTracer and dtype is not None:
         is_real = x.wide.dtype.kind != "c" or np.dtype(dtype).kind == "c"
-        x = x.widened() if is_real or unions.is_batched() else x.settled()
+        x = x.widened() if is_real or unions.shares_dtype() else x.settled()
     if isinstance(x, Tracer):
         value = x.value
         if dtype is None or value.dtype == dtype:
@@ -97,7 +97,7 @@ def result_type(*operands: Any) -> np.dtype[Any]:
     if UnionTracer in map(type, operands):
         low, high = (result_type(*end) for end in unions.extremes(operands))
         is_wide = low.type in unions.TAGS and high.type in unions.TAGS
-        if low == high or (is_wide and unions.is_batched()):
+        if low == high or (is_wide and unions.shares_dtype()):
             return high
         operands = tuple(map(unions.settled, operands))
     examples = [
@@ -241,7 +241,7 @@ def _common_dtype(leaves: Sequence[Any]) -> np.dtype[Any]:
         np.result_type(*{x.dtype if isinstance(x, Tracer) else np.asarray(x).dtype for x in end})
         for end in unions.extremes(leaves)
     )
-    if low == high or unions.is_batched():
+    if low == high or unions.shares_dtype():
         return high
     tags = [x.tag for x in leaves if type(x) is UnionTracer]
     tag = ops.reduce("bitwise_or", ops.concatenate([ops.reshape(x, (1,)) for x in tags], 0), [0])

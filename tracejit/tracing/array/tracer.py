@@ -139,8 +139,9 @@ class ArrayTracer(Tracer):
             new = array.step.write(array.parent.value, new)
             array = array.parent
         assert new.type == self.cell.value.type
-        if self.cell.on_write:
-            self.cell.on_write(self.cell)
+        for listener in (self.cell.on_alias_shown, self.cell.on_write):
+            if listener:
+                listener(self.cell)
         self.cell.store(new)
 
     @property
@@ -202,8 +203,8 @@ class ArrayTracer(Tracer):
         return call(np.copy, self)
 
     def __deepcopy__(self, memo: Any) -> Any:
-        if self.cell.on_write and ArrayTracer in map(type, memo.values()):
-            self.cell.on_write(self.cell)  # one array that is met twice is copied once
+        if self.cell.on_alias_shown and ArrayTracer in map(type, memo.values()):
+            self.cell.on_alias_shown(self.cell)  # one array that is met twice is copied once
         return call(np.copy, self)
 
     real = property(_by_rule(np.real), lambda self, new: self.real.__setitem__(..., new))

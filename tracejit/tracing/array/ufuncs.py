@@ -75,7 +75,7 @@ def _without_unions(ufunc: np.ufunc, args: Sequence[Any]) -> list[Any]:
         for end in unions.extremes(operands)
     )
     is_wide = all(dtype.type in unions.TAGS for dtype in low + high)
-    is_alike = low == high or (is_wide and (ufunc in COMPARISONS or unions.is_batched()))
+    is_alike = low == high or (is_wide and (ufunc in COMPARISONS or unions.shares_dtype()))
     return list(map(unions.widened if is_alike else unions.settled, operands))
 
 

@@ -24,7 +24,7 @@ from tracejit.tracing.array.unions import (
     UnionTracer,
     bound_of,
     narrowest,
-    settled,
+    resolved,
     tags_of,
     widened,
     widest,
@@ -49,7 +49,7 @@ def _operator(ufunc: np.ufunc, *operands: Any) -> Any:
     left, right = operands[0], operands[-1]
     if type(left) is complex and right.tags <= {INT, FLOAT, FLOAT | NUMPY}:  # Python's job in all
         return NumberTracer(right.wide)._operate(ufunc, left, NumberTracer(right.wide))
-    exact = list(map(settled, operands))
+    exact = list(map(resolved, operands))
     return next(x for x in exact if isinstance(x, Tracer))._operate(ufunc, *exact)
 
 

@@ -16,6 +16,7 @@ import math
 import operator
 import sys
 from collections.abc import Sequence
+from types import FrameType
 from typing import Any
 
 import numpy as np
@@ -66,7 +67,7 @@ class UnionTracer(ScalarTracer):
 
     @property
     def value(self) -> Value:  # type: ignore[override]
-        return self.wide if self.has_one_dtype or is_batched() else self.settled().value
+        return self.wide if self.has_one_dtype or shares_dtype() else self.settled().value
 
     @property
     def dtype(self) -> np.dtype[Any]:  # type: ignore[override]
@@ -80,9 +81,9 @@ class UnionTracer(ScalarTracer):
     def __class__(self) -> Any:
         """`isinstance` reads this. Rules ask only whether it is a number, and need no guard."""
         frame = sys._getframe(1)
-        if frame.f_globals.get("__name__") == "abc":
-            frame = sys._getframe(2)
-        is_rule = str(frame.f_globals.get("__name__")).partition(".")[0] in _OWN_PACKAGES
+        while frame.f_back and _package(frame) in sys.stdlib_module_names:
+            frame = frame.f_back
+        is_rule = _package(frame) in _OWN_PACKAGES
         if is_rule and frame.f_code.co_name not in _TYPE_TESTS:
             return TYPES[widest(self.tags)]
         return self.settled().__class__
@@ -90,8 +91,7 @@ class UnionTracer(ScalarTracer):
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        has_it = all(hasattr(TYPES[tag], name) for tag in self.tags)
-        return getattr(self.widened() if is_batched() and not has_it else self.settled(), name)
+        return getattr(resolved(self), name)
 
     def __bool__(self) -> bool:
         return bool(self.widened())
@@ -107,7 +107,7 @@ class UnionTracer(ScalarTracer):
             kind = NumberTracer if FLOAT in self.tags else ScalarTracer
             rounded: Any = round(kind(self.wide), ndigits)
             return UnionTracer(rounded.value, self.tag, self.tags, self.bound + 1)
-        return round(self.settled(), ndigits)
+        return round(resolved(self), ndigits)
 
     def concrete(self) -> Any:
         return self.settled().concrete()
@@ -121,6 +121,10 @@ class UnionTracer(ScalarTracer):
         if not all(map(tags_of, operands)):  # an array or a narrow number, so NumPy's rules apply
             return super()._operate(ufunc, *operands)
         return call(UNION_OPERATOR, ufunc, *operands)
+
+
+def _package(frame: FrameType) -> str:
+    return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
 def tags_of(x: Any) -> frozenset[int]:
@@ -160,6 +164,13 @@ def widened(x: Any) -> Any:
     return x.widened() if type(x) is UnionTracer else x
 
 
+def resolved(x: Any) -> Any:
+    """`settled`, or `widened` where all calls share one dtype. Bools add unlike, so never those."""
+    if type(x) is not UnionTracer:
+        return x
+    return x.widened() if shares_dtype() and widest(x.tags) > NUMPY else x.settled()
+
+
 def extremes(operands: Sequence[Any]) -> list[list[Any]]:
     """The operands with a zero of each union's narrowest type, and then of its widest."""
     return [
@@ -168,10 +179,10 @@ def extremes(operands: Sequence[Any]) -> list[list[Any]]:
     ]
 
 
-def is_batched() -> bool:
-    """Whether this is the body of a scan or under vmap, whose steps or rows share one dtype."""
+def shares_dtype() -> bool:
+    """Whether one dtype must serve all paths: in a scan, under vmap, or in exported code."""
     trace = current_trace()
-    return trace.speculative > trace.merging
+    return trace.speculative > trace.merging or trace.hints.is_export
 
 
 def real_number(wide: Any, tag: Any) -> Any:

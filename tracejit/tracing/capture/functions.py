@@ -143,6 +143,7 @@ def _take_hints(trace: Trace, code: CodeType) -> None:
     )
     for inner in nested_codes(code):
         texts = [item for item in inner.co_consts if type(item) is str]
+        identity |= "is_" in inner.co_names or "is_not" in inner.co_names
         mentions |= _UNHOOKED.intersection([*inner.co_names, *texts])
     for operand in _compared(code):
         identity |= operand.opname != "LOAD_CONST"

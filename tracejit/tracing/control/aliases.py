@@ -156,7 +156,7 @@ class Aliases:
             self._roots[cell] = weakref.ref(
                 array, lambda _: self._groups[cell].alive[is_merged].discard(cell)
             )
-            cell.on_write = self._before_write
+            cell.on_alias_shown = self._require_alone
         return self._groups[cell]
 
     def _may_be_one(self, *cells: Cell) -> bool:
@@ -179,7 +179,7 @@ class Aliases:
         self._distinct |= seen
         return False
 
-    def _before_write(self, cell: Cell) -> None:
+    def _require_alone(self, cell: Cell) -> None:
         group = self._groups[cell]
         others = [*group.alive[True], *(group.alive[False] if cell in self._tags else ())]
         is_shared = any(self._may_be_one(cell, other) for other in others if other is not cell)

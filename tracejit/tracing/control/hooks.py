@@ -19,7 +19,7 @@ from tracejit.tracing.control.kinds import common_kind, converted
 from tracejit.tracing.control.loops import WhileMerge
 from tracejit.tracing.control.merger import Merger
 from tracejit.tracing.core.refusal import user_source
-from tracejit.tracing.core.state import current_trace
+from tracejit.tracing.core.state import active_trace, current_trace
 from tracejit.tracing.effects.results import Text
 from tracejit.tracing.libraries.proxies import PROXIES
 
@@ -42,8 +42,8 @@ def expect(test: Any, usual: bool) -> bool:
 
 
 def notice() -> None:
-    """Merging may have deleted the variable that a NameError is about."""
-    if isinstance(error := sys.exception(), NameError):
+    """On an error that the code may be about to catch, and that merging may have caused."""
+    if isinstance(error := sys.exception(), NameError | ValueError) and active_trace():
         Merger.current().blame(error)
 
 

@@ -72,6 +72,8 @@ def common_kind(a: Any, b: Any, give_up: Callable[[str], NoReturn]) -> Kind | No
     # Outside a loop, the two paths are cheaper than what a union may cost.
     if not (hints.in_loop or max(tags) <= unions.NUMPY):
         return None
+    if any(type(x) is float and x != x for x in (a, b)) and not unions.shares_dtype():
+        return None  # a list finds a NaN by its identity
     widest = unions.widest(tags)
     dtype = np.dtype(unions.TYPES[widest])
     if any(type(x) is int and abs(x) >= (2**63 if dtype.kind == "i" else 2**53) for x in (a, b)):

@@ -90,6 +90,8 @@ class Merger(TracePart):
                         self.trace.retrace(reason, peeled=self.trace.hints.peeled | {dropper})
                     shown = "the result" if name == "__result__" else f"`{name}`"
                     self.give_up(dropper, f"its paths give {shown} different types or shapes")
+        elif self.is_suspect and "is ambiguous" in str(error):  # `in` tries identity before `==`
+            self.trace.retrace("a merged array may have been looked up", suspects_merging=True)
         if site is not None:
             text = str(error).partition("\n")[0]
             self.give_up(site, f"tracing all of its paths raised {type(error).__name__}: {text}")

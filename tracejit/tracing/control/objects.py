@@ -108,7 +108,7 @@ class Objects(TracePart):
     def view(self, item: Any, is_thorough: bool) -> View:
         """Unless `is_thorough`, the user's functions are left to log their own writes."""
         kind = type(item)
-        if kind in _HOLDERS:
+        if kind in _HOLDERS or issubclass(kind, types.BuiltinFunctionType):
             return View(gc.get_referents(item))
         if kind is types.CellType:
             return View([cell_contents(item)], is_store=True)
@@ -211,7 +211,8 @@ def _is_plain_member(name: str, member: Any) -> bool:
         parts = member.fget, member.fset, member.fdel
         return all(type(f) in (types.FunctionType, type(None)) for f in parts)
     if kind in (types.FunctionType, staticmethod, classmethod):
-        return True
+        is_python_code = type(getattr(member, "__func__", member)) is types.FunctionType
+        return is_python_code or not name.startswith("__")
     if is_user_module(kind.__module__) or kind.__module__.startswith("tracejit."):
         return True
     return not (name.startswith("__") and callable(member) and not isinstance(member, type))
@@ -221,6 +222,8 @@ def _function(function: Any, is_thorough: bool) -> View:
     if is_rewritten(function) and not is_thorough:
         return View()
     is_clone = isinstance(function.__globals__, PrivateGlobals)
+    if function.__globals__.get("__name__") == "tracejit.tracing.routing.wrappers":
+        return View()  # it leads to captured functions, by way of the real ones
     if not is_clone and is_user_module(function.__globals__.get("__name__")):
         return View(doubt="it may call a function that runs outside the trace")
     defaults = [*(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]

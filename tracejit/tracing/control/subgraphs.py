@@ -1,11 +1,13 @@
 """Traces a Python callable into a closed graph of its own, inside the trace in progress."""
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from operator import is_
 from typing import Any
 
+from tracejit import ops
 from tracejit.ir import Graph, Value
 from tracejit.tracing import trees
 from tracejit.tracing.array import (
@@ -16,6 +18,7 @@ from tracejit.tracing.array import (
     to_value,
     wrap,
 )
+from tracejit.tracing.array.unions import UnionTracer, resolved, widened
 from tracejit.tracing.capture.stand_ins import same_view
 from tracejit.tracing.control.snapshot import Snapshot
 from tracejit.tracing.core.limits import nested
@@ -23,6 +26,8 @@ from tracejit.tracing.core.refusal import refuse
 from tracejit.tracing.core.scopes import close, open_subgraph
 from tracejit.tracing.core.state import current_trace
 from tracejit.tracing.trees import Abstract, Structure
+
+_SECOND_NAME = "writes into an array that is differentiated and is also reached by another name"
 
 
 @dataclass(frozen=True)
@@ -79,7 +84,9 @@ def trace_subgraph(
         inner = structure.build(map(_stand_in, inputs, leaves))
         pairs = list(zip(trees.walk(tuple(args)), trees.walk(inner), strict=True))
         contents = [(trees.items(original), trees.items(copy)) for original, copy in pairs]
+        outdated = _outdate_on_write(pairs) if bound else {}
         results, result_structure = trees.flatten(function(*inner))
+        results = [_without_union(leaf, bound) for leaf in results]
         outputs = [to_value(leaf) for leaf in results]
     if snapshot and (written or snapshot.has_changed()):
         refuse(
@@ -89,15 +96,44 @@ def trace_subgraph(
         )
     graph, captured = close(builder, outputs)
     if bound:
+        read = {*outputs, *(x for node in builder.nodes for x in node.inputs)} if outdated else ()
+        for cell, (value, mark) in outdated.items():
+            if mark in read:
+                refuse(_SECOND_NAME, "Pass a copy of it.", mark.node.source if mark.node else None)
+            cell.value = value
         _copy_back(pairs, contents, set(inputs), set(written))
     originals = {copy.cell: original for original, copy in pairs if type(original) is ArrayTracer}
     return Subgraph(graph, captured, result_structure, results, outer, originals)
+
+
+def _without_union(leaf: Any, bound: bool) -> Any:
+    """A graph's result has one type. A bound one's is this call's, if the dtype depends on it."""
+    is_mixed = type(leaf) is UnionTracer and not leaf.has_one_dtype
+    return resolved(leaf) if bound and is_mixed else widened(leaf)
 
 
 def _stand_in(value: Value, leaf: Any) -> Any:
     if type(leaf) is ArrayTracer:
         return ArrayTracer(value, leaf.layout, leaf.writable)
     return wrap(value, leaf.flavour if isinstance(leaf, Abstract) else flavour_of(leaf))
+
+
+def _outdate_on_write(pairs: Sequence[tuple[Any, Any]]) -> dict[Cell, tuple[Value, Value]]:
+    """Once a stand-in is written to, its original's cell holds a mark, which nothing may read.
+
+    Gives, for each such cell, its value and its mark.
+    """
+    outdated: dict[Cell, tuple[Value, Value]] = {}
+
+    def outdate(cell: Cell, _: Cell) -> None:
+        if cell not in outdated:
+            outdated[cell] = cell.value, ops.apply("stop_gradient", cell.value)
+            cell.value = outdated[cell][1]
+
+    for original, copy in pairs:
+        if type(original) is ArrayTracer:
+            copy.cell.on_write = functools.partial(outdate, original.cell)
+    return outdated
 
 
 def _copy_back(
@@ -111,7 +147,7 @@ def _copy_back(
         changed = copy.value not in inputs
         if original.cell in written or (changed and cells.count(original.cell) > 1):
             refuse(
-                "writes into an array that is differentiated and is also reached by another name",
+                _SECOND_NAME,
                 "Pass a copy of it.",
                 copy.value.node.source if copy.value.node else None,
             )

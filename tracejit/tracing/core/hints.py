@@ -1,4 +1,4 @@
-"""What earlier traces of one function have taught. Hints change speed, and never results.
+"""What earlier traces of one function have taught. Most change only speed.
 
 They are immutable. A trace starts with some and ends with the next: see `Trace.retrace`.
 """
@@ -22,6 +22,7 @@ class Hints:
     mentions   Names in the code, such as `vars`, that reach past the hooks of mirrors.
     merge      Whether to trace both arms of a branch, in place of guarding it.
     in_loop    Whether a branch was met many times in one call.
+    is_export  Whether this one graph must serve every call, as a `Graph` or `to_numba` needs.
     peeled     The `while` loops whose first pass defines what the code after them reads.
     has_unlogged_code
                Whether some function could not be rewritten, and so does not log its writes.
@@ -47,6 +48,7 @@ class Hints:
     mentions: frozenset[str] = frozenset()
     merge: bool = False
     in_loop: bool = False
+    is_export: bool = False
     peeled: frozenset[Source] = frozenset()
     has_unlogged_code: bool = False
     unmerged: Mapping[Source | None, str] = field(default_factory=dict)

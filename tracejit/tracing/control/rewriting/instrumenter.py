@@ -79,8 +79,10 @@ class Instrumenter(ast.NodeTransformer):
     def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
         is_container = isinstance(node.left, _MADE) or isinstance(node.right, _MADE)
         self.generic_visit(node)
-        if isinstance(node.op, ast.Mod):  # a format looks up keys
-            node.right = _barrier("seen", node.right)
+        node.left, node.right = (
+            x if isinstance(x, ast.Constant | ast.BinOp) else _barrier("seen", x)
+            for x in (node.left, node.right)
+        )
         return _barrier("made", node) if is_container else node
 
     def visit_AugAssign(self, node: ast.AugAssign) -> Any:

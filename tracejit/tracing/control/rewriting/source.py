@@ -24,7 +24,7 @@ from tracejit.tracing.core.state import current_trace
 _FLAGS = __future__.annotations.compiler_flag
 _FILE = "<tracejit source>"
 _MODULES = {HOOKS: hooks, BARRIERS: barriers}
-_UNLOGGED = frozenset({"eval", "exec", "locals", "vars"})
+_UNLOGGED = frozenset({"eval", "exec", "is_", "is_not", "locals", "vars"})
 
 
 def rewritten_code(function: FunctionType, merge: bool) -> CodeType:
@@ -44,9 +44,9 @@ def _note_unlogged(code: CodeType, is_rewritten: bool) -> None:
     """Tell the trace of what this code may do that no barrier would see."""
     trace, codes = current_trace(), list(nested_codes(code))
     Merger.of(trace).has_finaliser |= any(inner.co_name == "__del__" for inner in codes)
-    is_logged = is_rewritten and all(_UNLOGGED.isdisjoint(inner.co_names) for inner in codes)
-    if not (is_logged or trace.hints.has_unlogged_code):
-        cause = "runs strings or lists its variables" if is_rewritten else "has no source"
+    unlogged = _UNLOGGED.intersection(name for inner in codes for name in inner.co_names)
+    if (unlogged or not is_rewritten) and not trace.hints.has_unlogged_code:
+        cause = f"uses `{min(unlogged)}`" if unlogged else "has no source"
         reason = f"{code.co_name} {cause}, so each merged arm is checked against all it can reach"
         trace.retrace(reason, has_unlogged_code=True)
 
