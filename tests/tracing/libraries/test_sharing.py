@@ -299,3 +299,18 @@ def new_seed_for_a_frozen_one(x):
 def test_refused(f, text):
     with pytest.raises(tj.TraceError, match=text):
         tj.jit(f, backend="numpy")(X)
+
+
+def test_a_field_that_is_returned_with_its_table_is_a_view_of_it():
+    def both(x):
+        table = records()
+        field = table["a"]
+        field += 2
+        return [field], field[1:], table, x + 1
+
+    compiled = tj.jit(both, backend="numpy")
+    for _ in range(3):
+        (field,), tail, table, _ = compiled(X)
+        field += 1
+        tail *= 2
+        assert table["a"].tolist() == [3, 6, 6]

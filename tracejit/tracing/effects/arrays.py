@@ -31,13 +31,14 @@ class Arrays:
         self._inputs = Inputs.of(capture.trace)
         self._on_host = not self._inputs.on_device
 
-    def define(self, arrays: Sequence[tuple[str, ArrayTracer]]) -> list[str]:
+    def define(self, arrays: Sequence[tuple[str, ArrayTracer]], home: str | None) -> list[str]:
         """The statements that give these names, which are of one cell, their arrays.
 
-        One array is an output of its own. Several are views of one output.
+        One array is an output of its own. Several are views of one output, or of `home`, which is
+        the code for their memory if a library's object holds it.
         """
         given = self._inputs.by_cell.get(arrays[0][1].cell)
-        base = given.place.code if given else None
+        base = given.place.code if given else home
         lines = []
         for name, tracer in arrays:
             views, root = [], tracer

@@ -35,7 +35,9 @@ from tracejit.tracing.effects import commits
 from tracejit.tracing.effects.arrays import Arrays
 from tracejit.tracing.effects.counters import find_counters
 from tracejit.tracing.effects.writes import write_back
+from tracejit.tracing.libraries.holdings import arrays_in
 from tracejit.tracing.libraries.proxies import PROXIES, was_made_here
+from tracejit.tracing.libraries.sharing import SharedArrays, part_of
 
 # Libraries' classes whose instances hold nothing but contents, arguments and attributes.
 _REBUILT = (dict, deque, SimpleNamespace, ChainMap, UserDict, UserList, BaseException)
@@ -64,6 +66,8 @@ class Results(TracePart):
         self._deferred: list[str] = []
         self._names: dict[int, tuple[str, Any]] = {}
         self._arrays: dict[Cell, list[tuple[str, ArrayTracer]]] = defaultdict(list)
+        self._wholes: dict[int, tuple[str, Any]] = {}
+        self._homes: dict[Cell, str] = {}
         self._lines: list[str] = []
         self._serial = itertools.count()
         self._at_end, self._copying = False, 0
@@ -104,7 +108,9 @@ class Results(TracePart):
             conditions.append(unwritten)
             writes += [*write_back(self._script, x, new, self._output), count]
         define = Arrays(capture, self._output).define
-        arrays = [line for named in self._arrays.values() for line in define(named)]
+        arrays = [f"{x} = {self._script.constant(y)}.copy()" for x, y in self._wholes.values()]
+        for cell, named in self._arrays.items():
+            arrays += define(named, self._homes.get(cell))
         arrays += restore_aliases(self._arrays, self._output)
         lines = [*self._lines, *self._deferred, *stores, returned]
         if find_counters(capture, changed, self.outputs, lines):
@@ -182,9 +188,23 @@ class Results(TracePart):
         original = self._script.constant(proxy._original)
         if not was_made_here(proxy):
             return original
-        memo = ", ".join(f"{id(array)}: {self.export(x)}" for array, x in proxy._release())
+        held = {id(array): self.export(x) for array, x in proxy._release()}
+        for array in arrays_in([proxy._original]) if self._at_end else ():
+            if id(array) not in held and (name := self._whole(array)):
+                held[id(array)] = name
+        memo = ", ".join(f"{key}: {name}" for key, name in held.items())
         # The caller owns it. It shares with the caller's other arrays what it would have shared.
         return self._define(proxy, self._script.call(copy.deepcopy, original, f"{{{memo}}}"))
+
+    def _whole(self, array: Any) -> str | None:
+        """A copy of an array that tracers stand for parts of. They leave as views of that copy."""
+        script, parts = self._script, SharedArrays.of(self.trace).parts_of(array)
+        if parts and id(array) not in self._wholes:
+            name = f"t{next(self._serial)}"
+            self._wholes[id(array)] = name, array
+            for tracer, place in parts:
+                self._homes[tracer.cell] = script.call(part_of, name, script.constant(place))
+        return self._wholes[id(array)][0] if parts else None
 
     def _mutable(self, item: Any) -> str:
         script, kind = self._script, item.__class__
