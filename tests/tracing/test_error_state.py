@@ -328,3 +328,16 @@ def test_the_quick_question_follows_the_settings(settings):
     with settings():
         assert caller_wants_errors()
     assert not caller_wants_errors()
+
+
+def test_scipys_own_error_state_is_refused_where_it_would_raise():
+    def under(mode):
+        def function(x):
+            with scipy.special.errstate(all=mode):
+                return scipy.special.gammaln(x)
+
+        return jit(function)
+
+    assert_same(under("ignore")(FINE), scipy.special.gammaln(FINE))
+    with pytest.raises(tj.TraceError, match="raise its errors"):
+        under("raise")(FINE)

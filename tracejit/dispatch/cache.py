@@ -25,6 +25,7 @@ from tracejit.ir import Graph
 from tracejit.ops.traps import Trap
 from tracejit.runtime import backends, forks, nans  # noqa: F401 (forks registers its hooks)
 from tracejit.runtime.executable import Executable, Layout, layout_of, readable
+from tracejit.tracing.core.contents import is_int_too_large
 from tracejit.tracing.core.limits import require_compilable
 from tracejit.tracing.core.state import GuardMiss, active_trace
 from tracejit.tracing.core.tracebacks import show_users_frames
@@ -102,7 +103,7 @@ class Cache:
             if active_trace():
                 return self._describe(args, kwargs).inline()
             miss = outcome
-            if miss.failure and miss.is_final:
+            if miss.failure and _is_final(miss):
                 raise miss.failure
             with self._lock:
                 # Another thread may have compiled this signature in the meantime.
@@ -117,7 +118,7 @@ class Cache:
         """A result, or a `Miss`: one with the error of a check, if any variant had one."""
         tried = miss.run
         for variant in variants:
-            if miss.is_final:
+            if _is_final(miss):
                 break
             if variant.run is not tried:
                 outcome = variant.attempt(*args, **kwargs)
@@ -167,6 +168,7 @@ class Cache:
             recording.rewind()
             # Here a guard can miss only where the function raises in a merged loop.
             needs_eager = recording.needs_eager or isinstance(error, GuardMiss)
+            needs_eager |= is_int_too_large(error)
             if isinstance(error, GuardMiss):
                 self._withdraw(traced.run)  # or each such call would add the same variant again
             if recording.is_eager or not needs_eager or isinstance(error, PerformanceWarning):
@@ -211,6 +213,11 @@ def _lowered(recording: Recording) -> tuple[Graph, Graph]:
         exact, quick = finish(graph), finish(traps_as_checks(graph))
     require_compilable(quick)
     return exact, quick
+
+
+def _is_final(miss: Miss) -> bool:
+    """An eager trace merges no loop, so an int that one carried may be Python's own there."""
+    return miss.is_final and not is_int_too_large(miss.failure)
 
 
 def _with_fallback(quick: Executable, exact: Executable) -> Executable:

@@ -95,6 +95,21 @@ def test_arithmetic_with_a_constant_beyond_64_bits_is_exact():
     assert [repr(compiled(n)) for n in (3, 5)] == [repr(mixed(n)) for n in (3, 5)]
 
 
+def test_an_int_that_outgrows_a_merged_loop_is_left_to_python():
+    def series(x):
+        k, factorial, term, total = 0, 1, 1.0, 1.0
+        while abs(term) > 1e-30:
+            k += 1
+            factorial *= k
+            term = x[0] ** k / factorial
+            total += term
+        return total
+
+    compiled = tj.jit(series, backend="numpy")
+    for x in (0.5, 1e-6, 1.5, 0.5):
+        assert compiled(np.array([x])) == pytest.approx(math.exp(x))
+
+
 def test_a_handler_gets_the_overflow_of_an_infinite_float():
     def whole(x):
         try:

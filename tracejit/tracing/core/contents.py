@@ -115,7 +115,7 @@ class Contents:
         try:
             _evaluate(node, list(map(self.of, node.inputs)), self.delivery or True)
         except Exception as error:
-            if type(error) is OverflowError and error.args == (INT_TOO_LARGE,):
+            if is_int_too_large(error):
                 self.overflow = self.overflow or error
             if site := take_site(error):
                 if users_handlers(site) and not isinstance(error, TraceError):
@@ -150,6 +150,10 @@ class Contents:
         if value not in self._computed:
             self._computed[value] = contents
             self._computed_bytes += contents.nbytes
+
+
+def is_int_too_large(error: Exception | None) -> bool:
+    return type(error) is OverflowError and error.args == (INT_TOO_LARGE,)
 
 
 def _evaluate(node: Node, operands: Sequence[Array], traps: Delivery | bool) -> Sequence[Array]:

@@ -33,6 +33,11 @@ def really_call(
     if setting := policy.setting_read_by(function):
         settings.require(setting)
     name = getattr(function, "__name__", "")
+    if name == "errstate" and "raise" in kwargs.values():
+        refuse(
+            "asks scipy.special to raise its errors, which compiled code does not report",
+            "Test the result with np.isfinite.",
+        )
     is_captured = owner is not None and owner._place is not None
     if is_captured and name == "__setitem__":
         call.refuse("changes a captured object")
