@@ -17,7 +17,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 TEST_TOOLS = ["pytest", "pytest-xdist", "hypothesis", "mpmath", "threadpoolctl", "joblib"]
-TRACER_TESTS = ["tests/tracing", "tests/api"]
+TRACER_TESTS = ["tests/tracing", "tests/rules", "tests/dispatch", "tests/api"]
 CORE_TESTS = [*TRACER_TESTS, "tests/runtime", "tests/table/test_table.py::test_values"]
 
 
