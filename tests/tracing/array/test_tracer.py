@@ -68,3 +68,8 @@ def test_an_unknown_operand_gets_its_reflected_operator():
 def test_what_cannot_be_followed_is_refused_with_the_line(function):
     with pytest.raises(tj.TraceError, match=r"test_tracer\.py:\d+"):
         tj.jit(function)(np.ones(2))
+
+
+def test_deleting_an_element_raises_numpys_error():
+    with pytest.raises(ValueError, match="cannot delete array elements"):
+        tj.jit(lambda x: x.__delitem__(0))(np.ones(3))

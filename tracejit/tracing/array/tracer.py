@@ -199,6 +199,9 @@ class ArrayTracer(Tracer):
     def __contains__(self, item: Any) -> bool:
         return bool(call(np.any, self == item))
 
+    def __delitem__(self, key: Any) -> None:
+        raise ValueError("cannot delete array elements")
+
     def __copy__(self) -> Any:
         return call(np.copy, self)
 
