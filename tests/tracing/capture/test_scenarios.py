@@ -319,6 +319,18 @@ def generators_are_rewound_wherever_they_are_held():
 
 
 @agrees
+def a_read_only_view_of_a_dict_that_is_written():
+    table = {"gain": 1.0}
+    view = types.MappingProxyType(table)
+
+    def f(x):
+        table["gain"] += x[0]
+        return view["gain"] * x
+
+    return f, table.copy
+
+
+@agrees
 def shuffles_and_choices():
     rng, data, order = np.random.default_rng(0), np.arange(6.0).reshape(2, 3), [0, 1, 2]
 

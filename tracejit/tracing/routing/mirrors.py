@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import enum
+import gc
 from collections.abc import Callable, Iterable
 from types import (
     BuiltinFunctionType,
     CodeType,
     FunctionType,
+    MappingProxyType,
     MethodType,
     ModuleType,
 )
@@ -51,6 +53,11 @@ class Mirrors(Capture):
             return exports.mirror_array(self, item, place)
         if kind in containers.CONTAINERS:
             return containers.mirror_container(self, item, place)
+        if kind is MappingProxyType:  # a view, which shows each write to the mapping behind it
+            self.script.require_type(place, item)
+            code = self.script.read(self.script.call(_viewed, place.code), _viewed(item))
+            view = kind(self.mirror(_viewed(item), place._replace(code=code)))
+            return self.remember(item, place, view)
         if kind in containers.FROZEN_MAPPINGS:
             self.script.require_type(place, item)
             return kind(containers.CapturedDict(self, item, place))
@@ -123,3 +130,7 @@ class Mirrors(Capture):
     def _is_users(kind: type) -> bool:
         is_users = is_user_module(kind.__module__) and not policy.is_other_array(kind)
         return is_users and classes.can_mirror(kind)
+
+
+def _viewed(view: Any) -> Any:
+    return gc.get_referents(view)[0]
