@@ -29,8 +29,9 @@ def _placed(values: Any, point_rank: int, axis: int) -> Any:
 
 
 def _require_class(self: Any, kind: Any) -> None:
-    """SciPy's classes share one `__call__`, and each has its own `_evaluate` behind that."""
-    if getattr(self.__class__, "_evaluate", None) is not kind._evaluate:
+    """Classes may share one `__call__`, with each its own `_evaluate` behind that."""
+    own, expected = (getattr(x, "_evaluate", None) for x in (self.__class__, kind))
+    if not issubclass(self.__class__, kind) or own is not expected:
         refuse(
             f"passes a traced value to a {self.__class__.__name__}, which tracejit cannot trace",
             "Use CubicSpline, PPoly or interp1d, or give the call a rule with tracejit.custom_vjp.",

@@ -19,7 +19,8 @@ from tracejit.tracing.core.user_code import PrivateGlobals
 from tracejit.tracing.libraries.proxies import original_of
 
 _STAND_IN = re.compile(
-    r"\b(?:(?:Array|Masked|Number|Scalar)Tracer|Captured[A-Z]\w+|\w*Foreign\w*)\b"
+    r"\b(?:tracejit\.(?:\w+\.)+)?"  # some of Python's messages give the class's module too
+    r"((?:Array|Masked|Number|Scalar)Tracer|Captured[A-Z]\w+|\w*Foreign\w*)\b"
 )
 _USUAL = {"Array": "numpy.ndarray", "Masked": "numpy.ndarray", "Scalar": "numpy.float64"}
 _USUAL |= {"Number": "float", "CapturedList": "list", "CapturedDict": "dict", "CapturedSet": "set"}
@@ -37,7 +38,7 @@ def prepare_to_leave(trace: Trace, error: BaseException) -> None:
     if type(error) in (TypeError, AttributeError) and _STAND_IN.search(text := str(error)):
         frames = _users_frames(error)
         held = [*frames[-1][0].f_locals.values()] if frames else []
-        reworded = _STAND_IN.sub(lambda found: _real_name(found[0], held), text)
+        reworded = _STAND_IN.sub(lambda found: _real_name(found[1], held), text)
         error.args = (reworded,)
         if not _OF_THE_REAL_TOO.search(text):
             _refuse(error, f"passes a traced value to code that needs a real one: {reworded}")
