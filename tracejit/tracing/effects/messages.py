@@ -6,6 +6,7 @@ output goes, how arrays are printed, and which warnings count.
 
 from __future__ import annotations
 
+import builtins
 import functools
 import sys
 import warnings
@@ -131,6 +132,7 @@ def calling_from(caller: Caller, namespace: dict[str, Any]) -> Callable[..., Any
     code = _CALL.replace(
         co_filename=caller.file, co_name=caller.function, co_firstlineno=caller.line
     )
+    namespace.setdefault("__builtins__", builtins)  # compiled code that warns imports through them
     return FunctionType(code, namespace)
 
 
