@@ -38,7 +38,7 @@ reaches it. An option that a listed function cannot honour also raises `TraceErr
 | Fourier, cosine and sine transforms | An infinite element may give NaN where the library gives infinity, or the reverse |
 | Copies of a byte-swapped array, such as `x.copy()` and `x[indices]` | They hold the same values in the machine's byte order, which is also what `x.dtype` reports |
 | `special.logsumexp` | A result within 1e-16 of the largest element is accurate in absolute terms only |
-| `stats.multivariate_normal`, `stats.multivariate_t` | A covariance with a condition number above about 1e9 is accepted, where SciPy raises |
+| `stats.multivariate_normal`, `stats.multivariate_t` | A covariance that the function passes to them is accepted with a condition number above about 1e9, where SciPy raises |
 
 ## Memory layout
 
@@ -72,7 +72,7 @@ each radius of `gaussian_filter` with a traced `sigma`, and each degree of an or
 | `poly1d`, `roots`, arithmetic on series | A traced end coefficient of exactly zero, which NumPy drops along with its derivative |
 | `scipy.special` | No complex arguments. `zeta(s)` needs s >= 1, and `kv` and its kin need x to be 0, or above 1e-16 for orders up to 2.5 and above 1e-4 for orders up to 30. No derivative in the shape parameters of `gammainc`, `betainc` and the distribution functions built on them |
 | `scipy.stats` | Univariate distributions have `pdf` or `pmf`, `cdf`, `sf`, their logarithms, and `ppf` and `isf`, each where it has a closed form. The commonest also have `mean`, `var` and `std`. Multivariate ones have densities. Summaries take only `nan_policy="propagate"` |
-| `interp1d`, `CubicSpline` | No quadratic kind, and no periodic spline through traced values |
+| `interp1d`, `CubicSpline` | One that the function builds has no quadratic kind or periodic ends if it is given traced values. A captured one has both |
 | `optimize.brentq` | No `full_output`. Derivatives are those of the exact root, up to the seventh |
 | `integrate.quad` | Not traced. Use `fixed_quad`, `simpson` or `odeint` |
 | `scipy.sparse` | Only products of a captured or constant CSR, CSC, COO or DIA matrix with a traced vector or matrix |
