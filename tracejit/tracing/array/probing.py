@@ -131,7 +131,7 @@ def _placed(
         if home.value is not x.value:
             home.write(x.value)
         return home
-    strides = real.strides if real.shape == x.shape else _rescaled(real, x.shape)
+    strides = real.strides if real.shape == x.shape else rescaled(real.shape, real.strides, x.shape)
     if real.dtype != x.dtype:  # the samples' eigenvalues are real, and so every other number
         strides = dense_strides(x.shape, stride_order(strides))
     return ArrayTracer(x.value, None if is_contiguous(x.shape, strides) else strides)
@@ -223,10 +223,8 @@ def _sample(
     if isinstance(item, _Option):
         return lengths.get(item.value, item.value) if item.kind is int else item.value
     shape = tuple(lengths.get(n, n) for n in item.shape)
-    steps = [int(step) * item.dtype.itemsize for step in _rescaled(item, shape)]
-    spans = [step * max(n - 1, 0) for step, n in zip(steps, shape, strict=True)]
-    memory = np.zeros(sum(map(abs, spans)) + item.dtype.itemsize, np.uint8)
-    array = np.ndarray(shape, item.dtype, memory, -sum(min(span, 0) for span in spans), steps)
+    steps = [int(step) * item.dtype.itemsize for step in rescaled(item.shape, item.strides, shape)]
+    array = strided_zeros(shape, item.dtype, steps)
     if item.dtype.kind in "fc":
         array[...] = fill(shape)
     elif shape[-1:] > (1,):  # these may be pivots, which LAPACK does not check: keep them in range
@@ -234,6 +232,13 @@ def _sample(
     array.flags.writeable = item.writable
     samples.append(array)
     return array
+
+
+def strided_zeros(shape: Shape, dtype: np.dtype[Any], steps: list[int]) -> Array:
+    """`steps` are in bytes."""
+    spans = [step * max(n - 1, 0) for step, n in zip(steps, shape, strict=True)]
+    memory = np.zeros(sum(map(abs, spans)) + dtype.itemsize, np.uint8)
+    return np.ndarray(shape, dtype, memory, -sum(min(span, 0) for span in spans), steps)
 
 
 def _increasing(shape: Shape) -> Array:
@@ -276,14 +281,14 @@ def _memory(x: Array) -> tuple[Any, ...]:
     return x.ctypes.data, x.dtype, x.shape, x.squeeze().strides
 
 
-def _rescaled(array: _Operand | _Result, shape: Shape) -> tuple[float, ...]:
-    """Strides for `shape` with the order, the directions and the gaps of those of `array`."""
+def rescaled(old_shape: Shape, old_strides: tuple[float, ...], shape: Shape) -> tuple[float, ...]:
+    """Strides for `shape` with the order, the directions and the gaps of the old ones."""
     strides, old_reach, reach = [0.0] * len(shape), 1.0, 1.0
-    for axis in reversed(stride_order(array.strides)):
-        step = array.strides[axis]
+    for axis in reversed(stride_order(old_strides)):
+        step = old_strides[axis]
         if shape[axis] < 2:
             strides[axis] = reach
         elif step:
             strides[axis] = math.copysign(reach * (1 if abs(step) == old_reach else 2), step)
-            old_reach, reach = abs(step) * array.shape[axis], abs(strides[axis]) * shape[axis]
+            old_reach, reach = abs(step) * old_shape[axis], abs(strides[axis]) * shape[axis]
     return tuple(strides)

@@ -19,6 +19,7 @@ from tracejit.ir import Builder, Shape, Value, current_builder
 from tracejit.ops.primitive import Array
 from tracejit.tracing.array.cells import Cell
 from tracejit.tracing.array.layout import Strides, explicit
+from tracejit.tracing.array.loans import Loans
 from tracejit.tracing.array.protocol import (
     PYTHON_NUMBERS,
     PYTHON_OPERATOR,
@@ -29,6 +30,8 @@ from tracejit.tracing.array.protocol import (
 from tracejit.tracing.array.registry import call
 from tracejit.tracing.array.views import ReadOnly, Selection, ViewLink
 from tracejit.tracing.core.refusal import refuse
+from tracejit.tracing.core.stacks import library_call
+from tracejit.tracing.core.state import current_trace
 
 __all__ = ["ArrayTracer", "Flavour", "NumberTracer", "ScalarTracer", "Tracer", "wrap"]
 
@@ -170,6 +173,13 @@ class ArrayTracer(Tracer):
 
     def _from_concrete(self, contents: Array) -> Any:
         return contents
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        array, loans = super().__array__(dtype), current_trace().parts.get(Loans)
+        is_users = library_call.get() is None  # a rule or a real call looks after its own
+        if copy or array.dtype != self.dtype or not array.size or not (loans and is_users):
+            return array
+        return loans.lend(self.cell, array)
 
     def __getattr__(self, name: str) -> Any:
         return _attribute(np.ndarray, self, name)

@@ -63,6 +63,8 @@ def public_name(function: Any) -> str:
         return f"{public_name(owner)}.{function.__name__}"
     name = getattr(function, "__qualname__", None) or getattr(function, "__name__", None)
     if isinstance(function, np.ufunc):
+        if function.__name__.endswith(" (vectorized)"):
+            return f"numpy.frompyfunc({function.__name__.removesuffix(' (vectorized)')}, ...)"
         is_numpys = getattr(np, function.__name__, None) is function
         return f"{'numpy' if is_numpys else 'scipy.special'}.{function.__name__}"
     module = getattr(getattr(function, "__objclass__", function), "__module__", None) or ""

@@ -17,6 +17,7 @@ from tracejit.tracing.capture.constants import is_constant
 from tracejit.tracing.capture.inputs import Inputs
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.script import Place
+from tracejit.tracing.core.user_code import is_user_module
 from tracejit.tracing.libraries import cupy
 from tracejit.tracing.libraries.policy import (
     ON_DEVICE,
@@ -43,8 +44,8 @@ def mirror_export(capture: Capture, item: Any) -> Any:
     if package in ON_DEVICE and not (isinstance(item, type) and issubclass(item, Exception)):
         return cupy.mirror_export(capture, item)
     if isinstance(item, type):
-        is_kept = issubclass(item, BaseException | np.ndarray | np.dtype | np.ufunc)
-        is_kept &= item is not np.memmap  # a call opens a file
+        is_kept = issubclass(item, BaseException | np.dtype | np.ufunc) or item is np.ndarray
+        is_kept |= issubclass(item, np.ndarray) and is_user_module(item.__module__)
         return item if is_kept or is_plain(item) else ForeignClass.of(capture, item)
     if item is not builtins and is_plain(item):
         return item

@@ -142,6 +142,10 @@ def _held(item: Any, whole: bool) -> Iterable[Any]:
     if issubclass(kind, np.ndarray):
         inside = item.ravel().tolist() if whole and item.dtype == object else []
         return [*inside, *getattr(item, "__dict__", {}).values()]
+    if kind is np.broadcast:  # the collector sees into neither of these
+        return item.iters
+    if kind is np.flatiter:
+        return [item.base]
     if kind is FunctionType:
         return item.__closure__ or ()
     if kind is CellType:

@@ -161,6 +161,8 @@ def module_of(item: Any) -> str:
     """The name of the module that an export, or else its class, comes from."""
     if isinstance(item, ModuleType):
         return item.__name__
+    if is_fortran(item):
+        return _fortran_module(item)
     name = getattr(item, "__module__", None) if callable(item) else None
     if isinstance(name, str):
         return name
@@ -207,7 +209,13 @@ def is_global_generator(item: Any) -> bool:
 
 
 def is_function(item: Any) -> bool:
-    return isinstance(item, FunctionType | BuiltinFunctionType | MethodType | np.ufunc)
+    kinds = FunctionType | BuiltinFunctionType | MethodType | np.ufunc
+    return isinstance(item, kinds) or is_fortran(item)
+
+
+def is_fortran(item: Any) -> bool:
+    """Whether f2py made this. It names no module, and so would pass for a built-in."""
+    return type(item).__name__ == "fortran" and type(item).__module__ == "builtins"
 
 
 def is_closure(item: Any) -> bool:
@@ -223,7 +231,7 @@ def is_closure(item: Any) -> bool:
 def is_named(item: Any) -> bool:
     """Whether a library's object is a function, or a single one such as `stats.norm`."""
     kind = type(item)
-    if isinstance(item, FunctionType | BuiltinFunctionType | np.ufunc):
+    if isinstance(item, FunctionType | BuiltinFunctionType | np.ufunc) or is_fortran(item):
         return not is_closure(item)
     if is_user_module(kind.__module__):
         # Cython's functions and SciPy's multimethods are of classes that name other packages.
@@ -296,6 +304,15 @@ def is_opaque(kind: type) -> bool:
         base for base in kind.__mro__ if not is_python(base) or "__pyx_vtable__" in vars(base)
     ]
     return not all(base in _TRANSPARENT or base.__module__ == "typing" for base in compiled)
+
+
+def _fortran_module(routine: Any) -> str:
+    name = getattr(routine, "__name__", "").removeprefix("function ")
+    for module in ("scipy.linalg.blas", "scipy.linalg.lapack"):
+        if getattr(sys.modules.get(module), name, None) is routine:
+            return module
+    is_scipys = getattr(routine, "module_name", "") in ("cblas", "clapack", "fblas", "flapack")
+    return "scipy.linalg" if is_scipys else "f2py"
 
 
 def _names_now(item: Any) -> bool:

@@ -82,6 +82,11 @@ class Foreign:
     def __setattr__(self, name: str, item: Any) -> None:
         if type(item) is ArrayTracer and getattr(self, name, None) is item:  # as `m.data *= 2` ends
             return
+        original = self._original
+        if self._is_made and isinstance(original, np.ma.MaskedArray | np.recarray):
+            libraries = LibraryCalls.of(self._capture.trace)  # these set elements by attribute
+            libraries.really_call(original.__setattr__, self, (name, item), {})
+            return
         refuse(
             f"sets the attribute `{name}` of a library's object",
             "Do that outside the compiled function.",

@@ -17,6 +17,8 @@ import numpy as np
 
 from tracejit.ir import Builder, current_builder
 from tracejit.tracing.array import ArrayTracer, NumberTracer, Tracer, as_array
+from tracejit.tracing.array.layout import unknown_stride
+from tracejit.tracing.array.probing import rescaled, strided_zeros
 from tracejit.tracing.capture.constants import is_constant
 from tracejit.tracing.capture.containers import CapturedDict, CapturedList
 from tracejit.tracing.capture.inputs import Inputs
@@ -26,7 +28,7 @@ from tracejit.tracing.core.refusal import refuse
 from tracejit.tracing.core.state import Dependence
 from tracejit.tracing.libraries import policy
 from tracejit.tracing.libraries.captured import Copier
-from tracejit.tracing.libraries.holdings import Holdings, arrays_in, is_view, parts
+from tracejit.tracing.libraries.holdings import Holdings, arrays_in, is_view, memory_of, parts
 from tracejit.tracing.libraries.proxies import (
     PROXIES,
     BoundMethod,
@@ -56,6 +58,7 @@ class ConcreteCall:
         self._lent: dict[int, Link] = {}
         self._objects: list[Any] = []  # made in this trace, or exported
         self._older: list[Any] = []  # those from before the innermost speculation
+        self._buffers: set[int] = set()  # the ids of real memory that traced code holds as it is
         self._before: Holdings | None = None
 
     def real(self, item: Any) -> Any:
@@ -71,6 +74,8 @@ class ConcreteCall:
         if kind is functools.partial and type(item.func) in PROXIES:
             return kind(self.real(item.func), *self.real(item.args), **self.real(item.keywords))
         if kind not in PROXIES:
+            if kind in (bytearray, memoryview, np.ndarray):
+                self._buffers.add(id(memory_of(item)))
             return item
         original = item._original
         if kind is BoundMethod:
@@ -142,6 +147,12 @@ class ConcreteCall:
         is_old = self._before is not None and self._before.shares_with(result)
         made: list[Any] = []
         mirror = adopt(self._capture, result, None if is_old else current_builder(), made)
+        for array in arrays_in([result]) if self._buffers or self._lent else ():
+            if id(memory := memory_of(array)) in self._buffers:
+                self._shared.watch_buffer(array, self.name)
+            others = (x.array for x in self._lent.values() if memory_of(x.array) is not memory)
+            if any(np.may_share_memory(array, other) for other in others):
+                self.refuse("returns a view that does not name the array behind it")
         if made and self.copier.generators:
             given = [x for x, _ in self.copier.generators if not policy.is_global_generator(x)]
             if any(part is generator for part in parts(made) for generator in given):
@@ -152,6 +163,14 @@ class ConcreteCall:
             lent = [link.array for link in self._lent.values()]
             self._shared.release([*lent, *arrays_in([result])], arrays_in([*self._objects, *made]))
         return mirror
+
+    def require_apart(self) -> None:
+        """After `run`. Each operand was a copy, so a write into one did not show in another."""
+        links = list(self._lent.values()) if self.has_written else []
+        for link in links:
+            is_shared = sum(other.tracer.cell is link.tracer.cell for other in links) > 1
+            if is_shared and link.tracer.concrete().tobytes() != link.array.tobytes():
+                self.refuse("writes into one of two operands that overlap")
 
     def refuse(self, what: str) -> NoReturn:
         refuse(
@@ -181,7 +200,7 @@ class ConcreteCall:
         if not isinstance(tracer, ArrayTracer):
             return tracer.concrete()
         if id(tracer) not in self._lent:
-            self._lent[id(tracer)] = Link.between(tracer.concrete(), tracer)
+            self._lent[id(tracer)] = Link.between(_laid_out(tracer), tracer)
         return self._lent[id(tracer)].array
 
     def _refuse_written(self) -> NoReturn:
@@ -239,6 +258,19 @@ def plain(item: Any) -> Any:
     if type(item) in (Unsupported, Frame):
         item.reject()
     return item._original if type(item) is ForeignClass else item.data
+
+
+def _laid_out(tracer: ArrayTracer) -> Any:
+    """Its contents, with its strides, by which a library decides whether to work in place."""
+    array, layout = tracer.concrete(), tracer.layout
+    if layout and array.size and not unknown_stride(layout):
+        # Each gap is kept as one element, so a thin slice of a large array takes little memory.
+        steps = [int(x) * array.itemsize for x in rescaled(array.shape, layout, array.shape)]
+        copy = strided_zeros(array.shape, array.dtype, steps)
+        copy[...] = array
+        array = copy if copy.tobytes() == array.tobytes() else array
+    array.flags.writeable = tracer.writable
+    return array
 
 
 def _is_table(container: Any) -> bool:

@@ -11,9 +11,10 @@ Contents that depend on an argument cannot be pushed, so the library may not rea
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
@@ -22,6 +23,7 @@ from tracejit import ops
 from tracejit.ir import Source, Value
 from tracejit.ops.primitive import INDEX
 from tracejit.tracing.array import ArrayTracer, as_array, to_value
+from tracejit.tracing.array.cells import Cell
 from tracejit.tracing.array.layout import is_contiguous, layout_of
 from tracejit.tracing.capture.overlaps import placement
 from tracejit.tracing.core.refusal import refuse, user_source
@@ -65,6 +67,7 @@ class SharedArrays(TracePart):
         self._pairs: list[_Pair] = []
         self._written: set[Link] = set()
         self._unlinked: list[tuple[Callable[[], bool], Callable[[], str], Source | None]] = []
+        self._buffers: list[tuple[Callable[[], bool], Callable[[], None]]] = []
 
     def __bool__(self) -> bool:
         return bool(self._links)
@@ -150,6 +153,31 @@ class SharedArrays(TracePart):
         """For a copy that is handed out with no link, so that a change to it would be lost."""
         self._unlinked.append((has_changed, name, user_source()))
 
+    def watch_buffer(self, array: Any, name: Callable[[], str]) -> None:
+        """For an array in real memory that traced code holds too, such as a bytearray's.
+
+        No link can follow that. Only a tracer whose memory nothing else holds may be written to.
+        """
+        held, unshared, source = [memory_of(array)], [object()], user_source()
+        if type(held[0]) is bytes:
+            return
+        before = bytes(held[0])
+
+        def refuse_write() -> NoReturn:
+            refuse(
+                f"uses {name()} to share the memory of a buffer, and writes into one of the two",
+                "Copy the array, or make it of `bytes(buffer)`.",
+                source,
+            )
+
+        def on_write(cell: Cell) -> None:
+            if sys.getrefcount(held[0]) > sys.getrefcount(unshared[0]):
+                refuse_write()
+
+        for link in self.links_to([array]):
+            link.tracer.cell.on_write = on_write
+        self._buffers.append((lambda: bytes(held[0]) != before, refuse_write))
+
     def verify(self) -> None:
         """At the end of the trace, since these writes may come at any time."""
         for has_changed, name, source in self._unlinked:
@@ -159,6 +187,9 @@ class SharedArrays(TracePart):
                     "Change a copy of it, or do that outside the compiled function.",
                     source,
                 )
+        for has_changed, refuse_write in self._buffers:
+            if has_changed():
+                refuse_write()
         for links, source in self._pairs:
             if any(link.is_ahead or link in self._written for link in links):
                 refuse(

@@ -18,6 +18,7 @@ from tracejit.errors import TraceError
 from tracejit.ir import current_builder
 from tracejit.ops.traps import active_filters
 from tracejit.tracing.array import Tracer, find_rule, rule
+from tracejit.tracing.array.loans import Loans
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.script import Place, Role
 from tracejit.tracing.core.refusal import attempt, raise_refusal, refuse
@@ -28,7 +29,7 @@ from tracejit.tracing.effects.repeats import repeat
 from tracejit.tracing.libraries import attributes
 from tracejit.tracing.libraries.calls import LibraryCalls
 from tracejit.tracing.libraries.holdings import Holdings, arrays_in
-from tracejit.tracing.libraries.policy import Treatment, treatment
+from tracejit.tracing.libraries.policy import Treatment, package_of, treatment
 from tracejit.tracing.libraries.proxies import (
     PROXIES,
     Foreign,
@@ -51,7 +52,7 @@ class Router(LibraryCalls):
     def __init__(self, capture: Capture) -> None:
         super().__init__(capture.trace)
         self._capture, self._messages = capture, Messages(capture)
-        self._records = Records(capture.trace)
+        self._records, self._loans = Records(capture.trace), Loans(capture.trace)
         self._settings, self._shared = Settings(capture), SharedArrays(capture.trace)
 
     def call(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -61,7 +62,11 @@ class Router(LibraryCalls):
         if function is print:
             return self._messages.print(*args, **kwargs)
         capture.trace.locate()
-        if composite := find_rule(function):
+        # A rule would copy a buffer of which the function itself gives a view.
+        has_buffer = bool(args) and type(args[0]) in (bytearray, memoryview)
+        is_real = has_buffer and package_of(function) == "numpy"
+        is_real = is_real and not self.varies([*args, *kwargs.values()])
+        if not is_real and (composite := find_rule(function)):
             require_not_formatted(capture, args)
             return self._trace(composite, function, None, args, kwargs)
         kind = treatment(function, args)
@@ -133,6 +138,7 @@ class Router(LibraryCalls):
     def finish(self) -> None:
         self._records.verify()
         self._shared.verify()
+        self._loans.verify()
         self._settings.finish()
 
     def read_again(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:

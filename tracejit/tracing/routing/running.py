@@ -61,6 +61,8 @@ def really_call(
         if watch.take_back():
             callee = function if owner is None else BoundMethod(owner, function)
             return repeat_call(capture, call, callee, args, kwargs)
+    if not isinstance(function, np.ufunc):  # a ufunc copies such operands itself
+        call.require_apart()
     if policy.has_read_clock(function, given, result):
         _refuse_impure(call)
     if is_captured and name in IN_PLACE and result is not NotImplemented:
@@ -87,6 +89,8 @@ def _called(function: Any, target: Any, args: Any, kwargs: dict[str, Any]) -> An
 def name_of(function: Any, owner: Foreign | None) -> str:
     """What the user called: for a method, by the class or the name of its object."""
     name, subject = getattr(function, "__name__", ""), getattr(function, "__self__", None)
+    if policy.is_fortran(function):
+        return f"{policy.module_of(function)}.{name.removeprefix('function ')}"
     if owner is None or isinstance(subject, np.ufunc):
         return public_name(function)
     if policy.is_named(owner._original) and name != "__call__":
