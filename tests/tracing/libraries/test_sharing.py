@@ -133,7 +133,7 @@ def a_table_leaves_up_to_date(x):
 def attribute_of_a_refitted_spline(x):
     spline = interpolate.UnivariateSpline(np.arange(8.0), np.arange(8.0) % 3, s=100)
     before = spline(2.0)
-    spline.set_smoothing_factor(0.0)
+    spline.set_smoothing_factor(1.0)
     return before * x, spline(2.0) * x
 
 
