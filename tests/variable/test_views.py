@@ -9,7 +9,6 @@ import numpy as np
 import pytest
 
 from tracejit import Parameter, Variable, no_grad
-from tracejit.variable import computations
 
 M = np.arange(1.0, 13).reshape(3, 4) / 7
 
@@ -34,6 +33,7 @@ TAKE = [
     "np.atleast_2d(x)",
     "x.astype(float, copy=False)",
     "x.copy()",
+    "x.T * 0.5",
 ]
 WRITE = [
     "x += y.sum() / 9",
@@ -78,14 +78,6 @@ def total(arrays):
 def finite_differences(function):
     nudges = 1e-6 * np.eye(M.size).reshape(-1, *M.shape)
     return np.reshape([function(M + h) - function(M - h) for h in nudges], M.shape) / 2e-6
-
-
-@pytest.fixture
-def interpreted(monkeypatch):
-    """Histories that run once are not worth compiling."""
-    monkeypatch.setattr(computations, "MANY_COMPUTATIONS", -(10**9))
-    monkeypatch.setattr(computations, "REPEATS", 10**9)
-    monkeypatch.setattr(computations, "_warn", lambda source: None)
 
 
 def check_program(seed):

@@ -2,7 +2,8 @@
 
 Reading order: `computations` (a graph that can run), `history` (the notes, and what is compiled
 from them), `views` and `holder` (data that may be written to), `calls` and `guarded` (from a call
-to a node), `aliasing` (which results are views), `conversions`, `operators`, then `variable`.
+to a node), `aliasing` (which results are views), `conversions` and `escapes` (to plain values),
+`operators`, then `variable`.
 """
 
 from tracejit.variable.history import no_grad

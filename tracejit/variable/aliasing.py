@@ -33,7 +33,7 @@ def link_views(call: tuple[Function, Any, Any], result: Result, leaves: Sequence
     args = call[1]
     aliases: Aliases | None
     if result.aliases is not None and isinstance(args[0] if args else None, Holder):
-        sources, key = [args[0]], args[0]._view and args[0]._view.layout[1:]
+        sources, key = [args[0]], args[0]._layout[1:]
         if (aliases := result.aliases.get(key)) is None:
             aliases = result.aliases[key] = _find(call, needs_values=False)[1]
     else:
@@ -49,7 +49,7 @@ def link_views(call: tuple[Function, Any, Any], result: Result, leaves: Sequence
 def with_strides(function: Function, args: Sequence[Any], kwargs: dict[str, Any]) -> Function:
     """`function`, told the strides of its first argument if an `order` makes them matter."""
     first = args[0] if args else None
-    if not isinstance(first, Holder) or first._view is None:
+    if not isinstance(first, Holder) or not (first._view or first._order):
         return function
     if not any(type(item) is str and item in _ORDERS for item in (*args, *kwargs.values())):
         return function
@@ -73,6 +73,7 @@ def _find(call: tuple[Function, Any, Any], needs_values: bool) -> tuple[list[Hol
             return on_host(variable._peek())[()]  # an index, which decides where a view starts
         base = variable._base
         memory = on_host(base._peek()).copy() if needs_values else np.zeros(base.shape, base.dtype)
+        memory = memory.transpose(base._order).copy() if base._order else memory
         sources.append(variable)
         blanks.append(array_view(memory, variable._layout, variable._kind))
         return blanks[-1]

@@ -35,6 +35,13 @@ class Fixed(NamedTuple):
     spelling: str
 
 
+class Strided(NamedTuple):
+    """An array whose `strides`, in elements, may give a result another order than C's."""
+
+    kind: Kind
+    strides: tuple[float, ...]
+
+
 class _NoOutline(Exception):
     """An argument is not made of arrays, numbers and constants."""
 
@@ -98,11 +105,13 @@ def _outline(item: Any, operands: list[Any], is_operand: bool) -> Any:
     kind = type(item)
     if isinstance(item, Holder):
         reference = item._operand()
+        strides = item._layout.strides if item._view or item._order else None
     elif kind is float or (kind is int and is_operand and -(2**63) <= item < 2**63):
         operands.append(item)
         return kind
     elif is_array(item):
         reference = snapshot(item)
+        strides = None if item.flags.c_contiguous else item.strides
     elif kind is Fixed:
         return item
     elif kind is list or kind is tuple:
@@ -119,7 +128,16 @@ def _outline(item: Any, operands: list[Any], is_operand: bool) -> Any:
     else:
         raise _NoOutline
     operands.append(reference)
-    return reference[0].kinds[reference[1]]
+    found = reference[0].kinds[reference[1]]
+    return _strided(found, strides) if strides else found
+
+
+@functools.lru_cache(maxsize=KEPT_OPERATIONS)
+def _strided(kind: Kind, strides: tuple[int, ...]) -> Kind | Strided:
+    steps = [abs(step) for n, step in zip(kind.shape, strides, strict=True) if n > 1]
+    if len(steps) < 2 or (all(steps) and steps == sorted(steps, reverse=True)):
+        return kind
+    return Strided(kind, tuple(step / kind.dtype.itemsize for step in strides))
 
 
 @functools.lru_cache(maxsize=KEPT_OPERATIONS)
@@ -135,12 +153,13 @@ def _trace_outline(
         if type(part) is tuple:
             items = map(stand_in, part[1:])
             return slice(*items) if part[0] is slice else part[0](items)
+        part, strides = part if type(part) is Strided else (part, None)
         if type(part) is not Kind:
             flavour = Flavour.PYTHON if part in (int, float) else Flavour.SCALAR
             return wrap(current_trace().add_input(part(1)), flavour)
         kinds.append(part)
         ones = np.broadcast_to(part.dtype.type(1), part.shape)
-        return ArrayTracer(current_trace().add_input(ones), writable=False)
+        return ArrayTracer(current_trace().add_input(ones), strides, writable=False)
 
     def call(_: Any) -> Any:
         args = list(map(stand_in, outline))  # before the keywords, in the order of the operands

@@ -47,8 +47,8 @@ class _Site(NamedTuple):
     operands: tuple[Name, ...] = ()
 
 
-def is_explicit(caller: FrameType) -> bool:
-    """Whether the conversion that `caller` is making is `float(v)`, formatting, or a test."""
+def is_explicit(caller: FrameType, variable: object) -> bool:
+    """Whether `caller` converts by `float(v)`, to format or to test, or wrote `v.detach()`."""
     module = str(caller.f_globals.get("__name__"))
     if module in _PRINTERS:
         return True
@@ -63,6 +63,9 @@ def is_explicit(caller: FrameType) -> bool:
         return True
     if not is_users:
         return False
+    detached = [name[:-1] for name in site.operands if name[-1] == "detach"]
+    if any(_resolve(name, caller) is variable for name in detached):
+        return True
     found = [_resolve(name, caller) for name in site.operands]
     takes_key = any(callee is function for function in _TAKE_A_KEY) or site.callee[-1:] == ("sort",)
     if takes_key and found and found[-1] is float:
@@ -71,6 +74,13 @@ def is_explicit(caller: FrameType) -> bool:
     mapped = [second for first, second in itertools.pairwise(found) if first is map]
     mapped += [item.__reduce__()[1][0] for item in found if type(item) is map]
     return bool(mapped) and all(function is float for function in mapped)
+
+
+def is_shuffling(caller: FrameType | None) -> bool:
+    """Whether `caller` is in a call of NumPy's `shuffle`, which has no frame of its own."""
+    if caller is None or "shuffle" not in caller.f_code.co_names:
+        return False
+    return _site(caller.f_code, caller.f_lasti).callee[-1:] == ("shuffle",)
 
 
 def hide_sequence_slot(kind: type) -> None:

@@ -31,6 +31,7 @@ from tracejit.tracing.trees import Structure
 from tracejit.variable.computations import Computation, on_device
 from tracejit.variable.history import Node, Reference, is_recording, note, value_of
 from tracejit.variable.holder import Holder, is_array, snapshot
+from tracejit.variable.views import Order, order_of, ordered_copy
 
 KEPT_FUNCTIONS = 256
 KEPT_VARIANTS = 32
@@ -41,6 +42,7 @@ class Output(NamedTuple):
 
     position: int
     is_scalar: bool
+    order: Order
 
 
 class Result(NamedTuple):
@@ -93,7 +95,8 @@ def trace_call(
         outputs = Results.current().outputs
         for k, item in enumerate(leaves):
             if isinstance(item, Tracer | np.ndarray):
-                leaves[k] = Output(len(outputs), not isinstance(item, np.ndarray))
+                order = order_of(item.shape, item.layout) if isinstance(item, ArrayTracer) else None
+                leaves[k] = Output(len(outputs), not isinstance(item, np.ndarray), order)
                 outputs.append(to_value(item))
         found.leaves = leaves
         return structure.build([0] * len(leaves))
@@ -122,6 +125,11 @@ def _note_guarded_call(
     (real_args, real_kwargs), references = _stand_ins(call, lambda x: on_host(value_of(x)))
     recording, outcome = trace_call(operator.call, operator.call, real_args, real_kwargs)
     if recording.error:
+        if is_library and "read-only" in str(recording.error):
+            raise TypeError(
+                "the call writes into a read-only array, or into a Variable in a way that is not "
+                "recorded. Pass the Variable as `out=`, or assign the result: `v[...] = result`."
+            ) from recording.error
         raise recording.error
     may_be_known = recording.guards and not recording.generators
     if may_be_known and (found := _search(known, call, recording.guards)):
@@ -174,7 +182,8 @@ def _stand_ins(tree: Any, contents: Callable[[Reference], Any]) -> tuple[Any, di
 
     def replace(item: Holder) -> Any:
         reference = item._operand()
-        array = contents(reference).view()
+        array, order = contents(reference), item._copy_order
+        array = ordered_copy(array, order) if order else array.view()
         array.flags.writeable = False
         references[id(array)] = reference
         return array

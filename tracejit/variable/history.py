@@ -70,11 +70,14 @@ class Node:
     values   None until they are computed.
     owners   Weak references to the Variables that hold its results. A leaf's gets the gradient.
     pending  0 if it is recorded. If not, about how many operations wait to be computed with it.
+
+    A leaf `is_former_result` if it stands where a history was dropped, as by `detach`.
     """
 
     __slots__ = (
         "__weakref__",
         "computation",
+        "is_former_result",
         "kinds",
         "name",
         "operands",
@@ -91,7 +94,7 @@ class Node:
         self.values: Sequence[Array] | None = None
         self.owners: list[Callable[[], Any]] = []
         self.name: str | None = None
-        self.pending = 0
+        self.pending, self.is_former_result = 0, False
         self.serial = next(_serials)
 
 
@@ -139,8 +142,8 @@ def compute(root: Node) -> Sequence[Array]:
     return root.values
 
 
-def differentiate(result: Reference) -> list[tuple[Any, Reference]]:
-    """The owner of each leaf behind `result`, with the gradient of the sum of `result`.
+def differentiate(result: Reference) -> list[tuple[Node, Any, Reference]]:
+    """Each owned leaf behind `result`, its owner, and the gradient of the sum of `result`.
 
     The gradients are computed now, with `result` itself, and are one more node of the history.
     """
@@ -157,7 +160,7 @@ def differentiate(result: Reference) -> list[tuple[Any, Reference]]:
     settle(node, values)
     if root.values is None and len(root.kinds) == 1:
         root.values = values[:1]
-    return [(owners[position], (node, k)) for k, position in enumerate(wanted, 1)]
+    return [(inputs[at][0], owners[at], (node, k)) for k, at in enumerate(wanted, 1)]
 
 
 def to_graph(result: Reference, name: str | None) -> Graph:

@@ -32,7 +32,7 @@ from tracejit.variable.history import (
     recording,
     value_of,
 )
-from tracejit.variable.views import Layout
+from tracejit.variable.views import Layout, Order
 
 _SHARED_FROM_BYTES = 4096
 
@@ -75,12 +75,26 @@ class View:
 class Holder(Deferred):
     """
     _data       The array that was handed out since the last operation, if one was.
+    _is_result  Whether an operation made it, even if that history has been dropped since.
     _is_scalar  Whether it stands for a NumPy scalar, which nothing changes in place.
+    _order      How NumPy would lay it out in memory, if it is not a view.
     """
 
-    __slots__ = ("__weakref__", "_data", "_is_scalar", "_reference", "_storage", "_view", "name")
+    __slots__ = (
+        "__weakref__",
+        "_data",
+        "_is_result",
+        "_is_scalar",
+        "_order",
+        "_reference",
+        "_storage",
+        "_view",
+        "name",
+    )
     _data: Array | None
+    _is_result: bool
     _is_scalar: bool
+    _order: Order
     _reference: Reference
     _storage: weakref.ref[Storage] | None
     _view: View | None
@@ -96,7 +110,9 @@ class Holder(Deferred):
         data = self._data
         if data is None:
             node, index = self._reference
-            data = self._data = (node.values or compute(node))[index].copy()
+            data = self._data = views.ordered_copy(
+                (node.values or compute(node))[index], self._order
+            )
         _lately_read.append(weakref.ref(self))
         return data
 
@@ -125,7 +141,11 @@ class Holder(Deferred):
 
     @property
     def _layout(self) -> Layout:
-        return self._view.layout if self._view else views.dense_layout(self._kind)
+        return self._view.layout if self._view else views.dense_layout(self._kind, self._order)
+
+    @property
+    def _copy_order(self) -> Order:
+        return views.order_of(self.shape, self._view.layout.strides) if self._view else self._order
 
     def _peek(self) -> Array:
         """The contents, which the caller must not write to."""
@@ -153,7 +173,7 @@ class Holder(Deferred):
         if data is None:
             return  # another thread has caught up
         if (is_private and is_leaf) or not _same_bits(data, value_of(self._reference)):
-            self._become_leaf(data if is_private else data.copy())
+            self._become_leaf(data if is_private and not self._order else data.copy())
             self._count_write()
         if is_private:
             self._data = None  # last, or another thread would read the old leaf
@@ -172,7 +192,7 @@ class Holder(Deferred):
             source._storage = weakref.ref(storage)
         is_recorded = is_recording.get()
         anchor = anchor if is_recorded else None
-        self._view = View(storage, layout, storage.writes, is_recorded, anchor)
+        self._view, self._order = View(storage, layout, storage.writes, is_recorded, anchor), None
 
     def _follow_base(self, view: View) -> None:
         storage = view.storage
@@ -180,7 +200,8 @@ class Holder(Deferred):
             storage.base._catch_up()
         if view.seen != (writes := storage.writes):
             with recording(view.is_recorded):
-                self._reference = views.read(self._whole(view), view.layout, self._kind)
+                whole, order = self._whole(view), storage.base._order
+                self._reference = views.read(whole, order, view.layout, self._kind)
             self._reference[0].owners.append(weakref.ref(self))
             view.seen = writes
 
@@ -189,12 +210,13 @@ class Holder(Deferred):
         base, anchor = view.storage.base, view.anchor
         if anchor is None or anchor._base is not base:
             return base._operand()
-        return views.write((leaf(base._peek().copy()), 0), anchor._layout, anchor._operand())
+        constant = leaf(base._peek().copy()), 0
+        return views.write(constant, base._order, anchor._layout, anchor._operand())
 
     def _become_leaf(self, array: Array) -> None:
         node = leaf(array)
         node.owners.append(weakref.ref(self))
-        node.name = self.name
+        node.name, node.is_former_result = self.name, self._is_result
         self._reference = node, 0
 
     def _restart(self, array: Array) -> None:
@@ -202,7 +224,7 @@ class Holder(Deferred):
         if storage := self._storage and self._storage():
             storage.base = self._successor()
         self._become_leaf(array)
-        self._data = self._storage = self._view = None
+        self._data = self._storage = self._view = self._order = None
 
     def _successor(self) -> Holder:
         """Another holder of the same data, history and views."""

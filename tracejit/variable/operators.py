@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import math
 import operator
 import sys
@@ -18,11 +20,12 @@ from tracejit.ops.primitive import Array
 from tracejit.tracing.array import wrap
 from tracejit.variable.aliasing import link_views, with_strides
 from tracejit.variable.calls import as_array, fixed, note_library_call
-from tracejit.variable.conversions import hide_sequence_slot, is_explicit
+from tracejit.variable.conversions import hide_sequence_slot, is_shuffling
+from tracejit.variable.escapes import check_array, check_branch, check_number
 from tracejit.variable.guarded import Output, Result, note_guarded_call
 from tracejit.variable.history import Node, is_recording, recording
 from tracejit.variable.holder import Holder, is_array, is_data
-from tracejit.variable.views import Layout
+from tracejit.variable.views import Layout, Order
 
 Method = Callable[..., Any]
 
@@ -33,6 +36,15 @@ _MEMBERS = frozenset(
     | {"sum", "swapaxes", "take", "trace", "transpose", "var"}
 )
 _LARGEST_FIXED_EXPONENT = 64
+# The functions that write into their first argument, with its name.
+_WRITERS: dict[Function, str] = {
+    np.copyto: "dst",
+    np.fill_diagonal: "a",
+    np.place: "arr",
+    np.put: "a",
+    np.put_along_axis: "arr",
+    np.putmask: "a",
+}
 
 
 def _unary(ufunc: np.ufunc) -> Method:
@@ -97,7 +109,7 @@ class Operators(Holder):
         hide_sequence_slot(cls)
 
     @staticmethod
-    def _result(node: Node, index: int, is_scalar: bool = False) -> Any:
+    def _result(node: Node, index: int, is_scalar: bool = False, order: Order = None) -> Any:
         """A Variable for one result of an operation."""
         raise NotImplementedError
 
@@ -124,7 +136,7 @@ class Operators(Holder):
         self, function: Function, args: Any, kwargs: Any, may_alias: bool = False
     ) -> Any:
         """A call of NumPy's, whose results are views wherever they would be for arrays."""
-        traced = with_strides(function, args, kwargs) if self._view else function
+        traced = with_strides(function, args, kwargs) if self._view or self._order else function
         node, result = note_library_call(traced, args, kwargs)
         if not (result.may_alias or may_alias):
             return self._results(node, result)
@@ -147,6 +159,8 @@ class Operators(Holder):
         out = kwargs.pop("out", None)
         if out and (len(out) > 1 or "where" in kwargs):
             raise TypeError("with Variables, `out` must be one array, and without `where`")
+        if method == "at" and isinstance(args[0], Operators):
+            return args[0]._write(ufunc.at, (_index_parts(args[1]), *args[2:]), kwargs)
         if method == "__call__":
             result = self._ufunc(ufunc, args, kwargs)
         else:
@@ -154,10 +168,21 @@ class Operators(Holder):
         return _deliver(result, out[0]) if out else result
 
     def __array_function__(self, function: Function, types: Any, args: Any, kwargs: Any) -> Any:
+        if name := _WRITERS.get(function):
+            target = args[0] if args else kwargs[name]
+            if isinstance(target, Operators):
+                return target._write(function, args[1:], _without(kwargs, name))
+        elif function is np.nan_to_num and not kwargs.get("copy", args[1] if args[1:] else True):
+            target = args[0] if args else kwargs["x"]
+            if isinstance(target, Operators):
+                cleaned = function(target, True, *args[2:], **_without(kwargs, "x", "copy"))
+                return cleaned if target._is_scalar else _deliver(cleaned, target)
+        last = len(args) - 1
+        if last > 0 and isinstance(args[last], Operators) and last == _position_of_out(function):
+            args, kwargs = args[:-1], {**kwargs, "out": args[-1]}
         if kwargs.get("out") is None:
             return self._call_with_views(function, args, kwargs)
-        others = {name: item for name, item in kwargs.items() if name != "out"}
-        return _deliver(function(*args, **others), kwargs["out"])
+        return _deliver(function(*args, **_without(kwargs, "out")), kwargs["out"])
 
     def __getitem__(self, key: Any) -> Any:
         """A place on the first axis is a run-time value, so a loop over batches compiles once."""
@@ -174,7 +199,8 @@ class Operators(Holder):
         chosen = self._call(
             _rows, (self, rows.start, fixed(None if drops_axis else len(rows))), {}, True
         )
-        if chosen.size and not chosen._is_scalar:
+        # A shuffle swaps by `x[i], x[j] = x[j], x[i]`, which with views would lose a row.
+        if chosen.size and not chosen._is_scalar and not is_shuffling(sys._getframe().f_back):
             offset, strides, writable = self._layout
             offset += rows.start * strides[0]
             chosen._become_view(self, Layout(offset, strides[drops_axis:], writable))
@@ -187,14 +213,17 @@ class Operators(Holder):
         return self._call_with_views(operator.getitem, (self, parts), {}, are_scalars)
 
     def __setitem__(self, key: Any, new: Any) -> None:
-        if self._is_written_already(key, new):
-            return
+        if not self._is_written_already(key, new):
+            self._write(operator.setitem, (_index_parts(key), new), {})
+
+    def _write(self, writer: Function, args: Any, kwargs: Any) -> None:
+        """`writer(self, *args, **kwargs)`, which changes its first argument in place."""
         if is_recording.get() or not self._has_history():
-            self._assign(self._call(_replaced, (self, _index_parts(key), new), {}))
+            self._assign(self._call(_on_a_copy(writer), (self, *args), kwargs))
         else:
-            constant = replace_deferred(new, lambda x: x._peek())
+            args, kwargs = replace_deferred((args, kwargs), lambda x: x._peek())
             with recording(True):  # the other elements keep their history
-                self._assign(self._call(_replaced, (self, _index_parts(key), constant), {}))
+                self._assign(self._call(_on_a_copy(writer), (self, *args), kwargs))
 
     def _is_written_already(self, key: Any, new: Any) -> bool:
         """Python ends `m[i] += x` by storing the view that it has just written through."""
@@ -221,21 +250,22 @@ class Operators(Holder):
         return bool(np.any(self == item))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        _require_no_gradient(self, "a plain array")
+        check_array(self, "a plain array")
         return np.array(on_host(self._peek()), dtype)
 
     def __bool__(self) -> bool:
+        check_branch(self)
         return bool(self._peek())
 
     def __int__(self) -> int:
         return int(self.item())
 
     def __float__(self) -> float:
-        _require_explicit(self)
+        check_number(self)
         return float(self.item())
 
     def __complex__(self) -> complex:
-        _require_explicit(self)
+        check_number(self)
         return complex(self.item())
 
     def __index__(self) -> int:
@@ -296,7 +326,7 @@ def _deliver(result: Operators, out: Any) -> Any:
     """Write `result` to the `out` of a NumPy call, as `w.data -= rate * w.grad` does."""
     if not isinstance(out, Operators):
         if not is_data(out):
-            _require_no_gradient(result, "part of a plain array")
+            check_array(result, "part of a plain array")
         np.copyto(out, result._peek())
         return out
     if result.shape != out.shape:
@@ -304,35 +334,6 @@ def _deliver(result: Operators, out: Any) -> Any:
     is_alike = result.dtype == out.dtype
     out._assign(result if is_alike else result.astype(out.dtype, casting="same_kind"))
     return out
-
-
-def _needs_gradient(variable: Holder) -> bool:
-    if not is_recording.get() or variable.dtype.kind not in "fc":
-        return False
-    if variable._view:
-        variable._catch_up()
-    return not variable._reference[0].pending
-
-
-def _require_no_gradient(variable: Holder, target: str) -> None:
-    if _needs_gradient(variable):
-        raise TypeError(
-            f"a Variable cannot become {target}, which would lose its gradient. Use `.data` for "
-            "its contents. To keep the gradient, write np.stack in place of np.array, `x @ v` in "
-            "place of `x.dot(v)`, and make `x` a Variable before `x += v` or `x[i] = v`."
-        )
-
-
-def _require_explicit(variable: Holder) -> None:
-    caller = sys._getframe(1).f_back
-    while caller and caller.f_code.co_name in ("__float__", "__complex__"):  # a subclass's
-        caller = caller.f_back
-    if _needs_gradient(variable) and not (caller and is_explicit(caller)):
-        raise TypeError(
-            "a Variable cannot become a plain number here, which would lose its gradient. To keep "
-            "the gradient, write np.log in place of math.log, and make `x` a Variable before "
-            "`x[i] = v` or `x[...] = v`. For a constant, write `v.item()`."
-        )
 
 
 def _is_simple_exponent(exponent: Any) -> bool:
@@ -352,7 +353,25 @@ def _rows(x: Any, start: Any, count: Any) -> Any:
     return wrap(ops.gather(x.value, [0], [index]))
 
 
-def _replaced(x: Any, key: Any, new: Any) -> Any:
-    result = x.copy()
-    result[key] = new
-    return result
+@functools.cache
+def _on_a_copy(writer: Function) -> Function:
+    def written(x: Any, /, *args: Any, **kwargs: Any) -> Any:
+        result = x.copy()
+        writer(result, *args, **kwargs)
+        return result
+
+    return written
+
+
+@functools.lru_cache(maxsize=1024)
+def _position_of_out(function: Function) -> int | None:
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:
+        return None
+    names = [x.name for x in parameters if x.kind <= x.POSITIONAL_OR_KEYWORD]
+    return names.index("out") if "out" in names else None
+
+
+def _without(kwargs: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: item for name, item in kwargs.items() if name not in names}

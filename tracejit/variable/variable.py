@@ -14,9 +14,11 @@ from tracejit.ops.devices import on_host
 from tracejit.ops.primitive import Array
 from tracejit.tracing.core.refusal import refuse
 from tracejit.variable import history, views
+from tracejit.variable.escapes import escaped
 from tracejit.variable.history import Node, Reference, is_recording, leaf, recording
 from tracejit.variable.holder import View, dense_copy, float_array
 from tracejit.variable.operators import Operators
+from tracejit.variable.views import Order
 
 Subclass = TypeVar("Subclass", bound="Variable")
 
@@ -28,7 +30,7 @@ class Variable(Operators):
     how they were made. `backward` gives a `grad` to each Variable that they were made from.
     """
 
-    __slots__ = ("_grad", "_is_result")
+    __slots__ = ("_grad", "_is_grad_partial")
 
     def __init__(self, data: Any, name: str | None = None) -> None:
         self._start(float_array(data), name)
@@ -38,19 +40,27 @@ class Variable(Operators):
             raise TypeError(f"name must be a string or None, not {type(name).__name__}")
         self.name, self._is_result, self._is_scalar, self._storage = name, False, False, None
         self._grad: Variable | None = None
+        self._is_grad_partial = False
         self._restart(array)
 
     @staticmethod
-    def _result(node: Node, index: int, is_scalar: bool = False) -> Variable:
+    def _result(node: Node, index: int, is_scalar: bool = False, order: Order = None) -> Variable:
         result = object.__new__(Variable)
         result.name = result._grad = result._data = result._storage = result._view = None
         result._reference, result._is_result, result._is_scalar = (node, index), True, is_scalar
+        result._order, result._is_grad_partial = order, False
         node.owners.append(weakref.ref(result))
         return result
 
     @property
     def grad(self) -> Variable | None:
         """The sum of the gradients since `zero_grad`. It has a history, and so a `backward`."""
+        if self._is_grad_partial:
+            raise TypeError(
+                "this Variable was taken for a constant when it became a plain number or array, "
+                "as in math.log(v), so its gradient lacks a part. Write np.log(v) to keep that "
+                "part, or math.log(v.item()) to drop it."
+            )
         return self._grad
 
     @grad.setter
@@ -59,7 +69,7 @@ class Variable(Operators):
             grad = grad if isinstance(grad, Variable) else Variable(grad)
             if grad.shape != self.shape:
                 raise ValueError(f"a grad of shape {grad.shape} does not fit shape {self.shape}")
-        self._grad = grad
+        self._grad, self._is_grad_partial = grad, False
 
     def backward(self) -> None:
         """Add the gradient of the sum of this Variable to the `grad` of each one it came from."""
@@ -75,11 +85,13 @@ class Variable(Operators):
                 "computed under no_grad, or detached, or its data has been written to."
             )
         else:
-            for owner, gradient in history.differentiate(reference):
+            for start, owner, gradient in history.differentiate(reference):
                 owner._accumulate(self._result(*gradient))
+                if escaped and start in escaped:
+                    owner._is_grad_partial = True
 
     def zero_grad(self) -> None:
-        self._grad = None
+        self._grad, self._is_grad_partial = None, False
 
     def detach(self) -> Self:
         """Forget how this Variable was made, so that later gradients stop at it."""
@@ -101,7 +113,7 @@ class Variable(Operators):
         """The history, for `plot_graph`. The params are the Variables and arrays at its start."""
         self._catch_up()
         node = self._reference[0]
-        reference = (leaf(self._peek()), 0) if node.pending else self._reference
+        reference = (leaf(dense_copy(self._peek())), 0) if node.pending else self._reference
         return history.to_graph(reference, self.name)
 
     def __with_data__(self, data: Any) -> Self:
@@ -146,7 +158,7 @@ class Variable(Operators):
         elif view and base._has_history():
             constant = leaf(new._peek().copy()), 0
             with recording(True):  # the other elements keep their history
-                base._replace(views.write(base._operand(), view.layout, constant))
+                base._replace(views.write(base._operand(), base._order, view.layout, constant))
         else:
             self.data[...] = new._peek()
 
@@ -164,23 +176,23 @@ class Variable(Operators):
 
     def _write_through(self, view: View, new: Reference) -> None:
         base, anchor = cast(Variable, view.storage.base), cast(Variable | None, view.anchor)
-        whole = views.write(self._whole(view), view.layout, new)
+        whole = views.write(self._whole(view), base._order, view.layout, new)
         if anchor is None or anchor._base is not base:
             base._replace(whole)
         else:
-            anchor._replace(views.read(whole, anchor._layout, anchor._kind))
+            anchor._replace(views.read(whole, base._order, anchor._layout, anchor._kind))
         view.seen, view.is_recorded, view.anchor = view.storage.writes, True, None
 
     def _successor(self) -> Variable:
         twin = object.__new__(Variable)
         twin.name, twin._grad, twin._view, twin._is_scalar = self.name, None, None, False
         twin._reference, twin._data, twin._storage = self._reference, self._data, self._storage
-        twin._is_result = self._is_result
+        twin._is_result, twin._order, twin._is_grad_partial = self._is_result, self._order, False
         return twin
 
     def _move(self, to_device: bool) -> Self:
         if self._kind.on_device != to_device:
-            source, array = self._operand(), _moved(self._peek(), to_device)
+            source, array = self._operand(), _moved(dense_copy(self._peek()), to_device)
             self._restart(array)
             if is_recording.get() and source[0].computation and array.dtype.kind in "fc":
                 start = leaf(array)
@@ -199,7 +211,7 @@ class Variable(Operators):
     def __copy__(self) -> Self:
         """A copy of a recorded result passes gradients on. Any other is a Variable of its own."""
         twin = self.__with_data__(self._peek())
-        twin._is_scalar = self._is_scalar
+        twin._is_scalar, twin._order = self._is_scalar, self._copy_order
         if is_recording.get() and self._operand()[0].computation:
             twin._replace(self._operand())
         return twin
@@ -239,7 +251,7 @@ class _Move:
 
     def _accumulate(self, gradient: Variable) -> None:
         source = Variable._result(*self._source)
-        seed = leaf(_moved(gradient._peek(), source._kind.on_device))
+        seed = leaf(_moved(dense_copy(gradient._peek()), source._kind.on_device))
         with recording(True):
             weighted = source * np.conjugate(Variable._result(seed, 0))
         weighted.backward()
