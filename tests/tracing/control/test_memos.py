@@ -383,3 +383,202 @@ def test_a_custom_rule_may_keep_a_memo():
     loss.defvjp(lambda x: (inner(x), x), lambda x, g: (g * (np.cos(x) + np.eye(2)[0]),))
     slope = tj.grad(lambda x: loss(x))
     assert all(is_right_or_refused(slope, x) for x in (0 * X, X, X))
+
+
+def penalised(loss, point):
+    return lambda x: 1e9 if np.any(x < point) else loss(x)
+
+
+def boxed(loss, point):
+    def inside(x):
+        if x[0] < point[0]:
+            return np.inf
+        if x[1] > point[1]:
+            return 1e6 + x @ x
+        return loss(x)
+
+    return inside
+
+
+def constrained(loss, point):
+    def checked(x):
+        if abs(x.sum() - point.sum()) > 1e-12:
+            raise ValueError("the sum is fixed")
+        return loss(x)
+
+    return checked
+
+
+@pytest.mark.parametrize("is_merged", [False, True])
+@pytest.mark.parametrize("memo", ["equal", "tuple"])
+@pytest.mark.parametrize("restrict", [penalised, boxed, constrained])
+def test_a_memo_at_the_edge_of_the_domain(restrict, memo, is_merged):
+    inner = MEMOS[memo]()
+
+    def after_a_loop(x):
+        for k in range(20):
+            if x[0] > 100 + k:
+                x = x / 2
+        return checked(x)
+
+    checked = restrict(inner, X)
+    checked(X)
+    with pytest.raises(tj.TraceError, match=REFUSAL):
+        grad(after_a_loop if is_merged else checked)(X)
+
+
+def by_step(state, x, step):
+    if step != state.step:
+        state.step, state.value = step, energy(x)
+    return state.value
+
+
+def part_by_step(state, x, step):
+    if step != state.step:
+        state.step, state.sines = step, np.sin(x)
+    return state.sines.sum() + x[0] - x[0]
+
+
+def by_flag(state, x, step):
+    if state.is_dirty:
+        state.is_dirty, state.value = False, float(energy(x))
+    return state.value
+
+
+def table_of_steps(state, x, step):
+    if step not in state.table:
+        state.table[step] = energy(x)
+    return state.table[step]
+
+
+def by_time(state, x, step):
+    if x[0] > state.time:
+        state.time, state.value = x[0], energy(x)
+    return state.value
+
+
+def widely(state, x, step):
+    if np.abs(x - state.x).max() > 0.4:
+        state.x, state.value = x.copy(), energy(x)
+    return state.value
+
+
+@pytest.mark.parametrize(
+    ("loss", "steps", "offset"),
+    [
+        *[(f, n, 0) for f in (by_step, by_flag, table_of_steps, by_time) for n in (1, 4)],
+        (part_by_step, 1, 0),
+        (by_step, 2, 0.1),
+        (widely, 1, 0.1),
+        (widely, 4, 0.1),
+    ],
+)
+def test_a_memo_that_no_nudge_reveals(loss, steps, offset):
+    state = SimpleNamespace(step=-1, time=-1.0, x=-X, value=0.0, sines=0 * X, table={})
+    slope = grad(lambda x, step: loss(state, x, step))
+    for step in range(steps):
+        state.is_dirty = True
+        np.testing.assert_allclose(slope(X + step, step), np.cos(X + step))
+    with pytest.raises(tj.TraceError, match=r"test_memos.py:\d+ .*stored result"):
+        slope(X + step + offset, step)
+
+
+def test_a_memo_by_step_whose_branch_is_merged():
+    state = SimpleNamespace(step=-1, value=np.float64(0))
+
+    def loss(x, step):
+        for k in range(20):
+            if x[0] > 100 + k:
+                x = x / 2
+        return by_step(state, x, step)
+
+    slope = grad(loss)
+    for step in range(3):
+        np.testing.assert_allclose(slope(X + step, step), np.cos(X + step))
+    with pytest.raises(tj.TraceError, match=r"`state\.value`"):
+        slope(X + 2, 2)
+
+
+def mask(state, x):
+    if np.abs(x - state.x).max() > 1e-4:
+        state.x, state.slope = x.copy(), (x > 0.5001) * 1.0
+    return state.slope @ x**2, 2 * state.slope * x
+
+
+def shift(state, x):
+    if not np.allclose(x, state.x):
+        state.x, state.scale = x.copy(), x.max()
+    return state.scale + np.log(np.exp(x - state.scale).sum()), np.exp(x) / np.exp(x).sum()
+
+
+def first_shift(state, x):
+    if state.first is None:
+        state.first = x.max()
+    return state.first + np.log(np.exp(x - state.first).sum()), np.exp(x) / np.exp(x).sum()
+
+
+def anchor(state, x):
+    if state.first is None:
+        state.first = x.copy()
+    return energy(x) + np.sum((x - state.first) ** 2), np.cos(x) + 2 * (x - state.first)
+
+
+def relative_to_the_first(state, x):
+    value = energy(x)
+    if state.first is None:
+        state.first = value
+        return value / state.first, 0 * x
+    return value / state.first, np.cos(x) / state.first
+
+
+def average(state, x):
+    value, state.is_due = x @ x, not state.is_due
+    if state.is_due:
+        state.mean = 0.9 * state.mean + 0.1 * value
+    return value / state.mean, 2 * x / state.mean * (1 - 0.1 * state.is_due * value / state.mean)
+
+
+def least(state, x):
+    if (value := x @ x) < state.best:
+        state.best = value
+        return state.best, 2 * x
+    return state.best, 0 * x
+
+
+def damage(state, x):
+    if x[0] > state.peak:
+        state.peak, state.scale = x[0], np.exp(-x[0])
+        return state.scale * x[0], np.array([state.scale * (1 - x[0]), 0])
+    return state.scale * x[0], np.array([state.scale, 0])
+
+
+@pytest.mark.parametrize(
+    "loss", [mask, shift, first_shift, anchor, relative_to_the_first, average, least, damage]
+)
+def test_state_that_is_kept_but_stands_in_for_nothing(loss):
+    state = SimpleNamespace(x=-X, slope=0 * X, scale=0.0, first=None, best=np.inf, peak=0.0)
+    state.mean, state.is_due = 1.0, False
+    slope = grad(lambda x: loss(state, x), has_aux=True)
+    for x in (X, X, 2 * X, 2 * X, X / 2, X / 2, X):
+        np.testing.assert_allclose(*slope(x), atol=1e-14)
+
+
+def test_a_stored_place_is_named_without_the_wrappers_around_it():
+    loss = last_point(np.array_equal)
+    loss(X)
+    with pytest.raises(tj.TraceError, match=r"`state\.value`"):
+        tj.jit(tj.grad(loss))(X)
+
+
+def test_a_running_mean_that_starts_from_the_first_batch():
+    state = SimpleNamespace(mean=None)
+
+    def loss(x, is_training):
+        mean = x.mean() if is_training else state.mean
+        if is_training:
+            state.mean = mean if state.mean is None else 0.9 * state.mean + 0.1 * mean
+        return np.sum((x - mean) ** 3)
+
+    slope = grad(loss)
+    slope(X, True), slope(2 * X, True)
+    np.testing.assert_allclose(slope(X, False), 3 * (X - state.mean) ** 2)

@@ -13,6 +13,7 @@ from scipy import stats
 
 import tracejit as tj
 from tracejit.tracing.effects import commits
+from tracejit.tracing.routing.mirrors import Mirrors
 
 jit = functools.partial(tj.jit, backend="numpy")
 X = np.ones(3)
@@ -219,3 +220,19 @@ def test_paths_that_draw_different_amounts(make, is_shared):
     if not is_shared:
         draw = make()
         assert found == [u for _ in range(12) for u in propose()]
+
+
+def test_a_deque_that_changes_while_it_is_mirrored():
+    queue = deque([SimpleNamespace(), 2.0, 3.0])
+    mirror, jobs = Mirrors.mirror, [queue.pop]
+
+    def interrupted(self, item, place):
+        if item is first and jobs:
+            in_threads(jobs.pop())
+        return mirror(self, item, place)
+
+    first = queue[0]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Mirrors, "mirror", interrupted)
+        assert jit(lambda x: queue.pop() * x)(1.0) == 2.0
+    assert not jobs and list(queue) == [first]

@@ -73,6 +73,8 @@ def fill(capture: Capture, original: Any, place: Place, private: Any) -> None:
             table.delete = script.call(kind.__delitem__, place.code, "{}")
         capture.share(original, table).load_all()
         return
+    if type(held) is deque:  # another thread may change it while it is walked
+        held = held.copy()
     read = script.read_if_needed(f"[*{source.code}]", [*held])
     if isinstance(original, set):
         refill(private, capture.mirror_keys(held, source))

@@ -30,6 +30,7 @@ class Hints:
     untraceable
                The code of custom rules that had effects before they failed to trace.
     memo_free  Digests of the paths that were found to use no remembered result.
+    fills      By derivative and label, the places that a path filled with a part of its result.
     reasons    Why the function was traced again, for `explain`.
 
     These hold for one call only:
@@ -54,6 +55,7 @@ class Hints:
     unmerged: Mapping[Source | None, str] = field(default_factory=dict)
     untraceable: frozenset[Any] = frozenset()
     memo_free: frozenset[int] = frozenset()
+    fills: Mapping[tuple[int, str], Any] = field(default_factory=dict)
     reasons: tuple[str, ...] = ()
     eager: bool = False
     spans: Mapping[Any, Any] = field(default_factory=dict)

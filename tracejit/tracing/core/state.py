@@ -73,6 +73,7 @@ class Trace:
                  Whether a traced array was made a string, which NumPy's print options shape.
     guarded      The values that Python has asked for, each with the builder of its guard.
     answers      For each line that has guards, a digest of what they hold.
+    overrule     Changes what `concrete` answers, in a trace that will never run.
     """
 
     def __init__(self, hints: Hints | None = None) -> None:
@@ -82,6 +83,7 @@ class Trace:
         self.parts: dict[type, Any] = {}
         self._counts: Counter[Source | None] = Counter()
         self.answers: dict[Source | None, int] = {}
+        self.overrule: Callable[[Array], Array] | None = None
         self.refusals: list[TraceError] = []
         self.notes: list[str] = []
         self.formatted: set[str] = set()
@@ -182,6 +184,8 @@ class Trace:
             computed = dependence is Dependence.CAPTURED and value.dtype.kind in "fc"
             for guarded in self.contents.inputs_behind(value) if computed else [value]:
                 self._guard(guarded)
+            if self.overrule:
+                return self.overrule(np.array(self.peek(value)))
         return np.array(self.peek(value))
 
     def _guard(self, value: Value) -> None:

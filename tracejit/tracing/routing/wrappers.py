@@ -51,6 +51,9 @@ def mirror_wrapper(capture: Capture, item: Any, place: Place) -> Any:
     def read(name: str, compare: bool = False) -> Any:
         script, held = capture.script, getattr(item, name)
         script.require_type(place, item)
+        if name == "_function":  # the user knows it by the wrapper's name
+            code = script.read(f"{place.code}.{name}", held)
+            return capture.mirror(held, place._replace(code=code))
         if not compare:
             return capture.mirror_attribute(place, name, held)
         script.require(f"getattr({place.code}, {script.constant(name)}) == {script.constant(held)}")

@@ -13,6 +13,9 @@ is no end to the ways of recognising a point, so the search is by behaviour, not
 3. `findings` compares those paths. A stored float that only this path relies on is a remembered
    result, and the call is refused.
 
+A nudge that a check of the domain turns away is let past it by `routes`. A memo with no such test,
+as one keyed by a step number, is left to `fills`, which knows what earlier paths have stored.
+
 None of it is part of a warm call. A path that is compiled has been examined.
 """
 

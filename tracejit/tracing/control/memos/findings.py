@@ -19,6 +19,9 @@ from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.control.memos import stored
 from tracejit.tracing.control.memos.trials import NEAR, for_trial, nudge
 from tracejit.tracing.control.subgraphs import Subgraph
+from tracejit.transforms.subgraphs import dependents
+
+Origins = dict[Value, frozenset[tuple[str, Value]]]
 
 _FLAT = ("stop_gradient", "floor", "ceil", "rint", "trunc", "sign", "floor_divide")
 _ARGUMENT = ""  # in place of a label, for what is differentiated
@@ -32,8 +35,10 @@ class Finding:
     integers   The stored ints that were read. A result for an int argument may be one.
     replaced   The places that were given something with a derivative.
     grown      The containers that were.
+    constants  The places that were given floats with none, such as a mask.
     value      The result of this path at the point of the call.
     slope      How that changes between two nudges.
+    ahead      What it is at one of them.
     shifted    What it is when each array that equals an argument is nudged alike.
     """
 
@@ -41,8 +46,10 @@ class Finding:
     integers: frozenset[str]
     replaced: frozenset[str]
     grown: frozenset[str]
+    constants: frozenset[str]
     value: Array
     slope: Array
+    ahead: Array
     shifted: Array
 
 
@@ -50,42 +57,40 @@ def examine(
     capture: Capture, subgraph: Subgraph, stores: Sequence[stored.Store], point: Sequence[Array]
 ) -> Finding:
     """The outputs of `subgraph` are the result's, then the values of `stores`."""
-    trace, count = capture.trace, len(point)
-    given = [trace.peek(x) for x in (*subgraph.arguments, *subgraph.captured)]
-    graph, contents = _path_taken(subgraph.graph, given)
-    labels = [*[_ARGUMENT] * count, *stored.labels(capture, subgraph.captured)]
-    known = Inputs.of(trace).row_labels
-    rows = {x: known.get(y) for x, y in zip(graph.inputs[count:], subgraph.captured, strict=True)}
-    origins = _origins(graph, labels, rows)
+    graph, contents, origins = _follow(capture, subgraph)
+    count, given = len(point), [contents[x] for x in graph.inputs]
     results = len(subgraph.structure.children[0].names())
     used: dict[str, float] = {}
     for label, source in {pair for x in graph.outputs[:results] for pair in origins.get(x, ())}:
         if label != _ARGUMENT:
             used[label] = max(used.get(label, 0), float(np.abs(contents[source]).max(initial=0)))
-    outputs, fresh = iter(graph.outputs[results:]), []
+    outputs, fresh, constants = iter(graph.outputs[results:]), [], set()
     for store in stores:
-        if _ARGUMENT in [
-            label for _ in store.values for label, _ in origins.get(next(outputs), ())
-        ]:
+        sources = {label for _ in store.values for label, _ in origins.get(next(outputs), ())}
+        if _ARGUMENT in sources:
             fresh.append(store)
+        elif store.values and not sources:
+            constants.add(store.label)
     graph = Graph(graph.inputs, graph.nodes, graph.outputs[:results]).pruned()
 
     def result(step: float, others: Iterable[Array] = given[count:]) -> Array:
-        found = interpret(graph, [*(x + nudge(x, step) for x in point), *others])
-        return np.concatenate([np.zeros(0), *map(np.ravel, found)])
+        return _flat(interpret(graph, [*(x + nudge(x, step) for x in point), *others]))
 
     alike = [
         x + nudge(x, NEAR) if any(x.dtype == y.dtype and np.array_equal(x, y) for y in point) else x
         for x in given[count:]
     ]
     with np.errstate(all="ignore"):
+        ahead = result(NEAR)
         return Finding(
             used,
             frozenset(label for label, item in capture.pinned.items() if type(item) is int),
             frozenset(store.label for store in fresh if not store.is_container),
             frozenset(store.label for store in fresh if store.is_container),
+            frozenset(constants),
             result(0),
-            result(NEAR) - result(-NEAR),
+            ahead - result(-NEAR),
+            ahead,
             result(NEAR, alike),
         )
 
@@ -99,7 +104,8 @@ def remembered(here: Finding, sides: Sequence[Finding], scale: float) -> str | N
 
     # The slope may be right all the same: that of a linear model, or of a minimum that was kept.
     is_right = here.slope.any() and all(agree(here.slope, side.slope, 1e-4) for side in sides)
-    if not sides or (is_right and scale > NEAR):
+    is_same = all(agree(here.ahead, x.ahead, 0) for x in sides)
+    if not sides or (is_right and (scale > NEAR or is_same)):
         return None
     integers = here.integers.difference(*(side.integers for side in sides))
     for label, size in sorted((dict.fromkeys(integers, 0.0) | here.used).items()):
@@ -108,9 +114,48 @@ def remembered(here: Finding, sides: Sequence[Finding], scale: float) -> str | N
                 return label
         elif is_renewed(label, "replaced") or is_renewed(label, "grown"):
             return label
+        elif is_renewed(label, "constants") or (len(sides) == 1 and not sides[0].slope.any()):
+            continue
         elif size > _NEGLIGIBLE and all(agree(here.value, side.value, 1e-6) for side in sides):
             return label  # other code has filled it
     return None
+
+
+def is_outside(side: Finding | None, here: Finding) -> bool:
+    """Whether a nudge left the function's domain, so that it raised or gave a penalty."""
+    return not side or not (side.replaced or side.grown or agree(here.value, side.value, 1e-6))
+
+
+def stands_in(capture: Capture, subgraph: Subgraph, label: str) -> bool:
+    """Whether the result changes with this stored float, which the path does not compute itself."""
+    graph, contents, origins = _follow(capture, subgraph)
+    results = graph.outputs[: len(subgraph.structure.children[0].names())]
+    held = {source for x in results for name, source in origins.get(x, ()) if name == label}
+    varying = dependents(graph.inputs[: len(subgraph.arguments)], graph.nodes)
+    computed = varying - dependents(held, graph.nodes)
+    if all(any(np.array_equal(contents[x], contents[y]) for y in computed) for x in held):
+        return False
+    graph = Graph(graph.inputs, graph.nodes, results).pruned()
+    moved = {x.node.inputs[0] if x.node else x for x in held}  # a row moves with its pack
+
+    def result(step: float) -> Array:
+        given = [
+            contents[x] + nudge(contents[x], step) if x in moved else contents[x]
+            for x in graph.inputs
+        ]
+        return _flat(interpret(graph, given))
+
+    with np.errstate(all="ignore"):
+        return not agree(result(NEAR), result(-NEAR), 0)
+
+
+def differentiated_inputs(node: Node) -> Sequence[Value]:
+    operation = node.operation
+    if isinstance(operation, Map) and operation.name in _FLAT:
+        return ()
+    if isinstance(operation, Custom):  # its rule answers for what else it reads
+        return node.inputs[: operation.arguments]
+    return node.inputs
 
 
 def is_short_cut(here: Finding, apart: Finding) -> bool:
@@ -128,6 +173,21 @@ def agree(a: Array, b: Array, tolerance: float) -> bool:
     tolerance = max(tolerance, 1e-6 if is_single else 1e-13)
     with np.errstate(all="ignore"):
         return bool(np.abs(a - b).max(initial=0) <= tolerance * np.abs(a).max(initial=0))
+
+
+def _flat(arrays: Iterable[Array]) -> Array:
+    return np.concatenate([np.zeros(0), *map(np.ravel, arrays)])
+
+
+def _follow(capture: Capture, subgraph: Subgraph) -> tuple[Graph, dict[Value, Array], Origins]:
+    """The path that this call takes, with the contents and the origins of its values."""
+    trace, count = capture.trace, len(subgraph.arguments)
+    given = [trace.peek(x) for x in (*subgraph.arguments, *subgraph.captured)]
+    graph, contents = _path_taken(subgraph.graph, given)
+    labels = [*[_ARGUMENT] * count, *stored.labels(capture, subgraph.captured)]
+    known = Inputs.of(trace).row_labels
+    rows = {x: known.get(y) for x, y in zip(graph.inputs[count:], subgraph.captured, strict=True)}
+    return graph, contents, _origins(graph, labels, rows)
 
 
 def _path_taken(graph: Graph, inputs: Sequence[Array]) -> tuple[Graph, dict[Value, Array]]:
@@ -161,16 +221,12 @@ def _path_taken(graph: Graph, inputs: Sequence[Array]) -> tuple[Graph, dict[Valu
 
 def _origins(
     graph: Graph, labels: Sequence[str | None], rows: dict[Value, list[str] | None]
-) -> dict[Value, frozenset[tuple[str, Value]]]:
+) -> Origins:
     """For each float, the labelled ones that a derivative would flow back to."""
     pairs = zip(graph.inputs, labels, strict=True)
     found = {x: frozenset({(label, x)}) for x, label in pairs if label is not None}
     for node in graph.nodes:
-        operation, inputs = node.operation, node.inputs
-        if isinstance(operation, Map) and operation.name in _FLAT:
-            continue
-        if isinstance(operation, Custom):  # its rule answers for what else it reads
-            inputs = inputs[: operation.arguments]
+        operation, inputs = node.operation, differentiated_inputs(node)
         origins = frozenset().union(*(found.get(x, ()) for x in inputs))
         if isinstance(operation, Slice) and (packed := rows.get(inputs[0])):
             origins = frozenset({(packed[operation.starts[0]], node.outputs[0])})

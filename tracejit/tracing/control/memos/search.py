@@ -20,23 +20,27 @@ from tracejit.tracing.array import flavour_of, to_value, wrap
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.stand_ins import StandIns
 from tracejit.tracing.control.memos import stored
+from tracejit.tracing.control.memos.fills import check_fills
 from tracejit.tracing.control.memos.findings import (
     Finding,
     agree,
     examine,
+    is_outside,
     is_short_cut,
     remembered,
 )
+from tracejit.tracing.control.memos.routes import Route, follow, parting
 from tracejit.tracing.control.memos.suspects import CAUSE, REMEDY, Suspicion, Tests
 from tracejit.tracing.control.memos.trials import NEAR, nudge
 from tracejit.tracing.control.subgraphs import Subgraph, trace_subgraph
 from tracejit.tracing.core.hints import Hints
 from tracejit.tracing.core.refusal import refuse, user_source
-from tracejit.tracing.core.state import current_trace
+from tracejit.tracing.core.state import Trace, current_trace
 
 Function = Callable[..., tuple[Any, Any]]
 
 _REASON = "a test that holds at one point only might have been that of a cache"
+_MOST_HELD = 3
 
 
 @dataclass(frozen=True)
@@ -47,6 +51,8 @@ class Search:
               gets new arrays if the code was told that two are one, and else the originals.
     findings  Those of the probes so far. None where the function raised.
     apart     The lines of the derivatives whose arguments keep an identity of their own.
+    route     The answers that the first probe got.
+    held      The lines that give those answers again, since they check the domain.
     """
 
     number: int | None = None
@@ -57,6 +63,8 @@ class Search:
     is_compared: bool = False
     findings: tuple[Finding | None, ...] = ()
     apart: frozenset[Source | None] = frozenset()
+    route: Route = ()
+    held: frozenset[Source | None] = frozenset()
 
 
 def trace_differentiated(function: Function, args: Sequence[Any]) -> Subgraph:
@@ -79,7 +87,10 @@ def trace_differentiated(function: Function, args: Sequence[Any]) -> Subgraph:
     integers = {label for label, item in capture.pinned.items() if type(item) is int}
     read = frozenset(filter(None, tests.labels)) | floats | integers
     digest = hash((site, tuple(tests.sources.values()), read, len(subgraph.graph.nodes)))
-    if search.number is not None or digest in trace.hints.memo_free or trace.speculative:
+    if search.number is not None or trace.speculative:
+        return subgraph
+    if digest in trace.hints.memo_free:
+        check_fills(capture, subgraph, number)
         return subgraph
     scales, source = tests.suspicion() if read and tests.sources else Suspicion((), None)
     if is_compared or is_keyed:
@@ -90,6 +101,7 @@ def trace_differentiated(function: Function, args: Sequence[Any]) -> Subgraph:
         source = source or stand_ins.source or site
         search = Search(number, digest, source, trace.hints, steps, is_compared, (), search.apart)
         trace.retrace(_REASON, probe=search, changing=frozenset(capture.changing | floats))
+    check_fills(capture, subgraph, number)
     return subgraph
 
 
@@ -120,12 +132,29 @@ def _probe(
             wrap(ops.apply("add", to_value(leaf), ops.constant(nudge(x, step))), flavour_of(leaf))
             for leaf, x in zip(leaves, point, strict=True)
         )
+    answers = follow(trace, search.route, search.held)
     try:
         noting = StandIns.current().noting(with_stores, args, site in search.apart)
         finding = examine(capture, trace_subgraph(noting, args, bound=True), stores, point)
     except Exception:  # the nudge may have left the function's domain
         finding = None
-    _go_on(capture, replace(search, findings=(*search.findings, finding)), site)
+    here = search.findings[0] if search.findings else None
+    if here and step and is_outside(finding, here):
+        if here.used:
+            _keep_inside(trace, search, tuple(answers), is_penalty=not (finding and finding.used))
+        finding = None
+    route = search.route if search.findings else tuple(answers)
+    _go_on(capture, replace(search, findings=(*search.findings, finding), route=route), site)
+
+
+def _keep_inside(trace: Trace, search: Search, route: Route, is_penalty: bool) -> None:
+    """Probe again past the check that turned this nudge away, if there is a way to."""
+    lines = parting(search.route, route) - search.held
+    if lines and len(search.held) < _MOST_HELD:
+        trace.retrace(_REASON, probe=replace(search, held=search.held | lines))
+    is_second = is_penalty and search.findings[-1] is None
+    if is_second and trace.hints.merge and None not in trace.hints.unmerged:  # it may be merged
+        trace.retrace(_REASON, probe=replace(search, findings=()), unmerged={None: _REASON})
 
 
 def _go_on(capture: Capture, search: Search, site: Source | None) -> NoReturn:

@@ -36,7 +36,7 @@ from tracejit.tracing.control.memos import stored
 from tracejit.tracing.control.memos.trials import FAR, NEAR, for_trial, nudge
 from tracejit.tracing.control.subgraphs import Subgraph
 from tracejit.tracing.core.state import GuardMiss
-from tracejit.transforms.subgraphs import dependents, without_effects
+from tracejit.transforms.subgraphs import dependents, may_not_end, without_effects
 
 MOST_GUARDS = 3  # that merged branches are given, since each may double the paths
 
@@ -64,13 +64,14 @@ class Tests:
     def __init__(self, capture: Capture, subgraph: Subgraph) -> None:
         self._capture, self._count = capture, len(subgraph.arguments)
         self._outer = [*subgraph.arguments, *subgraph.captured]
-        self.graph = graph = _without_checkpoints(subgraph.graph)
+        self.graph = graph = _flattened(subgraph.graph)
         self.labels = stored.labels(capture, subgraph.captured)
         self.sources = {
-            node.inputs[0]: node.source
+            test: node.source
             for node in graph.nodes
             if isinstance(node.operation, Check) and node.operation.error is GuardMiss
-            if node.inputs[0] in self._varying
+            for test in _conditions(node.inputs[0])
+            if test in self._varying
         }
         if any(self.labels):
             self._guard_merged(graph.outputs[: len(subgraph.structure.children[0].names())])
@@ -235,12 +236,24 @@ def _name(node: Node) -> str | None:
     return node.operation.name if isinstance(node.operation, Map) else None
 
 
-def _without_checkpoints(graph: Graph) -> Graph:
+def _conditions(test: Value) -> list[Value]:
+    """A guard in a merged arm also holds wherever the arm is not taken. This adds its own test."""
+    node = test.node
+    return [test, *_conditions(node.inputs[0])] if node and _name(node) == "bitwise_or" else [test]
+
+
+def _flattened(graph: Graph) -> Graph:
+    """With checkpoints inlined, and both arms of a branch too, unless one might never end."""
+
     def emit(node: Node, inputs: list[Value]) -> Sequence[Value]:
-        if isinstance(node.operation, Checkpoint):
-            return inline(node.operation.body, inputs, emit)
+        operation = node.operation
+        if isinstance(operation, Checkpoint):
+            return inline(operation.body, inputs, emit)
+        if isinstance(operation, Cond) and not may_not_end(operation):
+            arms = [inline(x, inputs[1:], emit) for x in (operation.if_true, operation.if_false)]
+            return [ops.apply("where", inputs[0], *pair) for pair in zip(*arms, strict=True)]
         return replay(node, inputs)
 
-    if not any(isinstance(node.operation, Checkpoint) for node in graph.nodes):
+    if not any(isinstance(node.operation, Checkpoint | Cond) for node in graph.nodes):
         return graph
     return build_graph(lambda *inputs: inline(graph, inputs, emit), [x.type for x in graph.inputs])
