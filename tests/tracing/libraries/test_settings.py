@@ -3,7 +3,9 @@
 import cProfile
 import datetime
 import decimal
+import functools
 import math
+import operator
 import random
 import statistics
 import time
@@ -220,3 +222,15 @@ def draw_then_change(x):
 def test_refused(f, text):
     with pytest.raises(tj.TraceError, match=text):
         tj.jit(f, backend="numpy")(1.0)
+
+
+def test_a_patched_operator_is_seen(monkeypatch):
+    def f(x):
+        return functools.reduce(operator.mul, [x, x, x])
+
+    compiled, x = tj.jit(f, backend="numpy"), np.arange(3.0)
+    assert_same(compiled(x), x**3)
+    monkeypatch.setattr(operator, "mul", operator.add)
+    assert_same(compiled(x), 3 * x)
+    monkeypatch.undo()
+    assert_same(compiled(x), x**3)

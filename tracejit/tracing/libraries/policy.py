@@ -46,6 +46,8 @@ _ARRANGING = frozenset(
     | {"decimal", "enum", "fractions", "functools", "itertools", "numbers", "operator"}
     | {"re", "string", "textwrap", "tracejit", "types", "typing"}
 )
+# These compute too. Their functions are handed out as they are, but a patched one must be seen.
+_GUARDED_MODULES = frozenset({"bisect", "functools", "itertools", "operator"})
 _PROXIED_BUILTINS = frozenset(
     {"bool", "breakpoint", "complex", "float", "getattr", "hasattr", "id", "input", "int", "len"}
     | {"max", "min", "open", "print", "type"}
@@ -182,12 +184,13 @@ def is_plain(item: Any) -> bool:
     if package == "builtins":
         name = getattr(item, "__name__", None)
         return name not in _PROXIED_BUILTINS or getattr(builtins, name) is not item
-    return package in _ARRANGING
+    is_guarded = isinstance(item, ModuleType) and package in _GUARDED_MODULES
+    return package in _ARRANGING and not is_guarded
 
 
 def has_fixed_attributes(module: ModuleType) -> bool:
     """Other modules hold state in theirs, as `sys.stdout` does."""
-    return package_of(module) in (*COMPUTING, "builtins", "heapq")
+    return package_of(module) in (*COMPUTING, *_GUARDED_MODULES, "builtins", "heapq")
 
 
 def is_other_array(kind: type) -> bool:
