@@ -137,3 +137,8 @@ def test_an_int_can_size_and_index_python_objects():
 def test_a_squared_length_curves_at_zero(length, square):
     hessian = tj.hessian(lambda x: square(length(x[0], x[1])), backend="numpy")(np.zeros(2))
     np.testing.assert_allclose(hessian, 2 * np.eye(2))
+
+
+def test_numpys_bool_cannot_be_rounded():
+    with pytest.raises(TypeError, match="__round__"):
+        tj.jit(lambda x: round(x > 0))(np.float64(1))

@@ -158,3 +158,11 @@ def test_a_search_by_identity(find, start):
             return None
 
     misses(f)
+
+
+def test_a_comparison_of_python_numbers_is_true_or_false_itself():
+    def f(x):
+        v = x.tolist()[0]
+        return (v > 0) is True, (v > 0) is not False, (x[0] > 0) is True, (x[0] > 0).item() is True
+
+    misses(f)

@@ -139,6 +139,9 @@ def _operate(ufunc: np.ufunc, *operands: Any) -> Any:
     elif name == "left_shift":
         restored = ops.apply("right_shift", result, values[1])
         ops.check(ops.apply("equal", restored, values[0]), OverflowError, INT_TOO_LARGE)
+    hints = current_trace().hints
+    if result.dtype == BOOL and hints.compares_truth and hints.has_unlogged_code:
+        return bool(NumberTracer(result))  # an `is True` that is not rewritten needs a real one
     return NumberTracer(result)
 
 

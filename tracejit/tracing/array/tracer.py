@@ -291,6 +291,12 @@ class NumberTracer(_Immutable):
     __slots__ = ()
     flavour = Flavour.PYTHON
 
+    def __init__(self, value: Value) -> None:
+        self.value, self.dtype = value, value.dtype
+        is_bool = self.dtype.kind == "b"
+        if is_bool and (trace := current_trace()).hints.compares_truth and not trace.hints.merge:
+            trace.retrace("`is True` may be asked of a traced bool", merge=True)
+
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
         return PYTHON_TYPES[self.dtype.kind]

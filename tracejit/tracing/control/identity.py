@@ -16,6 +16,8 @@ from tracejit.tracing.core.state import active_trace
 def is_(a: Any, b: Any) -> bool:
     if a is b or not (trace := active_trace()):
         return a is b
+    if all(unions.tags_of(x) == {unions.TAGS[bool]} for x in (a, b)):  # there are only two
+        return bool(a) is bool(b)
     if all(issubclass(type(x), (*NUMBERS, tuple)) for x in (a, b)):
         for item in (a, b):
             Merger.of(trace).observe_identity(item)

@@ -218,7 +218,8 @@ class Rewriter(ast.NodeTransformer):
 def _identity_test(node: ast.Compare) -> ast.expr | None:
     name = {ast.Is: "is_", ast.IsNot: "is_not"}.get(type(node.ops[0]))
     operands = [node.left, *node.comparators]
-    if name is None or len(operands) > 2 or any(isinstance(x, ast.Constant) for x in operands):
+    is_plain = any(isinstance(x, ast.Constant) and type(x.value) is not bool for x in operands)
+    if name is None or len(operands) > 2 or is_plain:
         return None
     return ast.copy_location(hook(name, *operands), node)
 
