@@ -348,3 +348,21 @@ def test_merging_looks_at_no_more_objects_for_a_larger_heap(monkeypatch):
         assert misses(functools.partial(f, size=size)) == 1
         counts.append(len(looked) - sum(counts))
     assert counts[0] == counts[1]
+
+
+def test_an_error_that_was_caught_keeps_no_generator_open():
+    def f(x):
+        closed = []
+
+        def running():
+            try:
+                yield
+            finally:
+                closed.append(1)
+
+        next(generator := running())
+        with contextlib.suppress(IndexError):
+            x[int(9 + x[0] ** 2)]
+        return closed, generator.gi_running
+
+    misses(f)

@@ -87,6 +87,8 @@ class Flags:
 
     @property
     def writeable(self) -> bool:
+        if observe := self._array.cell.on_alias_shown:  # a merged array's depends on the path
+            observe(self._array.cell)
         return self._array.writable
 
     @writeable.setter

@@ -28,7 +28,7 @@ _READS_ITS_OWN_WRITE = (
 def may_overlap(destination: ArrayTracer, source: Any) -> bool:
     if not isinstance(source, ArrayTracer) or source.cell is not destination.cell:
         return False
-    return source.size > 1 and {_part(destination), _part(source)} != {"real", "imag"}
+    return source.size > 1 and {complex_part(destination), complex_part(source)} != {"real", "imag"}
 
 
 def require_reads_first(destination: ArrayTracer, source: ArrayTracer, targets: Any) -> None:
@@ -39,8 +39,8 @@ def require_reads_first(destination: ArrayTracer, source: ArrayTracer, targets: 
     targets = ArrayTracer(ops.reshape(to_value(targets, INDEX), (targets.size,)))
     active, steps = targets >= 0, ArrayTracer(ops.iota(targets.size))
     turns = ((np.cumsum(active) - 1) % source.size).value
-    written = _take(_addresses(destination), targets.value)
-    read = to_value(np.where(active, _take(_addresses(source), turns), -1))
+    written = _take(addresses(destination), targets.value)
+    read = to_value(np.where(active, _take(addresses(source), turns), -1))
     never = ops.full((destination.cell.value.size,), -1, INDEX)
     last_read = ops.scatter(never, [0], [read], steps.value)
     early = active & (_take(last_read, written.value) > steps)
@@ -61,15 +61,15 @@ def _take(x: Value, places: Value) -> ArrayTracer:
     return ArrayTracer(ops.gather(ops.reshape(x, (x.size,)), [0], [places]))
 
 
-def _addresses(x: ArrayTracer) -> Value:
+def addresses(x: ArrayTracer) -> Value:
     """The number of each element in the array that `x` is a view of."""
     if x.parent is None or x.step is None:
         return ops.reshape(ops.iota(x.size), x.shape)
-    outer = _addresses(x.parent)
+    outer = addresses(x.parent)
     return outer if type(x.step) is ComplexPart else x.step.read(outer)
 
 
-def _part(x: ArrayTracer) -> str | None:
+def complex_part(x: ArrayTracer) -> str | None:
     if type(x.step) is ComplexPart:
         return x.step.name
-    return None if x.parent is None else _part(x.parent)
+    return None if x.parent is None else complex_part(x.parent)

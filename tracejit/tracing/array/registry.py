@@ -104,4 +104,5 @@ def _apply(function: Any, composite: Rule, args: Any, kwargs: Any, is_operator: 
             failure = error
         raise judge(failure, function, args, kwargs)
     finally:
+        failure = None  # type: ignore[assignment]  # or a cycle would keep the user's frame alive
         library_call.reset(token)

@@ -70,6 +70,7 @@ _EFFECTS = frozenset(
     | {"geterr", "geterrcall", "getbufsize", "seterr", "seterrcall", "setbufsize"}
     | {"set_printoptions", "set_default_printstyle", "register_backend", "set_global_backend"}
     | {"nditer", "nested_iters", "now", "today", "utcnow"}
+    | {"may_share_memory", "shares_memory"}  # a real call would be given copies
 )
 _FORMATTING = frozenset({"array2string", "array_repr", "array_str", "get_printoptions"})
 # Compiled classes that cannot change, each with the attributes that may be the user's own arrays.
