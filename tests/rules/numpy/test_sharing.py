@@ -26,5 +26,5 @@ def test_views_and_copies(ask):
 def test_two_arrays_from_outside_are_refused():
     table = np.ones(3)
     view = table[1:]
-    with pytest.raises(tj.TraceError, match="share memory"):
+    with pytest.raises(tj.TraceError, match="shares_memory"):
         tj.jit(lambda x: x * np.shares_memory(table, view))(1.0)

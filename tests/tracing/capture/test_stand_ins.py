@@ -68,3 +68,13 @@ def test_code_with_no_source_is_refused_if_it_matters():
     with pytest.raises(tj.TraceError, match="cannot be rewritten"):
         both(eval("lambda x, y: x @ y + (x is y)"))(X, X)
     np.testing.assert_allclose(both(eval("lambda x, y: x @ y + (x is sum)"))(X, X)[1], X)
+
+
+@pytest.mark.parametrize("term", [lambda v: v if v > 0 else 0 * v, lambda v: np.maximum(v, 0)])
+def test_an_is_that_counts_only_at_other_points_is_no_short_cut(term):
+    def f(x, y):
+        return np.sum(x**2) + (x is y) * term(x[0])
+
+    step = tj.value_and_grad(f, backend="numpy")
+    for x in (-np.ones(2), -2 * np.ones(2), np.ones(2)):
+        assert step(x, x)[0] == f(x, x)

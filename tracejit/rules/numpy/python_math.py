@@ -185,7 +185,7 @@ for _function, _rounding in ((math.floor, np.floor), (math.ceil, np.ceil), (math
 
 @rule(float.__round__)
 def _round(x: Any, ndigits: Any = None) -> Any:
-    if x.__class__ is np.bool_:
+    if type(x) is ScalarTracer and x.dtype.kind == "b":
         round(x.example())  # raises NumPy's own error
     if ndigits is None:
         return _whole(np.rint, x)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,6 +40,7 @@ class Finding:
     slope      How that changes between two nudges.
     ahead      What it is at one of them.
     shifted    What it is when each array that equals an argument is nudged alike.
+    mirrored   What it is when each such array is negated, which turns most one-sided terms on.
     """
 
     used: dict[str, float]
@@ -51,6 +52,7 @@ class Finding:
     slope: Array
     ahead: Array
     shifted: Array
+    mirrored: Array
 
 
 def examine(
@@ -73,13 +75,16 @@ def examine(
             constants.add(store.label)
     graph = Graph(graph.inputs, graph.nodes, graph.outputs[:results]).pruned()
 
-    def result(step: float, others: Iterable[Array] = given[count:]) -> Array:
-        return _flat(interpret(graph, [*(x + nudge(x, step) for x in point), *others]))
+    def result(step: float) -> Array:
+        return _flat(interpret(graph, [*(x + nudge(x, step) for x in point), *given[count:]]))
 
-    alike = [
-        x + nudge(x, NEAR) if any(x.dtype == y.dtype and np.array_equal(x, y) for y in point) else x
-        for x in given[count:]
-    ]
+    def alike(move: Callable[[Array], Array]) -> Array:
+        moved = [
+            move(x) if any(x.dtype == y.dtype and np.array_equal(x, y) for y in point) else x
+            for x in given
+        ]
+        return _flat(interpret(graph, moved))
+
     with np.errstate(all="ignore"):
         ahead = result(NEAR)
         return Finding(
@@ -91,7 +96,8 @@ def examine(
             result(0),
             ahead - result(-NEAR),
             ahead,
-            result(NEAR, alike),
+            alike(lambda x: x + nudge(x, NEAR)),
+            np.nan_to_num(alike(np.negative), posinf=0, neginf=0),
         )
 
 
@@ -161,7 +167,8 @@ def differentiated_inputs(node: Node) -> Sequence[Value]:
 def is_short_cut(here: Finding, apart: Finding) -> bool:
     """Whether what the code does on finding that two arrays are one only saves it work."""
     uses_stored = bool(here.used.keys() - apart.used.keys())
-    is_same = uses_stored or agree(here.shifted, apart.shifted, 0)
+    pairs = (here.shifted, apart.shifted), (here.mirrored, apart.mirrored)
+    is_same = uses_stored or all(agree(a, b, 0) for a, b in pairs)
     return is_same and agree(here.value, apart.value, 0)
 
 

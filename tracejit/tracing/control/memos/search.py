@@ -32,6 +32,7 @@ from tracejit.tracing.control.memos.findings import (
 from tracejit.tracing.control.memos.routes import Route, follow, parting
 from tracejit.tracing.control.memos.suspects import CAUSE, REMEDY, Suspicion, Tests
 from tracejit.tracing.control.memos.trials import NEAR, nudge
+from tracejit.tracing.control.merger import Merger
 from tracejit.tracing.control.subgraphs import Subgraph, trace_subgraph
 from tracejit.tracing.core.hints import Hints
 from tracejit.tracing.core.refusal import refuse, user_source
@@ -171,6 +172,9 @@ def _go_on(capture: Capture, search: Search, site: Source | None) -> NoReturn:
         )
     elif here and other and search.is_compared and is_short_cut(here, other):
         apart |= {site}
+        if Merger.of(trace).sites:
+            reason = "whether an `is` only picks a short cut must be judged for each path"
+            hints = replace(hints, unmerged={**hints.unmerged, None: reason})
     elif here and step < 0 and (label := remembered(here, [x for x in others[-2:] if x], -step)):
         _refuse(f"{CAUSE}, `{label}`", REMEDY, search)
     elif here and len(search.findings) < len(search.steps):
