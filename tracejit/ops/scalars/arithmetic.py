@@ -60,11 +60,16 @@ define(
     2,
     "fc",
     lambda t, x, y, out: scale(t, 1 / y),
-    lambda t, x, y, out: scale(t, out * -(1 / y)),
+    lambda t, x, y, out: -scale(scale(t, 1 / y), out),  # out / y alone may leave the range
     cost=8,
 )
 define(
-    "reciprocal", 1, "iufc", lambda t, x, out: scale(t, -(out * out)), expansion=_reciprocal, cost=8
+    "reciprocal",
+    1,
+    "iufc",
+    lambda t, x, out: -scale(scale(t, out), out),
+    expansion=_reciprocal,
+    cost=8,
 )
 # Rounded once where the machine can do so, and twice elsewhere.
 define(
