@@ -11,6 +11,7 @@ from tracejit.ops.elementwise import SCALAR_FUNCTIONS, Map
 from tracejit.transforms.autodiff.reverse import Tape
 
 POSITIVE = "sqrt log log2 log10 log1p power real_power xlogy xlog1py entr rel_entr kl_div"
+POSITIVE += " log1pmx digamma_rise trigamma_rise"
 UNIT = "arcsin arccos arctanh logit erfinv erfcinv ndtri betainc"
 DOMAINS = dict.fromkeys(POSITIVE.split(), (0.2, 3)) | dict.fromkeys(UNIT.split(), (0.1, 0.9))
 DOMAINS |= dict.fromkeys(["arccosh", "zeta", "gammainc", "gammaincc", "beta", "betaln"], (1.3, 4))

@@ -1,15 +1,15 @@
-"""What the formulas of several families share: polynomials, loops, branches and refusals."""
+"""What the formulas of several families share: polynomials, loops and branches."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from tracejit.ir import ArrayType, Graph, Value, build_graph
-from tracejit.ops.control import cond, while_loop
-from tracejit.ops.elementwise import SCALAR_FUNCTIONS, Term, call
-from tracejit.ops.primitive import BOOL
+from tracejit.ops.control import Cond, cond, while_loop
+from tracejit.ops.elementwise import SCALAR_FUNCTIONS, Partial, Term, call, define
+from tracejit.ops.primitive import BOOL, Array, Primitive
 
 _LONGEST_CHAIN = 12  # coefficients
 
@@ -25,6 +25,31 @@ def routine_graph(name: str, dtype: np.dtype[Any]) -> Graph:
         lambda *operands: [formula(*map(Term, operands)).value],
         [ArrayType((), each) for each in dtypes],
     )
+
+
+def define_formula(name: str, *partials: Partial, kinds: str = "f", **fields: Any) -> None:
+    """Add a function that no library has. NumPy evaluates its formula, which must not loop."""
+    define(name, len(partials), kinds, *partials, evaluate=partial(_evaluate, name), **fields)
+
+
+def _evaluate(name: str, *operands: Array) -> Array:
+    with np.errstate(all="ignore"):
+        return _on_arrays(routine_graph(name, operands[-1].dtype), operands)[0]
+
+
+def _on_arrays(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
+    """Run a graph of scalars on all elements at once."""
+    arrays = dict(zip(graph.inputs, inputs, strict=True))
+    for node in graph.nodes:
+        operation, operands = node.operation, [arrays[x] for x in node.inputs]
+        if isinstance(operation, Cond):
+            arms = [_on_arrays(arm, operands[1:]) for arm in operation.subgraphs]
+            results: Sequence[Array] = [np.where(operands[0], *x) for x in zip(*arms, strict=True)]
+        else:
+            assert isinstance(operation, Primitive)
+            results = operation.evaluate(*operands)
+        arrays.update(zip(node.outputs, results, strict=True))
+    return [arrays[x] for x in graph.outputs]
 
 
 def iterate(

@@ -158,10 +158,6 @@ def _beta(a: Term, b: Term) -> Term:
     return where_needed((a < 0) | (b < 0), sign, a.like(1)) * call("exp", call("betaln", a, b))
 
 
-def _log_beta_slope(x: Term, a: Term, b: Term) -> Term:
-    return call("digamma", x) - call("digamma", a + b)
-
-
 define_special(
     "gammaln",
     lambda t, x, out: scale(t, call("digamma", x)),
@@ -178,15 +174,15 @@ define_special("rgamma", _reciprocal_gamma_partial, routine=in_float64(_reciproc
 define_special("gammasgn", None, routine=_gamma_sign, cost=12)
 define_special(
     "betaln",
-    lambda t, a, b, out: scale(t, _log_beta_slope(a, a, b)),
-    lambda t, a, b, out: scale(t, _log_beta_slope(b, a, b)),
+    lambda t, a, b, out: scale(t, -call("digamma_rise", a, b)),
+    lambda t, a, b, out: scale(t, -call("digamma_rise", b, a)),
     routine=in_float64(_log_beta),
     cost=450,
 )
 define_special(
     "beta",
-    lambda t, a, b, out: scale(t, out * _log_beta_slope(a, a, b)),
-    lambda t, a, b, out: scale(t, out * _log_beta_slope(b, a, b)),
+    lambda t, a, b, out: scale(t, -out * call("digamma_rise", a, b)),
+    lambda t, a, b, out: scale(t, -out * call("digamma_rise", b, a)),
     routine=in_float64(_beta),
     cost=480,
 )

@@ -12,6 +12,7 @@ from tracejit.ops.elementwise import Term, call
 from tracejit.ops.scalars.arithmetic import scale, where
 from tracejit.ops.scalars.formulas import iterate, polynomial, where_needed
 from tracejit.ops.scalars.special import coefficients
+from tracejit.ops.scalars.special.differences import log_minus_linear
 from tracejit.ops.scalars.special.entries import define_special, in_float64, unavailable
 from tracejit.ops.scalars.special.gamma import LARGE, log_gamma_near_two, stirling_error
 
@@ -19,13 +20,6 @@ _CONVERGED = 2.0**-52
 _MOST_STEPS = 200_000  # a fraction that needs more gives NaN
 _UNIFORM_FROM = 1e5  # three terms of Temme's expansion are enough for a shape this large
 _TINY = 1e-300  # stands in for a zero denominator
-
-
-def _log_minus_linear(excess: Term, ratio: Term) -> Term:
-    """log(ratio) - excess, where ratio is 1 + excess, without cancellation near one."""
-    s = excess / (2 + excess)
-    near = s * (s * s * polynomial(s * s, coefficients.ATANH) - excess)
-    return where(abs(excess) < 0.5, near, where(excess < np.inf, call("log", ratio), 0) - excess)
 
 
 def _continued_fraction(
@@ -87,7 +81,7 @@ def _uniform_tail(a: Term, excess: Term, deviance: Term) -> Term:
 
 def _incomplete_gamma(a: Term, x: Term, upper: bool) -> Term:
     excess = (x - a) / a
-    deviance = -a * _log_minus_linear(excess, x / a)
+    deviance = -a * log_minus_linear(excess, x / a)
     weight, uniform = _gamma_weight(a, x, deviance), a >= _UNIFORM_FROM
     below = x < where(uniform, a, a + 1)
     summed = ~uniform & (a > 0) & (x > 0) & (weight > 0)
@@ -110,8 +104,8 @@ def _beta_weight(a: Term, b: Term, x: Term, shift: Term) -> Term:
     total = a + b
 
     def large() -> Term:
-        left = a * _log_minus_linear(shift / a, x * total / a)
-        right = b * _log_minus_linear(-shift / b, (1 - x) * total / b)
+        left = a * log_minus_linear(shift / a, x * total / a)
+        right = b * log_minus_linear(-shift / b, (1 - x) * total / b)
         errors = stirling_error(total) - stirling_error(a) - stirling_error(b)
         return call("exp", left + right + errors) * call("sqrt", a / total * b / (2 * math.pi))
 

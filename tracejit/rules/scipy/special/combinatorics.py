@@ -6,13 +6,29 @@ from typing import Any
 import numpy as np
 from scipy import special
 
+from tracejit.ops.elementwise import Term
+from tracejit.ops.scalars.special.gamma import stirling_error
 from tracejit.ops.surrogates import differentiated_as
-from tracejit.rules.scipy.special.ufuncs import formula
+from tracejit.rules.scipy.special.ufuncs import entry, formula
 from tracejit.tracing.array import Tracer, as_array, call, result_type, rule, static, wrap
 from tracejit.tracing.array.coercion import require
 from tracejit.tracing.core.refusal import refuse
 
 _LARGEST_GAMMA = 170  # of an argument whose gamma function is a finite float64
+_STIRLING_FROM = 10  # where the series is accurate to its second derivative
+
+
+def log_gamma_excess(x: Any, h: Any) -> Any:
+    """`gammaln(x + h) - gammaln(x) - h * log(x)`, which falls as `h (h - 1) / (2 x)`.
+
+    The value and its derivatives keep their digits however large `x` is. Both are float tracers.
+    """
+    large = (x >= _STIRLING_FROM) & (x + h >= _STIRLING_FROM)
+    ratio = h / x
+    errors = [wrap(stirling_error(Term(y.value)).value) for y in (x + h, x)]
+    far = x * entry("log1pmx")(ratio) + (h - 0.5) * np.log1p(ratio) + (errors[0] - errors[1])
+    near = special.gammaln(x + h) - special.gammaln(x) - h * np.log(x)
+    return np.where(x == np.inf, 0, np.where(large, far, near))
 
 
 @formula(special.poch)
