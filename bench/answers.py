@@ -34,8 +34,13 @@ def summarise(results: Any) -> Answer:
     }
 
 
+def widened(leaf: Any) -> Any:
+    is_real = isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind == "f"
+    return leaf.astype(np.float64) if is_real else leaf
+
+
 def by_differences(loss: Callable[..., Any], arguments: tuple[Any, ...]) -> Answer:
-    wide = map_leaves(lambda a: a.astype(np.float64) if a.dtype.kind == "f" else a, arguments)
+    wide = map_leaves(widened, arguments)
     step, slopes = STEPS[flatten(arguments[0])[0].dtype.type], []
     for position, leaf in enumerate(flatten(wide[0])):
         centre, offset = leaf.copy(), step * direction(position, leaf.shape)

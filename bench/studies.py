@@ -1,4 +1,4 @@
-"""Measure what captured values, steps, checkpoints, Variables, layouts and starting cost."""
+"""Measure what captured values, loops, checkpoints, Variables, layouts and starting cost."""
 
 import argparse
 import subprocess
@@ -15,6 +15,7 @@ import numpy as np
 
 import tracejit as tj
 from bench import machine
+from bench.beside_numba import nests, passes
 from bench.dialect import Dialect
 from bench.findings import Finding, growth
 from bench.markdown import number, table
@@ -160,7 +161,8 @@ def layouts() -> Iterator[Finding]:
 
 
 STUDIES = {
-    study.__name__: study for study in (captured, steps, checkpoint, variables, layouts, start)
+    study.__name__: study
+    for study in (captured, steps, nests, passes, checkpoint, variables, layouts, start)
 }
 
 
