@@ -1,5 +1,6 @@
 """The plain loop nests of the benchmarks, at sizes that plain Python runs at once."""
 
+import numpy as np
 import pytest
 
 import tracejit as tj
