@@ -11,7 +11,7 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.ir import ArrayType, build_graph, emit, inline
-from tracejit.ops.control import Cond, Scan, While
+from tracejit.ops.control import Cond, While, counted_loop
 from tracejit.ops.indexing import Slice, Update
 from tracejit.transforms.autodiff.reverse import Tape
 
@@ -145,6 +145,26 @@ class Generator:
             combine = self.rng.choice([None, "add"])
             return self.bounded(ops.scatter(x, axes, indices, self.shaped(read.shape), combine))
 
+    def counted(self, body, carries, rows, other, reverse):
+        """By its length, a loop with a static count, a bounded one or an unbounded one."""
+        length = rows.shape[0]
+        stop = ops.reduce("add", ops.convert(ops.apply("less", rows, 0), int), range(rows.ndim))
+        stop = ops.apply("subtract", ops.apply("remainder", stop, length + 2), 1)
+
+        def step(k, state, _):
+            *state, _ = inline(body, [*state, ops.gather(rows, [0], [k]), other])
+            return state, []
+
+        def scanned(k, state, own):
+            *state, row = inline(body, [*state, *own, other])
+            return state, [row]
+
+        if length == 3:
+            return counted_loop(0, stop, step, carries, reverse=reverse)[0]
+        stop = stop if length + len(carries) & 1 else length
+        last, stacked = counted_loop(0, stop, scanned, carries, [rows], length, reverse)
+        return [*last, *stacked]
+
     def subgraph(self, operands, shapes):
         def body(*inputs):
             inner = Generator(self.rng, self.lengths, inputs, self.depth + 1)
@@ -171,8 +191,8 @@ class Generator:
         elif kind == "scan":
             length, row = self.rng.randint(1, 4), self.shaped(self.pick().shape[1:])
             body = self.subgraph([*carries, row, other], [*shapes, row.shape])
-            scan = Scan(body, length, len(carries), 1, self.rng.random() < 0.5)
-            results = emit(scan, *carries, self.shaped((length, *row.shape)), other)
+            reverse, rows = self.rng.random() < 0.5, self.shaped((length, *row.shape))
+            results = self.counted(body, carries, rows, other, reverse)
         else:
             step, count = self.subgraph([*carries, other], shapes), ops.constant(0)
 

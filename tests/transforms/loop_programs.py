@@ -154,7 +154,7 @@ def forward_substitution(x):
     return y
 
 
-@program(scans=1)
+@program(scans=2)
 def ragged_with_one_constant_run(x):
     total = 0.0
     for i, length in enumerate([20, 23, 21, 400, *[22, 25, 20] * 8]):

@@ -6,7 +6,7 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.ir import ArrayType, build_graph, verify
-from tracejit.ops.control import cond, scan, while_loop
+from tracejit.ops.control import cond, counted_loop, scan, while_loop
 from tracejit.ops.elementwise import Term, call
 from tracejit.tracing.core.hints import Hints
 from tracejit.tracing.recording import Call, record
@@ -175,6 +175,29 @@ def counted_while(x, steps):
 @sample
 def short_while(x):
     return total(call("sin", Term(counted_while(x, 4.5 * abs(at(x, 2))))))
+
+
+def data_count(x):
+    """4 at `POINT`, 2 at `-0.5 * POINT`, and below zero at its reverse."""
+    return ops.convert((at(x, 2) * 1.5 - at(x, 0) * 4 + 3.7).value, np.int64)
+
+
+@sample
+def bounded_count(x):
+    def step(k, carries, rows):
+        state = call("sin", Term(carries[0]) * Term(rows[0]) + Term(k).astype(float))
+        return [state.value], [(state * at(x, k)).value]
+
+    (last,), (rows,) = counted_loop(0, data_count(x), step, [at(x, 1).value], [x], bound=6)
+    return Term(last) + total(call("exp", Term(rows)))
+
+
+@sample
+def unbounded_count_downward(x):
+    def step(k, carries, _):
+        return [call("sin", Term(carries[0]) * at(x, k) + Term(x)).value], []
+
+    return total(counted_loop(1, data_count(x), step, [x], reverse=True)[0][0])
 
 
 @sample

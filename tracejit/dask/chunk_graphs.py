@@ -13,9 +13,10 @@ from typing import NamedTuple
 
 from tracejit import ops
 from tracejit.dask.sharding import SUM, GraphPlan, Plan, Sharding, plan_share
-from tracejit.ir import ArrayType, Node, Value, current_builder, emit
+from tracejit.ir import ArrayType, Node, Value, current_builder, emit, inline
 from tracejit.ops import control
 from tracejit.ops.indexing import Slice
+from tracejit.ops.primitive import Values
 from tracejit.ops.shapes import Broadcast, Iota, Reshape
 
 # A value of the whole graph, as a chunk holds it.
@@ -125,24 +126,35 @@ class Emitter(NamedTuple):
                     operation, shape=chunk_type(share, self.length, self.rows).shape
                 )
             case control.Scan() if not plan.bodies:
-                operation = replace(operation, length=operation.length // self.rows * self.length)
+                return self._row_loop(operation, inputs)
             case control.Scan() | control.While() | control.Cond():
                 return self._control(operation, plan, inputs)
         return emit(operation, *inputs)
+
+    def _row_loop(self, loop: control.Scan, inputs: list[Value]) -> Sequence[Value]:
+        """The passes that belong to this chunk's rows."""
+        each, (carries, sequences, fixed) = loop.length // self.rows, loop.parts(inputs)
+        first = ops.apply("multiply", self.first, each)
+
+        def advance(k: Value, state: list[Value], row: list[Value]) -> tuple[Values, Values]:
+            results = inline(loop.body, [ops.apply("add", k, first), *state, *row, *fixed])
+            return results[: loop.carries], results[loop.carries :]
+
+        own = replace(loop, length=each * self.length)
+        last, stacked = own.emit_like(inputs[0], advance, carries, sequences)
+        return [*last, *stacked]
 
     def _control(self, operation: object, plan: Plan, inputs: list[Value]) -> Sequence[Value]:
         body = plan.bodies[0]
         if isinstance(operation, control.Scan):
             count = operation.carries
-            carries, sequences, fixed = control.split(inputs, count, operation.sequences)
+            carries, sequences, fixed = operation.parts(inputs)
 
-            def advance(carries: list[Value], row: list[Value]) -> tuple[list[Value], list[Value]]:
-                results = self._body(body, [*carries, *row, *fixed])
+            def advance(k: Value, carries: list[Value], row: list[Value]) -> tuple[Values, Values]:
+                results = self._body(body, [k, *carries, *row, *fixed])
                 return results[:count], results[count:]
 
-            last, stacked = control.scan(
-                advance, carries, sequences, operation.length, operation.reverse
-            )
+            last, stacked = operation.emit_like(inputs[0], advance, carries, sequences)
             return [*last, *stacked]
         if isinstance(operation, control.While):
             carries, fixed = control.split(inputs[1:], len(plan.outputs))

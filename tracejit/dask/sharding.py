@@ -33,6 +33,7 @@ from tracejit.ops.primitive import operands, producer
 from tracejit.ops.reductions import Cumulative, Reduce
 from tracejit.ops.shapes import Broadcast, Constant, Iota, Reshape, Transpose
 from tracejit.ops.sorting import Argsort
+from tracejit.transforms.dependence import carry_count, carry_offsets
 
 
 class Partial(NamedTuple):
@@ -282,22 +283,22 @@ def _holds_for_all(name: str, given: Shardings) -> bool:
 
 def _plan_control(node: Node, given: Shardings, rows: int) -> Plan | None:
     operation = node.operation
+    if given[0] is not None:
+        return None
     if isinstance(operation, Scan):
-        first, last = operation.carries, operation.carries + operation.sequences
+        first, last = 1 + operation.carries, 1 + operation.carries + operation.sequences
         if 0 in given[first:last]:
-            return _plan_row_loop(operation, given, rows)
+            return _plan_row_loop(operation, given[1:], rows) if operation.is_exact else None
         inner = [
             x - 1 if isinstance(x, int) and first <= k < last else x for k, x in enumerate(given)
         ]
-        if not (body := _plan_loop(operation.body, inner, 0, first, rows)):
+        if not (body := _plan_loop(operation, inner, rows)):
             return None
-        stacked = [x + 1 if isinstance(x, int) else x for x in body.outputs[first:]]
-        carries = body.inputs[:first]
-        return Plan([*carries, *given[first:]], [*carries, *stacked], None, [body])
-    if given[0] is not None:
-        return None
+        carries = body.inputs[1:first]
+        stacked = [x + 1 if isinstance(x, int) else x for x in body.outputs[len(carries) :]]
+        return Plan([None, *carries, *given[first:]], [*carries, *stacked], None, [body])
     if isinstance(operation, While):
-        body = _plan_loop(operation.body, given[1:], 1, len(node.outputs), rows)
+        body = _plan_loop(operation, given[1:], rows)
         if not body or body.outputs[0] is not None:
             return None
         return Plan([None, *body.inputs], body.outputs[1:], None, [body])
@@ -310,24 +311,24 @@ def _plan_control(node: Node, given: Shardings, rows: int) -> Plan | None:
 
 
 def _plan_row_loop(loop: Scan, given: Shardings, rows: int) -> Plan | None:
-    """A loop over the rows splits if all that it carries are running sums."""
+    """A loop over the rows splits if all that it carries are running sums. `given` has no count."""
     body, first, last = loop.body, loop.carries, loop.carries + loop.sequences
     if any(x not in (None, 0) for x in given[first:last]) or {*given[:first], *given[last:]} - {
         None
     }:
         return None
-    if not _plan_graph(body, [None] * len(given), rows):
+    if not _plan_graph(body, [None] * len(body.inputs), rows):
         return None
     uses = Counter([*body.outputs, *(x for node in body.nodes for x in node.inputs)])
     readers = {x: node for node in body.nodes for x in node.inputs}
-    for total, result in zip(body.inputs[:first], body.outputs, strict=False):
+    for total, result in zip(body.inputs[1 : 1 + first], body.outputs, strict=False):
         while total is not result and uses[total] == 1 and _adds_to(readers.get(total), total):
             (total,) = readers[total].outputs
         if total is not result or uses[total] != 1:
             return None
     stacked = len(body.outputs) - first
     return Plan(
-        [*[SUM] * first, *[0] * loop.sequences, *given[last:]], [SUM] * first + [0] * stacked
+        [None, *[SUM] * first, *[0] * loop.sequences, *given[last:]], [SUM] * first + [0] * stacked
     )
 
 
@@ -342,18 +343,17 @@ def _adds_to(node: Node | None, total: Value) -> bool:
     return False
 
 
-def _plan_loop(
-    body: Graph, given: Shardings, start: int, count: int, rows: int
-) -> GraphPlan | None:
-    """The body takes `count` carries first, and gives them from output `start` on."""
-    while plan := _plan_graph(body, given, rows):
-        carries = list(map(_join, given[:count], plan.outputs[start:]))
+def _plan_loop(loop: Scan | While, given: Shardings, rows: int) -> GraphPlan | None:
+    """`given` is for the inputs of the body."""
+    count, (first, start) = carry_count(loop), carry_offsets(loop)
+    while plan := _plan_graph(loop.body, given, rows):
+        carries = list(map(_join, given[first : first + count], plan.outputs[start:]))
         if LOCAL in carries:
             break
-        if carries == list(given[:count]):
+        if carries == list(given[first : first + count]):
             others = plan.outputs[start + count :]
             return plan._replace(outputs=[*plan.outputs[:start], *carries, *others])
-        given = [*carries, *given[count:]]
+        given = [*given[:first], *carries, *given[first + count :]]
     return None
 
 

@@ -144,9 +144,8 @@ def _in_parts(node: Node, operands: list[Parts]) -> Sequence[Value] | None:
             return _product(operands[0], axes, node.outputs[0])
         case Cumulative("multiply"):
             return _running_product(operation, operands[0])
-        case Scan(body, _, carries, sequences):
-            counts = node.inputs[:carries], node.inputs[carries : carries + sequences]
-            carries, sequences = map(_count_parts, counts)
+        case Scan(body):
+            carries, sequences, _ = map(_count_parts, operation.parts(node.inputs))
             loop = replace(
                 operation, body=_split_subgraph(body), carries=carries, sequences=sequences
             )

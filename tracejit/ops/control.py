@@ -7,6 +7,7 @@ read outer values freely. Derivative and batching rules transform the subgraphs,
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from enum import Enum
 from typing import TypeVar
 
 import numpy as np
@@ -15,9 +16,10 @@ from tracejit.ir import ArrayType, Builder, Graph, Value, emit, inline
 from tracejit.ops.elementwise import apply
 from tracejit.ops.interpreter import interpret
 from tracejit.ops.primitive import BOOL, INDEX, Array, Primitive, Values
-from tracejit.ops.shapes import constant, iota
+from tracejit.ops.shapes import constant, iota, reshape
 
 FLAG = ArrayType((), BOOL)
+COUNT = ArrayType((), INDEX)
 Item = TypeVar("Item")
 ScanBody = Callable[[list[Value], list[Value]], tuple[Values, Values]]
 CountedBody = Callable[[Value, list[Value], list[Value]], tuple[Values, Values]]
@@ -36,12 +38,26 @@ def _types(graph: Graph) -> tuple[list[ArrayType], list[ArrayType]]:
     return [value.type for value in graph.inputs], [value.type for value in graph.outputs]
 
 
+class Trips(Enum):
+    """How the passes of a `Scan` follow from its count, an operand, and its static `length`."""
+
+    EXACT = "exact"  # `length` passes, which the count only repeats
+    BOUNDED = "bounded"  # the count, but at most `length`
+    UNBOUNDED = "unbounded"  # the count. There are no sequences, and `length` is 0 as a rule
+
+    def __repr__(self) -> str:
+        return self.value
+
+
 @dataclass(frozen=True)
 class Scan(Primitive):
-    """Takes `(*carries, *sequences, *invariants)` and gives `(*carries, *stacked)`.
+    """The counted loop. Takes `(count, *carries, *sequences, *invariants)`, and gives
+    `(*carries, *stacked)`. A count below one means no pass.
 
-    The body takes one row of each sequence, and gives the next carries and one row of each
-    stacked result. Step `k` reads and writes row `k`, also when the steps run in `reverse`.
+    The body takes `(k, *carries, *rows, *invariants)`, an input for each operand, and gives the
+    next carries and one row of each stacked result. Pass `k` reads and writes row `k`, also when
+    `k` counts down, in `reverse`. Sequences and stacked results have `length` rows. Rows that no
+    pass writes hold anything, and so do all if there are more passes than rows.
     """
 
     body: Graph
@@ -49,30 +65,48 @@ class Scan(Primitive):
     carries: int
     sequences: int
     reverse: bool = False
+    trips: Trips = Trips.EXACT
 
     @property
     def subgraphs(self) -> tuple[Graph, ...]:
         return (self.body,)
 
+    @property
+    def is_exact(self) -> bool:
+        return self.trips is Trips.EXACT
+
+    def parts(self, items: Sequence[Item]) -> list[list[Item]]:
+        """Of an item for each operand, those of the carries, the sequences and the invariants."""
+        return split(items[1:], self.carries, self.sequences)
+
     def infer(self, *operands: ArrayType) -> Sequence[ArrayType]:
         takes, gives = _types(self.body)
-        first, last = self.carries, self.carries + self.sequences
-        expected = [*takes[:first], *map(self._stacked, takes[first:last]), *takes[last:]]
-        if list(operands) != expected or gives[:first] != takes[:first]:
+        carries, rows, invariants = self.parts(takes)
+        expected = [COUNT, *carries, *map(self._stacked, rows), *invariants]
+        if list(operands) != expected or takes[0] != COUNT or gives[: self.carries] != carries:
             raise TypeError("the operands of a scan do not fit its body")
-        return [*gives[:first], *map(self._stacked, gives[first:])]
+        if rows and self.trips is Trips.UNBOUNDED:
+            raise TypeError("a scan over sequences needs a bound")
+        return [*carries, *map(self._stacked, gives[self.carries :])]
 
     def evaluate(self, *operands: Array) -> Sequence[Array]:
-        first, last = self.carries, self.carries + self.sequences
-        carries = operands[:first]
-        stacked = [np.empty(*self._stacked(row.type)) for row in self.body.outputs[first:]]
-        for k in range(self.length)[:: -1 if self.reverse else 1]:
-            rows = [sequence[k, ...] for sequence in operands[first:last]]
-            results = interpret(self.body, [*carries, *rows, *operands[last:]])
-            carries = tuple(results[:first])
-            for stack, row in zip(stacked, results[first:], strict=True):
-                stack[k] = row
+        carries, sequences, invariants = self.parts(operands)
+        count = self.length if self.is_exact else int(operands[0])
+        count = min(count, self.length) if self.trips is Trips.BOUNDED else count
+        stacked = [np.zeros(*self._stacked(x.type)) for x in self.body.outputs[self.carries :]]
+        for k in range(count)[:: -1 if self.reverse else 1]:
+            rows = [sequence[k, ...] for sequence in sequences]
+            results = interpret(self.body, [np.array(k, INDEX), *carries, *rows, *invariants])
+            carries = results[: self.carries]
+            for stack, row in zip(stacked, results[self.carries :], strict=True):
+                stack[k : k + 1] = row
         return [*carries, *stacked]
+
+    def emit_like(
+        self, count: Value, step: CountedBody, carries: Values, sequences: Values
+    ) -> list[list[Value]]:
+        """Emit a loop with the same passes as this one, in the same order, and another body."""
+        return emit_loop(count, self.length, self.trips, step, carries, sequences, self.reverse)
 
     def _stacked(self, row: ArrayType) -> ArrayType:
         return ArrayType((self.length, *row.shape), row.dtype)
@@ -133,6 +167,28 @@ def close(body: Callable[..., Values], types: Sequence[ArrayType]) -> tuple[Grap
     return builder.finish(outputs)
 
 
+def emit_loop(
+    count: Value,
+    length: int,
+    trips: Trips,
+    step: CountedBody,
+    carries: Values,
+    sequences: Values = (),
+    reverse: bool = False,
+) -> list[list[Value]]:
+    """The last carries and the stacked rows of a `Scan`, whose body is `step(k, carries, rows)`."""
+
+    def body(k: Value, *inputs: Value) -> Values:
+        following, rows = step(k, *split(inputs, len(carries)))
+        return [*following, *rows]
+
+    row_types = [ArrayType(x.shape[1:], x.dtype) for x in sequences]
+    graph, invariants = close(body, [COUNT, *(x.type for x in carries), *row_types])
+    loop = Scan(graph, length, len(carries), len(sequences), reverse, trips)
+    count = constant(length, INDEX) if loop.is_exact else count
+    return split(emit(loop, count, *carries, *sequences, *invariants), len(carries))
+
+
 def scan(
     step: ScanBody,
     carries: Values,
@@ -140,16 +196,8 @@ def scan(
     length: int,
     reverse: bool = False,
 ) -> list[list[Value]]:
-    """The last carries and the stacked rows, where `step(carries, rows)` gives the next of each."""
-
-    def body(*inputs: Value) -> Values:
-        following, rows = step(*split(inputs, len(carries)))
-        return [*following, *rows]
-
-    row_types = [ArrayType(x.shape[1:], x.dtype) for x in sequences]
-    graph, invariants = close(body, [*(x.type for x in carries), *row_types])
-    loop = Scan(graph, length, len(carries), len(sequences), reverse)
-    return split(emit(loop, *carries, *sequences, *invariants), len(carries))
+    """`counted_loop` for a static count, and a `step(carries, rows)` that needs no index."""
+    return counted_loop(0, length, lambda _, *x: step(*x), carries, sequences, reverse=reverse)
 
 
 def while_loop(
@@ -171,31 +219,41 @@ def counted_loop(
     step: CountedBody,
     carries: Values,
     sequences: Values = (),
-    nonempty: bool = False,
+    bound: int | None = None,
+    reverse: bool = False,
 ) -> list[list[Value]]:
-    """`scan` with an induction variable: `step(k, carries, rows)` for `k` in `range(start, stop)`.
+    """The last carries and the stacked rows: `step(k, carries, rows)` gives the next of each, for
+    `k` in `range(start, stop)`.
 
-    With a run-time bound it is a while loop, which has no sequences and stacks nothing. A caller
-    that knows the range to be `nonempty` saves that loop's first test.
+    A run-time count needs a static `bound` if there are sequences or stacked results. They then
+    have `bound` rows, and the results are zero past the count.
     """
+    from_zero = isinstance(start, int) and start == 0
+
+    def shifted(k: Value, state: list[Value], rows: list[Value]) -> tuple[Values, Values]:
+        return step(k if from_zero else apply("add", k, start), state, rows)
+
     if isinstance(start, int) and isinstance(stop, int):
         length = max(0, stop - start)
+        count = constant(length, INDEX)
+        return emit_loop(count, length, Trips.EXACT, shifted, carries, sequences, reverse)
+    if from_zero and isinstance(stop, Value):
+        count = stop
+    else:
+        count = apply("subtract", apply("maximum", start, stop), start)
+    trips = Trips.UNBOUNDED if bound is None else Trips.BOUNDED
+    last, stacked = emit_loop(
+        count, max(bound or 0, 0), trips, shifted, carries, sequences, reverse
+    )
+    assert bound is not None or not stacked, "stacked results need a bound"
+    return [last, [zero_past(count, x) for x in stacked]]
 
-        def numbered(state: list[Value], rows: list[Value]) -> tuple[Values, Values]:
-            return step(apply("add", rows[0], start) if start else rows[0], state, rows[1:])
 
-        return scan(numbered, carries, [iota(length), *sequences], length)
-
-    def counted(state: list[Value]) -> tuple[Value, Values]:
-        following = apply("add", state[0], 1)
-        again = apply("less", following, stop)
-        results, rows = step(state[0], state[1:], [])
-        assert not sequences and not rows, "rows need a static trip count"
-        return again, [following, *results]
-
-    go = constant(True) if nonempty else apply("less", start, stop)
-    first = constant(start, INDEX) if isinstance(start, int) else start
-    return [while_loop(go, counted, [first, *carries])[1:], []]
+def zero_past(count: Value, stack: Value) -> Value:
+    """A stacked result, with zeros in the rows that `count` passes did not write."""
+    written = apply("less", iota(stack.shape[0]), count)
+    written = reshape(written, written.shape + (1,) * (stack.ndim - 1))
+    return apply("where", written, stack, constant(0, stack.dtype))
 
 
 def cond(test: Value, if_true: Callable[[], Values], if_false: Callable[[], Values]) -> list[Value]:

@@ -33,11 +33,16 @@ def _kernels(steps: Sequence[Step], context: str) -> Iterator[str]:
         elif isinstance(step, Call) and not isinstance(step.node.operation, Check):
             yield f"{context}call {describe(step.node.operation)}"
         elif isinstance(step, Repeat):
-            times = f"{step.counter.extent} times" if step.counter else "while it must"
-            yield from _kernels(step.body, f"{context}{times}: ")
+            yield from _kernels(step.body, f"{context}{how_often(step)}: ")
         elif isinstance(step, Branch):
             yield from _kernels(step.if_true, f"{context}if so: ")
             yield from _kernels(step.if_false, f"{context}if not: ")
+
+
+def how_often(loop: Repeat) -> str:
+    if not loop.bound:
+        return "a varying number of times" if loop.count else "while it must"
+    return f"{'up to ' if loop.count else ''}{loop.bound} times"
 
 
 def _heading(region: Region) -> str:

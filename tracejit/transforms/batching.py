@@ -106,16 +106,24 @@ def _swap_leading(values: Values, flags: Flags) -> list[Value]:
 
 @batch_node.register
 def _batch_scan(loop: Scan, node: Node, inputs: Values, batched: Flags) -> tuple[Values, Flags]:
-    size, counts = batch_size(inputs, batched), (loop.carries, loop.sequences)
-    takes, gives = reached_in_loop(loop, batched)
-    carries, sequences, invariants = split(widen(inputs, batched, size, takes), *counts)
+    size, together = batch_size(inputs, batched), loop.is_exact or not batched[0]
+    if not together and (rows_loop_apart.get() or not _may_run_unasked(loop.body)):
+        return _one_by_one(node, inputs, batched)
+    flags = [False, *batched[1:]]
+    if not together:
+        flags[1 : 1 + loop.carries] = [True] * loop.carries
+    takes, gives = reached_in_loop(loop, flags)
+    carries, sequences, invariants = loop.parts(widen(inputs, batched, size, takes))
 
-    def step(state: Values, rows: Values) -> tuple[Values, Values]:
-        outputs = widen(*batch(loop.body, [*state, *rows, *invariants], takes), size, gives)
-        return outputs[: loop.carries], outputs[loop.carries :]
+    def step(k: Value, state: Values, rows: Values) -> tuple[Values, Values]:
+        asked = None if together else apply("less", k, inputs[0])
+        outputs = batch(loop.body, [k, *state, *rows, *invariants], takes, asked)
+        following, rows = split(widen(*outputs, size, gives), loop.carries)
+        return _choose(asked, following, state) if asked else following, rows
 
-    sequences = _swap_leading(sequences, split(takes, *counts)[1])
-    last, stacked = scan(step, carries, sequences, loop.length, loop.reverse)
+    count = inputs[0] if together else reduce("maximum", inputs[0], [0])
+    sequences = _swap_leading(sequences, loop.parts(takes)[1])
+    last, stacked = loop.emit_like(count, step, carries, sequences)
     return [*last, *_swap_leading(stacked, gives[loop.carries :])], gives
 
 

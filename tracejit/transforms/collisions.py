@@ -71,7 +71,7 @@ def _invariants(node: Node) -> tuple[Value, ...]:
     """The last operands, which its subgraphs take as they are."""
     match node.operation:
         case Scan(_, _, carries, sequences):
-            return node.inputs[carries + sequences :]
+            return node.inputs[1 + carries + sequences :]
         case While():
             return node.inputs[1 + len(node.outputs) :]
         case Cond():

@@ -35,6 +35,11 @@ def carry_count(loop: Scan | While) -> int:
     return loop.carries if isinstance(loop, Scan) else len(loop.body.outputs) - 1
 
 
+def carry_offsets(loop: Scan | While) -> tuple[int, int]:
+    """Where the carries start among the body's inputs and its outputs. Among operands, at 1."""
+    return (1, 0) if isinstance(loop, Scan) else (0, 1)
+
+
 def reached(graph: Graph, flags: Flags, through: Filter = any_value) -> list[bool]:
     """Which outputs depend on the flagged inputs."""
     return _meets(_of_graph(graph, through).results, flags)
@@ -44,9 +49,9 @@ def reached_in_loop(
     loop: Scan | While, flags: Flags, through: Filter = any_value
 ) -> tuple[list[bool], list[bool]]:
     """Which inputs and which outputs of the body depend on the flagged inputs, in some step."""
-    count, skipped = carry_count(loop), isinstance(loop, While)
+    count, (first, skipped) = carry_count(loop), carry_offsets(loop)
     outputs = _meets(_of_steps(loop, through).results, flags)
-    return [*outputs[skipped : skipped + count], *flags[count:]], outputs
+    return [*flags[:first], *outputs[skipped : skipped + count], *flags[first + count :]], outputs
 
 
 def needed(node: Node, flags: Flags, through: Filter = any_value) -> list[bool]:
@@ -87,23 +92,25 @@ def _of_graph(graph: Graph, through: Filter) -> _Summary:
 
 def _of_steps(loop: Scan | While, through: Filter) -> _Summary:
     """The body's summary over any number of steps, none included."""
-    body, skipped = _of_graph(loop.body, through), isinstance(loop, While)
+    body, (first, skipped) = _of_graph(loop.body, through), carry_offsets(loop)
     inputs = [1 << k for k in range(len(loop.body.inputs))]
     count = carry_count(loop)
     order, before = list(range(count)), None
     while inputs != before:
         before, expand = list(inputs), _expander(inputs)
         for k in order:
-            inputs[k] |= expand(body.results[skipped + k])
+            inputs[first + k] |= expand(body.results[skipped + k])
         order.reverse()  # so that a chain of carries, in either direction, takes just one pass
     results, effects = _substitute(body, inputs)
-    return _Summary([*results[:skipped], *inputs[:count], *results[skipped + count :]], effects)
+    results = [*results[:skipped], *inputs[first : first + count], *results[skipped + count :]]
+    return _Summary(results, effects)
 
 
 def _of_node(node: Node, through: Filter) -> _Summary:
     operation = node.operation
-    if isinstance(operation, Scan):
-        return _of_steps(operation, through)
+    if isinstance(operation, Scan):  # all that it gives depends on its count
+        steps = _of_steps(operation, through)
+        return _Summary([bits | 1 for bits in steps.results], steps.effects | operation.has_effect)
     if isinstance(operation, Checkpoint):
         return _of_graph(operation.body, through)
     if isinstance(operation, While):

@@ -23,8 +23,9 @@ from tracejit.ops.indexing import Scatter, Update
 from tracejit.ops.primitive import WIDER, Values
 from tracejit.ops.reductions import Cumulative
 from tracejit.transforms.collisions import Collisions
-from tracejit.transforms.dependence import carry_count
+from tracejit.transforms.dependence import carry_count, carry_offsets
 from tracejit.transforms.simplify import simplify
+from tracejit.transforms.subgraphs import is_unbounded
 
 _FEW_TERMS = 256  # these lose about as much as one block of a pairwise sum
 _FEW_SPARSE_TERMS = 2**14  # where widening a large total would cost more than all its additions
@@ -103,12 +104,12 @@ class _Sums:
                 yield 0, _Sum(result, result.shape[axis], result.size)
 
     def _in_loop(self, loop: Scan | While, node: Node) -> Iterator[tuple[int, _Sum]]:
-        skipped = isinstance(loop, While)
-        steps = loop.length if isinstance(loop, Scan) else math.inf
-        for k, carry in enumerate(loop.body.inputs[: carry_count(loop)]):
+        first, skipped = carry_offsets(loop)
+        steps = loop.length if isinstance(loop, Scan) and not is_unbounded(loop) else math.inf
+        for k, carry in enumerate(loop.body.inputs[first:][: carry_count(loop)]):
             each = self._onward.get(carry)
             if each and each.terms and each.result is loop.body.outputs[skipped + k]:
-                yield skipped + k, _Sum(node.outputs[k], steps * each.terms, steps * each.work)
+                yield 1 + k, _Sum(node.outputs[k], steps * each.terms, steps * each.work)
 
     def _in_branch(self, branch: Cond, node: Node) -> Iterator[tuple[int, _Sum]]:
         ends = zip(branch.if_true.outputs, branch.if_false.outputs, strict=True)

@@ -1,14 +1,13 @@
 """Walking graphs and their subgraphs: what they hold, what leads where, and rebuilding them."""
 
 from collections.abc import Callable, Container, Iterable, Sequence
-from types import UnionType
 
 from tracejit.ir import Builder, Graph, Node, Operation, Value, emit, replay
 from tracejit.ir.graph import renamed
 from tracejit.ir.rewriter import map_subgraphs
 from tracejit.ops.calls import CustomVjp
 from tracejit.ops.contraction import Contract
-from tracejit.ops.control import While
+from tracejit.ops.control import Scan, Trips, While
 from tracejit.ops.primitive import Values
 
 # Emits a replacement for an operation on some operands, or returns None to keep it.
@@ -20,22 +19,28 @@ def has_subgraphs(graph: Graph) -> bool:
 
 
 def contains(graph: Graph, kind: type[Operation]) -> bool:
-    return any(_is_or_holds(node.operation, kind) for node in graph.nodes)
+    return any(_is_or_holds(node.operation, lambda x: isinstance(x, kind)) for node in graph.nodes)
+
+
+def is_unbounded(operation: Operation) -> bool:
+    """Whether it is a loop with no static limit to its passes."""
+    counted = isinstance(operation, Scan) and operation.trips is Trips.UNBOUNDED
+    return counted or isinstance(operation, While)
 
 
 def may_not_end(operation: Operation) -> bool:
-    """Whether it holds a while loop, which must not run on values that were never meant for it."""
-    return _is_or_holds(operation, While)
+    """Whether it holds an unbounded loop, which must not run on values never meant for it."""
+    return _is_or_holds(operation, is_unbounded)
 
 
 def spreads_nan(operation: Operation) -> bool:
     """Whether its derivative may make NaN of a zero cotangent, unlike an elementwise one's."""
-    return _is_or_holds(operation, Contract | CustomVjp)
+    return _is_or_holds(operation, lambda x: isinstance(x, Contract | CustomVjp))
 
 
-def _is_or_holds(operation: Operation, kind: type[Operation] | UnionType) -> bool:
+def _is_or_holds(operation: Operation, test: Callable[[Operation], bool]) -> bool:
     inner = (node for graph in operation.subgraphs for node in graph.nodes)
-    return isinstance(operation, kind) or any(_is_or_holds(node.operation, kind) for node in inner)
+    return test(operation) or any(_is_or_holds(node.operation, test) for node in inner)
 
 
 def replace_nodes(

@@ -121,9 +121,12 @@ class _Step(Function):
 
     def _repeat(self, block: CodeSection, repeat: Repeat) -> None:
         if repeat.counter:
-            length = repeat.counter.extent
+            length: int | str = repeat.counter.extent
+            if repeat.count:
+                length = block.assign(f"load i64, ptr {self.pointer(repeat.count, block)}")
+            last = block.assign(f"sub i64 {length}, 1") if repeat.reverse else None
             with self.loop(block, 0, length) as k:
-                position = block.assign(f"sub i64 {length - 1}, {k}") if repeat.reverse else k
+                position = block.assign(f"sub i64 {last}, {k}") if last else k
                 self.counters[repeat.counter] = position
                 self._pass(block, repeat)
             return

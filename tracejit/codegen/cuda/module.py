@@ -176,14 +176,20 @@ class _KernelWriter:
         if repeat.counter:
             self._barrier()
             name = self.declared.names[repeat.counter] = text.fresh("pass")
-            length = repeat.counter.extent
+            length: int | str = repeat.counter.extent
+            type = index_type(repeat.counter.extent)
+            if repeat.count:
+                count = f"{self._name(repeat.count)}[0]"
+                length = text.define(type, f"{count} < 0 ? 0 : {count}", "count")
+                self._barrier()
             if repeat.reverse:
-                bounds = f"{name} = {length - 1}; {name} >= 0; --{name}"
+                last = f"{length} - 1" if isinstance(length, str) else length - 1
+                bounds = f"{name} = {last}; {name} >= 0; --{name}"
             else:
                 bounds = f"{name} = 0; {name} < {length}; ++{name}"
             if self.kernel.threads > 1:  # a lone thread needs the next passes' loads in flight
                 text.add("#pragma unroll 1")
-            header = f"for ({index_type(length)} {bounds})"
+            header = f"for ({type} {bounds})"
         else:
             assert repeat.flag
             header = f"while ({self._holds(repeat.flag)})"
@@ -212,5 +218,5 @@ class _KernelWriter:
 
 
 def _needs_valid_data(step: Step) -> bool:
-    """After a failed check, a second would hide the first, and a `while` might never end."""
-    return isinstance(step, Call) or (isinstance(step, Repeat) and step.flag is not None)
+    """After a failed check, a second would hide the first, and a loop might never end."""
+    return isinstance(step, Call) or (isinstance(step, Repeat) and step.control is not None)

@@ -17,7 +17,8 @@ from tracejit.codegen.cuda.declarations import Number, Parameter
 from tracejit.codegen.cuda.module import DETAIL_WORDS, Module
 from tracejit.ir import ArrayType, Graph
 from tracejit.ops.checks import Check
-from tracejit.ops.primitive import BOOL, Array
+from tracejit.ops.control import COUNT, FLAG
+from tracejit.ops.primitive import Array
 from tracejit.runtime.cuda import libraries
 from tracejit.runtime.cuda.device import load_kernels, require_cupy
 from tracejit.runtime.executable import Layout
@@ -119,7 +120,9 @@ class Launcher:
             values.update({buffer: values[other] for buffer, other in repeat.trades})
 
         if repeat.counter:
-            for position in range(repeat.counter.extent)[:: -1 if repeat.reverse else 1]:
+            count = self._scalar(repeat.count, COUNT, frame) if repeat.count else None
+            passes = range(repeat.counter.extent if count is None else count)
+            for position in passes[:: -1 if repeat.reverse else 1]:
                 values[repeat.counter] = position
                 one_pass()
         else:
@@ -128,8 +131,11 @@ class Launcher:
                 one_pass()
 
     def _holds(self, flag: Buffer, frame: _Frame) -> bool:
-        self._raise_any_failure(frame)  # after one, the flag may never have been written
-        return bool(self._view(flag, ArrayType((), BOOL), frame).get())
+        return bool(self._scalar(flag, FLAG, frame))
+
+    def _scalar(self, buffer: Buffer, type: ArrayType, frame: _Frame) -> int:
+        self._raise_any_failure(frame)  # after one, it may never have been written
+        return int(self._view(buffer, type, frame).get())
 
     def _call(self, call: Call, frame: _Frame) -> None:
         node = call.node

@@ -13,14 +13,14 @@ def polling_period(loop: Repeat, target: Target) -> int:
     It is a power of two, so that nested loops can share one count of passes.
     """
     each = _work(loop.body)
-    if loop.counter and loop.counter.extent * each <= target.unpolled_work:
+    if loop.bound and loop.bound * each <= target.unpolled_work:
         return 0
     return power_below(min(max(1, target.polled_work // each), target.most_passes_per_poll))
 
 
 def _work(steps: Sequence[Step]) -> int:
-    """Roughly the scalar operations of steps that are not planned yet. A `while` counts as one
-    pass, since it looks for itself."""
+    """Roughly the scalar operations of steps that are not planned yet. A loop with no bound counts
+    as one pass, since it looks for itself."""
     total = 1
     for step in steps:
         if isinstance(step, Stage):
@@ -28,7 +28,7 @@ def _work(steps: Sequence[Step]) -> int:
         elif isinstance(step, Call):  # as for a factorisation of a square matrix
             total += int(sum(buffer.size for buffer in (*step.reads, *step.writes)) ** 1.5)
         elif isinstance(step, Repeat):
-            total += _work(step.body) * (step.counter.extent if step.counter else 1)
+            total += _work(step.body) * (step.bound or 1)
         elif isinstance(step, Branch):
             total += max(map(_work, step.bodies))
     return total

@@ -49,8 +49,8 @@ def count_uses(steps: Sequence[Step]) -> Counter[Buffer]:
     for step in all_steps(steps):
         if not isinstance(step, Repeat | Branch):
             uses.update([*step.reads, *step.writes])
-        elif step.flag:
-            uses[step.flag] += 1
+        elif step.control:
+            uses[step.control] += 1
     return uses
 
 

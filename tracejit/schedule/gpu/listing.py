@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from tracejit.ir.printer import describe
 from tracejit.schedule.gpu.blocks import shared_bytes
 from tracejit.schedule.gpu.kernels import Kernel, kernels_of
-from tracejit.schedule.listing import list_kernels
+from tracejit.schedule.listing import how_often, list_kernels
 from tracejit.schedule.loop_ir.program import Branch, Call, Program, Repeat, Step
 
 
@@ -33,8 +33,7 @@ def _launches(steps: Sequence[Step], numbers: dict[Kernel, int], context: str) -
         elif isinstance(step, Call):
             yield f"{context}call {describe(step.node.operation)}"
         elif isinstance(step, Repeat):
-            times = f"{step.counter.extent} times" if step.counter else "while it must"
-            yield from _launches(step.body, numbers, f"{context}{times}, from the host: ")
+            yield from _launches(step.body, numbers, f"{context}{how_often(step)}, from the host: ")
         elif isinstance(step, Branch):
             yield from _launches(step.if_true, numbers, f"{context}if so, from the host: ")
             yield from _launches(step.if_false, numbers, f"{context}if not, from the host: ")

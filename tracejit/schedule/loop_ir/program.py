@@ -28,6 +28,7 @@ from tracejit.schedule.loop_ir.expressions import (
 from tracejit.schedule.rounding import pieces, round_up
 
 LONG_REGION = 256  # stages; the values of a longer region go through memory, to compile quickly
+ENDLESS = 2**61  # the extent of a counter with no bound, which no loop lives to reach
 Home = Literal["argument", "constant", "temporary", "stack", "tile"]
 
 
@@ -351,6 +352,7 @@ class Call:
 class Repeat:
     """Runs `body` for each value of `counter`, or else while the scalar in `flag` holds.
 
+    If there is a `count`, the counter stays below that scalar, which is at most its extent.
     After each pass, every `(buffer, other)` of `trades` takes the memory that `other` had. If
     `poll_every` is set, it looks for Ctrl-C once in that many passes.
     """
@@ -361,6 +363,17 @@ class Repeat:
     flag: Buffer | None = None
     trades: list[tuple[Buffer, Buffer]] = field(default_factory=list)
     poll_every: int = 0
+    count: Buffer | None = None
+
+    @property
+    def bound(self) -> int | None:
+        """The most passes that it can take, if that is known."""
+        return self.counter.extent if self.counter and self.counter.extent < ENDLESS else None
+
+    @property
+    def control(self) -> Buffer | None:
+        """The scalar that decides how long it runs."""
+        return self.flag or self.count
 
     @property
     def bodies(self) -> tuple[list[Step], ...]:
@@ -368,7 +381,8 @@ class Repeat:
 
     @property
     def reads(self) -> list[Buffer]:
-        return [b for step in self.body for b in step.reads] + ([self.flag] if self.flag else [])
+        own = [self.control] if self.control else []
+        return [b for step in self.body for b in step.reads] + own
 
     @property
     def writes(self) -> list[Buffer]:
@@ -380,6 +394,10 @@ class Branch:
     flag: Buffer
     if_true: list[Step]
     if_false: list[Step]
+
+    @property
+    def control(self) -> Buffer:
+        return self.flag
 
     @property
     def bodies(self) -> tuple[list[Step], ...]:

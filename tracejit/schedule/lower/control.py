@@ -1,11 +1,12 @@
 """Lowers loops and branches. A carry lives in one buffer, which the body updates in place."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from tracejit.ir import Node, Value, dense_strides
-from tracejit.ops.control import Cond, Scan, While
+from tracejit.ops.control import Cond, Scan, Trips, While
 from tracejit.schedule.loop_ir import expressions as ex
-from tracejit.schedule.loop_ir.program import Branch, Buffer, Repeat
+from tracejit.schedule.loop_ir.program import ENDLESS, Branch, Buffer, Repeat
 from tracejit.schedule.lower.primitives import Recipes, lower, lower_graph
 from tracejit.schedule.lower.recipes import Recipe, whole_of, without_unit_axes
 from tracejit.schedule.lower.scope import Scope
@@ -13,12 +14,14 @@ from tracejit.schedule.lower.scope import Scope
 
 @lower.register
 def _scan(operation: Scan, node: Node, scope: Scope) -> Recipes:
-    first, last, length = operation.carries, operation.sequences, operation.length
-    counter = ex.variable(object(), length)
-    carries = [scope.writable(node, k) for k in range(first)]
-    others = _computed(scope, node.inputs[first:])
+    first, last = operation.carries, operation.sequences
+    extent = ENDLESS if operation.trips is Trips.UNBOUNDED else operation.length
+    counter = ex.variable(object(), extent)
+    count = None if operation.is_exact else _count(operation, scope[node.inputs[0]], scope)
+    carries = [scope.writable(node, 1 + k) for k in range(first)]
+    others = _computed(scope, node.inputs[1 + first :])
     rows = [x.viewed(x.shape[1:], (counter, *ex.axes(x.shape[1:]))) for x in others[:last]]
-    starts = map(scope.result, carries, node.inputs)
+    starts = [Recipe((), counter), *map(scope.result, carries, node.inputs[1:])]
     stacks = [scope.allocate(value.type) for value in node.outputs[first:]]
     places = [
         (stack, without_unit_axes((counter, *ex.axes(value.shape[1:])), value.shape))
@@ -26,9 +29,17 @@ def _scan(operation: Scan, node: Node, scope: Scope) -> Recipes:
     ]
     body = Scope(scope.choices, operation.body, [*starts, *rows, *others[last:]], carries, places)
     trades = _update_carries(body, lower_graph(body), carries)
-    if length:
-        scope.steps.append(Repeat(body.steps, counter, operation.reverse, trades=trades))
+    if extent:
+        loop = Repeat(body.steps, counter, operation.reverse, trades=trades, count=count)
+        scope.steps.append(loop)
     return list(map(scope.result, carries + stacks, node.outputs))
+
+
+def _count(loop: Scan, count: Recipe, scope: Scope) -> Buffer:
+    """Held to the bound, since accesses at the index have no masks."""
+    if loop.trips is Trips.BOUNDED:
+        count = replace(count, element=ex.apply("minimum", count.element, ex.constant(loop.length)))
+    return scope.copy(count)
 
 
 @lower.register

@@ -4,7 +4,7 @@ from functools import singledispatch
 
 from tracejit.ir import Graph, Node, Value, current_builder, replay, verifier
 from tracejit.ops import zeros
-from tracejit.ops.control import Cond, Scan, While, cond, scan, split, while_loop
+from tracejit.ops.control import Cond, Scan, While, cond, split, while_loop
 from tracejit.ops.primitive import Flags, Primitive, Tangents, Values, is_differentiable
 from tracejit.transforms.dependence import passes_derivative, reached, reached_in_loop
 from tracejit.transforms.flags import either, select, spread
@@ -58,27 +58,25 @@ def jvp_rule(
 def _scan_jvp(
     loop: Scan, node: Node, inputs: Values, tangents: Tangents
 ) -> tuple[Values, Tangents]:
-    counts = loop.carries, loop.sequences
     takes, gives = reached_in_loop(loop, present(tangents), passes_derivative)
-    carried, scanned, _ = split(takes, *counts)
-    carries, sequences, invariants = split(inputs, *counts)
-    of_carries, of_sequences, of_invariants = split(tangents, *counts)
+    carried, scanned, _ = loop.parts(takes)
+    carries, sequences, invariants = loop.parts(inputs)
+    of_carries, of_sequences, of_invariants = loop.parts(tangents)
 
-    def step(state: Values, rows: Values) -> tuple[Values, Values]:
+    def step(k: Value, state: Values, rows: Values) -> tuple[Values, Values]:
         state, of_state = split(state, loop.carries)
         rows, of_rows = split(rows, loop.sequences)
-        incoming = [*spread(of_state, carried), *spread(of_rows, scanned), *of_invariants]
-        outputs, outgoing = jvp(loop.body, [*state, *rows, *invariants], incoming)
+        incoming = [None, *spread(of_state, carried), *spread(of_rows, scanned), *of_invariants]
+        outputs, outgoing = jvp(loop.body, [k, *state, *rows, *invariants], incoming)
         state, rows = split(outputs, loop.carries)
         of_state, of_rows = split(instantiate(outputs, outgoing, gives), sum(carried))
         return [*state, *of_state], [*rows, *of_rows]
 
-    last, stacked = scan(
+    last, stacked = loop.emit_like(
+        inputs[0],
         step,
         [*carries, *instantiate(carries, of_carries, carried)],
         [*sequences, *instantiate(sequences, of_sequences, scanned)],
-        loop.length,
-        loop.reverse,
     )
     last, of_last = split(last, loop.carries)
     stacked, of_stacked = split(stacked, len(node.outputs) - loop.carries)

@@ -5,14 +5,14 @@ first: it tapes one chunk and goes back through it. To reach a chunk it starts f
 a few stored states, which are placed by Griewank's binomial rule. A short loop is one chunk.
 """
 
-from tracejit.ir import ArrayType, Graph, Node, Value, inline
+from tracejit.ir import ArrayType, Graph, Node, Value, build_graph, inline
 from tracejit.ops import apply, constant, gather, scatter, zeros
-from tracejit.ops.control import While, counted_loop, split, while_loop
+from tracejit.ops.control import Scan, While, counted_loop, split, while_loop
 from tracejit.ops.elementwise import Term, call
 from tracejit.ops.primitive import INDEX, Flags, Tangents, Values
 from tracejit.transforms.autodiff.forward import instantiate, present
 from tracejit.transforms.autodiff.reversal import Reversal
-from tracejit.transforms.autodiff.reverse import Pullback, accumulate_each, vjp_rule
+from tracejit.transforms.autodiff.reverse import Pullback, Tape, accumulate_each, vjp_rule
 from tracejit.transforms.dependence import needed, passes_derivative, reached_in_loop
 from tracejit.transforms.flags import both, only, spread
 from tracejit.transforms.storage import size_in_bytes
@@ -21,6 +21,24 @@ from tracejit.transforms.subgraphs import without_effects
 _STATES = 10  # copies of the carries; with fewer, each step is run again more often
 _CHUNK_BYTES = 2**15  # the tape of one chunk should stay in the nearest cache
 _SHORTEST_CHUNK, _LONGEST_CHUNK = 8, 64  # steps
+
+
+def unbounded_vjp(loop: Scan, node: Node, inputs: Values, wanted: Flags) -> tuple[Values, Pullback]:
+    """For a counted loop with no bound, by way of a while loop."""
+
+    def as_while(count: Value, *operands: Value) -> Values:
+        carries, invariants = split(operands, loop.carries)
+
+        def step(state: Values) -> tuple[Value, Values]:
+            k = (Term(count) - 1 - Term(state[0])).value if loop.reverse else state[0]
+            done = apply("add", state[0], 1)
+            following = inline(loop.body, [k, *state[1:], *invariants])
+            return apply("less", done, count), [done, *following]
+
+        return while_loop(apply("less", 0, count), step, [constant(0, INDEX), *carries])[1:]
+
+    tape = Tape(build_graph(as_while, [x.type for x in inputs]), inputs, wanted)
+    return tape.outputs, tape.backward
 
 
 @vjp_rule.register
@@ -86,7 +104,7 @@ class _Backward:
             (depth, start), carries, stack = split(state, 2, self.count)
             distance = _stride(Term(end) - Term(start), self.chunk, _STATES - Term(depth)).value
             reached = [apply("add", start, distance)]
-            reached += counted_loop(0, distance, step, carries, nonempty=True)[0]
+            reached += counted_loop(0, distance, step, carries)[0]
             depth = apply("add", depth, 1)
             return far(reached[0]), [depth, *reached, *_store(stack, depth, reached)]
 
@@ -101,7 +119,7 @@ class _Backward:
             return [*carries, *_store(state[count:], k, saved)], []
 
         empty = _buffers(reversal.saved, self.chunk)
-        filled, _ = counted_loop(0, steps, step, [*carries, *empty], nonempty=True)
+        filled, _ = counted_loop(0, steps, step, [*carries, *empty])
         last, tape = split(filled, count)
 
         def step_back(k: Value, state: Values, _: Values) -> tuple[Values, Values]:
@@ -114,7 +132,7 @@ class _Backward:
             return [*written, *instantiate(self.body.inputs, results, self.useful)], []
 
         written = [last[k] for k in reversal.restored]
-        results, _ = counted_loop(0, steps, step_back, [*written, *sums], nonempty=True)
+        results, _ = counted_loop(0, steps, step_back, [*written, *sums])
         return results[len(written) :]
 
 

@@ -11,9 +11,9 @@ from functools import partial
 from typing import NamedTuple, cast
 
 from tracejit.ir import Graph, Node, Operation, Value, current_builder, replay
-from tracejit.ops import contract, reduce
+from tracejit.ops import contract, iota, reduce
 from tracejit.ops.contraction import Contract
-from tracejit.ops.control import Scan, scan, split
+from tracejit.ops.control import Scan, counted_loop, split
 from tracejit.ops.elementwise import Map
 from tracejit.ops.indexing import Scatter
 from tracejit.ops.library import Library
@@ -36,7 +36,9 @@ def distribute(graph: Graph) -> Graph:
 
 def _apply(move: Callable[["_Loop"], Values | None], graph: Graph) -> Graph:
     def rule(loop: Operation, inputs: Values) -> Values | None:
-        if not isinstance(loop, Scan) or loop.length < _FEWEST_STEPS or reads_vectors(loop.body):
+        if not isinstance(loop, Scan) or not loop.is_exact:
+            return None
+        if loop.length < _FEWEST_STEPS or reads_vectors(loop.body):
             return None
         return move(_Loop(loop, inputs))
 
@@ -49,9 +51,9 @@ class _Loop:
     def __init__(self, loop: Scan, inputs: Values) -> None:
         self.length, self.reverse, self.nodes = loop.length, loop.reverse, loop.body.nodes
         pairs = list(zip(loop.body.inputs, inputs, strict=True))
-        self.starts, self.stacks, self.invariants = map(
-            dict, split(pairs, loop.carries, loop.sequences)
-        )
+        self.starts, self.stacks, self.invariants = map(dict, loop.parts(pairs))
+        self.index = loop.body.inputs[0]
+        self.stacks[self.index] = iota(loop.length)
         following, self.stacked = split(loop.body.outputs, loop.carries)
         self.following = dict(zip(self.starts, following, strict=True))
         self.varying = dependents([*self.starts, *self.stacks], self.nodes)
@@ -90,15 +92,17 @@ class _Loop:
     def step_by_step(self, carries: Values, rows: Values, effects: bool) -> list[list[Value]]:
         """Emit a scan of these carries, which reads what is stacked already and stacks `rows`."""
 
-        def step(state: Values, current: Values) -> tuple[Values, Values]:
-            known = dict(zip(self.stacks, current, strict=True)) | self.invariants
+        stacks = {x: stack for x, stack in self.stacks.items() if x is not self.index}
+
+        def step(k: Value, state: Values, current: Values) -> tuple[Values, Values]:
+            known = dict(zip(stacks, current, strict=True)) | self.invariants | {self.index: k}
             known.update(zip(carries, state, strict=True))
             targets = [*(self.following[x] for x in carries), *rows]
             outputs = compute(targets, known, self.nodes, effects)
             return outputs[: len(carries)], outputs[len(carries) :]
 
         starts = [self.starts[x] for x in carries]
-        return scan(step, starts, list(self.stacks.values()), self.length, self.reverse)
+        return counted_loop(0, self.length, step, starts, [*stacks.values()], reverse=self.reverse)
 
 
 def _is_pinned(node: Node) -> bool:

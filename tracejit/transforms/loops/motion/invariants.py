@@ -4,9 +4,11 @@ A carry that never changes is an invariant, and so is a sequence of equal rows. 
 other way, into the body, where they fold. Equal operands and equal results become one.
 """
 
+from dataclasses import replace
+
 from tracejit.ir import Graph, Node, Operation, Value, inline, replay
-from tracejit.ops import broadcast, full, reshape, zeros
-from tracejit.ops.control import Cond, Scan, While, cond, scan, split, while_loop
+from tracejit.ops import apply, broadcast, full, reshape, zeros
+from tracejit.ops.control import Cond, Scan, Trips, While, cond, split, while_loop
 from tracejit.ops.primitive import Values, operands, producer
 from tracejit.ops.shapes import Broadcast, Constant, Iota, Reshape, uniform_value
 from tracejit.transforms.storage import TINY, is_cheap, size_in_bytes
@@ -19,7 +21,7 @@ _COSTLY_FACTOR = 16  # how much larger it may be if it is not cheap to compute i
 def hoist_invariants(graph: Graph) -> Graph:
     def rule(operation: Operation, inputs: Values) -> Values | None:
         match operation:
-            case Scan() if operation.length > 1:
+            case Scan() if operation.length > 1 or not operation.is_exact:
                 return _hoist_from_scan(operation, inputs)
             case While():
                 return _hoist_from_while(operation, inputs)
@@ -31,31 +33,45 @@ def hoist_invariants(graph: Graph) -> Graph:
 
 
 def _hoist_from_scan(loop: Scan, inputs: Values) -> Values:
-    body, counts = loop.body, (loop.carries, loop.sequences)
+    body, loop = loop.body, _with_known_count(loop, inputs[0])
     outer = dict(zip(body.inputs, inputs, strict=True))
-    carries, rows, invariants = split(body.inputs, *counts)
+    carries, rows, invariants = loop.parts(body.inputs)
     following, stacked = split(body.outputs, loop.carries)
     changing = {x: after for x, after in zip(carries, following, strict=True) if x is not after}
     fixed = {x: outer[x] for x in (*carries, *invariants) if x not in changing}
     fixed.update({x: row for x in rows if (row := _only_row(outer[x]))})
-    rows = [x for x in rows if x not in fixed]
+    indices = [body.inputs[0], *(x for x in rows if producer(outer[x], Iota))]
+    rows = [x for x in rows if x not in fixed and x not in indices]
     sequences = list(dict.fromkeys(outer[x] for x in rows))
-    hoist(body, fixed, inputs)
+    hoist(body, fixed, inputs, None if loop.is_exact else apply("less", 0, inputs[0]))
     results = {x: outer[x] for x in rows}
     results.update({x: broadcast(fixed[x], (loop.length, *x.shape)) for x in stacked if x in fixed})
     wanted = [x for x in dict.fromkeys(stacked) if x not in results]
 
-    def step(state: Values, current: Values) -> tuple[Values, Values]:
+    def step(k: Value, state: Values, current: Values) -> tuple[Values, Values]:
         known = _bring_in(fixed) | dict(zip(changing, state, strict=True))
+        known.update(dict.fromkeys(indices, k))
         row_of = dict(zip(sequences, current, strict=True))
         known.update({x: row_of[outer[x]] for x in rows})
         outputs = compute([*changing.values(), *wanted], known, body.nodes, effects=True)
         return outputs[: len(changing)], outputs[len(changing) :]
 
-    last, stacks = scan(step, [outer[x] for x in changing], sequences, loop.length, loop.reverse)
+    last, stacks = loop.emit_like(inputs[0], step, [outer[x] for x in changing], sequences)
     outer.update(zip(changing, last, strict=True))
     results.update(zip(wanted, stacks, strict=True))
     return [*(outer[x] for x in carries), *(results[x] for x in stacked)]
+
+
+def _with_known_count(loop: Scan, count: Value) -> Scan:
+    """The loop as an exact one, if its count has turned out to be a constant."""
+    known = uniform_value(count)
+    if known is None or loop.is_exact:
+        return loop
+    length = max(0, int(known) if loop.trips is Trips.UNBOUNDED else min(int(known), loop.length))
+    has_rows = loop.sequences or len(loop.body.outputs) > loop.carries
+    if has_rows and length != loop.length:
+        return loop
+    return replace(loop, length=length, trips=Trips.EXACT)
 
 
 def _hoist_from_while(loop: While, inputs: Values) -> Values:

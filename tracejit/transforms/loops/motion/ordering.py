@@ -27,7 +27,7 @@ def read_before_writing(graph: Graph) -> Graph:
 
 def _overwritten(node: Node) -> Values:
     if isinstance(node.operation, Scan | While):
-        return node.inputs[isinstance(node.operation, While) :][: carry_count(node.operation)]
+        return node.inputs[1:][: carry_count(node.operation)]
     return node.inputs[:1] if isinstance(node.operation, WRITES) else ()
 
 

@@ -5,8 +5,8 @@ from those two, so that it is never put together.
 """
 
 from tracejit.ir import Graph, Operation, Value, emit, inline
-from tracejit.ops import apply, concatenate, gather, iota, reshape, slice_axis
-from tracejit.ops.control import Scan, scan, split
+from tracejit.ops import apply, concatenate, gather, reshape, slice_axis
+from tracejit.ops.control import Scan, split
 from tracejit.ops.primitive import Values
 from tracejit.transforms.storage import size_in_bytes
 from tracejit.transforms.subgraphs import replace_nodes
@@ -24,16 +24,16 @@ def share_shifted_stacks(graph: Graph) -> Graph:
         return apply("where", at_edge, first, gather(rest, [0], [apply("add", k, offset)]))
 
     def read(loop: Scan, inputs: Values) -> Values:
-        carries, sequences, invariants = split(inputs, loop.carries, loop.sequences)
+        carries, sequences, invariants = loop.parts(inputs)
         whole = [x for x in sequences if x not in shifted]
 
-        def step(state: Values, rows: Values) -> tuple[Values, Values]:
-            row = dict(zip(whole, rows[1:], strict=True))
-            rows = [row.get(x) or row_of(x, rows[0]) for x in sequences]
-            outputs = inline(loop.body, [*state, *rows, *invariants])
+        def step(k: Value, state: Values, rows: Values) -> tuple[Values, Values]:
+            row = dict(zip(whole, rows, strict=True))
+            rows = [row.get(x) or row_of(x, k) for x in sequences]
+            outputs = inline(loop.body, [k, *state, *rows, *invariants])
             return outputs[: loop.carries], outputs[loop.carries :]
 
-        last, stacked = scan(step, carries, [iota(loop.length), *whole], loop.length, loop.reverse)
+        last, stacked = loop.emit_like(inputs[0], step, carries, whole)
         return [*last, *stacked]
 
     def shift(loop: Scan, first: Value, rest: Value) -> Value:
@@ -49,14 +49,15 @@ def share_shifted_stacks(graph: Graph) -> Graph:
         if not isinstance(loop, Scan) or loop.length < 2:
             return None
         following, rows = split(loop.body.outputs, loop.carries)
-        stacked = set(rows)
+        stacked, own = set(rows), loop.parts(loop.body.inputs)[0]
+        starts, sequences, _ = loop.parts(inputs)
         twice = [
             (before, after, first)
-            for before, after, first in zip(loop.body.inputs, following, inputs, strict=False)
-            if before is not after and stacked.issuperset((before, after))
+            for before, after, first in zip(own, following, starts, strict=True)
+            if loop.is_exact and before is not after and stacked.issuperset((before, after))
             if loop.length * size_in_bytes([after]) >= _WORTH_SHARING
         ]
-        reads = any(x in shifted for x in split(inputs, loop.carries, loop.sequences)[1])
+        reads = any(x in shifted for x in sequences)
         if not (reads or twice):
             return None
         last, stacks = split(read(loop, inputs) if reads else emit(loop, *inputs), loop.carries)

@@ -6,7 +6,7 @@ from tracejit.ir import Graph, Node, Operation, Value
 from tracejit.ir.graph import renamed
 from tracejit.ir.rewriter import map_subgraphs
 from tracejit.ops.calls import Checkpoint
-from tracejit.ops.control import Cond, Scan, While, split
+from tracejit.ops.control import Cond, Scan, While
 from tracejit.ops.primitive import Flags
 from tracejit.transforms.dependence import needed
 from tracejit.transforms.flags import select
@@ -45,8 +45,8 @@ def _restrict(graph: Graph, takes: Flags, gives: Flags) -> Graph:
 def _narrow(operation: Operation, operands: Flags, results: Flags) -> tuple[Operation, Flags]:
     """The operation on the flagged operands, and which of its results it still gives."""
     match operation:
-        case Scan(body, _, carries, sequences):
-            carried, scanned, _ = split(operands, carries, sequences)
+        case Scan(body, _, carries):
+            carried, scanned, _ = operation.parts(operands)
             results = [*carried, *results[carries:]]
             body = _restrict(body, operands, results)
             narrow = replace(operation, body=body, carries=sum(carried), sequences=sum(scanned))

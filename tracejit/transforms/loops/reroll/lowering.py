@@ -2,7 +2,7 @@
 
 A parameter that does not vary is a constant again, an integer that is affine in the counters is
 computed, and any other is looked up. A slice at a varying offset is a gather or a scatter. An inner
-loop of varying length runs for the longest, and skips its body where it is over.
+loop of varying length has a run-time count, and the longest as its bound.
 """
 
 from collections.abc import Iterator, Sequence
@@ -25,14 +25,12 @@ from tracejit.ir import (
 )
 from tracejit.ir.rewriter import map_subgraphs
 from tracejit.ops import apply, constant, gather, iota, reshape, scatter, transpose
-from tracejit.ops.control import Scan, cond, counted_loop, split
+from tracejit.ops.control import Scan, counted_loop, split
 from tracejit.ops.indexing import Slice, Update
 from tracejit.ops.primitive import INDEX, Array, Values
 from tracejit.ops.shapes import Constant
 from tracejit.transforms.loops.reroll.signatures import Rolled
 from tracejit.transforms.subgraphs import replace_nodes
-
-_MOSTLY_SKIPPED = 8  # longest length over mean length, beyond which a while loop is quicker
 
 
 class _Counter(NamedTuple):
@@ -102,17 +100,12 @@ def _emit_loop(
     length, longest = _look_up(lengths, counters), int(lengths.max())
 
     def run(k: Value, state: Values, rows: Values) -> tuple[Values, Values]:
-        operands = [*state, *rows, *invariants]
+        operands = [k, *state, *rows, *invariants]
         outputs = _emit_graph(loop.body, operands, tables, [*counters, _Counter(k, longest)])
         return outputs[: loop.carries], outputs[loop.carries :]
 
-    def predicated(k: Value, state: Values, rows: Values) -> tuple[Values, Values]:
-        return cond(apply("less", k, length), lambda: run(k, state, rows)[0], lambda: state), []
-
-    if longest > _MOSTLY_SKIPPED * lengths.clip(0).mean():
-        return counted_loop(0, length, run, carries, nonempty=True)[0]
-    step = predicated if lengths.min() < longest else run
-    last, stacked = counted_loop(0, longest, step, carries, sequences)
+    stop = length if lengths.min() < longest else longest
+    last, stacked = counted_loop(0, stop, run, carries, sequences, longest)
     return [*last, *stacked]
 
 

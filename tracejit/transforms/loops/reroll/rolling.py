@@ -7,7 +7,7 @@ import numpy as np
 
 from tracejit.ir import Builder, Graph, Shape, Value, build_graph, current_builder, emit, replay
 from tracejit.ops import reshape, slice_axis, zeros
-from tracejit.ops.control import Scan, split
+from tracejit.ops.control import COUNT, Scan, split
 from tracejit.ops.indexing import Concatenate
 from tracejit.ops.primitive import Array, Values, producer
 from tracejit.ops.shapes import Constant
@@ -85,6 +85,7 @@ class _Roller:
             *(stack([values[x] for x in column], row.shape) for row, column in self.rows.values()),
             *(reshape(values[old], x.shape) for x, old in self.invariants),
         ]
+        body = Graph((Value(COUNT), *body.inputs), body.nodes, body.outputs)
         rolled = Rolled(Scan(body, loop.length, len(self.carries), len(self.rows)), self.tables)
         finals, stacks = split(emit(rolled, *operands), len(self.carries))
         final = dict(zip(self.carries, finals, strict=True))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from tracejit.ir import ArrayType, Graph, Node, Operation
-from tracejit.ops.control import Scan
+from tracejit.ops.control import COUNT, Scan
 from tracejit.ops.elementwise import Map
 from tracejit.ops.indexing import Slice, Update
 from tracejit.ops.primitive import Array
@@ -21,7 +21,7 @@ class Rolled(Operation):
 
     A table has an axis for this loop and for each `Rolled` between it and the parameter. That axis
     has length 1 where the parameter does not vary. The first table is this loop's own length, which
-    may vary in a loop further out unless something is stacked.
+    may vary in a loop further out unless something is stacked. So it takes no count.
     """
 
     loop: Scan
@@ -32,7 +32,7 @@ class Rolled(Operation):
         return self.loop.subgraphs
 
     def infer(self, *operands: ArrayType) -> Sequence[ArrayType]:
-        return self.loop.infer(*operands)
+        return self.loop.infer(COUNT, *operands)
 
 
 def parameters(operation: Operation) -> Sequence[Any]:
