@@ -8,7 +8,18 @@ or passed straight through. Subgraphs take and give the parts separately.
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tracejit.ir import ArrayType, Builder, Graph, Node, Value, current_builder, emit, replay
+from tracejit.ir import (
+    ArrayType,
+    Builder,
+    Graph,
+    Node,
+    Operation,
+    Value,
+    current_builder,
+    emit,
+    replay,
+    rewrite,
+)
 from tracejit.ops.contraction import Contract
 from tracejit.ops.control import Cond, Scan, While, scan
 from tracejit.ops.elementwise import Convert, Map, Term, apply, convert
@@ -48,6 +59,7 @@ _PARTWISE = Broadcast, Transpose, Reshape, Slice, Update, Concatenate, Gather, S
 def split_complex(graph: Graph) -> Graph:
     if not _has_complex(graph):
         return graph
+    graph = rewrite(graph, _expanded)
     with Builder() as builder:
         builder.source = None
         splitter = _Splitter()
@@ -56,6 +68,14 @@ def split_complex(graph: Graph) -> Graph:
         splitter.run(graph)
         outputs = [splitter.packed(value) for value in graph.outputs]
     return builder.finish(outputs)[0]
+
+
+def _expanded(operation: Operation, inputs: tuple[Value, ...]) -> Sequence[Value] | None:
+    """A function of complex numbers that has no formula in parts has one in other functions."""
+    if not isinstance(operation, Map) or operation.name in COMPLEX_FUNCTIONS:
+        return None
+    expansion = operation.function.expansion
+    return [expansion(*map(Term, inputs)).value] if expansion and _any_complex(inputs) else None
 
 
 def _has_complex(graph: Graph) -> bool:

@@ -63,6 +63,7 @@ _FLOATS = {
     "scale": "{0} != 0 ? multiply({0}, {1}) : 0",
     "fmod": "fmod{f}({0}, {1})",
     "copysign": "copysign{f}({0}, {1})",
+    "tanh_complement": "2 / (exp{f}(2 * fabs{f}({0})) + 1)",
     "real_power": "pow{f}({0}, {1})",
     "arctan2": "atan2{f}({0}, {1})",
     "to_bits": "to_bits({0})",

@@ -8,6 +8,7 @@ from tracejit.ops.scalars import (
     logic,
     powers,
     signs,
+    slopes,
     special,
     trigonometric,
 )
@@ -20,6 +21,7 @@ __all__ = [
     "logic",
     "powers",
     "signs",
+    "slopes",
     "special",
     "trigonometric",
 ]

@@ -7,6 +7,7 @@ import numpy as np
 from tracejit.ops.elementwise import Term, call, define
 from tracejit.ops.primitive import Array
 from tracejit.ops.scalars.arithmetic import negated, scale, unchanged, where
+from tracejit.ops.scalars.slopes import along
 from tracejit.ops.shapes import uniform_value
 
 LN2, LN10 = math.log(2), math.log(10)
@@ -83,10 +84,6 @@ def _arctanh(x: Term) -> Term:
     return call("copysign", 0.5 * call("log1p", (size + size) / (1 - size)), x)
 
 
-def _arcsinh_partial(t: Term, x: Term, out: Term) -> Term:
-    return scale(t, 1 / (call("hypot", x, 1) if x.dtype.kind == "f" else call("cosh", out)))
-
-
 define("exp", 1, "fc", lambda t, x, out: scale(t, out), cost=14)
 define("exp2", 1, "fc", lambda t, x, out: scale(t, out * LN2), cost=14)
 define("expm1", 1, "fc", lambda t, x, out: scale(t, call("exp", x)), cost=20)
@@ -121,7 +118,7 @@ define(
     "expit",
     1,
     "f",
-    lambda t, x, out: scale(t, out * call("expit_complement", x)),
+    along("expit"),
     evaluate=_evaluate_expit,
     expansion=lambda x: _logistic(x, x > 0),
     cost=26,
@@ -130,7 +127,7 @@ define(
     "expit_complement",
     1,
     "f",
-    lambda t, x, out: scale(t, -(out * call("expit", x))),
+    lambda t, x, out: scale(t, -call("expit_slope", x)),
     evaluate=lambda x: _evaluate_expit(-x),
     expansion=lambda x: _logistic(x, x < 0),
     cost=26,
@@ -165,21 +162,7 @@ define(
 
 define("sinh", 1, "fc", lambda t, x, out: scale(t, call("cosh", x)), routine=_sinh, cost=36)
 define("cosh", 1, "fc", lambda t, x, out: scale(t, call("sinh", x)), routine=_cosh, cost=30)
-define("tanh", 1, "fc", lambda t, x, out: scale(t, 1 - out * out), cost=24)
-define("arcsinh", 1, "fc", _arcsinh_partial, routine=_arcsinh, cost=52)
-define(
-    "arccosh",
-    1,
-    "fc",
-    lambda t, x, out: scale(t, 1 / (call("sqrt", x - 1) * call("sqrt", x + 1))),
-    routine=_arccosh,
-    cost=44,
-)
-define(
-    "arctanh",
-    1,
-    "fc",
-    lambda t, x, out: scale(t, 1 / ((1 - x) * (1 + x))),
-    routine=_arctanh,
-    cost=38,
-)
+define("tanh", 1, "fc", along("tanh"), cost=24)
+define("arcsinh", 1, "fc", along("arcsinh"), routine=_arcsinh, cost=52)
+define("arccosh", 1, "fc", along("arccosh"), routine=_arccosh, cost=44)
+define("arctanh", 1, "fc", along("arctanh"), routine=_arctanh, cost=38)

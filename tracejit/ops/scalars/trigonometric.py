@@ -4,6 +4,7 @@ import math
 
 from tracejit.ops.elementwise import Term, call, define
 from tracejit.ops.scalars.arithmetic import scale, where
+from tracejit.ops.scalars.slopes import along, times_i
 
 
 def _other_leg(x: Term) -> Term:
@@ -18,6 +19,10 @@ def _over_squared_radius(leg: Term, y: Term, x: Term) -> Term:
     return scale(inverse, leg) * inverse
 
 
+def _tan_partial(t: Term, x: Term, out: Term) -> Term:
+    return scale(t, 1 + out * out if x.dtype.kind == "f" else call("tanh_slope", times_i(x)))
+
+
 def _define_unit(name: str, numerator: float, denominator: float) -> None:
     def converted(x: Term, *_: Term) -> Term:
         return x * (x.dtype.type(numerator) / x.dtype.type(denominator))
@@ -27,7 +32,7 @@ def _define_unit(name: str, numerator: float, denominator: float) -> None:
 
 define("sin", 1, "fc", lambda t, x, out: scale(t, call("cos", x)), cost=24)
 define("cos", 1, "fc", lambda t, x, out: scale(t, -call("sin", x)), cost=24)
-define("tan", 1, "fc", lambda t, x, out: scale(t, 1 + out * out), cost=40)
+define("tan", 1, "fc", _tan_partial, cost=40)
 define(
     "arctan2",
     2,
@@ -40,7 +45,7 @@ define(
     "arctan",
     1,
     "fc",
-    lambda t, x, out: scale(t, 1 / (1 + x * x)),
+    along("arctan"),
     expansion=lambda x: call("arctan2", x, 1),
     cost=45,
 )
@@ -48,7 +53,7 @@ define(
     "arcsin",
     1,
     "fc",
-    lambda t, x, out: scale(t, 1 / _other_leg(x)),
+    along("arcsin"),
     expansion=lambda x: call("arctan2", x, _other_leg(x)),
     cost=58,
 )
@@ -56,7 +61,7 @@ define(
     "arccos",
     1,
     "fc",
-    lambda t, x, out: scale(t, -1 / _other_leg(x)),
+    lambda t, x, out: scale(t, -call("arcsin_slope", x)),
     expansion=lambda x: call("arctan2", _other_leg(x), x),
     cost=58,
 )

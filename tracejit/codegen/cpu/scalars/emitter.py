@@ -22,6 +22,7 @@ _WRITTEN: dict[str, Body] = {
     "exp2": exponential.exp2,
     "expm1": exponential.expm1,
     "tanh": exponential.tanh,
+    "tanh_complement": exponential.tanh_complement,
     "log": logarithm.log,
     "log2": logarithm.log2,
     "log10": logarithm.log10,

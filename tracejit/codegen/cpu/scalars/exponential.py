@@ -7,7 +7,7 @@ AVX-512, n has fractional bits that choose a table entry, so r is small and the 
 import math
 
 from tracejit.codegen.cpu.scalars import avx512, coefficients
-from tracejit.codegen.cpu.scalars.vector import Vector, exact_sum, polynomial
+from tracejit.codegen.cpu.scalars.vector import Vector, exact_sum, polynomial, select
 
 _LN2 = math.log(2)
 
@@ -100,12 +100,19 @@ def expm1(x: Vector) -> Vector:
     return _scaled(_rise(_remainder(bounded, n)) + (1 - inverse), n, key).with_sign_of(x)
 
 
-def tanh(x: Vector) -> Vector:
-    """With |x| = n log(2) / 2 + r and c = r coth(r), exp(2 r) is (c + r) / (c - r).
+def _tanh_limit(x: Vector) -> float:
+    """Up to here, 1 - tanh(x) is a normal number."""
+    return (x.bias - 1) * _LN2 / 2
 
-    So the one division that tanh needs anyway also halves the length of the polynomial.
+
+def _tanh_fractions(x: Vector) -> tuple[Vector, Vector, Vector]:
+    """The numerators of tanh(|x|) and of 1 - tanh(|x|), and their common denominator.
+
+    With |x| = n log(2) / 2 + r and c = r coth(r), exp(2 r) is (c + r) / (c - r). So the one
+    division that tanh needs anyway also halves the length of the polynomial. LLVM shares all
+    this between the two functions where one loop has both.
     """
-    size = abs(x).at_most((x.precision + 4) * _LN2 / 2)
+    size = abs(x).at_most(_tanh_limit(x))
     n, key = _round(size, 2 / _LN2, offset=x.bias - 1)
     if x.has_fma and x.dtype.itemsize == 4:
         r = n.fma(-_LN2 / 2, size)
@@ -114,4 +121,14 @@ def tanh(x: Vector) -> Vector:
         r = n.fma(-low / 2, n.fma(-high / 2, size))
     c = polynomial(r * r, x.pick(coefficients.COTH))
     weight, total = (key.bits() << x.precision).floats() - 0.5, c + r
-    return (weight.fma(total, r) / weight.fma(total, c)).with_sign_of(x)
+    return weight.fma(total, r), c - r, weight.fma(total, c)
+
+
+def tanh(x: Vector) -> Vector:
+    numerator, _, denominator = _tanh_fractions(x)
+    return (numerator / denominator).with_sign_of(x)
+
+
+def tanh_complement(x: Vector) -> Vector:
+    _, numerator, denominator = _tanh_fractions(x)
+    return select(abs(x) > _tanh_limit(x), 0, numerator / denominator)

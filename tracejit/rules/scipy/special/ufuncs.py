@@ -9,6 +9,7 @@ from scipy import special
 from tracejit import ops
 from tracejit.errors import TraceError
 from tracejit.ir import Value
+from tracejit.ops.surrogates import differentiated_as
 from tracejit.rules.scipy.naming import called_as
 from tracejit.tracing.array import as_array, call, rule, to_value, ufunc_rule, wrap
 from tracejit.tracing.array.coercion import operand
@@ -59,6 +60,11 @@ def formula(ufunc: Any) -> Callable[[Formula], Formula]:
 
 def entry(name: str) -> Formula:
     return lambda *operands: wrap(ops.apply(name, *[x.value for x in operands]))
+
+
+def with_derivative_of(value: Any, model: Any) -> Any:
+    """`value`, with the derivatives of another formula for it."""
+    return wrap(differentiated_as(value.value, model.value))
 
 
 for _name in _ENTRIES.split():
