@@ -23,6 +23,7 @@ from tracejit.schedule.fuse.regions import Group
 from tracejit.schedule.loop_ir import expressions as ex
 from tracejit.schedule.loop_ir.program import Buffer, Program, Repeat, Step
 from tracejit.schedule.lower import control  # noqa: F401 (registers its rules)
+from tracejit.schedule.lower.bounds import mark_bounds
 from tracejit.schedule.lower.expand import expand
 from tracejit.schedule.lower.primitives import lower_function
 from tracejit.schedule.lower.scope import Choices
@@ -33,7 +34,7 @@ from tracejit.schedule.target import Target
 def schedule(graph: Graph, strides: Sequence[tuple[int, ...]], target: Target) -> Program:
     """The program for inputs with these strides. Its arguments are the inputs, then the results."""
     with ex.sharing():
-        outline, uses, notes = lower_and_group(expand(graph), strides, target)
+        outline, uses, notes = lower_and_group(expand(mark_bounds(graph)), strides, target)
         steps = hoist(_plan(outline, uses, target))
         return Program(steps, assign_memory(steps, target), notes)
 

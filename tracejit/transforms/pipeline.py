@@ -10,15 +10,18 @@ from tracejit.transforms.loops.motion import (
     read_before_writing,
     share_shifted_stacks,
 )
+from tracejit.transforms.loops.ranges import use_ranges
 from tracejit.transforms.loops.reroll import reroll
 from tracejit.transforms.simplify import simplify
 from tracejit.transforms.subgraphs import has_subgraphs
 
 # Loop fission leaves loops that only add up terms, and new invariants, for a second round.
 _CODE_MOTION = (hoist_invariants, drop_unused, distribute, hoist_invariants, drop_unused)
+_BEFORE_DERIVATIVES = (use_ranges, *_CODE_MOTION)
 _STRAIGHT_LINE = (simplify, widen_long_sums)
 _WITH_CONTROL_FLOW = (
     inline_calls,
+    use_ranges,
     drop_unused,
     simplify,
     *_CODE_MOTION,
@@ -39,7 +42,7 @@ def prepare(graph: Graph) -> tuple[Graph, list[str]]:
         return graph
 
     graph = run_passes(graph, [reroll_loops])
-    return run_passes(graph, _CODE_MOTION) if has_subgraphs(graph) else graph, notes
+    return run_passes(graph, _BEFORE_DERIVATIVES) if has_subgraphs(graph) else graph, notes
 
 
 def finish(graph: Graph) -> Graph:

@@ -141,6 +141,8 @@ class Values:
         if kind == "fetch":
             return self._fetch(expression, copy, level)
         operands = [self.wide(operand, copy, lanes) for operand in expression.operands]
+        if kind == "bounded":
+            return operands[0]
         if kind == "convert":
             return emit_conversion(block, operands[0], dtype)
         if kind == "affine":

@@ -61,13 +61,16 @@ def partition(steps: Sequence[Step], target: Target, notes: list[str]) -> list[S
 def _dependencies(steps: Sequence[Step]) -> Dependencies:
     """For each step, the earlier ones that it must follow.
 
-    Calls and control flow keep their order, as if they all wrote the buffer None.
+    Calls and control flow keep their order, as if they all wrote the buffer None. A stage
+    that relies on a proof keeps its place among them, since a check may be what makes it true.
     """
     writer: dict[Buffer | None, Step] = {}
     readers: dict[Buffer | None, list[Step]] = defaultdict(list)
     earlier = {}
     for step in steps:
-        reads = list(dict.fromkeys(step.reads))
+        reads: list[Buffer | None] = list(dict.fromkeys(step.reads))
+        if isinstance(step, Stage) and any(e.kind == "bounded" for e in step.expressions):
+            reads.append(None)
         writes = [*dict.fromkeys(step.writes), *([] if isinstance(step, Stage) else [None])]
         found = [writer[buffer] for buffer in (*reads, *writes) if buffer in writer]
         found += [reader for buffer in writes for reader in readers.pop(buffer, ())]

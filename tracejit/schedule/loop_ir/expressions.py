@@ -35,6 +35,7 @@ class Expression:
     variable   a loop counter, from 0 to `extent - 1`
     affine     `data` is (coefficients, offset), a coefficient for each operand
     quotient   the operand divided by `data`, rounded down; `residue` is what remains
+    bounded    the operand, which is proved to be within the `bounds` in `data`
     leader     the operand, a variable, as it is in the first lane of its loop's current step
     load       `data` is a buffer; the operands are an index for each axis, then a mask
     fetch      the same once layouts are chosen: the operands are an offset and a mask
@@ -212,6 +213,14 @@ def residue(index: Expression, divisor: int) -> Expression:
     return make("residue", (rest,), INDEX, divisor, (0, divisor - 1))
 
 
+def bounded(index: Expression, bounds: Bounds) -> Expression:
+    """An index that a proof gives closer bounds than its terms do, as in a triangular nest."""
+    low, high = index.bounds or bounds
+    bounds = max(low, bounds[0]), min(high, bounds[1])
+    is_closer = bounds != index.bounds and bounds[0] <= bounds[1]
+    return make("bounded", (index,), INDEX, bounds, bounds) if is_closer else index
+
+
 def convert(operand: Expression, dtype: np.dtype[Any]) -> Expression:
     if operand.dtype == dtype:
         return operand
@@ -323,6 +332,8 @@ def rebuild(expression: Expression, operands: Indices) -> Expression:
         return affine(zip(operands, data[0], strict=True), data[1])
     if kind in ("quotient", "residue"):
         return (quotient if kind == "quotient" else residue)(operands[0], data)
+    if kind == "bounded":
+        return bounded(operands[0], data)
     if kind == "load":
         return load(data, operands[:-1])
     if kind == "convert":

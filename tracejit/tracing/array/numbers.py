@@ -31,6 +31,7 @@ from tracejit.tracing.core.state import Dependence, current_trace
 
 FLOAT, COMPLEX = np.dtype(np.float64), np.dtype(np.complex128)
 
+_LOWEST, _HIGHEST = -(2**63), 2**63 - 1
 _WIDEST = {"b": BOOL, "i": INDEX, "u": INDEX, "f": FLOAT, "c": COMPLEX}
 _KINDS = {python_type: kind for kind, python_type in PYTHON_TYPES.items()}
 _INFINITE = "cannot convert float infinity to integer"
@@ -135,7 +136,7 @@ def _operate(ufunc: np.ufunc, *operands: Any) -> Any:
         return NumberTracer(exact)
     result = multiply(*values) if name == "multiply" else ops.apply(name, *values)
     if kind == "i" and name in _MAY_OVERFLOW:
-        _require_64_bits(ops.apply(name, *[to_value(x, FLOAT) for x in operands]))
+        ops.check(_fits(name, *values), OverflowError, INT_TOO_LARGE)
     elif name == "left_shift":
         restored = ops.apply("right_shift", result, values[1])
         ops.check(ops.apply("equal", restored, values[0]), OverflowError, INT_TOO_LARGE)
@@ -143,6 +144,30 @@ def _operate(ufunc: np.ufunc, *operands: Any) -> Any:
     if result.dtype == BOOL and hints.compares_truth and hints.has_unlogged_code:
         return bool(NumberTracer(result))  # an `is True` that is not rewritten needs a real one
     return NumberTracer(result)
+
+
+def _fits(name: str, x: Value, y: Value | None = None) -> Value:
+    """Whether an operation on ints gives one of 64 bits. With a constant, that is a comparison."""
+    if y is None:
+        return ops.apply("less", _LOWEST, x)
+    if name == "floor_divide":
+        if uniform_value(y) not in (None, -1):
+            return ops.constant(True)
+        return ops.apply("bitwise_or", _fits("negative", x), ops.apply("not_equal", y, -1))
+    if name != "subtract" and uniform_value(x) is not None:
+        x, y = y, x
+    if uniform_value(y) is None:
+        return ops.apply(f"{name}_fits", x, y)
+    known = int(uniform_value(y))
+    if name == "multiply":
+        ends = (_LOWEST, _HIGHEST) if known > 0 else (_HIGHEST, _LOWEST)
+        low, high = (-(-ends[0] // known), ends[1] // known) if known else (_LOWEST, _HIGHEST)
+    else:
+        added = known if name == "add" else -known
+        low, high = _LOWEST - added, _HIGHEST - added
+    tests = [ops.apply("less_equal", low, x)] if low > _LOWEST else []
+    tests += [ops.apply("less_equal", x, high)] if high < _HIGHEST else []
+    return ops.apply("bitwise_and", *tests) if tests[1:] else (tests or [ops.constant(True)])[0]
 
 
 def _require_64_bits(estimate: Value) -> None:
