@@ -70,7 +70,7 @@ class Ranges(ValueRanges):
                 self.assume(self.claim(operands[0]))
                 index, done = [], Form.unknown(Interval(0, _MOST_PASSES))
             else:
-                count = self._count(loop, operands[0])
+                count = self.count_of(loop, operands[0])
                 index = [self.index_below(count)]
                 done = count - 1 - index[0] if loop.reverse else index[0]
             found[: len(carries)] = [None] * len(carries)
@@ -110,7 +110,7 @@ class Ranges(ValueRanges):
     def _found(self, values: Sequence[Value]) -> list[Any]:
         return [self.lookup(x) if is_tracked(x) else None for x in values]
 
-    def _count(self, loop: Scan, count: Value) -> Form:
+    def count_of(self, loop: Scan, count: Value) -> Form:
         """The number of passes, unless it is negative."""
         if loop.is_exact:
             return Form(loop.length)
@@ -147,7 +147,7 @@ class Ranges(ValueRanges):
             passes = Form.unknown(Interval(0, _MOST_PASSES))
             runs = self.holds(self.claim(operands[0]))
         else:
-            passes = maximum(self, self._count(loop, operands[0]), Form())
+            passes = maximum(self, self.count_of(loop, operands[0]), Form())
             runs = self.holds(passes - 1)
         results, carries = {}, carries_of(loop, operands)
         for k, (step, landing, _) in self.motions(loop, operands).items():

@@ -4,12 +4,12 @@ from tracejit.ir import Graph, run_passes
 from tracejit.transforms.calls import inline_calls
 from tracejit.transforms.long_sums import widen_long_sums
 from tracejit.transforms.loops.motion import (
-    distribute,
     drop_unused,
     hoist_invariants,
     read_before_writing,
     share_shifted_stacks,
 )
+from tracejit.transforms.loops.parallel import distribute
 from tracejit.transforms.loops.ranges import use_ranges
 from tracejit.transforms.loops.reroll import reroll
 from tracejit.transforms.simplify import simplify

@@ -1,0 +1,62 @@
+"""Random nests give the same bits, errors and gradients after vectorisation as before it."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+from tests.transforms.random_nests import random_nest
+from tests.transforms.samples import gradient, graph_of, total
+from tracejit import ops
+from tracejit.ir import inline, verify
+from tracejit.ops.elementwise import Term, call
+from tracejit.transforms.loops.parallel import costs, distribute, loop
+from tracejit.transforms.pipeline import finish, prepare
+
+
+def outcome(graph, arguments):
+    try:
+        return ops.interpret(graph, arguments)
+    except ValueError as error:
+        return str(error)
+
+
+def as_a_loss(graph, arguments):
+    def loss(*inputs):
+        return [sum(total(call("sin", Term(x))) for x in inline(graph, inputs)).value]
+
+    return graph_of(loss, *arguments)
+
+
+def check_nest(seed, monkeypatch):
+    if seed % 4:  # vectorise whatever may be, in short strips
+        monkeypatch.setattr(costs, "cost_alone", lambda nodes: 1e9 * bool(nodes) / 4 ** len(nodes))
+        monkeypatch.setattr(costs, "SHORTEST_PASS", 1e12)
+        monkeypatch.setattr(costs, "cost_in_lockstep", lambda *_: -1e9)
+    if seed % 2:
+        monkeypatch.setattr(loop, "_MASKED_LANES", 4)
+        monkeypatch.setattr(loop, "_FREELY_STACKED", 40)
+    graph, arguments = random_nest(seed)
+    wanted = outcome(graph, arguments)
+    for moved in (distribute(graph), finish(prepare(graph)[0])):
+        verify(moved)
+        found = outcome(moved, arguments)
+        if isinstance(wanted, str) or isinstance(found, str):
+            assert found == wanted
+        else:
+            list(map(assert_array_equal, found, wanted))
+    if not isinstance(wanted, str):
+        loss = as_a_loss(graph, arguments)
+        (slopes,) = ops.interpret(gradient(loss), arguments)
+        (found,) = ops.interpret(finish(gradient(prepare(loss)[0])), arguments)
+        assert_allclose(found, slopes, rtol=1e-9, atol=1e-11 * np.abs(slopes).max())
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_a_random_nest_keeps_its_meaning(seed, monkeypatch):
+    check_nest(seed, monkeypatch)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(24, 200))
+def test_more_random_nests(seed, monkeypatch):
+    check_nest(seed, monkeypatch)

@@ -1,0 +1,126 @@
+"""Estimates of what a pass of a loop costs by itself, and as one lane of array work.
+
+The unit is that of `ScalarFunction.cost`. No target is known yet, so vectors count as narrow.
+"""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+
+from tracejit.ir import Node, Value
+from tracejit.ops.contraction import Contract
+from tracejit.ops.control import Cond, Scan, Trips
+from tracejit.ops.elementwise import Map
+from tracejit.ops.indexing import Gather, Scatter
+from tracejit.ops.primitive import producer
+from tracejit.transforms.autodiff.repeated_values import reads_vectors
+from tracejit.transforms.loops.parallel.accesses import Path
+from tracejit.transforms.loops.parallel.loop import FEWEST_PASSES, Loop
+from tracejit.transforms.storage import COSTLY, TINY, VIEWS, WRITES
+
+_LANES = 4
+_SHORT_STRIDE = 4  # elements; up to here, whole vectors are loaded and shuffled
+_TAKEN = 1 / 3  # how often an arm of a branch runs
+_BRANCH = 6  # with its share of wrong predictions
+_PASSES_BY_DATA = 8  # of a loop whose count is read from an array, as in a sparse matrix
+_PASSES_BY_ARGUMENT = 64
+SHORTEST_PASS = 4  # a pass takes at least as long as the addition that the next one waits for
+CROSSING = 1.5  # storing an element in a vector, and loading it by itself
+
+
+def is_candidate(scan: Scan) -> bool:
+    is_long = scan.trips is Trips.UNBOUNDED or scan.length >= FEWEST_PASSES
+    return is_long and not reads_vectors(scan.body)
+
+
+def gains(loop: Loop, node: Node) -> bool:
+    """Whether `node` is so much quicker for all passes at once that it pays beside a recurrence."""
+    varying = sum(x in loop.varying for x in node.inputs)
+    if isinstance(node.operation, Map):
+        costly = node.operation.function.cost >= COSTLY
+        return costly and varying > 0 and node.outputs[0].size < TINY
+    return isinstance(node.operation, Contract) and varying == 1
+
+
+def typical_passes(loop: Loop) -> float:
+    return _passes(loop.scan, loop.count)
+
+
+def _passes(scan: Scan, count: Value) -> float:
+    if scan.is_exact:
+        return scan.length
+    guess = scan.length / 2 if scan.trips is Trips.BOUNDED else _PASSES_BY_ARGUMENT
+    return min(guess, _PASSES_BY_DATA) if _is_read_from_data(count) else guess
+
+
+def _is_read_from_data(count: Value, depth: int = 6) -> bool:
+    if not (count.node and depth):
+        return False
+    if producer(count, Gather) or count.node.operation.subgraphs or count.dtype.kind == "f":
+        return True
+    return any(_is_read_from_data(x, depth - 1) for x in count.node.inputs)
+
+
+def cost_alone(nodes: Sequence[Node]) -> float:
+    """Of one pass, with no vectors but those that its own arrays fill."""
+    total = 0.0
+    for node in nodes:
+        operation = node.operation
+        if isinstance(operation, Scan):
+            each = max(cost_alone(operation.body.nodes), SHORTEST_PASS)
+            total += _passes(operation, node.inputs[0]) * each
+        elif isinstance(operation, Cond):
+            total += _BRANCH + _TAKEN * sum(cost_alone(arm.nodes) for arm in operation.subgraphs)
+        else:
+            elements = _elements(node)
+            total += _work(node) * (math.ceil(elements / _LANES) + (elements > 1))
+    return total
+
+
+def cost_in_lockstep(
+    nodes: Sequence[Node],
+    strides: Mapping[Path, int],
+    loaded: Collection[Value] = (),
+    around: Path = (),
+) -> float:
+    """Of one lane. `loaded` holds the values that vary with data, and not by a formula."""
+    total, loaded = 0.0, set(loaded)
+    for node in nodes:
+        operation, path = node.operation, (*around, node)
+        if isinstance(operation, Gather) or not loaded.isdisjoint(node.inputs):
+            is_uniform = (
+                path in strides and not strides[path] and loaded.isdisjoint(node.inputs[1:])
+            )
+            loaded.update(() if is_uniform else node.outputs)
+        if isinstance(operation, Scan):
+            body = operation.body
+            inner = [x for x, y in zip(body.inputs, node.inputs, strict=True) if y in loaded]
+            each = cost_in_lockstep(body.nodes, strides, inner, path) + operation.carries / _LANES
+            total += _passes(operation, node.inputs[0]) * each
+            continue
+        elements, share = _elements(node), 1 / _LANES
+        if isinstance(operation, Gather | Scatter) and elements < _LANES:
+            stride = abs(strides[path])
+            if not loaded.isdisjoint(node.inputs[-len(operation.axes) :]):
+                share = 1.25
+            elif stride > _SHORT_STRIDE:
+                share = 2.5 if around else 1.25  # an inner loop comes back to the same cache lines
+            else:
+                share *= max(stride, 1)
+        total += _work(node) * elements * share
+    return total
+
+
+def _elements(node: Node) -> int:
+    if isinstance(node.operation, WRITES):
+        return node.inputs[1].size
+    is_read = isinstance(node.operation, Gather)
+    return max([x.size for x in (*node.outputs, *(() if is_read else node.inputs))], default=1)
+
+
+def _work(node: Node) -> float:
+    """For one element. Arithmetic on indices mostly folds into addresses."""
+    operation = node.operation
+    if isinstance(operation, Map):
+        cost = operation.function.cost
+        return 0 if cost == 1 and node.inputs[-1].dtype.kind == "i" else cost
+    return 0 if isinstance(operation, VIEWS) else 2 if isinstance(operation, WRITES) else 1
