@@ -12,10 +12,17 @@ from tests.transforms.samples import all_nodes, gradient, traced
 from tracejit import ops
 from tracejit.ir import verify
 from tracejit.ops.control import Scan
+from tracejit.tracing.core import state
 from tracejit.transforms.loops.reroll import reroll
 from tracejit.transforms.pipeline import finish, prepare
 
 X, DIRECTION = np.random.default_rng(0).normal(size=(2, 60))
+
+
+@pytest.fixture(autouse=True)
+def unrolled(monkeypatch):
+    """As loops are in code with no source."""
+    monkeypatch.setattr(state, "_REPEATED", 0)
 
 
 def scans(graph):

@@ -14,6 +14,7 @@ import numpy as np
 from tracejit.api.originals import as_real
 from tracejit.dispatch.cache import lower
 from tracejit.dispatch.collector import collector_paused
+from tracejit.dispatch.long_loops import compiling_long_loops
 from tracejit.ir import Graph, Operation, Value, emit, rewrite
 from tracejit.ops.checks import Check
 from tracejit.ops.primitive import Array
@@ -140,7 +141,8 @@ class _Flat:
 def _record(call: Call, flat: _Flat) -> Recording:
     # There is no second trace for a call that takes the other branch, and a result has one type:
     # so numbers widen as they do in a loop, and an early `return -np.inf` merges.
-    recording = dry_trace(call, Hints(merge=True, in_loop=True, is_export=True))
+    with compiling_long_loops():
+        recording = dry_trace(call, Hints(merge=True, in_loop=True, is_export=True))
     if recording.on_device:
         raise TypeError("to_numba runs on the CPU, and this function uses CuPy's arrays")
     if (

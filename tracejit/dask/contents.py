@@ -55,7 +55,7 @@ class _ContentsOnChunks(Contents):
         known = self._reads_rows
         for each in self._behind([value], known):
             is_source = producer(each, DaskArray) is not None
-            known[each] = is_source or any(known[x] for x in self._operands(each))
+            known[each] = is_source or any(known[x] for x in self.operands(each))
         return known[value]
 
     def _behind(self, roots: Sequence[Value], known: dict[Value, Any]) -> list[Value]:
@@ -63,7 +63,7 @@ class _ContentsOnChunks(Contents):
         ordered: dict[Value, None] = {}
         pending = [x for x in roots if x not in known]
         while pending:
-            operands = self._operands(pending[-1])
+            operands = self.operands(pending[-1])
             if missing := [x for x in operands if x not in known and x not in ordered]:
                 pending += missing
             else:
@@ -81,7 +81,7 @@ class _ContentsOnChunks(Contents):
                 if node := value.node:
                     results = replay(node, [copies[x] for x in node.inputs])
                     copies.update(zip(node.outputs, results, strict=True))
-                elif alias := self._operands(value):
+                elif alias := self.operands(value):
                     copies[value] = copies[alias[0]]
                 else:
                     copies[value] = builder.add_input(value.type)

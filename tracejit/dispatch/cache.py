@@ -18,6 +18,7 @@ import numpy as np
 
 from tracejit import rules  # noqa: F401 (registers the composites)
 from tracejit.dispatch.collector import collector_paused
+from tracejit.dispatch.long_loops import compiling_long_loops
 from tracejit.dispatch.recompiling import RecompilePolicy
 from tracejit.dispatch.variants import Miss, Variant, conclude, until_done
 from tracejit.errors import PerformanceWarning
@@ -134,7 +135,8 @@ class Cache:
         if nans.is_on():
             call = call._replace(transform=getattr(call.transform, "showing_nans", call.transform))
         call = call._replace(follows_caller=True)
-        recording = record(call, self.policy.hints, eager)
+        with compiling_long_loops(self.backend):
+            recording = record(call, self.policy.hints, eager)
         with np.errstate(all="ignore"):  # the caller's settings are not for the compiler's sums
             return self._compile(recording, getattr(call.transform, "partition", None))
 
@@ -163,7 +165,7 @@ class Cache:
     def _run(self, call: Call, traced: _Traced) -> Any:
         recording = traced.recording
         try:
-            results = _results(traced)
+            results = _results(traced, self.backend)
         except Exception as error:
             recording.rewind()
             # Here a guard can miss only where the function raises in a merged loop.
@@ -244,12 +246,13 @@ def discard_all_code() -> None:
         cache.discard_code()
 
 
-def _results(traced: _Traced) -> Any:
+def _results(traced: _Traced, backend: str | None) -> Any:
     recording, inputs, layouts, run = traced
     with suppress(GuardMiss):  # compiled maths fell on the other side of a test from NumPy's
         if run and (results := run(*inputs)) is not None:
             return results
-    return backends.load("numpy", recording.graph, layouts, recording.on_device)(*inputs)
+    with compiling_long_loops(backend):
+        return backends.load("numpy", recording.graph, layouts, recording.on_device)(*inputs)
 
 
 def _after_fork() -> None:

@@ -58,6 +58,13 @@ class RecompilePolicy:
                     recording.failed_check.source,
                 )
             return False
+        if recording.unrolled:
+            source, reason = recording.unrolled
+            self._warn(
+                f"has a long loop that is slow to compile, and is unrolled because {reason}",
+                "Make its passes alike, or write it with tracejit.scan.",
+                source,
+            )
         if len(self._repeats) > _REMEMBERED:
             self.forget_paths()
         labels = tuple(item.place.label for item in recording.inputs)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from tracejit.dispatch.cache import Cache, lower
 from tracejit.dispatch.collector import collector_paused
+from tracejit.dispatch.long_loops import compiling_long_loops
 from tracejit.ir import format_graph
 from tracejit.runtime import backends
 from tracejit.runtime.executable import layout_of, readable
@@ -54,7 +55,8 @@ class Report:
 
 @collector_paused()
 def explain(call: Call, cache: Cache) -> Report:
-    recording = dry_trace(call, cache.policy.hints)
+    with compiling_long_loops(cache.backend):
+        recording = dry_trace(call, cache.policy.hints)
     graph = lower(recording)
     layouts = [layout_of(readable(item.original)) for item in recording.inputs]
     description = backends.describe(cache.backend, graph, layouts, recording.on_device)

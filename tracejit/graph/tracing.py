@@ -10,6 +10,7 @@ from typing import Any
 
 from tracejit import ir
 from tracejit.api.wrappers import positional_names, require_function
+from tracejit.dispatch.long_loops import compiling_long_loops
 from tracejit.errors import TraceError
 from tracejit.graph.frozen import without_derivative
 from tracejit.graph.graph import Graph, from_ir
@@ -48,7 +49,8 @@ def trace(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Graph:
     hints = Hints(merge=True, is_export=True)  # where it can, the graph holds both arms of a branch
     names = _argument_names(function, len(args))
     call = Call(function, flattened, args, kwargs, names, packs_arguments=False)
-    recording = dry_trace(call, hints)
+    with compiling_long_loops():
+        recording = dry_trace(call, hints)
     _require_pure(recording, results[0])
     inputs = recording.inputs
     labels = [x.place.label.replace("__self__", "self") or "param" for x in inputs]

@@ -17,6 +17,8 @@ from tracejit.ops.traps import Delivery
 from tracejit.tracing.capture.inputs import Input, Inputs
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.script import Place, Role, Script
+from tracejit.tracing.control.loops.swaps import without_outdated
+from tracejit.tracing.control.loops.unrolled import longest_unrolled
 from tracejit.tracing.control.merger import Merger
 from tracejit.tracing.control.rewriting.source import rewritten_code
 from tracejit.tracing.core.handlers import Decided, Trial, current_trial, users_handlers
@@ -86,6 +88,7 @@ class Recording:
     on_device     Whether its results are to be CuPy's arrays.
     hints         What the next trace of the function should start with.
     trials        The errors of checks that a handler inside a subgraph may be meant for.
+    unrolled      A long loop that was traced pass by pass, and why.
     """
 
     graph: Graph
@@ -103,6 +106,7 @@ class Recording:
     on_device: bool
     hints: Hints
     trials: list[Trial]
+    unrolled: tuple[Source, str] | None
 
     def rewind(self) -> None:
         """Take back the random draws, when the call is not to be finished."""
@@ -227,6 +231,7 @@ def _record(capture: Capture, call: Call) -> Recording:
     Results.of(trace).finish(result, Merger.of(trace).aliases.restore)
     LibraryCalls.of(trace).finish()
     graph, strays = close(trace.builder, Results.of(trace).outputs)
+    graph = without_outdated(graph, Merger.of(trace))
     if strays:
         refuse("uses a traced value from another call", "Pass the real value as an argument.")
     errors, reported = ErrorState.of(trace), trace.contents.reported
@@ -247,6 +252,7 @@ def _record(capture: Capture, call: Call) -> Recording:
         Inputs.of(trace).on_device,
         trace.hints.for_next_call(),
         trace.contents.trials,
+        longest_unrolled(trace),
     )
 
 

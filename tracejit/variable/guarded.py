@@ -18,6 +18,7 @@ import numpy as np
 
 from tracejit.api.deferred import replace_deferred
 from tracejit.api.wrappers import Function
+from tracejit.dispatch.long_loops import compiling_long_loops
 from tracejit.dispatch.variants import Miss, Variant, conclude
 from tracejit.ir import ArrayType
 from tracejit.ops.devices import on_host
@@ -101,7 +102,8 @@ def trace_call(
         found.leaves = leaves
         return structure.build([0] * len(leaves))
 
-    return record(Call(function, flattened, args, kwargs), Hints()), found
+    with compiling_long_loops():
+        return record(Call(function, flattened, args, kwargs), Hints()), found
 
 
 def note_guarded_call(

@@ -1,5 +1,6 @@
 """Each limit gives its line and a remedy, and lets what is just inside it pass."""
 
+import itertools
 import random
 
 import numpy as np
@@ -13,7 +14,7 @@ X = np.array([0.5, 1.0, 1.5])
 
 def test_an_endless_trace_is_stopped_even_through_a_handler(monkeypatch):
     def f(x):
-        while True:
+        for _ in itertools.count():
             x = x + 1
 
     def in_a_body(x):
@@ -30,7 +31,7 @@ def test_an_endless_trace_is_stopped_even_through_a_handler(monkeypatch):
 
 def test_only_operations_that_stay_unrolled_count_towards_compiling(monkeypatch):
     def f(x, shifts):
-        for shift in shifts:
+        for shift in iter(shifts):
             x = np.sin(x) if shift else np.roll(x, 1)
         return x.sum()
 

@@ -180,7 +180,7 @@ def _power(x: Value, y: Value) -> Value:
     """The type of the result depends on the signs, so those are guarded."""
     base, exponent, known = ScalarTracer(x), ScalarTracer(y), uniform_value(y)
     if x.dtype == INDEX:
-        if (exponent >= 0) if known is None else known >= 0:
+        if current_trace().expect((exponent >= 0).value) if known is None else known >= 0:
             _require_64_bits(ops.apply("power", ops.convert(x, FLOAT), ops.convert(y, FLOAT)))
             return ops.apply("power", x, y)
         return _power(ops.convert(x, FLOAT), to_value(exponent if known is None else known, FLOAT))
@@ -192,8 +192,10 @@ def _power(x: Value, y: Value) -> Value:
         pole = (base == 0) & (exponent < 0) & (exponent > -np.inf)
         require(~pole, "0.0 cannot be raised to a negative power", ZeroDivisionError)
     fractional = known is None or known != np.floor(known)
-    if fractional and (base < 0) & (base > -np.inf) & (exponent > np.floor(exponent)):
-        return ops.apply("power", ops.convert(x, COMPLEX), ops.convert(y, COMPLEX))
+    if fractional and not ((number := uniform_value(x)) is not None and number >= 0):
+        is_complex = (base < 0) & (base > -np.inf) & (exponent > np.floor(exponent))
+        if not current_trace().expect((~is_complex).value):
+            return ops.apply("power", ops.convert(x, COMPLEX), ops.convert(y, COMPLEX))
     result = real_power(x, y)
     if known is None or not 0 <= known <= 1:
         require_no_overflow(result, [x, y], "Numerical result out of range")

@@ -9,6 +9,7 @@ run time which array it is, and the script hands back that very array.
 
 from __future__ import annotations
 
+import itertools
 import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -52,6 +53,7 @@ class Aliases:
         self._groups: dict[Cell, _Group] = {}
         self._tags: dict[Cell, Value] = {}
         self._choices: dict[Cell, tuple[int, Cell, Cell]] = {}
+        self._sources: dict[Cell, list[Cell]] = defaultdict(list)
         self._distinct: set[tuple[Cell, Cell]] = set()
         self._roots: dict[Cell, weakref.ref[ArrayTracer]] = {}
 
@@ -90,6 +92,7 @@ class Aliases:
         group = self._group(merged)
         group.sites.add(site)
         for source in sources:
+            self._sources[merged.cell].append(source.cell)
             small, group = sorted((group, self._group(source)), key=lambda g: len(g.cells))
             if small is not group:
                 self._groups.update(dict.fromkeys(small.cells, group))
@@ -102,6 +105,25 @@ class Aliases:
 
     def may_share(self, cell: Cell, array: ArrayTracer) -> bool:
         return cell is array.cell or self._groups.get(cell, 0) is self._groups.get(array.cell)
+
+    def candidates(self, array: ArrayTracer) -> set[Cell]:
+        """Its own cell, and those of all arrays that it may stand for."""
+        found, pending = set(), [array.cell]
+        while pending:
+            if (cell := pending.pop()) not in found:
+                found.add(cell)
+                pending += self._sources.get(cell, ())
+        return found
+
+    def may_be_view(self, array: ArrayTracer) -> bool:
+        return array.cell in self._sources and self._groups[array.cell].has_view
+
+    def may_be_one(self, a: Cell, b: Cell) -> bool:
+        are_grouped = self._groups.get(a, 0) is self._groups.get(b)
+        return a is b or (are_grouped and self._may_be_one(a, b))
+
+    def note_distinct(self, cells: Sequence[Cell]) -> None:
+        self._distinct.update(itertools.permutations(cells, 2))
 
     def restore(self, named: Named, output: Callable[[Value], str]) -> list[str]:
         """The statements that make the results in `named` share memory as Python's would."""

@@ -16,6 +16,7 @@ from tracejit.tracing.control.kinds import converted
 from tracejit.tracing.control.merger import Merger
 from tracejit.tracing.control.objects import INERT, attribute_dict
 from tracejit.tracing.control.stores import Slot
+from tracejit.tracing.core.ranges import counting
 from tracejit.tracing.core.scopes import open_subgraph
 
 _DEPTH = 16  # of arms within arms, which a recursion on a traced test would never leave
@@ -31,7 +32,7 @@ class Arm:
     def __init__(self, merger: Merger, site: Source, lambdas: Sequence[Any]) -> None:
         trace = merger.trace
         self._merger, self._forbid = merger, functools.partial(merger.give_up, site)
-        merger.sites.add(site)
+        merger.note_merged(site)
         if trace.speculative > _DEPTH:
             self._forbid("it is nested too deeply, or is recursive")
         if not trace.merging:
@@ -50,6 +51,12 @@ class Arm:
         self.changes: dict[Slot, tuple[Any, Any]] = {}
         self.writes: dict[Cell, tuple[Value, Value]] = {}
         self._values: dict[int, Value] = {}
+
+    def add_index(self, count: Value) -> Value:
+        """An input that stands for each of `range(count)`."""
+        index = self.builder.add_input(count.type)
+        self._stack.enter_context(counting(index, count))
+        return index
 
     def close(self, result: Any) -> None:
         """Undo the changes and the writes, after noting what they made of each array."""

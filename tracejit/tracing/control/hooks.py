@@ -5,25 +5,26 @@ On a value that is not traced, each behaves exactly as the code that it replaces
 
 import functools
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any
 
 from tracejit import ops
 from tracejit.tracing.array import Flavour, NumberTracer, Tracer, to_number, unions
 from tracejit.tracing.capture import containers
-from tracejit.tracing.capture.tables import ABSENT
-from tracejit.tracing.control.barriers import made, seen
+from tracejit.tracing.control.barriers import seen
 from tracejit.tracing.control.branches import Branch, Site
 from tracejit.tracing.control.identity import is_, is_not
 from tracejit.tracing.control.kinds import common_kind, converted
-from tracejit.tracing.control.loops import WhileMerge
+from tracejit.tracing.control.loops.iterables import lazily, lazily_with
+from tracejit.tracing.control.loops.statements import For, While
 from tracejit.tracing.control.merger import Merger
 from tracejit.tracing.core.refusal import user_source
 from tracejit.tracing.core.state import active_trace, current_trace
 from tracejit.tracing.effects.results import Text
 from tracejit.tracing.libraries.proxies import PROXIES
 
-__all__ = ["Branch", "WhileMerge", "is_", "is_not"]  # rewritten code finds these here as well
+# Rewritten code finds these here as well.
+__all__ = ["Branch", "For", "While", "is_", "is_not", "lazily", "lazily_with"]
 
 
 def truth(item: Any) -> Any:
@@ -35,10 +36,9 @@ def truth(item: Any) -> Any:
 def expect(test: Any, usual: bool) -> bool:
     """A test whose other outcome only raises. Where no one value can be guarded, all are."""
     trace = current_trace()
-    if not (isinstance(test, Tracer) and trace.speculative) or Merger.of(trace).prefers_guards:
+    if not (isinstance(test, Tracer) and trace.speculative):
         return bool(test)
-    trace.assume(test.value if usual else ops.apply("invert", test.value))
-    return usual
+    return trace.expect(test.value if usual else ops.apply("invert", test.value)) == usual
 
 
 def notice() -> None:
@@ -105,7 +105,8 @@ def pick(test: Any, x: Any, y: Any) -> Any:
         give_up = functools.partial(merger.give_up, site)
         kind = common_kind(x, y, give_up) if is_mergeable else None
         if kind and kind.flavour is not Flavour.ARRAY and (merger.can_merge(site) or not kind.tags):
-            merger.sites.update([site] if kind.tags else [])
+            if kind.tags:
+                merger.note_merged(site)
             parts = [[converted(item, kind.type.dtype) for item in (x, y)]]
             parts += [[unions.tag_of(x), unions.tag_of(y)]] if kind.tags else []
             values = [ops.apply("where", test.value, *pair) for pair in parts]
@@ -117,29 +118,3 @@ def format_later(callee: Any, method: str, template: str, /, *args: Any, **kwarg
     """A formatted argument of `callee`. Only a library's `print` and its kin can wait for it."""
     text = Text(method, template, args, kwargs)
     return text if type(callee) in PROXIES else str(text)
-
-
-class Steps:
-    """The items of a `for` loop that has a `break`, by their number.
-
-    For a range that may be known only at run time. A loop over anything else is never merged.
-    """
-
-    def __init__(self, items: Iterable[Any]) -> None:
-        self._range = items if type(items) is range else None
-        self._iterator: Any = made(iter(seen(items)))
-
-    def __enter__(self) -> "Steps":
-        return self
-
-    def __exit__(self, *_: Any) -> None:
-        vars(self).clear()  # Python lets go of the iterator here, which closes a generator
-
-    def has(self, count: Any) -> Any:
-        if self._range is not None:
-            return count < len(self._range)
-        self._item = next(seen(self._iterator), ABSENT)
-        return self._item is not ABSENT
-
-    def item(self, count: Any) -> Any:
-        return self._item if self._range is None else self._range.start + count * self._range.step

@@ -26,6 +26,10 @@ class Merger(TracePart):
 
     suspended      How many generators are waiting in a `try` or a `with` block.
     has_finaliser  Whether the code defines a class with `__del__`.
+    open_loops     The `for` loops whose bodies are being traced for all passes, outermost first.
+    findings       What each loop carried when it was last traced.
+    pass_sizes     The operations in one pass of each `for`. None if it holds a loop.
+    has_outdated   Whether a loop has taken over an array: see `loops/swaps.py`.
     """
 
     def __init__(self, trace: Trace) -> None:
@@ -35,8 +39,12 @@ class Merger(TracePart):
         self.prefers_guards = hints.eager or hints.suspects_merging or None in hints.unmerged
         self.sites: set[Source] = set()
         self.loops: set[Source] = set()
-        self.suspended, self.has_finaliser = 0, False
-        self.aliases = Aliases(trace, self.give_up_all)
+        self.open_loops: list[Source] = []
+        self._loop_of: dict[Source, Source] = {}
+        self.findings: dict[Source, Any] = {}
+        self.pass_sizes: dict[Source, int | None] = {}
+        self.suspended, self.has_finaliser, self.has_outdated = 0, False, False
+        self.aliases = Aliases(trace, self.peel_or_give_up)
         self._dropped: dict[str, Source] = {}
         self._made: dict[int, tuple[Source, weakref.ref[Any] | None]] = {}
 
@@ -62,39 +70,63 @@ class Merger(TracePart):
             return False  # an `is` that has not been rewritten could tell
         return site not in hints.unmerged
 
+    def note_merged(self, site: Source) -> None:
+        self.sites.add(site)
+        if self.open_loops:
+            self._loop_of[site] = self.open_loops[-1]
+
     def give_up(self, site: Source, reason: str) -> NoReturn:
         self.give_up_all([site], reason)
 
     def give_up_all(self, sites: Iterable[Source], reason: str) -> NoReturn:
-        reasons = dict.fromkeys(sorted(sites), reason)
+        """No guard can stand in a `for` that is traced once, so such a loop is unrolled first."""
+        sites = sorted(sites)
+        around = {self._loop_of[x]: x for x in sites if x in self._loop_of}
+        reasons = {
+            loop: reason if x == loop else f"of line {x.line}, where {reason}"
+            for loop, x in around.items()
+        } or dict.fromkeys(sites, reason)
         unmerged = dict(self.trace.hints.unmerged) | reasons
         self.trace.retrace(f"{min(reasons)} cannot be merged", unmerged=unmerged)
+
+    def peel_or_give_up(self, sites: Iterable[Source], reason: str) -> NoReturn:
+        """A loop gets a second chance, with a first pass that is traced by itself."""
+        peeled = self.trace.hints.peeled
+        if loops := self.loops.intersection(sites) - peeled:
+            self.trace.retrace(
+                f"the first pass of {min(loops)} is unlike the rest", peeled=peeled | loops
+            )
+        self.give_up_all(sites, reason)
 
     def drop(self, site: Source, slot: Slot) -> None:
         """Note that the paths disagree on a slot. Only a local variable can be left unbound."""
         store = slot[0]
         if type(store) is not CellStore or store.name is None:
             reason = "its paths leave a list, a dict or an object with different lengths or types"
-            self.give_up(site, reason)
+            self.peel_or_give_up([site], reason)
         if Objects.current().copy_of(store.target):
             self.give_up(site, f"its paths give `{store.name}` different types or shapes")
-        self._dropped[store.name] = site
+        self.note_dropped(site, slot)
 
-    def blame(self, error: BaseException, site: Source | None = None) -> None:
+    def note_dropped(self, site: Source, slot: Slot) -> None:
+        self._dropped[str(slot[0].name)] = site
+
+    def blame(
+        self, error: BaseException, site: Source | None = None, may_peel: bool = False
+    ) -> None:
         """Start again if `error` may be due to merging: at `site`, or by a deleted variable."""
         if isinstance(error, NameError):
             for name, dropper in self._dropped.items():
                 if repr(name) in str(error):
-                    if dropper in self.loops and dropper not in self.trace.hints.peeled:
-                        reason = f"the first pass of {dropper} defines `{name}`"
-                        self.trace.retrace(reason, peeled=self.trace.hints.peeled | {dropper})
                     shown = "the result" if name == "__result__" else f"`{name}`"
-                    self.give_up(dropper, f"its paths give {shown} different types or shapes")
+                    reason = f"its paths give {shown} different types or shapes"
+                    self.peel_or_give_up([dropper], reason)
         elif self.is_suspect and "is ambiguous" in str(error):  # `in` tries identity before `==`
             self.trace.retrace("a merged array may have been looked up", suspects_merging=True)
         if site is not None:
             text = str(error).partition("\n")[0]
-            self.give_up(site, f"tracing all of its paths raised {type(error).__name__}: {text}")
+            reason = f"tracing all of its paths raised {type(error).__name__}: {text}"
+            (self.peel_or_give_up if may_peel else self.give_up_all)([site], reason)
 
     def note_made(self, site: Source, item: Any) -> Any:
         """`item` stands for one of two objects. A tuple's entry may outlive it, at no harm."""

@@ -12,7 +12,8 @@ import numpy as np
 from tracejit.errors import TraceError
 from tracejit.ir import Node, Value
 from tracejit.ops.devices import on_host
-from tracejit.ops.primitive import Array, Primitive
+from tracejit.ops.interpreter import evaluate
+from tracejit.ops.primitive import Array
 from tracejit.ops.sites import Site, take_site
 from tracejit.ops.traps import Delivery, delivery
 from tracejit.tracing.core.handlers import Trial, users_handlers
@@ -64,7 +65,7 @@ class Contents:
         known, pending = self._dependence, [value]
         while value not in known:
             top = pending[-1]
-            operands = self._operands(top)
+            operands = self.operands(top)
             if top.node is None and top.dtype.kind in "fc" and top not in known:
                 known[pending.pop()] = Dependence.ARGUMENT  # a subgraph's, and so differentiated
             elif missing := [x for x in operands if x not in known]:
@@ -83,7 +84,7 @@ class Contents:
             if top in inputs or top in computed:
                 pending.pop()
             elif missing := [
-                x for x in self._operands(top) if x not in inputs and x not in computed
+                x for x in self.operands(top) if x not in inputs and x not in computed
             ]:
                 pending += missing
             elif top.node:
@@ -105,7 +106,7 @@ class Contents:
         """The inputs of the whole graph that `value` is computed from."""
         seen, pending = {value: None}, [value]
         while pending:
-            fresh = [x for x in self._operands(pending.pop()) if x not in seen]
+            fresh = [x for x in self.operands(pending.pop()) if x not in seen]
             seen.update(dict.fromkeys(fresh))
             pending += fresh
         return [x for x in seen if x in self._inputs]
@@ -113,7 +114,9 @@ class Contents:
     def run(self, node: Node) -> None:
         """Evaluate `node` for the error that it may raise."""
         try:
-            _evaluate(node, list(map(self.of, node.inputs)), self.delivery or True)
+            results = _evaluate(node, list(map(self.of, node.inputs)), self.delivery or True)
+            for value, result in zip(node.outputs, results, strict=True):
+                self._keep(value, np.asarray(result))
         except Exception as error:
             if is_int_too_large(error):
                 self.overflow = self.overflow or error
@@ -130,7 +133,7 @@ class Contents:
             if self.delivery and self.delivery.finish():
                 self.reported = node
 
-    def _operands(self, value: Value) -> tuple[Value, ...]:
+    def operands(self, value: Value) -> tuple[Value, ...]:
         if value.node:
             return value.node.inputs
         return (self.aliases[value],) if value in self.aliases else ()
@@ -157,10 +160,9 @@ def is_int_too_large(error: Exception | None) -> bool:
 
 
 def _evaluate(node: Node, operands: Sequence[Array], traps: Delivery | bool) -> Sequence[Array]:
-    assert isinstance(node.operation, Primitive)
     token = delivery.set(traps)
     try:
         with np.errstate(all="ignore"):
-            return node.operation.evaluate(*operands)
+            return evaluate(node.operation, operands)
     finally:
         delivery.reset(token)

@@ -21,9 +21,10 @@ class Hints:
                Whether it has `is True` or `is False`, which need real bools.
     mentions   Names in the code, such as `vars`, that reach past the hooks of mirrors.
     merge      Whether to trace both arms of a branch, in place of guarding it.
-    in_loop    Whether a branch was met many times in one call.
+    in_loop    Whether a branch or an operation was met many times in one call.
     is_export  Whether this one graph must serve every call, as a `Graph` or `to_numba` needs.
-    peeled     The `while` loops whose first pass defines what the code after them reads.
+    peeled     The loops whose first pass is traced by itself.
+    long_loops The loops that are too long to unroll, even in search of an error.
     has_unlogged_code
                Whether some function could not be rewritten, and so does not log its writes.
     unmerged   The branches that stay guarded, each with the reason. None stands for all of them.
@@ -51,6 +52,7 @@ class Hints:
     in_loop: bool = False
     is_export: bool = False
     peeled: frozenset[Source] = frozenset()
+    long_loops: frozenset[Source] = frozenset()
     has_unlogged_code: bool = False
     unmerged: Mapping[Source | None, str] = field(default_factory=dict)
     untraceable: frozenset[Any] = frozenset()

@@ -15,6 +15,7 @@ from tracejit.ops.sites import Frame, Site, site_at
 from tracejit.tracing.core.user_code import PrivateGlobals
 
 _HANDLER = dis.opmap["PUSH_EXC_INFO"]
+_LOOPS = frozenset(code for name, code in dis.opmap.items() if "JUMP_BACKWARD" in name)
 
 # The function whose rule is running, and the user's line that called it.
 library_call: ContextVar[tuple[Any, Source | None] | None] = ContextVar(
@@ -35,6 +36,11 @@ def traced_frames() -> Iterator[FrameType]:
 
 def traced_depth() -> int:
     return sum(1 for _ in traced_frames())
+
+
+def is_in_loop() -> bool:
+    """Whether any of those functions has a loop."""
+    return any(not _LOOPS.isdisjoint(frame.f_code.co_code[::2]) for frame in traced_frames())
 
 
 def site_on_stack(source: Source | None) -> Site:

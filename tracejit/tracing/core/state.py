@@ -22,15 +22,17 @@ from tracejit.ops.checks import Check, escaped
 from tracejit.ops.devices import is_device_type
 from tracejit.ops.primitive import Array
 from tracejit.tracing.core.contents import Contents, Dependence
-from tracejit.tracing.core.forecast import LOOK_EVERY, Forecast
 from tracejit.tracing.core.hints import Hints
 from tracejit.tracing.core.limits import require_traceable
 from tracejit.tracing.core.refusal import refusals, refuse
+from tracejit.tracing.core.stacks import is_in_loop, library_call
 from tracejit.tracing.core.user_code import PrivateGlobals
 
 Result = TypeVar("Result")
 
 _LOOPING = 2  # guards on one line, beyond which it is taken to be in a loop
+_REPEATED = 48  # looks at one operation, after which the loop around it is traced once
+_SEARCHED = 32  # nodes, for the guards that fix a value
 
 _current: ContextVar[Trace | None] = ContextVar("tracejit_trace", default=None)
 
@@ -73,6 +75,7 @@ class Trace:
                  Whether a traced array was made a string, which NumPy's print options shape.
     guarded      The values that Python has asked for, each with the builder of its guard.
     answers      For each line that has guards, a digest of what they hold.
+    visits       How often each of the user's operations has been reached.
     overrule     Changes what `concrete` answers, in a trace that will never run.
     """
 
@@ -96,7 +99,7 @@ class Trace:
         self._untried: list[Node] = []
         self.guarded: dict[Value, Builder] = {}
         self._sources: dict[tuple[int, int], tuple[Source, object]] = {}
-        self._forecast, self._located = Forecast(self.contents.of), 0
+        self.visits: Counter[Source] = Counter()
 
     def run(self, body: Callable[[], Result]) -> Result:
         """Call `body` with this trace current. A context of its own survives any interrupt."""
@@ -162,14 +165,33 @@ class Trace:
         if key not in self._sources:  # the entry keeps the code alive, and so its id unique
             self._sources[key] = Source(code.co_filename, frame.f_lineno, frame.f_lasti), code
         builder = current_builder()
-        builder.source = self._sources[key][0]
+        source = builder.source = self._sources[key][0]
         require_traceable(builder)
-        self._located += 1
-        if not self._located % LOOK_EVERY:
-            self._forecast.look(self._located)
+        if library_call.get() is None:
+            self.visits[source] += 1
+            if self.visits[source] == _REPEATED and is_in_loop():
+                self.trace_loops_once(f"{source} is in a long loop")
+
+    def trace_loops_once(self, reason: str) -> None:
+        if not self.hints.in_loop:
+            self.retrace(reason, merge=True, in_loop=True)
 
     def dependence(self, value: Value) -> Dependence:
         return self.contents.dependence(value)
+
+    def is_fixed(self, value: Value) -> bool:
+        """Whether constants and guards decide it, as they do `n - 1` after `np.zeros(n)`."""
+        pending = [value]
+        for _ in range(_SEARCHED):
+            if not pending:
+                return True
+            top = pending.pop()
+            is_guarded = type(self.guarded.get(top)) is PathBuilder
+            if not (is_guarded or self.dependence(top) is Dependence.CONSTANT):
+                if not (operands := self.contents.operands(top)):
+                    return False
+                pending += operands
+        return False
 
     def peek(self, value: Value) -> Array:
         """What `value` holds in this call, with no guard. Do not write to the array."""
@@ -195,14 +217,28 @@ class Trace:
             self._counts[builder.source] += 1
             is_branch = value.dtype.kind == "b" and not value.shape
             is_looping = self.speculative or self._counts[builder.source] > _LOOPING
-            if is_branch and is_looping and not self.hints.in_loop:
-                reason = f"{builder.source} branches in a loop, so branches are merged"
-                self.retrace(reason, merge=True, in_loop=True)
+            if is_branch and is_looping:
+                self.trace_loops_once(
+                    f"{builder.source} branches in a loop, so branches are merged"
+                )
             contents = self.peek(value)
             self.guarded[value] = builder
             earlier = self.answers.get(builder.source)
             self.answers[builder.source] = hash((earlier, contents.tobytes()))
             self.assume(_holds(value, contents))
+
+    def expect(self, condition: Value) -> bool:
+        """`concrete`, for a bool that nearly always holds. In a loop's body it is assumed to.
+
+        A call in which it does not is traced again, eagerly, with that pass by itself.
+        """
+        is_doubted = self.hints.eager or self.hints.suspects_merging or None in self.hints.unmerged
+        if not self.speculative or (is_doubted and self.speculative > self.merging):
+            return bool(self.concrete(condition))
+        if self.dependence(condition) is Dependence.CONSTANT:
+            return bool(self.peek(condition))
+        self.assume(condition)
+        return True
 
     def assume(self, condition: Value) -> None:
         """Add a guard. Those of one line are equal, so that a loop of them can be rolled up."""

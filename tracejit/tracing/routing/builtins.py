@@ -9,14 +9,14 @@ from typing import Any
 
 from tracejit.tracing.array import Tracer
 from tracejit.tracing.array.numbers import length, to_number
-from tracejit.tracing.array.unions import settled
+from tracejit.tracing.array.unions import settled, widened
 from tracejit.tracing.capture import stand_ins
 from tracejit.tracing.capture.containers import CapturedDict, CapturedList
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.tables import ABSENT
 from tracejit.tracing.control.hooks import pick
 from tracejit.tracing.control.merger import Merger
-from tracejit.tracing.core.refusal import refuse
+from tracejit.tracing.core.refusal import refuse, user_source
 from tracejit.tracing.libraries.proxies import PROXIES, ForeignClass, original_of
 
 
@@ -47,6 +47,13 @@ def _length(capture: Capture, item: Any) -> Any:
     if type(item) is CapturedList:
         return item.length()
     return length(item) if isinstance(item, Tracer) else len(item)
+
+
+def _range(capture: Capture, *args: Any, **kwargs: Any) -> range:
+    trace = capture.trace
+    if any(isinstance(x, Tracer) and not trace.is_fixed(widened(x).value) for x in args):
+        trace.trace_loops_once(f"the bounds of the range at {user_source()} may vary")
+    return range(*args, **kwargs)
 
 
 def _type(capture: Capture, *args: Any, **kwargs: Any) -> Any:
@@ -99,6 +106,7 @@ def _identity(capture: Capture, item: Any) -> int:
 SUBSTITUTES: dict[int, Callable[..., Any]] = {
     **{id(kind): functools.partial(_convert, kind) for kind in (bool, int, float, complex)},
     id(len): _length,
+    id(range): _range,
     id(getattr): _get,
     id(hasattr): _has,
     id(type): _type,

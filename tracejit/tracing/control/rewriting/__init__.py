@@ -1,4 +1,4 @@
 """Rewrites the source of a function so that its branches and loops call `control/hooks.py`.
 
-Reading order: `source`, `exits`, `rewriter`, `instrumenter`. `formats` is independent of them.
+Reading order: `source`, `exits`, `liveness`, `rewriter`, `instrumenter`. `formats` is independent.
 """

@@ -1,10 +1,11 @@
 """Turns `continue`, `break` and `return` under an `if` into assignments, so that it can merge.
 
-What follows such an `if` moves into the arm that does not leave. A block is converted only if all
+What follows such an `if` moves into each arm that may not leave. A block is converted only if all
 of its exits can be, and otherwise stays as it is.
 """
 
 import ast
+import copy
 from collections.abc import Callable, Iterator, Sequence
 
 Statements = list[ast.stmt]
@@ -12,6 +13,7 @@ Replace = Callable[[ast.stmt], Statements]
 
 SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 LOOP_EXITS = (ast.Break, ast.Continue)
+_COPIES = 3  # times that the rest of a block may be doubled
 
 
 def find(nodes: Sequence[ast.AST], kinds: tuple[type, ...]) -> Iterator[ast.AST]:
@@ -33,7 +35,7 @@ def contains(nodes: Sequence[ast.AST], kinds: tuple[type, ...]) -> bool:
 
 
 def without_exits(
-    block: Statements, kinds: tuple[type, ...], replace: Replace
+    block: Statements, kinds: tuple[type, ...], replace: Replace, copies: int = _COPIES
 ) -> Statements | None:
     """The block with each exit of these kinds replaced, or None if some lie too deep."""
     for k, statement in enumerate(block):
@@ -45,11 +47,14 @@ def without_exits(
             return None
         rest, arms = block[k + 1 :], [statement.body, statement.orelse]
         staying = [not _always_leaves(arm, kinds) for arm in arms]
+        rests = [rest, rest]
         if rest and all(staying):
-            return None
+            if not copies:
+                return None
+            rests, copies = [rest, copy.deepcopy(rest)], copies - 1
         body, orelse = (
-            without_exits(arm + rest if stays else arm, kinds, replace)
-            for arm, stays in zip(arms, staying, strict=True)
+            without_exits(arm + rest if stays else arm, kinds, replace, copies)
+            for arm, stays, rest in zip(arms, staying, rests, strict=True)
         )
         if body is None or orelse is None:
             return None

@@ -16,6 +16,7 @@ from tracejit.tracing.control.rewriting.exits import (
     returns_after_loops,
     without_exits,
 )
+from tracejit.tracing.control.rewriting.liveness import note_dead_variables
 from tracejit.tracing.control.rewriting.syntax import (
     PREFIX,
     assign,
@@ -29,6 +30,8 @@ from tracejit.tracing.control.rewriting.syntax import (
 _RESULT = "__result__"
 _SUSPENDS = (ast.Yield, ast.YieldFrom, ast.Await)
 _LEAVES = (ast.Return, *LOOP_EXITS, *_SUSPENDS)
+_LOOPS = (ast.For, ast.While, ast.comprehension)
+_WRAPPERS = ("enumerate", "pairwise", "product", "reversed", "zip")
 
 
 class Rewriter(ast.NodeTransformer):
@@ -49,6 +52,7 @@ class Rewriter(ast.NodeTransformer):
             return node  # it would see the variables that merging adds or deletes
         docstring = node.body[:1] if ast.get_docstring(node) is not None else []
         node.body = returns_after_loops(node.body, self._name)
+        note_dead_variables(node)
         if contains([s for s in node.body if isinstance(s, ast.If)], (ast.Return,)):
             body = without_exits([*node.body], (ast.Return,), store)
             # Dead code is dropped, and a `yield` in it is what makes a generator.
@@ -101,41 +105,50 @@ class Rewriter(ast.NodeTransformer):
         return node
 
     def visit_For(self, node: ast.For) -> Any:
-        if not self._in_function:
-            return self.generic_visit(node)
-        go, steps, count = self._name(), self._name(), self._name()
-        body = _without_loop_exits(node.body, go)
-        if body is None or contains(body, _LEAVES):
-            return self.generic_visit(node)
-        if not contains(node.body, (ast.Break,)):
-            node.body = body
-            return self.generic_visit(node)
-        advance: Statements = [
-            ast.Assign([node.target], method(steps, "item", load(count))),
-            ast.AugAssign(ast.Name(count, ast.Store()), ast.Add(), ast.Constant(1)),
-        ]
-        loop = ast.While(method(steps, "has", load(count)), advance + node.body, node.orelse)
-        block = [ast.copy_location(s, node) for s in (assign(count, ast.Constant(0)), loop)]
-        opening = ast.withitem(hook("Steps", self.visit(node.iter)), ast.Name(steps, ast.Store()))
-        return ast.copy_location(ast.With([opening], self._block(block)), node)
-
-    def visit_While(self, node: ast.While) -> Any:
         go, name = self._name(), self._name()
         body = _without_loop_exits(node.body, go)
-        if not self._in_function or body is None or contains([node.test, *body], _LEAVES):
+        if not self._in_function or body is None or contains(body, _LEAVES):
             return self.generic_visit(node)
-        test, before, after = node.test, [], node.orelse
+        nests = any(isinstance(x, _LOOPS) for statement in body for x in ast.walk(statement))
+        body = [
+            ast.copy_location(ast.Assign([node.target], method(name, "take")), node.target),
+            *body,
+        ]
+        details = _dead(node), ast.Constant(nests)
+        opening = hook("For", self._site(node), mention(body), *details, self._iterable(node.iter))
+        flags = [load(go)] if contains(node.body, (ast.Break,)) else []
+        return self._loop(node, go, name, opening, method(name, "proceed", *flags), body)
+
+    def visit_While(self, node: ast.While) -> Any:
+        go, name, test = self._name(), self._name(), node.test
+        body = _without_loop_exits(node.body, go)
+        if not self._in_function or body is None or contains([test, *body], _LEAVES):
+            return self.generic_visit(node)
         if contains(node.body, (ast.Break,)):
             test = ast.copy_location(ast.BoolOp(ast.And(), [load(go), test]), test)
+        opening = hook("While", self._site(node), mention([test, *body]), _dead(node))
+        return self._loop(node, go, name, opening, method(name, "proceed", self._test(test)), body)
+
+    def _loop(
+        self, node: Any, go: str, name: str, opening: ast.expr, test: ast.expr, body: Statements
+    ) -> Statements:
+        before, after = [], node.orelse
+        if contains(node.body, (ast.Break,)):
             before = [ast.copy_location(assign(go, ast.Constant(True)), node)]
             after = [ast.copy_location(ast.If(load(go), after, []), after[0])] if after else []
-        opening = hook("WhileMerge", self._site(node), mention([test, *body]))
-        loop = ast.While(method(name, "proceed", self._test(test)), self._block(body), [])
-        return [
-            *before,
-            _within(node, opening, name, [loop]),
-            *(self._block(after) if after else []),
-        ]
+        loop = _within(node, opening, name, [ast.While(test, self._block(body), [])])
+        return [*before, loop, *(self._block(after) if after else [])]
+
+    def _iterable(self, node: ast.expr) -> ast.expr:
+        """The head of a `for`, whose calls may describe their items and not make them."""
+        if not isinstance(node, ast.Call) or not self._can_delay([node.func]):
+            return self.visit(node)
+        name = getattr(node.func, "id", None) or getattr(node.func, "attr", None)
+        wraps = name in _WRAPPERS
+        callee = hook("lazily_with" if wraps else "lazily", self.visit(node.func))
+        args = list(map(self._iterable if wraps else self.visit, node.args))
+        call = ast.Call(ast.copy_location(callee, node), args, list(map(self.visit, node.keywords)))
+        return ast.copy_location(call, node)
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
         if not self._can_delay([node.body, node.orelse]):
@@ -215,6 +228,11 @@ class Rewriter(ast.NodeTransformer):
         return f"{PREFIX}{next(self._serial)}__"
 
 
+def _dead(loop: Any) -> ast.expr:
+    names: Any = getattr(loop, "dead", ())
+    return ast.Constant(names)
+
+
 def _identity_test(node: ast.Compare) -> ast.expr | None:
     name = {ast.Is: "is_", ast.IsNot: "is_not"}.get(type(node.ops[0]))
     operands = [node.left, *node.comparators]
@@ -243,7 +261,8 @@ def _without_loop_exits(body: Statements, go: str) -> Statements | None:
     return without_exits(body, LOOP_EXITS, stop)
 
 
-def _within(node: ast.If | ast.While, opening: ast.expr, name: str, body: Statements) -> ast.stmt:
+def _within(node: Any, opening: ast.expr, name: str, body: Statements) -> ast.stmt:
     """What is added takes the position of the test, so that a traceback does not span the block."""
     statement = ast.With([ast.withitem(opening, ast.Name(name, ast.Store()))], body)
-    return ast.copy_location(statement, node.test if hasattr(node.test, "lineno") else node)
+    head = node.iter if isinstance(node, ast.For) else node.test
+    return ast.copy_location(statement, head if hasattr(head, "lineno") else node)

@@ -21,18 +21,18 @@ def is_added(callee: ast.AST) -> bool:
 
 
 def mention(nodes: Sequence[ast.AST]) -> ast.expr:
-    names = dict.fromkeys(name for node in nodes for name in _variables(node))
+    names = dict.fromkeys(name for node in nodes for name in variables(node))
     return delayed(ast.Tuple([load(name) for name in names], ast.Load()))
 
 
-def _variables(node: ast.AST) -> list[str]:
+def variables(node: ast.AST) -> list[str]:
     """The names that `node` uses or binds in the scope that it stands in."""
     if isinstance(node, ast.Name):
         return [] if node.id == "super" else [node.id]
-    names = [name for child in ast.iter_child_nodes(node) for name in _variables(child)]
+    names = [name for child in ast.iter_child_nodes(node) for name in variables(child)]
     if isinstance(node, _COMPREHENSIONS):
-        own = {name for generator in node.generators for name in _variables(generator.target)}
-        return [*_variables(node.generators[0].iter), *(name for name in names if name not in own)]
+        own = {name for generator in node.generators for name in variables(generator.target)}
+        return [*variables(node.generators[0].iter), *(name for name in names if name not in own)]
     if isinstance(node, ast.Lambda | ast.FunctionDef):
         own = {arg.arg for arg in ast.walk(node.args) if isinstance(arg, ast.arg)}
         names = [name for name in names if name not in own]

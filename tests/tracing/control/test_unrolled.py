@@ -1,10 +1,13 @@
-"""Hopeless loops are refused long before the limit, and loops that only look like them are not."""
+"""Loops that must unroll: a long one is reported, and a hopeless one refused before the limit."""
+
+import warnings
 
 import numpy as np
 import pytest
 
 import tracejit as tj
-from tracejit.tracing.core import limits, state
+from tracejit.tracing.control.loops import unrolled
+from tracejit.tracing.core import limits
 
 X = np.array([0.5, 1.0, 1.5])
 MANY = 10**9
@@ -12,8 +15,9 @@ MANY = 10**9
 
 @pytest.fixture(autouse=True)
 def small_limits(monkeypatch):
-    monkeypatch.setattr(state, "LOOK_EVERY", 16)
-    monkeypatch.setattr(limits, "MAX_TRACED", 2000)
+    monkeypatch.setattr(unrolled, "_STRETCH", 16)
+    monkeypatch.setattr(unrolled, "_LONG", 500)
+    monkeypatch.setattr(limits, "MAX_TRACED", 4000)
 
 
 def forever(x, n):
@@ -27,26 +31,33 @@ def never_counts(x, n):
         x = np.sin(x)
 
 
-def traced_bound(x, n):
-    for _ in range(1, n - len(X)):  # culprit
-        for _inner in range(5):
-            x = x + 1
-
-
-def global_bound(x):
-    for _ in range(int(MANY / 2)):  # culprit
-        x = x + 1 if x[0] > 0 else x
+def with_names(x, n):
+    for k in range(n):  # culprit
+        x = x + len(str(k))
+    return x
 
 
 def in_a_callee(x, n):
     for _ in range(2):
-        global_bound(x)
+        with_names(x, MANY)
 
 
-@pytest.mark.parametrize("f", [forever, never_counts, traced_bound, in_a_callee])
+@pytest.mark.parametrize("f", [forever, never_counts, with_names, in_a_callee])
 def test_a_hopeless_loop_is_named(f):
-    with pytest.raises(tj.TraceError, match=r"has a loop .*\n.*# culprit\n.*scan"):
+    with pytest.raises(tj.TraceError, match=r"has a loop .*\n.*# culprit\n"):
         tj.jit(f, backend="numpy")(X, MANY)
+
+
+def test_a_long_one_gives_one_warning_with_its_line_and_reason():
+    compiled = tj.jit(with_names, backend="numpy")
+    with warnings.catch_warnings(record=True) as log:
+        warnings.simplefilter("always")
+        for n in (600, 600, 601):
+            np.testing.assert_equal(compiled(X, n), with_names(X, n))
+    (warning,) = log
+    assert warning.category is tj.PerformanceWarning
+    assert f":{with_names.__code__.co_firstlineno + 1}" in str(warning.message)
+    assert "needs a value in Python" in str(warning.message)
 
 
 def left_early(x):

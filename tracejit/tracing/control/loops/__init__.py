@@ -1,0 +1,9 @@
+"""Python's `for` and `while`, traced once and not pass by pass.
+
+The body is traced as an arm that is undone. What it changed becomes the carries of a loop in the
+IR, and it is traced again on those. A loop that cannot be traced so is unrolled, which changes
+speed and not results.
+
+Reading order: `statements` (what rewritten code calls), `iterables`, `carries`, then `swaps` for
+arrays that are both written and rebound, and `unrolled` for loops that stay long.
+"""
