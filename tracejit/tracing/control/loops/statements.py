@@ -108,7 +108,7 @@ class While(_Loop):
             is_long = site in trace.hints.long_loops and merger.allows(site)
             if self._is_plain or not (test and (is_long or merger.can_merge(site))):
                 return False
-            is_busy = len(current_builder().nodes) - self._nodes > _PLAIN_WHILE
+            is_busy = len(current_builder().nodes) - self._nodes >= _PLAIN_WHILE
             if self._position == _PLAIN_WHILE and is_busy and not is_long:
                 reason = f"{site} has a long loop"
                 trace.retrace(reason, long_loops=trace.hints.long_loops | {site})
