@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from tracejit.ir import Node, Value
 from tracejit.ops.elementwise import Convert, Map
 from tracejit.ops.indexing import Concatenate, Gather, Scatter, Slice, Update
+from tracejit.ops.prefixes import Prefix
 from tracejit.ops.shapes import Broadcast, Constant, Iota, Reshape, Transpose
 from tracejit.transforms.minimum_cut import SINK, SOURCE, UNLIMITED, sink_side
 
@@ -30,7 +31,7 @@ def is_cheap(node: Node) -> bool:
     if isinstance(operation, WRITES):
         # Doing a write again copies the array, so it must be small, or mostly overwritten.
         return node.inputs[0].size <= TINY + 4 * node.inputs[1].size
-    return isinstance(operation, (*VIEWS, Concatenate, Convert, Gather))
+    return isinstance(operation, (*VIEWS, Concatenate, Convert, Gather, Prefix))
 
 
 def cheapest_cut(

@@ -430,5 +430,7 @@ def test_python_branches_work_under_vmap_and_in_a_scan():
         levels.append(seen)
     scanned = tj.jit(lambda x: tj.scan(step, np.float64(3.5), x), backend="numpy")
     assert_same(scanned(x), (level, np.array(levels)))
+    sums = tj.vmap(lambda v: np.ones(2 if v > 0 else 3).sum(), backend="numpy")(x)
+    assert_same(sums, np.where(x > 0, 2.0, 3.0))
     with pytest.raises(tj.TraceError, match="row to row"):
-        tj.vmap(lambda v: np.ones(2 if v > 0 else 3).sum(), backend="numpy")(x)
+        tj.vmap(lambda v: np.ones(2 if v > 0 else 3), backend="numpy")(x)

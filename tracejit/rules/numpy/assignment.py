@@ -1,14 +1,16 @@
 """Writing by index: `x[key] = new` and `ufunc.at`."""
 
+import itertools
 import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tracejit import ops
-from tracejit.ir import Value
+from tracejit.ir import Shape, Value
 from tracejit.ops.control import scan
 from tracejit.ops.indexing import Update
+from tracejit.ops.prefixes import Lengths, prefix
 from tracejit.ops.primitive import BOOL, Values
 from tracejit.ops.sorting import argsort
 from tracejit.rules.numpy.overlaps import may_overlap, require_masked_reads_first
@@ -16,7 +18,8 @@ from tracejit.rules.numpy.reductions import is_reorderable
 from tracejit.tracing.array import as_array, call, rule, to_value
 from tracejit.tracing.array.coercion import destination, examples, fitted, stored_value
 from tracejit.tracing.array.keys import Key, are_distinct, dense_key, element_at, parse_key
-from tracejit.tracing.array.masks import for_all_rows
+from tracejit.tracing.array.lengths import Padded, are_equal, stretched_to
+from tracejit.tracing.array.masks import dense_of, for_all_rows, lengths_of, padded, view_of
 from tracejit.tracing.array.tracer import ArrayTracer, ScalarTracer
 from tracejit.tracing.array.views import Selection
 from tracejit.tracing.core.refusal import refuse
@@ -49,29 +52,46 @@ def set_item(x: ArrayTracer, key: Any, new: Any) -> None:
         return
     places = _masked_places(x, key, new, x.dtype)
     if places is None:
-        parsed = parse_key(key, x.shape)
+        parsed = parse_key(key, x)
         if not parsed.arrays:
-            _set_selection(x, parsed, new)
+            _set_selection(parsed, new)
             return
         mask = parsed.lone_mask
-        if mask and mask.shape == x.shape and parsed.plain and may_overlap(x, new):
+        if mask and mask.shape == parsed.base.shape and parsed.plain and may_overlap(x, new):
             require_masked_reads_first(x, new, ArrayTracer(mask))
-        part, new = x.select(parsed.selection), as_array(new, x.dtype)
+        part, new = parsed.part, new if lengths_of(new) else as_array(new, x.dtype)
         if _set_by_mask(part, parsed, new):
             return
-        places = _places(part, parsed, new.value)
+        places = _places(part, parsed, padded(new, x.dtype))
     places.write(places.new)
 
 
-def _set_selection(x: ArrayTracer, key: Key, new: Any) -> None:
-    if type(new) is ArrayTracer and new.cell is x.cell and type(new.step) is Selection:
-        parent, step = x.locate(key.selection)
-        if new.parent is parent and new.step == step:  # as at the end of `x[i] += y`
-            return
-    value = stored_value(new, x.dtype)
-    if key.scalar and value.ndim:
+def _set_selection(key: Key, new: Any) -> None:
+    x = key.base
+    if isinstance(new, ArrayTracer) and new.cell is x.cell and _is_view(dense_of(new), key):
+        return  # as at the end of `x[i] += y`
+    if lengths_of(new) and not key.scalar:
+        source = padded(new, x.dtype)
+    else:
+        source = Padded(stored_value(new, x.dtype), {})
+    if key.scalar and source.value.ndim:
         np.zeros((), x.dtype)[()] = examples(new)  # raises or warns as NumPy does
-    x.write(fitted(value, key.selection.shape), key.selection)
+    x.write(_fitted(source, key.selection.shape, key.lengths), key.selection)
+
+
+def _is_view(new: ArrayTracer, key: Key) -> bool:
+    """Whether `new` is what the key selects."""
+    parent, step = key.base.locate(key.selection)
+    if new.parent is not parent or type(new.step) is not Selection or type(step) is not Selection:
+        return False
+    if (new.step.axes, len(new.step.counts)) != (step.axes, len(step.counts)):
+        return False
+    own, other = (itertools.chain(*x.spans, *x.counts) for x in (new.step, step))
+    return all(map(are_equal, own, other))
+
+
+def _fitted(new: Padded, shape: Shape, lengths: Lengths) -> Value:
+    return prefix(fitted(stretched_to(new, shape, lengths), shape), lengths)
 
 
 def _set_by_mask(part: ArrayTracer, key: Key, new: ArrayTracer) -> bool:
@@ -85,21 +105,20 @@ def _set_by_mask(part: ArrayTracer, key: Key, new: ArrayTracer) -> bool:
     depth = len(rows) - key.place
     dense = for_all_rows(new, ops.reshape(mask, (mask.size,)), depth)
     if dense is not None:
-        value = ops.reshape(fitted(dense.value, rows), part.shape)
+        value = ops.reshape(fitted(to_value(dense, part.dtype), rows), part.shape)
         spread = ops.reshape(mask, mask.shape + (1,) * (depth - 1))
         part.write(ops.apply("where", spread, value, part.value))
     return dense is not None
 
 
-def _places(part: ArrayTracer, key: Key, new: Value) -> Places:
+def _places(part: ArrayTracer, key: Key, new: Padded) -> Places:
     axes, indices, shape = key.indices()
     gathered = (*shape, *(n for axis, n in enumerate(part.shape) if axis not in axes))
     order = key.order(len(shape), len(gathered))
-    new = fitted(new, tuple(gathered[k] for k in order))
-    new = ops.untranspose(new, order)
+    value = ops.untranspose(_fitted(new, tuple(gathered[k] for k in order), key.lengths), order)
     masks = all(array.dtype == BOOL for array in key.arrays.values())
     unique = masks or are_distinct(indices, tuple(part.shape[axis] for axis in axes))
-    return Places(part, axes, indices, new, unique)
+    return Places(part, axes, indices, value, unique)
 
 
 def _masked_places(x: ArrayTracer, key: Any, new: Any, dtype: Any) -> Places | None:
@@ -107,12 +126,12 @@ def _masked_places(x: ArrayTracer, key: Any, new: Any, dtype: Any) -> Places | N
     masked = dense_key(key, x)
     if masked is None:
         return None
-    mask, parsed = masked[0], parse_key(masked[1], x.shape)
+    mask, parsed = masked[0], parse_key(masked[1], x, asks_lengths=True)
     rank = 1 + len(parsed.selection.axes) - len(parsed.arrays)
     dense = for_all_rows(as_array(new, dtype), mask, rank)
     if dense is None:
         return None
-    places = _places(x.select(parsed.selection), parsed, dense.value)
+    places = _places(parsed.part, parsed, Padded(dense.value, {}))
     first, *others = places.indices
     return places._replace(indices=[ops.apply("where", mask, first, -1), *others])
 
@@ -124,16 +143,16 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
         raise ValueError(f"{ufunc.__name__}.at takes {ufunc.nin} operands and gives one result")
     other = as_array(0 if b is None else b)
     adds = ufunc in (np.add, np.subtract) and a.dtype != BOOL
-    places = _masked_places(a, indices, other, None) if adds else None
-    if places is None:
-        key = parse_key(indices, a.shape)
-        part = a.select(key.selection)
-        if not key.arrays:
-            call(ufunc, *[part, other][: ufunc.nin], out=part, casting="unsafe")
-            return
-        places = _places(part, key, other.value)
     integers = other.dtype.kind in "iu" and a.dtype.kind in "iu"
     same_kind = integers or np.can_cast(other.dtype, a.dtype, "same_kind")
+    places = _masked_places(a, indices, other, None) if adds else None
+    if places is None:
+        key = parse_key(indices, a, asks_lengths=not (adds and same_kind))
+        if not key.arrays:
+            part = view_of(key.part, key.lengths)
+            call(ufunc, *[part, other][: ufunc.nin], out=part, casting="unsafe")
+            return
+        places = _places(key.part, key, padded(other))
     if adds and same_kind:
         new = ops.convert(places.new, a.dtype)
         places.write(ops.apply("negative", new) if ufunc is np.subtract else new, "add")

@@ -11,7 +11,7 @@ from tracejit.rules.numpy.shapes import rearranged
 from tracejit.tracing.array import as_array, rule, static, to_value, wrap
 from tracejit.tracing.array.coercion import examples
 from tracejit.tracing.array.layout import Strides, explicit, is_contiguous, known, unknown_stride
-from tracejit.tracing.array.masks import MaskedTracer
+from tracejit.tracing.array.masks import MaskedTracer, dense_of, lengths_of
 from tracejit.tracing.array.numbers import to_item
 from tracejit.tracing.array.orders import strides_like
 from tracejit.tracing.array.tracer import ArrayTracer, Tracer
@@ -20,17 +20,16 @@ from tracejit.tracing.core.refusal import refuse
 
 
 def _by_example(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *args, **kwargs: function(*map(examples, args), **kwargs)
+    return lambda *args, **kwargs: function(*examples(list(map(dense_of, args))), **kwargs)
 
 
-# These read only types and shapes, so NumPy's own code answers for a real array of zeros.
+# These read only types and ranks, so NumPy's own code answers for a real array of zeros.
 for _function in (
     np.iscomplexobj,
     np.isrealobj,
     np.isscalar,
     np.iterable,
     np.ndim,
-    np.shape,
     np.result_type,
     np.can_cast,
     np.common_type,
@@ -40,6 +39,11 @@ for _function in (
 rule(np.ndarray.itemsize)(lambda a: a.dtype.itemsize)
 rule(np.ndarray.nbytes)(lambda a: a.size * a.dtype.itemsize)
 rule(np.ndarray.device)(lambda a: "cpu")
+
+
+@rule(np.shape)
+def shape(a: Any) -> Any:
+    return a.lengths if lengths_of(a) else np.shape(examples(a))
 
 
 @rule(np.size)

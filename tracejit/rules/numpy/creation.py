@@ -16,8 +16,10 @@ from tracejit.ops.primitive import DTYPE_CODES, INDEX
 from tracejit.tracing.array import as_array, rule, static, to_value
 from tracejit.tracing.array.ambiguous import view_or_copy
 from tracejit.tracing.array.coercion import fitted, require, supported
-from tracejit.tracing.array.layout import unknown_stride
-from tracejit.tracing.array.masks import keeps_masks
+from tracejit.tracing.array.keys import is_run_time_integer
+from tracejit.tracing.array.layout import is_contiguous, unknown_stride
+from tracejit.tracing.array.lengths import Padded, bound_of, spread, stretched_to, varies
+from tracejit.tracing.array.masks import dense_of, keeps_masks, restricted
 from tracejit.tracing.array.orders import is_in_order, strides_for, strides_like
 from tracejit.tracing.array.registry import Rule
 from tracejit.tracing.array.tracer import ArrayTracer, ScalarTracer, Tracer
@@ -30,11 +32,18 @@ def shape_argument(shape: Any) -> Shape:
     return tuple(map(operator.index, shape if np.iterable(shape) else [shape]))
 
 
-def _new_shape(shape: Any) -> Shape:
-    shape = shape_argument(shape)
-    if min(shape, default=0) < 0:
-        raise ValueError("negative dimensions are not allowed")
-    return shape
+def _new_shape(shape: Any) -> tuple[Shape, dict[int, Value]]:
+    """The bounds of a new array, and those of its lengths that differ from pass to pass."""
+    items = list(shape) if isinstance(shape, tuple | list) else [shape]
+    negative, lengths = "negative dimensions are not allowed", {}
+    for axis, n in enumerate(items):
+        if is_run_time_integer(n) and (bound := bound_of(value := to_value(n, INDEX))):
+            ops.check(ops.apply("less_equal", 0, value), ValueError, negative)
+            items[axis], lengths[axis] = bound, value
+    bounds = shape_argument(items if lengths else shape)
+    if min(bounds, default=0) < 0:
+        raise ValueError(negative)
+    return bounds, lengths
 
 
 def _require_host(device: Any) -> None:
@@ -45,6 +54,12 @@ def _require_host(device: Any) -> None:
 @keeps_masks
 def _copied(a: ArrayTracer, *, dtype: Any, order: Any) -> ArrayTracer:
     return ArrayTracer(to_value(a, dtype), strides_like(a, a.shape, order))
+
+
+def _for_contiguity(a: ArrayTracer) -> ArrayTracer:
+    """A prefix of a contiguous vector is contiguous, whatever its length."""
+    dense = dense_of(a)
+    return dense if dense is not a and a.ndim == 1 and is_contiguous(dense.shape, a.layout) else a
 
 
 @rule(np.array)
@@ -60,13 +75,13 @@ def array(
 ) -> ArrayTracer:
     source = object if isinstance(object, ArrayTracer) else as_array(object, dtype)
     same_type = dtype is None or (source.dtype == dtype and not source.cell.is_byte_swapped)
-    fits = same_type and is_in_order(order, source)
+    fits = same_type and not copy and is_in_order(order, _for_contiguity(source))
     if copy is False and not (fits and isinstance(object, np.ndarray)):
         raise ValueError("Unable to avoid copy while creating an array as requested.")
     if same_type and not fits and not copy and (unknown := unknown_stride(source.layout)):
         strides = strides_like(source, source.shape, order)
         source, fits = view_or_copy(source, source.shape, strides, unknown), True
-    result = source if fits and not copy else _copied(source, dtype=dtype, order=order or "K")
+    result = source if fits else _copied(source, dtype=dtype, order=order or "K")
     extra = static(ndmin) - result.ndim
     return result[(None,) * extra] if extra > 0 else result
 
@@ -162,8 +177,9 @@ def full(
     like: Any = None,
 ) -> ArrayTracer:
     _require_host(device)
-    shape = _new_shape(shape)
-    return ArrayTracer(fitted(_fill(fill_value, dtype), shape), strides_for(order, shape, []))
+    shape, lengths = _new_shape(shape)
+    value = fitted(stretched_to(Padded(_fill(fill_value, dtype), {}), shape, lengths), shape)
+    return restricted(ArrayTracer(value, strides_for(order, shape, [])), lengths)
 
 
 @rule(np.full_like)
@@ -223,10 +239,10 @@ def eye(
     like: Any = None,
 ) -> ArrayTracer:
     _require_host(device)
-    shape = _new_shape((N, N if M is None else M))
+    shape, lengths = _new_shape((N, N if M is None else M))
     columns = ops.apply("add", ops.iota(shape[0], 1), operator.index(k))
     value = ops.convert(ops.apply("equal", columns, ops.iota(shape[1])), supported(dtype))
-    return ArrayTracer(value, strides_for(order, shape, []))
+    return restricted(ArrayTracer(value, strides_for(order, shape, [])), lengths)
 
 
 @rule(np.identity)
@@ -256,16 +272,29 @@ def arange(
     dtype = common if dtype is None else supported(dtype)
     if "c" in (common.kind, dtype.kind) or dtype.kind == "b":
         refuse(f"makes a range of {dtype}", "Make a range of real numbers, then convert it.")
-    count = max(operator.index(math.ceil((stop - start) / step)), 0)
+    (count,), lengths = _new_shape(_steps_between(start, stop, step, common))
     value = ops.convert(ops.iota(count), dtype)
     first = to_value(start, dtype)
     if isinstance(step, Tracer) or isinstance(start, Tracer) or (start, step) != (0, 1):
         # NumPy steps by the distance between the first two elements, as they were rounded.
-        distance = ops.apply(
-            "subtract", to_value(start + step if count > 1 else start, dtype), first
-        )
+        second = to_value(start + step if count > 1 else start, dtype)
+        distance = spread(ops.apply("subtract", second, first), (count,), lengths)
+        first = spread(first, (count,), lengths)
         value = ops.apply("add", first, ops.apply("multiply", value, distance))
-    return ArrayTracer(value)
+    return restricted(ArrayTracer(value), lengths)
+
+
+def _steps_between(start: Any, stop: Any, step: Any, dtype: np.dtype[Any]) -> Any:
+    """Whole numbers are divided as such, so that a bound on them gives one on the count."""
+    if dtype == INDEX and type(step) is int and step and any(map(_varies, (start, stop))):
+        gap = stop - start if step > 0 else start - stop
+        count = gap if abs(step) == 1 else (gap + abs(step) - 1) // abs(step)
+        return ScalarTracer(ops.apply("maximum", to_value(count, INDEX), 0))
+    return max(operator.index(math.ceil((stop - start) / step)), 0)
+
+
+def _varies(n: Any) -> bool:
+    return isinstance(n, Tracer) and varies(n.value)
 
 
 @rule(np.fromiter)

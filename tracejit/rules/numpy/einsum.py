@@ -16,12 +16,13 @@ import numpy as np
 from tracejit import ops
 from tracejit.ir import Value
 from tracejit.ops.primitive import Array
-from tracejit.rules.numpy.products import Labelled, multiply_labelled
+from tracejit.rules.numpy.products import Labelled, multiply_labelled, padded_factors
 from tracejit.rules.numpy.shapes import diagonal_view, rearranged
 from tracejit.tracing.array import as_array, deliver, rule, stand_in, static, to_value, wrap
 from tracejit.tracing.array.borrowing import borrowed, helper
 from tracejit.tracing.array.coercion import destination, result_type, supported
 from tracejit.tracing.array.layout import Strides, derived_strides, explicit, memory_order
+from tracejit.tracing.array.masks import lengths_of, restricted
 from tracejit.tracing.array.orders import strides_for
 from tracejit.tracing.array.probing import laid_out_as
 from tracejit.tracing.array.tracer import ArrayTracer
@@ -62,6 +63,11 @@ def _einsum(
     subscripts, arrays = _read_operands(operands)
     terms, result = _parse(subscripts, [x.ndim for x in arrays])
     examples = [_single(x) for x in arrays]
+    is_simple = len(arrays) > 1 and all(len(set(labels)) == len(labels) for labels in terms)
+    if is_simple and out is None and any(map(lengths_of, arrays)):
+        factors, counts = padded_factors(arrays, terms, None, set())
+        product = _einsum(subscripts, *factors, dtype=dtype, order=order, casting=casting)
+        return restricted(product, {k: counts[x] for k, x in enumerate(result) if x in counts})
     for k, labels in enumerate(terms):
         arrays[k], terms[k] = _without_repeats(arrays[k], labels)
     lengths = _lengths(arrays, terms)

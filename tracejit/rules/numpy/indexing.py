@@ -15,14 +15,18 @@ from tracejit.rules.numpy.shapes import one_axis
 from tracejit.tracing.array import as_array, deliver, rule, to_value
 from tracejit.tracing.array.keys import Key, dense_key, element_at, known_contents, parse_key
 from tracejit.tracing.array.layout import derived_strides, explicit, memory_order, stride_order
+from tracejit.tracing.array.lengths import same_value
 from tracejit.tracing.array.masks import (
     MaskedTracer,
+    lengths_of,
+    restricted,
     rows_outermost,
-    same_value,
     true_positions,
     unravel,
+    view_of,
 )
 from tracejit.tracing.array.tracer import ArrayTracer, ScalarTracer
+from tracejit.tracing.array.windows import is_whole
 
 _TO_SCALAR = Reshape(())
 
@@ -37,16 +41,19 @@ def _element_slice(starts: tuple[int, ...]) -> Slice:
 def get_item(x: ArrayTracer, key: Any) -> Any:
     if x.parent is None and (starts := element_at(key, x.shape)):
         return ScalarTracer(_TO_SCALAR(_element_slice(starts)(x.value)))
-    if type(x) is MaskedTracer and not x.axis and (rows := _from_selection(x, key)) is not None:
+    is_selection = type(x) is MaskedTracer and not lengths_of(x) and not x.axis
+    if is_selection and (rows := _from_selection(x, key)) is not None:
         return rows
     if masked := dense_key(key, x):
         return MaskedTracer(get_item(x, masked[1]), masked[0])
-    parsed = parse_key(key, x.shape)
-    part = x.select(parsed.selection)
+    parsed = parse_key(key, x)
+    part = parsed.part
     if not parsed.arrays:
         if parsed.scalar:
             return ScalarTracer(part.value)
-        return ArrayTracer(part.value) if parsed.copies else part
+        if parsed.copies:
+            return restricted(ArrayTracer(part.value), parsed.lengths)
+        return view_of(part, parsed.lengths)
     mask = parsed.lone_mask
     if mask is not None and _stays_lazy(mask):
         shape, steps = parsed.merged(part.shape), explicit(part.shape, part.layout)
@@ -54,7 +61,8 @@ def get_item(x: ArrayTracer, key: Any) -> Any:
         strides = rows_outermost(shape, steps, parsed.place)
         dense = ArrayTracer(ops.reshape(part.value, shape), strides)
         return MaskedTracer(dense, ops.reshape(mask, (mask.size,)), parsed.place)
-    return _gathered(part, parsed, key if isinstance(key, tuple) else (key,))
+    items = key if isinstance(key, tuple) else (key,)
+    return restricted(_gathered(part, parsed, items), parsed.lengths)
 
 
 def _gathered(part: ArrayTracer, key: Key, items: tuple[Any, ...]) -> ArrayTracer:
@@ -79,18 +87,15 @@ def _stays_lazy(mask: Value) -> bool:
     return known is None or 2 * int(np.count_nonzero(known)) > mask.size
 
 
-def _from_selection(x: MaskedTracer, key: Any) -> MaskedTracer | None:
+def _from_selection(x: Any, key: Any) -> MaskedTracer | None:
     """`x[key]` with no guard, for a basic key such as `[:, 0]` or a mask computed from `x`."""
-    if type(key) is MaskedTracer and key.dtype == BOOL and key.ndim == 1:
-        if same_value(x.mask, key.mask):
-            return MaskedTracer(
-                x.dense.copy("K"), ops.apply("bitwise_and", x.mask, key.dense.value)
-            )
-    elif isinstance(key, tuple) and key and type(key[0]) is slice:
-        whole = key[0].start is None and key[0].stop is None and key[0].step is None
-        if whole and all(item is None or type(item) in (int, slice) for item in key):
-            rows = get_item(x.dense, key)
-            return MaskedTracer(rows, x.mask, strides=rows.layout)
+    is_mask = type(key) is MaskedTracer and key.dtype == BOOL and key.ndim == 1
+    if is_mask and same_value(x.mask, key.mask):
+        return MaskedTracer(x.dense.copy("K"), ops.apply("bitwise_and", x.mask, key.dense.value))
+    is_basic = isinstance(key, tuple) and all(k is None or type(k) in (int, slice) for k in key)
+    if is_basic and key and type(key[0]) is slice and is_whole(key[0]):
+        rows = parse_key(key, x.dense, asks_lengths=True).part
+        return MaskedTracer(rows, x.mask, strides=rows.layout)
     return None
 
 
@@ -103,7 +108,7 @@ def whole_numbers(x: Any) -> Any:
     """Counts or indices as int64. NumPy truncates a list of floats, but rejects such an array."""
     if isinstance(x, np.ndarray) and x.dtype.kind not in "biu":
         raise TypeError(f"Cannot cast array data from {x.dtype!r} to dtype('int64') safely")
-    return as_array(x, INDEX)
+    return x.astype(INDEX, copy=False) if lengths_of(x) else as_array(x, INDEX)
 
 
 def wrapped_indices(indices: Any, size: int, mode: Any) -> ArrayTracer:
@@ -119,7 +124,8 @@ def wrapped_indices(indices: Any, size: int, mode: Any) -> ArrayTracer:
 @rule(np.take)
 def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise") -> Any:
     a, axis = one_axis(a, axis)
-    result = get_item(a, (*[slice(None)] * axis, wrapped_indices(indices, a.shape[axis], mode)))
+    size = 0 if mode == "raise" else a.shape[axis]
+    result = get_item(a, (*[slice(None)] * axis, wrapped_indices(indices, size, mode)))
     return deliver(result.copy(), out, "unsafe")
 
 

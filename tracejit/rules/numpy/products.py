@@ -1,6 +1,6 @@
 """Products of arrays. All of them name their axes with labels, and meet in `multiply_labelled`."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +13,8 @@ from tracejit.ops.shapes import broadcast_shapes
 from tracejit.tracing.array import as_array, call, deliver, rule, static, to_value, wrap
 from tracejit.tracing.array.coercion import result_type, supported
 from tracejit.tracing.array.layout import derived_strides, memory_order
-from tracejit.tracing.array.masks import MaskedTracer, same_value
+from tracejit.tracing.array.lengths import matched, mismatch, same_value
+from tracejit.tracing.array.masks import MaskedTracer, lengths_of, padded, restricted
 from tracejit.tracing.array.probing import laid_out_as
 from tracejit.tracing.array.tracer import ArrayTracer
 
@@ -69,6 +70,11 @@ def _product(
 ) -> Any:
     """Summed axes have negative labels, and must have equal lengths."""
     dtype = result_type(a, b) if dtype is None else supported(dtype)
+    if lengths_of(a) or lengths_of(b):
+        summed = {label for label in left if label < 0}
+        factors, lengths = padded_factors([a, b], [left, right], dtype, summed)
+        product = _product(factors[0], left, factors[1], right, result, dtype)
+        return restricted(product, {k: lengths[x] for k, x in enumerate(result) if x in lengths})
     if type(a) is MaskedTracer and type(b) is MaskedTracer:
         if left[a.axis] == right[b.axis] < 0 and same_value(a.mask, b.mask):
             return _product(_zeroed(a), left, _zeroed(b), right, result, dtype)
@@ -87,9 +93,18 @@ def _product(
     return wrap(multiply_labelled(x, y, result))
 
 
+def padded_factors(
+    arrays: Sequence[ArrayTracer], labels: Sequence[Sequence[int]], dtype: Any, exact: Set[int]
+) -> tuple[list[ArrayTracer], dict[int, Value]]:
+    """Arrays of static shape that have the same product, and the labels' run-time lengths."""
+    parts = [padded(x, dtype) for x in arrays]
+    values, lengths = matched(parts, labels, mismatch("shapes not aligned:", parts), exact)
+    return [ArrayTracer(value, x.layout) for value, x in zip(values, arrays, strict=True)], lengths
+
+
 def _zeroed(x: MaskedTracer) -> ArrayTracer:
     """A NaN in a row that is left out must reach neither a sum nor a derivative."""
-    return ArrayTracer(ops.apply("where", x.spread_mask, x.dense.value, 0))
+    return ArrayTracer(x.filled(0))
 
 
 def _stacked_product(

@@ -1,6 +1,6 @@
 """Reductions: the methods `reduce`, `accumulate` and `outer` of ufuncs, and what is built on them.
 
-A reduction over a boolean selection becomes one with `where` over all rows, so it needs no guard.
+One over an array of run-time length fills the places that do not count, so it needs no guard.
 """
 
 import functools
@@ -14,13 +14,15 @@ from numpy.lib.array_utils import normalize_axis_tuple
 
 from tracejit import ops
 from tracejit.ir import Value
-from tracejit.ops.primitive import BOOL
+from tracejit.ops.prefixes import prefix
+from tracejit.ops.primitive import BOOL, INDEX
 from tracejit.ops.reductions import COMBINERS, identity
 from tracejit.rules.numpy.shapes import one_axis
 from tracejit.tracing.array import as_array, call, deliver, rule, static, to_value
 from tracejit.tracing.array.coercion import stored_value, supported
 from tracejit.tracing.array.layout import explicit, kept_strides
-from tracejit.tracing.array.masks import MaskedTracer
+from tracejit.tracing.array.lengths import without_axes
+from tracejit.tracing.array.masks import MaskedTracer, dense_of, lengths_of, restricted
 from tracejit.tracing.array.registry import ABSENT, Rule
 from tracejit.tracing.array.tracer import ArrayTracer, ScalarTracer
 from tracejit.tracing.array.ufuncs import condition
@@ -97,13 +99,11 @@ def reduce(
             f"reduction operation '{ufunc.__name__}' needs 'initial' to use a where mask"
         )
     if type(a) is MaskedTracer and name and kept is None:
-        if a.axis not in axes:
-            rows = reduce(ufunc, a.dense, axes, dtype, None, keepdims, initial)
-            along = a.axis if keepdims else a.axis - sum(k < a.axis for k in axes)
-            return deliver(MaskedTracer(rows, a.mask, along), out, "unsafe")
-        if needs_elements:
-            ops.check(ops.reduce("bitwise_or", a.mask, [0]), ValueError, empty)
-        a, kept = a.dense, a.spread_mask
+        for axis in set(axes).intersection(a.kept) if needs_elements else ():
+            ops.check((a.lengths[axis] > 0).value, ValueError, empty)
+        dense = ArrayTracer(a.filled(identity(name, dtype), axes, dtype), a.dense.layout)
+        rows = reduce(ufunc, dense, axes, dtype, None, keepdims, initial)
+        return deliver(restricted(rows, without_axes(a.kept, axes, keepdims)), out, "unsafe")
     if needs_elements and any(a.shape[k] == 0 for k in axes):
         raise ValueError(empty)
     value = to_value(a, dtype)
@@ -159,8 +159,12 @@ def accumulate(
         raise TypeError("cannot accumulate on a scalar")
     if len(axes) != 1:
         raise ValueError("accumulate does not allow multiple axes")
+    name = _combiner(ufunc, dtype)
+    if name and (lengths := lengths_of(a)):
+        dense = ArrayTracer(a.filled(identity(name, dtype), None, dtype), a.dense.layout)
+        return deliver(restricted(accumulate(ufunc, dense, axis, dtype), lengths), out, "unsafe")
     value = to_value(a, dtype)
-    if name := _combiner(ufunc, dtype):
+    if name:
         value = ops.cumulative(name, value, axes[0])
     elif value.size:
         rows: Any = ArrayTracer(ops.move_axis(value, axes[0], 0))
@@ -223,16 +227,21 @@ def _place_of(ufunc: np.ufunc) -> Rule:
     def composite(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = False) -> Any:
         a = as_array(a)
         x, along = one_axis(a, axis)
-        size = x.shape[along]
+        size, lengths = dense_of(x).shape[along], lengths_of(x)
+        empty = f"attempt to get arg{ufunc.__name__[:3]} of an empty sequence"
         if not size:
-            raise ValueError(f"attempt to get arg{ufunc.__name__[:3]} of an empty sequence")
+            raise ValueError(empty)
+        if along in lengths:
+            ops.check(ops.apply("less", 0, lengths[along]), ValueError, empty)
         found = x == reduce(ufunc, x, along, keepdims=True)
         if x.dtype.kind in "fc":
             found = found | (x != x)
-        places = ops.apply("where", found.value, ops.iota(size, x.ndim - 1 - along), size - 1)
+        numbers = ops.iota(size, x.ndim - 1 - along)
+        places = ops.apply("where", dense_of(found).value, numbers, size - 1)
         axes = range(a.ndim) if axis is None else [along]
-        first = ops.reduce("minimum", places, [along])
-        return deliver(_result(first, ArrayTracer(a.value), axes, keepdims), out)
+        first = ops.reduce("minimum", prefix(places, lengths, identity("minimum", INDEX)), [along])
+        result = _result(first, ArrayTracer(dense_of(a).value), axes, keepdims)
+        return deliver(restricted(result, without_axes(lengths, [along], keepdims)), out)
 
     return composite
 

@@ -8,6 +8,8 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from tracejit import ops
+from tracejit.ir import Value
+from tracejit.ops.primitive import INDEX
 from tracejit.rules.numpy.creation import shape_argument
 from tracejit.tracing.array import as_array, call, deliver, rule, stand_in, static, to_value
 from tracejit.tracing.array.ambiguous import view_or_copy
@@ -22,16 +24,27 @@ from tracejit.tracing.array.layout import (
     reshaped_strides,
     unknown_order,
     unknown_stride,
+    unknown_strides,
 )
-from tracejit.tracing.array.masks import MaskedTracer
+from tracejit.tracing.array.lengths import Padded, are_equal, as_value, matched, mismatch
+from tracejit.tracing.array.masks import (
+    MaskedTracer,
+    dense_of,
+    lengths_of,
+    padded,
+    restricted,
+    view_of,
+)
 from tracejit.tracing.array.orders import is_fortran, strides_like
 from tracejit.tracing.array.tracer import ArrayTracer, ScalarTracer, read_only_view
-from tracejit.tracing.array.views import Diagonal, Reshaped, Selection, whole_spans
+from tracejit.tracing.array.views import Diagonal, Reshaped, Selection, Span, whole_spans
 
 
 def rearranged(a: ArrayTracer, axes: Sequence[int | None]) -> ArrayTracer:
     """A view with these of the axes of `a`, and a new one for each None."""
-    return a.select(Selection(tuple(whole_spans(a.shape)), tuple(axes)))
+    dense = dense_of(a)
+    view = dense.select(Selection(tuple(whole_spans(dense.shape)), tuple(axes)))
+    return view_of(view, {axes.index(axis): n for axis, n in lengths_of(a).items()})
 
 
 def _scalar_like(original: Any, result: ArrayTracer) -> Any:
@@ -43,6 +56,8 @@ def _scalar_like(original: Any, result: ArrayTracer) -> Any:
 @rule(np.reshape)
 def reshape(a: Any, /, shape: Any = None, order: Any = "C", *, copy: Any = None) -> Any:
     x = as_array(a)
+    if lengths_of(x) and x.ndim == 1 and not copy and (axes := _only_new_axes(x, shape)):
+        return rearranged(x, axes)
     shape = stand_in(x).reshape(shape_argument(shape)).shape
     if is_fortran(order, [x]):
         return _scalar_like(a, transpose(reshape(transpose(x), shape[::-1], copy=copy)))
@@ -56,6 +71,17 @@ def reshape(a: Any, /, shape: Any = None, order: Any = "C", *, copy: Any = None)
     if copy is False:
         raise ValueError("Unable to avoid creating a copy while reshaping.")
     return _scalar_like(a, ArrayTracer(ops.reshape(x.value, shape)))
+
+
+def _only_new_axes(x: ArrayTracer, shape: Any) -> list[int | None] | None:
+    """If `shape` is that of a vector with axes of length one added, as `(-1, 1)` is: its axes."""
+    items = list(shape) if isinstance(shape, tuple | list) else [shape]
+    axes = [None if type(n) is int and n == 1 else 0 for n in items]
+    if axes.count(0) != 1:
+        return None
+    n = items[axes.index(0)]
+    is_own = is_run_time_integer(n) and are_equal(to_value(n, INDEX), lengths_of(x)[0])
+    return axes if is_own or (type(n) is int and n == -1) else None
 
 
 @rule(np.ndarray.reshape)
@@ -207,6 +233,11 @@ def _joined(parts: Sequence[Any], axis: Any, out: Any, dtype: Any, casting: Any)
                 f"Cannot cast array data from {found!r} to {dtype!r} by the rule '{casting}'"
             )
     axis = normalize_axis_index(static(axis), parts[0].ndim)
+    if any(map(lengths_of, parts)) and out is None and len({x.ndim for x in parts}) == 1:
+        is_plain = parts[0].ndim == 1 or all(_lies_in_c_order(x) for x in parts)
+        value, lengths = _joined_prefixes([padded(x, dtype) for x in parts], axis)
+        strides = None if is_plain else unknown_strides(value.ndim)
+        return restricted(ArrayTracer(value, strides), lengths)
     value = ops.concatenate([to_value(part, dtype) for part in parts], axis)
     if out is not None and any(x.cell is destination(out).cell for x in parts[1:]):
         deliver(ArrayTracer(value), ArrayTracer(out.value), casting)  # for NumPy's errors
@@ -221,6 +252,33 @@ def _joined(parts: Sequence[Any], axis: Any, out: Any, dtype: Any, casting: Any)
     return deliver(ArrayTracer(value, strides), out, casting)
 
 
+def _lies_in_c_order(x: ArrayTracer) -> bool:
+    if unknown_stride(x.layout):
+        return False
+    return memory_order(x.ndim, [(dense_of(x).shape, x.layout)]) == list(range(x.ndim))
+
+
+def _joined_prefixes(parts: Sequence[Padded], axis: int) -> Padded:
+    """Each part is written after the last, into an array that has room for all their bounds."""
+    rank = parts[0].value.ndim
+    labels = [[-1 - n if k == axis else k for k in range(rank)] for n in range(len(parts))]
+    failure = mismatch("cannot concatenate arrays with shapes", parts)
+    values, joint = matched(parts, labels, failure, range(rank))
+    whole = ops.concatenate(values, axis)
+    lengths = {k: n for k, n in joint.items() if k >= 0}
+    if not any(axis in part.lengths for part in parts):
+        return Padded(whole, lengths)
+    whole, start = ops.zeros(whole.type), as_value(0)
+    for part, value in zip(parts, values, strict=True):
+        spans, n = whole_spans(whole.shape), part.length(axis)
+        spans[axis] = Span(start, 1, value.shape[axis])
+        counts = ((axis, n),) if isinstance(n, Value) else ()
+        if value.size:
+            whole = Selection(tuple(spans), tuple(range(rank)), counts).write(whole, value)
+        start = ops.apply("add", start, n)
+    return Padded(whole, {**lengths, axis: start})
+
+
 @rule(np.concatenate)
 def concatenate(
     arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
@@ -231,7 +289,8 @@ def concatenate(
         return _joined([as_array(part) for part in arrays], axis, out, dtype, casting)
     parts = [operand(part) for part in arrays]
     common = result_type(*parts)
-    return _joined([ravel(as_array(part, common)) for part in parts], 0, out, dtype, casting)
+    arrays = [x.astype(common, copy=False) if lengths_of(x) else as_array(x, common) for x in parts]
+    return _joined(list(map(ravel, arrays)), 0, out, dtype, casting)
 
 
 @rule(np.stack)
@@ -243,7 +302,9 @@ def stack(
             'arrays to stack must be passed as a "sequence" type such as list or tuple.'
         )
     parts: list[Any] = [x if type(x) is ScalarTracer else as_array(x) for x in unified(arrays)]
-    if len({part.shape for part in parts}) != 1:
+    if any(map(lengths_of, parts)) and len({part.ndim for part in parts}) == 1:
+        pass  # joining them compares their lengths
+    elif len({part.shape for part in parts}) != 1:
         raise ValueError("need at least one array to stack, and all must have the same shape")
     rank = parts[0].ndim
     axis = normalize_axis_index(static(axis), rank + 1)

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from tracejit.ir import Graph, Operation, Value, rewrite, run_passes
 from tracejit.ops.complex_parts import split_complex
-from tracejit.ops.elementwise import Map, Term
+from tracejit.ops.elementwise import Map, Term, apply
+from tracejit.ops.prefixes import Prefix
 from tracejit.ops.shapes import broadcast, broadcast_shapes
 from tracejit.ops.surrogates import Surrogate
 
@@ -20,6 +21,12 @@ def _expand_functions(graph: Graph) -> Graph:
 def _expanded(operation: Operation, inputs: tuple[Value, ...]) -> Sequence[Value] | None:
     if isinstance(operation, Surrogate):
         return inputs[:1]
+    if isinstance(operation, Prefix) and inputs[0].dtype.kind == "c":
+        fills = {"real": operation.fill.real, "imag": operation.fill.imag}
+        parts = [
+            Prefix(operation.axes, x)(apply(k, inputs[0]), *inputs[1:]) for k, x in fills.items()
+        ]
+        return [apply("complex", *parts)]
     expansion = operation.function.expansion if isinstance(operation, Map) else None
     if not expansion or inputs[-1].dtype.kind == "c":
         return None

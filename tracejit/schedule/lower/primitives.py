@@ -11,6 +11,7 @@ from tracejit.ops.contraction import Contract
 from tracejit.ops.elementwise import Convert, Map
 from tracejit.ops.indexing import Concatenate, Gather, Scatter, Slice, Update
 from tracejit.ops.library import Library
+from tracejit.ops.prefixes import Prefix
 from tracejit.ops.reductions import Cumulative, Reduce, identity
 from tracejit.ops.shapes import Broadcast, Constant, Iota, Reshape, Transpose
 from tracejit.schedule.loop_ir import expressions as ex
@@ -167,6 +168,16 @@ def _map(operation: Map, node: Node, scope: Scope) -> Recipes:
                 element = ex.apply("fma", *operands[k].operands, operands[1 - k])
                 break
     return [made_from(shape, element, parts, operation.function.cost)]
+
+
+@lower.register
+def _prefix(operation: Prefix, node: Node, scope: Scope) -> Recipes:
+    x, *lengths = parts = [scope[value] for value in node.inputs]
+    axes, element = ex.axes(x.shape), x.element
+    for axis, n in zip(operation.axes, lengths, strict=True):
+        fill = ex.constant(operation.fill, element.dtype)
+        element = ex.apply("where", ex.apply("less", axes[axis], n.at(axes)), element, fill)
+    return [made_from(x.shape, element, parts)]
 
 
 @lower.register

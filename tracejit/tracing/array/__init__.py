@@ -1,8 +1,8 @@
 """What stands in for arrays, NumPy scalars and Python numbers while a function is traced.
 
 Reading order: `tracer` (the stand-ins), `registry` (how a NumPy call finds its composite),
-`coercion`, `ufuncs`; then `cells`, `views`, `layout`, `orders`, `keys`, `windows` and `masks`
-for memory, and `probing` and `ambiguous` for layouts that no composite states.
+`coercion`, `ufuncs`; then `cells`, `views`, `layout`, `orders`, `keys`, `windows`, `lengths`
+and `masks` for memory, and `probing` and `ambiguous` for layouts that no composite states.
 `unions` holds the numbers whose type depends on a merged branch.
 """
 

@@ -14,10 +14,19 @@ import numpy as np
 from tracejit import ops
 from tracejit.ir import Value
 from tracejit.ops.elementwise import Map
+from tracejit.ops.prefixes import Lengths, prefix
 from tracejit.ops.primitive import BOOL, INDEX
+from tracejit.ops.shapes import broadcast_shapes
 from tracejit.tracing.array import unions
 from tracejit.tracing.array.coercion import destination, operand, supported, to_value
-from tracejit.tracing.array.masks import MaskedTracer, align_selections
+from tracejit.tracing.array.lengths import Padded, spread, stretched_to
+from tracejit.tracing.array.masks import (
+    MaskedTracer,
+    align_selections,
+    dense_of,
+    lengths_of,
+    restricted,
+)
 from tracejit.tracing.array.orders import strides_for
 from tracejit.tracing.array.protocol import PYTHON_NUMBERS
 from tracejit.tracing.array.registry import rule
@@ -106,11 +115,16 @@ def _trace_with_options(
     checks = ufunc is np.power and _has_integer_exponents(operands)
     if checks and kept is not None:
         operands[1] = ArrayTracer(ops.apply("where", kept, operands[1].value, 0))
-    lazy = kept is None and not checks and all(x is None or type(x) is MaskedTracer for x in outs)
-    masked = align_selections([*operands, *outs]) if lazy else None
-    targets = outs
-    if masked:
-        operands, targets = masked[1][: ufunc.nin], masked[1][ufunc.nin :]
+    lazy = kept is None and (not checks or bool(lengths_of(operands[1])))
+    are_prefixes = all(type(x) is not MaskedTracer or lengths_of(x) for x in (*operands, *outs))
+    masked, targets, lengths = None, outs, dict[int, Value]()
+    if lazy and are_prefixes and (masked := align_selections(operands)):
+        operands, lengths = masked.operands, dict(masked.kept)
+        compute = functools.partial(_on_padded, compute, lengths)
+    elif lazy and not (checks or are_prefixes or ArrayTracer in map(type, outs)):
+        masked = align_selections([*operands, *outs])
+        if masked:
+            operands, targets = masked.operands[: ufunc.nin], masked.operands[ufunc.nin :]
 
     out_dtypes = tuple(None if x is None else x.dtype for x in outs)
     computed = _compute(ufunc, compute, operands, out_dtypes, signature, casting)
@@ -118,9 +132,9 @@ def _trace_with_options(
     values = [computed] if type(computed) is Value else computed
     for value, target, result in zip(values, targets, outs, strict=True):
         if target is not None:
-            _store(value, target, kept)
+            _store(Padded(value, lengths), target, kept)
         elif masked:
-            result = masked[0].like(elementwise_result(value, operands, order))
+            result = restricted(elementwise_result(value, operands, order), masked.kept)
         else:
             value = value if kept is None else ops.apply("where", kept, value, 0)
             result = (
@@ -135,9 +149,18 @@ def _has_integer_exponents(operands: Sequence[Any]) -> bool:
     return integers and isinstance(operands[1], ArrayTracer)
 
 
-def _store(value: Value, out: ArrayTracer, kept: Value | None) -> None:
+def _on_padded(compute: Compute, lengths: Lengths, *values: Value) -> Any:
+    shape = broadcast_shapes(*[value.shape for value in values])
+    return compute(*[spread(value, shape, lengths) for value in values])
+
+
+def _store(new: Padded, out: ArrayTracer, kept: Value | None) -> None:
     if not out.writable:
         raise ValueError("output array is read-only")
+    value, lengths = new.value, lengths_of(out) if kept is None else {}
+    if new.lengths or lengths:
+        out = dense_of(out)
+        value = stretched_to(new, out.shape, lengths)
     value = ops.convert(value, out.dtype)
     if kept is not None:
         value = ops.apply("where", kept, value, out.value)
@@ -146,7 +169,7 @@ def _store(value: Value, out: ArrayTracer, kept: Value | None) -> None:
             f"non-broadcastable output operand with shape {out.shape} "
             f"doesn't match the broadcast shape {np.broadcast_shapes(value.shape, out.shape)}"
         )
-    out.write(ops.broadcast(value, out.shape))
+    out.write(prefix(ops.broadcast(value, out.shape), lengths))
 
 
 def _compute(

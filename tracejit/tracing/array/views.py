@@ -13,6 +13,7 @@ from typing import NamedTuple, Protocol
 from tracejit import ops
 from tracejit.ir import Shape, Value
 from tracejit.ops.indexing import Slice, Update
+from tracejit.ops.prefixes import prefix
 
 Position = int | Value
 
@@ -40,10 +41,13 @@ class Selection(NamedTuple):
     """A span of each of the parent's axes, and which of them each axis of the view is.
 
     None is a new axis of length one. A parent's axis that the view lacks has a span of length one.
+    `counts` pairs a parent's axis with how much of its span counts, if that is known only at run
+    time. The rest reads as zeros and takes no writes.
     """
 
     spans: tuple[Span, ...]
     axes: tuple[int | None, ...]
+    counts: tuple[tuple[int, Value], ...] = ()
 
     @property
     def shape(self) -> Shape:
@@ -55,16 +59,19 @@ class Selection(NamedTuple):
             if axis is not None:
                 spans[axis] = span.within(spans[axis])
         axes = [None if axis is None else outer.axes[axis] for axis in self.axes]
-        return Selection(tuple(spans), tuple(axes))
+        counts = {axis: n for axis, n in outer.counts if spans[axis] == outer.spans[axis]}
+        counts.update({own: n for k, n in self.counts if (own := outer.axes[k]) is not None})
+        kept = tuple(sorted((axis, n) for axis, n in counts.items() if axis in axes))
+        return Selection(tuple(spans), tuple(axes), kept)
 
     def strides(self, parent: Sequence[float]) -> tuple[float, ...]:
         return tuple([0 if k is None else parent[k] * self.spans[k].step for k in self.axes])
 
     def read(self, parent: Value) -> Value:
         starts, steps, lengths = zip(*self.spans, strict=True) if self.spans else ((), (), ())
-        if Value in map(type, starts):
+        if Value in map(type, starts) or self.counts:
             axes, indices, held = self._indices(parent.shape)
-            part = ops.gather(parent, axes, indices)
+            part = self._padded(ops.gather(parent, axes, indices), held)
         else:
             whole = lengths == parent.shape and steps.count(1) == len(steps)
             part = parent if whole else Slice(starts, steps, lengths)(parent)
@@ -73,24 +80,32 @@ class Selection(NamedTuple):
 
     def write(self, parent: Value, new: Value) -> Value:
         starts, steps, lengths = zip(*self.spans, strict=True) if self.spans else ((), (), ())
-        if Value in map(type, starts):
+        if Value in map(type, starts) or self.counts:
             axes, indices, held = self._indices(parent.shape)
-            return ops.scatter(parent, axes, indices, self._restore(new, held), unique=True)
+            new = self._padded(self._restore(new, held), held)
+            return ops.scatter(parent, axes, indices, new, unique=True)
         part = self._restore(new, range(len(starts)))
         whole = lengths == parent.shape and steps.count(1) == len(steps)
         return part if whole else Update(starts, steps)(parent, part)
 
     def _indices(self, shape: Shape) -> tuple[list[int], list[Value], list[int]]:
         """The axes to gather along, an index for each, and the parent's axes in what that gives."""
-        axes = [k for k, n in enumerate(shape) if self.spans[k] != (0, 1, n)]
-        long = [k for k in axes if self.spans[k].length > 1]
+        counts = dict(self.counts)
+        axes = [k for k, n in enumerate(shape) if self.spans[k] != (0, 1, n) or k in counts]
+        long = [k for k in axes if self.spans[k].length > 1 or k in counts]
         indices = []
         for axis in axes:
             start, step, length = self.spans[axis]
             if axis in long:
                 start = _offset(start, step, ops.iota(length, len(long) - 1 - long.index(axis)))
+            if axis in counts:
+                assert isinstance(start, Value)
+                start = prefix(start, {0: counts[axis]}, -1)
             indices.append(start if isinstance(start, Value) else ops.constant(start, "int64"))
         return axes, indices, long + [k for k in range(len(shape)) if k not in axes]
+
+    def _padded(self, part: Value, held: list[int]) -> Value:
+        return prefix(part, {held.index(axis): n for axis, n in self.counts})
 
     def _order(self, held: Sequence[int]) -> list[int]:
         """The transposition that puts the axes `held` in the order of the view."""

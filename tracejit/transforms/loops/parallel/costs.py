@@ -11,11 +11,13 @@ from tracejit.ops.contraction import Contract
 from tracejit.ops.control import Cond, Scan, Trips
 from tracejit.ops.elementwise import Map
 from tracejit.ops.indexing import Gather, Scatter
+from tracejit.ops.prefixes import Prefix
 from tracejit.ops.primitive import producer
 from tracejit.transforms.autodiff.repeated_values import reads_vectors
 from tracejit.transforms.loops.parallel.accesses import Path
 from tracejit.transforms.loops.parallel.loop import FEWEST_PASSES, Loop
 from tracejit.transforms.storage import COSTLY, TINY, VIEWS, WRITES
+from tracejit.transforms.subgraphs import contains
 
 _LANES = 4
 _SHORT_STRIDE = 4  # elements; up to here, whole vectors are loaded and shuffled
@@ -28,8 +30,9 @@ CROSSING = 1.5  # storing an element in a vector, and loading it by itself
 
 
 def is_candidate(scan: Scan) -> bool:
+    """Passes of run-time lengths are not: in lockstep, each would cost its bound."""
     is_long = scan.trips is Trips.UNBOUNDED or scan.length >= FEWEST_PASSES
-    return is_long and not reads_vectors(scan.body)
+    return is_long and not reads_vectors(scan.body) and not contains(scan.body, Prefix)
 
 
 def gains(loop: Loop, node: Node) -> bool:
