@@ -8,18 +8,14 @@ and it is its own transpose, so padding reaches no result and no derivative of a
 It is also how the scheduler learns that a loop can stop early.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from tracejit.ir import ArrayType, Node, Value
-from tracejit.ops.contraction import Contract
-from tracejit.ops.elementwise import Convert, Map
-from tracejit.ops.indexing import Gather, Scatter, Slice, Update
+from tracejit.ir import ArrayType, Value
 from tracejit.ops.primitive import INDEX, Array, Flags, Linear, Tangents, Values, operands, producer
-from tracejit.ops.reductions import Cumulative, Reduce
 from tracejit.ops.shapes import (
     Broadcast,
     Reshape,
@@ -30,8 +26,6 @@ from tracejit.ops.shapes import (
 )
 
 Lengths = Mapping[int, Value]  # by axis, those that are known only at run time
-
-_KEEPS_PADDING = Broadcast, Contract, Convert, Cumulative, Map, Reduce, Reshape, Slice, Transpose
 
 
 @dataclass(frozen=True)
@@ -85,18 +79,14 @@ def prefix(x: Value, lengths: Lengths, fill: Any = 0) -> Value:
     return operation(x, *counts)
 
 
-def padded_values(nodes: Iterable[Node]) -> set[Value]:
-    """The results of `nodes` whose size may be far more than the work of computing them."""
-    nodes = list(nodes)
-    found = {x for n in nodes if type(n.operation) is Prefix for x in (n.inputs[0], *n.outputs)}
-    for node in nodes if found else ():
-        operation = node.operation
-        if isinstance(operation, Gather):
-            sources = node.inputs[1:]
-        elif isinstance(operation, Scatter | Update):
-            sources = node.inputs[:1]
-        else:
-            sources = node.inputs if isinstance(operation, _KEEPS_PADDING) else ()
-        if not found.isdisjoint(sources) and node.outputs[0].size > 1:
-            found.update(node.outputs)
-    return found
+def prefix_like(x: Value, model: Value) -> Value:
+    """`x` with zeros where `model`, which has its shape, was given padding."""
+    padding = producer(model, Prefix)
+    return replace(padding, fill=0)(x, *operands(model)[1:]) if padding else x
+
+
+def is_padded(x: Value) -> bool:
+    """Whether it is plainly an array of run-time length, so that its size is only a bound."""
+    while producer(x, Broadcast) or producer(x, Reshape) or producer(x, Transpose):
+        x = operands(x)[0]
+    return bool(producer(x, Prefix))

@@ -10,6 +10,7 @@ import numpy as np
 from tracejit.ir import ArrayType, Shape, Value
 from tracejit.ops.elementwise import Term, apply, convert
 from tracejit.ops.indexing import concatenate, slice_axis
+from tracejit.ops.prefixes import prefix_like
 from tracejit.ops.primitive import Array, Flags, Primitive, Tangents, Values, summing_dtype
 from tracejit.ops.scalars.arithmetic import scale, where
 from tracejit.ops.shapes import broadcast, full, reshape, transpose, untranspose
@@ -72,7 +73,7 @@ class Reduce(Primitive):
             weighted = scale(Term(tangent), Term(self._product_of_others(x)))
             return [reduce("add", weighted.value, self.axes)]
         chosen = Term(x).equals(Term(self._restore_axes(out, x)))
-        ties = reduce("add", convert(chosen.value, x.dtype), self.axes)
+        ties = reduce("add", prefix_like(convert(chosen.value, x.dtype), x), self.axes)
         total = reduce("add", where(chosen, Term(tangent), 0).value, self.axes)
         # A NaN extreme equals no element, so its derivative is zero, as that of `maximum` is.
         return [scale(Term(total), 1 / Term(ties)).value]

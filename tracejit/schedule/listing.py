@@ -18,7 +18,7 @@ from tracejit.schedule.loop_ir.program import (
     Step,
 )
 
-_UNLISTED = {"constant", "variable", "affine", "fetch", "leader"}
+_UNLISTED = {"constant", "variable", "affine", "fetch", "leader", "length"}
 
 
 def list_kernels(program: Program) -> list[str]:
@@ -66,6 +66,7 @@ def _nest(nest: Nest) -> str:
 
 
 def _loop(loop: Loop) -> str:
+    length = f"{'up to ' if loop.stop else ''}{loop.lengths[0]}"
     if loop.lanes == 1:
-        return f"{loop.lengths[0]}" + (f" (by {loop.copies})" if loop.copies > 1 else "")
-    return f"{loop.lengths[0]} (by {f'{loop.copies} x ' * (loop.copies > 1)}{loop.lanes} lanes)"
+        return length + (f" (by {loop.copies})" if loop.copies > 1 else "")
+    return f"{length} (by {f'{loop.copies} x ' * (loop.copies > 1)}{loop.lanes} lanes)"

@@ -127,9 +127,15 @@ def with_offsets(nest: Nest) -> Nest:
     roots = iter(ex.transform([root for stage in nest.stages for root in stage.roots], fetched))
     stages = []
     for stage in nest.stages:
-        *indices, mask, value = (next(roots) for _ in stage.roots)
-        stages.append(stage.with_roots([_offset(stage.buffer, indices), mask, value]))
-    return replace(nest, stages=tuple(stages))
+        stops = [next(roots) for _ in stage.limits]
+        *indices, mask, value = (next(roots) for _ in stage.roots[len(stops) :])
+        stages.append(stage.with_roots([*stops, _offset(stage.buffer, indices), mask, value]))
+    loops = list(nest.loops)
+    for k, loop in enumerate(loops):
+        if loop.stop and loop.regular:
+            stop, regular, *tests = ex.transform([loop.stop, loop.regular, *loop.decided], fetched)
+            loops[k] = replace(loop, stop=stop, regular=regular, decided=dict.fromkeys(tests, True))
+    return replace(nest, loops=tuple(loops), stages=tuple(stages))
 
 
 def _offset(buffer: Buffer, indices: Sequence[Expression]) -> Expression:

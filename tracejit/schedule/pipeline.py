@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tracejit.ir import Graph
 from tracejit.schedule.cpu.hoist import hoist
+from tracejit.schedule.cpu.limits import limit_loops
 from tracejit.schedule.cpu.polling import polling_period
 from tracejit.schedule.cpu.tiling import plan
 from tracejit.schedule.fuse.outline import (
@@ -34,23 +35,28 @@ from tracejit.schedule.target import Target
 def schedule(graph: Graph, strides: Sequence[tuple[int, ...]], target: Target) -> Program:
     """The program for inputs with these strides. Its arguments are the inputs, then the results."""
     with ex.sharing():
-        outline, uses, notes = lower_and_group(expand(mark_bounds(graph)), strides, target)
+        graph = expand(mark_bounds(graph))
+        outline, uses, notes = lower_and_group(graph, strides, target, limit_loops)
         steps = hoist(_plan(outline, uses, target))
         return Program(steps, assign_memory(steps, target), notes)
 
 
 def lower_and_group(
-    graph: Graph, strides: Sequence[tuple[int, ...]], target: Target
+    graph: Graph,
+    strides: Sequence[tuple[int, ...]],
+    target: Target,
+    refine: Callable[[list[Step], Target], list[Step]] = lambda steps, _: steps,
 ) -> tuple[Outline, Counter[Buffer], list[str]]:
     """The outline of an expanded graph, the accesses to each buffer, and why fusion stopped.
 
     Only grouping shows which values are better computed twice, so then both passes run again.
     """
     choices, notes = Choices(target), list[str]()
-    steps = lower_function(graph, strides, choices)
+    steps = refine(lower_function(graph, strides, choices), target)
     outline = make_outline(steps, target, notes)
     if values := worth_recomputing(stage_lists(outline), choices.optional, target):
-        steps, notes = lower_function(graph, strides, Choices(target, frozenset(values))), []
+        choices, notes = Choices(target, frozenset(values)), []
+        steps = refine(lower_function(graph, strides, choices), target)
         outline = make_outline(steps, target, notes)
     return outline, count_uses(steps), list(dict.fromkeys(notes))
 

@@ -9,7 +9,8 @@ from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from tracejit.ir import Node, Value
 from tracejit.ops.elementwise import Convert, Map
 from tracejit.ops.indexing import Concatenate, Gather, Scatter, Slice, Update
-from tracejit.ops.prefixes import Prefix
+from tracejit.ops.prefixes import Prefix, is_padded
+from tracejit.ops.reductions import Cumulative
 from tracejit.ops.shapes import Broadcast, Constant, Iota, Reshape, Transpose
 from tracejit.transforms.minimum_cut import SINK, SOURCE, UNLIMITED, sink_side
 
@@ -26,6 +27,8 @@ def size_in_bytes(values: Collection[Value]) -> int:
 def is_cheap(node: Node) -> bool:
     """Whether computing its result again takes about as long as loading it."""
     operation = node.operation
+    if isinstance(operation, Map | Cumulative) and any(map(is_padded, node.inputs)):
+        return True  # a tape would need room for its bound
     if isinstance(operation, Map):
         return operation.function.cost < COSTLY
     if isinstance(operation, WRITES):

@@ -9,10 +9,10 @@ from functools import reduce
 from tracejit.codegen.cpu import memory
 from tracejit.codegen.cpu.assembly import CodeSection, Register, literal, literals
 from tracejit.codegen.cpu.function import Function
-from tracejit.codegen.cpu.lanes import shuffle
+from tracejit.codegen.cpu.lanes import shuffle, splat
 from tracejit.codegen.cpu.scalars import emit_function
 from tracejit.codegen.cpu.values import Copy, Level, Values
-from tracejit.ops.primitive import BOOL
+from tracejit.ops.primitive import BOOL, INDEX
 from tracejit.schedule.fuse.nests import loads_of
 from tracejit.schedule.loop_ir.expressions import Expression
 from tracejit.schedule.loop_ir.program import Nest, Stage
@@ -55,7 +55,7 @@ class _NestWriter:
         held = [stage for stage in self.nest.stages if self.nest.held_from(stage) == depth]
         for stage in held:
             self._open_sums(stage, depth)
-        self._loop(depth)
+        (self._limited_loop if self.nest.loops[depth].stop else self._loop)(depth)
         for stage in held:
             self._close_sums(stage, depth)
 
@@ -83,6 +83,27 @@ class _NestWriter:
             elif remainder and not k:
                 self._step(self._sum(start, whole), remainder)
 
+    def _limited_loop(self, depth: int) -> None:
+        """Full steps with no masks, then one vector at a time under a mask, up to the stop."""
+        loop, block, function = self.nest.loops[depth], self.block, self.function
+        assert loop.stop and loop.regular
+        step, whole, copy = loop.lanes * loop.copies, "0", (0,) * depth
+        stop = self.values.of(loop.stop, copy)
+        if 1 < step <= loop.variable.extent:
+            count = emit_function(block, "maximum", [stop, literal(0, INDEX)])
+            whole = block.assign(f"sub {count}, {block.assign(f'urem {count}, {step}')}")
+            whole = block.assign(f"select {self.values.of(loop.regular, copy)}, i64 {whole}, i64 0")
+            with function.loop(block, 0, whole, step) as counter:
+                self._step(counter, step, loop.decided)
+        with function.loop(block, whole, stop.name, loop.lanes) as counter:
+            if loop.reverse:
+                counter = block.assign(f"sub i64 {block.assign(f'sub {stop}, 1')}, {counter}")
+            tail = None
+            if loop.lanes > 1:
+                left = splat(block, block.compute(f"sub {stop}, {counter}", INDEX), loop.lanes)
+                tail = emit_function(block, "less", [literals(range(loop.lanes), INDEX), left])
+            self._step(counter, loop.lanes, tail=tail)
+
     def _sum(self, start: str, count: int | str) -> str:
         return str(count) if start == "0" else self.block.assign(f"add nsw i64 {start}, {count}")
 
@@ -100,12 +121,17 @@ class _NestWriter:
             self._step(first, count)
             self.block = block
 
-    def _step(self, first: str, count: int, decided: Mapping[Expression, bool] = {}) -> None:
+    def _step(
+        self,
+        first: str,
+        count: int,
+        decided: Mapping[Expression, bool] = {},
+        tail: Register | None = None,
+    ) -> None:
         levels = self.values.levels
         innermost = len(levels) == len(self.nest.loops)
-        levels.append(
-            Level(self.block if innermost else self.block.nested(), first, count, decided)
-        )
+        block = self.block if innermost else self.block.nested()
+        levels.append(Level(block, first, count, decided, tail))
         self.write()
         levels.pop()
 
@@ -134,7 +160,8 @@ class _NestWriter:
 
     def _access(self, stage: Stage, copy: Copy) -> memory.Access:
         vector = self.values.vector is not None and self.values.vector not in stage.reduced
-        return self.values.access(stage.buffer, stage.indices[0], stage.mask, copy, vector)
+        place = stage.buffer, stage.indices[0], stage.mask
+        return self.values.access(*place, copy, vector, self.block)
 
     def _store(self, stage: Stage, copy: Copy, x: Register) -> None:
         if stage.combine and self.values.vector in stage.reduced:
@@ -153,10 +180,10 @@ class _NestWriter:
         return literal(stage.identity, stage.buffer.dtype, self.values.lanes)
 
     def _masked(self, x: Register, otherwise: Register, copy: Copy) -> Register:
-        live = self.values.live(copy)
-        if live == x.lanes:
+        live, tail = self.values.live(copy), self.values.tail
+        if live == x.lanes and not tail:
             return x
-        tail = literals([k < live for k in range(x.lanes)], BOOL)
+        tail = tail or literals([k < live for k in range(x.lanes)], BOOL)
         return emit_function(self.block, "where", [tail, x, otherwise])
 
     def _read(self, slot: str, like: Register) -> Register:

@@ -27,12 +27,16 @@ Copy = tuple[int, ...]
 
 @dataclass
 class Level:
-    """One step of a loop, from `first`, that covers `count` values. `block` starts its body."""
+    """One step of a loop, from `first`, that covers `count` values. `block` starts its body.
+
+    If some lanes may lie beyond the loop's stop, `tail` says which do not.
+    """
 
     block: CodeSection
     first: str = "0"
     count: int = 1
     decided: Mapping[Expression, bool] = field(default_factory=dict)
+    tail: Register | None = None
     known: dict[Any, Any] = field(default_factory=dict)
 
 
@@ -60,6 +64,11 @@ class Values:
             return self.lanes
         return min(self.lanes, self.levels[self.axis + 1].count - copy[self.axis] * self.lanes)
 
+    @property
+    def tail(self) -> Register | None:
+        is_open = self.axis is not None and self.axis + 1 < len(self.levels)
+        return self.levels[(self.axis or 0) + 1].tail if is_open else None
+
     def of(self, root: Expression, copy: Copy) -> Register:
         pending = [root]
         while pending:
@@ -84,10 +93,19 @@ class Values:
         return level.known[x]
 
     def access(
-        self, buffer: Buffer, offset: Expression, mask: Expression, copy: Copy, vector: bool
+        self,
+        buffer: Buffer,
+        offset: Expression,
+        mask: Expression,
+        copy: Copy,
+        vector: bool,
+        block: CodeSection,
     ) -> Access:
         """A scalar access, or if `vector` one for each lane."""
         guard = None if is_true(mask) else self.of(mask, copy)
+        if vector and (tail := self.tail):
+            own = [splat(block, guard, self.lanes)] if guard else []
+            guard = emit_function(block, "bitwise_and", [*own, tail]) if own else tail
         lanes, live = (self.lanes, self.live(copy)) if vector else (1, 1)
         stride = slope(offset, self.vector) if self.vector else 0
         if stride is None:
@@ -141,7 +159,7 @@ class Values:
         if kind == "fetch":
             return self._fetch(expression, copy, level)
         operands = [self.wide(operand, copy, lanes) for operand in expression.operands]
-        if kind == "bounded":
+        if kind in ("bounded", "length"):
             return operands[0]
         if kind == "convert":
             return emit_conversion(block, operands[0], dtype)
@@ -161,7 +179,7 @@ class Values:
     def _fetch(self, expression: Expression, copy: Copy, level: Level) -> Register:
         offset, mask = expression.operands
         vector = self.vector in expression.variables
-        access = self.access(expression.data, offset, mask, copy, vector)
+        access = self.access(expression.data, offset, mask, copy, vector, level.block)
         regular = access.live == access.lanes and access.mask is None and access.offsets is None
         for k in self._loops_of(expression) if regular and abs(access.stride) > 1 else ():
             count = self.levels[k + 1].count

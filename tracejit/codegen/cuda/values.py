@@ -80,6 +80,8 @@ class Values:
             element, mask = self.place(expression.data, operands[0]), operands[1]
             return element if is_true(mask) else f"{self.known[mask]} ? {element} : 0"
         names = [self.known[operand] for operand in operands]
+        if kind == "length":
+            return names[0]
         if kind == "convert":
             return conversion(names[0], operands[0].dtype, expression.dtype)
         if kind not in ("quotient", "residue"):

@@ -9,13 +9,16 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tracejit.ops.elementwise import SCALAR_FUNCTIONS
+from tracejit.ops.primitive import BOOL, INDEX
 from tracejit.schedule.cpu.unrolling import copies_of_loops, lanes_in_a_step
 from tracejit.schedule.cpu.vectors import Choice, Chooser
-from tracejit.schedule.fuse.nests import expressions_of, product_sides
+from tracejit.schedule.fuse.nests import expressions_of, loads_of, product_sides
 from tracejit.schedule.loop_ir import expressions as ex
 from tracejit.schedule.loop_ir.expressions import Expression, Indices
 from tracejit.schedule.loop_ir.program import Loop, Nest, Stage, Tile
 from tracejit.schedule.target import Target
+
+_NO_WRAP = 2**60
 
 
 def build_nests(choice: Choice, tiles: Sequence[Tile], chooser: Chooser) -> list[Nest]:
@@ -52,7 +55,10 @@ def _loops(choice: Choice, tiles: Sequence[Tile], chooser: Chooser) -> tuple[Loo
         )
         for v in choice.order
     ]
-    if loops and loops[-1].lanes > 1:
+    for v, stop in first.limits:
+        k = choice.order.index(v)
+        loops[k] = _with_stop(loops[k], stop, loops[:k], choice)
+    if loops and loops[-1].lanes > 1 and not loops[-1].stop:
         loops[-1] = _with_interior(loops[-1], choice)
     return tuple(loops)
 
@@ -83,7 +89,34 @@ def _start_of(stage: Stage) -> Stage:
         combine=None,
         fresh=False,
         product=False,
+        limits=tuple((v, stop) for v, stop in stage.limits if v not in stage.reduced),
     )
+
+
+def _with_stop(loop: Loop, stop: Expression, outer: Sequence[Loop], choice: Choice) -> Loop:
+    """The loop, told which masks hold throughout if they hold at both of its ends."""
+    v, expressions = loop.variable, expressions_of(choice.stages)
+    unsettled = set(choice.order) - {o.variable for o in outer if o.lanes * o.copies == 1} - {v}
+    masks = [s.mask for s in choice.stages] + [e.operands[-1] for e in loads_of(choice.stages)]
+    tests = [
+        test
+        for test in dict.fromkeys([*masks, *filter(ex.is_length_test, expressions)])
+        if v in test.variables and unsettled.isdisjoint(test.variables) and _is_interval(test, v)
+    ]
+    ends = ex.constant(0), ex.affine([(stop, 1)], -1)
+    at_ends = [test for end in ends for test in ex.substitute(tests, {v: end})]
+    regular = ex.fold("bitwise_and", [ex.constant(True, BOOL), *at_ends])
+    return replace(loop, stop=stop, regular=regular, decided=dict.fromkeys(tests, True))
+
+
+def _is_interval(test: Expression, v: Expression) -> bool:
+    """Whether the values of `v` at which it holds have no gaps."""
+    if test.kind == "bitwise_and":
+        return all(v not in part.variables or _is_interval(part, v) for part in test.operands)
+    if test.kind not in ("less", "less_equal"):
+        return False
+    slopes = [ex.slope(side, v) if side.dtype == INDEX else None for side in test.operands]
+    return 0 in slopes and all(x is not None and abs(x) * v.extent < _NO_WRAP for x in slopes)
 
 
 def _with_interior(loop: Loop, choice: Choice) -> Loop:

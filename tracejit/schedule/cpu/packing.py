@@ -63,7 +63,7 @@ class Packer:
         wanted = {load: (axis, 0) for load, axis in choice.repacked.items()}
         first, vector, target = choice.stages[0], choice.vector, self.chooser.target
         sides = product_sides(first, target)
-        if not sides or not vector or vector not in sides:
+        if not sides or not vector or vector not in sides or first.limits:
             return wanted
         load = first.value.operands[sides.index(vector)]
         axis = contiguous_axis(load.operands[:-1], vector) if load.kind == "load" else None

@@ -32,6 +32,7 @@ def copies_of_loops(choice: Choice, chooser: Chooser) -> dict[Expression, int]:
         # Short bodies need more in flight to cover the latency of their accumulators.
         reductions = sum(bool(stage.reduced) for stage in choice.stages)
         most = 4 if reductions in (1, 2) and 2 * choice.body_cost <= target.light_cost else 2
+        most = 2 if vector in dict(first.limits) else most
         copies[vector] = min(most, pieces(chooser.span(first, vector), choice.lanes))
     return copies
 

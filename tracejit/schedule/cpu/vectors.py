@@ -138,7 +138,12 @@ class Chooser:
             indices = load.operands[:-1]
             extra = steps * (self._access(self.stride(load.data, indices, vector), lanes) - 1)
             packing = load.data.size * (4 + math.log2(lanes)) / lanes + 50
-            if packing < extra and all(stage.buffer is not load.data for stage in stages):
+            is_whole = not first.limits  # else the copy might be far longer than the loop
+            if (
+                is_whole
+                and packing < extra
+                and all(stage.buffer is not load.data for stage in stages)
+            ):
                 axis = contiguous_axis(indices, vector)
                 if axis is not None:
                     repacked[load], extra = axis, packing

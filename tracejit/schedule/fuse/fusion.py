@@ -23,6 +23,7 @@ class Refusal(Enum):
     BEYOND_TILE = "it reaches beyond the current tile"
     UNFINISHED = "it reads a reduction over the tiled axis"
     IN_ORDER = "it must run in order along the tiled axis"
+    LIMITED = "its length is known only at run time"
     LARGE_SUM = "its result is too large for each thread to sum a copy"
     WAITS = "it waits for a library call, a check, a loop or a branch that needs a whole array"
 
@@ -93,6 +94,8 @@ class Trial:
         return None
 
     def _obstacle(self, stage: Stage, tiled: Indices) -> Refusal | None:
+        if stage.limits:
+            return Refusal.LIMITED
         (result, place), *loads = stage.accesses
         is_placed = _placement(place, tiled) is not None
         if stage.running in tiled or (stage.ordered and not is_placed):

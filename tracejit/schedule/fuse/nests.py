@@ -177,6 +177,8 @@ class _Draft:
         first = self.stages[0]
         if (first.variables, first.tiled) != (stage.variables, stage.tiled):
             return False
+        if first.limits != stage.limits:
+            return False
         crowded = stage.reduced and self._reductions >= target.vector_registers // 2
         return not (self._closed or crowded or _stands_alone(stage, target))
 

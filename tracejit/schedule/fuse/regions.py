@@ -39,7 +39,7 @@ def partition(steps: Sequence[Step], target: Target, notes: list[str]) -> list[S
             done.append(run)
             continue
         large = (s for s in run if isinstance(s, Stage) and s.size >= target.tiled_elements)
-        if (seed := next(large, None)) is None:
+        if (seed := next((s for s in large if not s.limits), None)) is None:
             done.extend(run)
             continue
         position = run.index(seed)

@@ -36,6 +36,7 @@ class Expression:
     affine     `data` is (coefficients, offset), a coefficient for each operand
     quotient   the operand divided by `data`, rounded down; `residue` is what remains
     bounded    the operand, which is proved to be within the `bounds` in `data`
+    length     the operand, as the length of a padded array: `index < length` may become a bound
     leader     the operand, a variable, as it is in the first lane of its loop's current step
     load       `data` is a buffer; the operands are an index for each axis, then a mask
     fetch      the same once layouts are chosen: the operands are an offset and a mask
@@ -219,6 +220,22 @@ def bounded(index: Expression, bounds: Bounds) -> Expression:
     bounds = max(low, bounds[0]), min(high, bounds[1])
     is_closer = bounds != index.bounds and bounds[0] <= bounds[1]
     return make("bounded", (index,), INDEX, bounds, bounds) if is_closer else index
+
+
+def length(n: Expression) -> Expression:
+    return n if n.kind == "constant" else make("length", (n,), INDEX)
+
+
+def is_length_test(expression: Expression) -> bool:
+    return expression.kind == "less" and expression.operands[1].kind == "length"
+
+
+def is_padded(expression: Expression) -> bool:
+    """Whether it is `where(index < length, x, constant)`."""
+    if expression.kind != "where":
+        return False
+    test, _, fill = expression.operands
+    return is_length_test(test) and fill.kind == "constant"
 
 
 def convert(operand: Expression, dtype: np.dtype[Any]) -> Expression:

@@ -97,6 +97,7 @@ class Stage:
     ordered  Writes may collide, and those that do must land in the order of `variables`.
     running  The variable along which each partial result is stored, backward if `reverse`.
     tiled    The variables that run over the tiles of its region.
+    limits   Pairs of a variable and a number that it stays below, which is known only at run time.
     """
 
     variables: Indices
@@ -112,10 +113,11 @@ class Stage:
     running: Expression | None = None
     reverse: bool = False
     tiled: Indices = ()
+    limits: tuple[tuple[Expression, Expression], ...] = ()
 
     @property
     def roots(self) -> Indices:
-        return (*self.indices, self.mask, self.value)
+        return (*[stop for _, stop in self.limits], *self.indices, self.mask, self.value)
 
     @cached_property
     def expressions(self) -> list[Expression]:
@@ -183,7 +185,9 @@ class Stage:
         return [self.buffer]
 
     def with_roots(self, roots: Sequence[Expression], **changes: Any) -> Stage:
-        *indices, mask, value = roots
+        *indices, mask, value = roots[len(self.limits) :]
+        limited = changes.pop("limited", [v for v, _ in self.limits])
+        changes["limits"] = tuple(zip(limited, roots, strict=False))
         return replace(self, indices=tuple(indices), mask=mask, value=value, **changes)
 
     def with_variables(self, values: Mapping[Expression, Expression]) -> Stage:
@@ -192,6 +196,7 @@ class Stage:
             substitute(self.roots, values),
             variables=tuple(values[v] for v in self.variables if values[v].kind == "variable"),
             tiled=tuple(values[v] for v in self.tiled),
+            limited=[values[v] for v, _ in self.limits],
             running=self.running and values[self.running],
         )
 
@@ -243,6 +248,7 @@ class Loop:
     """Runs over the variable's extent, or over its `tile`, `lanes * copies` values a step.
 
     While a step lies within `interior`, the conditions in `decided` have the value given.
+    A loop with a `stop` ends there. Its conditions are decided in full steps, if it is `regular`.
     """
 
     variable: Expression
@@ -252,6 +258,8 @@ class Loop:
     reverse: bool = False
     interior: tuple[int, int] | None = None
     decided: Mapping[Expression, bool] = field(default_factory=dict)
+    stop: Expression | None = None
+    regular: Expression | None = None
 
     @property
     def lengths(self) -> list[int]:

@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import singledispatch
 
 from tracejit.ir import Graph, Node, Operation, Shape, Value, dense_strides
@@ -21,6 +22,7 @@ from tracejit.schedule.lower.recipes import (
     Recipe,
     flat_index,
     in_reals,
+    is_affine,
     made_from,
     squeezed,
     whole_of,
@@ -172,12 +174,13 @@ def _map(operation: Map, node: Node, scope: Scope) -> Recipes:
 
 @lower.register
 def _prefix(operation: Prefix, node: Node, scope: Scope) -> Recipes:
-    x, *lengths = parts = [scope[value] for value in node.inputs]
+    x, *lengths = [scope[value] for value in node.inputs]
     axes, element = ex.axes(x.shape), x.element
     for axis, n in zip(operation.axes, lengths, strict=True):
         fill = ex.constant(operation.fill, element.dtype)
-        element = ex.apply("where", ex.apply("less", axes[axis], n.at(axes)), element, fill)
-    return [made_from(x.shape, element, parts)]
+        test = ex.apply("less", axes[axis], ex.length(n.at(axes)))
+        element = ex.apply("where", test, element, fill)
+    return [made_from(x.shape, element, [x, *[replace(n, cost=0) for n in lengths]])]
 
 
 @lower.register
@@ -301,36 +304,47 @@ def _joined(combine: str | None, old: Expression, new: Expression) -> Expression
 
 def _indexed(
     scope: Scope, axes: Sequence[int], rank: int, node: Node, shape: Shape
-) -> list[Expression]:
-    """For a gather or scatter of `shape`, the index into each of its array's `rank` axes."""
+) -> tuple[list[Expression], list[Expression]]:
+    """For a gather or scatter of `shape`, the index into each of its array's `rank` axes.
+
+    Padding in an index points nowhere. It is given apart, as tests, so that a slice stays affine.
+    """
     variables, split = ex.axes(shape), len(shape) - (rank - len(axes))
     picked = zip(axes, node.inputs[-len(axes) :], strict=True)
     chosen = {axis: scope[index].at(variables[:split]) for axis, index in picked}
-    others = iter(variables[split:])
-    return [chosen[axis] if axis in chosen else next(others) for axis in range(rank)]
+    others, tests = iter(variables[split:]), []
+    for axis, index in chosen.items():
+        while ex.is_padded(index) and index.operands[2].data < 0:
+            test, index, _ = index.operands
+            tests.append(test)
+        chosen[axis] = index
+    return [chosen[axis] if axis in chosen else next(others) for axis in range(rank)], tests
 
 
 @lower.register
 def _gather(operation: Gather, node: Node, scope: Scope) -> Recipes:
     (out,), parts = node.outputs, [scope[value] for value in node.inputs]
-    indices = _indexed(scope, operation.axes, node.inputs[0].ndim, node, out.shape)
+    indices, tests = _indexed(scope, operation.axes, node.inputs[0].ndim, node, out.shape)
     inside, zero = ex.within(indices, parts[0].shape), ex.constant(0, out.dtype)
     element = ex.apply("where", inside, parts[0].at(indices), zero)
-    scattered = any(not index.bounds and index.variables for index in indices)
+    for test in tests:
+        element = ex.apply("where", test, element, zero)
+    loose = [index for index in indices if not (tests and is_affine(index, out.shape))]
+    scattered = any(not index.bounds and index.variables for index in loose)
     return [made_from(out.shape, element, parts, 4 * scope.target.repeated_cost * scattered)]
 
 
 @lower.register
 def _scatter(operation: Scatter, node: Node, scope: Scope) -> Recipes:
     (out,), buffer, new = node.outputs, scope.writable(node, 0), scope[node.inputs[1]]
-    indices = _indexed(scope, operation.axes, out.ndim, node, new.shape)
+    indices, tests = _indexed(scope, operation.axes, out.ndim, node, new.shape)
     several = any(index.size > 1 for index in node.inputs[2:])
     scope.write(
         ex.axes(new.shape),
         buffer,
         without_unit_axes(indices, out.shape),
         new.element,
-        mask=ex.within(indices, out.shape),
+        mask=ex.fold("bitwise_and", [ex.within(indices, out.shape), *tests]),
         combine=operation.combine,
         ordered=several and not operation.combine and not operation.unique,
     )

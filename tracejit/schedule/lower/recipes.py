@@ -64,7 +64,16 @@ def made_from(shape: Shape, element: Expression, parts: Iterable[Recipe], cost: 
         return Recipe(shape, element, 0, frozenset([element.data]))
     distinct = {part.element: part for part in parts}.values()
     buffers = frozenset[Buffer]().union(*[part.buffers for part in distinct])
+    if element.dtype == INDEX and element.kind == "affine" and is_affine(element, shape):
+        is_moving = not element.variables.isdisjoint(ex.axes(shape))
+        if is_moving:  # the index of a window, which folds into an address
+            return Recipe(shape, element, 0, buffers)
     return Recipe(shape, element, cost + sum(part.cost for part in distinct), buffers)
+
+
+def is_affine(index: Expression, shape: Shape) -> bool:
+    """Whether it moves by a fixed step along each axis."""
+    return all(ex.slope(index, axis) is not None for axis in ex.axes(shape))
 
 
 def _is_plain_index(index: Expression) -> bool:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tracejit.ir import ArrayType, Graph, Node, Source, Value, dense_strides
@@ -109,10 +109,19 @@ class Scope:
 
     def stored(self, recipe: Recipe) -> Recipe:
         """The same array, computed now, with no room given to axes that it is constant along."""
+        if ex.is_padded(recipe.element) and recipe.element.operands[0].variables:
+            return self._stored_without_padding(recipe)
         needed = recipe.needed_shape
         buffer = self.copy(Recipe(needed, recipe.at(ex.axes(needed))))
         element = ex.load(buffer, without_unit_axes(ex.axes(recipe.shape), needed))
         return Recipe(recipe.shape, element, 0, frozenset([buffer]))
+
+    def _stored_without_padding(self, recipe: Recipe) -> Recipe:
+        """Its readers still see where it ends, so that neither they nor the store go further."""
+        test, element, fill = recipe.element.operands
+        inner = self.stored(replace(recipe, element=element))
+        buffers = inner.buffers | {e.data for e in ex.walk([test]) if e.kind == "load"}
+        return Recipe(recipe.shape, ex.apply("where", test, inner.element, fill), 0, buffers)
 
     def dense(self, recipe: Recipe) -> Buffer:
         """A buffer that holds the array in C order, to be read before anything else runs."""
