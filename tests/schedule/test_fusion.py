@@ -113,7 +113,7 @@ def test_weights_are_repacked_outside_a_recurrence(scheduled):
 
 
 @pytest.mark.parametrize(
-    ("passes", "size", "period"), [(1000, 10, 0), (10**9, 1, 256), (5000, 10**7, 1)]
+    ("passes", "size", "period"), [(1000, 10, 0), (10**9, 1, 4096), (5000, 10**7, 1)]
 )
 def test_a_loop_looks_for_ctrl_c_by_how_long_it_runs(scheduled, passes, size, period):
     def iterate(x):

@@ -57,7 +57,8 @@ class Target:
     # Ctrl-C, in scalar operations
     unpolled_work: int = 1 << 30  # a loop with no more than this in all never looks for it
     polled_work: int = 1 << 24  # between two looks
-    most_passes_per_poll: int = 256
+    most_passes_per_poll: int = 4096
+    most_calls_per_poll: int = 256  # of a library, whose time is only guessed
 
     # Products
     product_rows: int = 12  # the most in a block of registers

@@ -12,12 +12,14 @@ from tracejit.transforms.loops.motion import (
 from tracejit.transforms.loops.parallel import distribute
 from tracejit.transforms.loops.ranges import use_ranges
 from tracejit.transforms.loops.reroll import reroll
+from tracejit.transforms.loops.scalar.branches import branch_around_arithmetic, branch_around_work
+from tracejit.transforms.loops.scalar.registers import forward_stores, hold_fixed_elements
 from tracejit.transforms.simplify import simplify
 from tracejit.transforms.subgraphs import has_subgraphs
 
 # Loop fission leaves loops that only add up terms, and new invariants, for a second round.
 _CODE_MOTION = (hoist_invariants, drop_unused, distribute, hoist_invariants, drop_unused)
-_BEFORE_DERIVATIVES = (use_ranges, *_CODE_MOTION)
+_BEFORE_DERIVATIVES = (use_ranges, *_CODE_MOTION, hold_fixed_elements, branch_around_arithmetic)
 _STRAIGHT_LINE = (simplify, widen_long_sums)
 _WITH_CONTROL_FLOW = (
     inline_calls,
@@ -28,8 +30,10 @@ _WITH_CONTROL_FLOW = (
     simplify,
     widen_long_sums,
     share_shifted_stacks,
+    forward_stores,
     drop_unused,
     read_before_writing,
+    branch_around_work,
 )
 
 

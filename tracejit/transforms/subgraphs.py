@@ -8,7 +8,9 @@ from tracejit.ir.rewriter import map_subgraphs
 from tracejit.ops.calls import CustomVjp
 from tracejit.ops.contraction import Contract
 from tracejit.ops.control import Scan, Trips, While
+from tracejit.ops.indexing import Scatter, Update
 from tracejit.ops.primitive import Values
+from tracejit.transforms.dependence import carry_count
 
 # Emits a replacement for an operation on some operands, or returns None to keep it.
 Rule = Callable[[Operation, Values], Values | None]
@@ -41,6 +43,13 @@ def spreads_nan(operation: Operation) -> bool:
 def _is_or_holds(operation: Operation, test: Callable[[Operation], bool]) -> bool:
     inner = (node for graph in operation.subgraphs for node in graph.nodes)
     return test(operation) or any(_is_or_holds(node.operation, test) for node in inner)
+
+
+def overwritten(node: Node) -> Values:
+    """The operands whose memory a back end reuses for the results, if nothing reads them later."""
+    if isinstance(node.operation, Scan | While):
+        return node.inputs[1:][: carry_count(node.operation)]
+    return node.inputs[:1] if isinstance(node.operation, Scatter | Update) else ()
 
 
 def replace_nodes(

@@ -16,9 +16,11 @@ from tracejit.codegen.cpu.assembly import CodeSection, Module
 from tracejit.codegen.cpu.function import Function, entry_of
 from tracejit.codegen.cpu.outlined import emit_region
 from tracejit.ops.checks import Check
+from tracejit.schedule.loop_ir.expressions import Expression
 from tracejit.schedule.loop_ir.program import Branch, Buffer, Call, Program, Region, Repeat, Step
 
 _INLINED_LINES = 6000  # beyond this, maths functions are called rather than copied
+_BETWEEN_POLLS = 1 << 20  # a multiple of every loop's period
 
 
 @dataclass(frozen=True)
@@ -44,8 +46,8 @@ class _Step(Function):
         super().__init__(module)
         self.links: list[Buffer | Call] = []
         self._traded: dict[Buffer, str] = {}
-        self._passes = self.slot("i64")
-        self.entry.add(f"store i64 0, ptr {self._passes}")
+        self._progress = self.slot("i64")
+        self.entry.add(f"store i64 0, ptr {self._progress}")
 
     def base(self, home: str) -> str:
         return "%arena"
@@ -121,14 +123,7 @@ class _Step(Function):
 
     def _repeat(self, block: CodeSection, repeat: Repeat) -> None:
         if repeat.counter:
-            length: int | str = repeat.counter.extent
-            if repeat.count:
-                length = block.assign(f"load i64, ptr {self.pointer(repeat.count, block)}")
-            last = block.assign(f"sub i64 {length}, 1") if repeat.reverse else None
-            with self.loop(block, 0, length) as k:
-                position = block.assign(f"sub i64 {last}, {k}") if last else k
-                self.counters[repeat.counter] = position
-                self._pass(block, repeat)
+            self._count(block, repeat, repeat.counter)
             return
         assert repeat.flag
         test, body, done = (self.module.fresh(name) for name in ("test", "pass", "done"))
@@ -137,17 +132,46 @@ class _Step(Function):
         block.add(f"br i1 {self._holds(block, repeat.flag)}, label %{body}, label %{done}")
         block.label(body)
         self._pass(block, repeat)
+        if repeat.poll_every:
+            self._poll(block, "1", repeat.poll_every)
         block.add(f"br label %{test}")
         block.label(done)
+
+    def _count(self, block: CodeSection, repeat: Repeat, counter: Expression) -> None:
+        """A loop that looks for Ctrl-C runs in strips, and looks only between them."""
+        length: int | str = counter.extent
+        if repeat.count:
+            length = block.assign(f"load i64, ptr {self.pointer(repeat.count, block)}")
+        last = block.assign(f"sub i64 {length}, 1") if repeat.reverse else None
+
+        def passes(start: int | str, stop: int | str) -> None:
+            with self.loop(block, start, stop) as k:
+                self.counters[counter] = block.assign(f"sub i64 {last}, {k}") if last else k
+                self._pass(block, repeat)
+
+        if not (period := repeat.poll_every):
+            passes(0, length)
+            return
+        with self.loop(block, 0, length, period) as start:
+            left = block.assign(f"sub i64 {length}, {start}")
+            strip = block.call("llvm.smin.i64", "i64", f"i64 {left}", f"i64 {period}")
+            passes(start, block.assign(f"add i64 {start}, {strip}"))
+            self._poll(block, strip, period)
 
     def _pass(self, block: CodeSection, repeat: Repeat) -> None:
         self.run(block, repeat.body)
         before = {buffer: self.pointer(buffer, block) for buffer, _ in repeat.trades}
         for buffer, other in repeat.trades:
             block.add(f"store ptr {before[other]}, ptr {self._traded[buffer]}")
-        if repeat.poll_every:
-            passes = block.assign(f"add i64 {block.assign(f'load i64, ptr {self._passes}')}, 1")
-            block.add(f"store i64 {passes}, ptr {self._passes}")
-            phase = block.assign(f"urem i64 {passes}, {repeat.poll_every}")
-            with self.when(block, block.assign(f"icmp eq i64 {phase}, 0"), likely=False):
-                self._stop_on(block, block.call("tracejit_poll", "i64"))
+
+    def _poll(self, block: CodeSection, passes: str, period: int) -> None:
+        """Count passes towards the next look. All loops share the count, so short ones add up."""
+        share = block.assign(f"mul i64 {passes}, {_BETWEEN_POLLS // period}")
+        progress = block.assign(
+            f"add i64 {block.assign(f'load i64, ptr {self._progress}')}, {share}"
+        )
+        block.add(f"store i64 {progress}, ptr {self._progress}")
+        is_due = block.assign(f"icmp uge i64 {progress}, {_BETWEEN_POLLS}")
+        with self.when(block, is_due, likely=False):
+            block.add(f"store i64 0, ptr {self._progress}")
+            self._stop_on(block, block.call("tracejit_poll", "i64"))

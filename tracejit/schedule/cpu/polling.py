@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 
-from tracejit.schedule.loop_ir.program import Branch, Call, Repeat, Stage, Step
+from tracejit.ops.checks import Check
+from tracejit.schedule.loop_ir.program import Branch, Call, Repeat, Stage, Step, all_steps
 from tracejit.schedule.rounding import power_below
 from tracejit.schedule.target import Target
 
@@ -10,12 +11,15 @@ from tracejit.schedule.target import Target
 def polling_period(loop: Repeat, target: Target) -> int:
     """The passes between two looks, or zero if the loop ends soon enough without any.
 
-    It is a power of two, so that nested loops can share one count of passes.
+    It is a power of two, so that nested loops can share one count of their progress.
     """
     each = _work(loop.body)
     if loop.bound and loop.bound * each <= target.unpolled_work:
         return 0
-    return power_below(min(max(1, target.polled_work // each), target.most_passes_per_poll))
+    calls = (step for step in all_steps(loop.body) if isinstance(step, Call))
+    is_known = all(isinstance(call.node.operation, Check) for call in calls)
+    most = target.most_passes_per_poll if is_known else target.most_calls_per_poll
+    return power_below(min(max(1, target.polled_work // each), most))
 
 
 def _work(steps: Sequence[Step]) -> int:

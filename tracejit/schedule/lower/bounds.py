@@ -66,5 +66,7 @@ class _Marker(RangeRewriter):
 
 @lower.register
 def _bounded(operation: Bounded, node: Node, scope: Scope) -> Recipes:
+    """Any work is stored first. Storing the result instead would lose its bounds."""
     x = scope[node.inputs[0]]
+    x = scope.stored(x) if x.cost else x
     return [made_from((), ex.bounded(x.element, (operation.low, operation.high)), [x])]
