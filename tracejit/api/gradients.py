@@ -20,11 +20,13 @@ from tracejit.ir import Value
 from tracejit.tracing import trees
 from tracejit.tracing.array import Tracer, flavour_of, to_value, wrap
 from tracejit.tracing.array.unions import widened
+from tracejit.tracing.capture.inputs import Inputs
 from tracejit.tracing.control.memos import trace_differentiated
 from tracejit.tracing.control.subgraphs import Subgraph
 from tracejit.tracing.core.state import active_trace, current_trace
 from tracejit.tracing.effects.results import Results
-from tracejit.transforms.autodiff.reverse import Tape
+from tracejit.transforms.autodiff.control import final_rule
+from tracejit.transforms.autodiff.reverse import Tape, vjp_rule
 from tracejit.transforms.pipeline import prepare
 
 
@@ -194,7 +196,8 @@ def _differentiate(subgraph: Subgraph, leaves: Sequence[Any]) -> tuple[Any, list
     graph, notes = prepare(subgraph.graph)
     current_trace().notes += notes
     inputs = [*subgraph.arguments, *subgraph.captured]
-    tape = Tape(graph, inputs, [k < len(leaves) for k in range(len(inputs))])
+    rule = vjp_rule if Inputs.of(current_trace()).on_device else final_rule(graph)
+    tape = Tape(graph, inputs, [k < len(leaves) for k in range(len(inputs))], rule)
     seeds: list[Value | None] = [None] * len(tape.outputs)
     seeds[0] = ops.constant(1, tape.outputs[0].dtype)
     gradients = list(map(wrap_derivative, tape.backward(seeds), leaves))

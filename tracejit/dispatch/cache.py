@@ -31,6 +31,7 @@ from tracejit.tracing.core.limits import require_compilable
 from tracejit.tracing.core.state import GuardMiss, active_trace
 from tracejit.tracing.core.tracebacks import show_users_frames
 from tracejit.tracing.recording import Call, Recording, record
+from tracejit.transforms.autodiff.control import TapeFull, long_logs
 from tracejit.transforms.pipeline import finish, prepare
 from tracejit.transforms.subgraphs import contains
 from tracejit.transforms.traps import MayTrap, traps_as_checks, without_traps
@@ -84,12 +85,21 @@ class Cache:
         hits = self._retired_hits + sum(variant.hits for variant in variants)
         return CacheInfo(hits, self._misses, MAX_VARIANTS, len(variants))
 
+    def allows_long_logs(self, call: Call) -> bool:
+        """They count on memory that costs nothing until it is touched, and on no more batching."""
+        is_whole = not getattr(call.transform, "partition", None)
+        return self.policy.long_logs and is_whole and self.backend != "cuda"
+
     def _cold(self, /, *args: Any, **kwargs: Any) -> Any:
         return until_done(self._missed, args, kwargs, Miss())
 
     def _missed(self, args: Any, kwargs: Any, miss: Miss) -> Any:
         try:
-            return self._find_or_trace(args, kwargs, miss)
+            with suppress(TapeFull):
+                return self._find_or_trace(args, kwargs, miss)
+            self.policy.long_logs = False
+            self.discard_code()
+            return self._find_or_trace(args, kwargs, Miss())
         except Exception as error:
             if not active_trace():  # the outer call still needs to know where it came from
                 show_users_frames(error)
@@ -135,8 +145,12 @@ class Cache:
         if nans.is_on():
             call = call._replace(transform=getattr(call.transform, "showing_nans", call.transform))
         call = call._replace(follows_caller=True)
-        with compiling_long_loops(self.backend):
+        with compiling_long_loops(self.backend), long_logs(self.allows_long_logs(call)):
             recording = record(call, self.policy.hints, eager)
+        failed = recording.failed_check and recording.failed_check.operation
+        if isinstance(recording.error, TapeFull) or getattr(failed, "error", None) is TapeFull:
+            recording.rewind()
+            raise TapeFull
         with np.errstate(all="ignore"):  # the caller's settings are not for the compiler's sums
             return self._compile(recording, getattr(call.transform, "partition", None))
 
@@ -173,7 +187,8 @@ class Cache:
             needs_eager |= is_int_too_large(error)
             if isinstance(error, GuardMiss):
                 self._withdraw(traced.run)  # or each such call would add the same variant again
-            if recording.is_eager or not needs_eager or isinstance(error, PerformanceWarning):
+            is_ours = isinstance(error, PerformanceWarning | TapeFull)
+            if recording.is_eager or not needs_eager or is_ours:
                 raise
             results = None
         if results is None:
@@ -219,7 +234,8 @@ def _lowered(recording: Recording) -> tuple[Graph, Graph]:
 
 def _is_final(miss: Miss) -> bool:
     """An eager trace merges no loop, so an int that one carried may be Python's own there."""
-    return miss.is_final and not is_int_too_large(miss.failure)
+    is_full = isinstance(miss.failure, TapeFull)
+    return is_full or (miss.is_final and not is_int_too_large(miss.failure))
 
 
 def _with_fallback(quick: Executable, exact: Executable) -> Executable:

@@ -34,6 +34,7 @@ class RecompilePolicy:
 
     def __init__(self) -> None:
         self.hints = Hints()
+        self.long_logs = True  # until one overflows
         self._paths: Counter[int] = Counter()
         self._repeats: Counter[int] = Counter()
         self._handled = 0

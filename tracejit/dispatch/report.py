@@ -9,6 +9,7 @@ from tracejit.ir import format_graph
 from tracejit.runtime import backends
 from tracejit.runtime.executable import layout_of, readable
 from tracejit.tracing.recording import Call, dry_trace
+from tracejit.transforms.autodiff.control import long_logs
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,7 +56,7 @@ class Report:
 
 @collector_paused()
 def explain(call: Call, cache: Cache) -> Report:
-    with compiling_long_loops(cache.backend):
+    with compiling_long_loops(cache.backend), long_logs(cache.allows_long_logs(call)):
         recording = dry_trace(call, cache.policy.hints)
     graph = lower(recording)
     layouts = [layout_of(readable(item.original)) for item in recording.inputs]

@@ -38,6 +38,7 @@ from tracejit.ops.scalars.signs import real_dtype
 from tracejit.ops.shapes import (
     Broadcast,
     Constant,
+    Empty,
     Reshape,
     Transpose,
     broadcast,
@@ -158,6 +159,8 @@ def _in_parts(node: Node, operands: list[Parts]) -> Sequence[Value] | None:
         case Convert(dtype):
             parts = [convert(part, real_dtype(dtype)) for part in flat]
             return [*parts, zeros(parts[0].type)]
+        case Empty(ArrayType(shape, dtype)):
+            return [Empty(ArrayType(shape, real_dtype(dtype)))() for _ in range(2)]
         case Contract():
             return _contract(operation, *operands)
         case Reduce("multiply", axes):

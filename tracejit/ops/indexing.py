@@ -261,6 +261,30 @@ class Scatter(_Write):
         return [replace(self, axes=(0, *shifted))(base, new, *_batch_indices(indices, batched[2:]))]
 
 
+@dataclass(frozen=True)
+class Record(Scatter):
+    """Writes one row of a log: an array that starts `Empty`, and whose old state is never read.
+
+    So the interpreter may write in place too, as it must for a log of hundreds of megabytes.
+    """
+
+    def evaluate(self, *operands: Array) -> Sequence[Array]:
+        base, new, place = operands
+        if not base.flags.writeable:
+            base = np.array(base) if any(base.strides) else np.zeros(base.shape, base.dtype)
+        base[place] = new
+        return [base]
+
+    def jvp(self, inputs: Values, outputs: Values, tangents: Tangents) -> Tangents:
+        return Scatter(self.axes).jvp(inputs, outputs, tangents)
+
+    def vjp(self, inputs: Values, outputs: Values, cotangents: Tangents, wanted: Flags) -> Tangents:
+        return Scatter(self.axes).vjp(inputs, outputs, cotangents, wanted)
+
+    def batch(self, inputs: Values, batched: Flags) -> Values:
+        return Scatter(self.axes).batch(inputs, batched)
+
+
 def slice_axis(x: Value, axis: int, start: int, count: int, step: int = 1) -> Value:
     if (start, count, step) == (0, x.shape[axis], 1):
         return x

@@ -39,6 +39,22 @@ class Constant(Primitive):
 
 
 @dataclass(frozen=True)
+class Empty(Primitive):
+    """An array whose elements do not matter, so that no memory is touched to make it."""
+
+    type: ArrayType
+
+    def infer(self, *operands: ArrayType) -> Sequence[ArrayType]:
+        return [self.type]
+
+    def evaluate(self, *operands: Array) -> Sequence[Array]:
+        return [np.broadcast_to(np.zeros((), self.type.dtype), self.type.shape)]
+
+    def __str__(self) -> str:
+        return "empty"
+
+
+@dataclass(frozen=True)
 class Iota(Primitive):
     """The integers from 0 to `size - 1`."""
 

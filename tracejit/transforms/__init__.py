@@ -4,11 +4,6 @@
 """
 
 from tracejit.transforms import calls
-from tracejit.transforms.autodiff import (
-    custom_rules,
-    repeated_values,
-    reverse_control,
-    reverse_while,
-)
+from tracejit.transforms.autodiff import control, custom_rules, repeated_values
 
-__all__ = ["calls", "custom_rules", "repeated_values", "reverse_control", "reverse_while"]
+__all__ = ["calls", "control", "custom_rules", "repeated_values"]

@@ -4,19 +4,20 @@ This is a minimum cut: each value is an edge as wide as its bytes, and every pat
 be recomputed to what is needed must cross a stored value.
 """
 
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from tracejit.ir import Node, Value
 from tracejit.ops.elementwise import Convert, Map
 from tracejit.ops.indexing import Concatenate, Gather, Scatter, Slice, Update
 from tracejit.ops.prefixes import Prefix, is_padded
 from tracejit.ops.reductions import Cumulative
-from tracejit.ops.shapes import Broadcast, Constant, Iota, Reshape, Transpose
+from tracejit.ops.shapes import Broadcast, Constant, Empty, Iota, Reshape, Transpose
 from tracejit.transforms.minimum_cut import SINK, SOURCE, UNLIMITED, sink_side
 
 COSTLY = 8  # the cost of a division; scalar functions from here on are worth storing
 TINY = 16  # elements; an array this small lives in registers
-VIEWS = (Broadcast, Constant, Iota, Reshape, Slice, Transpose)
+VIEWS = (Broadcast, Constant, Empty, Iota, Reshape, Slice, Transpose)
 WRITES = (Scatter, Update)
 
 
@@ -41,41 +42,33 @@ def cheapest_cut(
     needed: Sequence[Value],
     free: Collection[Value],
     may_recompute: Callable[[Node], bool],
-    bundles: Mapping[Hashable, tuple[int, Sequence[Value]]] | None = None,
-) -> list[Hashable]:
-    """The values to store, and the keys of the bundles to buy. Of equal choices, the latest.
+    discounts: Mapping[Value, float] | None = None,
+) -> list[Value]:
+    """The values to store. Of equal choices, the latest.
 
-    `free` values are at hand anyway. A bundle has a price in bytes, and provides its values.
+    `free` values are at hand anyway, and those in `discounts` cost that many bytes.
     """
-    bundles = bundles or {}
-    provider = {x: key for key, (_, values) in bundles.items() for x in values}
-    prices: dict[Hashable, int] = {}
-    sources: dict[Hashable, Sequence[Hashable] | None] = {}
-    pending: list[Hashable] = list(needed)
+    discounts = discounts or {}
+    prices: dict[Value, float] = {}
+    sources: dict[Value, Sequence[Value] | None] = {}
+    pending = list(needed)
     while pending:
-        item = pending.pop()
-        if item in prices or item in free:
-            continue
-        if not isinstance(item, Value):
-            prices[item], sources[item] = bundles[item][0], None
-            continue
-        prices[item] = size_in_bytes([item])
-        if item in provider:
-            sources[item] = [provider[item]]
-        else:
-            sources[item] = item.node.inputs if item.node and may_recompute(item.node) else None
-        pending.extend(sources[item] or ())
+        x = pending.pop()
+        if x not in prices and x not in free:
+            prices[x] = discounts.get(x, size_in_bytes([x]))
+            sources[x] = x.node.inputs if x.node and may_recompute(x.node) else None
+            pending.extend(sources[x] or ())
     if not prices:
         return []
 
-    # After the source and the sink, item k enters at 2k + 2 and leaves at 2k + 3.
-    entry = {item: 2 * k + 2 for k, item in enumerate(prices)}
-    unit = 1 + 2 * sum(prices.values()) // UNLIMITED
+    # After the source and the sink, value k enters at 2k + 2 and leaves at 2k + 3.
+    entry = {x: 2 * k + 2 for k, x in enumerate(prices)}
+    unit = max(1 / 16, 2 ** math.ceil(math.log2(1 + 2 * sum(prices.values()))) / UNLIMITED)
     edges = {(entry[x] + 1, SINK): UNLIMITED for x in needed if x in entry}
-    for item, vertex in entry.items():
-        edges[vertex, vertex + 1] = max(1, prices[item] // unit)
-        before = sources[item]
-        starts = [SOURCE] if before is None else [entry[x] + 1 for x in before if x in entry]
+    for x, vertex in entry.items():
+        edges[vertex, vertex + 1] = max(1, int(prices[x] / unit))
+        before = sources[x]
+        starts = [SOURCE] if before is None else [entry[y] + 1 for y in before if y in entry]
         edges.update({(start, vertex): UNLIMITED for start in starts})
     drains = sink_side(edges, 2 * len(entry) + 2)
-    return [item for item, vertex in entry.items() if vertex + 1 in drains and vertex not in drains]
+    return [x for x, vertex in entry.items() if vertex + 1 in drains and vertex not in drains]

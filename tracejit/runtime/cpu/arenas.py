@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tracejit.runtime.cpu.memory_limit import memory_limit
+from tracejit.memory_limit import memory_limit
 from tracejit.schedule.memory import ALIGNMENT
 
 KEPT_BYTES = 1 << 30  # a larger arena is given back after its call

@@ -8,8 +8,8 @@ from tracejit.ops.control import Cond, Scan, Trips, While
 from tracejit.schedule.loop_ir import expressions as ex
 from tracejit.schedule.loop_ir.program import ENDLESS, Branch, Buffer, Repeat
 from tracejit.schedule.lower.primitives import Recipes, lower, lower_graph
-from tracejit.schedule.lower.recipes import Recipe, whole_of, without_unit_axes
-from tracejit.schedule.lower.scope import Scope
+from tracejit.schedule.lower.recipes import Recipe, whole_of
+from tracejit.schedule.lower.scope import Place, Scope
 
 
 @lower.register
@@ -22,17 +22,31 @@ def _scan(operation: Scan, node: Node, scope: Scope) -> Recipes:
     others = _computed(scope, node.inputs[1 + first :])
     rows = [x.viewed(x.shape[1:], (counter, *ex.axes(x.shape[1:]))) for x in others[:last]]
     starts = [Recipe((), counter), *map(scope.result, carries, node.inputs[1:])]
-    stacks = [scope.allocate(value.type) for value in node.outputs[first:]]
-    places = [
-        (stack, without_unit_axes((counter, *ex.axes(value.shape[1:])), value.shape))
-        for stack, value in zip(stacks, node.outputs[first:], strict=True)
-    ]
+    # A stack that is a row of an outer loop's stack is written there directly.
+    stacks = [scope.take_place(x) or _whole(scope.allocate(x.type)) for x in node.outputs[first:]]
+    places = {
+        first + k: _row_of(stack, value, counter)
+        for k, (stack, value) in enumerate(zip(stacks, node.outputs[first:], strict=True))
+    }
     body = Scope(scope.choices, operation.body, [*starts, *rows, *others[last:]], carries, places)
     trades = _update_carries(body, lower_graph(body), carries)
     if extent:
         loop = Repeat(body.steps, counter, operation.reverse, trades=trades, count=count)
         scope.steps.append(loop)
-    return list(map(scope.result, carries + stacks, node.outputs))
+    return [*map(scope.result, carries, node.outputs), *map(_at, stacks, node.outputs[first:])]
+
+
+def _whole(buffer: Buffer) -> Place:
+    return buffer, ex.axes(buffer.shape)
+
+
+def _row_of(place: Place, stack: Value, k: ex.Expression) -> Place:
+    row = dict(zip(ex.axes(stack.shape), (k, *ex.axes(stack.shape[1:])), strict=True))
+    return place[0], ex.substitute(place[1], row)
+
+
+def _at(place: Place, value: Value) -> Recipe:
+    return Recipe(value.shape, ex.load(*place), 0, frozenset([place[0]]))
 
 
 def _count(loop: Scan, count: Recipe, scope: Scope) -> Buffer:
@@ -57,17 +71,19 @@ def _while(operation: While, node: Node, scope: Scope) -> Recipes:
 @lower.register
 def _cond(operation: Cond, node: Node, scope: Scope) -> Recipes:
     flag = scope.copy(scope[node.inputs[0]])
-    returned = {value.type for value in node.outputs}
+    places = {k: place for k, x in enumerate(node.outputs) if (place := scope.take_place(x))}
+    outputs = [value for k, value in enumerate(node.outputs) if k not in places]
+    returned = {value.type for value in outputs}
     spare = [
         buffer
         for k, value in enumerate(node.inputs)
         if k and value.type in returned and (buffer := scope.reclaim(node, k))
     ]
     inputs = [scope[value] for value in node.inputs[1:]]
-    arms = [Scope(scope.choices, graph, inputs, spare) for graph in operation.subgraphs]
+    arms = [Scope(scope.choices, graph, inputs, spare, places) for graph in operation.subgraphs]
     results = [lower_graph(arm) for arm in arms]
     homes = []
-    for value, *recipes in zip(node.outputs, *results, strict=True):
+    for value, *recipes in zip(outputs, *results, strict=True):
         home = next((b for recipe in recipes if (b := recipe.backing()) in spare), None)
         if home:
             spare.remove(home)
@@ -75,7 +91,8 @@ def _cond(operation: Cond, node: Node, scope: Scope) -> Recipes:
     for arm, recipes in zip(arms, results, strict=True):
         _overwrite(arm, dict(zip(homes, recipes, strict=True)))
     scope.steps.append(Branch(flag, arms[0].steps, arms[1].steps))
-    return list(map(scope.result, homes, node.outputs))
+    found = dict(zip(outputs, map(scope.result, homes, outputs), strict=True))
+    return [found.get(x) or _at(places[k], x) for k, x in enumerate(node.outputs)]
 
 
 def _computed(scope: Scope, values: Sequence[Value]) -> list[Recipe]:

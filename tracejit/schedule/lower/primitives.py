@@ -14,7 +14,7 @@ from tracejit.ops.indexing import Concatenate, Gather, Scatter, Slice, Update
 from tracejit.ops.library import Library
 from tracejit.ops.prefixes import Prefix
 from tracejit.ops.reductions import Cumulative, Reduce, identity
-from tracejit.ops.shapes import Broadcast, Constant, Iota, Reshape, Transpose
+from tracejit.ops.shapes import Broadcast, Constant, Empty, Iota, Reshape, Transpose
 from tracejit.schedule.loop_ir import expressions as ex
 from tracejit.schedule.loop_ir.expressions import Expression, Indices
 from tracejit.schedule.loop_ir.program import Buffer, Call, Step, may_regroup
@@ -81,6 +81,12 @@ def _constant(operation: Constant, node: Node, scope: Scope) -> Recipes:
     contents = operation.array.reshape(-1).view(dtype).reshape(squeezed(shape))
     buffer = Buffer(contents.shape, dtype, "constant", dense_strides(contents.shape), 0, contents)
     return [made_from(shape, whole_of(buffer).element, [])]
+
+
+@lower.register
+def _empty(operation: Empty, node: Node, scope: Scope) -> Recipes:
+    shape, dtype = operation.type
+    return [Recipe(shape, ex.constant(0, dtype), is_empty=True)]
 
 
 @lower.register

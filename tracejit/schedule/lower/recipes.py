@@ -17,12 +17,16 @@ from tracejit.schedule.loop_ir.program import Buffer
 
 @dataclass(frozen=True)
 class Recipe:
-    """`element` is written in `axes(shape)`. `buffers` holds at least those that it loads from."""
+    """`element` is written in `axes(shape)`. `buffers` holds at least those that it loads from.
+
+    An array that `is_empty` need not be stored: any elements will do.
+    """
 
     shape: Shape
     element: Expression
     cost: int = 0
     buffers: frozenset[Buffer] = frozenset()
+    is_empty: bool = False
 
     @property
     def needed_shape(self) -> Shape:

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -23,6 +23,8 @@ from tracejit.schedule.loop_ir.program import Buffer, Step, store
 from tracejit.schedule.lower.recipes import Recipe, in_reals, squeezed, whole_of, without_unit_axes
 from tracejit.schedule.target import Target
 
+Place = tuple[Buffer, Sequence[Expression]]  # the indices are in the `axes` of what is put there
+
 
 @dataclass
 class Choices:
@@ -35,7 +37,7 @@ class Choices:
 
 
 class Scope:
-    """`rows` has a place for each of the graph's last outputs, which is written as soon as it is
+    """`places` are for some of the graph's outputs, by position. Each is written as soon as it is
     known: waiting for the end would keep alive a buffer that could be overwritten."""
 
     def __init__(
@@ -44,10 +46,11 @@ class Scope:
         graph: Graph,
         inputs: Sequence[Recipe],
         owned: Iterable[Buffer] = (),
-        rows: Sequence[tuple[Buffer, Sequence[Expression]]] = (),
+        places: Mapping[int, Place] | None = None,
     ) -> None:
+        places = places or {}
         self.choices, self.target, self.graph = choices, choices.target, graph
-        self.outputs = graph.outputs[: len(graph.outputs) - len(rows)]
+        self.outputs = [x for k, x in enumerate(graph.outputs) if k not in places]
         self.steps: list[Step] = []
         self.owned = set(owned)  # buffers that nothing outside this scope will read again
         self.source: Source | None = None
@@ -57,9 +60,9 @@ class Scope:
             value: node for node in graph.nodes for value in node.inputs
         }
         self._last_reader.update(dict.fromkeys(self.outputs))
-        self._rows: dict[Value, list[tuple[Buffer, Sequence[Expression]]]] = defaultdict(list)
-        for value, row in zip(graph.outputs[len(self.outputs) :], rows, strict=True):
-            self._rows[value].append(row)
+        self._places: dict[Value, list[Place]] = defaultdict(list)
+        for k, place in places.items():
+            self._places[graph.outputs[k]].append(place)
         self._demand = _demand(graph)
         for value, recipe in zip(graph.inputs, inputs, strict=True):
             self._bind(value, recipe)
@@ -77,6 +80,12 @@ class Scope:
                 recipe = self.stored(recipe)
                 self.choices.optional.update(dict.fromkeys(recipe.buffers, value))
             self._bind(value, recipe)
+
+    def take_place(self, value: Value) -> Place | None:
+        """The one place that a value goes to, if nothing reads it. The caller must put it there."""
+        if value in self._last_reader or len(self._places.get(value, ())) != 1:
+            return None
+        return self._places.pop(value)[0]
 
     def is_read_once(self, value: Value) -> bool:
         return self._demand[value] <= value.size
@@ -104,7 +113,8 @@ class Scope:
         """Write all of `recipe` into a buffer, a new one by default."""
         buffer = buffer or self.allocate(ArrayType(recipe.shape, recipe.element.dtype))
         indices = ex.axes(buffer.shape)
-        self.write(indices, buffer, indices, recipe.element)
+        if not recipe.is_empty:
+            self.write(indices, buffer, indices, recipe.element)
         return buffer
 
     def stored(self, recipe: Recipe) -> Recipe:
@@ -156,8 +166,9 @@ class Scope:
         return whole_of(buffer, in_reals(value.type).shape)
 
     def _bind(self, value: Value, recipe: Recipe) -> None:
-        for stack, indices in self._rows.pop(value, ()):
-            self.write(ex.axes(recipe.shape), stack, indices, recipe.element)
+        for stack, indices in self._places.pop(value, ()):
+            if not recipe.is_empty:
+                self.write(ex.axes(recipe.shape), stack, indices, recipe.element)
         if value in self._last_reader:
             self._recipes[value] = recipe
             for buffer in recipe.buffers:

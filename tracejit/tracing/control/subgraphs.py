@@ -26,6 +26,7 @@ from tracejit.tracing.core.refusal import refuse
 from tracejit.tracing.core.scopes import close, open_subgraph
 from tracejit.tracing.core.state import current_trace
 from tracejit.tracing.trees import Abstract, Structure
+from tracejit.transforms.autodiff.control import long_logs
 
 _SECOND_NAME = "writes into an array that is differentiated and is also reached by another name"
 
@@ -85,7 +86,8 @@ def trace_subgraph(
         pairs = list(zip(trees.walk(tuple(args)), trees.walk(inner), strict=True))
         contents = [(trees.items(original), trees.items(copy)) for original, copy in pairs]
         outdated = _outdate_on_write(pairs) if bound else {}
-        results, result_structure = trees.flatten(function(*inner))
+        with long_logs(False):  # the graph may yet be batched or differentiated
+            results, result_structure = trees.flatten(function(*inner))
         results = [_without_union(leaf, bound) for leaf in results]
         outputs = [to_value(leaf) for leaf in results]
     if snapshot and (written or snapshot.has_changed()):

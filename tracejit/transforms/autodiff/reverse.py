@@ -3,7 +3,7 @@
 Both halves are ordinary IR in the open builder, so the result can be differentiated again.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from functools import singledispatch
 
 from tracejit.ir import Graph, Node, Value, current_builder, replay, verifier
@@ -13,6 +13,7 @@ from tracejit.transforms.dependence import passes_derivative
 # Takes the outputs' cotangents and the inputs' totals so far, and gives the inputs' new totals.
 # A loop or branch adds into the totals that it is given, so that it costs only what it touches.
 Pullback = Callable[[Tangents, Tangents], Tangents]
+Rule = Callable[[Primitive, Node, Values, Flags], tuple[Values, Pullback]]
 
 
 @singledispatch
@@ -33,26 +34,37 @@ def accumulate_each(totals: Tangents, terms: Tangents) -> list[Value | None]:
 
 
 class Tape:
-    """The forward half of `graph`, emitted on `inputs`, ready to be run backward."""
+    """The forward half of `graph`, emitted on `inputs`, ready to be run backward.
 
-    def __init__(self, graph: Graph, inputs: Values, wanted: Flags) -> None:
+    The nodes in `always` get their `rule` and its pullback even if no derivative reaches them.
+    """
+
+    def __init__(
+        self,
+        graph: Graph,
+        inputs: Values,
+        wanted: Flags,
+        rule: Rule = vjp_rule,
+        always: Container[Node | None] = (),
+    ) -> None:
         builder = current_builder()
-        values = dict(zip(graph.inputs, inputs, strict=True))
+        self.values = values = dict(zip(graph.inputs, inputs, strict=True))
         active = {value for value, want in zip(graph.inputs, wanted, strict=True) if want}
-        self._graph, self._active = graph, active
+        self._graph, self._active, self._always = graph, active, always
         self._steps: list[tuple[Node, Pullback]] = []
         for node in graph.nodes:
             operands = [values[value] for value in node.inputs]
             flags = [value in active for value in node.inputs]
             results: Values
-            if any(flags) and any(map(passes_derivative, node.outputs)):
+            is_active = any(flags) and any(map(passes_derivative, node.outputs))
+            if is_active or node in always:
                 assert isinstance(node.operation, Primitive)
                 with builder.on_behalf_of(node):
-                    results, pullback = vjp_rule(node.operation, node, operands, flags)
+                    results, pullback = rule(node.operation, node, operands, flags)
                 if verifier.enabled:
                     verifier.verify_rule("vjp rule", node, results, [x.type for x in node.outputs])
                 self._steps.append((node, pullback))
-                active.update(filter(is_differentiable, node.outputs))
+                active.update(filter(is_differentiable, node.outputs if is_active else ()))
             else:
                 results = replay(node, operands)
             values.update(zip(node.outputs, results, strict=True))
@@ -67,7 +79,7 @@ class Tape:
                 totals[value] = accumulate(totals.get(value), cotangent)
         for node, pullback in reversed(self._steps):
             incoming = [totals.pop(value, None) for value in node.outputs]
-            if any(incoming):
+            if any(incoming) or node in self._always:
                 so_far = [totals.pop(value, None) for value in node.inputs]
                 with builder.on_behalf_of(node, derived=True):
                     sums = pullback(incoming, so_far)

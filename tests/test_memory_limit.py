@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import tracejit as tj
+from tracejit.memory_limit import memory_limit
 from tracejit.runtime.cpu import arenas
-from tracejit.runtime.cpu.memory_limit import memory_limit
 
 
 @pytest.mark.parametrize(
