@@ -14,7 +14,7 @@ from bench.systems.with_tracejit import ScanDialect
 from bench.timing import warm_seconds
 from bench.trees import flatten
 from bench.workloads import select
-from tracejit.dispatch.cache import lower
+from tracejit.dispatch.lowering import lower
 from tracejit.ir import Graph
 from tracejit.ops.contraction import Contract
 from tracejit.ops.control import Scan
@@ -79,7 +79,7 @@ def main(arguments: Sequence[str]) -> None:
         loss, args = workload.build(ScanDialect())
         step = tj.value_and_grad(loss)
         size = sum(np.asarray(x).nbytes for x in flatten([args, step(*args)]))
-        graph = expand(lower(record(step._describe(args, {}), step._cache.policy.hints)))
+        graph = expand(lower(record(step._describe(args, {}), step._cache.policy.hints)).quick)
         limits = reading_seconds(size), operations(graph) / peaks[workload.dtype]
         taken = warm_seconds(step, args, SECONDS)
         times = [number(1e6 * seconds) for seconds in (*limits, taken)]

@@ -48,7 +48,7 @@ def test_the_picture_tells_the_backward_part_apart(graph):
     assert {end for edge in re.findall(r"(\w+) -> (\w+)", source) for end in edge} == set(labels)
     backward = re.findall(r"node\d+", source.partition("cluster_backward")[2])
     assert backward
-    assert not any(labels[vertex].startswith("tanh") for vertex in backward)
+    assert not any(labels[vertex].startswith(r"tanh\n") for vertex in backward)
     assert "cluster_backward" not in tj.trace(np.tanh, W).to_dot()
 
 

@@ -1,5 +1,3 @@
-import itertools
-
 import numpy as np
 import pytest
 
@@ -55,9 +53,9 @@ def test_work_on_a_broadcast_is_done_before_it():
     assert [node.outputs[0].shape for node in graph.nodes] == [(3,), (1000, 3)]
 
 
-@pytest.mark.parametrize(("name", "flip"), [*itertools.product(["multiply", "scale"], [1, -1])])
-def test_a_derivative_takes_common_factors_out_of_sums(name, flip):
-    body = lambda x, y: [ops.reduce("add", ops.apply(name, *(x, y)[::flip]), [1])]
+@pytest.mark.parametrize("flip", [1, -1])
+def test_a_derivative_takes_common_factors_out_of_sums(flip):
+    body = lambda x, y: [ops.reduce("add", ops.apply("multiply", *(x, y)[::flip]), [1])]
     before, after = simplified(body, (4, 1), (4, 50), derived=True)
     assert max(node.outputs[0].size for node in after.nodes) == 4
     inputs = [np.arange(4.0)[:, None], np.arange(200.0).reshape(4, 50)]

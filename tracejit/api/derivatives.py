@@ -26,10 +26,10 @@ from tracejit.tracing import trees
 from tracejit.tracing.array import Flavour, static, to_value, wrap
 from tracejit.tracing.control.memos import trace_differentiated
 from tracejit.tracing.core.state import active_trace, current_trace
-from tracejit.transforms.autodiff import forward
+from tracejit.transforms.autodiff.entry import Gradients, directional_derivatives
 from tracejit.transforms.autodiff.forward import instantiate
-from tracejit.transforms.autodiff.repeated_values import jvp_by_reverse, needs_reverse
-from tracejit.transforms.autodiff.reverse import Tape
+from tracejit.transforms.autodiff.repeated_values import needs_reverse
+from tracejit.transforms.autodiff.zeros import with_history
 from tracejit.transforms.batching import batch, widen
 from tracejit.transforms.pipeline import prepare
 from tracejit.transforms.subgraphs import contains, without_effects
@@ -113,15 +113,12 @@ class _Traced:
 
     def jvp(self, tangents: Tangents) -> tuple[Values, Tangents]:
         padded = [*tangents, *[None] * (len(self.inputs) - len(tangents))]
-        if needs_reverse(self.graph):
-            return jvp_by_reverse(self.graph, self.inputs, padded, len(self.results))
-        outputs, changes = forward.jvp(self.graph, self.inputs, padded)
-        return outputs, changes[: len(self.results)]
+        return directional_derivatives(self.graph, self.inputs, padded, len(self.results))
 
     def vjp(self) -> tuple[Values, Callable[[Tangents], Values]]:
         """The outputs, and a function from the result's cotangents to the primals'."""
         count = len(self.primals)
-        tape = Tape(self.graph, self.inputs, [k < count for k in range(len(self.inputs))])
+        tape = Gradients(self.graph, self.inputs, [k < count for k in range(len(self.inputs))])
 
         def pull(cotangents: Tangents) -> Values:
             padded = [*cotangents, *[None] * (len(tape.outputs) - len(cotangents))]
@@ -187,6 +184,8 @@ def _vjp(function: Function, primals: Any, has_aux: Any, is_detached: Any) -> An
     outputs, pull = traced.vjp()
     types = [x.type for x in outputs[: len(traced.results)]]
     graph, residuals = close(lambda *cotangents: pull(cotangents), types)
+    if static(is_detached):
+        graph, residuals = with_history(graph, residuals)
     result, aux = traced.returned(outputs)
     found = (
         result,

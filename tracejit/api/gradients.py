@@ -25,8 +25,7 @@ from tracejit.tracing.control.memos import trace_differentiated
 from tracejit.tracing.control.subgraphs import Subgraph
 from tracejit.tracing.core.state import active_trace, current_trace
 from tracejit.tracing.effects.results import Results
-from tracejit.transforms.autodiff.control import final_rule
-from tracejit.transforms.autodiff.reverse import Tape, vjp_rule
+from tracejit.transforms.autodiff.entry import Gradients
 from tracejit.transforms.pipeline import prepare
 
 
@@ -196,8 +195,8 @@ def _differentiate(subgraph: Subgraph, leaves: Sequence[Any]) -> tuple[Any, list
     graph, notes = prepare(subgraph.graph)
     current_trace().notes += notes
     inputs = [*subgraph.arguments, *subgraph.captured]
-    rule = vjp_rule if Inputs.of(current_trace()).on_device else final_rule(graph)
-    tape = Tape(graph, inputs, [k < len(leaves) for k in range(len(inputs))], rule)
+    wanted = [k < len(leaves) for k in range(len(inputs))]
+    tape = Gradients(graph, inputs, wanted, is_final=not Inputs.of(current_trace()).on_device)
     seeds: list[Value | None] = [None] * len(tape.outputs)
     seeds[0] = ops.constant(1, tape.outputs[0].dtype)
     gradients = list(map(wrap_derivative, tape.backward(seeds), leaves))

@@ -12,9 +12,9 @@ import numba
 import numpy as np
 
 from tracejit.api.originals import as_real
-from tracejit.dispatch.cache import lower
 from tracejit.dispatch.collector import collector_paused
 from tracejit.dispatch.long_loops import compiling_long_loops
+from tracejit.dispatch.lowering import lower
 from tracejit.ir import Graph, Operation, Value, emit, rewrite
 from tracejit.ops.checks import Check
 from tracejit.ops.primitive import Array
@@ -32,6 +32,7 @@ from tracejit.tracing.effects.draws import Generators
 from tracejit.tracing.effects.results import Results
 from tracejit.tracing.recording import Call, Recording, dry_trace
 from tracejit.tracing.trees import Structure
+from tracejit.transforms.autodiff.zeros import NanInDerivative
 
 _LEFT_PATH = (
     " needs a traced value in Python, and it differs from the one that to_numba saw. Use np.where,"
@@ -48,17 +49,22 @@ def to_numba(call: Call) -> Callable[..., Any]:
     flat = _Flat(call, arguments.flavours)
     with collector_paused():
         recording = _record(call._replace(transform=flat, args=tuple(examples)), flat)
-        graph = rewrite(lower(recording), _explain_guard)
+        lowered = lower(recording)
+        attempts = [lowered, lowered.rerun()] if lowered.rerun else [lowered]
+        graphs = [rewrite(attempt.quick, _explain_guard) for attempt in attempts]
     inputs = [_in_place(item.original, item.place.label) for item in recording.inputs]
     codes = [arguments.codes.get(id(item.original)) for item in recording.inputs]
-    step = cpu.load_step(graph, list(map(layout_of, inputs)))
-    run = step_caller(step, [None if code else x for code, x in zip(codes, inputs, strict=True)])
-
-    results, returned = _allocate(script, graph, flat.flavours)
+    captured = [None if code else x for code, x in zip(codes, inputs, strict=True)]
+    results, returned = _allocate(script, graphs[0], flat.flavours)
     operands = "".join(f"{code}, " for code in [*filter(None, codes), *results])
-    size = heap_bytes(step)
-    arena = script.call(np.empty, str(size), script.constant(np.uint8)) if size else "None"
-    lines = [*script.before, script.call(run, f"({operands})", arena)]
+
+    def run(graph: Graph) -> str:
+        step = cpu.load_step(graph, list(map(layout_of, inputs)), gives_up_on=NanInDerivative)
+        size = heap_bytes(step)
+        arena = script.call(np.empty, str(size), script.constant(np.uint8)) if size else "None"
+        return script.call(step_caller(step, captured), f"({operands})", arena)
+
+    lines = [*script.before, " or ".join(map(run, graphs))]
     lines.append(f"return {_spell(script, flat.structure, iter(returned))}")
     names = {**script.constants, "__name__": __name__}
     source = "\n    ".join([f"def step({', '.join(parameters)}):", *lines])

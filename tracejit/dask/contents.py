@@ -89,5 +89,5 @@ class _ContentsOnChunks(Contents):
             if effect:
                 replay(effect, [copies[x] for x in roots])
         graph = builder.finish([] if effect else [copies[x] for x in roots])[0]
-        graph = partition(finish(traps_as_checks(graph)), "numpy")
+        graph = partition(finish(traps_as_checks(graph), is_rerun=True), "numpy")
         return list(map(np.asarray, interpret(graph, inputs)))

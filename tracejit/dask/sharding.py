@@ -84,7 +84,7 @@ class _Labels(NamedTuple):
 
 # What a worker computes from replicated operands, since that is cheaper than sending its share.
 _CHEAP = (Broadcast, Concatenate, Convert, Iota, Map, Reshape, Slice, Transpose, Update)
-_PRODUCTS = ("multiply", "scale", "scale_both")
+_PRODUCTS = ("multiply", "scale_both")
 _SUMS = ("add", "subtract", "negative", "conjugate", "real", "imag", "complex")
 
 

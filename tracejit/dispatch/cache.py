@@ -19,22 +19,17 @@ import numpy as np
 from tracejit import rules  # noqa: F401 (registers the composites)
 from tracejit.dispatch.collector import collector_paused
 from tracejit.dispatch.long_loops import compiling_long_loops
+from tracejit.dispatch.lowering import Lowered, Partition, Steps, lower
 from tracejit.dispatch.recompiling import RecompilePolicy
 from tracejit.dispatch.variants import Miss, Variant, conclude, until_done
 from tracejit.errors import PerformanceWarning
-from tracejit.ir import Graph
-from tracejit.ops.traps import Trap
-from tracejit.runtime import backends, forks, nans  # noqa: F401 (forks registers its hooks)
-from tracejit.runtime.executable import Executable, Layout, layout_of, readable
+from tracejit.runtime import forks, nans  # noqa: F401 (forks registers its hooks)
+from tracejit.runtime.executable import Layout, layout_of, readable
 from tracejit.tracing.core.contents import is_int_too_large
-from tracejit.tracing.core.limits import require_compilable
 from tracejit.tracing.core.state import GuardMiss, active_trace
 from tracejit.tracing.core.tracebacks import show_users_frames
 from tracejit.tracing.recording import Call, Recording, record
 from tracejit.transforms.autodiff.control import TapeFull, long_logs
-from tracejit.transforms.pipeline import finish, prepare
-from tracejit.transforms.subgraphs import contains
-from tracejit.transforms.traps import MayTrap, traps_as_checks, without_traps
 
 MAX_VARIANTS = 128
 
@@ -49,12 +44,13 @@ class CacheInfo(NamedTuple):
 
 
 class _Traced(NamedTuple):
-    """A call that is ready to run. Its graph is lowered, and `run` is None if not compiled."""
+    """A call that is ready to run. Its graph is lowered, and `steps` is None if not compiled."""
 
     recording: Recording
+    lowered: Lowered
     inputs: list[Any]
     layouts: list[Layout]
-    run: Executable | None
+    steps: Steps | None
 
 
 class Cache:
@@ -154,27 +150,22 @@ class Cache:
         with np.errstate(all="ignore"):  # the caller's settings are not for the compiler's sums
             return self._compile(recording, getattr(call.transform, "partition", None))
 
-    def _compile(self, recording: Recording, partition: Callable[[Graph], Graph] | None) -> _Traced:
-        """A transform's `partition` splits the lowered graph, as over the chunks of Dask."""
-        run = None
+    def _compile(self, recording: Recording, partition: Partition | None) -> _Traced:
+        steps = None
         try:
             # The graph as traced may be huge, and must be garbage before the pause ends.
-            exact, quick = _lowered(recording)
-            if partition:
-                exact = quick = partition(quick)
-            recording = dataclasses.replace(recording, graph=exact)
+            lowered = lower(recording, partition)
+            recording = dataclasses.replace(recording, graph=lowered.exact)
             inputs = [readable(item.original) for item in recording.inputs]
             layouts = [layout_of(item) for item in inputs]
             if self.policy.should_compile(recording, layouts):
-                run = backends.load(self.backend, quick, layouts, recording.on_device)
-                if quick is not exact:
-                    run = _with_fallback(run, backends.load("numpy", exact, layouts, False))
-                self._add(recording, run)
+                steps = lowered.compile(self.backend, layouts)
+                self._add(recording, steps)
         except BaseException:
             recording.rewind()
             self.policy.forget_paths()  # an attempt that was cut short does not count
             raise
-        return _Traced(recording, inputs, layouts, run)
+        return _Traced(recording, lowered, inputs, layouts, steps)
 
     def _run(self, call: Call, traced: _Traced) -> Any:
         recording = traced.recording
@@ -186,7 +177,7 @@ class Cache:
             needs_eager = recording.needs_eager or isinstance(error, GuardMiss)
             needs_eager |= is_int_too_large(error)
             if isinstance(error, GuardMiss):
-                self._withdraw(traced.run)  # or each such call would add the same variant again
+                self._withdraw(traced.steps)  # or each such call would add the same variant again
             is_ours = isinstance(error, PerformanceWarning | TapeFull)
             if recording.is_eager or not needs_eager or is_ours:
                 raise
@@ -200,10 +191,11 @@ class Cache:
             raise recording.error
         return result
 
-    def _add(self, recording: Recording, run: Executable) -> None:
-        self._keep([Variant(recording, run, self._on_miss), *self._variants][:MAX_VARIANTS])
+    def _add(self, recording: Recording, steps: Steps) -> None:
+        self._keep([Variant(recording, steps, self._on_miss), *self._variants][:MAX_VARIANTS])
 
-    def _withdraw(self, run: Executable | None) -> None:
+    def _withdraw(self, steps: Steps | None) -> None:
+        run = steps and steps.run
         with self._lock:
             self._keep([variant for variant in self._variants if variant.run is not run])
 
@@ -213,40 +205,10 @@ class Cache:
         self._enter(variants[0].entry if variants else self._on_first_call)
 
 
-def lower(recording: Recording) -> Graph:
-    """The graph as a back end takes it."""
-    return _lowered(recording)[1]
-
-
-def _lowered(recording: Recording) -> tuple[Graph, Graph]:
-    """The graph with its traps, and the same to compile. They are one if it has none."""
-    graph, notes = prepare(recording.graph)
-    recording.notes += notes
-    if not contains(graph, Trap):
-        exact = quick = finish(graph)
-    elif recording.on_device:  # CuPy has no floating-point errors
-        exact = quick = finish(without_traps(graph))
-    else:
-        exact, quick = finish(graph), finish(traps_as_checks(graph))
-    require_compilable(quick)
-    return exact, quick
-
-
 def _is_final(miss: Miss) -> bool:
     """An eager trace merges no loop, so an int that one carried may be Python's own there."""
     is_full = isinstance(miss.failure, TapeFull)
     return is_full or (miss.is_final and not is_int_too_large(miss.failure))
-
-
-def _with_fallback(quick: Executable, exact: Executable) -> Executable:
-    def run(*inputs: Any) -> Any:
-        try:
-            return quick(*inputs)
-        except MayTrap:
-            pass
-        return exact(*inputs)
-
-    return run
 
 
 def weakly(method: Any) -> Callable[..., Any]:
@@ -263,12 +225,12 @@ def discard_all_code() -> None:
 
 
 def _results(traced: _Traced, backend: str | None) -> Any:
-    recording, inputs, layouts, run = traced
+    _, lowered, inputs, layouts, steps = traced
     with suppress(GuardMiss):  # compiled maths fell on the other side of a test from NumPy's
-        if run and (results := run(*inputs)) is not None:
+        if steps and (results := steps.complete(*inputs)) is not None:
             return results
     with compiling_long_loops(backend):
-        return backends.load("numpy", recording.graph, layouts, recording.on_device)(*inputs)
+        return lowered.interpret(layouts).complete(*inputs)
 
 
 def _after_fork() -> None:

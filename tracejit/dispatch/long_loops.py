@@ -67,4 +67,5 @@ class _Runner:
 def _load(operation: Operation, layouts: Sequence[Layout]) -> Executable:
     types = [ArrayType(x.shape, x.dtype) for x in layouts]
     graph = build_graph(lambda *inputs: emit(operation, *inputs), types)
-    return backends.load("cpu", finish(traps_as_checks(prepare(graph)[0])), layouts, False)
+    graph = finish(traps_as_checks(prepare(graph)[0]), is_rerun=True)
+    return backends.load("cpu", graph, layouts, False)

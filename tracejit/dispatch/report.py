@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from tracejit.dispatch.cache import Cache, lower
+from tracejit.dispatch.cache import Cache
 from tracejit.dispatch.collector import collector_paused
 from tracejit.dispatch.long_loops import compiling_long_loops
+from tracejit.dispatch.lowering import lower
 from tracejit.ir import format_graph
 from tracejit.runtime import backends
 from tracejit.runtime.executable import layout_of, readable
@@ -58,7 +59,7 @@ class Report:
 def explain(call: Call, cache: Cache) -> Report:
     with compiling_long_loops(cache.backend), long_logs(cache.allows_long_logs(call)):
         recording = dry_trace(call, cache.policy.hints)
-    graph = lower(recording)
+    graph = lower(recording).quick
     layouts = [layout_of(readable(item.original)) for item in recording.inputs]
     description = backends.describe(cache.backend, graph, layouts, recording.on_device)
     guards = [

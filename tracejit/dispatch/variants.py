@@ -10,11 +10,13 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
+from tracejit.dispatch.lowering import Steps
 from tracejit.runtime.executable import Executable, readable
 from tracejit.tracing.core.state import GuardMiss
 from tracejit.tracing.effects.commits import Conflict, in_turn
 from tracejit.tracing.effects.draw_log import DrawLog, open_log, replaying, rewind
 from tracejit.tracing.recording import Recording
+from tracejit.transforms.autodiff.zeros import NanInDerivative
 
 _TEMPLATE = """
 def make(missed):
@@ -27,7 +29,10 @@ def make(missed):
             failure = None
         else:
             try:
-                results = run({inputs})
+                try:
+                    results = run({inputs})
+                except NanInDerivative:
+                    results = rerun({inputs})
             except Exception as error:
                 failure = error.with_traceback(None)
             else:
@@ -65,7 +70,7 @@ class Miss(NamedTuple):
 class Variant:
     """Called by `entry`, which hands a miss to `missed`, or by `attempt`, which returns it."""
 
-    def __init__(self, recording: Recording, run: Executable, missed: Callable[..., Any]) -> None:
+    def __init__(self, recording: Recording, steps: Steps, missed: Callable[..., Any]) -> None:
         script, inputs = recording.script, []
         for item in recording.inputs:
             if readable(item.original) is item.original:
@@ -82,8 +87,9 @@ class Variant:
             after=_block(["if log.spare: log.settle()"] * draws + script.after, 6),
             log="log" if draws else "None",
         )
-        names = {"run": run, "hits": 0, "needs_eager": recording.needs_eager}
-        self.run, self._names = run, _execute(source, script.constants, Miss=Miss, **names)
+        names = {**steps._asdict(), "hits": 0, "needs_eager": recording.needs_eager}
+        names |= {"Miss": Miss, "NanInDerivative": NanInDerivative}
+        self.run, self._names = steps.run, _execute(source, script.constants, **names)
         make = self._names.pop("make")  # or it would form a cycle with its globals
         self.entry, self.attempt = make(partial(until_done, missed)), make(_give_up)
 

@@ -15,7 +15,10 @@ from tracejit.graph.residuals import choose_residuals, needed_nodes
 from tracejit.graph.signature import InputType, check_types, distinct, listed
 from tracejit.ir import ArrayType, Builder, Node, Shape, Value
 from tracejit.ops.primitive import BOOL, is_differentiable
+from tracejit.transforms.autodiff.entry import Gradients
 from tracejit.transforms.autodiff.reverse import Tape
+from tracejit.transforms.autodiff.zeros import settled, varying
+from tracejit.transforms.subgraphs import dependents
 
 
 def append(program: Program, no_grad: Iterable[str]) -> Program:
@@ -34,7 +37,8 @@ def append(program: Program, no_grad: Iterable[str]) -> Program:
 
 def _emit_both(program: Program, wanted: Sequence[str], inputs: Named) -> Named:
     staged = program.stage_here({name: x.type for name, x in inputs.items()}, inputs)
-    tape = _tape(program, staged, [inputs[name] for name in program.inputs], wanted)
+    flags = [name in wanted for name in program.inputs]
+    tape = Gradients(staged.graph, [inputs[name] for name in program.inputs], flags)
     values, loss = dict(zip(staged.names, tape.outputs, strict=True)), program.outputs[0]
     _require_loss(loss, values[loss])
     seed = ops.constant(1, values[loss].dtype)
@@ -73,12 +77,14 @@ class _Joint(NamedTuple):
     values: dict[str, Value]
     seeds: dict[str, Value]
     gradients: dict[str, Value]
+    moving: set[Value]
 
     @classmethod
     def of(cls, program: Program, staged: Staged, wanted: Sequence[str]) -> "_Joint":
         with Builder() as builder:
             inputs = tuple(builder.add_input(x.type) for x in staged.graph.inputs)
-            tape = _tape(program, staged, inputs, wanted)
+            # Only the backward half gets marks, so that residuals are values with names.
+            tape = Tape(staged.graph, inputs, [name in wanted for name in program.inputs])
             forward = dict.fromkeys(builder.nodes)
             values = dict(zip(staged.names, tape.outputs, strict=True))
             seeds = {
@@ -87,8 +93,10 @@ class _Joint(NamedTuple):
                 if is_differentiable(values[name])
             }
             gradients = _gradients(program, staged, tape, seeds, wanted)
+        starts = [x for x, name in zip(inputs, program.inputs, strict=True) if name in wanted]
+        moving = dependents(starts, list(forward))
         named = dict(zip(_gradient_names(seeds), seeds.values(), strict=True))
-        return cls(inputs, builder.nodes, forward, values, named, gradients)
+        return cls(inputs, builder.nodes, forward, values, named, gradients, moving)
 
     @property
     def effects(self) -> list[Node]:
@@ -101,7 +109,10 @@ class _Joint(NamedTuple):
 
     def emit_backward(self, given: Named, inputs: Named) -> Named:
         """Emit what lies between the `given` values, now `inputs`, and the gradients."""
-        known = {value: inputs[name] for name, value in given.items()}
+        marked = varying(
+            [inputs[name] for name in given], [x in self.moving for x in given.values()]
+        )
+        known = dict(zip(given.values(), marked, strict=True))
         values, needed = dict(known), {*needed_nodes(self.roots, known), *self.effects}
         try:
             for node in filter(needed.__contains__, self.nodes):
@@ -114,7 +125,7 @@ class _Joint(NamedTuple):
                 "the gradients at these shapes need other residuals than the graph was split for;"
                 " pass `shapes` to tracejit.onnx.load, and split again"
             ) from None
-        return {name: values[x] for name, x in self.gradients.items()}
+        return {name: settled(values[x]) for name, x in self.gradients.items()}
 
 
 def _static_halves(
@@ -218,12 +229,8 @@ def _require_loss(name: str, loss: Value) -> None:
         )
 
 
-def _tape(program: Program, staged: Staged, inputs: Sequence[Value], wanted: Sequence[str]) -> Tape:
-    return Tape(staged.graph, inputs, [name in wanted for name in program.inputs])
-
-
 def _gradients(
-    program: Program, staged: Staged, tape: Tape, seeds: Named, wanted: Sequence[str]
+    program: Program, staged: Staged, tape: Gradients | Tape, seeds: Named, wanted: Sequence[str]
 ) -> dict[str, Value]:
     totals = tape.backward([seeds.get(name) for name in staged.names])
     found = zip(program.inputs, staged.graph.inputs, totals, strict=True)

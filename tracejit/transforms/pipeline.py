@@ -1,6 +1,7 @@
 """The passes that a traced graph goes through, before differentiation and after it."""
 
 from tracejit.ir import Graph, run_passes
+from tracejit.transforms.autodiff.zeros import with_nan_checks, with_structural_zeros
 from tracejit.transforms.calls import inline_calls
 from tracejit.transforms.long_sums import widen_long_sums
 from tracejit.transforms.loops.motion import (
@@ -22,9 +23,6 @@ _CODE_MOTION = (hoist_invariants, drop_unused, distribute, hoist_invariants, dro
 _BEFORE_DERIVATIVES = (use_ranges, *_CODE_MOTION, hold_fixed_elements, branch_around_arithmetic)
 _STRAIGHT_LINE = (simplify, widen_long_sums)
 _WITH_CONTROL_FLOW = (
-    inline_calls,
-    use_ranges,
-    drop_unused,
     simplify,
     *_CODE_MOTION,
     simplify,
@@ -49,6 +47,12 @@ def prepare(graph: Graph) -> tuple[Graph, list[str]]:
     return run_passes(graph, _BEFORE_DERIVATIVES) if has_subgraphs(graph) else graph, notes
 
 
-def finish(graph: Graph) -> Graph:
-    """The graph as a back end takes it: with no calls, and not to be differentiated again."""
+def finish(graph: Graph, is_rerun: bool = False) -> Graph:
+    """The graph as a back end takes it: with no calls, and not to be differentiated again.
+
+    It raises `NanInDerivative` where it must be run again, as the graph that `is_rerun` gives.
+    """
+    if has_subgraphs(graph):
+        graph = run_passes(graph, [inline_calls, use_ranges, drop_unused])
+    graph = run_passes(graph, [with_structural_zeros if is_rerun else with_nan_checks])
     return run_passes(graph, _WITH_CONTROL_FLOW if has_subgraphs(graph) else _STRAIGHT_LINE)

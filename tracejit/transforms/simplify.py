@@ -29,6 +29,7 @@ from tracejit.ops.shapes import (
     broadcast_shapes,
     uniform_value,
 )
+from tracejit.transforms.autodiff.zeros.marks import IsStill, Mark
 
 _FOLDED_SIZE = 256  # a larger result is computed when needed, not loaded
 _JOINED_SIZE = 64  # a smaller array is as quick to update piece by piece
@@ -84,6 +85,16 @@ def _unbroadcast(x: Value) -> Value:
 
 def _padded(x: Value, rank: int) -> Value:
     return ops.reshape(x, (1,) * (rank - x.ndim) + x.shape)
+
+
+@_identity.register
+def _mark(operation: Mark, *inputs: Value) -> Value:
+    return ops.broadcast(inputs[-1], broadcast_shapes(*[x.shape for x in inputs]))
+
+
+@_identity.register
+def _is_still(operation: IsStill, x: Value) -> Value:
+    return ops.full(x.shape, False, bool)
 
 
 @_identity.register
@@ -191,7 +202,7 @@ def _reduce(operation: Reduce, x: Value) -> Value | None:
     name = _function(x)
     if name == "negative":
         return ops.apply(name, operation(*operands(x)))
-    if name in ("multiply", "scale") and any(len(fixed(y)) == len(axes) for y in operands(x)):
+    if name == "multiply" and any(len(fixed(y)) == len(axes) for y in operands(x)):
         factors = [
             without_axes(y) if len(fixed(y)) == len(axes) else operation(_padded(y, x.ndim))
             for y in operands(x)
@@ -273,19 +284,20 @@ def _reassociated(name: str, x: Value, y: Value) -> Value | None:
         return x
     if name in ("add", "subtract") and left == 0:
         return y if name == "add" else ops.apply("negative", y)
-    if name == "scale" and left == 0:
-        return x
-    # With a known factor, zero times infinity cannot arise, and a plain product is cheaper.
-    if name == "scale" and (left is not None or (right is not None and np.isfinite(right))):
-        return ops.apply("multiply", x, y)
-    if name not in ("multiply", "scale"):
+    if name == "divide":
+        return _masked_after(name, x, y)
+    if name != "multiply":
         return None
+    if 0 in (left, right):
+        return x if left == 0 else y
+    if result := _masked_after(name, x, y) or _masked_after(name, y, x):
+        return result
     if _function(x) == "negative":
         return ops.apply("negative", ops.apply(name, *operands(x), y))
     if _function(y) == "negative":
         return ops.apply("negative", ops.apply(name, x, *operands(y)))
     number, other = (left, y) if right is None else (right, x)
-    if number is None or name == "scale":
+    if number is None:
         return None
     inner = operands(other)
     if _function(other) == "add" and inner[0] is inner[1]:
@@ -294,6 +306,20 @@ def _reassociated(name: str, x: Value, y: Value) -> Value | None:
         if uniform_value(factor) is not None:
             return _times(rest, float(uniform_value(factor)) * float(number))
     return None
+
+
+def _masked_after(name: str, x: Value, y: Value) -> Value | None:
+    """`where(c, t, 0) * y` as `where(c, t * y, 0)`, so that a dropped NaN needs no second run."""
+    if _function(x) != "where":
+        return None
+    condition, *choices = operands(x)
+    is_zero = [uniform_value(choice) == 0 for choice in choices]
+    if not any(is_zero):
+        return None
+    pairs = zip(choices, is_zero, strict=True)
+    return ops.apply(
+        "where", condition, *[t if zero else ops.apply(name, t, y) for t, zero in pairs]
+    )
 
 
 def _times(x: Value, number: float) -> Value | None:

@@ -1,6 +1,6 @@
 """Walking graphs and their subgraphs: what they hold, what leads where, and rebuilding them."""
 
-from collections.abc import Callable, Container, Iterable, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Sequence
 
 from tracejit.ir import Builder, Graph, Node, Operation, Value, emit, replay
 from tracejit.ir.graph import renamed
@@ -78,6 +78,32 @@ def replace_nodes(
             new.update(zip(node.outputs, results, strict=True))
     if tuple(builder.nodes) == graph.nodes:
         return graph
+    return builder.finish(renamed(graph.outputs, new))[0]
+
+
+def rebuild(
+    graph: Graph,
+    chosen: Collection[Node],
+    change: Callable[[Node, Values, dict[Value, Value]], Values],
+) -> Graph:
+    """The graph with what `change` emits in place of each chosen node.
+
+    `change` gets the node, its new operands, and the replacements so far of all other values.
+    """
+    if not chosen:
+        return graph
+    new: dict[Value, Value] = {}
+    with Builder() as builder:
+        builder.inputs = list(graph.inputs)
+        for node in graph.nodes:
+            results: Values
+            if node in chosen:
+                with builder.on_behalf_of(node):
+                    results = change(node, renamed(node.inputs, new), new)
+            else:
+                builder.nodes.append(node.reading(renamed(node.inputs, new)))
+                results = builder.nodes[-1].outputs
+            new.update(zip(node.outputs, results, strict=True))
     return builder.finish(renamed(graph.outputs, new))[0]
 
 

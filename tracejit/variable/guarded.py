@@ -19,6 +19,7 @@ import numpy as np
 from tracejit.api.deferred import replace_deferred
 from tracejit.api.wrappers import Function
 from tracejit.dispatch.long_loops import compiling_long_loops
+from tracejit.dispatch.lowering import Steps
 from tracejit.dispatch.variants import Miss, Variant, conclude
 from tracejit.ir import ArrayType
 from tracejit.ops.devices import on_host
@@ -139,7 +140,8 @@ def _note_guarded_call(
     run = _Noter(recording, outcome.leaves, is_library and outcome.writes_argument)
     inputs = [item.original for item in recording.inputs]
     if not recording.is_eager:
-        known[:] = [(Variant(recording, run, lambda *_: None), outcome), *known][:KEPT_VARIANTS]
+        variant = Variant(recording, Steps(run, run), lambda *_: None)
+        known[:] = [(variant, outcome), *known][:KEPT_VARIANTS]
     attempt = _Attempt(references, recording.guards)
     return _finish(attempt, outcome, lambda: conclude(recording, run(*inputs)))
 

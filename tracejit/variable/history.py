@@ -26,7 +26,7 @@ from tracejit.ir import Graph as IrGraph
 from tracejit.ops.primitive import Array
 from tracejit.runtime.allocator import keep_freed_memory
 from tracejit.tracing.core.refusal import user_source
-from tracejit.transforms.autodiff.reverse import Tape
+from tracejit.transforms.autodiff.entry import Gradients
 from tracejit.transforms.pipeline import prepare
 from tracejit.variable.computations import Computation, Kind, kind_of, located
 
@@ -285,7 +285,7 @@ def _gradient_computation(wiring: Any, output: int, wanted: tuple[int, ...]) -> 
     graph, chosen = prepare(_assemble(wiring, [output]))[0], set(wanted)
 
     def body(*inputs: Value) -> list[Value]:
-        tape = Tape(graph, inputs, [k in chosen for k in range(len(inputs))])
+        tape = Gradients(graph, inputs, [k in chosen for k in range(len(inputs))])
         (result,) = tape.outputs
         totals = tape.backward([ops.full(result.shape, 1, result.dtype)])
         return [result, *(totals[k] or ops.zeros(inputs[k].type) for k in wanted)]

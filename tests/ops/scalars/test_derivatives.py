@@ -8,7 +8,8 @@ from tracejit import ops
 from tracejit.errors import TraceError
 from tracejit.ir import ArrayType, build_graph
 from tracejit.ops.elementwise import SCALAR_FUNCTIONS, Map
-from tracejit.transforms.autodiff.reverse import Tape
+from tracejit.transforms.autodiff.entry import Gradients
+from tracejit.transforms.autodiff.zeros import with_structural_zeros
 
 POSITIVE = "sqrt log log2 log10 log1p power real_power xlogy xlog1py entr rel_entr kl_div"
 POSITIVE += " log1pmx digamma_rise trigamma_rise"
@@ -30,7 +31,7 @@ CASES = [
 def evaluate(body, *arrays):
     arrays = [np.asarray(x) for x in arrays]
     graph = build_graph(lambda *v: [body(*v)], [ArrayType(x.shape, x.dtype) for x in arrays])
-    return ops.interpret(graph, arrays)[0]
+    return ops.interpret(with_structural_zeros(graph), arrays)[0]
 
 
 def pulled_back(body, k, cotangent=1.0):
@@ -38,7 +39,7 @@ def pulled_back(body, k, cotangent=1.0):
 
     def derivative(*values):
         graph = build_graph(lambda *v: [body(*v)], [x.type for x in values])
-        tape = Tape(graph, values, [j == k for j in range(len(values))])
+        tape = Gradients(graph, values, [j == k for j in range(len(values))])
         (out,) = tape.outputs
         seed = cotangent if out.dtype.kind == "c" else np.real(cotangent)
         return tape.backward([ops.full(out.shape, seed, out.dtype)])[k] or ops.zeros(values[k].type)

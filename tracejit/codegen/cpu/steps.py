@@ -110,7 +110,7 @@ class _Step(Function):
                 word = failing.assign(f"load {bits}, ptr {source}, align 1")
                 failing.add(f"store {bits} {word}, ptr {copy}, align 1")
             self._invoke(failing, call, copies)
-            failing.add("br label %failed")
+            failing.add("ret i64 2")  # the routine has raised nothing
             failing.label(self.module.fresh("never"))
 
     def _invoke(self, block: CodeSection, call: Call, pointers: Sequence[str]) -> None:

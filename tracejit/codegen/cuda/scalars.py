@@ -60,7 +60,6 @@ _FLOATS = {
     "absolute": "fabs{f}({0})",
     "fma": "fma{f}({0}, {1}, {2})",
     "product_error": "fma{f}({0}, {1}, -multiply({0}, {1}))",
-    "scale": "{0} != 0 ? multiply({0}, {1}) : 0",
     "fmod": "fmod{f}({0}, {1})",
     "copysign": "copysign{f}({0}, {1})",
     "tanh_complement": "2 / (exp{f}(2 * fabs{f}({0})) + 1)",

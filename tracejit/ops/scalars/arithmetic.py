@@ -3,13 +3,15 @@
 import numpy as np
 
 from tracejit.ops.elementwise import Term, call, define
-from tracejit.ops.primitive import Array
 from tracejit.ops.shapes import broadcast, broadcast_shapes
 
 
 def scale(t: Term, factor: Term | complex) -> Term:
-    """A tangent or cotangent times a partial derivative: zero where `t` is, whatever the factor."""
-    return call("scale", t, factor)
+    """A tangent or cotangent times a partial derivative.
+
+    Only a structural zero beats an infinite or NaN factor: see `transforms.autodiff.zeros`.
+    """
+    return t * factor
 
 
 def where(condition: Term, x: Term | complex, y: Term | complex) -> Term:
@@ -27,10 +29,6 @@ def negated(t: Term, *_: Term) -> Term:
 def scale_both(x: Term, y: Term) -> Term:
     """A product that is zero where either factor is."""
     return call("scale_both", x, y)
-
-
-def _evaluate_scale(t: Array, factor: Array) -> Array:
-    return np.where(t == 0, t.dtype.type(0), t * factor)
 
 
 def _held(condition: Term, x: Term) -> Term:
@@ -81,15 +79,6 @@ define(
     unchanged,
     evaluate=lambda x, y, z: x * y + z,
 )
-define(
-    "scale",
-    2,
-    "fc",
-    lambda t, x, y, out: scale(t, y),
-    lambda t, x, y, out: scale_both(t, x),
-    evaluate=_evaluate_scale,
-    cost=2,
-)
 # With `where` in its place, derivatives of the next order would vanish wherever a factor does.
 define(
     "scale_both",
@@ -97,8 +86,8 @@ define(
     "fc",
     lambda t, x, y, out: scale_both(t, y),
     lambda t, x, y, out: scale_both(t, x),
-    evaluate=lambda x, y: np.where(y == 0, y.dtype.type(0), _evaluate_scale(x, y)),
-    expansion=lambda x, y: where(y.equals(0), 0, scale(x, y)),
+    evaluate=lambda x, y: np.where((x == 0) | (y == 0), y.dtype.type(0), x * y),
+    expansion=lambda x, y: where(x.equals(0) | y.equals(0), 0, x * y),
     cost=3,
 )
 define("stop_gradient", 1, "biufc", evaluate=lambda x: x, expansion=unchanged, cost=0)

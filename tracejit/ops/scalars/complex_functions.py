@@ -262,7 +262,6 @@ COMPLEX_FUNCTIONS: dict[str, Callable[..., Complex | Term]] = {
     "divide": operator.truediv,
     "reciprocal": lambda z: _choose(z.is_zero(), z.like(_NAN), z.like(1) / z),
     "fma": lambda z, w, addend: z * w + addend,
-    "scale": lambda t, z: _choose(t.is_zero(), t.like(0), t * z),
     "scale_both": lambda z, w: _choose(z.is_zero() | w.is_zero(), z.like(0), z * w),
     "where": _choose,
     "maximum": lambda z, w: _choose(_less_equal(w, z) | z.either("isnan"), z, w),

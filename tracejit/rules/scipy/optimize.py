@@ -27,6 +27,7 @@ from tracejit.tracing.core.refusal import attempt, raise_refusal, refuse
 from tracejit.tracing.libraries.calls import LibraryCalls
 from tracejit.tracing.trees import Abstract
 from tracejit.transforms.autodiff.forward import instantiate, jvp
+from tracejit.transforms.autodiff.zeros import settled
 
 _FINEST = 4 * float(np.finfo(float).eps)
 _NEWTON_STEPS = 3  # n steps make derivatives right up to the order 2**n - 1
@@ -87,7 +88,7 @@ def _compiled_root(
         direction = [ops.constant(1.0), *[None] * len(inputs[2:])]
         for count in range(_NEWTON_STEPS):
             results, tangents = jvp(traced.graph, [x.value, *inputs[2:]], direction)
-            residual, slope = Term(results[0]), Term(instantiate(results, tangents)[0])
+            residual, slope = Term(results[0]), Term(settled(instantiate(results, tangents)[0]))
             if not count:
                 low, high = map(Term, inputs[:2])
                 _require_crossing(root, residual, slope, low, high, xtol, rtol)

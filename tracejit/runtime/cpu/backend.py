@@ -11,6 +11,7 @@ import numpy as np
 
 from tracejit.codegen.cpu.steps import Assembly, emit_program
 from tracejit.ir import Graph, Node
+from tracejit.ops.checks import Check
 from tracejit.ops.contraction import Contract
 from tracejit.ops.primitive import Array, Primitive
 from tracejit.runtime.cpu.arenas import with_arena
@@ -42,10 +43,14 @@ def load_step(
     layouts: Sequence[Layout],
     processor: Processor | None = None,
     target: Target | None = None,
+    gives_up_on: type[Exception] | None = None,
 ) -> LoadedStep:
+    """A check with the error `gives_up_on` does not raise it: the step only stops."""
     processor = processor or host()
     program, assembly = _translate(graph, layouts, processor, target or processor.target())
-    return on_compiler_thread(lambda: LoadedStep(graph, layouts, program, assembly, processor))
+    return on_compiler_thread(
+        lambda: LoadedStep(graph, layouts, program, assembly, processor, gives_up_on)
+    )
 
 
 def describe(graph: Graph, layouts: Sequence[Layout]) -> Description:
@@ -74,7 +79,9 @@ class LoadedStep:
         program: Program,
         assembly: Assembly,
         processor: Processor,
+        gives_up_on: type[Exception] | None,
     ) -> None:
+        self._gives_up_on = gives_up_on
         self._results, self._inputs = [value.type for value in graph.outputs], len(layouts)
         self._library = link(compile_assembly(assembly.text, processor), ["step"], support())
         self._kept: list[Any] = []
@@ -116,6 +123,9 @@ class LoadedStep:
         if isinstance(entry, Buffer):
             self._kept.append(np.ascontiguousarray(entry.contents))
             return self._kept[-1].ctypes.data, 0
+        operation = entry.node.operation
+        if isinstance(operation, Check) and operation.error is self._gives_up_on:
+            return support()["tracejit_give_up"], 0
         routine = _native_routine(entry.node)
         if routine is None:
             self._kept.append(_callback(entry.node))

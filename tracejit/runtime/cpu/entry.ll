@@ -180,6 +180,11 @@ define i64 @tracejit_call_python(ptr %arrays, ptr %settings, ptr %workspace) {
   ret i64 %status
 }
 
+; The routine of a check that raises nothing. The step then returns 2.
+define i64 @tracejit_give_up(ptr %arrays, ptr %settings, ptr %workspace) {
+  ret i64 0
+}
+
 @last_poll = internal global i64 0
 
 ; Runs Python's signal handlers, so that Ctrl-C ends a long loop. Taking the GIL can be slow, so

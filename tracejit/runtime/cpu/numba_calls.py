@@ -41,8 +41,8 @@ def heap_bytes(step: LoadedStep) -> int:
     return step.scratch_bytes + ALIGNMENT if step.scratch_bytes > STACK_ARENA_BYTES else 0
 
 
-def step_caller(step: LoadedStep, captured: Sequence[Array | None]) -> Callable[..., None]:
-    """`call(operands, arena)`, which checks nothing.
+def step_caller(step: LoadedStep, captured: Sequence[Array | None]) -> Callable[..., bool]:
+    """`call(operands, arena)`, which checks nothing, and is False if the step gave up.
 
     `captured` has an entry for each input. The operands are the arrays and numbers for those that
     are None, then an array for each result.
@@ -83,12 +83,12 @@ def step_caller(step: LoadedStep, captured: Sequence[Array | None]) -> Callable[
                 builder.gep(arena, [_WORD(loaded.step.arena_bytes)]),
             ],
         )
-        with builder.if_then(cgutils.is_not_null(builder, status), likely=False):
+        with builder.if_then(builder.icmp_signed("==", status, _WORD(1)), likely=False):
             context.call_conv.return_exc(builder)
-        return context.get_dummy_value()
+        return cgutils.is_null(builder, status)
 
     def call(typing: Any, operands: Any, arena: Any) -> Any:
-        return types.none(operands, arena), generate
+        return types.boolean(operands, arena), generate
 
     return intrinsic(call)
 

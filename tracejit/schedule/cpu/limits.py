@@ -30,7 +30,7 @@ from tracejit.schedule.target import Target
 # For each buffer that later steps read, the (axis, length) pairs that they never read beyond.
 Needs = dict[Buffer, set[tuple[int, Expression]]]
 
-_ARITHMETIC = ("add", "subtract", "multiply", "negative", "scale", "scale_both")
+_ARITHMETIC = ("add", "subtract", "multiply", "negative", "scale_both")
 
 
 def limit_loops(steps: list[Step], target: Target) -> list[Step]:

@@ -11,6 +11,7 @@ import numpy as np
 
 from tracejit.errors import TraceError
 from tracejit.ir import Node, Value
+from tracejit.ops.calls import Call
 from tracejit.ops.devices import on_host
 from tracejit.ops.interpreter import evaluate
 from tracejit.ops.primitive import Array
@@ -20,6 +21,8 @@ from tracejit.tracing.core.handlers import Trial, users_handlers
 from tracejit.tracing.core.refusal import raise_refusal, refuse
 from tracejit.tracing.core.stacks import traced_depth
 from tracejit.tracing.core.tracebacks import show_users_frames
+from tracejit.transforms.autodiff.zeros import needs_rerun, slice_behind, with_structural_zeros
+from tracejit.transforms.calls import inline_calls
 
 KEPT_BYTES = 1 << 28
 # The text of an OverflowError that Python would not have raised, and so no handler is meant for.
@@ -114,7 +117,8 @@ class Contents:
     def run(self, node: Node) -> None:
         """Evaluate `node` for the error that it may raise."""
         try:
-            results = _evaluate(node, list(map(self.of, node.inputs)), self.delivery or True)
+            exact = self._with_zeros(node, list(map(self.of, node.inputs)))
+            results = _evaluate(*exact, self.delivery or True)
             for value, result in zip(node.outputs, results, strict=True):
                 self._keep(value, np.asarray(result))
         except Exception as error:
@@ -144,8 +148,17 @@ class Contents:
         self._inputs[value] = on_host(self._inputs[value])  # a device's is copied only if needed
         return self._inputs[value]
 
+    def _with_zeros(self, node: Node, operands: list[Array]) -> tuple[Node, list[Array]]:
+        """The node, or one in its place with structural zeros, if a derivative may need them."""
+        if not (node.outputs and needs_rerun(node, operands)):
+            return node, operands
+        graph, inputs = slice_behind(node.outputs, self.operands)
+        rerun = Call(with_structural_zeros(inline_calls(graph)))
+        return Node(rerun, tuple(inputs), node.source, False), list(map(self.of, inputs))
+
     def _evaluate(self, node: Node) -> None:
-        results = _evaluate(node, list(map(self._known, node.inputs)), traps=False)
+        exact = self._with_zeros(node, list(map(self._known, node.inputs)))
+        results = _evaluate(*exact, traps=False)
         for value, result in zip(node.outputs, results, strict=True):
             self._keep(value, np.asarray(result))
 

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from tracejit.ir import ArrayType, Graph, Node, Value, build_graph, emit, inline
+from tracejit.ir import ArrayType, Graph, Node, Value, build_graph, current_builder, emit, inline
 from tracejit.ir.rewriter import map_subgraphs
 from tracejit.ops import apply, convert, iota, reduce, reshape, zeros
 from tracejit.ops.calls import HIGHEST_ORDER, Callback, Custom, CustomForward, CustomJvp, CustomVjp
@@ -15,6 +15,7 @@ from tracejit.transforms.autodiff.forward import instantiate, jvp, jvp_rule, pre
 from tracejit.transforms.autodiff.reverse import Pullback, Tape, accumulate_each, vjp_rule
 from tracejit.transforms.batching import batch, batch_node, batch_size, widen
 from tracejit.transforms.flags import only
+from tracejit.transforms.subgraphs import dependents, rebuild
 
 
 @jvp_rule.register
@@ -24,13 +25,13 @@ def _custom_jvp(
     arguments, outer = _covered(call, inputs, present(tangents))
     tangents, count = tangents[: call.arguments], len(node.outputs)
     if isinstance(call, CustomJvp):
-        results = inline(call.rule, [*arguments, *instantiate(arguments, tangents), *outer])
+        results = inline(_rule_of(call), [*arguments, *instantiate(arguments, tangents), *outer])
         return results[:count], results[count:]
     assert isinstance(call, CustomVjp)
     outputs, residuals = split(inline(call.forward, inputs), count)
     opaque = any(isinstance(inner.operation, Callback) for inner in call.backward.nodes)
     transpose = _transpose_by_rows if opaque else _transpose
-    return outputs, transpose(call.backward, residuals, outputs, outer, tangents)
+    return outputs, transpose(_backward_of(call), residuals, outputs, outer, tangents)
 
 
 @vjp_rule.register
@@ -43,13 +44,15 @@ def _custom_vjp(call: Custom, node: Node, inputs: Values, wanted: Flags) -> tupl
         assert isinstance(call, CustomJvp)
         linear = [zeros(x.type) for x in arguments]
         flags = [*[False] * len(arguments), *wanted]
-        tape = Tape(call.rule, [*arguments, *linear, *outer], flags)
+        tape = Tape(_rule_of(call), [*arguments, *linear, *outer], flags)
         outputs = tape.outputs[:count]
 
     def pullback(cotangents: Tangents, totals: Tangents) -> Tangents:
         terms: Tangents
         if isinstance(call, CustomVjp):
-            terms = inline(call.backward, [*residuals, *instantiate(outputs, cotangents), *outer])
+            terms = inline(
+                _backward_of(call), [*residuals, *instantiate(outputs, cotangents), *outer]
+            )
             terms = [*terms, *[None] * len(outer)]
         else:
             terms = tape.backward([*[None] * count, *cotangents])[len(arguments) :]
@@ -98,6 +101,29 @@ def _covered(call: Custom, inputs: Values, active: Flags) -> list[list[Value]]:
             "differentiated. Pass that value as an argument, and cover it in the rule."
         )
     return split(inputs, call.arguments)
+
+
+def _rule_of(call: CustomJvp) -> Graph:
+    return _as_derivative_code(call.rule, call.rule.inputs[call.arguments : 2 * call.arguments])
+
+
+def _backward_of(call: CustomVjp) -> Graph:
+    count = len(call.body.outputs)
+    start = len(call.forward.outputs) - count
+    return _as_derivative_code(call.backward, call.backward.inputs[start : start + count])
+
+
+def _as_derivative_code(graph: Graph, seeds: Values) -> Graph:
+    """Marks a rule's work on its tangents or cotangents, so that structural zeros hold in it."""
+    linear = dependents(seeds, graph.nodes)
+
+    def marked(node: Node, inputs: Values, _: object) -> Values:
+        operation = node.operation
+        if not isinstance(operation, Custom):
+            operation = map_subgraphs(operation, lambda x: _as_derivative_code(x, x.inputs))
+        return current_builder().append(operation, tuple(inputs), node.source, True)
+
+    return rebuild(graph, {x for x in graph.nodes if not linear.isdisjoint(x.inputs)}, marked)
 
 
 def _transpose(

@@ -1,5 +1,8 @@
 """Forward mode: emits each node of a graph, followed by the tangents of its results."""
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from functools import singledispatch
 
 from tracejit.ir import Graph, Node, Value, current_builder, replay, verifier
@@ -7,31 +10,48 @@ from tracejit.ops import zeros
 from tracejit.ops.control import Cond, Scan, While, cond, split, while_loop
 from tracejit.ops.primitive import Flags, Primitive, Tangents, Values, is_differentiable
 from tracejit.transforms.dependence import passes_derivative, reached, reached_in_loop
-from tracejit.transforms.flags import either, select, spread
+from tracejit.transforms.flags import either, only, select, spread
+
+# Emits a node on some operands, and gives its results and what travels with each.
+Carry = Callable[[Node, Values, Tangents], tuple[Values, Tangents]]
+
+_carry: ContextVar[Carry | None] = ContextVar("tracejit_carry", default=None)
 
 
 def jvp(graph: Graph, inputs: Values, tangents: Tangents) -> tuple[list[Value], list[Value | None]]:
     """Emit `graph` on `inputs`, and return its outputs and their tangents."""
-    builder = current_builder()
+    carry = _carry.get() or _with_tangents
     values = dict(zip(graph.inputs, inputs, strict=True))
     changes = dict(zip(graph.inputs, tangents, strict=True))
     for node in graph.nodes:
         operands = [values[x] for x in node.inputs]
-        incoming = [changes.get(x) for x in node.inputs]
-        results: Values
-        if any(incoming) and any(map(passes_derivative, node.outputs)):
-            assert isinstance(node.operation, Primitive)
-            with builder.on_behalf_of(node):
-                results, outgoing = jvp_rule(node.operation, node, operands, incoming)
-            pairs = zip(node.outputs, outgoing, strict=True)
-            changes.update((x, tangent) for x, tangent in pairs if is_differentiable(x))
-            if verifier.enabled:
-                given = [*results, *map(changes.get, node.outputs)]
-                verifier.verify_rule("jvp rule", node, given, [x.type for x in node.outputs] * 2)
-        else:
-            results = replay(node, operands)
+        results, outgoing = carry(node, operands, [changes.get(x) for x in node.inputs])
         values.update(zip(node.outputs, results, strict=True))
+        pairs = zip(node.outputs, outgoing, strict=True)
+        changes.update((x, tangent) for x, tangent in pairs if is_differentiable(x))
     return [values[x] for x in graph.outputs], [changes.get(x) for x in graph.outputs]
+
+
+@contextmanager
+def carrying(carry: Carry) -> Iterator[None]:
+    """In the block, `jvp` and the rules of loops and branches pass on what `carry` gives."""
+    token = _carry.set(carry)
+    try:
+        yield
+    finally:
+        _carry.reset(token)
+
+
+def _with_tangents(node: Node, inputs: Values, tangents: Tangents) -> tuple[Values, Tangents]:
+    if not (any(tangents) and any(map(passes_derivative, node.outputs))):
+        return replay(node, inputs), [None] * len(node.outputs)
+    assert isinstance(node.operation, Primitive)
+    with current_builder().on_behalf_of(node):
+        results, outgoing = jvp_rule(node.operation, node, inputs, tangents)
+    if verifier.enabled:
+        given = [*results, *only(outgoing, list(map(is_differentiable, node.outputs)))]
+        verifier.verify_rule("jvp rule", node, given, [x.type for x in node.outputs] * 2)
+    return results, outgoing
 
 
 def present(tangents: Tangents) -> list[bool]:

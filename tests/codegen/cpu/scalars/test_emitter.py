@@ -18,7 +18,7 @@ from tests.codegen.cpu.scalars.machine import (
 from tracejit.ops.elementwise import SCALAR_FUNCTIONS
 
 DTYPES = [np.dtype(code) for code in "?bhiqBHIQfd"]
-EXACT = """add subtract negative multiply divide reciprocal scale scale_both where maximum minimum
+EXACT = """add subtract negative multiply divide reciprocal scale_both where maximum minimum
 fmax fmin clip equal not_equal less less_equal greater isnan isinf isfinite logical_and logical_xor
 logical_not bitwise_and bitwise_or bitwise_xor invert left_shift right_shift bitwise_count absolute
 sign signbit copysign heaviside floor ceil trunc rint ldexp frexp_exponent frexp_mantissa nextafter

@@ -101,7 +101,6 @@ INSTRUCTIONS: dict[str, Body] = {
     "truncate_divide": _truncate_divide,
     "fma": Vector.fma,
     "product_error": lambda x, y: exact_product(x, y)[1],
-    "scale": lambda t, factor: select(t.differs(0), t * factor, 0),
     "where": select,
     "maximum": _extreme("maximum", operator.gt),
     "minimum": _extreme("minimum", operator.lt),

@@ -46,7 +46,7 @@ define_special(
 define_special(
     "entr",
     lambda t, x, out: scale(t, -1 - call("log", x)),
-    expansion=lambda x: where(x < 0, -np.inf, scale(x, -call("log", x))),
+    expansion=lambda x: where(x < 0, -np.inf, where(x.equals(0), 0, x * -call("log", x))),
     cost=26,
 )
 define_special(

@@ -19,6 +19,7 @@ from tracejit.ops.elementwise import Term, call
 from tracejit.ops.primitive import Array, Values, is_differentiable
 from tracejit.ops.scalars.arithmetic import where
 from tracejit.transforms.autodiff.forward import instantiate, jvp
+from tracejit.transforms.autodiff.zeros import settled
 from tracejit.transforms.flags import only
 
 MOST_STEPS = 1_000_000  # between two times
@@ -77,7 +78,7 @@ def solve(
         def rates(t: Value, ys: Values) -> Values:
             fixed = [ops.apply("stop_gradient", x) for x in (t, ys[0], *outer)]
             change = instantiate(*jvp(rate, fixed, [None, ys[1], *directions]))
-            return [*inline(rate, [t, ys[0], *outer]), *change]
+            return [*inline(rate, [t, ys[0], *outer]), *map(settled, change)]
 
         solver = _Solver(name, method, Tolerances(*limits))
         return [solver.run(rates, [y, _direction(y, len(outer))], times)]

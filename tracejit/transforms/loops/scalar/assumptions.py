@@ -128,9 +128,8 @@ class Assumption:
                 return self._resolved(inputs[1 - k])
         if not node.derived or 0 not in numbers:
             return None
-        is_finite = all(x is not None and np.isfinite(x) for x in numbers)
-        cancels = name in ("scale", "scale_both", "negative") and numbers[0] == 0
-        return dtype.type(0) if cancels or (name == "multiply" and is_finite) else None
+        cancels = name in ("multiply", "scale_both", "negative")
+        return dtype.type(0) if cancels or (name == "divide" and numbers[0] == 0) else None
 
     def _changes_nothing(self, write: Node) -> bool:
         """Whether it adds zero, or stores what it has read from the same place."""

@@ -1,0 +1,112 @@
+"""From a recording to a step, with the slower steps that stand behind it.
+
+A step gives up where it may have met a floating-point error that the user asked for, and where a
+derivative holds a NaN. The call then starts again, in the interpreter or with structural zeros.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tracejit.dispatch.collector import collector_paused
+from tracejit.ir import Graph
+from tracejit.ops.traps import Trap
+from tracejit.runtime import backends
+from tracejit.runtime.executable import Executable, Layout
+from tracejit.tracing.core.limits import require_compilable
+from tracejit.tracing.recording import Recording
+from tracejit.transforms.autodiff.zeros import NanInDerivative, Settled
+from tracejit.transforms.pipeline import finish, prepare
+from tracejit.transforms.subgraphs import contains
+from tracejit.transforms.traps import MayTrap, traps_as_checks, without_traps
+
+Partition = Callable[[Graph], Graph]
+
+
+class Steps(NamedTuple):
+    """`rerun` is for a call where `run` raises `NanInDerivative`. Its first call compiles it."""
+
+    run: Executable
+    rerun: Executable
+
+    def complete(self, *inputs: Any) -> Any:
+        try:
+            return self.run(*inputs)
+        except NanInDerivative:
+            return self.rerun(*inputs)
+
+
+class Lowered(NamedTuple):
+    """
+    exact  The graph with its traps.
+    quick  The same to compile. They are one if it has none.
+    rerun  Gives the graphs with structural zeros, if it holds a derivative.
+    """
+
+    exact: Graph
+    quick: Graph
+    on_device: bool
+    rerun: Callable[[], "Lowered"] | None
+
+    def compile(self, backend: str | None, layouts: Sequence[Layout]) -> Steps:
+        run = backends.load(backend, self.quick, layouts, self.on_device)
+        if self.quick is not self.exact:
+            run = _with_fallback(run, backends.load("numpy", self.exact, layouts, False))
+        return Steps(run, _on_demand(self.rerun, lambda x: x.compile(backend, layouts)))
+
+    def interpret(self, layouts: Sequence[Layout]) -> Steps:
+        run = backends.load("numpy", self.exact, layouts, self.on_device)
+        return Steps(run, _on_demand(self.rerun, lambda x: x.interpret(layouts)))
+
+
+def lower(recording: Recording, partition: Partition | None = None) -> Lowered:
+    """A transform's `partition` splits the lowered graph, as over the chunks of Dask."""
+    graph, notes = prepare(recording.graph)
+    recording.notes += notes
+    on_device = recording.on_device
+    if on_device and contains(graph, Trap):  # CuPy has no floating-point errors
+        graph = without_traps(graph)
+
+    def finished(is_rerun: bool) -> Lowered:
+        exact = quick = finish(graph, is_rerun)
+        if contains(graph, Trap):
+            quick = finish(traps_as_checks(graph), is_rerun)
+        if not is_rerun:
+            require_compilable(quick)
+        if partition:
+            exact = quick = partition(quick)
+        return Lowered(exact, quick, on_device, None)
+
+    return finished(False)._replace(
+        rerun=(lambda: finished(True)) if contains(graph, Settled) else None
+    )
+
+
+def _on_demand(rerun: Callable[[], Lowered] | None, load: Callable[[Lowered], Steps]) -> Executable:
+    @cache
+    def loaded() -> Executable:
+        assert rerun
+        with collector_paused(), np.errstate(all="ignore"):
+            return load(rerun()).run
+
+    def run(*inputs: Any) -> Any:
+        try:
+            return loaded()(*inputs)
+        except Exception as error:
+            error.__context__ = None  # the first attempt is no part of its story
+            raise
+
+    return run
+
+
+def _with_fallback(quick: Executable, exact: Executable) -> Executable:
+    def run(*inputs: Any) -> Any:
+        try:
+            return quick(*inputs)
+        except MayTrap:
+            pass
+        return exact(*inputs)
+
+    return run
