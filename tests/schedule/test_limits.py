@@ -1,5 +1,7 @@
 """Loops over padded arrays stop at the real length."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
@@ -21,7 +23,8 @@ def test_compiled_code_agrees_with_the_interpreter(body, monkeypatch):
     x, a = random.uniform(0.5, 1.1, n), random.uniform(0.5, 1.1, (n, n))
     function = tj.value_and_grad(looped(body)[0], (0, 1))
     expected, compiled = tj.jit(function, backend="numpy")(x, a), tj.jit(function, backend="cpu")
-    compiled(x * np.nan, a * np.nan)  # which is left in the arena
+    with contextlib.suppress(ValueError):  # SciPy checks for NaN
+        compiled(x * np.nan, a * np.nan)  # which is left in the arena
     for at_the_end in (False, True):
         arrays = [beside_a_guard_page(each, at_the_end) for each in (x, a)]
         assert_same(compiled(*arrays), expected, 1e-7)

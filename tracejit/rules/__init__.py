@@ -12,6 +12,7 @@ import sys
 
 import numpy as np
 
+from tracejit.tracing.array.bordering import border_matrices
 from tracejit.tracing.array.probing import probe_layouts
 from tracejit.tracing.array.registry import LOADERS, RULES
 
@@ -34,6 +35,7 @@ def load_rules() -> None:
 def _load(name: str) -> None:
     importlib.import_module(f"{__name__}.{name}")
     probe_layouts(*filter(_is_probed, list(RULES)))
+    border_matrices()
 
 
 def _is_probed(function: object) -> bool:

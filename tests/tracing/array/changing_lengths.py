@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 import pytest
-from scipy import special
+from scipy import linalg, special
 
 import tracejit as tj
 
@@ -82,6 +82,31 @@ def reflect(x, a, k):
     a[k:, k:] -= 2 * np.outer(v, v @ a[k:, k:])
 
 
+def definite(rows):
+    return rows @ rows.T + np.eye(len(rows))
+
+
+def factors(x, a, i):
+    square = definite(a[: i + 1])
+    low = np.linalg.cholesky(square)
+    half = linalg.solve_triangular(low, x[: i + 1], lower=True)
+    return linalg.cho_solve(linalg.cho_factor(square), half) + np.log(np.diag(low)).sum()
+
+
+def readings(x, a, i):
+    seen = a[i] > 1
+    spread = definite(a[seen]) + x[0] * np.eye(seen.sum())
+    return np.linalg.slogdet(spread)[1] + x[seen] @ np.linalg.solve(spread, a[seen])
+
+
+def block_of_a_mask(x, a, i):
+    seen = a[i] > 1
+    block = a[np.ix_(seen, seen)] + a[seen][:, seen].T
+    x[seen] += np.sin(block @ x[seen]) / 9
+    a[np.ix_(seen, ~seen)] *= 0.99
+    return block
+
+
 def group(i):
     starts = np.asarray(STARTS)
     return np.asarray(PLACES)[starts[i % 6] : starts[i % 6 + 1]]
@@ -143,6 +168,14 @@ BODIES = {
     "temporary": write_into_a_temporary,
     "elimination": eliminate,
     "reflection": reflect,
+    "triangles": lambda x, a, i: np.tril(a[:i, i:]) - np.triu(a[:i, i:], 1) * np.trace(a[i:, :i]),
+    "diagonals": lambda x, a, i: np.diag(np.diag(a[i:, i:]) * x[i:]) + np.eye(len(x[i:])),
+    "inverse": lambda x, a, i: np.linalg.inv(definite(a[:i])) * np.linalg.det(a[i:, i:] / 3),
+    "solve": lambda x, a, i: np.linalg.solve(definite(a[i:]), a[i:, :i]),
+    "factors": factors,
+    "readings": readings,
+    "block of a mask": block_of_a_mask,
+    "nonzero": lambda x, a, i: x[np.flatnonzero(a[i, i:] > 1)][::-1] * a[a > x[i]][:3].sum(),
 }
 
 

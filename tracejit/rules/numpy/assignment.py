@@ -52,7 +52,8 @@ def set_item(x: ArrayTracer, key: Any, new: Any) -> None:
         return
     places = _masked_places(x, key, new, x.dtype)
     if places is None:
-        parsed = parse_key(key, x)
+        is_mask = isinstance(key, np.ndarray) and key.dtype == BOOL
+        parsed = parse_key(key, x, asks_lengths=is_mask and may_overlap(x, new))
         if not parsed.arrays:
             _set_selection(parsed, new)
             return

@@ -15,7 +15,21 @@ from tracejit.tracing.array.borrowing import borrow
 from tracejit.tracing.array.coercion import require
 from tracejit.tracing.array.masks import unravel
 
-borrow(np.logspace, np.ix_, np.fromfunction)
+borrow(np.logspace, np.fromfunction)
+
+
+@rule(np.ix_)
+def ix_(*args: Any) -> tuple[Any, ...]:
+    grids = []
+    for k, given in enumerate(args):
+        x: Any = as_array(given)
+        if x.ndim != 1:
+            raise ValueError("Cross index must be 1 dimensional")
+        if not isinstance(given, np.ndarray) and not x.size:
+            x = x.astype(INDEX)
+        x = x.nonzero()[0] if x.dtype == bool else x
+        grids.append(x.reshape([-1 if axis == k else 1 for axis in range(len(args))]))
+    return tuple(grids)
 
 
 @rule(np.linspace)

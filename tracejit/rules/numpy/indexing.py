@@ -18,6 +18,7 @@ from tracejit.tracing.array.layout import derived_strides, explicit, memory_orde
 from tracejit.tracing.array.lengths import same_value
 from tracejit.tracing.array.masks import (
     MaskedTracer,
+    compact_indices,
     lengths_of,
     restricted,
     rows_outermost,
@@ -131,12 +132,14 @@ def take(a: Any, indices: Any, axis: Any = None, out: Any = None, mode: Any = "r
 
 @rule(np.nonzero)
 def nonzero(a: Any) -> tuple[ArrayTracer, ...]:
-    mask = to_value(a, BOOL)
+    mask = a.filled(False, None, BOOL) if lengths_of(a) else to_value(a, BOOL)
     if not mask.ndim:
         raise ValueError("Calling nonzero on 0d arrays is not allowed.")
     strides = (mask.ndim,) if mask.ndim > 1 else None  # they are the columns of one array
     if known_contents(mask) is not None:
         return tuple(ArrayTracer(k, strides) for k in unravel(true_positions(mask), mask.shape))
+    if compact := compact_indices(mask):
+        return tuple(restricted(ArrayTracer(index, strides), lengths) for index, lengths in compact)
     flat = ops.reshape(mask, (mask.size,))
     grids = [ops.iota(n, mask.ndim - 1 - axis) for axis, n in enumerate(mask.shape)]
     places = [ops.reshape(ops.broadcast(grid, mask.shape), flat.shape) for grid in grids]

@@ -9,6 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from tracejit import ops
 from tracejit.tracing.array import ArrayTracer, as_array, call, rule, stand_in, static
 from tracejit.tracing.array.borrowing import borrow
+from tracejit.tracing.array.masks import dense_of, lengths_of, restricted
 from tracejit.tracing.array.registry import Rule
 
 borrow(np.kron)
@@ -35,12 +36,16 @@ def _lower(m: Any, k: Any) -> Any:
 @rule(np.tril)
 def tril(m: Any, k: Any = 0) -> Any:
     m = as_array(m)
+    if (lengths := lengths_of(m)) and m.ndim > 1:
+        return restricted(tril(dense_of(m), k), lengths)
     return np.where(_lower(m, k), m, m.dtype.type(0))
 
 
 @rule(np.triu)
 def triu(m: Any, k: Any = 0) -> Any:
     m = as_array(m)
+    if (lengths := lengths_of(m)) and m.ndim > 1:
+        return restricted(triu(dense_of(m), k), lengths)
     return np.where(_lower(m, k - 1), m.dtype.type(0), m)
 
 
@@ -51,6 +56,8 @@ def diag(v: Any, k: Any = 0) -> Any:
         return v.diagonal(k)
     if v.ndim != 1:
         raise ValueError("Input must be 1- or 2-d.")
+    if (lengths := lengths_of(v)) and not k:
+        return restricted(diag(dense_of(v)), dict.fromkeys((0, 1), lengths[0]))
     line = np.pad(v, (abs(k), 0)) if k else v
     on_diagonal = _offsets(len(line), len(line)) == k
     return np.where(on_diagonal, line if k >= 0 else line[:, None], v.dtype.type(0))

@@ -1,5 +1,6 @@
 """Rearranging arrays. Each function gives a view exactly where NumPy's does."""
 
+import functools
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -207,6 +208,9 @@ def diagonal_view(a: ArrayTracer, axes: Sequence[int]) -> ArrayTracer:
 @rule(np.diagonal)
 def diagonal(a: Any, offset: Any = 0, axis1: Any = 0, axis2: Any = 1) -> ArrayTracer:
     a, (offset, axis1, axis2) = as_array(a), static((offset, axis1, axis2))
+    if lengths_of(a) and a.ndim == 2 and not offset:
+        n = functools.reduce(functools.partial(ops.apply, "minimum"), map(padded(a).length, (0, 1)))
+        return view_of(diagonal(dense_of(a), 0, axis1, axis2), {0: as_value(n)})
     stand_in(a).diagonal(offset, axis1, axis2)  # for NumPy's errors
     starts = {axis1 % a.ndim: max(-offset, 0), axis2 % a.ndim: max(offset, 0)}
     result = diagonal_view(

@@ -2,7 +2,8 @@
 
 Reading order: `tracer` (the stand-ins), `registry` (how a NumPy call finds its composite),
 `coercion`, `ufuncs`; then `cells`, `views`, `layout`, `orders`, `keys`, `windows`, `lengths`
-and `masks` for memory, and `probing` and `ambiguous` for layouts that no composite states.
+and `masks` for memory, `bordering` for matrices of run-time size, and `probing` and `ambiguous`
+for layouts that no composite states.
 `unions` holds the numbers whose type depends on a merged branch.
 """
 

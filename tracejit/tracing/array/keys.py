@@ -32,9 +32,11 @@ from tracejit.tracing.array.lengths import (
 )
 from tracejit.tracing.array.masks import (
     MaskedTracer,
+    compact_indices,
     dense_of,
     lengths_of,
     padded,
+    prefer_compact,
     true_positions,
     unravel,
 )
@@ -167,7 +169,9 @@ def parse_key(key: Any, x: ArrayTracer, asks_lengths: bool = False) -> Key:
                 arrays[len(axes)] = Padded(index, item.lengths)
                 keep_whole(1)
             elif item.value.shape:
-                arrays[len(axes)] = _checked_mask(item, shape, counts, axis)
+                mask = _checked_mask(item, shape, counts, axis)
+                compact = None if asks_lengths else compact_indices(mask.value)
+                arrays.update(enumerate(compact or [mask], len(axes)))
                 keep_whole(item.value.ndim)
             else:
                 arrays[len(axes)] = Padded(ops.reshape(item.value, (1,)), {})
@@ -187,6 +191,8 @@ def parse_key(key: Any, x: ArrayTracer, asks_lengths: bool = False) -> Key:
         elif set(arrays) | set(lengths) == {place} and indices[place].ndim == 1:
             lengths = {}
         else:
+            for index in indices.values():
+                prefer_compact(index)
             return parse_key(key, x, asks_lengths=True)
     scalar = not (axes or ellipses)
     return Key(base, selection, indices, place, scalar, copies, len(items) == 1, lengths)

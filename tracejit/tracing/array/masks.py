@@ -3,7 +3,7 @@
 Each keeps a `dense` array of static shape, and says which places of it count: those where a mask
 holds, or the first so many. Elementwise work, reductions and products use those two, and more can
 be done with a prefix. Anything else asks for the shape. That guards the length, or in a loop is
-refused, so no code takes the bound for the length.
+refused, so no code takes the bound for the length. Before that, a mask is tried as a prefix.
 """
 
 from __future__ import annotations
@@ -30,7 +30,7 @@ from tracejit.tracing.array.layout import (
     stride_order,
     unknown_strides,
 )
-from tracejit.tracing.array.lengths import Padded, broadcast_together, mismatch, same_value
+from tracejit.tracing.array.lengths import Padded, broadcast_together, mismatch, same_value, varies
 from tracejit.tracing.array.tracer import ArrayTracer, NumberTracer
 from tracejit.tracing.core.refusal import refuse
 from tracejit.tracing.core.state import Dependence, current_trace
@@ -49,11 +49,30 @@ def true_positions(mask: Value) -> Value:
     trace, mask = current_trace(), ops.reshape(mask, (mask.size,))
     if trace.dependence(mask) is Dependence.CONSTANT:
         return ops.constant(np.flatnonzero(trace.peek(mask)), INDEX)
-    count = int(trace.concrete(count_true(mask)))
+    prefer_compact(mask)
+    return _positions(mask, int(trace.concrete(count_true(mask))))
+
+
+def _positions(mask: Value, room: int) -> Value:
     rank = ops.cumulative("add", ops.convert(mask, INDEX), 0)
     places = ops.apply("subtract", ops.apply("where", mask, rank, 0), 1)
-    empty = ops.zeros(ArrayType((count,), INDEX))
+    empty = ops.zeros(ArrayType((room,), INDEX))
     return ops.scatter(empty, [0], [places], ops.iota(mask.size), unique=True)
+
+
+def prefer_compact(mask: Value) -> None:
+    """More is wanted of a selection than its mask allows. If no guard can help, a prefix may."""
+    trace = current_trace()
+    if not trace.hints.compacts and mask.dtype == BOOL and varies(mask):
+        trace.retrace("a selection changes its length from pass to pass", compacts=True)
+
+
+def compact_indices(mask: Value) -> list[Padded] | None:
+    """`np.nonzero` as prefixes, if that is how this mask selects."""
+    if not (current_trace().hints.compacts and mask.size and varies(mask)):
+        return None
+    positions, lengths = _positions(ops.reshape(mask, (mask.size,)), mask.size), count_true(mask)
+    return [Padded(index, {0: lengths}) for index in unravel(positions, mask.shape)]
 
 
 def unravel(positions: Value, shape: Shape) -> list[Value]:
@@ -165,7 +184,7 @@ class MaskedTracer(ArrayTracer):
         return prefix(value, kept, fill)
 
     def __len__(self) -> int:
-        return int(self.lengths[0])
+        return self._asked(self.lengths[:1])[0]
 
     def _mask_of(self, axis: int) -> Value:
         kept = self.kept[axis]
@@ -175,7 +194,12 @@ class MaskedTracer(ArrayTracer):
 
     def _shape_for(self, reader: FrameType) -> tuple[Any, ...]:
         is_user = isinstance(reader.f_globals, PrivateGlobals)
-        return self.lengths if is_user else tuple(map(int, self.lengths))
+        return self.lengths if is_user else self._asked(self.lengths)
+
+    def _asked(self, lengths: Sequence[Any]) -> tuple[int, ...]:
+        if type(self.step) is _Chosen and NumberTracer in map(type, lengths):
+            prefer_compact(self.step.mask)
+        return tuple(map(int, lengths))
 
 
 def view_of(dense: ArrayTracer, kept: Kept) -> ArrayTracer:
@@ -249,6 +273,8 @@ def align_selections(operands: Sequence[Any]) -> Aligned | None:
         return _align_prefixes(operands)
     first = next(x for x in masked if not lengths_of(x))
     dense = _with_rows_of(first, operands)
+    if not dense:
+        prefer_compact(first.mask)
     return Aligned(dense, first.kept) if dense else None
 
 

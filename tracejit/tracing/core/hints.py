@@ -19,6 +19,7 @@ class Hints:
                Whether the code uses `is` on what may be two arrays.
     compares_truth
                Whether it has `is True` or `is False`, which need real bools.
+    compacts   Whether a mask that differs from pass to pass selects rows by moving them together.
     mentions   Names in the code, such as `vars`, that reach past the hooks of mirrors.
     merge      Whether to trace both arms of a branch, in place of guarding it.
     in_loop    Whether a branch or an operation was met many times in one call.
@@ -47,6 +48,7 @@ class Hints:
     changing: frozenset[str] = frozenset()
     compares_identity: bool = False
     compares_truth: bool = False
+    compacts: bool = False
     mentions: frozenset[str] = frozenset()
     merge: bool = False
     in_loop: bool = False
