@@ -8,7 +8,7 @@ import numpy as np
 
 from tests.transforms.samples import graph_of
 from tracejit import ops
-from tracejit.ops.control import cond, counted_loop
+from tracejit.ops.control import cond, counted_loop, while_loop
 from tracejit.ops.elementwise import Term, call
 
 SIDE = 14
@@ -59,14 +59,15 @@ class _Nest:
     def statement(self, state, indices):
         if self.chance((0.45, 0.1, 0)[len(indices) - 1]):
             return self.loop(state, indices)
+        if len(indices) < 3 and self.chance(0.12):
+            state[2] = (Term(state[2]) + self.iteration(state, indices)).value
+            return state
         if self.chance(0.12):
             test = (self.read(state, indices) > 0).value
             other = self.pick(lambda: state, lambda: self.statement(list(state), indices))
             return cond(test, lambda: self.block(state, indices), other)
         if self.chance(0.1):
-            value = self.read(state, indices)
-            message = f"check {self.rng.integers(1000)}: {{}} {{}}"
-            ops.check((value < 1.9).value, ValueError, message, indices[-1].value, value.value)
+            self.check(self.read(state, indices), indices)
             return state
         value, which = self.value(state, indices), self.pick(0, 0, 1, 1, 1, 2, 2, 3)
         if which == 2:
@@ -74,11 +75,48 @@ class _Nest:
         elif which == 3:
             state[3] = (0.5 * Term(state[3]) + value).value
         else:
-            axes, place = range(which + 1), self.place(which + 1, indices)
-            state[which] = ops.scatter(
-                state[which], axes, place, value.value, self.pick(None, "add")
-            )
+            self.write(state, which, indices, value)
         return state
+
+    def check(self, value, indices):
+        message = f"check {self.rng.integers(1000)}: {{}} {{}}"
+        ops.check((value < 1.9).value, ValueError, message, indices[-1].value, value.value)
+
+    def write(self, state, which, indices, value):
+        """As the tracer records `=` and `+=`, in the arms of an `if` or in none."""
+        axes, place = range(which + 1), self.place(which + 1, indices)
+        a, b = (self.read(state, indices) > 0 for _ in range(2))
+        arms = self.pick([None], [None], [a], [a, ~a], [a, ~a & b, ~a & ~b], [a, b])
+        for test in arms:
+            old = Term(ops.gather(state[which], axes, place))
+            new = self.pick(value, value, old + value, old - value)
+            new = new if test is None else call("where", test, new, old)
+            combine = "add" if test is None and self.chance(0.3) else None
+            state[which] = ops.scatter(state[which], axes, place, new.value, combine)
+            value = self.value(state, indices)
+
+    def iteration(self, state, indices):
+        """A recurrence on one number, which the outer passes leave at different times."""
+        start, sources = self.read(state, indices), self.pick(state, [self.x, self.x] * 2)
+
+        def advance(k, level):
+            level = 0.5 * Term(level) + 0.3 * self.read(sources, [*indices, Term(k)])
+            for _ in range(self.pick(0, 0, 1, 2)):
+                self.check(level * self.rng.uniform(-2, 2), [Term(k)])
+            return level
+
+        def until_small(carries):
+            k, level = Term(carries[0]) + 1, advance(*carries)
+            return ((abs(level) > 0.2) & (k < 6)).value, [k.value, level.value]
+
+        if self.chance(0.5):
+            carries = while_loop((start > -1).value, until_small, [ops.constant(0), start.value])
+            return Term(carries[1]) + Term(ops.convert(carries[0], float))
+        count = self.pick(5, self.n, indices[-1].value)
+        last, _ = counted_loop(
+            0, count, lambda k, x, _: ([advance(k, *x).value], []), [start.value]
+        )
+        return Term(last[0])
 
     def value(self, state, indices):
         a, b = self.read(state, indices), self.read(state, indices)

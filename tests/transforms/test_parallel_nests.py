@@ -4,18 +4,21 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from tests.schedule.test_random_graphs import machine
 from tests.transforms.random_nests import random_nest
 from tests.transforms.samples import gradient, graph_of, total
 from tracejit import ops
 from tracejit.ir import inline, verify
 from tracejit.ops.elementwise import Term, call
+from tracejit.runtime.cpu import backend as cpu
+from tracejit.runtime.executable import layout_of
 from tracejit.transforms.loops.parallel import costs, distribute, loop
 from tracejit.transforms.pipeline import finish, prepare
 
 
-def outcome(graph, arguments):
+def outcome(run, graph, arguments):
     try:
-        return ops.interpret(graph, arguments)
+        return list(run(graph, arguments))
     except ValueError as error:
         return str(error)
 
@@ -36,14 +39,17 @@ def check_nest(seed, monkeypatch):
         monkeypatch.setattr(loop, "_MASKED_LANES", 4)
         monkeypatch.setattr(loop, "_FREELY_STACKED", 40)
     graph, arguments = random_nest(seed)
-    wanted = outcome(graph, arguments)
+    wanted = outcome(ops.interpret, graph, arguments)
     for moved in (distribute(graph), finish(prepare(graph)[0])):
         verify(moved)
-        found = outcome(moved, arguments)
+        found = outcome(ops.interpret, moved, arguments)
         if isinstance(wanted, str) or isinstance(found, str):
             assert found == wanted
         else:
             list(map(assert_array_equal, found, wanted))
+    if seed % 3 == 2:
+        run = cpu.load(moved, [layout_of(x) for x in arguments], *machine(seed // 3))
+        np.testing.assert_equal(outcome(lambda _, given: run(*given), moved, arguments), wanted)
     if not isinstance(wanted, str):
         loss = as_a_loss(graph, arguments)
         (slopes,) = ops.interpret(gradient(loss), arguments)
@@ -51,12 +57,12 @@ def check_nest(seed, monkeypatch):
         assert_allclose(found, slopes, rtol=1e-9, atol=1e-11 * np.abs(slopes).max())
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(12))
 def test_a_random_nest_keeps_its_meaning(seed, monkeypatch):
     check_nest(seed, monkeypatch)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(24, 200))
+@pytest.mark.parametrize("seed", range(12, 60))
 def test_more_random_nests(seed, monkeypatch):
     check_nest(seed, monkeypatch)

@@ -10,7 +10,7 @@ from tracejit.transforms.loops.motion import (
     read_before_writing,
     share_shifted_stacks,
 )
-from tracejit.transforms.loops.parallel import distribute
+from tracejit.transforms.loops.parallel import combine_writes, distribute, hoist_rows
 from tracejit.transforms.loops.ranges import use_ranges
 from tracejit.transforms.loops.reroll import reroll
 from tracejit.transforms.loops.scalar.branches import branch_around_arithmetic, branch_around_work
@@ -20,7 +20,15 @@ from tracejit.transforms.subgraphs import has_subgraphs
 
 # Loop fission leaves loops that only add up terms, and new invariants, for a second round.
 _CODE_MOTION = (hoist_invariants, drop_unused, distribute, hoist_invariants, drop_unused)
-_BEFORE_DERIVATIVES = (use_ranges, *_CODE_MOTION, hold_fixed_elements, branch_around_arithmetic)
+_BEFORE_DERIVATIVES = (
+    use_ranges,
+    combine_writes,
+    hoist_invariants,
+    hoist_rows,
+    *_CODE_MOTION[1:],
+    hold_fixed_elements,
+    branch_around_arithmetic,
+)
 _STRAIGHT_LINE = (simplify, widen_long_sums)
 _WITH_CONTROL_FLOW = (
     simplify,

@@ -345,13 +345,16 @@ def _scatter(operation: Scatter, node: Node, scope: Scope) -> Recipes:
     (out,), buffer, new = node.outputs, scope.writable(node, 0), scope[node.inputs[1]]
     indices, tests = _indexed(scope, operation.axes, out.ndim, node, new.shape)
     several = any(index.size > 1 for index in node.inputs[2:])
+    place, value, combine = without_unit_axes(indices, out.shape), new.element, operation.combine
+    if several and operation.unique:  # not a reduction, so it is never regrouped
+        value, combine = _joined(combine, ex.load(buffer, place), value), None
     scope.write(
         ex.axes(new.shape),
         buffer,
-        without_unit_axes(indices, out.shape),
-        new.element,
+        place,
+        value,
         mask=ex.fold("bitwise_and", [ex.within(indices, out.shape), *tests]),
-        combine=operation.combine,
+        combine=combine,
         ordered=several and not operation.combine and not operation.unique,
     )
     return [whole_of(buffer, out.shape)]

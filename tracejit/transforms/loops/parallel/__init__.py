@@ -10,15 +10,20 @@ additions keep their order, and the error raised is that of the first pass to fa
 
 Reading order: `loop` (a scan, and its strips), `accesses` and `independence` (which arrays all
 passes may write at once), `lockstep` (emitting them), `ahead` and `behind` (what moves, helped by
-`branches`, `totals` and `costs`), `slicing`.
+`branches`, `deferral`, `totals` and `costs`), `slicing`. `writes` and `rows` come before them all.
 """
 
 from tracejit.ir import Graph
-from tracejit.transforms.loops.parallel.ahead import move_ahead
+from tracejit.transforms.loops.parallel.ahead import move_ahead, move_around_recurrences
 from tracejit.transforms.loops.parallel.behind import move_behind
+from tracejit.transforms.loops.parallel.rows import hoist_rows
 from tracejit.transforms.loops.parallel.slicing import gathers_as_slices
+from tracejit.transforms.loops.parallel.writes import combine_writes
 
 
 def distribute(graph: Graph) -> Graph:
-    moved = move_ahead(move_behind(graph))
+    moved = move_ahead(move_behind(move_around_recurrences(graph)))
     return graph if moved is graph else gathers_as_slices(moved)
+
+
+__all__ = ["combine_writes", "distribute", "hoist_rows"]

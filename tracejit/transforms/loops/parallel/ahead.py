@@ -5,35 +5,51 @@ and the checks. Where that is all there is, the loop goes. Inner loops are done 
 becomes array work an axis at a time. An inner loop that stays can run for many outer passes.
 """
 
-from collections.abc import Collection
 from functools import cached_property
 from typing import cast
 
 from tracejit.ir import Graph, Node, Value, emit
 from tracejit.ops.checks import Check
 from tracejit.ops.contraction import Contract
-from tracejit.ops.control import Scan
+from tracejit.ops.control import Scan, While
 from tracejit.ops.elementwise import Map
 from tracejit.ops.primitive import Values
 from tracejit.ranges.walking import RangeRewriter
 from tracejit.transforms.loops.parallel import costs
 from tracejit.transforms.loops.parallel.accesses import Access
 from tracejit.transforms.loops.parallel.branches import without_branches
+from tracejit.transforms.loops.parallel.deferral import with_checks_deferred
 from tracejit.transforms.loops.parallel.independence import independent_arrays, strides
-from tracejit.transforms.loops.parallel.lockstep import may_run_in_lockstep, runs_unbounded
+from tracejit.transforms.loops.parallel.lockstep import may_run_for_ever, may_run_in_lockstep
 from tracejit.transforms.loops.parallel.loop import Loop, Strip
 from tracejit.transforms.loops.parallel.totals import factors, find_totals, summed
-from tracejit.transforms.storage import cheapest_cut
-from tracejit.transforms.subgraphs import dependents, leading_to
+from tracejit.transforms.storage import TINY, cheapest_cut
+from tracejit.transforms.subgraphs import dependents, leading_to, may_not_end
 
 _LANES_AROUND_A_LOOP = 512  # so that an inner loop's carries stay in the nearest cache
+_LEAST_WORTH_A_FISSION = 0.85  # of the cost: strips around a recurrence take time to compile
 
 
 def move_ahead(graph: Graph) -> Graph:
     return _Mover()(graph)
 
 
+def move_around_recurrences(graph: Graph) -> Graph:
+    """Does first the loops whose inner loops are recurrences, as one over rays that march is."""
+    return _OuterMover()(graph) if _has_such_a_loop(graph) else graph
+
+
+def _has_such_a_loop(graph: Graph) -> bool:
+    return any(
+        (isinstance(operation, Scan) and _holds_only_recurrences(operation))
+        or any(map(_has_such_a_loop, operation.subgraphs))
+        for operation in (node.operation for node in graph.nodes)
+    )
+
+
 class _Mover(RangeRewriter):
+    keeps_recurrences = True
+
     def replacement(self, node: Node, operands: Values) -> Values | None:
         if not isinstance(node.operation, Scan):
             return None
@@ -45,20 +61,36 @@ class _Mover(RangeRewriter):
         return emit(scan, *operands)
 
     def _moved(self, loop: Loop, node: Node, original: Scan) -> Values | None:
-        scan = loop.scan
+        scan, lanes = loop.scan, 0
         for masked in dict.fromkeys([not scan.is_exact, True]):
             arrays = independent_arrays(scan, node.inputs, self.ranges, masked)
             plan = _Plan(loop, arrays, masked)
-            if not (plan.is_promising() and plan.lanes):
+            if plan.has_recurrence and not self.keeps_recurrences:
                 return None
-            if masked or not loop.is_masked(plan.lanes):
+            if not (lanes := (plan.is_promising() and plan.lanes) or 0):
+                return None
+            if masked or not loop.is_masked(lanes):
                 break
-        if plan.has_recurrence and scan is original and scan.is_exact:
+        if plan.has_recurrence and scan is original and loop.is_whole(lanes) and scan.is_exact:
             pays = True  # by `gains`
         else:
             after = plan.cost(strides(scan, node.inputs, self.ranges))
+            after /= _LEAST_WORTH_A_FISSION if plan.has_recurrence else 1
             pays = after <= max(costs.cost_alone(original.body.nodes), costs.SHORTEST_PASS)
-        return loop.in_strips(cast(int, plan.lanes), plan.run) if pays else None
+        return loop.in_strips(lanes, plan.run) if pays else None
+
+
+class _OuterMover(_Mover):
+    keeps_recurrences = False
+
+    def replacement(self, node: Node, operands: Values) -> Values | None:
+        scan = node.operation
+        if not (isinstance(scan, Scan) and _holds_only_recurrences(scan)):
+            return None
+        if not costs.is_candidate(scan):
+            return None
+        form = with_checks_deferred(without_branches(scan))
+        return self._moved(Loop(form, operands), node, scan)
 
 
 class _Plan:
@@ -100,10 +132,15 @@ class _Plan:
         self.results = [x for x in loop.stacked if x not in self.bound]
         self.results += [loop.following[x] for x in self.shared]
         self.results += [x for total in self.sums.values() for x in factors(loop, total)]
+        # An inner loop must not start on a count that a check, left behind, would have refused.
+        ahead = [node.operation for node in loop.nodes if node not in staying]
+        self._runs_unchecked = self.effects_stay and any(map(may_not_end, ahead))
         self._memory = {a.path[0] for accesses in self.shared.values() for a in accesses}
 
     def is_promising(self) -> bool:
         nodes = self._batched(self.early)
+        if self._runs_unchecked:
+            return False
         if self.has_recurrence:
             return any(costs.gains(self.loop, node) for node in nodes)
         return bool(nodes or not self.staying)
@@ -126,7 +163,9 @@ class _Plan:
         passes = costs.typical_passes(loop)
         spent = max(lanes, passes + lanes / 2) if not loop.scan.is_exact else passes
         spent = lanes if loop.is_whole(lanes) else spent
-        total = costs.cost_in_lockstep(self._batched(self.cut), steps, loop.sequences)
+        total = costs.cost_in_lockstep(
+            self._batched(self.cut), steps, loop.sequences, (), loop.varying
+        )
         total = (total + len(self.checks) / 2) * spent / passes
         if self.staying:
             again = leading_to(self.early, {*loop.at_hand, *self.cut}, loop.nodes)
@@ -165,13 +204,25 @@ class _Plan:
 
 
 def _pinned(loop: Loop, masked: bool) -> set[Node]:
-    """The nodes that must run pass by pass. An inner loop with no bound must not start on a count
-    that a check would have refused, or for no pass at all."""
-    is_certain = not loop.scan.has_effect and (loop.scan.is_exact or not loop.is_whole(64))
-    varying: Collection[Value] = loop.varying
+    """The nodes that must run pass by pass. A later pass must not start a loop that may never end,
+    if an earlier one may raise."""
     return {
         node
         for node in loop.nodes
-        if not may_run_in_lockstep(node, varying, masked)
-        or (runs_unbounded(node) and not is_certain)
+        if not may_run_in_lockstep(node, loop.varying, masked)
+        or (loop.scan.has_effect and may_run_for_ever(node))
     }
+
+
+def _holds_only_recurrences(scan: Scan) -> bool:
+    """Whether it has inner loops, and none of them can become array work by itself."""
+    inner = [node for node in scan.body.nodes if isinstance(node.operation, Scan | While)]
+    return bool(inner) and all(map(_is_recurrence, inner))
+
+
+def _is_recurrence(node: Node) -> bool:
+    if not isinstance(node.operation, Scan):
+        return True
+    loop = Loop(node.operation, node.inputs)
+    totals = find_totals(loop)
+    return any(x.size < TINY and x not in totals for x in loop.starts)

@@ -8,18 +8,20 @@ addition to a carry adds a zero, which changes no bit:
 
 from collections.abc import Collection
 from dataclasses import replace
-from typing import cast
+from typing import TypeVar, cast
 
 from tracejit.ir import Graph, Node, Operation, Value, build_graph, current_builder, inline, replay
 from tracejit.ops import apply
 from tracejit.ops.checks import Check
-from tracejit.ops.control import Cond, Scan
+from tracejit.ops.control import Cond, Scan, While
 from tracejit.ops.elementwise import Convert, Map
 from tracejit.ops.indexing import Concatenate, Gather, Scatter, Update
 from tracejit.ops.primitive import Values
 from tracejit.ops.reductions import Reduce
+from tracejit.transforms.dependence import carry_count, carry_offsets
 from tracejit.transforms.storage import VIEWS, WRITES
 
+AnyLoop = TypeVar("AnyLoop", bound=Scan | While)
 _ADDITIONS = (Map("add"), Map("subtract"))
 
 
@@ -30,26 +32,32 @@ def is_harmless(operation: Operation) -> bool:
     return isinstance(operation, (*VIEWS, *WRITES, Concatenate, Convert, Gather, Map))
 
 
-def without_branches(loop: Scan) -> Scan:
+def without_branches(loop: AnyLoop) -> AnyLoop:
     """The loop with every branch converted that can be, or `loop` itself if there is none."""
     if not _has_work(loop):
         return loop
 
     def body(*inputs: Value) -> Values:
-        return inline(loop.body, inputs, _Converter(loop.parts(inputs)[0]).emit)
+        return inline(loop.body, inputs, _Converter(_carries(loop, inputs)).emit)
 
     return replace(loop, body=build_graph(body, [x.type for x in loop.body.inputs]))
 
 
-def _has_work(loop: Scan) -> bool:
-    totals = set(loop.parts(loop.body.inputs)[0])
+def _carries(loop: Scan | While, inputs: Values) -> Values:
+    return inputs[carry_offsets(loop)[0] :][: carry_count(loop)]
+
+
+def _has_work(loop: Scan | While) -> bool:
+    totals = set(_carries(loop, loop.body.inputs))
     for node in loop.body.nodes:
         operation = node.operation
         if operation in _ADDITIONS and node.inputs[0] in totals:
             totals.update(node.outputs)
         if operation == Map("where") and totals.issuperset(node.inputs[1:]):
             return True
-        if _has_work(operation) if isinstance(operation, Scan) else _is_convertible(operation):
+        if _is_convertible(operation) or (
+            isinstance(operation, Scan | While) and _has_work(operation)
+        ):
             return True
     return False
 
@@ -70,7 +78,7 @@ class _Converter:
     def emit(self, node: Node, inputs: Values) -> Values:
         operation = node.operation
         with current_builder().on_behalf_of(node):
-            if isinstance(operation, Scan):
+            if isinstance(operation, Scan | While):
                 inner = without_branches(operation)
                 return current_builder().append(inner, tuple(inputs), node.source, node.derived)
             if isinstance(operation, Cond) and _is_convertible(operation):

@@ -8,13 +8,15 @@ from collections.abc import Collection, Mapping, Sequence
 
 from tracejit.ir import Node, Value
 from tracejit.ops.contraction import Contract
-from tracejit.ops.control import Cond, Scan, Trips
+from tracejit.ops.control import Cond, Scan, Trips, While
 from tracejit.ops.elementwise import Map
 from tracejit.ops.indexing import Gather, Scatter
 from tracejit.ops.prefixes import Prefix
 from tracejit.ops.primitive import producer
 from tracejit.transforms.autodiff.repeated_values import reads_vectors
+from tracejit.transforms.dependence import carry_count, carry_offsets
 from tracejit.transforms.loops.parallel.accesses import Path
+from tracejit.transforms.loops.parallel.lockstep import diverges
 from tracejit.transforms.loops.parallel.loop import FEWEST_PASSES, Loop
 from tracejit.transforms.storage import COSTLY, TINY, VIEWS, WRITES
 from tracejit.transforms.subgraphs import contains
@@ -25,6 +27,8 @@ _TAKEN = 1 / 3  # how often an arm of a branch runs
 _BRANCH = 6  # with its share of wrong predictions
 _PASSES_BY_DATA = 8  # of a loop whose count is read from an array, as in a sparse matrix
 _PASSES_BY_ARGUMENT = 64
+_PASSES_UNTIL_DONE = 16
+_DIVERGENCE = 2  # the passes of the last lane to leave a loop, over those of a typical one
 SHORTEST_PASS = 4  # a pass takes at least as long as the addition that the next one waits for
 CROSSING = 1.5  # storing an element in a vector, and loading it by itself
 
@@ -48,7 +52,9 @@ def typical_passes(loop: Loop) -> float:
     return _passes(loop.scan, loop.count)
 
 
-def _passes(scan: Scan, count: Value) -> float:
+def _passes(scan: Scan | While, count: Value) -> float:
+    if isinstance(scan, While):
+        return _PASSES_UNTIL_DONE
     if scan.is_exact:
         return scan.length
     guess = scan.length / 2 if scan.trips is Trips.BOUNDED else _PASSES_BY_ARGUMENT
@@ -68,7 +74,7 @@ def cost_alone(nodes: Sequence[Node]) -> float:
     total = 0.0
     for node in nodes:
         operation = node.operation
-        if isinstance(operation, Scan):
+        if isinstance(operation, Scan | While):
             each = max(cost_alone(operation.body.nodes), SHORTEST_PASS)
             total += _passes(operation, node.inputs[0]) * each
         elif isinstance(operation, Cond):
@@ -84,6 +90,7 @@ def cost_in_lockstep(
     strides: Mapping[Path, int],
     loaded: Collection[Value] = (),
     around: Path = (),
+    varying: Collection[Value] = (),
 ) -> float:
     """Of one lane. `loaded` holds the values that vary with data, and not by a formula."""
     total, loaded = 0.0, set(loaded)
@@ -94,15 +101,18 @@ def cost_in_lockstep(
                 path in strides and not strides[path] and loaded.isdisjoint(node.inputs[1:])
             )
             loaded.update(() if is_uniform else node.outputs)
-        if isinstance(operation, Scan):
-            body = operation.body
-            inner = [x for x, y in zip(body.inputs, node.inputs, strict=True) if y in loaded]
-            each = cost_in_lockstep(body.nodes, strides, inner, path) + operation.carries / _LANES
+        if isinstance(operation, Scan | While):
+            body, carries = operation.body, carry_count(operation)
+            pairs = zip(body.inputs[::-1], node.inputs[::-1], strict=False)
+            inner = [x for x, y in pairs if y in loaded]
+            inner += body.inputs[carry_offsets(operation)[0] :][:carries]
+            each = cost_in_lockstep(body.nodes, strides, inner, path) + carries / _LANES
+            each *= _DIVERGENCE if diverges(node, varying) else 1
             total += _passes(operation, node.inputs[0]) * each
             continue
         elements, share = _elements(node), 1 / _LANES
         if isinstance(operation, Gather | Scatter) and elements < _LANES:
-            stride = abs(strides[path])
+            stride = abs(strides.get(path, _SHORT_STRIDE + 1))
             if not loaded.isdisjoint(node.inputs[-len(operation.axes) :]):
                 share = 1.25
             elif stride > _SHORT_STRIDE:

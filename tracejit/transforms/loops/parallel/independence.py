@@ -98,6 +98,29 @@ def _are_apart(first: Mapping[int, Form], second: Mapping[int, Form], ranges: Ra
     return False
 
 
+def never_written(
+    loop: Scan,
+    operands: Sequence[Value],
+    ranges: Ranges,
+    reads: Mapping[Path, tuple[Sequence[int], Sequence[Access]]],
+) -> list[Path]:
+    """Of reads that stay at one index on some axes, those that all the writes among some accesses
+    miss on those axes."""
+    writes = {path: [x.path for x in others if x.writes] for path, (_, others) in reads.items()}
+    if not 0 < sum(map(len, writes.values())) <= _MOST_PAIRS:
+        return []
+    given = _given(loop, operands, ranges)
+    with ranges.scope():
+        index = ranges.index_below(ranges.count_of(loop, operands[0]))
+        places = _places(loop.body, [index, *given], ranges, set(reads).union(*writes.values()))
+        fixed = {path: {k: places[path][k] for k in axes} for path, (axes, _) in reads.items()}
+        return [
+            path
+            for path in reads
+            if all(_are_apart(fixed[path], places[x], ranges) for x in writes[path])
+        ]
+
+
 def strides(loop: Scan, operands: Sequence[Value], ranges: Ranges) -> dict[Path, int]:
     """How many elements each gather and scatter moves by from pass to pass, as far as its indices
     are linear in the pass. This serves estimates only."""

@@ -95,11 +95,17 @@ class Loop:
             return run(Strip(self, lanes, first, left, starts, rows))
 
         bound = -(-scan.length // lanes)
-        strips = apply("add", apply("floor_divide", apply("subtract", count, 1), lanes), 1)
+        strips = apply("add", _quotient(apply("subtract", count, 1), lanes), 1)
         starts = list(self.starts.values())
         last, stacked = emit_loop(strips, bound, scan.trips, step, starts, (), scan.reverse)
         joined = [reshape(x, (bound * lanes, *x.shape[2:])) for x in stacked]
         return [*last, *(slice_axis(x, 0, 0, scan.length) for x in joined)]
+
+
+def _quotient(x: Value, n: int) -> Value:
+    if n & (n - 1):
+        return apply("floor_divide", x, n)
+    return apply("right_shift", x, n.bit_length() - 1)
 
 
 def _bytes(x: Value) -> int:
@@ -133,9 +139,10 @@ class Strip:
         known = loop.invariants | wide | {x: self.starts[x] for x in shared}
         lockstep = Lockstep(self.lanes, self.asked, known, wide, shared)
         checked = [x for node in checks for x in node.inputs]
-        lockstep.run(leading_to([*targets, *checked], known, loop.nodes))
+        wanted = {*leading_to([*targets, *checked], known, loop.nodes), *checks}
+        lockstep.run([node for node in loop.nodes if node in wanted])
         if checks:
-            lockstep.raise_first(checks, loop.scan.reverse)
+            lockstep.raise_first(loop.scan.reverse)
         return lockstep
 
     def step_by_step(self, carries: Values, rows: Values, effects: bool) -> list[list[Value]]:
