@@ -155,13 +155,8 @@ def test_svd_and_qr(dtype, shape):
         check(operation, normal(dtype, *shape))
 
 
-def test_the_span_of_a_complement(dtype):
-    def projectors(a):
-        bases = emit(SVD("full"), a)[0], emit(QR(complete=True), a)[0]
-        rests = [ops.slice_axis(basis, 1, 2, 3) for basis in bases]
-        return [ops.contract(x, [0, 2], ops.apply("conjugate", x), [1, 2], [0, 1]) for x in rests]
-
-    check(projectors, normal(dtype, 5, 2))
+def test_complements(dtype):
+    check(QR(complete=True), normal(dtype, 5, 2))
 
 
 def test_banded_solve(dtype):

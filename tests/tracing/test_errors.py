@@ -225,10 +225,10 @@ def test_a_refusal_at_run_time_names_the_line_and_the_call():
     def root(a):
         return scipy.linalg.sqrtm(a)
 
-    g = jit(root)
-    g(np.eye(2))
+    g = jit(tj.vmap(root))
+    g(np.eye(2)[None])
     with pytest.raises(tj.TraceError) as caught:
-        g(np.diag([1.0, 0.0]))
+        g(-np.eye(2)[None])
     first, quoted, _ = str(caught.value).splitlines()
     assert first.startswith(f"{__file__}:{root.__code__.co_firstlineno + 1} ")
     assert "scipy.linalg.sqrtm" in first and quoted.strip() == "return scipy.linalg.sqrtm(a)"
@@ -275,9 +275,9 @@ def test_a_call_that_only_tracejit_cannot_make_is_refused(f, text):
 def test_no_handler_swallows_a_refusal_at_run_time():
     def root(a):
         try:
-            return scipy.linalg.sqrtm(a)
+            return tj.vmap(lambda a: scipy.linalg.sqrtm(a))(a)
         except Exception:
             return -a
 
     with pytest.raises(tj.TraceError, match="sqrtm"):
-        jit(root)(np.diag([1.0, 0.0]))
+        jit(root)(-np.eye(2)[None])

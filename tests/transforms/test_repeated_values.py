@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import scipy.linalg
+import scipy.special
 
 import tracejit as tj
 
@@ -159,63 +160,144 @@ def test_second_derivatives_of_values_and_of_a_simple_vector(loss):
         assert_close(np.tensordot(hessian(a), DIRECTION), expected)
 
 
-def beyond_a_loop(a):
-    w, v = tj.scan(lambda _, x: ((), np.linalg.eigh(x)), (), np.stack([a, a]))[1]
-    return weighed((v[0] * np.log(w[0])) @ v[0].T)
+def corner(a):
+    return scipy.linalg.logm(hermitian(a))[1, 0]
 
 
-def within_and_beyond_a_loop(a):
-    def step(total, x):
-        w, v = np.linalg.eigh(x)
-        return total + weighed((v * w) @ v.T), (w, v)
+def by_while(f, a):
+    return tj.while_loop(lambda s: s[0] < 2, lambda s: (s[0] + 1, f(a)), (0, (a[0], a)))[1]
 
-    total, (w, v) = tj.scan(step, 0.0, np.stack([a, a]))
-    return total + weighed((v[0] * np.exp(w[0])) @ v[0].T)
+
+def by_count(f, a):
+    count = np.sum(a > 0).astype(int)
+    return tj.fori_loop(0, count, lambda k, _: f(a * (1 + 0 * k)), (a[0], a))
+
+
+APART = {
+    "checkpoint": lambda f, a: tj.checkpoint(f)(a),
+    "branch": lambda f, a: tj.cond(a[0, 0] > 0, f, lambda a: f(-a), a),
+    "scan": lambda f, a: [x[0] for x in tj.scan(lambda _, x: ((), f(x)), (), np.stack([a, a]))[1]],
+    "while": by_while,
+    "run-time count": by_count,
+}
+
+
+@pytest.mark.parametrize(
+    "way", [pytest.param(x, marks=() if x == "scan" else pytest.mark.slow) for x in APART]
+)
+def test_vectors_that_leave_their_subgraph(way):
+    def pieces(a):
+        w, v = np.linalg.eigh(hermitian(a))
+        return np.log(w), np.stack([v[0] * v[1]] * 4)
+
+    def loss(a):
+        logarithms, products = APART[way](pieces, a)
+        return logarithms @ products[0]
+
+    found, expected = gradient(loss), gradient(corner)
+    change = tj.jit(lambda a: tj.jvp(loss, (a,), (DIRECTION,))[1], backend="numpy")
+    for a in (np.eye(4), EXACT, ROUNDED):  # the first gives the vectors a cotangent of zero
+        assert_close(found(a), expected(a))
+    if way != "scan":
+        assert_close(change(EXACT), np.vdot(expected(EXACT), DIRECTION))
+
+
+@pytest.mark.parametrize("steps", [pytest.param(2, marks=pytest.mark.slow), 40])
+def test_a_chain_of_decompositions_in_a_plain_loop(steps):
+    def loss(a, root):
+        for _ in range(steps):
+            a = a + root(hermitian(a)) / 8
+        return weighed(a)
+
+    def by_vectors(a):
+        w, v = np.linalg.eigh(a)
+        return (v * np.sqrt(w)) @ v.T
+
+    found = gradient(lambda a: loss(a, by_vectors))
+    for a in (ROUNDED, np.eye(4)):
+        assert_close(found(a), slopes(lambda a: loss(a, scipy.linalg.sqrtm), a))
+
+
+@pytest.mark.slow
+def test_a_result_that_a_callback_takes_further():
+    @tj.custom_vjp
+    def foreign(x):
+        return np.asarray(scipy.special.zeta(x + 20, 1.0) + x)
+
+    foreign.defvjp(lambda x: (foreign(x), x), lambda x, g: (g,))
+    found = gradient(lambda a: foreign(logarithm(a)))
+    assert_close(found(ROUNDED), gradient(known_logarithm)(ROUNDED))
+
+
+def rayleigh_quotients(a):
+    v = np.linalg.eigh(hermitian(a))[1]
+    return weighed((v * np.log(np.diag(v.T @ a @ v))) @ v.T)
+
+
+def values_of_another_matrix(a):
+    w, v = np.linalg.eigvalsh(a @ a.T), np.linalg.eigh(a)[1]
+    return weighed((v * w) @ v.T)
 
 
 @pytest.mark.parametrize(
     ("derivative", "words"),
     [
         (gradient(lambda a: weighed(np.linalg.eigh(a)[1])), "basis"),
-        (gradient(beyond_a_loop), "cannot tell"),
-        (gradient(within_and_beyond_a_loop), "cannot tell"),
+        (gradient(rayleigh_quotients), "cannot tell"),
         (tj.hessian(logarithm, backend="numpy"), "second derivative"),
+        pytest.param(gradient(values_of_another_matrix), "cannot tell", marks=pytest.mark.slow),
+        pytest.param(
+            gradient(lambda a: tj.jvp(logarithm, (a,), (DIRECTION,))[1]),
+            "second derivative",
+            marks=pytest.mark.slow,
+        ),
     ],
 )
 def test_what_has_no_answer_raises(derivative, words):
     assert np.isfinite(derivative(MATRICES[-1])).all()
-    for a in (ROUNDED, EXACT):
+    for a in (ROUNDED, EXACT, np.eye(4)):
         with pytest.raises(tj.TraceError, match=rf"(?s)test_repeated_values\.py.*{words}"):
             derivative(a)
-
-
-@pytest.mark.parametrize(
-    "apart",
-    [
-        lambda f, a: tj.checkpoint(f)(a),
-        lambda f, a: tj.cond(a[0, 0] > 0, f, lambda a: f(-a), a),
-        lambda f, a: [x[0] for x in tj.scan(lambda _, x: ((), f(x)), (), np.stack([a, a]))[1]],
-    ],
-)
-def test_a_cotangent_of_zero_from_out_of_sight_is_not_trusted(apart):
-    def rows(a):
-        w, v = np.linalg.eigh(a)
-        return w, v.T
-
-    def corner(a):
-        w, u = apart(rows, a)
-        return ((u.T * np.log(w)) @ u)[1, 0]
-
-    with pytest.raises(tj.TraceError, match="cannot tell"):
-        gradient(corner)(np.eye(2))
-
-    def top(a):
-        return np.linalg.eigh(a)[1][:, -1] ** 2, a
-
-    found = gradient(lambda a: apart(top, a)[0] @ WEIGHTS[0])(ROUNDED)
-    assert_close(found, slopes(lambda a: top(a)[0] @ WEIGHTS[0], ROUNDED))
 
 
 def test_a_cotangent_of_nan_is_no_error():
     found = tj.grad(lambda a, k: k * logarithm(a), backend="numpy")(ROUNDED, np.nan)
     assert np.isnan(found).all()
+
+
+def test_limits_are_compiled_only_once_values_repeat():
+    found, expected = gradient(logarithm), gradient(known_logarithm)
+    for a, traces in ((MATRICES[-1], 1), (EXACT, 2), (MATRICES[-1], 2), (ROUNDED, 2)):
+        assert_close(found(a), expected(a))
+        assert found.cache_info().misses == traces
+
+
+def test_tracing_again_for_limits_repeats_no_effect_and_reaches_no_handler():
+    def step(a, random, log):
+        log.append(random.normal())
+        try:
+            slopes = tj.grad(logarithm)(a)
+        except Exception:
+            return a
+        return slopes if slopes[0, 0] < np.inf else a
+
+    for matrices in ([EXACT], [MATRICES[-1], EXACT]):
+        compiled, random, log = tj.jit(step, backend="numpy"), np.random.default_rng(0), []
+        for a in matrices:
+            assert_close(compiled(a, random, log), gradient(known_logarithm)(a))
+        assert [*log, random.normal()] == list(np.random.default_rng(0).normal(size=len(log) + 1))
+        assert len(log) == len(matrices)
+
+
+@pytest.mark.parametrize("count", [2, 40])
+def test_vectors_that_a_plain_loop_collects(count):
+    def corners(stack):
+        logarithms, products = [], []
+        for a in stack:
+            w, v = np.linalg.eigh(a)
+            logarithms.append(np.log(w))
+            products.append(v[0] * v[1])
+        return np.sum(np.array(logarithms) * np.array(products))
+
+    found = gradient(corners)(np.tile(np.eye(2), (count, 1, 1)))
+    assert_close(found, np.tile([[0, 0], [1, 0]], (count, 1, 1)))

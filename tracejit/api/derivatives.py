@@ -107,18 +107,21 @@ class _Traced:
         self.graph, notes = prepare(subgraph.graph)
         current_trace().notes += notes
         current_trace().locate()
+        self._defer = current_trace().hints.may_defer
         self.inputs = [*subgraph.arguments, *subgraph.captured]
         self.gives = subgraph.structure.children[0]
         self.results = subgraph.results[: len(self.gives.names())]
 
     def jvp(self, tangents: Tangents) -> tuple[Values, Tangents]:
         padded = [*tangents, *[None] * (len(self.inputs) - len(tangents))]
-        return directional_derivatives(self.graph, self.inputs, padded, len(self.results))
+        count = len(self.results)
+        return directional_derivatives(self.graph, self.inputs, padded, count, self._defer)
 
     def vjp(self) -> tuple[Values, Callable[[Tangents], Values]]:
         """The outputs, and a function from the result's cotangents to the primals'."""
         count = len(self.primals)
-        tape = Gradients(self.graph, self.inputs, [k < count for k in range(len(self.inputs))])
+        wanted = [k < count for k in range(len(self.inputs))]
+        tape = Gradients(self.graph, self.inputs, wanted, defer=self._defer)
 
         def pull(cotangents: Tangents) -> Values:
             padded = [*cotangents, *[None] * (len(tape.outputs) - len(cotangents))]

@@ -196,7 +196,8 @@ def _differentiate(subgraph: Subgraph, leaves: Sequence[Any]) -> tuple[Any, list
     current_trace().notes += notes
     inputs = [*subgraph.arguments, *subgraph.captured]
     wanted = [k < len(leaves) for k in range(len(inputs))]
-    tape = Gradients(graph, inputs, wanted, is_final=not Inputs.of(current_trace()).on_device)
+    is_final = not Inputs.of(current_trace()).on_device
+    tape = Gradients(graph, inputs, wanted, is_final, current_trace().hints.may_defer)
     seeds: list[Value | None] = [None] * len(tape.outputs)
     seeds[0] = ops.constant(1, tape.outputs[0].dtype)
     gradients = list(map(wrap_derivative, tape.backward(seeds), leaves))

@@ -30,6 +30,7 @@ from tracejit.tracing.core.state import GuardMiss, active_trace
 from tracejit.tracing.core.tracebacks import show_users_frames
 from tracejit.tracing.recording import Call, Recording, record
 from tracejit.transforms.autodiff.control import TapeFull, long_logs
+from tracejit.transforms.autodiff.repeated_values import NarrowGap
 
 MAX_VARIANTS = 128
 
@@ -91,11 +92,19 @@ class Cache:
 
     def _missed(self, args: Any, kwargs: Any, miss: Miss) -> Any:
         try:
-            with suppress(TapeFull):
-                return self._find_or_trace(args, kwargs, miss)
-            self.policy.long_logs = False
-            self.discard_code()
-            return self._find_or_trace(args, kwargs, Miss())
+            for _ in range(2):  # each of these two is raised at most once
+                try:
+                    return self._find_or_trace(args, kwargs, miss)
+                except TapeFull:
+                    self.policy.long_logs = False
+                except NarrowGap:
+                    with self._lock:
+                        self.policy.hints = dataclasses.replace(
+                            self.policy.hints, defers_limits=False
+                        )
+                self.discard_code()
+                miss = Miss()
+            return self._find_or_trace(args, kwargs, miss)
         except Exception as error:
             if not active_trace():  # the outer call still needs to know where it came from
                 show_users_frames(error)
@@ -178,7 +187,7 @@ class Cache:
             needs_eager |= is_int_too_large(error)
             if isinstance(error, GuardMiss):
                 self._withdraw(traced.steps)  # or each such call would add the same variant again
-            is_ours = isinstance(error, PerformanceWarning | TapeFull)
+            is_ours = isinstance(error, PerformanceWarning | TapeFull | NarrowGap)
             if recording.is_eager or not needs_eager or is_ours:
                 raise
             results = None
@@ -207,8 +216,8 @@ class Cache:
 
 def _is_final(miss: Miss) -> bool:
     """An eager trace merges no loop, so an int that one carried may be Python's own there."""
-    is_full = isinstance(miss.failure, TapeFull)
-    return is_full or (miss.is_final and not is_int_too_large(miss.failure))
+    is_ours = isinstance(miss.failure, TapeFull | NarrowGap)
+    return is_ours or (miss.is_final and not is_int_too_large(miss.failure))
 
 
 def weakly(method: Any) -> Callable[..., Any]:

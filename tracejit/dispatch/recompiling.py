@@ -33,7 +33,7 @@ class RecompilePolicy:
     """
 
     def __init__(self) -> None:
-        self.hints = Hints()
+        self.hints = Hints(defers_limits=True)
         self.long_logs = True  # until one overflows
         self._paths: Counter[int] = Counter()
         self._repeats: Counter[int] = Counter()

@@ -16,6 +16,7 @@ from tracejit.graph.signature import InputType, check_types, distinct, listed
 from tracejit.ir import ArrayType, Builder, Node, Shape, Value
 from tracejit.ops.primitive import BOOL, is_differentiable
 from tracejit.transforms.autodiff.entry import Gradients
+from tracejit.transforms.autodiff.repeated_values import record
 from tracejit.transforms.autodiff.reverse import Tape
 from tracejit.transforms.autodiff.zeros import settled, varying
 from tracejit.transforms.subgraphs import dependents
@@ -84,7 +85,7 @@ class _Joint(NamedTuple):
         with Builder() as builder:
             inputs = tuple(builder.add_input(x.type) for x in staged.graph.inputs)
             # Only the backward half gets marks, so that residuals are values with names.
-            tape = Tape(staged.graph, inputs, [name in wanted for name in program.inputs])
+            tape = record(staged.graph, inputs, [name in wanted for name in program.inputs])
             forward = dict.fromkeys(builder.nodes)
             values = dict(zip(staged.names, tape.outputs, strict=True))
             seeds = {

@@ -65,9 +65,11 @@ class Cofactors(Surrogate):
             return None
         dtype, n = result.dtype, result.shape[-1]
         wide = np.result_type(dtype, np.float64)
-        u, s, vh, _ = map(Term, emit(SVD("reduced"), Term(arguments[0]).astype(wide).value))
+        a = Term(arguments[0]).astype(wide)
+        scales = _equilibration(a).astype(wide)
+        u, s, vh, _ = map(Term, emit(SVD("reduced"), (a * scales).value))
         # Between these bases the matrix is diagonal, and its minors are products of s.
-        moved = product(adjoint(u), Term(tangents[0]).astype(wide), adjoint(vh))
+        moved = product(adjoint(u), Term(tangents[0]).astype(wide) * scales, adjoint(vh))
         index = Term(iota(n))
         left_out = index.equals(Term(iota(n, 1))) | index.equals(Term(iota(n, 2)))
         minors = over_last("multiply", where(left_out, 1, as_row(as_row(s)))).astype(wide)
@@ -77,7 +79,20 @@ class Cofactors(Surrogate):
             on_diagonal, product(minors, as_column(diagonal(moved))), -minors * transposed(moved)
         )
         phase = as_column(as_column(Term(determinant(product(u, vh).value))))
-        return (phase * product(u.conjugate(), core, vh.conjugate())).astype(dtype).value
+        return (phase * scales * product(u.conjugate(), core, vh.conjugate())).astype(dtype).value
+
+
+def _equilibration(a: Term) -> Term:
+    """Factors that even out the rows of `a` and then its columns, and keep its determinant."""
+
+    def of_rows(sizes: Term) -> Term:
+        largest = over_last("maximum", sizes)
+        octaves = call("log2", where(largest > 0, largest, 1))
+        mean = as_column(over_last("add", octaves)) / sizes.value.shape[-1]
+        return as_column(call("exp2", mean - octaves))
+
+    sizes = abs(call("stop_gradient", a))
+    return of_rows(sizes) * transposed(of_rows(transposed(sizes * of_rows(sizes))))
 
 
 @dataclass(frozen=True)

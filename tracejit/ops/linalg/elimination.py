@@ -11,7 +11,7 @@ from tracejit.ops.elementwise import Term, apply
 from tracejit.ops.indexing import scatter
 from tracejit.ops.library import Library
 from tracejit.ops.linalg.matrices import adjoint, identity, product, require_matrices, triangle
-from tracejit.ops.linalg.triangular import UPPER, TriangularSolve
+from tracejit.ops.linalg.triangular import UPPER, TriangularSolve, without_lost_pivots
 from tracejit.ops.primitive import INDEX, Array, Flags, Tangents, Values, accumulate
 from tracejit.ops.reductions import sum_to_shape
 from tracejit.ops.shapes import broadcast, broadcast_shapes, iota, reshape, zeros
@@ -50,7 +50,8 @@ class LU(Library):
     def jvp(self, inputs: Values, outputs: Values, tangents: Tangents) -> Tangents:
         assert tangents[0]
         packed, permuted = Term(outputs[0]), reorder_rows(Term(tangents[0]), outputs[2])
-        core = UPPER.solve_right(packed, UNIT_LOWER.solve(packed, permuted))
+        upper = without_lost_pivots(packed, float(np.finfo(packed.dtype).eps))
+        core = UPPER.solve_right(upper, UNIT_LOWER.solve(packed, permuted))
         below = triangle(core, lower=True, strict=True)
         of_lower = below + product(triangle(packed, lower=True, strict=True), below)
         of_upper = product(triangle(core, lower=False), triangle(packed, lower=False))
@@ -124,6 +125,11 @@ def solve(factored: Factored, b: Value, adjoint: bool = False) -> Value:
     padding = (1,) * (x.ndim - factored.matrix.ndim)
     aligned = [reshape(part, padding + part.shape) for part in factored]
     return Solution(adjoint)(x, reshape(b, (1,) * (x.ndim - b.ndim) + b.shape), *aligned)
+
+
+def divided(a: Term, b: Term) -> Term:
+    """The inverse of `a` times `b`, which is not finite if `a` is singular."""
+    return Term(solve(factorise(a.value), b.value))
 
 
 def invert(factored: Factored) -> Value:

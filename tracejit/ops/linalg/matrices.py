@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from tracejit.ir import ArrayType, Value
 from tracejit.ops.contraction import contract
-from tracejit.ops.elementwise import Term
+from tracejit.ops.elementwise import Term, call
 from tracejit.ops.indexing import concatenate, gather, slice_axis
 from tracejit.ops.reductions import reduce
 from tracejit.ops.scalars.arithmetic import where
@@ -96,6 +96,12 @@ def over_last(combine: str, x: Term, count: int = 1) -> Term:
 
 def down_columns(combine: str, a: Term) -> Term:
     return Term(reduce(combine, a.value, [a.value.ndim - 2]))
+
+
+def one_norm(a: Term) -> Term:
+    """For each matrix, with no derivative, and shaped to broadcast against it."""
+    sums = down_columns("add", abs(call("stop_gradient", a)))
+    return as_column(as_column(call("maximum", over_last("maximum", sums), 0)))  # 0 if empty
 
 
 def anywhere(mask: Term) -> Value:

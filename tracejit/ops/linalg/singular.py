@@ -1,4 +1,4 @@
-"""The singular value decomposition, with the signs that NumPy gives, and the pseudo-inverse."""
+"""The singular value decomposition, with the signs that NumPy gives."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,6 +18,7 @@ from tracejit.ops.linalg.eigen import (
 from tracejit.ops.linalg.gaps import Divide, Gap
 from tracejit.ops.linalg.matrices import (
     adjoint,
+    beside,
     columns,
     product,
     real_part,
@@ -26,9 +27,9 @@ from tracejit.ops.linalg.matrices import (
     skew_part,
     transposed,
 )
-from tracejit.ops.linalg.orthogonal import with_complement
 from tracejit.ops.primitive import Array, Tangents, Values
-from tracejit.ops.surrogates import Surrogate
+from tracejit.ops.scalars.arithmetic import where
+from tracejit.ops.shapes import iota
 
 
 @dataclass(frozen=True)
@@ -61,6 +62,19 @@ class SVD(Spectral):
         u, vh = self.vectors_among(results)
         return ([transposed(Term(u))] if u else []) + ([Term(vh)] if vh else [])
 
+    def has_arbitrary_basis(self, a: Value) -> bool:
+        """Whether it has extra vectors that can turn among themselves."""
+        extra = abs(a.shape[-2] - a.shape[-1])
+        return self.mode == "full" and a.size > 0 and extra > int(a.dtype == REAL)
+
+    def jvp(self, inputs: Values, outputs: Values, tangents: Tangents) -> Tangents:
+        """Forward mode cannot see what is done with an arbitrary basis, so that gets NaN."""
+        changes, (m, n) = list(super().jvp(inputs, outputs, tangents)), inputs[0].shape[-2:]
+        place, extra = (0, Term(iota(m)) >= n) if m > n else (2, Term(iota(n, 1)) >= m)
+        if self.has_arbitrary_basis(inputs[0]) and (change := changes[place]):
+            changes[place] = (Term(change) * where(extra, np.nan, Term(change).like(1))).value
+        return changes
+
     def tangents(self, a: Value, outputs: Values, da: Term, divide: Divide) -> Tangents:
         m, n = a.shape[-2:]
         parts = emit(SVD("reduced"), a) if self.mode == "values" else outputs
@@ -74,7 +88,7 @@ class SVD(Spectral):
         else:
             dv, du = _tall_vectors(v, s, u, adjoint(da), divide)
         if self.mode == "full":
-            du, dv = with_complement(left, du), with_complement(right, dv)
+            du, dv = _with_complement(left, du), _with_complement(right, dv)
         return [du.value, ds.value, adjoint(dv).value, None]
 
 
@@ -97,22 +111,14 @@ def _tall_vectors(u: Term, s: Term, v: Term, da: Term, divide: Divide) -> tuple[
     return du, dv
 
 
-@dataclass(frozen=True)
-class PseudoInverse(Surrogate):
-    """Takes `(inverse, a)`. The derivative holds at constant rank, repeated singular values too."""
+def _with_complement(basis: Term, change: Term) -> Term:
+    """The tangent of a square unitary `basis`, given that of its first columns.
 
-    def tangent(self, result: Value, arguments: Values, tangents: Tangents) -> Value | None:
-        if not tangents[0]:
-            return None
-        terms = [Term(result), Term(arguments[0]), Term(tangents[0])]
-        if result.shape[-2] <= result.shape[-1]:
-            return _tall_inverse(*terms).value
-        return adjoint(_tall_inverse(*map(adjoint, terms))).value
-
-
-def _tall_inverse(p: Term, a: Term, da: Term) -> Term:
-    """Golub and Pereyra's formula, grouped so that no product is square in the long axis."""
-    outside = adjoint(da) - product(adjoint(da), a, p)
-    inner = adjoint(product(p, da))
-    unreached = inner - product(p, a, inner)
-    return product(p, adjoint(p), outside) + product(unreached - adjoint(inner), p)
+    The other columns are an arbitrary basis of what is left. They move as little as keeps them
+    orthogonal, which is right for any result that depends on their span alone.
+    """
+    k, m = change.value.shape[-1], basis.value.shape[-1]
+    if k == m:
+        return change
+    overlap = product(adjoint(change), columns(basis, k, m))
+    return beside(change, -product(columns(basis, 0, k), overlap))

@@ -7,21 +7,29 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tracejit.ir import ArrayType, Value, emit
-from tracejit.ops.elementwise import Term
+from tracejit.ops.elementwise import Term, call
 from tracejit.ops.library import Library
 from tracejit.ops.linalg.matrices import (
     adjoint,
+    as_column,
+    as_row,
+    depth,
+    diagonal,
+    down_columns,
     lower_half,
     mirrored,
+    over_last,
     product,
     require_matrices,
     triangle,
 )
 from tracejit.ops.primitive import INDEX, Array, Flags, Tangents, Values
+from tracejit.ops.scalars.arithmetic import where
 from tracejit.ops.shapes import (
     batch_all,
     broadcast,
     broadcast_shapes,
+    iota,
     reshape,
     transpose,
     untranspose,
@@ -96,6 +104,21 @@ class TriangularSolve(Library):
 
 LOWER, LOWER_ADJOINT = TriangularSolve(lower=True), TriangularSolve(lower=True, adjoint=True)
 UPPER = TriangularSolve(lower=False)
+_NOISE = 16  # rounding errors of its column: a pivot below this may be nothing else
+
+
+def without_lost_pivots(factor: Term, precision: float) -> Term:
+    """An upper factor, with NaN for a pivot that is only rounding in a row that is not.
+
+    A derivative that divided by it would turn rounding errors into numbers of a plausible size.
+    """
+    sizes = abs(triangle(call("stop_gradient", factor), lower=False))
+    m, n = sizes.value.shape[-2:]
+    pivots, scales = as_column(diagonal(sizes)), as_row(down_columns("maximum", sizes))
+    noise = depth(m, n).equals(0) & (sizes <= _NOISE * precision * scales)
+    reach = (sizes > precision**0.5 * scales) & (precision**0.5 * sizes > pivots)
+    lost = noise & as_column(over_last("bitwise_or", reach)) & (Term(iota(m, 1)) < m - 1)
+    return where(lost, np.nan, factor)
 
 
 @dataclass(frozen=True)

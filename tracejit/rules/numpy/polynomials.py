@@ -95,8 +95,36 @@ def _evaluate_series(self: Any, arg: Any) -> Any:
     return borrowed_class(self.__class__)(self.coef, self.domain, self.window)(arg)
 
 
+def _times_x(kind: Any, n: int) -> Any:
+    """The matrix that multiplies the `n` coefficients of a series by its variable."""
+    prefix, module = next((k, x) for k, (x, basis) in _BASES.items() if issubclass(kind, basis))
+    matrix = np.zeros((n + 1, n))
+    for k in range(n):
+        matrix[: k + 2, k] = getattr(module, prefix + "mulx")(np.eye(k + 1)[k])
+    return matrix[:n]
+
+
+def _convert(self: Any, domain: Any = None, kind: Any = None, window: Any = None) -> Any:
+    """NumPy's goes through an array of objects. This runs the basis's recurrence on series."""
+    target = (self if kind is None else kind([0])).__class__  # `kind` may be a proxy
+    new, n = borrowed_class(target)([0], domain, window, self.symbol), len(self.coef)
+    (offset, factor), (new_offset, new_factor) = self.mapparms(), new.mapparms()
+    variable = (_times_x(target, n) - new_offset * np.eye(n)) * (factor / new_factor)
+    recurrence, basis = _times_x(self.__class__, n), [np.eye(n)[0]]
+    for k in range(n - 1):
+        following = (
+            variable @ basis[k] + offset * basis[k] - recurrence[: k + 1, k] @ np.stack(basis)
+        )
+        basis.append(following / recurrence[k + 1, k])
+    coefficients = _trim_highest(self.coef @ np.stack(basis))
+    return borrowed_class(target)(coefficients, domain, window, self.symbol)
+
+
 for _class in (np.poly1d, *(kind for _, kind in _BASES.values())):
     rule(_class)(borrowed_class(_class))
+for _series in (kind for _, kind in _BASES.values()):
+    rule(_series.fit)(borrowed_class(_series).fit)
+    borrowed_class(_series).convert = _convert
 # NumPy insists that this gives a real array.
 borrowed_class(np.poly1d).__array__ = lambda self, *args, **options: np.array(
     self.coeffs, *args, **options

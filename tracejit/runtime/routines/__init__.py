@@ -17,6 +17,7 @@ from tracejit.ops.linalg.determinants import UpperCofactors
 from tracejit.ops.linalg.eigen import Eig, Eigh
 from tracejit.ops.linalg.elimination import LU
 from tracejit.ops.linalg.orthogonal import QR
+from tracejit.ops.linalg.schur import Balance, Schur, TriangularRoot, TriangularSylvester
 from tracejit.ops.linalg.singular import SVD
 from tracejit.ops.linalg.triangular import Cholesky, CholeskyPullback, TriangularSolve
 from tracejit.ops.sorting import Argsort
@@ -34,6 +35,10 @@ _PLANNERS: dict[type[Operation], tuple[str, str]] = {
     UpperCofactors: ("elimination", "upper_cofactors"),
     BandedSolve: ("elimination", "banded_solve"),
     QR: ("orthogonal", "qr"),
+    Balance: ("schur", "balance"),
+    Schur: ("schur", "schur"),
+    TriangularSylvester: ("schur", "sylvester"),
+    TriangularRoot: ("schur", "triangular_root"),
     Eigh: ("hermitian", "eigh"),
     Eig: ("numpy_loops", "eig"),
     SVD: ("numpy_loops", "svd"),

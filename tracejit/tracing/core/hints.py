@@ -24,6 +24,8 @@ class Hints:
     merge      Whether to trace both arms of a branch, in place of guarding it.
     in_loop    Whether a branch or an operation was met many times in one call.
     is_export  Whether this one graph must serve every call, as a `Graph` or `to_numba` needs.
+    defers_limits
+               Whether derivatives may raise `NarrowGap` at a repeated eigenvalue. None has yet.
     peeled     The loops whose first pass is traced by itself.
     long_loops The loops that are too long to unroll, even in search of an error.
     has_unlogged_code
@@ -53,6 +55,7 @@ class Hints:
     merge: bool = False
     in_loop: bool = False
     is_export: bool = False
+    defers_limits: bool = False
     peeled: frozenset[Source] = frozenset()
     long_loops: frozenset[Source] = frozenset()
     has_unlogged_code: bool = False
@@ -65,6 +68,11 @@ class Hints:
     spans: Mapping[Any, Any] = field(default_factory=dict)
     probe: Any = None
     suspects_merging: bool = False
+
+    @property
+    def may_defer(self) -> bool:
+        """An eager trace would raise `NarrowGap` into the user's code."""
+        return self.defers_limits and not self.eager
 
     def for_next_call(self) -> "Hints":
         reasons = tuple(dict.fromkeys(self.reasons))

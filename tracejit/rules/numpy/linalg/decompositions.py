@@ -108,5 +108,6 @@ def qr(a: Any, mode: str = "reduced") -> Any:
     if mode not in ("reduced", "complete", "r", "full", "f"):
         raise ValueError(f"Unrecognized mode '{mode}'")
     matrix, dtype = one_stack(a)
-    q, r = (result(part, dtype) for part in emit(QR(mode == "complete"), matrix.value))
+    factors = emit(QR(mode == "complete", single=dtype != matrix.dtype), matrix.value)
+    q, r = (result(part, dtype) for part in factors)
     return r if mode == "r" else QRResult(q, r)

@@ -1,17 +1,26 @@
-"""Composites for `scipy.linalg`.
-
-The `overwrite_` options only permit things, so they are accepted and have no effect. Warnings of
-ill-conditioned matrices are not reproduced.
-"""
+"""Composites for `scipy.linalg`. Layouts and `overwrite_` options are left to `probing`."""
 
 from tracejit.rules.scipy.linalg import (
     decompositions,
     eigen,
     equations,
+    exponential,
     factors,
     functions,
     structured,
     systems,
 )
+from tracejit.rules.scipy.linalg.operands import reject_empty_stacks
 
-__all__ = ["decompositions", "eigen", "equations", "factors", "functions", "structured", "systems"]
+__all__ = [
+    "decompositions",
+    "eigen",
+    "equations",
+    "exponential",
+    "factors",
+    "functions",
+    "structured",
+    "systems",
+]
+
+reject_empty_stacks()

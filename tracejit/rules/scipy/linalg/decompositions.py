@@ -70,8 +70,8 @@ def _inverse(matrix: Term, atol: Any, rtol: Any, return_rank: Any) -> Any:
         relative = max(matrix.value.shape[-2:]) * np.finfo(matrix.dtype).eps
     if absolute < 0 or relative < 0:
         raise ValueError("atol and rtol values must be positive.")
-    inverted = pseudo_inverse(matrix, relative, absolute, default=rtol is None)
-    inverse = result(inverted.inverse, matrix.dtype)
+    inverted = pseudo_inverse(matrix, relative, absolute)
+    inverse = result(inverted.parts.inverse, matrix.dtype)
     return (inverse, inverted.rank) if return_rank else inverse
 
 
@@ -125,7 +125,7 @@ def lstsq(
     if cutoff is None or not 0 < cutoff < 1:
         cutoff = np.finfo(dtype).eps
     columns = widened(as_column(right) if vector else right)
-    x, squares, rank, s = fit(widened(matrix), columns, cutoff, cond is None, dtype)
+    x, squares, rank, s = fit(widened(matrix), columns, cutoff, dtype)
     if squares is None:
         squares = as_array([], dtype)
     elif vector:  # a scalar, which newer releases of SciPy give as a 0-d array

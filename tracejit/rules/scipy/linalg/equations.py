@@ -4,88 +4,139 @@ from typing import Any
 
 import numpy as np
 import scipy.linalg
+from numpy.linalg import LinAlgError
 
 from tracejit import ops
-from tracejit.errors import TraceError
+from tracejit.ir import Value
+from tracejit.ops.control import while_loop
 from tracejit.ops.elementwise import Term, call
-from tracejit.ops.linalg.matrices import adjoint, identity, product
+from tracejit.ops.linalg.elimination import divided
+from tracejit.ops.linalg.matrices import adjoint, anywhere, identity, one_norm, product
+from tracejit.ops.linalg.schur import SchurForm, TriangularSylvester, schur_form
+from tracejit.ops.primitive import Values
+from tracejit.ops.scalars.arithmetic import where
+from tracejit.ops.shapes import broadcast_shapes
 from tracejit.rules.numpy.linalg.operands import result, widened
-from tracejit.rules.numpy.linalg.systems import solve
-from tracejit.rules.scipy.linalg.iteration import divided, one_norm, settle
+from tracejit.rules.numpy.linalg.systems import inv, solve
 from tracejit.rules.scipy.linalg.operands import terms
 from tracejit.tracing.array import as_array, rule, wrap
-from tracejit.tracing.core.refusal import refuse
 
-_MOST_UNKNOWNS = 2500  # of a linear equation, which is solved as one dense system
-_NO_COST = (
-    "tracejit's solve_discrete_are found no stabilising solution. It needs an invertible r, and a "
-    "system that is stabilisable by b and detectable by q."
-)
+_LARGEST_DIRECT = 9  # the order up to which SciPy solves a discrete equation as one dense system
+_MOST_DOUBLINGS = 60
+_DIED_AWAY = 1e-40  # a motion so small that no derivative of a low order feels it
 
 
-def _matrices(*arrays: Any) -> tuple[list[Any], Any]:
-    """The `(a, b, q)` of an equation for an `x` of the shape of `q`, and the dtype of that."""
+def _matrices(*arrays: Any) -> tuple[list[Term], Any]:
+    """The arrays as stacks of one length in double precision, and their common dtype."""
     given = terms(*[np.atleast_2d(as_array(x)) for x in arrays], check_finite=True)
-    a, b, q = (wrap(widened(x).value) for x in given)
-    if max(a.ndim, b.ndim, q.ndim) > 2 or q.size > _MOST_UNKNOWNS:
-        refuse(
-            f"solves a stack of matrix equations, or one of over {_MOST_UNKNOWNS} unknowns",
-            "Use tracejit.vmap for a stack, and tracejit.custom_vjp for a large equation.",
-        )
-    if (a.shape, b.shape) != tuple((n, n) for n in q.shape):
-        raise ValueError(f"square matrices should fit {q.shape}, unlike {a.shape} and {b.shape}")
-    return [a, b, q], given[0].dtype
+    batch = broadcast_shapes(*[x.value.shape[:-2] for x in given])
+    whole = [ops.broadcast(widened(x).value, (*batch, *x.value.shape[-2:])) for x in given]
+    return list(map(Term, whole)), given[0].dtype
 
 
-def _solve_entries(system: Any, q: Any, dtype: Any) -> Any:
-    return result(solve(system, q.ravel()).reshape(q.shape).value, dtype)
+def _require_fit(a: Term, b: Term, q: Term) -> None:
+    *shapes, unknown = (x.value.shape[-2:] for x in (a, b, q))
+    if shapes != [(n, n) for n in unknown]:
+        raise ValueError(f"square matrices should fit {unknown}, unlike {shapes[0]}, {shapes[1]}")
+
+
+def _sylvester(a: SchurForm, b: SchurForm, q: Term) -> Term:
+    """The `x` for which `a @ x + x @ adjoint(b)` is `q`."""
+    moved = product(a.inverse, q, adjoint(b.inverse))
+    equation = TriangularSylvester(right_adjoint=True, perturbs=True)
+    x = equation(a.triangle.value, b.triangle.value, moved.value)
+    return product(a.basis, Term(x), adjoint(b.basis))
 
 
 @rule(scipy.linalg.solve_sylvester)
 def solve_sylvester(a: Any, b: Any, q: Any) -> Any:
     (a, b, q), dtype = _matrices(a, b, q)
-    return _solve_entries(np.kron(a, np.eye(len(b))) + np.kron(np.eye(len(a)), b.T), q, dtype)
+    _require_fit(a, b, q)
+    return result(_sylvester(schur_form(a), schur_form(adjoint(b)), q), dtype)
 
 
 @rule(scipy.linalg.solve_continuous_lyapunov)
 def solve_continuous_lyapunov(a: Any, q: Any) -> Any:
-    return solve_sylvester(a, as_array(a).conj().T, q)
+    (a, q), dtype = _matrices(a, q)
+    _require_fit(a, a, q)
+    form = schur_form(a)
+    return result(_sylvester(form, form, q), dtype)
 
 
 @rule(scipy.linalg.solve_discrete_lyapunov)
 def solve_discrete_lyapunov(a: Any, q: Any, method: Any = None) -> Any:
     if method is not None and method.lower() not in ("direct", "bilinear"):
         raise ValueError(f"Unknown solver {method}")
-    (a, _, q), _ = _matrices(a, a, q)
-    return _solve_entries(np.eye(q.size) - np.kron(a, a.conj()), q, np.dtype(np.float64))
+    (a, q), _ = _matrices(a, q)
+    _require_fit(a, a, q)
+    a, q, (*batch, n, _) = wrap(a.value), wrap(q.value), a.value.shape
+    if n <= _LARGEST_DIRECT if method is None else method.lower() == "direct":
+        pairs = a[..., :, None, :, None] * a.conj()[..., None, :, None, :]
+        system = np.eye(n * n) - pairs.reshape(*batch, n * n, n * n)
+        return solve(system, q.reshape(*batch, n * n, 1)).reshape(q.shape)
+    inverse = inv(a + np.eye(n))  # Cayley's transform makes the equation continuous
+    rate, source = inverse @ (a - np.eye(n)), -2 * inverse @ q @ inverse.conj().mT
+    return solve_continuous_lyapunov(rate, source)
+
+
+def _improved(guess: Term, a: Term, b: Term, q: Term, r: Term, s: Term) -> Term:
+    """The cost of control for ever, by doubling a horizon that ends in the cost `guess`."""
+    weight = r + product(adjoint(b), guess, b)
+    gain = divided(weight, product(adjoint(b), guess, a) + adjoint(s))
+    motion, cross = a - product(b, gain), product(s, gain)
+    cost = q - cross - adjoint(cross) + product(adjoint(gain), r, gain)
+    excess = cost + product(adjoint(motion), guess, motion) - guess
+    unit = identity(a.value.shape[-1], a.dtype)
+
+    def doubled(carries: list[Value]) -> tuple[Value, Values]:
+        steps, excess, motion, reach = map(Term, carries)
+        mixed = unit + product(reach, excess)
+        moved = divided(mixed, motion)
+        following = [
+            steps + 1,
+            excess + product(adjoint(motion), excess, moved),
+            product(motion, moved),
+            reach + product(motion, divided(mixed, reach), adjoint(motion)),
+        ]
+        alive = Term(anywhere(one_norm(following[2]) > _DIED_AWAY))
+        return (alive & (steps < _MOST_DOUBLINGS)).value, [x.value for x in following]
+
+    reach = product(b, divided(weight, adjoint(b)))
+    start = [ops.constant(0), excess.value, motion.value, reach.value]
+    _, excess, motion, _ = map(Term, while_loop(ops.constant(True), doubled, start))
+    # The motion over the whole horizon dies away just if the solution is the stabilising one.
+    stable = (one_norm(motion) <= _DIED_AWAY) & (one_norm(excess) < np.inf)
+    ops.check(stable.value, LinAlgError, "Failed to find a finite solution.")
+    return guess + 0.5 * (excess + adjoint(excess))
 
 
 @rule(scipy.linalg.solve_discrete_are)
 def solve_discrete_are(
     a: Any, b: Any, q: Any, r: Any, e: Any = None, s: Any = None, balanced: Any = True
 ) -> Any:
-    """By doubling: each step finds the cost of a horizon twice as long."""
-    if e is not None or s is not None:
-        refuse("gives solve_discrete_are the matrix e or s", "Fold them into a, b and q.")
-    given = [np.atleast_2d(as_array(x)) for x in (a, b, q, r)]
-    m, n = given[1].shape[-2:]
-    if [x.shape for x in given] != [(m, m), (m, n), (m, m), (n, n)]:
-        raise ValueError(f"a, b, q and r do not fit, with shapes {[x.shape for x in given]}")
-    a, b, q, r = map(widened, terms(*given, check_finite=True))
+    m, n = np.atleast_2d(as_array(b)).shape[-2:]
+    has_mass, dtype = e is not None, as_array(b).dtype
+    e, s = e if has_mass else np.eye(m, dtype=dtype), np.zeros((m, n), dtype) if s is None else s
+    given, _ = _matrices(a, b, q, r, e, s)
+    shapes = [x.value.shape[-2:] for x in given]
+    if shapes != [(m, m), (m, n), (m, m), (n, n), (m, m), (m, n)]:
+        raise ValueError(f"a, b, q, r, e and s do not fit, with shapes {shapes}")
+    a, b, q, r, e, s = given
     for name, x in (("q", q), ("r", r)):
         even = one_norm(x - adjoint(x)) <= 100 * call("spacing", one_norm(x))
         ops.check(even.value, ValueError, f"Matrix {name} should be symmetric/hermitian.")
-
-    def doubling(cost: Term, motion: Term, reach: Term) -> list[Term]:
-        mixed = identity(m, a.dtype) + product(reach, cost)
-        moved = divided(mixed, motion)
-        return [
-            cost + product(adjoint(motion), cost, moved),
-            product(motion, moved),
-            reach + product(motion, divided(mixed, reach), adjoint(motion)),
-        ]
-
-    cost, motion, _ = settle(doubling, [q, a, product(b, divided(r, adjoint(b)))], _NO_COST)
-    # The motion over the whole horizon dies away just if the solution is the stabilising one.
-    ops.check((one_norm(motion) < 1).value, TraceError, _NO_COST)
-    return wrap((0.5 * (cost + adjoint(cost))).value)
+    q, r = 0.5 * (q + adjoint(q)), 0.5 * (r + adjoint(r))
+    if has_mass:
+        inverse = Term(inv(wrap(e.value)).value)
+        a, q, s = (
+            product(a, inverse),
+            product(adjoint(inverse), q, inverse),
+            product(adjoint(inverse), s),
+        )
+    # A positive final cost lets r be singular, and q blind to a growing mode. It is only rough,
+    # and may swamp the digits of the solution, so that is found again from the first answer.
+    size = where(one_norm(q) > 0, one_norm(q), one_norm(r) / (one_norm(b) * one_norm(b)))
+    size = where((size > 0) & (size < np.inf), size, 1).astype(a.dtype)
+    problem = a, b, q, r, s
+    rough = _improved(size * identity(m, a.dtype), *[call("stop_gradient", x) for x in problem])
+    return wrap(_improved(rough, *problem).value)

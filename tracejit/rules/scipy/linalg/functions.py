@@ -1,106 +1,102 @@
-"""The exponential, square root and logarithm of a matrix."""
+"""The square root and the logarithm of a matrix, by its Schur form."""
 
-import math
 from typing import Any
 
 import numpy as np
 import scipy.linalg
 
+from tracejit import ops
+from tracejit.errors import TraceError
 from tracejit.ir import Value
 from tracejit.ops.control import while_loop
 from tracejit.ops.elementwise import Term, call
-from tracejit.ops.linalg.matrices import anywhere, identity, product
+from tracejit.ops.linalg.elimination import divided
+from tracejit.ops.linalg.matrices import (
+    anywhere,
+    as_row,
+    depth,
+    diagonal,
+    identity,
+    one_norm,
+    product,
+    real_part,
+)
+from tracejit.ops.linalg.schur import SchurForm, TriangularRoot, schur_form
 from tracejit.ops.primitive import Values
 from tracejit.ops.scalars.arithmetic import where
-from tracejit.rules.numpy.linalg.operands import doubled, one_stack, require_stack, result
-from tracejit.rules.scipy.linalg.iteration import divided, one_norm, settle
-from tracejit.tracing.array import as_array, rule
+from tracejit.ops.surrogates import differentiated_as
+from tracejit.rules.numpy.linalg.operands import one_stack, result
+from tracejit.rules.scipy.linalg.operands import terms
+from tracejit.tracing.array import rule, wrap
 from tracejit.tracing.array.layout import unknown_strides
+from tracejit.tracing.core.refusal import attempt
 
-# The numerator of the exponential's Pade approximant of degree 13. Up to the size _REACH, it and
-# its derivative are right to double precision (Al-Mohy and Higham, 2009).
-_PADE = [math.comb(13, k) / math.perm(26, k) for k in range(14)]
-_REACH = 4.74
 # Gauss's rule for log(1 + x), the integral of x / (1 + t x) from 0 to 1, holds up to this size.
 _NODES, _WEIGHTS = np.polynomial.legendre.leggauss(8)
 _NEAR = 0.25
-_NO_ROOT = (
-    "tracejit finds the square root and the logarithm only of a finite matrix with no eigenvalue "
-    "that is zero or negative. For a Hermitian one, apply the function to the values of eigh."
+_FOR_ZERO = 1e-20  # the eigenvalue whose logarithm SciPy takes in place of a zero's
+_TURNS_COMPLEX = (
+    "A real matrix has a negative eigenvalue, so its square root or logarithm is complex, but the "
+    "dtype cannot change here. Convert the matrix to complex first."
 )
 
 
-def _exponential(a: Term) -> Term:
-    """Halve the matrix until the approximant holds, then square the result as often."""
-    square = product(a, a)
-    fourth = product(square, square)
-    sixth = product(fourth, square)
-    # Roots of the norms of powers can be far below the norm, and needless squaring loses digits.
-    octaves = call("maximum", call("log2", one_norm(fourth)) / 4, call("log2", one_norm(sixth)) / 6)
-    halvings = call("ceil", octaves - math.log2(_REACH))
-    halvings = where((halvings > 0) & (halvings < np.inf), halvings, 0)
-    powers = [
-        x * call("exp2", -degree * halvings).astype(a.dtype)
-        for degree, x in ((1, a), (2, square), (4, fourth), (6, sixth))
-    ]
+def _restored(form: SchurForm, function: Term, a: Term) -> Term:
+    """The function in the basis of `a`. As in SciPy, it is real where it can be."""
+    whole = product(form.basis, function, form.inverse)
+    if a.dtype.kind == "c":
+        return whole
+    values = diagonal(form.triangle)
+    negative = anywhere(call("imag", values).equals(0) & (real_part(values) < 0))
 
-    def even_series(c: list[float]) -> Term:
-        low, high = (c[k] * powers[1] + c[k + 1] * powers[2] + c[k + 2] * powers[3] for k in (1, 4))
-        return c[0] * identity(a.value.shape[-1], a.dtype) + low + product(powers[3], high)
+    def must_be_real(_: Exception) -> bool:
+        ops.check(ops.apply("invert", negative), TraceError, _TURNS_COMPLEX)
+        return False
 
-    even, odd = even_series(_PADE[::2]), product(powers[0], even_series(_PADE[1::2]))
-    start = divided(even - odd, even + odd).value
-
-    def squared(carries: list[Value]) -> tuple[Value, Values]:
-        x, left = map(Term, carries)
-        return anywhere(left > 1), [where(left > 0, product(x, x), x).value, (left - 1).value]
-
-    return Term(while_loop(anywhere(halvings > 0), squared, [start, halvings.value])[0])
-
-
-@rule(scipy.linalg.expm)
-def expm(A: Any) -> Any:
-    a = as_array(A)
-    (matrix,), dtype = doubled(a.reshape(1, 1) if a.size == 1 and a.ndim < 2 else a)
-    require_stack(matrix.value.shape, square=True)
-    return result(_exponential(matrix) if a.size else matrix, dtype)
-
-
-def _square_root(a: Term) -> Term:
-    """Denman and Beavers's iteration, which finds the root together with its inverse."""
-    unit = identity(a.value.shape[-1], a.dtype)
-    size = one_norm(a).astype(a.dtype)
-
-    def step(root: Term, inverse: Term) -> list[Term]:
-        return [0.5 * (root + divided(inverse, unit)), 0.5 * (inverse + divided(root, unit))]
-
-    return settle(step, [a / size, unit], _NO_ROOT)[0] * call("sqrt", size)
+    return whole if attempt(lambda: bool(wrap(negative)), must_be_real) else real_part(whole)
 
 
 @rule(scipy.linalg.sqrtm)
 def sqrtm(A: Any) -> Any:
     matrix, dtype = one_stack(A, square=True)
-    return result(_square_root(matrix), dtype)
+    form = schur_form(matrix, complex_values=True)
+    return result(_restored(form, Term(TriangularRoot()(form.triangle.value)), matrix), dtype)
+
+
+def _logarithm(triangle: Term) -> Term:
+    """Take square roots until near the identity, then double the logarithm as often.
+
+    The difference from the identity goes along, since subtracting at the end would cancel.
+    """
+    n = triangle.value.shape[-1]
+    unit = identity(n, triangle.dtype)
+
+    def far(difference: Term) -> Value:
+        size = one_norm(difference)
+        return anywhere((size > _NEAR) & (size < np.inf))
+
+    def rooted(carries: list[Value]) -> tuple[Value, Values]:
+        root = Term(TriangularRoot()(carries[0]))
+        difference = divided(call("stop_gradient", root) + unit, Term(carries[1]))
+        return far(difference), [root.value, difference.value, (2 * Term(carries[2])).value]
+
+    zero = depth(n, n).equals(0) & as_row(diagonal(triangle).equals(0))
+    no_slope = triangle * where(zero, np.nan, triangle.like(1))
+    triangle = Term(differentiated_as(where(zero, _FOR_ZERO, triangle).value, no_slope.value))
+    x = call("stop_gradient", triangle) - unit
+    root, difference, times = while_loop(far(x), rooted, [triangle.value, x.value, x.like(1).value])
+    x, total = Term(differentiated_as(difference, root)), x.like(0)
+    for node, weight in zip(_NODES, _WEIGHTS, strict=True):
+        total = total + weight / 2 * divided(unit + (node + 1) / 2 * x, x)
+    return Term(times) * total
 
 
 @rule(scipy.linalg.logm)
 def logm(A: Any) -> Any:
-    """Take square roots until near the identity, then double the logarithm as often."""
     matrix, _ = one_stack(A, square=True)
-    unit = identity(matrix.value.shape[-1], matrix.dtype)
-
-    def far(x: Term) -> Value:
-        return anywhere(one_norm(x - unit) > _NEAR)
-
-    def rooted(carries: list[Value]) -> tuple[Value, Values]:
-        root = _square_root(Term(carries[0]))
-        return far(root), [root.value, (2 * Term(carries[1])).value]
-
-    near, times = map(Term, while_loop(far(matrix), rooted, [matrix.value, matrix.like(1).value]))
-    x, total = near - unit, matrix.like(0)
-    for node, weight in zip(_NODES, _WEIGHTS, strict=True):
-        total = total + weight / 2 * divided(unit + (node + 1) / 2 * x, x)
-    logarithm = result(times * total, matrix.dtype)
+    terms(A, check_finite=True)
+    form = schur_form(matrix, complex_values=True)
+    logarithm = result(_restored(form, _logarithm(form.triangle), matrix), matrix.dtype)
     if matrix.dtype.kind == "f":  # with complex eigenvalues, SciPy's is a view of real parts
         logarithm.layout = unknown_strides(logarithm.ndim)
     return logarithm

@@ -1,6 +1,8 @@
 """From the arguments of a `scipy.linalg` function to terms, with SciPy's dtypes and errors."""
 
+import functools
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,9 @@ from tracejit import ops
 from tracejit.ops.elementwise import Term
 from tracejit.ops.linalg.matrices import as_column
 from tracejit.rules.numpy.linalg.operands import from_column
-from tracejit.tracing.array import to_value, wrap
+from tracejit.tracing.array import static, to_value, wrap
+from tracejit.tracing.array.registry import RULES, Rule
+from tracejit.tracing.array.tracer import Tracer
 
 
 def terms(*arrays: Any, check_finite: Any, rank: int = 0) -> list[Term]:
@@ -44,3 +48,31 @@ def transpose_option(trans: Any) -> str:
     if trans not in (0, 1, 2, "N", "T", "C"):
         raise ValueError(f"trans must be 0, 1, 2, 'N', 'T' or 'C', not {trans!r}")
     return trans if isinstance(trans, str) else "NTC"[trans]
+
+
+def reject_empty_stacks() -> None:
+    """Make each rule raise for a stack of no matrices, where this release of SciPy does."""
+    for function, composite in list(RULES.items()):
+        if (getattr(function, "__module__", None) or "").startswith("scipy.linalg"):
+            RULES[function] = _asking(function, composite)
+
+
+def _asking(function: Any, composite: Rule) -> Rule:
+    def is_empty_stack(x: Any) -> bool:
+        if isinstance(x, tuple):
+            return any(map(is_empty_stack, x))
+        return isinstance(x, Tracer | np.ndarray) and 0 in x.shape[:-2]
+
+    def sample(x: Any) -> Any:
+        if isinstance(x, tuple | list):
+            return tuple(map(sample, x))
+        return np.zeros(x.shape, x.dtype) if isinstance(x, Tracer) and x.ndim else static(x)
+
+    @functools.wraps(composite)
+    def asking(*args: Any, **options: Any) -> Any:
+        if is_empty_stack((*args, *options.values())):
+            with suppress(np.linalg.LinAlgError):  # the samples' fault
+                function(*sample(args), **{name: sample(x) for name, x in options.items()})
+        return composite(*args, **options)
+
+    return asking

@@ -1,6 +1,7 @@
-"""The surrogate for a limit at repeated values, which has no derivative in those values."""
+"""The mark of a limit at repeated values, which stops a further derivative with an error."""
 
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -9,9 +10,8 @@ from tracejit.errors import TraceError
 from tracejit.ir import Value
 from tracejit.ops.checks import escaped
 from tracejit.ops.elementwise import Term
-from tracejit.ops.linalg.matrices import as_row
-from tracejit.ops.primitive import Flags, Tangents, Values
-from tracejit.ops.scalars.arithmetic import scale, where
+from tracejit.ops.primitive import Flags, Tangents, Values, accumulate
+from tracejit.ops.scalars.arithmetic import where
 from tracejit.ops.surrogates import Surrogate
 
 _NO_SECOND_DERIVATIVE = (
@@ -21,19 +21,27 @@ _NO_SECOND_DERIVATIVE = (
 
 
 @dataclass(frozen=True)
-class Limit(Surrogate):
-    """Takes `(limit, limit, used, values)`. It holds at these values alone, where it is `used`."""
+class OmittedLimit(Surrogate):
+    """Takes `(zeros, matters, numerator, values as a row)`, and stands for a limit not found.
+
+    One that is to be `transposed` in its numerator gives another of its kind.
+    """
+
+    transposed: bool = False
+
+    def of(self, matters: Value, numerator: Value, values: Value) -> Value:
+        return self(ops.zeros(numerator.type), matters, numerator, values)
 
     def tangent(self, result: Value, arguments: Values, tangents: Tangents) -> Value | None:
-        if not tangents[2]:
-            return tangents[0]
-        unknown = where(Term(arguments[1]), np.nan, Term(result).like(0))
-        return scale(as_row(Term(tangents[2])).astype(result.dtype), unknown).value
+        moved = [Term(x).differs(0) & Term(arguments[0]) for x in tangents[1:] if x]
+        return reduce(accumulate, [where(x, np.nan, Term(result)).value for x in moved], None)
 
     def vjp(self, inputs: Values, outputs: Values, cotangents: Tangents, wanted: Flags) -> Tangents:
-        if wanted[3]:
-            refuse_where(Term(inputs[2]), _NO_SECOND_DERIVATIVE)
-        return [None, cotangents[0] if wanted[1] and not wanted[3] else None, None, None]
+        assert cotangents[0]
+        if self.transposed:
+            return [None, None, OmittedLimit().of(inputs[1], cotangents[0], inputs[3]), None]
+        refuse_where(Term(inputs[1]), _NO_SECOND_DERIVATIVE)
+        return [None] * len(inputs)
 
 
 def refuse_where(mask: Term, message: str) -> None:
