@@ -18,7 +18,7 @@ from tracejit.runtime.executable import Executable, Layout
 from tracejit.tracing.core.limits import require_compilable
 from tracejit.tracing.recording import Recording
 from tracejit.transforms.autodiff.zeros import NanInDerivative, Settled
-from tracejit.transforms.pipeline import finish, prepare
+from tracejit.transforms.pipeline import finish, prepare_to_finish
 from tracejit.transforms.subgraphs import contains
 from tracejit.transforms.traps import MayTrap, traps_as_checks, without_traps
 
@@ -63,7 +63,7 @@ class Lowered(NamedTuple):
 
 def lower(recording: Recording, partition: Partition | None = None) -> Lowered:
     """A transform's `partition` splits the lowered graph, as over the chunks of Dask."""
-    graph, notes = prepare(recording.graph)
+    graph, notes = prepare_to_finish(recording.graph)
     recording.notes += notes
     on_device = recording.on_device
     if on_device and contains(graph, Trap):  # CuPy has no floating-point errors

@@ -64,3 +64,9 @@ def finish(graph: Graph, is_rerun: bool = False) -> Graph:
         graph = run_passes(graph, [inline_calls, use_ranges, drop_unused])
     graph = run_passes(graph, [with_structural_zeros if is_rerun else with_nan_checks])
     return run_passes(graph, _WITH_CONTROL_FLOW if has_subgraphs(graph) else _STRAIGHT_LINE)
+
+
+def prepare_to_finish(graph: Graph) -> tuple[Graph, list[str]]:
+    """`prepare`, but loops that have been differentiated do not go through its passes twice."""
+    is_prepared = any(node.derived and node.operation.subgraphs for node in graph.nodes)
+    return reroll(graph) if is_prepared else prepare(graph)

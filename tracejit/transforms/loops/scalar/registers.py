@@ -13,7 +13,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import cast
 
-from tracejit.ir import Graph, Node, Value, current_builder, inline, replay
+from tracejit.ir import Graph, Node, Operation, Value, current_builder, emit, inline, replay
 from tracejit.ops import apply, constant
 from tracejit.ops.checks import Check
 from tracejit.ops.control import Scan, Trips, split
@@ -22,7 +22,7 @@ from tracejit.ops.primitive import Values
 from tracejit.ranges import Form, Interval, Ranges
 from tracejit.ranges.forms import between
 from tracejit.ranges.walking import RangeRewriter
-from tracejit.transforms.subgraphs import compute, dependents, has_subgraphs
+from tracejit.transforms.subgraphs import compute, dependents
 
 _MOST_ACCESSES = 200  # to one array in one pass, since each pair of them is compared
 _MOST_CARRIED = 8  # elements of one array; more would only spill
@@ -30,7 +30,7 @@ _MOST_CARRIED = 8  # elements of one array; more would only spill
 
 def hold_fixed_elements(graph: Graph) -> Graph:
     """Before differentiation, where a carry for a moving element would have to be taped."""
-    return _Replacer(follows_index=False)(graph) if has_subgraphs(graph) else graph
+    return _Replacer(follows_index=False)(graph)
 
 
 def forward_stores(graph: Graph) -> Graph:
@@ -69,16 +69,42 @@ class _Replacer(RangeRewriter):
         super().__init__()
         self._follows_index = follows_index
 
+    def __call__(self, graph: Graph) -> Graph:
+        return super().__call__(graph) if _holds_candidate(graph) else graph
+
     def replacement(self, node: Node, operands: Values) -> Values | None:
-        loop = node.operation
-        if not isinstance(loop, Scan) or not any(x.size > 1 for x in loop.parts(operands)[0]):
+        if not _reads_and_writes(node.operation):
             return None
         loop = cast(Scan, self.with_subgraphs(node))
         with self.ranges.in_loop(loop, node.inputs, {}):
             plan = _Plan(loop, self.ranges, self._follows_index)
         if plan.forwarded or plan.held:
             return _Emitter(plan, operands).results()
-        return current_builder().append(loop, tuple(operands), node.source, node.derived)
+        return emit(loop, *operands)
+
+    def with_subgraphs(self, node: Node) -> Operation:
+        """The analysis of a loop takes time, so one with nothing to gain inside is not entered."""
+        inner = any(map(_holds_candidate, node.operation.subgraphs))
+        return super().with_subgraphs(node) if inner else node.operation
+
+
+def _holds_candidate(graph: Graph) -> bool:
+    return any(
+        _reads_and_writes(node.operation) or any(map(_holds_candidate, node.operation.subgraphs))
+        for node in graph.nodes
+    )
+
+
+def _reads_and_writes(loop: Operation) -> bool:
+    """Whether it is a loop that reads and writes single elements of one array that it carries."""
+    if not isinstance(loop, Scan):
+        return False
+    pairs = zip(loop.parts(loop.body.inputs)[0], loop.body.outputs, strict=False)
+    versions = {x for first, last in pairs for x in _versions(first, last)}
+    accesses = (x for x in loop.body.nodes if _is_one_element(x) and x.inputs[0] in versions)
+    return any(
+        isinstance(x.operation, Gather) or cast(Scatter, x.operation).combine for x in accesses
+    )
 
 
 class _Plan:
