@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, Token
 from itertools import chain
 
 from tracejit.ir.graph import ArrayType, Graph, Node, Operation, Source, Value, live_nodes, renamed
@@ -28,13 +28,14 @@ class Builder:
         self.nodes: list[Node] = []
         self.source: Source | None = outer.source if outer else None
         self.derived: bool = outer.derived if outer else False
+        self._tokens: list[Token[Builder | None]] = []
 
     def __enter__(self) -> Builder:
-        self._token = _current.set(self)
+        self._tokens.append(_current.set(self))
         return self
 
     def __exit__(self, *_: object) -> None:
-        _current.reset(self._token)
+        _current.reset(self._tokens.pop())
 
     def add_input(self, type: ArrayType) -> Value:
         self.inputs.append(Value(type))

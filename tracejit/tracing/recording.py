@@ -17,6 +17,7 @@ from tracejit.ops.traps import Delivery
 from tracejit.tracing.capture.inputs import Input, Inputs
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.script import Place, Role, Script
+from tracejit.tracing.control.lists.stand_in import TracedList
 from tracejit.tracing.control.loops.swaps import without_outdated
 from tracejit.tracing.control.loops.unrolled import longest_unrolled
 from tracejit.tracing.control.merger import Merger
@@ -165,7 +166,8 @@ def _record_until_settled(call: Call, hints: Hints) -> Recording:
         trace = Trace(hints)
         capture = Mirrors(trace, functools.partial(rewritten_code, merge=hints.merge))
         generators = Generators(trace)
-        Inputs(capture, call.packs_arguments), Results(capture), Router(capture), Merger(trace)
+        Inputs(capture, call.packs_arguments), Results(capture), Router(capture)
+        Merger(trace, TracedList)
         ErrorState(capture, call.follows_caller)
         trace.contents.delivery = Delivery() if hints.eager else None
         try:

@@ -30,6 +30,14 @@ from tracejit.tracing.core.state import current_trace
 _DTYPES = frozenset(map(np.dtype, DTYPE_CODES))
 
 
+class LongList:
+    """A list that can give itself as an array, with no look at each item."""
+
+    def argument_of(self, function: Any) -> Any:
+        """What the rule of a library's function, which only reads it, is given in its place."""
+        raise NotImplementedError
+
+
 def supported(dtype: DTypeLike) -> np.dtype[Any]:
     """`dtype` in the machine's byte order. Refuses the ones that compiled code lacks."""
     found = np.dtype(dtype)
@@ -43,6 +51,8 @@ def supported(dtype: DTypeLike) -> np.dtype[Any]:
 
 def to_value(x: Any, dtype: DTypeLike | None = None) -> Value:
     """The contents of `np.array(x, dtype)`."""
+    if isinstance(x, LongList):
+        x = x.argument_of(np.array)
     if type(x) is UnionTracer and dtype is not None:
         is_real = x.wide.dtype.kind != "c" or np.dtype(dtype).kind == "c"
         x = x.widened() if is_real or unions.shares_dtype() else x.settled()

@@ -17,9 +17,10 @@ from typing import Any
 import numpy as np
 
 from tracejit.tracing.array import Tracer, as_array, static, to_number
+from tracejit.tracing.array.coercion import LongList
 from tracejit.tracing.capture.constants import is_constant, same
 from tracejit.tracing.capture.interface import Capture
-from tracejit.tracing.capture.script import Place, Role
+from tracejit.tracing.capture.script import Place, Role, Script
 from tracejit.tracing.capture.tables import (
     Collection,
     Export,
@@ -129,10 +130,39 @@ class _StandIn:
         return self._kind
 
 
-class CapturedList(_StandIn, UserList[Any]):
-    """Appending, and reading the length or the last element, leave the rest of the list unread."""
+class ListStandIn(_StandIn, UserList[Any], LongList):
+    """Its `data` is a real list, which code that needs one is given."""
 
     _kind = list
+
+    def length(self) -> Any:
+        """An int, or a tracer of one."""
+        raise NotImplementedError
+
+    def held(self) -> list[Any]:
+        """The objects that code can reach through it."""
+        return self.data
+
+    def has_rows(self) -> bool:
+        """Whether its items are the rows of an array, so that a traced index costs nothing."""
+        return False
+
+    def argument_of(self, function: Any) -> Any:
+        return self.data
+
+    def expression(self, script: Script, export: Export) -> str:
+        """The script's code for a new list of its items."""
+        return f"[{', '.join(map(export, self))}]"
+
+    def __copy__(self) -> Any:
+        return self[:]
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return copy.deepcopy(self.data, memo)
+
+
+class CapturedList(ListStandIn):
+    """Appending, and reading the length or the last element, leave the rest of the list unread."""
 
     def __init__(self, capture: Capture, original: list[Any], place: Place) -> None:
         self._capture, self._original, self.place = capture, original, place
@@ -197,12 +227,6 @@ class CapturedList(_StandIn, UserList[Any]):
 
     def __iter__(self) -> Iterator[Any]:
         return iter(self.data)
-
-    def __copy__(self) -> Any:
-        return list(self.data)
-
-    def __deepcopy__(self, memo: Any) -> Any:
-        return copy.deepcopy(self.data, memo)
 
     def changes(self) -> list[Any]:
         return list(self._appended)

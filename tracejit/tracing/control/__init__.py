@@ -8,5 +8,6 @@ that branch guarded, so the rewrite changes speed and not results.
 Reading order: `rewriting` and `hooks`; `branches`, `loops`, `arms` and `selection`; `barriers`,
 `journal`, `stores` and `objects` for undoing; `merger`, `kinds`, `aliases` and `identity` for what
 a merged value stands for.
+`lists` keeps the lists that loops change as arrays.
 `subgraphs` traces the functions that are given to transforms and to `scan`.
 """

@@ -40,7 +40,7 @@ class _Group:
         self.cells = [cell]
         self.sites: set[Source] = set()
         self.alive: dict[bool, set[Cell]] = {False: set(), True: set()}
-        self.has_view = self.is_unlike = False
+        self.has_view = self.is_unlike = self.is_listed = False
 
 
 class Aliases:
@@ -100,8 +100,28 @@ class Aliases:
                 group.sites |= small.sites
                 for is_merged, cells in small.alive.items():
                     group.alive[is_merged] |= cells
+            group.is_listed |= small.is_listed
             group.has_view |= small.has_view or source.parent is not None
             group.is_unlike |= small.is_unlike or source.writable != merged.writable
+
+    def hold(
+        self, site: Source, holder: ArrayTracer | None, arrays: Iterable[ArrayTracer]
+    ) -> ArrayTracer:
+        """Note that a list has copies of `arrays`. The `holder` that it keeps stands for them."""
+        if holder is None:
+            holder = ArrayTracer(self._constant(0))
+            self.set_tag(holder, holder.value)
+        self.join(site, holder, arrays)
+        self._groups[holder.cell].is_listed = True
+        return holder
+
+    def take_from(self, site: Source, holder: ArrayTracer, array: ArrayTracer) -> None:
+        """`array` is any one of those."""
+        self.set_tag(array, self.tag_of(array))
+        self.join(site, array, [holder])
+
+    def is_listed(self, cell: Cell) -> bool:
+        return cell in self._groups and self._groups[cell].is_listed
 
     def may_share(self, cell: Cell, array: ArrayTracer) -> bool:
         return cell is array.cell or self._groups.get(cell, 0) is self._groups.get(array.cell)

@@ -15,6 +15,7 @@ from tracejit.tracing.control.journal import Journal, current_journal
 from tracejit.tracing.control.kinds import converted
 from tracejit.tracing.control.merger import Merger
 from tracejit.tracing.control.objects import INERT, attribute_dict
+from tracejit.tracing.control.passes import Passes
 from tracejit.tracing.control.stores import Slot
 from tracejit.tracing.core.ranges import counting
 from tracejit.tracing.core.scopes import open_subgraph
@@ -27,12 +28,17 @@ class Arm:
 
     changes  The old and the new item of each slot that it changed.
     writes   The old and the new value of each array's cell that it wrote to.
+    passes   Set if it stands for the passes of a loop.
+    outside  The builder around it.
     """
 
-    def __init__(self, merger: Merger, site: Source, lambdas: Sequence[Any]) -> None:
+    def __init__(
+        self, merger: Merger, site: Source, lambdas: Sequence[Any], passes: Passes | None = None
+    ) -> None:
         trace = merger.trace
+        self.site, self.passes, self.outside = site, passes, current_builder()
         self._merger, self._forbid = merger, functools.partial(merger.give_up, site)
-        merger.note_merged(site)
+        merger.note_merged(site, is_for=bool(passes and passes.counts))
         if trace.speculative > _DEPTH:
             self._forbid("it is nested too deeply, or is recursive")
         if not trace.merging:
@@ -48,6 +54,8 @@ class Arm:
         self._stack.callback(current_journal.reset, current_journal.set(journal))
         self._stack.callback(setattr, trace, "merging", trace.merging)
         trace.merging += 1
+        merger.arms.append(self)
+        self._stack.callback(merger.arms.pop)
         self.changes: dict[Slot, tuple[Any, Any]] = {}
         self.writes: dict[Cell, tuple[Value, Value]] = {}
         self._values: dict[int, Value] = {}
@@ -76,6 +84,10 @@ class Arm:
         self._stack.close()
         for cell, old in self._written.items():
             self.writes[cell], cell.value = (old, cell.value), old
+
+    def before(self, cell: Cell) -> Value:
+        """What a cell held when the arm was opened."""
+        return self._written.get(cell, cell.value)
 
     def end_of(self, slot: Slot) -> Any:
         """What a slot held when the arm was closed."""

@@ -27,12 +27,15 @@ from types import (
 )
 from typing import Any
 
+from tracejit.ir import Source
 from tracejit.tracing.array import Tracer, static
 from tracejit.tracing.capture.constants import is_constant
 from tracejit.tracing.capture.containers import CapturedDict, CapturedList
 from tracejit.tracing.control import identity
 from tracejit.tracing.control.journal import Journal, current_journal
+from tracejit.tracing.control.merger import Merger
 from tracejit.tracing.control.objects import INERT, attribute_dict, is_rewritten
+from tracejit.tracing.core.state import active_trace
 from tracejit.tracing.libraries.proxies import PROXIES, original_of
 
 _journal = current_journal.get
@@ -82,12 +85,20 @@ def each_unpacked(items: Any, depth: int) -> Any:
 
 
 def made(item: Any) -> Any:
-    """On a result. If nothing else refers to it, a change to it cannot outlast the arm."""
+    """On a result. If nothing else refers to it, a change to it cannot outlast the arm.
+
+    And then a stand-in can take the place of a list.
+    """
     journal = _journal()
-    if journal is not None and type(item) not in INERT:
+    if type(item) is list or (journal is not None and type(item) not in INERT):
         unshared: list[Any] = []
         if sys.getrefcount(item) <= sys.getrefcount(unshared):
-            _add_fresh(journal, item)
+            if journal is not None:
+                _add_fresh(journal, item)
+            if type(item) is list and (trace := active_trace()):
+                frame = sys._getframe(1)
+                site = Source(frame.f_code.co_filename, frame.f_lineno, -1 - frame.f_lasti)
+                return Merger.of(trace).note_list(site, item)
     return item
 
 
@@ -223,10 +234,14 @@ class _Items:
 
 def _log_item(owner: Any, key: Any) -> None:
     journal = _journal()
+    kind = type(owner)
+    if kind is list and isinstance(key, Tracer):
+        Merger.current().note_indexing(owner, key)
     if journal is None or isinstance(owner, Tracer) or journal.is_fresh(owner):
         return
-    kind = type(owner)
     if kind in PROXIES:  # `libraries` refuses a change that would outlast the arm
+        return
+    if kind is Merger.current().make_list:  # it logs its own
         return
     if kind is CapturedDict:
         owner = owner._table.private
@@ -307,7 +322,7 @@ def _is_logged_call(journal: Journal, function: Any, args: tuple[Any, ...]) -> b
         return True
     if not isinstance(owner, _CONTAINERS):
         return name == "__init__" and type(function) is MethodWrapperType and not args
-    if name in _READS:
+    if name in _READS or type(owner) is Merger.current().make_list:
         seen(owner)
         return True
     if type(owner) is list and (name in ("append", "extend") or (name == "pop" and not args)):

@@ -17,7 +17,7 @@ from tracejit.tracing.capture.tables import ABSENT
 from tracejit.tracing.control.arms import Arm, differences, substitute
 from tracejit.tracing.control.barriers import declare
 from tracejit.tracing.control.journal import current_journal, write
-from tracejit.tracing.control.kinds import common_kind
+from tracejit.tracing.control.kinds import common_kind, loop_kind
 from tracejit.tracing.control.merger import Merger
 from tracejit.tracing.control.selection import select
 from tracejit.tracing.control.stores import DictStore, Slot, Store
@@ -129,7 +129,8 @@ class Branch:
         if _are_parallel_views(a, b):
             return _join_views(a, b)
         site, arms, aliases = self._site, self._arms, self._merger.aliases
-        kind = common_kind(a, b, functools.partial(self._merger.give_up, site))
+        find = loop_kind if self._merger.is_repeated(site) else common_kind
+        kind = find(a, b, functools.partial(self._merger.give_up, site))
         if kind is None:
             return None
         is_array = kind.flavour is Flavour.ARRAY

@@ -14,7 +14,8 @@ from tracejit.tracing.capture import containers
 from tracejit.tracing.control.barriers import seen
 from tracejit.tracing.control.branches import Branch, Site
 from tracejit.tracing.control.identity import is_, is_not
-from tracejit.tracing.control.kinds import common_kind, converted
+from tracejit.tracing.control.kinds import common_kind, converted, loop_kind
+from tracejit.tracing.control.loops.folds import collect, consume, each
 from tracejit.tracing.control.loops.iterables import lazily, lazily_with
 from tracejit.tracing.control.loops.statements import For, While
 from tracejit.tracing.control.merger import Merger
@@ -25,11 +26,14 @@ from tracejit.tracing.libraries.proxies import PROXIES
 
 # Rewritten code finds these here as well.
 __all__ = ["Branch", "For", "While", "is_", "is_not", "lazily", "lazily_with"]
+__all__ += ["collect", "consume", "each"]
 
 
 def truth(item: Any) -> Any:
     if isinstance(item, Tracer) and not item.ndim:
         return to_number(item, bool)
+    if issubclass(type(item), containers.ListStandIn) and item.has_rows():
+        return item.length() > 0
     return bool(item)
 
 
@@ -54,6 +58,8 @@ def negate(test: Any) -> Any:
 
 
 def element(items: Any, index: Any) -> Any:
+    if type(items) is list and isinstance(index, Tracer):
+        Merger.current().note_indexing(items, index)
     return containers.element(seen(items), index)
 
 
@@ -103,7 +109,8 @@ def pick(test: Any, x: Any, y: Any) -> Any:
             merger.trace.retrace(f"`is` may be asked of what {site} picks", merge=True)
         is_mergeable = merger.allows(site)
         give_up = functools.partial(merger.give_up, site)
-        kind = common_kind(x, y, give_up) if is_mergeable else None
+        find = loop_kind if merger.is_repeated(site) else common_kind
+        kind = find(x, y, give_up) if is_mergeable else None
         if kind and kind.flavour is not Flavour.ARRAY and (merger.can_merge(site) or not kind.tags):
             if kind.tags:
                 merger.note_merged(site)

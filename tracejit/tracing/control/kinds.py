@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, NoReturn
 
@@ -9,7 +10,16 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.ir import ArrayType, Value
-from tracejit.tracing.array import ArrayTracer, Flavour, Tracer, flavour_of, to_value, unions, wrap
+from tracejit.tracing.array import (
+    ArrayTracer,
+    Flavour,
+    ScalarTracer,
+    Tracer,
+    flavour_of,
+    to_value,
+    unions,
+    wrap,
+)
 from tracejit.tracing.array.layout import Strides, common_layout, is_contiguous
 from tracejit.tracing.array.union_arithmetic import require_exact_float
 from tracejit.tracing.array.union_calls import UnionCalls
@@ -17,6 +27,7 @@ from tracejit.tracing.array.unions import UnionTracer
 from tracejit.tracing.core.state import current_trace
 
 NUMBERS = (Tracer, int, float, complex, np.number, np.bool_)
+_LARGEST = float(np.finfo(np.float32).max)
 
 
 class Kind(NamedTuple):
@@ -28,6 +39,13 @@ class Kind(NamedTuple):
     writable: bool = True
     tags: frozenset[int] = frozenset()
     bound: float = 0
+
+    def example(self) -> Any:
+        """A tracer of this kind, with no contents."""
+        return self.wrap([Value(self.type), Value(ArrayType((), unions.TAG))])
+
+    def unbounded(self) -> Kind:
+        return self._replace(bound=math.inf) if self.tags else self
 
     def wrap(self, values: Sequence[Value]) -> Any:
         """From the contents, and for a union also the tag."""
@@ -80,6 +98,18 @@ def common_kind(a: Any, b: Any, give_up: Callable[[str], NoReturn]) -> Kind | No
         return None
     flavour = Flavour.SCALAR if widest & unions.NUMPY else Flavour.PYTHON
     return Kind(ArrayType((), dtype), flavour, tags=tags, bound=max(map(unions.bound_of, (a, b))))
+
+
+def loop_kind(a: Any, b: Any, give_up: Callable[[str], NoReturn]) -> Kind | None:
+    """`common_kind`, but a constant such as `0.0` that meets a float32 is a float32 on all paths.
+
+    No guard could tell the paths of a long loop apart.
+    """
+    for number, other in ((a, b), (b, a)):
+        is_narrow = type(other) is ScalarTracer and other.dtype in (np.float32, np.complex64)
+        if is_narrow and type(number) in (int, float) and not _LARGEST < abs(number) < math.inf:
+            return kind_of(other)
+    return common_kind(a, b, give_up)
 
 
 def converted(leaf: Any, dtype: np.dtype[Any]) -> Value:

@@ -25,7 +25,7 @@ from tracejit.tracing.array import ArrayTracer, NumberTracer, ScalarTracer, Trac
 from tracejit.tracing.array.unions import UnionTracer
 from tracejit.tracing.capture.classes import is_python
 from tracejit.tracing.capture.constants import is_constant
-from tracejit.tracing.capture.containers import CapturedDict, CapturedList
+from tracejit.tracing.capture.containers import CapturedDict, CapturedList, ListStandIn
 from tracejit.tracing.capture.functions import cell_contents
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.tables import contents
@@ -120,6 +120,8 @@ class Objects(TracePart):
             if item._private is not None:
                 return View([item._private])
             return View(item._appended, state=self._added)
+        if issubclass(kind, ListStandIn):
+            return View(item.held())
         if issubclass(kind, PrivateGlobals):
             return View(is_store=True)
         if issubclass(kind, type):

@@ -10,8 +10,13 @@ import itertools
 from collections.abc import Iterable
 from typing import Any
 
+from tracejit.tracing.array import Cell
 from tracejit.tracing.capture.functions import cell_contents
 from tracejit.tracing.capture.tables import ABSENT, Table, storage
+
+
+class ListCell(Cell):
+    """Holds items of a list, and not an array that the code can see."""
 
 
 class Store:

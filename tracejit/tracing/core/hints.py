@@ -28,6 +28,8 @@ class Hints:
                Whether derivatives may raise `NarrowGap` at a repeated eigenvalue. None has yet.
     peeled     The loops whose first pass is traced by itself.
     long_loops The loops that are too long to unroll, even in search of an error.
+    lists      The lines whose new lists are kept as arrays, because loops change them.
+    ranges     The first value of each `range` whose bounds are traced.
     has_unlogged_code
                Whether some function could not be rewritten, and so does not log its writes.
     unmerged   The branches that stay guarded, each with the reason. None stands for all of them.
@@ -58,6 +60,8 @@ class Hints:
     defers_limits: bool = False
     peeled: frozenset[Source] = frozenset()
     long_loops: frozenset[Source] = frozenset()
+    lists: frozenset[Source] = frozenset()
+    ranges: Mapping[Source, range] = field(default_factory=dict)
     has_unlogged_code: bool = False
     unmerged: Mapping[Source | None, str] = field(default_factory=dict)
     untraceable: frozenset[Any] = frozenset()

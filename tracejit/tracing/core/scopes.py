@@ -31,7 +31,7 @@ def open_subgraph(bound: bool) -> Iterator[Builder]:
         if is_outermost:
             body_depth.set(None)
         trace.speculative -= not bound
-        trace.out_of_scope.update(_values(builder))
+        trace.out_of_scope.update(values_of(builder))
 
 
 def close(builder: Builder, outputs: Sequence[Value]) -> tuple[Graph, list[Value]]:
@@ -40,7 +40,7 @@ def close(builder: Builder, outputs: Sequence[Value]) -> tuple[Graph, list[Value
     escaped = trace.out_of_scope.intersection(
         [*(x for n in builder.nodes for x in n.inputs), *outputs]
     )
-    if not escaped.difference(_values(builder)):
+    if not escaped.difference(values_of(builder)):
         return builder.finish(outputs)
     moved: dict[Value, Value] = {value: value for value in builder.inputs}
 
@@ -82,5 +82,5 @@ def _alias(value: Value, builder: Builder) -> Value:
     return aliases[value]
 
 
-def _values(builder: Builder) -> list[Value]:
+def values_of(builder: Builder) -> list[Value]:
     return [*builder.inputs, *(value for node in builder.nodes for value in node.outputs)]

@@ -240,6 +240,13 @@ class Trace:
         self.assume(condition)
         return True
 
+    def presume(self, condition: Value) -> bool:
+        """`expect`, but outside loops too it is assumed, since finding out may take a long loop."""
+        if self.hints.eager or self.dependence(condition) is Dependence.CONSTANT:
+            return self.expect(condition)
+        self.assume(condition)
+        return True
+
     def assume(self, condition: Value) -> None:
         """Add a guard. Those of one line are equal, so that a loop of them can be rolled up."""
         ops.check(condition, GuardMiss, escaped(str(current_builder().source)))

@@ -7,8 +7,9 @@ that the function itself would.
 from __future__ import annotations
 
 import random
+from collections.abc import Callable
 from types import MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,9 +25,20 @@ from tracejit.tracing.effects.repeats import repeat
 from tracejit.tracing.libraries.policy import is_random, package_of
 from tracejit.tracing.libraries.proxies import PROXIES, Foreign, was_made_here
 
-__all__ = ["Generators", "call", "is_draw", "rewind"]
+__all__ = ["Generators", "Request", "call", "is_draw", "rewind"]
 
 _OUT_POSITIONS = {"random": 2, "standard_normal": 2, "standard_exponential": 3, "standard_gamma": 3}
+
+
+class Request(NamedTuple):
+    """A call of a generator's method. `code` names the generator in the script."""
+
+    generator: Any
+    code: str
+    is_kept: bool
+    method: str
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
 
 
 class Generators(TracePart):
@@ -71,13 +83,15 @@ def is_draw(function: Any, owner: Foreign | None = None) -> bool:
     return owner is None or not was_made_here(owner) or hasattr(owner._original, "dist")
 
 
-def call(capture: Capture, function: Any, owner: Foreign | None, args: Any, kwargs: Any) -> Any:
-    """Call a function for which `is_draw` holds."""
-    if capture.trace.speculative:
-        refuse(
-            "draws random numbers in a function that may run any number of times",
-            "Draw them all beforehand, and pass them in.",
-        )
+def call(
+    capture: Capture,
+    function: Any,
+    owner: Foreign | None,
+    args: Any,
+    kwargs: Any,
+    in_loops: Callable[[Request], Any] | None = None,
+) -> Any:
+    """Call a function for which `is_draw` holds. In a loop's body, `in_loops` makes each draw."""
     script, name = capture.script, function.__name__
     generator = getattr(function, "__self__", None)
     if generator is None and name in ("ranf", "sample", "seed"):
@@ -88,6 +102,13 @@ def call(capture: Capture, function: Any, owner: Foreign | None, args: Any, kwar
     is_kept = _keep_states(capture, name, generator, place.code, [*args, *kwargs.values()])
 
     def draw(method: str, *args: Any, **kwargs: Any) -> Any:
+        if capture.trace.speculative:
+            if not (in_loops and _has_state(generator) and hasattr(generator, method)):
+                refuse(
+                    "draws random numbers in a function that may run any number of times",
+                    "Draw them all beforehand, and pass them in.",
+                )
+            return in_loops(Request(generator, place.code, is_kept, method, args, kwargs))
         if method == "order":
             callee = script.call(MethodType, script.constant(_order), place.code)
             real: Any = MethodType(_order, generator)
@@ -116,10 +137,13 @@ def _keep_states(capture: Capture, name: str, owner: Any, code: str, given: list
     proxies = [item for item in given if type(item) in PROXIES and item._place]
     is_kept = False
     for item, at in [(owner, code), *((x._original, x._place.code) for x in proxies)]:
-        has_state = isinstance(item, STATEFUL) and type(item) is not random.SystemRandom
-        if has_state or (name == "spawn" and isinstance(item, np.random.SeedSequence)):
+        if _has_state(item) or (name == "spawn" and isinstance(item, np.random.SeedSequence)):
             is_kept |= Generators.of(capture.trace).keep(item, at)
     return is_kept
+
+
+def _has_state(item: Any) -> bool:
+    return isinstance(item, STATEFUL) and type(item) is not random.SystemRandom
 
 
 def _mirror(capture: Capture, result: Any, place: Place) -> Any:

@@ -19,8 +19,8 @@ from tracejit.tracing.libraries.proxies import PROXIES
 def repeat(capture: Capture, callee: str, function: Any, args: Any, kwargs: Any) -> tuple[str, Any]:
     """Call `function` now, and have the script call it too. Gives its variable and its result."""
     script = capture.script
-    positional = [_argument(capture, x) for x in args]
-    named = {name: _argument(capture, x) for name, x in kwargs.items()}
+    positional = [argument(capture, x) for x in args]
+    named = {name: argument(capture, x) for name, x in kwargs.items()}
     codes = [code for code, _ in positional]
     codes += [f"**{{{script.constant(name)}: {code}}}" for name, (code, _) in named.items()]
     options = {name: x for name, (_, x) in named.items()}
@@ -50,7 +50,7 @@ def _raises(kind: type, function: Any, /, *args: Any, **kwargs: Any) -> bool:
     return False
 
 
-def _argument(capture: Capture, item: Any) -> tuple[str, Any]:
+def argument(capture: Capture, item: Any) -> tuple[str, Any]:
     """How the script names an argument before the graph has run, and what it is now."""
     origin = capture.origins.get(id(item))
     if isinstance(item, Tracer):
@@ -69,7 +69,7 @@ def _argument(capture: Capture, item: Any) -> tuple[str, Any]:
         place = item._place or capture.script.fixed(item._original)
         return place.code, item._original
     elif isinstance(item, list | tuple) and not is_constant(item):
-        parts = [_argument(capture, part) for part in item]
+        parts = [argument(capture, part) for part in item]
         listed, items = "".join(f"{code}, " for code, _ in parts), [part for _, part in parts]
         return (f"[{listed}]", items) if isinstance(item, list) else (f"({listed})", tuple(items))
     elif origin:

@@ -20,7 +20,7 @@ from tracejit.tracing import trees
 from tracejit.tracing.array import ArrayTracer, Cell, NumberTracer, Tracer
 from tracejit.tracing.array.unions import UnionTracer, real_number
 from tracejit.tracing.capture.constants import is_constant
-from tracejit.tracing.capture.containers import FROZEN_MAPPINGS
+from tracejit.tracing.capture.containers import FROZEN_MAPPINGS, ListStandIn
 from tracejit.tracing.capture.exceptions import release_exceptions
 from tracejit.tracing.capture.functions import Variable, nested_codes
 from tracejit.tracing.capture.inputs import Inputs
@@ -208,6 +208,8 @@ class Results(TracePart):
 
     def _mutable(self, item: Any) -> str:
         script, kind = self._script, item.__class__
+        if isinstance(item, ListStandIn):
+            return self._define(item, item.expression(script, self.export))
         if kind is list:
             return self._define(item, f"[{self._listed(item)}]")
         if kind is dict:

@@ -50,7 +50,7 @@ _ARRANGING = frozenset(
 _GUARDED_MODULES = frozenset({"bisect", "functools", "itertools", "operator"})
 _PROXIED_BUILTINS = frozenset(
     {"bool", "breakpoint", "complex", "float", "getattr", "hasattr", "id", "input", "int", "len"}
-    | {"max", "min", "open", "print", "type"}
+    | {"max", "min", "open", "print", "range", "sum", "type"}
 )
 _IMPURE_BUILTINS = frozenset(
     {"breakpoint", "delattr", "eval", "exec", "globals", "input", "open", "print", "setattr"}

@@ -20,7 +20,7 @@ from tracejit.tracing.array import ArrayTracer, NumberTracer, Tracer, as_array
 from tracejit.tracing.array.layout import unknown_stride
 from tracejit.tracing.array.probing import rescaled, strided_zeros
 from tracejit.tracing.capture.constants import is_constant
-from tracejit.tracing.capture.containers import CapturedDict, CapturedList
+from tracejit.tracing.capture.containers import CapturedDict, ListStandIn
 from tracejit.tracing.capture.inputs import Inputs
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.script import Role
@@ -41,7 +41,7 @@ from tracejit.tracing.libraries.records import Records
 from tracejit.tracing.libraries.sharing import Link, SharedArrays
 from tracejit.tracing.libraries.steering import is_steered_by_derivative
 
-_REPLACED = frozenset({CapturedList, CapturedDict, ForeignClass, Unsupported, Frame})
+_REPLACED = frozenset({CapturedDict, ForeignClass, Unsupported, Frame})
 
 
 class ConcreteCall:
@@ -253,7 +253,7 @@ def adopt(capture: Capture, item: Any, home: Builder | None, made: list[Any]) ->
 
 def plain(item: Any) -> Any:
     """A real class, list or dict in place of a stand-in for one. Its elements stay mirrors."""
-    if type(item) not in _REPLACED:
+    if type(item) not in _REPLACED and not issubclass(type(item), ListStandIn):
         return item
     if type(item) in (Unsupported, Frame):
         item.reject()

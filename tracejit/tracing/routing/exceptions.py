@@ -20,10 +20,11 @@ from tracejit.tracing.libraries.proxies import original_of
 
 _STAND_IN = re.compile(
     r"\b(?:tracejit\.(?:\w+\.)+)?"  # some of Python's messages give the class's module too
-    r"((?:Array|Masked|Number|Scalar)Tracer|Captured[A-Z]\w+|\w*Foreign\w*)\b"
+    r"((?:Array|Masked|Number|Scalar)Tracer|TracedList|Captured[A-Z]\w+|\w*Foreign\w*)\b"
 )
 _USUAL = {"Array": "numpy.ndarray", "Masked": "numpy.ndarray", "Scalar": "numpy.float64"}
 _USUAL |= {"Number": "float", "CapturedList": "list", "CapturedDict": "dict", "CapturedSet": "set"}
+_USUAL["TracedList"] = "list"
 # Python's words for a missing protocol. A stand-in has those of the real thing.
 _OF_THE_REAL_TOO = re.compile(
     "is not (callable|subscriptable|iterable|reversible|an iterator)|has no (len|attribute)"

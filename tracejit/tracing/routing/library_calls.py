@@ -19,8 +19,11 @@ from tracejit.ir import current_builder
 from tracejit.ops.traps import active_filters
 from tracejit.tracing.array import Tracer, find_rule, rule
 from tracejit.tracing.array.loans import Loans
+from tracejit.tracing.capture.containers import ListStandIn
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.script import Place, Role
+from tracejit.tracing.control.lists.stacking import joined
+from tracejit.tracing.control.loops.draws import draw_in_loops
 from tracejit.tracing.core.refusal import attempt, raise_refusal, refuse
 from tracejit.tracing.core.state import Dependence
 from tracejit.tracing.effects import draws
@@ -168,7 +171,7 @@ class Router(LibraryCalls):
                     f"draws from `{item._place.label}` after a write into an array that it holds",
                     "Pass the parameters to the function that draws.",
                 )
-        return draws.call(self._capture, function, owner, args, kwargs)
+        return draws.call(self._capture, function, owner, args, kwargs, draw_in_loops)
 
     def _is_written(self, captured: Any) -> bool:
         records = self._records
@@ -190,14 +193,20 @@ class Router(LibraryCalls):
     def _trace(self, composite: Any, function: Any, owner: Any, args: Any, kwargs: Any) -> Any:
         """Where a rule refuses its options, the function itself may still take constants."""
 
+        def given(item: Any) -> Any:
+            is_list = issubclass(type(item), ListStandIn)
+            return item.argument_of(function) if is_list else plain(item)
+
         def by_rule() -> Any:
-            result = composite(*map(plain, args), **{k: plain(x) for k, x in kwargs.items()})
+            if (result := joined(function, args, kwargs)) is not None:
+                return result
+            result = composite(*map(given, args), **{k: given(x) for k, x in kwargs.items()})
             return self.adopt(result) if type(result) is np.ndarray else result
 
         def for_real(refusal: TraceError) -> Any:
-            given = [plain(item) for item in (*args, *kwargs.values())]
-            is_code = [callable(x) and not isinstance(x, type) for x in given]
-            if self.varies(given) or any(is_code) or any(isinstance(x, Iterator) for x in given):
+            items = [plain(item) for item in (*args, *kwargs.values())]
+            is_code = [callable(x) and not isinstance(x, type) for x in items]
+            if self.varies(items) or any(is_code) or any(isinstance(x, Iterator) for x in items):
                 raise_refusal(refusal)
             return self.really_call(function, owner, args, kwargs)
 

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import enum
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -21,10 +20,11 @@ from tracejit.tracing.array.cells import clock
 from tracejit.tracing.capture.tables import ABSENT
 from tracejit.tracing.control.arms import Arm, differences, leaves, substitute
 from tracejit.tracing.control.journal import write
-from tracejit.tracing.control.kinds import Kind, common_kind, converted, kind_of
+from tracejit.tracing.control.kinds import Kind, common_kind, converted, kind_of, loop_kind
 from tracejit.tracing.control.loops.swaps import Rebinding, Swaps
 from tracejit.tracing.control.merger import Merger
-from tracejit.tracing.control.stores import CellStore, Slot
+from tracejit.tracing.control.passes import Passes
+from tracejit.tracing.control.stores import CellStore, ListCell, Slot
 from tracejit.tracing.core.scopes import close
 
 _PASSES = 12
@@ -37,11 +37,15 @@ class Verdict(enum.Enum):
 
 
 class Body(NamedTuple):
-    """`graph` takes `(*indices, *carries, *invariants)`, and gives `(go, *carries)`."""
+    """`graph` takes `(*indices, *carries, *invariants)`, and gives `(go, *carries)`.
+
+    If it `is_scalar`, it takes only numbers and lists of its own making.
+    """
 
     graph: Graph
     starts: list[Value]
     invariants: list[Value]
+    is_scalar: bool
 
 
 class Findings(NamedTuple):
@@ -54,15 +58,16 @@ class Findings(NamedTuple):
 
 
 class Carries:
-    """`variables` is a lambda that mentions those of the body. No pass reads a `dead` one's
+    """The first of `lambdas` mentions the body's variables. No pass reads a `dead` one's
     earlier value, and nor does the code after the loop.
 
     `_carried` holds, for each slot that the body changes, an example of it in a later pass. The
     parts that differ from what it held `_before` are the carries, and give their types.
     """
 
-    def __init__(self, merger: Merger, site: Source, variables: Any, dead: Sequence[str]) -> None:
-        self._merger, self._site, self._lambda = merger, site, variables
+    def __init__(self, merger: Merger, site: Source, lambdas: Any, dead: Sequence[str]) -> None:
+        self._merger, self._site, self._lambdas = merger, site, lambdas
+        variables = lambdas[0]
         self._give_up = functools.partial(merger.give_up, site)
         cells = zip(variables.__code__.co_freevars, variables.__closure__ or (), strict=True)
         self._named = {name: _slot(name, cell) for name, cell in cells}
@@ -77,14 +82,14 @@ class Carries:
         if found := merger.findings.get(site):
             self._recall(found)
 
-    def begin(self, counts: Sequence[Value] = ()) -> list[Value]:
+    def begin(self, loop: Passes) -> list[Value]:
         """Open a pass on carries that stand for any. Gives an index below each count."""
         self._passes += 1
         if self._passes > _PASSES:
             self._give_up("the types of its variables do not settle")
         self._began = clock()
-        arm = self.arm = Arm(self._merger, self._site, [self._lambda])
-        counters = list(map(arm.add_index, counts))
+        arm = self.arm = Arm(self._merger, self._site, self._lambdas, loop)
+        counters = list(map(arm.add_index, loop.counts))
         self._kinds = [kind_of(later) for _, later in self._pairs()]
         inputs = [arm.builder.add_input(type) for kind in self._kinds for type in _types(kind)]
         self._inputs = self._wrap(self._kinds, inputs)
@@ -123,6 +128,10 @@ class Carries:
     def has_union(self) -> bool:
         return any(kind_of(later).tags for _, later in self._pairs())
 
+    def start_counting_again(self) -> None:
+        """The passes so far do not count towards the limit on them."""
+        self._passes = 0
+
     def abandon(self) -> None:
         if self.arm:
             self.arm.abandon()
@@ -135,6 +144,8 @@ class Carries:
         arrays = [x for each in self._rebindings() for x in (each.first, each.last)]
         if any(aliases.may_share(cell, x) for cell in self._written for x in arrays):
             self._give_up("it writes into an array that has two names")
+        if any(map(aliases.is_listed, self._written)):
+            self._give_up("it writes into an array that it also keeps in a list")
         self._merger.trace.locate()
         starts, outputs = [], [arm.value_of(self._go, BOOL)]
         for (first, _), last, kind in zip(self._pairs(), self._lasts(), self._kinds, strict=True):
@@ -149,7 +160,9 @@ class Carries:
                 outputs.append(aliases.next_tag(last, self._began, arm.builder))
         outputs += [arm.writes[cell][1] for cell in self._cells]
         graph, invariants = close(arm.builder, outputs)
-        return Body(graph, [*starts, *self._cells.values()], invariants)
+        written = [x for cell, x in self._cells.items() if type(cell) is not ListCell]
+        is_scalar = not any(x.shape for x in (*starts, *written, *invariants))
+        return Body(graph, [*starts, *self._cells.values()], invariants, is_scalar)
 
     def finish(self, values: Sequence[Value], passes: Any, has_run: bool) -> None:
         """Leave the slots as the loop does, given its results and, if known, its `passes`."""
@@ -213,7 +226,7 @@ class Carries:
         """Make the carries of a slot hold its end as well. Gives whether that changed them."""
         start, end = self._starts[slot], self._ends[slot]
         found = differences(start, end)
-        kinds = [kind for pair in found if (kind := common_kind(*pair, self._give_up))]
+        kinds = [kind for pair in found if (kind := loop_kind(*pair, self._give_up))]
         if len(kinds) < len(found):
             self._merger.drop(self._site, slot)
             self._dropped.add(slot)
@@ -247,7 +260,7 @@ class Carries:
             item = slot[0].get(None)
             if name in found.kinds and (own := common_kind(item, item, self._give_up)):
                 earlier, carried = found.kinds[name]
-                wider = common_kind(item, _example(carried, False), self._give_up)
+                wider = loop_kind(item, _example(carried, False), self._give_up)
                 kind = wider if wider and (own == earlier or own.tags) else own
                 self._before[slot], self._carried[slot] = item, _example(kind, False)
                 if name in found.owned and _is_array(item):
@@ -277,8 +290,7 @@ def _types(kind: Kind) -> list[ArrayType]:
 
 def _example(kind: Kind, has_grown: bool) -> Any:
     """A bound that grew in one pass may grow in each."""
-    kind = kind._replace(bound=math.inf) if has_grown else kind
-    return kind.wrap(list(map(Value, _types(kind))))
+    return (kind.unbounded() if has_grown else kind).example()
 
 
 def _as_last(result: Any, last: Any) -> Any:

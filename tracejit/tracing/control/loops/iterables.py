@@ -19,7 +19,7 @@ from tracejit import ops
 from tracejit.ops.primitive import INDEX
 from tracejit.tracing.array import ArrayTracer, NumberTracer, Tracer, length, to_number, to_value
 from tracejit.tracing.array.unions import INT, NUMPY, UnionTracer
-from tracejit.tracing.capture.containers import CapturedList, elements
+from tracejit.tracing.capture.containers import CapturedList, ListStandIn, elements
 from tracejit.tracing.control.barriers import callee, made
 from tracejit.tracing.core.state import current_trace
 from tracejit.tracing.libraries.proxies import original_of
@@ -34,7 +34,7 @@ class Indexed(NamedTuple):
     counts  The lengths of the loops that it amounts to, outermost first. None is negative.
     at      The item, given an index into each of those.
     real    Makes what Python would run over, which guards any traced bound.
-    lists   The lists that `at` reads a copy of, so that they must not change.
+    lists   For each list that it runs over, a test that the list has not changed.
     is_range
             Whether it is a `range`, and not an iterator.
     """
@@ -42,7 +42,7 @@ class Indexed(NamedTuple):
     counts: Sequence[Int]
     at: Callable[..., Any]
     real: Callable[[], Any]
-    lists: Sequence[list[Any]] = ()
+    lists: Sequence[Callable[[], bool]] = ()
     is_range: bool = False
 
     @property
@@ -99,6 +99,8 @@ def indexed(items: Any) -> Indexed | None:
         return Indexed([known(length(items))], items.__getitem__, lambda: items)
     if kind in (list, tuple, CapturedList):
         return _table(items.data if kind is CapturedList else items, lambda: items)
+    if issubclass(kind, ListStandIn) and (items.has_rows() or len(items) >= _SHORTEST_TABLE):
+        return Indexed([items.length()], items.item, lambda: items, [items.length_test()])
     return None
 
 
@@ -110,6 +112,14 @@ def known(number: Int) -> Int:
     """As an int, if no call that this trace serves could make it another."""
     is_fixed = type(number) is not int and current_trace().is_fixed(number.value)
     return int(current_trace().peek(number.value)) if is_fixed else number
+
+
+def index_of(key: Any) -> Int:
+    """As a list takes it."""
+    try:
+        return integer(key)
+    except _Unsuited:
+        return operator.index(key)
 
 
 def _call(describe: Any, function: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -127,7 +137,7 @@ class _Unsuited(Exception):
     """The real call decides what to make of these arguments."""
 
 
-def _integer(x: Any) -> Int:
+def integer(x: Any) -> Int:
     if type(x) is UnionTracer:
         x = x.widened() if x.tags <= {INT, INT | NUMPY} else x.settled()
     if isinstance(x, Tracer) and not x.ndim and x.dtype.kind in "iu":
@@ -154,7 +164,7 @@ def _range(make: Any, *bounds: Any, **options: Any) -> Indexed | None:
     if options or not 1 <= len(bounds) <= 3:
         return None
     try:
-        start, stop, step = map(_integer, (*[0] * (len(bounds) == 1), *bounds, 1)[:3])
+        start, stop, step = map(integer, (*[0] * (len(bounds) == 1), *bounds, 1)[:3])
     except _Unsuited:
         return None
     if type(step) is not int:
@@ -177,7 +187,12 @@ def _table(items: Sequence[Any], make: Any) -> Indexed | None:
     """Plain numbers of one type, or tuples of them."""
     if len(items) < _SHORTEST_TABLE:
         return None
-    kinds, lists = set(map(type, items)), [items] if type(items) is list else []
+    kinds, fixed = set(map(type, items)), list(items)
+
+    def is_unchanged() -> bool:
+        return len(items) == len(fixed) and all(map(operator.is_, items, fixed))
+
+    lists = [is_unchanged] if type(items) is list else []
     if kinds == {tuple} and len(set(map(len, items))) == 1:
         columns = [_table(column, None) for column in zip(*items, strict=True)]
         parts = [x for x in columns if x]
@@ -187,7 +202,6 @@ def _table(items: Sequence[Any], make: Any) -> Indexed | None:
     is_wide = kinds == {int} and not -_LARGEST < min(items) <= max(items) < _LARGEST
     if len(kinds) > 1 or is_wide or not kinds <= {int, float, np.int64, np.float64, np.float32}:
         return None
-    fixed = list(items)
 
     def at(k: Int) -> Any:
         return fixed[k] if type(k) is int else elements(fixed, [k])[0]
@@ -199,7 +213,7 @@ def _enumerate(make: Any, *args: Any, **options: Any) -> Indexed:
     given = [*args, *options.values()]
     if not args or len(given) > 2 or options.keys() - {"start"}:
         raise _Unsuited
-    (items,), start = _all_indexed(args[:1]), _integer((*given, 0)[1])
+    (items,), start = _all_indexed(args[:1]), integer((*given, 0)[1])
 
     def at(*indices: Int) -> Any:
         position = items.position(indices)
@@ -265,7 +279,7 @@ def _unchanging(items: Any) -> Any:
 
 def _ndindex(make: Any, *args: Any, **options: Any) -> Indexed:
     shape = args[0] if len(args) == 1 and type(args[0]) is tuple else args
-    counts = list(map(_integer, shape))
+    counts = list(map(integer, shape))
     if options or not counts or any(type(n) is int and n < 0 for n in counts):
         raise _Unsuited
     for count in counts:
@@ -286,7 +300,7 @@ def _nested(counts: Sequence[Int], at: Any, make: Any, lists: Any = ()) -> Index
     return Indexed(counts, at, make, lists)
 
 
-def _lists(parts: Sequence[Indexed]) -> list[list[Any]]:
+def _lists(parts: Sequence[Indexed]) -> list[Callable[[], bool]]:
     return [items for part in parts for items in part.lists]
 
 

@@ -11,8 +11,9 @@ left. The first few are plain if they change what no carry can hold, as in `best
 from __future__ import annotations
 
 import functools
+import itertools
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from tracejit.errors import TraceError
@@ -26,10 +27,16 @@ from tracejit.tracing.control.barriers import declare, made, seen
 from tracejit.tracing.control.journal import current_journal
 from tracejit.tracing.control.loops import iterables
 from tracejit.tracing.control.loops.carries import Body, Carries, Verdict
-from tracejit.tracing.control.loops.counted import emit_passes, passes_before_failure
-from tracejit.tracing.control.loops.iterables import Indexed
+from tracejit.tracing.control.loops.counted import (
+    emit_passes,
+    outgrows_lists,
+    passes_before_failure,
+)
+from tracejit.tracing.control.loops.draws import make_draws
+from tracejit.tracing.control.loops.iterables import Indexed, known
 from tracejit.tracing.control.loops.unrolled import Unrolled
-from tracejit.tracing.control.merger import Merger
+from tracejit.tracing.control.merger import SHORT, Merger
+from tracejit.tracing.control.passes import Passes
 from tracejit.tracing.core.contents import Dependence
 from tracejit.tracing.core.refusal import refuse
 from tracejit.transforms.loops.work import LONG, has_loop, work
@@ -37,7 +44,7 @@ from tracejit.transforms.loops.work import LONG, has_loop, work
 Site = tuple[str, int, int]
 
 _ALWAYS_UNROLLED = 4  # passes, unless they hold a loop
-_MAYBE_UNROLLED, _UNROLLED_NODES = 16, 1500  # passes, and the operations that they may come to
+_UNROLLED_NODES = 1500  # operations that the passes of a longer one may come to, if it is `SHORT`
 _CONSTANT_PASSES = 10_000  # of a loop that reads nothing traced, and so is left to Python
 _PLAIN_WHILE = 32  # passes of a `while` whose test is not traced
 _PEELED = 3
@@ -47,12 +54,13 @@ _FAILURES = 8  # passes that are unrolled because they raise, before the rest ar
 class _Loop:
     """`_position` counts the plain passes, and `_carries` is set during any other."""
 
-    def __init__(self, site: Site, variables: Any, dead: Sequence[str]) -> None:
-        self._site, self._lambda, self._dead = Source(*site), variables, dead
+    def __init__(self, site: Site, variables: Any, dead: Sequence[str], *others: Any) -> None:
+        self._site, self._lambdas, self._dead = Source(*site), [variables, *others], dead
         self._own_names = sys._getframe(2).f_code.co_cellvars
         self._merger = Merger.current()
         self._carries: Carries | None = None
         self._position = self._peeled = 0
+        self._passes = Passes()
 
     def __enter__(self) -> Any:
         return self
@@ -69,9 +77,9 @@ class _Loop:
 
     def _open(self) -> Carries:
         if outer := current_journal.get():
-            declare(outer, self._lambda, self._own_names)
+            declare(outer, self._lambdas[0], self._own_names)
         self._merger.loops.add(self._site)
-        self._carries = Carries(self._merger, self._site, self._lambda, self._dead)
+        self._carries = Carries(self._merger, self._site, self._lambdas, self._dead)
         return self._carries
 
     def _must_peel(self) -> bool:
@@ -81,7 +89,16 @@ class _Loop:
         """Whether it only computes with Python's own numbers, which Python does exactly."""
         dependence = self._merger.trace.dependence
         values = [*body.starts, *body.invariants]
-        return all(not x.shape and dependence(x) is Dependence.CONSTANT for x in values)
+        return body.is_scalar and all(dependence(x) is Dependence.CONSTANT for x in values)
+
+    def _needs_more_room(self, carries: Carries, emit: Callable[[], Any]) -> bool:
+        if is_full := outgrows_lists(self._merger, self._passes, emit):
+            carries.start_counting_again()
+        return is_full
+
+    def _note_appends(self) -> None:
+        for items, _ in self._passes.appended.values():
+            items.note_passes(self._passes)
 
 
 class While(_Loop):
@@ -96,7 +113,11 @@ class While(_Loop):
             self._position += 1
             return bool(test)
         self._go = test
-        self._open().begin()
+        return self._begin_pass(self._open())
+
+    def _begin_pass(self, carries: Carries) -> bool:
+        self._passes = Passes()
+        carries.begin(self._passes)
         return True
 
     def _may_merge(self, test: Any) -> bool:
@@ -126,8 +147,7 @@ class While(_Loop):
         may_peel = is_certain or not self._merger.trace.speculative
         verdict = carries.end(test, may_peel and self._peeled < _PEELED)
         if verdict is Verdict.GROWN:
-            carries.begin()
-            return True
+            return self._begin_pass(carries)
         if verdict is Verdict.SETTLED:
             body = carries.body()
             self._is_plain = is_certain and (
@@ -135,7 +155,11 @@ class While(_Loop):
             )
             if not self._is_plain:
                 loop, go = control.While(body.graph), to_value(self._go, BOOL)
-                carries.finish(emit(loop, go, *body.starts, *body.invariants), None, is_certain)
+                run = functools.partial(emit, loop, go, *body.starts, *body.invariants)
+                if self._needs_more_room(carries, run):
+                    return self._begin_pass(carries)
+                carries.finish(run(), None, is_certain)
+                self._note_appends()
                 self._carries = None
                 return False
         self._carries = None
@@ -158,15 +182,15 @@ class While(_Loop):
 
 
 class For(_Loop):
-    """`nests` says that its body has a loop in it.
+    """`nests` says that its body has a loop in it. `others` are lambdas of more that it can reach.
 
     `_iterator` is Python's own, unless the items come from `_items` by their position.
     """
 
     def __init__(
-        self, site: Site, variables: Any, dead: Sequence[str], nests: bool, items: Any
+        self, site: Site, variables: Any, dead: Sequence[str], nests: bool, items: Any, *others: Any
     ) -> None:
-        super().__init__(site, variables, dead)
+        super().__init__(site, variables, dead, *others)
         self._given, self._nests = items, nests
         self._items = iterables.indexed(seen(items)) if self._merger.allows(self._site) else None
         self._iterator: Any = None
@@ -202,10 +226,8 @@ class For(_Loop):
     def _should_merge(self) -> bool:
         merger, site = self._merger, self._site
         trace = merger.trace
-        if self._position and self._indexed.lists:  # a plain pass may have changed them
-            self._items = iterables.indexed(self._given) if type(self._given) is list else None
-            if self._items is None:
-                merger.give_up(site, "it runs over a list, and its first pass is unlike the others")
+        if self._position:
+            self._require_same_lists()
         left = self._left()
         must = type(left) is not int or (left > 0 and isinstance(self._go, Tracer))
         if merger.prefers_guards and not trace.merging and site not in trace.hints.long_loops:
@@ -215,17 +237,25 @@ class For(_Loop):
         is_short = left <= (1 if self._nests else _ALWAYS_UNROLLED)
         return not (is_short or _is_light(left, merger.pass_sizes.get(site)))
 
+    def _require_same_lists(self) -> None:
+        if not all(is_unchanged() for is_unchanged in self._indexed.lists):
+            self._merger.give_up(self._site, "it changes the list that it runs over")
+
     def _plain_pass(self) -> bool:
         if not self._go:
             return False
-        is_fixed = self._items and all(type(n) is int for n in self._items.counts)
-        if not (self._position or (is_fixed and not self._indexed.lists)):
+        items = self._items
+        is_fixed = items and all(type(n) is int for n in items.counts)
+        if self._iterator is None and (
+            not items or items.lists or not (is_fixed or self._position)
+        ):
             self._iterator = made(iter(seen(iterables.real(self._given))))
             self._is_plain = True
+            if self._position:
+                self._require_same_lists()
+                next(itertools.islice(self._iterator, self._position - 1, None))
         if self._iterator is not None:
             self._item = next(seen(self._iterator), ABSENT)
-        elif self._indexed.lists:
-            self._merger.give_up(self._site, "it runs over a list, and its passes are unlike")
         else:
             is_left = self._position < int(self._indexed.count)
             self._item = self._indexed.item(self._position) if is_left else ABSENT
@@ -254,24 +284,26 @@ class For(_Loop):
 
     def _begin_pass(self, carries: Carries) -> bool:
         items = self._indexed
-        self._merger.open_loops.append(self._site)
-        indices = carries.begin([to_value(count, INDEX) for count in items.counts])
+        counts = [to_value(count, INDEX) for count in items.counts]
+        self._passes = Passes(counts, self._position, is_whole=not self._has_break)
+        indices = list(map(NumberTracer, carries.begin(self._passes)))
         self._merger.trace.locate()
-        self._item = items.at(*map(NumberTracer, indices))
+        self._passes.position = items.position(indices)
+        self._item = items.at(*indices)
         return True
 
     def _is_certain(self) -> bool:
         return self._go is True and type(self._left()) is int
 
     def _end_pass(self, carries: Carries, go: Any) -> bool:
-        merger, left = self._merger, self._left()
+        merger = self._merger
         trace, arm = merger.trace, carries.arm
         assert arm
-        merger.open_loops.pop()
+        self._require_same_lists()
         may_peel = self._is_certain() or not trace.speculative or self._site in trace.hints.peeled
         verdict = carries.end(go, may_peel and self._peeled < _PEELED)
-        if any(store.target is x for store, _ in arm.changes for x in self._indexed.lists):
-            merger.give_up(self._site, "it changes the list that it runs over")
+        self._items = self._indexed._replace(counts=list(map(known, self._indexed.counts)))
+        left = self._left()
         nodes = arm.builder.nodes
         merger.pass_sizes[self._site] = None if has_loop(nodes) else len(nodes)
         may_unroll = self._is_certain() and not isinstance(go, Tracer)
@@ -294,9 +326,14 @@ class For(_Loop):
     def _emit(self, carries: Carries, body: Body, may_break: bool) -> bool:
         trace, items, left = self._merger.trace, self._indexed, self._left()
         may_break |= self._go is not True
+        drawn = make_draws(self._passes)
+        body = body._replace(invariants=[drawn.get(x, x) for x in body.invariants])
         run = functools.partial(
             emit_passes, items, self._position, body, self._go if may_break else None
         )
+        if self._needs_more_room(carries, functools.partial(run, None)):
+            return self._begin_pass(carries)
+        self._note_appends()
         good = None
         if not trace.speculative:
             count = left if type(left) is int else int(trace.peek(left.value))
@@ -309,6 +346,8 @@ class For(_Loop):
             carries.finish(values, passes, self._is_certain())
             self._carries = None
             return False
+        if drawn:
+            self._merger.give_up(self._site, f"it draws random numbers, and pass {good:,} raises")
         # The pass that raises is traced by itself, so that the error comes where Python's would.
         if good and self._go and left > good:
             values, _, self._go = run(good)
@@ -320,6 +359,6 @@ class For(_Loop):
 
 
 def _is_light(passes: int, nodes: int | None) -> bool:
-    if nodes is None or passes > _MAYBE_UNROLLED:
+    if nodes is None or passes > SHORT:
         return False
     return passes <= _ALWAYS_UNROLLED or passes * nodes <= _UNROLLED_NODES

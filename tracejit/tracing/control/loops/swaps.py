@@ -101,7 +101,7 @@ class Swaps:
             others = [x for j, x in enumerate(arrays) if j != k]
             is_whole = first.parent is last.parent is None and not aliases.may_be_view(last)
             is_private = all(_is_new(cell, began) for cell in memory[k])
-            has_twin = any(
+            has_twin = any(map(aliases.is_listed, memory[k])) or any(
                 x.first.cell is first.cell or aliases.may_be_one(x.last.cell, last.cell)
                 for x in others
             )
@@ -167,7 +167,7 @@ def _is_made_in_pass(arrays: Sequence[Rebinding], own: int, began: int, aliases:
     """Whether each pass makes it anew, and no other name can have it at the end of the last."""
     last = arrays[own].last
     cells = aliases.candidates(last)
-    if last.parent is not None or aliases.may_be_view(last):
+    if last.parent is not None or aliases.may_be_view(last) or aliases.is_listed(last.cell):
         return False
     others = [x.last for k, x in enumerate(arrays) if k != own]
     taken = {x.start.cell for x in arrays}.union(*map(aliases.candidates, others))

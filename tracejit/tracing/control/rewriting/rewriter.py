@@ -5,10 +5,17 @@ are how the hook reads those variables, restores them and sets their merged valu
 """
 
 import ast
+import copy
 import itertools
 from collections.abc import Sequence
 from typing import Any
 
+from tracejit.tracing.control.rewriting.comprehensions import (
+    CONSUMERS,
+    as_loops,
+    called_name,
+    has_late_binding,
+)
 from tracejit.tracing.control.rewriting.exits import (
     LOOP_EXITS,
     Statements,
@@ -18,6 +25,7 @@ from tracejit.tracing.control.rewriting.exits import (
 )
 from tracejit.tracing.control.rewriting.liveness import note_dead_variables
 from tracejit.tracing.control.rewriting.syntax import (
+    BARRIERS,
     PREFIX,
     assign,
     delayed,
@@ -83,14 +91,14 @@ class Rewriter(ast.NodeTransformer):
         arms = [*node.body, *node.orelse]
         raises = [bool(arm) and isinstance(arm[-1], ast.Raise) for arm in (node.body, node.orelse)]
         if self._in_function and any(raises):
-            test = hook("expect", self._test(node.test), ast.Constant(not raises[0]))
+            test = hook("expect", self.test(node.test), ast.Constant(not raises[0]))
             return ast.copy_location(
                 ast.If(test, self._block(node.body), self._block(node.orelse)), node
             )
         if not self._in_function or contains(arms, _LEAVES):
             return self.generic_visit(node)
         name, variables = self._name(), mention(arms)
-        opening = hook("Branch", self._site(node), self._test(node.test), variables)
+        opening = hook("Branch", self.site(node), self.test(node.test), variables)
         body: Statements = [
             ast.If(method(name, "first"), self._block(node.body), []),
             ast.If(method(name, "second"), self._block(node.orelse), []),
@@ -100,7 +108,7 @@ class Rewriter(ast.NodeTransformer):
     def visit_Assert(self, node: ast.Assert) -> ast.AST:
         if self._in_function:
             node.test = ast.copy_location(
-                hook("expect", self._test(node.test), ast.Constant(True)), node
+                hook("expect", self.test(node.test), ast.Constant(True)), node
             )
         return node
 
@@ -115,7 +123,7 @@ class Rewriter(ast.NodeTransformer):
             *body,
         ]
         details = _dead(node), ast.Constant(nests)
-        opening = hook("For", self._site(node), mention(body), *details, self._iterable(node.iter))
+        opening = hook("For", self.site(node), mention(body), *details, self.iterable(node.iter))
         flags = [load(go)] if contains(node.body, (ast.Break,)) else []
         return self._loop(node, go, name, opening, method(name, "proceed", *flags), body)
 
@@ -126,8 +134,8 @@ class Rewriter(ast.NodeTransformer):
             return self.generic_visit(node)
         if contains(node.body, (ast.Break,)):
             test = ast.copy_location(ast.BoolOp(ast.And(), [load(go), test]), test)
-        opening = hook("While", self._site(node), mention([test, *body]), _dead(node))
-        return self._loop(node, go, name, opening, method(name, "proceed", self._test(test)), body)
+        opening = hook("While", self.site(node), mention([test, *body]), _dead(node))
+        return self._loop(node, go, name, opening, method(name, "proceed", self.test(test)), body)
 
     def _loop(
         self, node: Any, go: str, name: str, opening: ast.expr, test: ast.expr, body: Statements
@@ -139,24 +147,46 @@ class Rewriter(ast.NodeTransformer):
         loop = _within(node, opening, name, [ast.While(test, self._block(body), [])])
         return [*before, loop, *(self._block(after) if after else [])]
 
-    def _iterable(self, node: ast.expr) -> ast.expr:
+    def iterable(self, node: ast.expr) -> ast.expr:
         """The head of a `for`, whose calls may describe their items and not make them."""
         if not isinstance(node, ast.Call) or not self._can_delay([node.func]):
             return self.visit(node)
-        name = getattr(node.func, "id", None) or getattr(node.func, "attr", None)
-        wraps = name in _WRAPPERS
+        wraps = called_name(node) in _WRAPPERS
         callee = hook("lazily_with" if wraps else "lazily", self.visit(node.func))
-        args = list(map(self._iterable if wraps else self.visit, node.args))
+        args = list(map(self.iterable if wraps else self.visit, node.args))
         call = ast.Call(ast.copy_location(callee, node), args, list(map(self.visit, node.keywords)))
         return ast.copy_location(call, node)
+
+    def visit_ListComp(self, node: ast.ListComp) -> ast.AST:
+        if not self._can_loop(node):
+            return self.generic_visit(node)
+        items = self.iterable(node.generators[0].iter)
+        found = hook("collect", self.site(node), items, as_loops(node, self, self._name))
+        return ast.copy_location(hook("made", found, module=BARRIERS), node)
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        """`sum(f(x) for x in xs)` and its kin. Whether the name means that shows only later."""
+        given = node.args[0] if node.args and called_name(node) in CONSUMERS else None
+        if not (isinstance(given, ast.GeneratorExp) and self._can_loop(given)):
+            return self.generic_visit(node)
+        items, name = self.iterable(given.generators[0].iter), self._name()
+        given.generators[0].iter = ast.copy_location(load(name), given)
+        generate = delayed(self.generic_visit(copy.deepcopy(given)), name)  # type: ignore[arg-type]
+        loops, rest = as_loops(given, self, self._name), map(self.visit, node.args[1:])
+        found = hook("consume", self.visit(node.func), self.site(given), items, loops, generate)
+        found.args += rest
+        found.keywords = list(map(self.visit, node.keywords))
+        return ast.copy_location(hook("made", found, module=BARRIERS), node)
+
+    def _can_loop(self, node: ast.ListComp | ast.GeneratorExp) -> bool:
+        is_async = any(clause.is_async for clause in node.generators)
+        return self._can_delay([node]) and not (is_async or has_late_binding(node))
 
     def visit_IfExp(self, node: ast.IfExp) -> ast.AST:
         if not self._can_delay([node.body, node.orelse]):
             return self.generic_visit(node)
         arms = [delayed(self.visit(arm)) for arm in (node.body, node.orelse)]
-        return ast.copy_location(
-            hook("choose", self._site(node), self._test(node.test), *arms), node
-        )
+        return ast.copy_location(hook("choose", self.site(node), self.test(node.test), *arms), node)
 
     def visit_BoolOp(self, node: ast.BoolOp) -> ast.AST:
         if not self._can_delay(node.values):
@@ -166,7 +196,7 @@ class Rewriter(ast.NodeTransformer):
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.AST:
         if not (self._in_function and isinstance(node.op, ast.Not)):
             return self.generic_visit(node)
-        return ast.copy_location(hook("negate", self._test(node.operand)), node)
+        return ast.copy_location(hook("negate", self.test(node.operand)), node)
 
     def visit_Compare(self, node: ast.Compare) -> ast.AST:
         """`a < b < c` as `(lambda x, y: x < y and y < c)(a, b)`, which reads `b` once."""
@@ -189,16 +219,16 @@ class Rewriter(ast.NodeTransformer):
             return node
         return ast.copy_location(hook("element", node.value, node.slice), node)
 
-    def _test(self, node: ast.expr) -> ast.expr:
+    def test(self, node: ast.expr) -> ast.expr:
         """An expression of which only the truth matters, as a bool or a traced bool."""
         if isinstance(node, ast.BoolOp) and self._can_delay(node.values):
-            return self._chain(node, [self._test(value) for value in node.values])
+            return self._chain(node, [self.test(value) for value in node.values])
         return ast.copy_location(hook("truth", self.visit(node)), node)
 
     def _chain(self, node: ast.BoolOp, values: Sequence[ast.expr]) -> ast.expr:
         name, result = "both" if isinstance(node.op, ast.And) else "either", values[-1]
         for value in reversed(values[:-1]):
-            result = ast.copy_location(hook(name, self._site(value), value, delayed(result)), node)
+            result = ast.copy_location(hook(name, self.site(value), value, delayed(result)), node)
         return result
 
     def _can_delay(self, nodes: Sequence[ast.AST]) -> bool:
@@ -220,7 +250,7 @@ class Rewriter(ast.NodeTransformer):
     def _block(self, block: Statements) -> Statements:
         return self.generic_visit(ast.Module(list(block), [])).body or [ast.Pass()]  # type: ignore[attr-defined]
 
-    def _site(self, node: Any) -> ast.expr:
+    def site(self, node: Any) -> ast.expr:
         site: Any = self._file, getattr(node, "lineno", 0), getattr(node, "col_offset", 0)
         return ast.Constant(site)
 
