@@ -1,5 +1,6 @@
 """A `for` is traced once, whatever it runs over and whatever state it keeps."""
 
+import dataclasses
 import itertools
 import math
 import traceback
@@ -100,6 +101,36 @@ def objects_and_helpers(x):
     return own.level + state["best"] + np.sum(state["layers"]) + np.zeros(own.count).size
 
 
+@dataclasses.dataclass(frozen=True)
+class State:
+    position: np.ndarray
+    speeds: list
+
+
+@once
+def containers_that_are_made_anew(x):
+    first = {"level": 0, "rate": x[0]}
+    table, state, pair = first, State(x[:2], [0.0, 1.0]), ([x[1]], 0.5)
+    for value in x:
+        table = {name: 0.9 * item + value for name, item in table.items()}
+        for _ in range(20):
+            speeds = [0.99 * speed - state.position[0] / 50 for speed in state.speeds]
+            state = State(state.position + 0.01 * speeds[1], speeds)
+        pair = [np.sin(pair[0][0] + pair[1])], value
+    return table["rate"] * first["rate"] + state.position[1] + pair[0][0] + (table is first)
+
+
+@once
+def a_long_list_that_is_made_anew(x):
+    previous = [0.0] * 40
+    for value in x:
+        row = [value] * 40
+        for j in range(1, 40):
+            row[j] = 0.5 * (previous[j] + np.tanh(row[j - 1]))
+        previous = row
+    return row[-1] + previous[5]
+
+
 @once
 def bounds_from_data(x):
     starts, total = np.cumsum(np.arange(len(x)) % 3) // 2, 0.0
@@ -138,7 +169,8 @@ def float32_totals(x):
 def a_test_behind_the_loop(x):
     total = 0.0
     for value in x:
-        assert value < 100
+        if value > 100:
+            raise ValueError("too large")
         total += math.exp(value) ** 0.5
     if not np.isfinite(total):
         raise ValueError("diverged")
@@ -158,6 +190,37 @@ def a_swap_that_another_name_sees(x):
         v[:] = u + value
         u, v = v, u
     return first, u, v
+
+
+@other
+def a_container_that_is_changed_and_made_anew(x):
+    first = state = [0.0, 1.0]
+    for value in x:
+        state[0] += value
+        state = [state[1], state[0]]
+    return first, state
+
+
+@other
+def an_old_container_that_is_kept_or_compared(x):
+    first = state = before = [0.0]
+    for value in x:
+        before, state = state, [state[0] + value]
+    again = first
+    for value in x:
+        again = [again[0] + value + (again is first)]
+    return before, state, again
+
+
+@other
+def no_pass_to_make_it_anew(x):
+    first = state = [0.0]
+    for k in range(int(x[0] > 100) * 50):
+        state = [state[0] + x[k]]
+    for k in range(N):
+        x[k] += 1
+    state[0] = 2.0
+    return first
 
 
 @other

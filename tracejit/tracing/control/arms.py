@@ -69,7 +69,7 @@ class Arm:
     def close(self, result: Any) -> None:
         """Undo the changes and the writes, after noting what they made of each array."""
         try:
-            self.changes = self._checked_changes()
+            self.changes = self.changes_so_far()
             for item in [result, *(new for _, new in self.changes.values())]:
                 for leaf in leaves(item) if self._written else ():
                     if isinstance(leaf, ArrayTracer) and leaf.cell in self._written:
@@ -102,7 +102,7 @@ class Arm:
                 self._forbid("it picks an array that it also writes to")
             return converted(leaf, dtype)
 
-    def _checked_changes(self) -> dict[Slot, tuple[Any, Any]]:
+    def changes_so_far(self) -> dict[Slot, tuple[Any, Any]]:
         changes = self._journal.changes()
         if changes is None:
             self._forbid("it deletes a key, or changes a set, a class or a library's object")
@@ -126,7 +126,7 @@ def differences(a: Any, b: Any) -> list[tuple[Any, Any]]:
     """The pairs of parts that differ, looking into tuples of one type and length."""
     if _is_unchanged(a, b):
         return []
-    if _are_alike(a, b):
+    if are_like_tuples(a, b):
         return [pair for x, y in zip(a, b, strict=True) if x is not y for pair in differences(x, y)]
     return [(a, b)]
 
@@ -135,7 +135,7 @@ def substitute(site: Source, a: Any, b: Any, take: Callable[[], Any]) -> Any:
     """`a` with `take()` in place of each of its `differences` from `b`."""
     if _is_unchanged(a, b):
         return a
-    if _are_alike(a, b):
+    if are_like_tuples(a, b):
         parts = [x if x is y else substitute(site, x, y, take) for x, y in zip(a, b, strict=True)]
         return Merger.current().note_made(site, tuple.__new__(type(a), parts))
     return Merger.current().note_made(site, take())
@@ -149,7 +149,7 @@ def _is_tuple(item: Any) -> bool:
     return issubclass(type(item), tuple)
 
 
-def _are_alike(a: Any, b: Any) -> bool:
+def are_like_tuples(a: Any, b: Any) -> bool:
     if not (_is_tuple(a) and type(a) is type(b) and len(a) == len(b)):
         return False
     return not (attribute_dict(a) or attribute_dict(b))

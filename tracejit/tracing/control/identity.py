@@ -18,7 +18,8 @@ def is_(a: Any, b: Any) -> bool:
         return a is b
     if all(unions.tags_of(x) == {unions.TAGS[bool]} for x in (a, b)):  # there are only two
         return bool(a) is bool(b)
-    if all(issubclass(type(x), (*NUMBERS, tuple)) for x in (a, b)):
+    are_values = all(issubclass(type(x), (*NUMBERS, tuple)) for x in (a, b))
+    if are_values or a.__class__ is b.__class__:
         for item in (a, b):
             Merger.of(trace).observe_identity(item)
     return are_same(a, b)

@@ -56,7 +56,7 @@ class Merger(TracePart):
         self.suspended, self.has_finaliser, self.has_outdated = 0, False, False
         self.aliases = Aliases(trace, self.peel_or_give_up)
         self._dropped: dict[str, Source] = {}
-        self._made: dict[int, tuple[Source, weakref.ref[Any] | None]] = {}
+        self._made: dict[int, tuple[Source, Callable[[], Any] | None]] = {}
 
     @property
     def is_suspect(self) -> bool:
@@ -205,8 +205,14 @@ class Merger(TracePart):
 
     def note_made(self, site: Source, item: Any) -> Any:
         """`item` stands for one of two objects. A tuple's entry may outlive it, at no harm."""
-        self._made[id(item)] = site, weakref.ref(item) if isinstance(item, Tracer) else None
+        if isinstance(item, Tracer | tuple):
+            self._made[id(item)] = site, weakref.ref(item) if isinstance(item, Tracer) else None
+        else:
+            self._made[id(item)] = site, lambda: item
         return item
+
+    def forget_made(self, item: Any) -> None:
+        del self._made[id(item)]
 
     def observe_identity(self, item: Any) -> None:
         if id(item) in self._made:

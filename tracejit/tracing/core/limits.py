@@ -18,8 +18,8 @@ MAX_RETRACES = 64  # of one call, after which no branch is merged; at twice that
 MAX_NESTING = 40  # transforms, loops and branches inside one another
 
 LONG_LOOP = (
-    "Write the long loop with tracejit.scan, fori_loop or while_loop, whose body is traced once, "
-    "or work on whole arrays."
+    "Keep the loop's state in arrays and numbers, so that it is traced once, or write it with "
+    "tracejit.scan, fori_loop or while_loop."
 )
 DEEP_RECURSION = (
     "Tracing takes several Python frames for each call and each level of a nested argument. "

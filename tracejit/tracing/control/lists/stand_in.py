@@ -44,6 +44,7 @@ class TracedList(ListStandIn):
     _is_kept  Whether `_items` are still its first ones.
     _is_lent  Whether other code may hold `_items`, which must then stay the list.
     _holder   Stands for all the arrays in the rows, so that a write to any of them is noticed.
+    edits     Grows with each change that a loop makes to it.
     _most     A bound on the length, outside those arms.
     _guess    The room that is tried where there is no bound.
     """
@@ -57,8 +58,10 @@ class TracedList(ListStandIn):
         self._made: list[Value] = []
         self._is_kept, self._is_lent = True, False
         self._holder: ArrayTracer | None = None
+        self.edits = 0
         merger.sites.add(site)
         if journal := current_journal.get():
+            journal.add_fresh(self)
             journal.add_fresh(self._length)
 
     @property
@@ -81,8 +84,8 @@ class TracedList(ListStandIn):
         return self._buffered() is not None
 
     def settled(self) -> Any:
-        """A real list if it can be one, for the only holder of this."""
-        return self if self._buffered() else self._items
+        """A real list if it can be one, for the only holder of this, which then lets go of it."""
+        return self if self._buffered() else vars(self).pop("_items")
 
     def length(self) -> Int:
         return known(self._length.cell_contents) if self._buffered() else len(self._items)
@@ -179,9 +182,12 @@ class TracedList(ListStandIn):
         if self._arms() or not self._buffered():
             self.data.reverse()
         else:
-            backwards = self[::-1]
-            self._items, self._rows, self._is_kept = [], None, True
-            self.extend(backwards)
+            self.overwrite(self[::-1])
+
+    def overwrite(self, items: Any) -> None:
+        """With as many other items."""
+        site = self._site._replace(offset=-(2**30))
+        over(site)(Sink(lambda k: self.__setitem__(k, element(items, k))), range(len(self)))
 
     def __iadd__(self, items: Any) -> Any:
         self.extend(items)
@@ -257,6 +263,7 @@ class TracedList(ListStandIn):
 
     def _set_length(self, length: Int) -> None:
         write({(CellStore(self._length), None): length})
+        self.edits += 1
 
     def _prepare(self, given: list[Any], added: int = 0) -> Rows:
         """Rows that can take what is `given`, with room for all that the open loops may append."""
@@ -277,6 +284,7 @@ class TracedList(ListStandIn):
             fits = self._length.cell_contents < rows.capacity
             ops.check(to_value(fits, BOOL), GuardMiss, LIST_IS_FULL)
         self._hold(given)
+        self.edits += len(given)
         return rows
 
     def _room(self, arms: list[Arm], form: Form) -> tuple[int, bool]:

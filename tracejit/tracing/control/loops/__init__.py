@@ -4,6 +4,7 @@ The body is traced as an arm that is undone. What it changed becomes the carries
 IR, and it is traced again on those. A loop that cannot be traced so is unrolled, which changes
 speed and not results.
 
-Reading order: `statements` (what rewritten code calls), `iterables`, `carries`, then `swaps` for
-arrays that are both written and rebound, and `unrolled` for loops that stay long.
+Reading order: `statements` (what rewritten code calls), `iterables`, `carries`, `counted` and
+`counters`. Then `swaps` and `rebuilt` for arrays and containers that are rebound, `folds` for
+comprehensions, `draws`, and `unrolled` for loops that stay long.
 """

@@ -21,6 +21,7 @@ from tracejit.tracing.capture.tables import ABSENT
 from tracejit.tracing.control.arms import Arm, differences, leaves, substitute
 from tracejit.tracing.control.journal import write
 from tracejit.tracing.control.kinds import Kind, common_kind, converted, kind_of, loop_kind
+from tracejit.tracing.control.loops.rebuilt import Rebuilt
 from tracejit.tracing.control.loops.swaps import Rebinding, Swaps
 from tracejit.tracing.control.merger import Merger
 from tracejit.tracing.control.passes import Passes
@@ -78,6 +79,7 @@ class Carries:
         self._carried: dict[Slot, Any] = {}
         self._cells: dict[Cell, Value] = {}
         self._swaps, self._passes = Swaps(merger, site), 0
+        self._rebuilt = Rebuilt(merger, site)
         self.arm: Arm | None = None
         if found := merger.findings.get(site):
             self._recall(found)
@@ -98,20 +100,25 @@ class Carries:
         for cell, value in zip(self._cells, self._cell_inputs, strict=True):
             cell.store(value)
         self._swaps.begin([first for first, _ in self._pairs()])
+        self._rebuilt.begin()
         return counters
 
     def end(self, go: Any, may_peel: bool) -> Verdict:
         """Undo the pass. Unless it `may_peel`, a variable that changes its shape is deleted."""
+        assert self.arm
+        rebuilt = self._rebuilt.end(self.arm, self._dropped)
         arm, self.arm = self.arm, None
-        assert arm
         arm.close(go)
         self._closed, self._go = arm, go
         for slot, (old, _) in arm.changes.items():
             self._starts.setdefault(slot, self._before.setdefault(slot, old))
-        self._ends = {slot: arm.end_of(slot) for slot in self._before if slot not in self._dropped}
+        slots = [slot for slot in self._before if slot not in self._dropped and slot not in rebuilt]
+        self._ends = {slot: arm.end_of(slot) for slot in slots}
         if may_peel and any(map(self._is_unlike, self._ends)):
             return Verdict.UNLIKE
-        grown = [self._widen(slot) for slot in self._ends]
+        for slot, (old, later) in rebuilt.items():
+            self._before[slot] = self._carried[slot] = self._rebuilt.add(slot, old, later)
+        grown = [*rebuilt, *map(self._widen, self._ends)]
         new = self._swaps.other_writes(arm).keys() - self._cells.keys()
         self._cells.update({cell: old for cell, (old, _) in arm.writes.items() if cell in new})
         if any(grown) or new:
@@ -123,6 +130,11 @@ class Carries:
             return Verdict.GROWN
         self._remember()
         return Verdict.SETTLED
+
+    @property
+    def needs_a_pass(self) -> bool:
+        """Whether its results hold only if the loop runs at all."""
+        return bool(self._rebuilt.starts)
 
     @property
     def has_union(self) -> bool:
@@ -180,6 +192,7 @@ class Carries:
         for slot in self._dropped:
             self._merger.note_dropped(self._site, slot)
         self._assign(results)
+        self._rebuilt.finish()
 
     def _pairs(self) -> list[tuple[Any, Any]]:
         """The first value and the example of each carry."""

@@ -82,6 +82,10 @@ class _Loop:
         self._carries = Carries(self._merger, self._site, self._lambdas, self._dead)
         return self._carries
 
+    def _expect(self, test: Any) -> bool:
+        """Inside another loop, it is assumed to hold: see `Trace.expect`."""
+        return self._merger.trace.expect(test.value) if isinstance(test, Tracer) else bool(test)
+
     def _must_peel(self) -> bool:
         return not self._position and self._site in self._merger.trace.hints.peeled
 
@@ -153,6 +157,9 @@ class While(_Loop):
             self._is_plain = is_certain and (
                 self._is_constant(body) or self._is_endless(body, test)
             )
+            if carries.needs_a_pass and not self._expect(self._go):
+                self._carries = None
+                return False
             if not self._is_plain:
                 loop, go = control.While(body.graph), to_value(self._go, BOOL)
                 run = functools.partial(emit, loop, go, *body.starts, *body.invariants)
@@ -272,12 +279,13 @@ class For(_Loop):
         usual = f"it runs over a {self._given.__class__.__name__}, and not over a range or an array"
         return self._merger.trace.hints.unmerged.get(self._site, usual)
 
+    def _expects_a_pass(self) -> bool:
+        return self._expect(self._go) and self._expect(self._left() > 0)
+
     def _peel(self) -> bool:
-        """One plain pass. Inside another loop, it is assumed to run: see `Trace.expect`."""
-        trace = self._merger.trace
-        for test in (self._go, self._left() > 0):
-            if not (trace.expect(test.value) if isinstance(test, Tracer) else test):
-                return False
+        """One plain pass."""
+        if not self._expects_a_pass():
+            return False
         self._item = self._indexed.item(self._position)
         self._position, self._peeled = self._position + 1, self._peeled + 1
         return True
@@ -317,6 +325,9 @@ class For(_Loop):
         body = carries.body()
         if may_unroll and left <= _CONSTANT_PASSES and self._is_constant(body):
             return self._unroll()
+        if carries.needs_a_pass and not self._expects_a_pass():
+            self._carries = None
+            return False
         return self._emit(carries, body, may_break=go is not True)
 
     def _unroll(self) -> bool:
