@@ -207,6 +207,7 @@ def _record(capture: Capture, call: Call) -> Recording:
         raise overflow
     if isinstance(error, Exception):
         Merger.of(trace).blame(error)
+    Merger.of(trace).finish()
     if trace.refusals:
         raise trace.refusals[0]
     if error:

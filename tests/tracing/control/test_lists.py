@@ -1,6 +1,7 @@
 """Lists that loops grow or index, and comprehensions, against plain Python."""
 
 import collections
+import dataclasses
 import heapq
 import math
 import types
@@ -10,7 +11,14 @@ import pytest
 
 import tracejit as tj
 from tests.comparison import assert_same
-from tests.tracing.control.once import N, X, assert_as_python, assert_traced_once, cases
+from tests.tracing.control.once import (
+    N,
+    X,
+    assert_as_python,
+    assert_traced_once,
+    cases,
+    size_of_trace,
+)
 
 ONCE, OTHERS = [], []
 once, other = cases(ONCE), cases(OTHERS)
@@ -105,6 +113,33 @@ def tuples(x):
     for t, position in points:
         total += t * position
     return total + points[-1].x
+
+
+@once
+def short_lists(x):
+    table = [[0.0, 1.0]]
+    for value in x:
+        table.append([table[-1][1], np.sin(table[-1][0] + value)])
+    return np.sum(np.array(table) ** 2)
+
+
+@once
+def a_matrix(x):
+    points = x[::3]
+    return np.sum(np.array([[np.exp(-((a - b) ** 2)) for a in points] for b in points]) @ points)
+
+
+@dataclasses.dataclass
+class Log:
+    values: list = dataclasses.field(default_factory=list)
+
+
+@once
+def in_a_field(x):
+    log = Log()
+    for value in x:
+        log.values.append(value**2)
+    return np.mean(log.values)
 
 
 @once
@@ -240,6 +275,26 @@ def views_of_what_is_written(x):
 
 
 @other
+def an_inner_list_that_changes(x):
+    first, second = [], []
+    for value in x:
+        row = [value, 0.0]
+        first.append(row)
+        row[1] = 1.0
+    for value in x:
+        second.append([value, 0.0])
+    second[5][1] = 2.0
+    return np.array(first), np.array(second)
+
+
+@other
+def a_matrix_that_is_indexed(x):
+    table = [[a * b for a in x[:20]] for b in x[:20]]
+    table[2][3] = 0.0
+    return table
+
+
+@other
 def of_several_shapes(x):
     return np.concatenate([x[:k] for k in range(60)])
 
@@ -305,6 +360,28 @@ def another_sum(x):
 @pytest.mark.parametrize("function", OTHERS, ids=lambda f: f.__name__)
 def test_what_rows_cannot_hold_is_still_right(function):
     assert_as_python(function, X)
+
+
+def test_a_captured_list_grows_on_each_call():
+    def make():
+        history = ["start"]
+
+        def f(x):
+            history.append(0)
+            for value in x:
+                if value > 0:
+                    history.append(value * len(history))
+            history.append(1.5)
+            return len(history)
+
+        return f, history
+
+    (plain, expected), (function, found) = make(), make()
+    assert size_of_trace(function, X) < N
+    compiled = tj.jit(function, backend="numpy")
+    for x in (X, -X, X):
+        assert compiled(x) == plain(x)
+    assert_same(found, expected)
 
 
 def test_an_index_past_the_end():

@@ -9,7 +9,7 @@ from __future__ import annotations
 import builtins
 import copy
 from collections import Counter, OrderedDict, UserList, defaultdict, deque
-from collections.abc import Iterable, Iterator, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, MutableMapping
 from functools import cached_property
 from types import MappingProxyType
 from typing import Any
@@ -166,7 +166,7 @@ class CapturedList(ListStandIn):
 
     def __init__(self, capture: Capture, original: list[Any], place: Place) -> None:
         self._capture, self._original, self.place = capture, original, place
-        self._appended: list[Any] = []
+        self._appended: Any = []
         self._private: list[Any] | None = None
         self._conditions: list[str] = []
         capture.copies.append(self)
@@ -191,6 +191,16 @@ class CapturedList(ListStandIn):
         for item in list(items):
             self.append(item)
 
+    def append_to(self, stand_in: Callable[[list[Any]], Any]) -> bool:
+        """Keep what is appended in a stand-in, which undoes its own changes, if that can be."""
+        if self._private is None and type(self._appended) is list:
+            self._appended = stand_in(self._appended)
+        return type(self._appended) is not list
+
+    def logged_appends(self) -> list[Any]:
+        """Those that no stand-in looks after."""
+        return list(self._appended if type(self._appended) is list else self._appended.held())
+
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, Tracer):
             return element(self.data, index)
@@ -203,7 +213,8 @@ class CapturedList(ListStandIn):
         if self._private is not None:
             return len(self._private)
         found = self._first_length
-        return found + len(self._appended) if self._appended else found
+        added = len(self._appended) if type(self._appended) is list else self._appended.length()
+        return found if type(added) is int and not added else found + added
 
     @cached_property
     def _first_length(self) -> Any:
@@ -229,10 +240,12 @@ class CapturedList(ListStandIn):
         return iter(self.data)
 
     def changes(self) -> list[Any]:
-        return list(self._appended)
+        is_final = not self._capture.trace.speculative
+        has_rows = type(self._appended) is not list and self._appended.has_rows()
+        return [self._appended] if is_final and has_rows else self.logged_appends()
 
     def statements(self, export: Export) -> Iterable[str]:
-        if self._appended:
+        if self.changes():
             yield f"{self.place.code}.extend({export(self._appended)})"
 
     def conditions(self, export: Export) -> Iterable[str]:

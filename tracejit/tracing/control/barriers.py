@@ -90,15 +90,23 @@ def made(item: Any) -> Any:
     And then a stand-in can take the place of a list.
     """
     journal = _journal()
-    if type(item) is list or (journal is not None and type(item) not in INERT):
-        unshared: list[Any] = []
-        if sys.getrefcount(item) <= sys.getrefcount(unshared):
-            if journal is not None:
-                _add_fresh(journal, item)
-            if type(item) is list and (trace := active_trace()):
-                frame = sys._getframe(1)
-                site = Source(frame.f_code.co_filename, frame.f_lineno, -1 - frame.f_lasti)
-                return Merger.of(trace).note_list(site, item)
+    unshared: list[Any] = []
+    if type(item) in INERT or sys.getrefcount(item) > sys.getrefcount(unshared):
+        return item
+    is_record = hasattr(type(item), "__dataclass_fields__")
+    if (type(item) is list or is_record) and (trace := active_trace()):
+        frame, note = sys._getframe(1), Merger.of(trace).note_list
+        site = Source(frame.f_code.co_filename, frame.f_lineno, -1 - frame.f_lasti)
+        if not is_record:
+            item = note(site, item)
+        elif fields := attribute_dict(item):  # a default factory is not rewritten
+            least = _counted_parts({"": [0]})[0][1]
+            own = {
+                id(x) for x, count in _counted_parts(fields) if type(x) is list and count <= least
+            }
+            fields.update({name: note(site, x) for name, x in fields.items() if id(x) in own})
+    if journal is not None:
+        _add_fresh(journal, item)
     return item
 
 
@@ -322,7 +330,12 @@ def _is_logged_call(journal: Journal, function: Any, args: tuple[Any, ...]) -> b
         return True
     if not isinstance(owner, _CONTAINERS):
         return name == "__init__" and type(function) is MethodWrapperType and not args
-    if name in _READS or type(owner) is Merger.current().make_list:
+    merger = Merger.current()
+    if type(owner) is CapturedList and name == "append" and merger.is_in_long_loop:
+        site = Source(owner.place.label, 0)
+        if owner.append_to(lambda items: merger.stand_in(site, items, is_new=False)):
+            return True
+    if name in _READS or type(owner) is merger.make_list:
         seen(owner)
         return True
     if type(owner) is list and (name in ("append", "extend") or (name == "pop" and not args)):

@@ -39,7 +39,7 @@ class Merger(TracePart):
     has_outdated   Whether a loop has taken over an array: see `loops/swaps.py`.
     """
 
-    def __init__(self, trace: Trace, make_list: Callable[[Source, list[Any]], Any]) -> None:
+    def __init__(self, trace: Trace, make_list: Callable[..., Any]) -> None:
         super().__init__(trace)
         self.make_list = make_list
         hints = trace.hints
@@ -49,6 +49,7 @@ class Merger(TracePart):
         self.loops: set[Source] = set()
         self.arms: list[Any] = []
         self._repeated: set[Source] = set()
+        self._tests: list[tuple[Source, Callable[[], bool]]] = []
         self._births: dict[int, Source] = {}
         self._loop_of: dict[Source, Source] = {}
         self.findings: dict[Source, Any] = {}
@@ -114,11 +115,13 @@ class Merger(TracePart):
             elif value.node:
                 pending += value.node.inputs
 
-    def stand_in(self, site: Source, items: list[Any]) -> Any:
-        """For a new list that nothing else refers to, unless it must stay real."""
+    def stand_in(self, site: Source, items: list[Any], is_new: bool = True) -> Any:
+        """For a list that nothing else refers to, unless it must stay real."""
         hints = self.trace.hints
         is_doubted = hints.suspects_merging or None in hints.unmerged
-        return self.make_list(site, items) if self.allows(site) and not is_doubted else items
+        return (
+            self.make_list(site, items, is_new) if self.allows(site) and not is_doubted else items
+        )
 
     def note_list(self, site: Source, items: list[Any]) -> Any:
         """The same, if a loop is known to need it. An entry that outlives its list does no harm."""
@@ -131,6 +134,15 @@ class Merger(TracePart):
             reach = None if index.ndim else ranges.bounds(index.value)
             if reach and reach.high - reach.low >= SHORT and self.is_in_long_loop:
                 self._ask_for_stand_in(items)
+
+    def require_at_end(self, site: Source, test: Callable[[], bool]) -> None:
+        """The list of `site` stays real unless `test` holds when the function has returned."""
+        self._tests.append((site, test))
+
+    def finish(self) -> None:
+        for site, test in self._tests:
+            if not test():
+                self.keep_real(site, "it makes a list of lists, and one of those is changed")
 
     def keep_real(self, site: Source, reason: str) -> NoReturn:
         unmerged = {**self.trace.hints.unmerged, site: reason}
@@ -211,11 +223,14 @@ class Merger(TracePart):
             self._made[id(item)] = site, lambda: item
         return item
 
+    def is_made(self, item: Any) -> bool:
+        _, reference = self._made.get(id(item), (None, lambda: None))
+        return reference() is item if reference else isinstance(item, tuple)
+
     def forget_made(self, item: Any) -> None:
         del self._made[id(item)]
 
     def observe_identity(self, item: Any) -> None:
-        if id(item) in self._made:
-            site, reference = self._made[id(item)]
-            if reference() is item if reference else isinstance(item, tuple):
-                self.give_up(site, "it picks one of two objects, and later code asks which")
+        if id(item) in self._made and self.is_made(item):
+            site = self._made[id(item)][0]
+            self.give_up(site, "it picks one of two objects, and later code asks which")

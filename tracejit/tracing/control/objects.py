@@ -119,7 +119,7 @@ class Objects(TracePart):
         if kind is CapturedList:
             if item._private is not None:
                 return View([item._private])
-            return View(item._appended, state=self._added)
+            return View(item.logged_appends(), state=self._added)
         if issubclass(kind, ListStandIn):
             return View(item.held())
         if issubclass(kind, PrivateGlobals):
@@ -167,7 +167,7 @@ class Objects(TracePart):
     def _added(self, items: CapturedList) -> list[Any]:
         """What a captured list has beyond its original's items. To read those is no change."""
         if items._private is None:
-            return list(items._appended)
+            return items.logged_appends()
         loaded = self.copy_of(items._private).loaded
         is_kept = is_same_state(items._private[: len(loaded)], loaded)
         return items._private[len(loaded) :] if is_kept else [object()]

@@ -1,4 +1,4 @@
-"""The buffers that hold a list of numbers, of arrays of one shape, or of tuples of those."""
+"""The buffers that hold a list of numbers, of arrays of one shape, or of sequences of those."""
 
 from __future__ import annotations
 
@@ -13,27 +13,27 @@ from tracejit.ops.primitive import Array
 from tracejit.tracing.array import Cell, Flavour, Tracer, unions
 from tracejit.tracing.array.masks import lengths_of
 from tracejit.tracing.array.views import Position, Selection, Span, whole_spans
-from tracejit.tracing.control.arms import leaves
 from tracejit.tracing.control.kinds import Kind, common_kind, converted
 from tracejit.tracing.control.stores import ListCell
 
 HOLE = -1  # the tag of a `None`, as in `[None] * n`
+_LONGEST_ITEM = 32  # parts, each of which gets a buffer
 GiveUp = Callable[[str], NoReturn]
 _UNLIKE = "it makes a list whose items are not numbers, or arrays, of one type and shape"
 
 
 class Form:
-    """What all items are. `nesting` is None for a leaf, or a tuple's class and its parts'."""
+    """What all items are. `nesting` is None for a leaf, or a sequence's class and its parts'."""
 
     def __init__(self, item: Any, give_up: GiveUp) -> None:
         self.nesting, self._give_up = _nesting(item), give_up
-        self.kinds = [self._common(leaf, leaf) for leaf in leaves(item)]
+        self.kinds = [self._common(leaf, leaf) for leaf in leaves_of(item)]
 
     def widened(self, item: Any) -> Form:
         """One that holds `item` too. It is this very one, if that does."""
         if _nesting(item) != self.nesting:
             self._give_up(_UNLIKE)
-        pairs = zip(self.kinds, leaves(item), strict=True)
+        pairs = zip(self.kinds, leaves_of(item), strict=True)
         kinds = [self._common(kind.example(), leaf) for kind, leaf in pairs]
         if kinds == self.kinds:
             return self
@@ -66,7 +66,7 @@ class Rows:
     def of(cls, items: Sequence[Any], form: Form, capacity: int, born: int) -> Rows:
         has_holes = any(item is None for item in items)
         blank = [None] * len(form.kinds)
-        rows = {id(x): blank if x is None else leaves(x) for x in _distinct(items)}
+        rows = {id(x): blank if x is None else leaves_of(x) for x in _distinct(items)}
         buffers = [
             _filled([rows[id(item)][k] for item in items], kind, capacity)
             for k, kind in enumerate(form.kinds)
@@ -102,7 +102,7 @@ class Rows:
         return _row(self.tags[0], index).read(self.tags[0].value)
 
     def write(self, index: Position, item: Any) -> None:
-        for leaf, contents, tags in zip(leaves(item), self.contents, self.tags, strict=True):
+        for leaf, contents, tags in zip(leaves_of(item), self.contents, self.tags, strict=True):
             value = converted(leaf, contents.value.dtype)
             for cell, new in ((contents, value), (tags, _tag(leaf))):
                 cell.store(_row(cell, index).write(cell.value, new))
@@ -124,7 +124,17 @@ def form_of(items: Sequence[Any], added: Sequence[Any], give_up: GiveUp) -> Form
 def assembled(nesting: Any, parts: Iterator[Any]) -> Any:
     if nesting is None:
         return next(parts)
-    return tuple.__new__(nesting[0], [assembled(inner, parts) for inner in nesting[1]])
+    items = [assembled(inner, parts) for inner in nesting[1]]
+    return items if nesting[0] is list else tuple.__new__(nesting[0], items)
+
+
+def leaves_of(item: Any) -> list[Any]:
+    return [x for part in item for x in leaves_of(part)] if _is_nested(item) else [item]
+
+
+def lists_in(item: Any) -> list[list[Any]]:
+    inner = [x for part in item for x in lists_in(part)] if _is_nested(item) else []
+    return [item, *inner] if type(item) is list else inner
 
 
 def real_items(
@@ -147,8 +157,12 @@ def real_items(
 
 
 def _nesting(item: Any) -> Any:
-    is_tuple = issubclass(type(item), tuple) and item and not getattr(item, "__dict__", None)
-    return (type(item), list(map(_nesting, item))) if is_tuple else None
+    return (type(item), list(map(_nesting, item))) if _is_nested(item) else None
+
+
+def _is_nested(item: Any) -> bool:
+    is_tuple = issubclass(type(item), tuple) and not getattr(item, "__dict__", None)
+    return (is_tuple or type(item) is list) and 0 < len(item) <= _LONGEST_ITEM
 
 
 def _distinct(items: Sequence[Any]) -> list[Any]:

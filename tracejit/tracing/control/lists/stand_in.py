@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable, Iterator
 from types import CellType
 from typing import Any, NoReturn
 
+import numpy as np
+
 from tracejit import ops
 from tracejit.ir import Source, Value, current_builder
 from tracejit.ops.primitive import BOOL, INDEX
@@ -19,13 +21,23 @@ from tracejit.tracing.array.views import Position
 from tracejit.tracing.capture.containers import ListStandIn, element
 from tracejit.tracing.capture.script import Script
 from tracejit.tracing.capture.tables import Export
-from tracejit.tracing.control.arms import Arm, leaves
+from tracejit.tracing.control.arms import Arm
 from tracejit.tracing.control.journal import current_journal, write
 from tracejit.tracing.control.lists import stacking
-from tracejit.tracing.control.lists.rows import HOLE, Form, Rows, assembled, form_of, real_items
+from tracejit.tracing.control.lists.rows import (
+    HOLE,
+    Form,
+    Rows,
+    assembled,
+    form_of,
+    leaves_of,
+    lists_in,
+    real_items,
+)
 from tracejit.tracing.control.loops.folds import Sink, collect, over
 from tracejit.tracing.control.loops.iterables import Int, index_of, known, unchecked
 from tracejit.tracing.control.merger import SHORT, Merger
+from tracejit.tracing.control.objects import is_same_state
 from tracejit.tracing.control.passes import LIST_IS_FULL, Passes
 from tracejit.tracing.control.stores import CellStore
 from tracejit.tracing.core.refusal import user_source
@@ -43,24 +55,30 @@ class TracedList(ListStandIn):
     _made     The values of the rows' cells while they hold just `_items`.
     _is_kept  Whether `_items` are still its first ones.
     _is_lent  Whether other code may hold `_items`, which must then stay the list.
+    _is_matrix
+              Whether its items are long lists, and not the arrays that the rows hold.
     _holder   Stands for all the arrays in the rows, so that a write to any of them is noticed.
     edits     Grows with each change that a loop makes to it.
     _most     A bound on the length, outside those arms.
     _guess    The room that is tried where there is no bound.
     """
 
-    def __init__(self, site: Source, items: list[Any]) -> None:
+    def __init__(self, site: Source, items: list[Any], is_new: bool = True) -> None:
+        """Unless it `is_new`, the list is older than all that is open."""
         merger = self._merger = Merger.current()
         self._site, self._items, self._born = site, items, clock()
         self._depth, self._speculative = len(merger.arms), merger.trace.speculative
         self._rows: Rows | None = None
         self._length, self._most, self._guess = CellType(0), 0, _FIRST_GUESS
         self._made: list[Value] = []
-        self._is_kept, self._is_lent = True, False
+        self._is_kept = True
+        self._is_lent = self._is_matrix = self._has_lists = False
         self._holder: ArrayTracer | None = None
         self.edits = 0
         merger.sites.add(site)
-        if journal := current_journal.get():
+        if not is_new:
+            self._born, self._depth, self._speculative = -1, 0, 0
+        elif journal := current_journal.get():
             journal.add_fresh(self)
             journal.add_fresh(self._length)
 
@@ -70,7 +88,7 @@ class TracedList(ListStandIn):
             self._give_up("a loop uses its list in more ways than to read, set, append and pop")
         if self._buffered():
             self._items, self._rows, self._is_kept = list(self), None, True
-        self._is_lent = True
+        self._is_lent, self.edits = True, self.edits + 1
         return self._items
 
     @data.setter
@@ -146,6 +164,7 @@ class TracedList(ListStandIn):
         if type(key) is slice:
             self.data[key] = item
         elif self._arms() or self._buffered():
+            self._require_no_matrix()
             rows = self._prepare([item])
             self._is_kept = False
             rows.write(self._position(index_of(key), "list assignment index"), item)
@@ -156,6 +175,10 @@ class TracedList(ListStandIn):
         if not (self._arms() or self._buffered()):
             self._items.append(item)
             return
+        if type(item) is TracedList and item.has_rows():
+            item = self._as_row(item)
+        else:
+            self._require_no_matrix()
         rows, length = self._prepare([item], added=1), self._length.cell_contents
         rows.write(to_value(length, INDEX), item)
         self._set_length(unchecked("add", length, 1))
@@ -211,8 +234,10 @@ class TracedList(ListStandIn):
         rows = self._buffered()
         if not rows:
             return super().expression(script, export)
-        if self._holder is not None and self._most <= _EXACT_EXPORT:
-            self._give_up("its list of arrays leaves the call")
+        self._require_no_matrix()
+        is_shared = self._holder is not None or self._has_lists
+        if is_shared and self._most <= _EXACT_EXPORT:
+            self._give_up("its list of arrays or lists leaves the call")
         flavours = [None if kind.tags else kind.flavour for kind in rows.form.kinds]
         layout = map(script.constant, (rows.form.nesting, flavours))
         buffers = [export(ArrayTracer(cell.value)) for cell in rows.cells]
@@ -236,7 +261,7 @@ class TracedList(ListStandIn):
             length = self._length.cell_contents
             is_same = self._is_as_made(cell.value for cell in rows.cells)
             if is_same and type(length) is int and length == len(self._items):
-                self._rows, self._is_kept, self._holder = None, True, None
+                self._rows, self._holder, self._is_kept, self._is_matrix = None, None, True, False
         return self._rows
 
     def _position(self, index: Int, what: str) -> Position:
@@ -250,6 +275,7 @@ class TracedList(ListStandIn):
         return position if is_inside else to_value(position, INDEX)
 
     def _read(self, position: Position) -> Any:
+        self._require_no_matrix()
         rows, merger = self._rows or self._prepare([]), self._merger
         if rows.has_holes and not merger.trace.presume(ops.apply("less", HOLE, rows.tag(position))):
             return None
@@ -259,7 +285,32 @@ class TracedList(ListStandIn):
                 assert self._holder is not None
                 merger.aliases.take_from(self._site, self._holder, part)
             merger.note_made(self._site, part)
-        return assembled(rows.form.nesting, iter(parts))
+        item = assembled(rows.form.nesting, iter(parts))
+        self._freeze(item)
+        return item
+
+    def _freeze(self, item: Any) -> None:
+        """The rows hold a copy of an inner list, so neither may change."""
+        for inner in lists_in(item):
+            self._has_lists = True
+            self._merger.note_made(self._site, inner)
+            self._merger.require_at_end(
+                self._site, functools.partial(is_same_state, inner, list(inner))
+            )
+
+    def _as_row(self, inner: TracedList) -> Any:
+        """A long inner list is held as an array, which only NumPy may then be given."""
+        row, edits = inner.argument_of(np.array), inner.edits
+        is_first = not (self._rows or self._items)
+        if not (isinstance(row, ArrayTracer) and (is_first or self._is_matrix)):
+            self._give_up("it makes a list of lists of several kinds")
+        self._is_matrix = True
+        self._merger.require_at_end(self._site, lambda: inner.edits == edits)
+        return row
+
+    def _require_no_matrix(self) -> None:
+        if self._is_matrix:
+            self._give_up("it makes a list of long lists, which is not just made an array")
 
     def _set_length(self, length: Int) -> None:
         write({(CellStore(self._length), None): length})
@@ -321,15 +372,18 @@ class TracedList(ListStandIn):
                 rows = old.remade(form, max(capacity, old.capacity), before)
             else:
                 rows = Rows.of(self._items, form, capacity, self._born)
-                self._hold(self._items)
         self._rows, self._made = rows, [cell.value for cell in rows.cells] if is_plain else []
+        self._hold([] if old else self._items)
         return rows
 
     def _is_as_made(self, values: Iterable[Value]) -> bool:
         return bool(self._made) and all(map(operator.is_, self._made, values))
 
-    def _hold(self, items: Iterable[Any]) -> None:
-        arrays = {id(x): x for item in items for x in leaves(item) if isinstance(x, ArrayTracer)}
+    def _hold(self, items: list[Any]) -> None:
+        if self._rows and self._rows.form.nesting:
+            for item in items:
+                self._freeze(item)
+        arrays = {id(x): x for item in items for x in leaves_of(item) if isinstance(x, ArrayTracer)}
         if arrays:
             self._holder = self._merger.aliases.hold(self._site, self._holder, arrays.values())
 

@@ -137,6 +137,7 @@ class Rebuilt:
         if taken.get(id(start)) == id(new):
             return start
         is_single = id(start) not in taken and id(new) not in taken
+        is_single = is_single and not self._merger.is_made(new)  # a long list may hold it too
         if not (is_single and journal.is_fresh(new) and self._are_alike(start, new)):
             self._give_up()
         taken.update({id(start): id(new), id(new): id(start)})
