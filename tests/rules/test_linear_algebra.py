@@ -1,9 +1,11 @@
 """Linear algebra where the table's random samples do not reach: failures and awkward points."""
 
 import re
+from contextlib import suppress
 
 import numpy as np
 import pytest
+import scipy.fft
 import scipy.linalg
 
 import tracejit as tj
@@ -281,3 +283,39 @@ def test_a_series_fitted_to_years_converts_to_another_basis(kind):
     x, y = np.arange(2000.0, 2007.0), matrix(7, 1)[:, 0]
     found = tj.jit(coefficients, backend="numpy")(x, y)
     np.testing.assert_allclose(found, coefficients(x, y), rtol=1e-9)
+
+
+def test_vectors_of_a_defective_matrix_that_rounding_has_split():
+    def exponential(a):
+        w, v = np.linalg.eig(a)
+        return ((v * np.exp(w)) @ np.linalg.inv(v))[0, 0].real
+
+    def simple_vector(a):
+        w, v = np.linalg.eig(a)
+        return abs(v[0, np.argmax(w.real)]) ** 2
+
+    turn = np.linalg.qr(matrix(3, 3))[0]
+    a = turn @ np.array([[1.0, 1, 0], [0, 1, 1], [0, 0, 3]]) @ turn.T
+    with suppress(tj.TraceError):
+        assert np.isnan(gradient(exponential, a)).all()
+    np.testing.assert_allclose(gradient(simple_vector, a), differences(simple_vector, a), atol=1e-6)
+
+
+def test_the_logarithm_of_a_singular_matrix_has_no_derivative():
+    assert np.isnan(gradient(lambda a: np.sum(scipy.linalg.logm(a)), np.diag([0.0, 1, 2]))).all()
+
+
+@pytest.mark.slow
+def test_the_third_derivative_of_a_determinant_at_any_rank():
+    step, b, times = matrix(5, 4)[1:], matrix(4, 4), np.arange(-2.0, 3)
+    along = lambda t, a: np.linalg.det(a + t * step)
+    third = tj.grad(tj.grad(tj.grad(along)), backend="numpy")
+    for a in (np.eye(4), *[b[:, :rank] @ b[:rank] for rank in range(5)]):
+        expected = 6 * np.polyfit(times, [along(t, a) for t in times], 4)[1]
+        assert third(0.0, a) == pytest.approx(expected, abs=1e-9)
+
+
+def test_nan_reaches_what_it_does_in_scipys_transforms_of_type_one():
+    both = lambda x: (scipy.fft.dct(x, 1), scipy.fft.dst(x, 1))
+    x = np.where(np.eye(7), np.nan, matrix(7, 7))
+    np.testing.assert_allclose(tj.jit(both, backend="numpy")(x), both(x))

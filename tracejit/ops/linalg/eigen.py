@@ -12,7 +12,7 @@ import numpy as np
 from tracejit.ir import ArrayType, Value, emit
 from tracejit.ops.elementwise import Term
 from tracejit.ops.library import Library
-from tracejit.ops.linalg.elimination import factorise, solve
+from tracejit.ops.linalg.elimination import factorise, invert, solve
 from tracejit.ops.linalg.gaps import Divide, Gap, largest, over_gaps
 from tracejit.ops.linalg.matrices import (
     adjoint,
@@ -36,6 +36,7 @@ from tracejit.ops.shapes import broadcast, iota
 REAL, COMPLEX = np.dtype(np.float64), np.dtype(np.complex128)
 Part = TypeVar("Part", bound=Value | None)
 _ROUNDING = 1e-8  # relative sizes below this may be rounding errors alone
+_SWAMPED = 1e-3  # the relative error at which a derivative is given up
 
 
 class Spectral(Library):
@@ -150,12 +151,14 @@ class Eig(Spectral):
     def tangents(self, a: Value, outputs: Values, da: Term, divide: Divide) -> Tangents:
         w, v, _ = map(Term, outputs if self.vectors else emit(Eig(vectors=True), a))
         moved = product(da.astype(COMPLEX), v)
-        core = Term(solve(factorise(v.value), moved.value))
+        factored = factorise(v.value)
+        core = Term(solve(factored, moved.value))
         dw = scale(diagonal(core), where(_defective(w, v), np.nan, w.like(1)))
         if not self.vectors:
             matched = where(_matches(w, Term(outputs[0])), as_column(dw), 0)
             return [down_columns("add", matched).value, None]
         dv = product(v, divide(w, {Gap.DIFFERENCE: core})[Gap.DIFFERENCE])
+        dv = scale(dv, where(_nearly_defective(w, v, Term(invert(factored))), np.nan, w.like(1)))
         # LAPACK gives each vector unit length, and makes its largest element real.
         dv = dv - v * as_row(real_part(column_products(v, dv))).astype(COMPLEX)
         anchored = _first_least(-abs(v))
@@ -184,6 +187,17 @@ def _defective(w: Term, v: Term) -> Term:
     overlaps = product(adjoint(v), v)
     shared = equal & (abs(overlaps) > 1 - _ROUNDING**1.5) & Gap.DIFFERENCE.applies(overlaps)
     return down_columns("bitwise_or", shared)
+
+
+def _nearly_defective(w: Term, v: Term, inverse: Term) -> Term:
+    """A row that tells which vectors are so near to another that rounding swamps their motion.
+
+    The condition number is that of the best units for the variables.
+    """
+    condition = as_row(down_columns("add", abs(v) * transposed(abs(inverse))))
+    error = np.finfo(REAL).eps * condition * condition * largest(w)
+    close = Gap.DIFFERENCE.applies(v) & (abs(Gap.DIFFERENCE.between(w)) * _SWAMPED < error)
+    return as_row(down_columns("bitwise_or", close)) & (condition > 1 / _SWAMPED)
 
 
 def _first_least(a: Term) -> Term:

@@ -112,10 +112,26 @@ def _real_transform(
     after *= (1j if family == "dst" else 1) / period ** fft.norm_power(norm, inverse)
 
     x = fft.resized(ops.convert(x, np.result_type(x.dtype, 1.0)), axis, n)
+    if type == 1:
+        return _mirrored_transform(family, _weighed(x, before, axis), abs(after), axis)
     spectrum = fft.transform(
         "fft" if b == 0.5 else "rfft", _weighed(x, before, axis), period, axis, None
     )
     return ops.apply("real", _weighed(ops.slice_axis(spectrum, axis, int(b), n), after, axis))
+
+
+def _mirrored_transform(family: str, x: Value, sizes: Any, axis: int) -> Value:
+    """Type 1 by an even or odd extension, as in SciPy, so that a NaN reaches the same results."""
+    n, is_odd = x.shape[axis], family == "dst"
+    steps, ones = np.arange(n), np.ones(n)
+    if is_odd:
+        places, weights = np.r_[0, steps, 0, steps[::-1]], np.r_[0, ones, 0, -ones] / 2
+    else:
+        places, weights = np.r_[steps, steps[-2:0:-1]], np.r_[2, ones[2:], 2, ones[2:]] / 2
+    extended = ops.move_axis(ops.gather(x, [axis], [ops.constant(places)]), 0, axis)
+    spectrum = fft.transform("rfft", _weighed(extended, weights, axis), len(places), axis, None)
+    part = ops.apply("imag" if is_odd else "real", ops.slice_axis(spectrum, axis, int(is_odd), n))
+    return _weighed(part, -sizes if is_odd else sizes, axis)
 
 
 def _weighed(x: Value, weights: Any, axis: int) -> Value:

@@ -13,11 +13,13 @@ from tracejit.ops.elementwise import Term, call
 from tracejit.ops.linalg.elimination import divided
 from tracejit.ops.linalg.matrices import (
     anywhere,
+    as_column,
     as_row,
     depth,
     diagonal,
     identity,
     one_norm,
+    over_last,
     product,
     real_part,
 )
@@ -81,7 +83,8 @@ def _logarithm(triangle: Term) -> Term:
         return far(difference), [root.value, difference.value, (2 * Term(carries[2])).value]
 
     zero = depth(n, n).equals(0) & as_row(diagonal(triangle).equals(0))
-    no_slope = triangle * where(zero, np.nan, triangle.like(1))
+    singular = as_column(as_column(over_last("bitwise_or", zero, 2)))
+    no_slope = triangle * where(singular, np.nan, triangle.like(1))
     triangle = Term(differentiated_as(where(zero, _FOR_ZERO, triangle).value, no_slope.value))
     x = call("stop_gradient", triangle) - unit
     root, difference, times = while_loop(far(x), rooted, [triangle.value, x.value, x.like(1).value])
