@@ -49,6 +49,23 @@ def test_many_terms_meet_in_one_element(name):
     assert_allclose(found[0], TERMS.sum(dtype=float), rtol=2e-6)
 
 
+@pytest.mark.parametrize("backend", ["cpu", "numpy"])
+@pytest.mark.parametrize("shape", [(20_000,), (20_000, 8)])
+def test_many_terms_meet_in_one_row_of_a_large_table(shape, backend):
+    places = np.random.default_rng(0).choice([0, 7, -1], (40, 50), p=[0.9, 0.09, 0.01])
+    slope = tj.grad(lambda table, k: np.sum(table[k] * TERMS[0]), backend=backend)
+    expected = np.zeros(shape)
+    np.add.at(expected, places, float(TERMS[0]))
+    assert_allclose(slope(np.ones(shape, np.float32), places), expected, rtol=2e-7)
+
+
+def test_a_table_of_long_rows_stays_narrow():
+    table = np.ones((5000, 16), np.float32)
+    graph = traced(lambda x, k: np.sum(np.sin(x[k])), table, np.zeros(500, int))
+    nodes = all_nodes(finish(gradient(prepare(graph)[0])))
+    assert max(v.size for node in nodes for v in node.outputs if v.dtype == float) == 500 * 16
+
+
 @pytest.mark.parametrize("loss", [lambda x, a: np.sum(a @ x), lambda x, a: np.sum(a * x)])
 def test_the_interpreter_sums_along_a_first_axis_accurately(loss):
     found = tj.grad(loss, backend="numpy")(np.ones(2, np.float32), np.stack([TERMS, TERMS], 1))
