@@ -37,7 +37,6 @@ reaches it. An option that a listed function cannot honour also raises `TraceErr
 | `einsum` | Operands are multiplied two at a time, and summed as early as possible. So an infinite operand may give infinity where NumPy's order gives NaN |
 | Fourier, cosine and sine transforms | An infinite element may give NaN where the library gives infinity, or the reverse |
 | Copies of a byte-swapped array, such as `x.copy()` and `x[indices]` | They hold the same values in the machine's byte order, which is also what `x.dtype` reports |
-| `stats.multivariate_normal`, `stats.multivariate_t` | A covariance that the function passes to them is accepted with a condition number above about 1e9, where SciPy raises |
 
 ## Memory layout
 

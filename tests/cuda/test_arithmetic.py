@@ -75,7 +75,7 @@ def test_basic_functions_at_the_edges_of_each_dtype(cupy, with_nvrtc, dtype):
 def test_every_formula(cupy, with_nvrtc, dtype):
     def body(*inputs):
         formulas = [f for f in SCALAR_FUNCTIONS.values() if f.routine and "f" in f.kinds]
-        return {f.name: ops.apply(f.name, *inputs[-f.arity :]) for f in formulas}
+        return {f.name: ops.apply(f.name, *(inputs * 2)[-f.arity :]) for f in formulas}
 
     arrays = [RNG.uniform(1.5, 6, 50), RNG.integers(2, 5, 50), RNG.uniform(0.05, 0.95, 50)]
     graph = build_graph(lambda *x: list(body(*x).values()), [ArrayType((50,), np.dtype(dtype))] * 3)

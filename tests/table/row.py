@@ -71,6 +71,7 @@ class Row:
     skip: frozenset
     smooth: bool
     tolerance: float
+    rounds_to_float32: bool  # whether the library does so on the way to a float64 result
 
     @property
     def name(self):
@@ -111,7 +112,16 @@ class Row:
         return arrays
 
 
-def row(function, /, *arguments, skip="", smooth=True, tolerance=1e-9, **keywords):
+def row(
+    function,
+    /,
+    *arguments,
+    skip="",
+    smooth=True,
+    tolerance=1e-9,
+    rounds_to_float32=False,
+    **keywords,
+):
     """`skip` lists the variants, and "vmap", that make no sense for this function.
 
     `smooth=False` drops the derivative checks. Other keywords go to the function.
@@ -120,7 +130,7 @@ def row(function, /, *arguments, skip="", smooth=True, tolerance=1e-9, **keyword
     assert skipped <= {*VARIANTS, "vmap"}, f"unknown variants in {skip!r}"
     has_code = bool(arguments) and callable(arguments[0])
     code, arguments = (arguments[0], arguments[1:]) if has_code else (function, arguments)
-    return Row(function, code, arguments, keywords, skipped, smooth, tolerance)
+    return Row(function, code, arguments, keywords, skipped, smooth, tolerance, rounds_to_float32)
 
 
 def _is_traced(x):

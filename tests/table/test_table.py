@@ -80,8 +80,9 @@ def assert_close(got, want, tolerance, label):
 def test_values(row):
     row.traceable()(*row.samples())  # the row itself must be a call that NumPy accepts
     for variant in (None, *(name for name in VARIANTS if name not in row.skip)):
+        tolerance = max(row.tolerance, 1e-6 * (variant == "float32" and row.rounds_to_float32))
         try:
-            assert_agrees(row.traceable(), lambda v=variant: row.samples(v), row.tolerance)
+            assert_agrees(row.traceable(), lambda v=variant: row.samples(v), tolerance)
         except (Exception, pytest.fail.Exception) as error:
             error.add_note(f"in the variant {variant!r}, on {row.samples(variant)!r}")
             raise

@@ -33,14 +33,17 @@ def gelu(x: Any, approximate: bool = False) -> Any:
 
 @layer
 def softmax(x: Any, axis: int = -1) -> Any:
-    weights = np.exp(less_maximum(_floats(x, "softmax"), axis))
+    weights = np.exp(_less_maximum(_floats(x, "softmax"), axis))
     return weights / np.sum(weights, axis, keepdims=True)
 
 
 @layer
 def log_softmax(x: Any, axis: int = -1) -> Any:
-    shifted = less_maximum(_floats(x, "log_softmax"), axis)
-    return shifted - np.log(np.sum(np.exp(shifted), axis, keepdims=True))
+    shifted = _less_maximum(_floats(x, "log_softmax"), axis)
+    # The largest terms are 1. Without them in the sum, a result near 0 keeps its digits.
+    ones = (shifted == 0).astype(shifted.dtype)
+    others = np.sum(np.exp(shifted) - ones, axis, keepdims=True)
+    return shifted - np.log1p(others + (np.sum(ones, axis, keepdims=True) - 1))
 
 
 @layer
@@ -75,9 +78,13 @@ def cross_entropy(logits: Any, labels: Any) -> Any:
             ops.check(is_known, IndexError, message, extreme.value)
     # A comparison keeps the gradient elementwise, where indexing would make it a scatter.
     is_label = np.expand_dims(labels, axis) == wrap(ops.iota(classes, logits.ndim - axis - 1))
-    shifted = less_maximum(logits, axis)
+    shifted = logits - stop_gradient(np.max(logits, axis, keepdims=True, initial=-np.inf))
     chosen = np.sum(np.where(is_label, shifted, 0), axis)
-    return np.mean(np.log(np.sum(np.exp(shifted), axis)) - chosen)
+    others = np.sum(np.where(is_label, 0, np.exp(shifted)), axis)
+    # With the label's own term held, its slope is the others' share, which `1 - share` would lose.
+    held = stop_gradient(chosen)
+    others = others * np.exp(wrap(ops.apply("gap", to_value(held), to_value(chosen))))
+    return np.mean(np.log1p(others + np.expm1(held)) - held)
 
 
 @layer
@@ -129,6 +136,10 @@ def _floats(x: Any, name: str) -> Any:
     return as_array(_real(x, name), result_type(x, 1.0))
 
 
-def less_maximum(x: Any, axis: int) -> Any:
-    """`x` less its maximum, so that `exp` cannot overflow. The shift cancels in every use."""
-    return x - stop_gradient(np.max(x, axis, keepdims=True, initial=-np.inf))
+def _less_maximum(x: Any, axis: int) -> Any:
+    """`x` less its maximum, so that `exp` cannot overflow.
+
+    The shift cancels in every use, yet it keeps its derivative. That gives the largest element the
+    sum of the others' slopes, which `1 - share` would round away.
+    """
+    return x - np.max(x, axis, keepdims=True, initial=-np.inf)

@@ -34,6 +34,7 @@ _SPECIAL = frozenset(
     {"beta", "betainc", "betaln", "digamma", "entr", "erf", "erfc", "erfcinv", "erfcx", "erfinv"}
     | {"expit", "gamma", "gammainc", "gammaincc", "gammaln", "log_expit", "log_ndtr", "logit"}
     | {"ndtr", "ndtri", "rel_entr", "rgamma", "xlog1py", "xlogy", "zeta"}
+    | {"betaincc", "pseudo_huber"}
 )
 _NEVER_UNDERFLOW = frozenset(
     {"absolute", "add", "arccos", "arccosh", "fmod", "log", "log10", "log2", "remainder", "sign"}

@@ -12,13 +12,15 @@ from tracejit.transforms.autodiff.entry import Gradients
 from tracejit.transforms.autodiff.zeros import with_structural_zeros
 
 POSITIVE = "sqrt log log2 log10 log1p power real_power xlogy xlog1py entr rel_entr kl_div"
-POSITIVE += " log1pmx digamma_rise trigamma_rise"
-UNIT = "arcsin arccos arctanh logit erfinv erfcinv ndtri betainc"
+POSITIVE += " log1pmx gammaln_rise digamma_rise trigamma_rise log_ratio pseudo_huber"
+UNIT = "arcsin arccos arctanh logit erfinv erfcinv ndtri betainc betaincc"
 DOMAINS = dict.fromkeys(POSITIVE.split(), (0.2, 3)) | dict.fromkeys(UNIT.split(), (0.1, 0.9))
 DOMAINS |= dict.fromkeys(["arccosh", "zeta", "gammainc", "gammaincc", "beta", "betaln"], (1.3, 4))
 FIXED = {"where": [0], "held": [0], "ldexp": [1], "zeta": [0], "gammainc": [0], "gammaincc": [0]}
-FIXED |= {"betainc": [0, 1]}
+FIXED |= {"betainc": [0, 1], "betaincc": [0, 1]}
 NO_DERIVATIVE = {"stop_gradient", "spacing", "product_error"}
+# Operands of these are functions of one another. They are checked through those that use them.
+NO_DERIVATIVE |= {"leg_share", "gamma_kernel", "beta_kernel"}
 CASES = [
     (name, kind)
     for name, function in SCALAR_FUNCTIONS.items()

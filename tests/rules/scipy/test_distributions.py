@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 from scipy import stats
+from scipy.spatial import distance
 
 import tracejit as tj
 from tests.comparison import assert_agrees
+from tests.exact import JETS, flattened
 from tracejit.rules.scipy.stats.univariate import CONTINUOUS, DISCRETE, WITH_MOMENTS
 
 POINTS = np.array([-np.inf, -4, -1, -0.3, 0, 0.2, 0.5, 0.9, 1, 2, 3, 7, 30, np.inf, np.nan])
@@ -120,3 +122,93 @@ def test_frozen_distributions_work_captured_or_made_in_the_function():
 def test_the_rest_is_refused(function):
     with pytest.raises(tj.TraceError):
         tj.jit(function, backend="numpy")(np.array([0.2, 0.2]))
+
+
+def _truncated(p):
+    return stats.truncnorm.logpdf([0.3, 1.2], -p[0] / p[1], (np.inf - p[0]) / p[1], *p).sum()
+
+
+def _truncated_by_hand(p):
+    return (stats.norm.logpdf([0.3, 1.2], *p) - stats.norm.logsf(0, *p)).sum()
+
+
+def _binned(distribution, *shapes, ends=np.inf):
+    edges = np.array([-ends, 0.0, 0.5, 2.0, ends])
+    return lambda p: np.diff(distribution.cdf(edges, *shapes, *p)) @ np.arange(4.0)
+
+
+# A function, another formula for it with nothing awkward there, and the point.
+AWKWARD = {
+    "logistic mode": (
+        lambda p: stats.logistic.logpdf(p[0]),
+        lambda p: -2 * np.log(2 * np.cosh(p[0] / 2)),
+        [0],
+    ),
+    "gennorm mode": (
+        lambda p: stats.gennorm.logpdf(p[0], 2) + stats.gennorm.logcdf(p[0], 2),
+        lambda p: stats.norm.logpdf(p[0], 0, 0.5**0.5) + stats.norm.logcdf(p[0], 0, 0.5**0.5),
+        [0],
+    ),
+    "t median": (lambda p: stats.t.logsf(p[0], 1), lambda p: stats.cauchy.logsf(p[0]), [0]),
+    "infinite bound": (_truncated, _truncated_by_hand, [0.2, 1.3]),
+    "infinite edges": (_binned(stats.t, 4), _binned(stats.t, 4, ends=1e9), [0.2, 1.3]),
+    "edges outside": (_binned(stats.gamma, 0.5), _binned(stats.gamma, 0.5, ends=1e3), [0.2, 1.3]),
+    "control at 0": (
+        lambda p: stats.weibull_min.sf([0.0, 2.0], p[0], 0, p[1]).sum(),
+        lambda p: 1 + np.exp(-((2 / p[1]) ** p[0])),
+        [0.7, 1.3],
+    ),
+    "exponential at 0": (
+        lambda p: stats.gamma.logpdf(0.0, 1, 0, p[0]) + stats.weibull_min.logpdf(0.0, 1, 0, p[0]),
+        lambda p: -2 * np.log(p[0]),
+        [1.3],
+    ),
+    "rate of 0": (
+        lambda p: stats.poisson.pmf([0, 1, 2], p[0]).sum() + stats.poisson.logcdf(1, p[0]),
+        lambda p: np.exp(-p[0]) * (1 + p[0] + p[0] ** 2 / 2) + np.log1p(p[0]) - p[0],
+        [0],
+    ),
+    "certain trials": (
+        lambda p: stats.binom.sf(0, 3, p[0]) + stats.binom.logcdf(1, 3, 1 - p[1]),
+        lambda p: 1 - (1 - p[0]) ** 3 + np.log(p[1] ** 2 * (3 - 2 * p[1])),
+        [0, 1],
+    ),
+    "certain success": (
+        lambda p: (
+            stats.nbinom.pmf(1, 2.5, p[0]) + stats.geom.cdf(2, p[0]) + stats.geom.pmf(2, p[0])
+        ),
+        lambda p: 2.5 * p[0] ** 2.5 * (1 - p[0]) + 1 - (1 - p[0]) ** 2 + p[0] * (1 - p[0]),
+        [1],
+    ),
+    "certain logarithms": (
+        lambda p: stats.geom.logcdf(2, p[0]) + stats.nbinom.logcdf(1, 1, p[0]),
+        lambda p: 2 * np.log(p[0] * (2 - p[0])),
+        [1],
+    ),
+    "no events": (
+        lambda p: (
+            stats.poisson.logpmf(0, p[0])
+            + stats.binom.logpmf(0, 4, p[0])
+            + stats.nbinom.logpmf(0, 3, 1 - p[0])
+        ),
+        lambda p: 7 * np.log1p(-p[0]) - p[0],
+        [0],
+    ),
+    "equal coordinates": (
+        lambda p: distance.minkowski(p[:2], [0, 1], p[2]),
+        lambda p: ((p[1] - 1) ** p[2] + p[0] ** 2) ** (1 / p[2]),
+        [0, 3, 2],
+    ),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", AWKWARD)
+def test_derivatives_at_awkward_points(name):
+    function, formula, point = AWKWARD[name]
+    point = np.array(point, float)
+    want = flattened(tj.jit(JETS["reverse"](formula), backend="numpy")(point))
+    assert np.isfinite(want).all()
+    for mode, jet in JETS.items():
+        got = flattened(tj.jit(jet(function), backend="numpy")(point))
+        np.testing.assert_allclose(got, want, 1e-9, 1e-12, err_msg=mode)

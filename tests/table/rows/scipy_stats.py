@@ -1,6 +1,6 @@
 """`scipy.stats`. A row for each common distribution; `tests/tracing/scipy` compares them all.
 
-SciPy computes some float64 results partly in float32 for float32 parameters: those rows skip it.
+SciPy computes some float64 results partly in float32 for float32 parameters. tracejit does not.
 """
 
 import numpy as np
@@ -29,6 +29,7 @@ def density(name, count):
         real(low=-0.1, high=0),
         real(low=1.1, high=2),
         tolerance=1e-8,
+        rounds_to_float32=True,
         skip="ints",
     )
 
@@ -53,14 +54,17 @@ ROWS = [
         row(getattr(stats.norm, name), real(4), real(), positive())
         for name in ("pdf", "cdf", "logcdf", "sf", "logsf")
     ],
-    *[row(getattr(stats.norm, name), unit(4), real(), positive()) for name in ("ppf", "isf")],
+    *[
+        row(getattr(stats.norm, name), unit(4), real(), positive(), rounds_to_float32=True)
+        for name in ("ppf", "isf")
+    ],
     row(stats.genextreme.logpdf, real(3), np.array([0.0, 0.2, -0.1])),
     row(stats.genpareto.logpdf, positive(3), np.array([0.0, 0.2, -0.1])),
-    row(stats.truncnorm.logpdf, unit(3), real(high=0), real(low=1), skip="float32"),
+    row(stats.truncnorm.logpdf, unit(3), real(high=0), real(low=1), rounds_to_float32=True),
     row(stats.poisson.logpmf, integers(4), positive(4)),
     row(stats.poisson.cdf, integers(4), positive(4)),
     row(stats.binom.pmf, integers(4), 6, unit(4)),
-    row(stats.nbinom.logpmf, integers(4), positive(), unit(4)),
+    row(stats.nbinom.logpmf, integers(4), positive(), unit(4), rounds_to_float32=True),
     row(stats.bernoulli.logpmf, integers(4, high=2), unit(4)),
     row(
         stats.multivariate_normal.logpdf,

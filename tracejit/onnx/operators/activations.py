@@ -9,8 +9,8 @@ from numpy.lib.array_utils import normalize_axis_index
 from scipy import special
 
 from tracejit import nn
-from tracejit.nn.features import less_maximum
 from tracejit.onnx.operators.registry import choose, operator
+from tracejit.rules.scipy.special.ufuncs import with_derivative_of
 
 
 @operator("Relu")
@@ -80,20 +80,14 @@ def mish(x: Any) -> Any:
 
 @operator("Softsign")
 def softsign(x: Any) -> Any:
-    return x / (1 + np.abs(x))
+    """Far from 0, the two terms of the quotient's slope would cancel."""
+    size = 1 + np.abs(x)
+    return with_derivative_of(x / size, np.where(size > 2, -np.sign(x) / size, x / size))
 
 
 @operator("Shrink")
 def shrink(x: Any, *, bias: float = 0.0, lambd: float = 0.5) -> Any:
     return np.where(x < -lambd, x + bias, np.where(x > lambd, x - bias, 0)).astype(x.dtype)
-
-
-def _log_softmax(x: Any, axis: int) -> Any:
-    """The standard wants a log-probability near zero to keep its digits, which takes log1p."""
-    shifted = less_maximum(x, axis)
-    ones = (shifted == 0).astype(x.dtype)
-    others = np.sum(np.exp(shifted) - ones, axis, keepdims=True)
-    return shifted - np.log1p(others + (np.sum(ones, axis, keepdims=True) - 1))
 
 
 def _hardmax(x: Any, axis: int) -> Any:
@@ -116,5 +110,5 @@ def _register_along_axis(name: str, function: Callable[[Any, int], Any]) -> None
 
 
 _register_along_axis("Softmax", nn.softmax)
-_register_along_axis("LogSoftmax", _log_softmax)
+_register_along_axis("LogSoftmax", nn.log_softmax)
 _register_along_axis("Hardmax", _hardmax)

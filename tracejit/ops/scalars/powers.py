@@ -7,7 +7,7 @@ import numpy as np
 from tracejit.ops.elementwise import Term, call, define
 from tracejit.ops.primitive import Array
 from tracejit.ops.scalars.arithmetic import scale, scale_both, where
-from tracejit.ops.scalars.formulas import iterate
+from tracejit.ops.scalars.formulas import define_formula, iterate
 from tracejit.ops.shapes import broadcast, broadcast_shapes, uniform_value
 
 # Beyond these, the roundings of repeated multiplication can add up to more than 4 ULP.
@@ -83,9 +83,16 @@ def _integer_power(x: Term, y: Term) -> Term:
 
 
 def _by_base(t: Term, x: Term, y: Term, out: Term) -> Term:
+    """A negative power is a quotient: the next lower one may leave the range where it does not."""
     exponent = uniform_value(y.value)
     if exponent is None or exponent == 0:
-        return scale(t, scale(y, call("power", x, y - 1)))
+        slope = scale(y, call("power", x, y - 1))
+        if x.dtype.kind == "c" or exponent == 0:
+            return scale(t, slope)
+        divides = (y < 0) & call("isfinite", y)
+        return scale(scale(t, where(divides, out, 1)), where(divides, y / x, slope))
+    if exponent.real < 0:
+        return scale(scale(t, out), y / x)
     lower = x if exponent == 2 else call("power", x, exponent - 1)
     return scale(t, exponent * lower)
 
@@ -128,8 +135,18 @@ define(
     "hypot",
     2,
     "f",
-    lambda t, x, y, out: scale(t, where(out.equals(0), 0, x / out)),
-    lambda t, x, y, out: scale(t, where(out.equals(0), 0, y / out)),
+    lambda t, x, y, out: scale(t, where(out.equals(0), 0, call("leg_share", x, y, out))),
+    lambda t, x, y, out: scale(t, where(out.equals(0), 0, call("leg_share", y, x, out))),
     routine=_hypotenuse,
     cost=28,
+)
+# x / r, where r is hypot(x, y) and so is no variable of its own. By the quotient rule, the slope in
+# the longer leg would cancel.
+define_formula(
+    "leg_share",
+    lambda t, x, y, r, out: scale(t, call("leg_share", y, x, r) * (call("leg_share", y, x, r) / r)),
+    lambda t, x, y, r, out: scale(t, -out * (call("leg_share", y, x, r) / r)),
+    lambda *_: None,
+    expansion=lambda x, y, r: where(call("isinf", x) & call("isfinite", y), call("sign", x), x / r),
+    cost=12,
 )

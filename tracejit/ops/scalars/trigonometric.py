@@ -12,11 +12,9 @@ def _other_leg(x: Term) -> Term:
     return call("sqrt", (1 - x) * (1 + x))
 
 
-def _over_squared_radius(leg: Term, y: Term, x: Term) -> Term:
+def _over_squared_radius(leg: Term, other: Term, radius: Term) -> Term:
     """The square of the radius is never formed, since it may leave the range. Zero at zero."""
-    radius = call("hypot", y, x)
-    inverse = where(radius.equals(0), 0, 1 / radius)
-    return scale(inverse, leg) * inverse
+    return where(radius.equals(0), 0, call("leg_share", leg, other, radius) / radius)
 
 
 def _tan_partial(t: Term, x: Term, out: Term) -> Term:
@@ -37,8 +35,8 @@ define(
     "arctan2",
     2,
     "f",
-    lambda t, y, x, out: scale(t, _over_squared_radius(x, y, x)),
-    lambda t, y, x, out: scale(t, -_over_squared_radius(y, y, x)),
+    lambda t, y, x, out: scale(t, _over_squared_radius(x, y, call("hypot", y, x))),
+    lambda t, y, x, out: scale(t, -_over_squared_radius(y, x, call("hypot", y, x))),
     cost=45,
 )
 define(

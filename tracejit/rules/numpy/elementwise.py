@@ -45,7 +45,11 @@ def sinc(x: Any) -> Any:
     x = as_array(x)
     if x.dtype.kind != "c":
         return scalar_function(x, name="sinc")
-    return np.where(x == 0, 1, np.sin(np.pi * x) / (np.pi * x))[()]
+    # Near zero the quotient's derivatives cancel, and those of its series do not.
+    angle, series = np.pi * x, 1
+    for k in range(18, 0, -2):
+        series = 1 - series * (angle * angle) / (k * (k + 1))
+    return np.where(abs(angle) < 1, series, np.sin(angle) / angle)[()]
 
 
 @rule(np.i0)

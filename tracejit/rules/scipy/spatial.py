@@ -11,6 +11,7 @@ from tracejit import ops
 from tracejit.ops.linalg.lengths import length
 from tracejit.ops.surrogates import differentiated_as
 from tracejit.rules.numpy.sorting import element
+from tracejit.rules.scipy.special.ufuncs import entry, with_derivative_of
 from tracejit.tracing.array import (
     ArrayTracer,
     Tracer,
@@ -39,8 +40,17 @@ def _minkowski(u: Any, v: Any, p: Any = 2, w: Any = None) -> Any:
     require(~(p <= 0), "p must be greater than 0")
     if p == np.inf:
         return _chebyshev(u, v, w)
-    total = _total(abs(u - v) ** p, w)
-    return np.where(total == 0, 0, total) ** (1 / p)
+    gap = u - v  # above 1, the power has no kink where a gap is 0, and either side serves
+    sizes = np.where((gap == 0) & (p > 1), gap, abs(gap))
+
+    def norm(sizes: Any) -> Any:
+        total = _total(sizes**p, w)
+        return np.where(total == 0, 0, total) ** (1 / p)
+
+    # The derivatives are taken in units of the distance, where no power of it leaves the range.
+    value = norm(sizes)
+    unit = entry("stop_gradient")(np.where((value > 0) & (value < np.inf), value, 1))
+    return with_derivative_of(value, unit * norm(sizes / unit[..., None]))
 
 
 def _euclidean(u: Any, v: Any, w: Any = None) -> Any:

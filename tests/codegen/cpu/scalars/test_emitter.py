@@ -94,7 +94,8 @@ def test_every_real_function_gives_valid_assembly(features):
     for name, function in SCALAR_FUNCTIONS.items():
         for dtype in map(np.dtype, "?Bifd"):
             if dtype.kind in function.kinds and name != "complex":
-                dtypes = [x.dtype for x in operands_of(function, dtype)]
+                dtypes = [np.dtype(bool)] * function.conditions
+                dtypes += [dtype] * (function.arity - function.conditions)
                 llvm.parse_assembly(loop_module(name, dtypes, 4, features)[0]).verify()
 
 

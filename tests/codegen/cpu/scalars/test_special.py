@@ -154,7 +154,8 @@ def test_incomplete_beta():
 
 
 SPECIAL = {case[0] for case in UNARY} | {"zeta", "beta", "betaln", "gammasgn", "sinc", "entr"}
-SPECIAL |= {"gammainc", "gammaincc", "betainc", "xlogy", "xlog1py", "rel_entr", "kl_div"}
+SPECIAL |= {"gammainc", "gammaincc", "betainc", "betaincc"}
+SPECIAL |= {"xlogy", "xlog1py", "rel_entr", "kl_div"}
 
 
 @pytest.mark.parametrize("name", sorted(SPECIAL))

@@ -7,8 +7,21 @@ from tracejit.ops.scalars.special import (
     error,
     gamma,
     incomplete,
+    kernels,
     quotients,
+    robust,
     zeta,
 )
 
-__all__ = ["bessel", "differences", "entropy", "error", "gamma", "incomplete", "quotients", "zeta"]
+__all__ = [
+    "bessel",
+    "differences",
+    "entropy",
+    "error",
+    "gamma",
+    "incomplete",
+    "kernels",
+    "quotients",
+    "robust",
+    "zeta",
+]

@@ -11,6 +11,7 @@ from tracejit.ops.scalars.special.entries import define_special, in_float64
 
 # I1(x) / x in powers of x**2, and J1(x) / x in powers of -x**2.
 _FIRST_OVER_X = [0.5 / (4**k * math.factorial(k) * math.factorial(k + 1)) for k in range(9)]
+_SERIES_FROM, _SERIES_TERMS = 25, 22
 
 
 def _with_parity(order: int, x: Term, near: Term, far: Formula, split: float) -> Term:
@@ -52,9 +53,21 @@ def _over_x(x: Term, out: Term, square: Term, factor: Term | float = 1) -> Term:
     return where(abs(x) < 1, polynomial(square, _FIRST_OVER_X) * factor, out / x)
 
 
-def _i1e_partial(t: Term, x: Term, out: Term) -> Term:
-    quotient = _over_x(x, out, x * x, call("exp", -abs(x)))
-    return scale(t, call("i0e", x) - quotient - call("sign", x) * out)
+def _scaled_slope(order: int, x: Term) -> Term:
+    """Of `i0e` or `i1e`. Far from zero the two are nearly equal, so a series takes over."""
+    even, odd, sign = call("i0e", x), call("i1e", x), call("sign", x)
+    near = odd - sign * even
+    if order:
+        near = even - _over_x(x, odd, x * x, call("exp", -abs(x))) - sign * odd
+    factors = [((2 * k + 1) ** 2 - 4 * order**2) / (8 * k + 8) for k in range(_SERIES_TERMS)]
+    series = [-(k + 0.5) * math.prod(factors[:k]) for k in range(_SERIES_TERMS)]
+    inverse = 1 / abs(x)
+    far = polynomial(inverse, series) * call("power", abs(x), -1.5) / math.sqrt(2 * math.pi)
+    return where(abs(x) > _SERIES_FROM, far if order else sign * far, near)
+
+
+def _scaled_partial(order: int, t: Term, x: Term, out: Term) -> Term:
+    return scale(t, in_float64(partial(_scaled_slope, order))(x))
 
 
 def _define(name: str, derivative: Formula, formula: Formula) -> None:
@@ -67,12 +80,8 @@ _define(
     lambda t, x, out: scale(t, call("i0", x) - _over_x(x, out, x * x)),
     partial(_modified, 1, False),
 )
-_define(
-    "i0e",
-    lambda t, x, out: scale(t, call("i1e", x) - call("sign", x) * out),
-    partial(_modified, 0, True),
-)
-_define("i1e", _i1e_partial, partial(_modified, 1, True))
+_define("i0e", partial(_scaled_partial, 0), partial(_modified, 0, True))
+_define("i1e", partial(_scaled_partial, 1), partial(_modified, 1, True))
 _define("j0", lambda t, x, out: scale(t, -call("j1", x)), partial(_ordinary, 0))
 _define(
     "j1",

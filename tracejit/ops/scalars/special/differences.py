@@ -8,10 +8,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tracejit.ops.elementwise import Term, call
-from tracejit.ops.scalars.arithmetic import scale, where
+from tracejit.ops.scalars.arithmetic import scale, scale_both, where
 from tracejit.ops.scalars.formulas import define_formula, polynomial, where_needed
 from tracejit.ops.scalars.special import coefficients
 from tracejit.ops.scalars.special.entries import in_float64
+from tracejit.ops.scalars.special.gamma import LARGE, stirling_error
 
 _STEPS = 7  # of the recurrence, after which the asymptotic series hold
 # log(y) - digamma(y) and trigamma(y), in powers of 1 / y.
@@ -54,6 +55,12 @@ def _trigamma_rise(x: Term, h: Term) -> Term:
     return -total
 
 
+def _gammaln_rise(x: Term, h: Term) -> Term:
+    rest = (x + h - 0.5) * call("log1p", h / x) - h + (stirling_error(x + h) - stirling_error(x))
+    far = scale_both(h, call("log", x)) + where(x.equals(np.inf), 0, rest)
+    return where(x > 2 * LARGE, far, call("gammaln", x + h) - call("gammaln", x))
+
+
 def _define_rise(
     name: str, termwise: Callable[[Term, Term], Term], *partials: Callable[..., Term]
 ) -> None:
@@ -66,6 +73,12 @@ def _define_rise(
     define_formula(f"{name}_rise", *partials, routine=in_float64(rise), cost=200)
 
 
+_define_rise(
+    "gammaln",
+    _gammaln_rise,
+    lambda t, x, h, out: scale(t, call("digamma_rise", x, h)),
+    lambda t, x, h, out: scale(t, call("digamma", x + h)),
+)
 _define_rise(
     "digamma",
     _digamma_rise,

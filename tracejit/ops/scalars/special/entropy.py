@@ -4,6 +4,7 @@ import numpy as np
 
 from tracejit.ops.elementwise import Term, call
 from tracejit.ops.scalars.arithmetic import scale, where
+from tracejit.ops.scalars.formulas import define_formula
 from tracejit.ops.scalars.special.entries import define_special
 
 
@@ -28,18 +29,34 @@ def _divergence(x: Term, y: Term, inside: Term, at_zero: Term | float) -> Term:
     return where((x > 0) & (y > 0), inside, where(x.equals(0) & (y >= 0), at_zero, outside))
 
 
+# x / y, and 0 wherever x is.
+define_formula(
+    "weight_over",
+    lambda t, x, y, out: scale(t, 1 / y),
+    lambda t, x, y, out: scale(t, -call("weight_over", out, y)),
+    expansion=lambda x, y: where(x.equals(0), 0, x / y),
+    cost=10,
+)
+# log(x / y), even if the quotient is out of range.
+define_formula(
+    "log_ratio",
+    lambda t, x, y, out: scale(t, 1 / x),
+    lambda t, x, y, out: scale(t, -1 / y),
+    routine=_log_ratio,
+    cost=90,
+)
 define_special("logit", lambda t, p, out: scale(t, 1 / (p * (1 - p))), routine=_logit, cost=60)
 define_special(
     "xlogy",
     lambda t, x, y, out: scale(t, call("log", y)),
-    lambda t, x, y, out: scale(t, scale(x, 1 / y)),
+    lambda t, x, y, out: scale(t, call("weight_over", x, y)),
     expansion=lambda x, y: _times_logarithm(x, y, "log"),
     cost=24,
 )
 define_special(
     "xlog1py",
     lambda t, x, y, out: scale(t, call("log1p", y)),
-    lambda t, x, y, out: scale(t, scale(x, 1 / (1 + y))),
+    lambda t, x, y, out: scale(t, call("weight_over", x, 1 + y)),
     expansion=lambda x, y: _times_logarithm(x, y, "log1p"),
     cost=28,
 )
@@ -51,15 +68,15 @@ define_special(
 )
 define_special(
     "rel_entr",
-    lambda t, x, y, out: scale(t, call("log", x / y) + 1),
-    lambda t, x, y, out: scale(t, -scale(x, 1 / y)),
+    lambda t, x, y, out: scale(t, call("log_ratio", x, y) + 1),
+    lambda t, x, y, out: scale(t, -call("weight_over", x, y)),
     routine=lambda x, y: _divergence(x, y, x * _log_ratio(x, y), 0),
     cost=100,
 )
 define_special(
     "kl_div",
-    lambda t, x, y, out: scale(t, call("log", x / y)),
-    lambda t, x, y, out: scale(t, 1 - scale(x, 1 / y)),
+    lambda t, x, y, out: scale(t, call("log_ratio", x, y)),
+    lambda t, x, y, out: scale(t, 1 - call("weight_over", x, y)),
     routine=lambda x, y: _divergence(x, y, x * _log_ratio(x, y) + (y - x), y),
     cost=100,
 )

@@ -6,7 +6,7 @@ import numpy as np
 
 from tracejit.ops.elementwise import Term, call
 from tracejit.ops.primitive import Array
-from tracejit.ops.scalars.arithmetic import scale, where
+from tracejit.ops.scalars.arithmetic import scale, scale_both, where
 from tracejit.ops.scalars.formulas import polynomial, where_needed
 from tracejit.ops.scalars.special import coefficients
 from tracejit.ops.scalars.special.entries import define_special, in_float64, scipy_value
@@ -81,14 +81,16 @@ def _inverse_mills(x: Term) -> Term:
     return where(x > 0, bell, 1) / (_ROOT_TWO_PI * where(x > 0, 1 - factor * bell, factor))
 
 
-def _erfcx_partial(t: Term, x: Term, out: Term) -> Term:
+def _erfcx_slope(x: Term) -> Term:
+    """Up to `_FAR` this difference and the next lose more digits than float32 can spare."""
     far = -_ERF_SLOPE * _tail_shortfall(0.5 * call("square", 1 / x))
-    return scale(t, where(x > _FAR, far, 2 * x * out - _ERF_SLOPE))
+    return where(x > _FAR, far, 2 * x * call("erfcx", x) - _ERF_SLOPE)
 
 
-def _inverse_mills_partial(t: Term, x: Term, out: Term) -> Term:
+def _inverse_mills_slope(x: Term) -> Term:
+    out = call("inverse_mills", x)
     far = out * _tail_shortfall(call("square", 1 / x))
-    return scale(t, -scale(out, where(x * _ROOT_HALF < -_FAR, far, x + out)))
+    return -scale_both(out, where(x * _ROOT_HALF < -_FAR, far, x + out))
 
 
 def _evaluate_inverse_mills(x: Array) -> Array:
@@ -132,7 +134,9 @@ define_special(
 define_special(
     "erfc", lambda t, x, out: scale(t, -_ERF_SLOPE * call("bell", x)), routine=_erfc, cost=60
 )
-define_special("erfcx", _erfcx_partial, routine=_erfcx, cost=60)
+define_special(
+    "erfcx", lambda t, x, out: scale(t, in_float64(_erfcx_slope)(x)), routine=_erfcx, cost=60
+)
 define_special(
     "ndtr",
     lambda t, x, out: scale(t, call("normal_bell", x) * (1 / _ROOT_TWO_PI)),
@@ -145,7 +149,7 @@ define_special(
 # The normal density over the distribution function, which stays finite where both vanish.
 define_special(
     "inverse_mills",
-    _inverse_mills_partial,
+    lambda t, x, out: scale(t, in_float64(_inverse_mills_slope)(x)),
     evaluate=_evaluate_inverse_mills,
     routine=_inverse_mills,
     cost=70,

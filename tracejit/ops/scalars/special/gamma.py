@@ -115,8 +115,10 @@ def _reciprocal_gamma(x: Term) -> Term:
 
 def _reciprocal_gamma_partial(t: Term, x: Term, out: Term) -> Term:
     """Reflected on the left, since -out * digamma(x) is zero times infinity at each pole."""
-    mirrored = call("gamma", 1 - x) * call("cos", math.pi * x) - out * call("digamma", 1 - x)
-    return scale(t, where(x < 0.5, mirrored, -out * call("digamma", x)))
+    is_left = x < 0.5
+    right = where(is_left, 1 - x, x)
+    mirrored = where(is_left, call("gamma", right) * call("cos", math.pi * x), 0)
+    return scale(t, mirrored - out * call("digamma", right))
 
 
 def _gamma_sign(x: Term) -> Term:
@@ -158,6 +160,10 @@ def _beta(a: Term, b: Term) -> Term:
     return where_needed((a < 0) | (b < 0), sign, a.like(1)) * call("exp", call("betaln", a, b))
 
 
+def _beta_slope(a: Term, b: Term) -> Term:
+    return -call("beta", a, b) * call("digamma_rise", a, b)
+
+
 define_special(
     "gammaln",
     lambda t, x, out: scale(t, call("digamma", x)),
@@ -181,8 +187,8 @@ define_special(
 )
 define_special(
     "beta",
-    lambda t, a, b, out: scale(t, -out * call("digamma_rise", a, b)),
-    lambda t, a, b, out: scale(t, -out * call("digamma_rise", b, a)),
+    lambda t, a, b, out: scale(t, in_float64(_beta_slope)(a, b)),
+    lambda t, a, b, out: scale(t, in_float64(_beta_slope)(b, a)),
     routine=in_float64(_beta),
     cost=480,
 )

@@ -113,7 +113,7 @@ def _beta_weight(a: Term, b: Term, x: Term, shift: Term) -> Term:
     return where_needed((a >= LARGE) & (b >= LARGE), large, usual)
 
 
-def _incomplete_beta(a: Term, b: Term, x: Term) -> Term:
+def _incomplete_beta(a: Term, b: Term, x: Term, upper: bool) -> Term:
     """The fraction is DiDonato and Morris's, in which `shift` carries the only cancellation."""
     shift = b * x - a * (1 - x)
     weight, below = _beta_weight(a, b, x, shift), x * (a + b + 2) < a + 1
@@ -129,22 +129,25 @@ def _incomplete_beta(a: Term, b: Term, x: Term) -> Term:
     inside = (x > 0) & (x < 1) & (weight > 0)
     tail = where(inside, weight / _continued_fraction(inside, p / (p + 1) * lead, terms), weight)
     at_zero, at_one = a.equals(0) | b.equals(np.inf), b.equals(0) | a.equals(np.inf)
-    result = where(at_zero, 1, where(at_one, 0, where(below, tail, 1 - tail)))
-    result = where(x.equals(0), 0, where(x.equals(1), 1, result))
+    first, last = (1, 0) if upper else (0, 1)
+    result = where(~below if upper else below, tail, 1 - tail)
+    result = where(at_zero, last, where(at_one, first, result))
+    result = where(x.equals(0), first, where(x.equals(1), last, result))
     return where((a >= 0) & (b >= 0) & (x >= 0) & (x <= 1) & ~(at_zero & at_one), result, np.nan)
 
 
 def _gamma_density(a: Term, x: Term) -> Term:
     """At zero the power stays out of the exponent, where it would lose its own derivative."""
     rest = -x - call("gammaln", a)
-    inside = call("exp", call("xlogy", a - 1, x) + rest)
+    inside = call("exp", call("gamma_kernel", a, x, x, call("xlogy", a - 1, x) + rest))
     at_zero = call("power", x, a - 1) * call("exp", rest)
     return where(x.equals(np.inf), 0, where(x.equals(0), at_zero, inside))
 
 
 def _beta_density(a: Term, b: Term, x: Term) -> Term:
     rest = -call("betaln", a, b)
-    inside = call("exp", call("xlogy", a - 1, x) + call("xlog1py", b - 1, -x) + rest)
+    plain = call("xlogy", a - 1, x) + call("xlog1py", b - 1, -x) + rest
+    inside = call("exp", call("beta_kernel", a, b, x, 1 - x, x * (1 - x), plain))
     at_end = scale(call("power", x, a - 1) * call("power", 1 - x, b - 1), call("exp", rest))
     return where(x.equals(0) | x.equals(1), at_end, inside)
 
@@ -168,6 +171,14 @@ define_special(
     unavailable("betainc", "a"),
     unavailable("betainc", "b"),
     lambda t, a, b, x, out: scale(t, in_float64(_beta_density)(a, b, x)),
-    routine=in_float64(_incomplete_beta),
+    routine=in_float64(lambda a, b, x: _incomplete_beta(a, b, x, upper=False)),
+    cost=2500,
+)
+define_special(
+    "betaincc",
+    unavailable("betaincc", "a"),
+    unavailable("betaincc", "b"),
+    lambda t, a, b, x, out: scale(t, -in_float64(_beta_density)(a, b, x)),
+    routine=in_float64(lambda a, b, x: _incomplete_beta(a, b, x, upper=True)),
     cost=2500,
 )

@@ -1,5 +1,12 @@
 """Composites for `scipy.special`, on real numbers. Error reporting (`errstate`) is not traced."""
 
-from tracejit.rules.scipy.special import combinatorics, integrals, orthogonal, softmax, ufuncs
+from tracejit.rules.scipy.special import (
+    combinatorics,
+    cumulative,
+    integrals,
+    orthogonal,
+    softmax,
+    ufuncs,
+)
 
-__all__ = ["combinatorics", "integrals", "orthogonal", "softmax", "ufuncs"]
+__all__ = ["combinatorics", "cumulative", "integrals", "orthogonal", "softmax", "ufuncs"]

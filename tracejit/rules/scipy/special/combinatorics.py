@@ -8,8 +8,7 @@ from scipy import special
 
 from tracejit.ops.elementwise import Term
 from tracejit.ops.scalars.special.gamma import stirling_error
-from tracejit.ops.surrogates import differentiated_as
-from tracejit.rules.scipy.special.ufuncs import entry, formula
+from tracejit.rules.scipy.special.ufuncs import entry, formula, with_derivative_of
 from tracejit.tracing.array import Tracer, as_array, call, result_type, rule, static, wrap
 from tracejit.tracing.array.coercion import require
 from tracejit.tracing.core.refusal import refuse
@@ -31,20 +30,27 @@ def log_gamma_excess(x: Any, h: Any) -> Any:
     return np.where(x == np.inf, 0, np.where(large, far, near))
 
 
+def _ratio_of_sines(z: Any, m: Any) -> Any:
+    """sin(pi z) / sin(pi (z + m)). For a nearly whole m, the quotient's slope in z would cancel."""
+    angle, turn = np.pi * (z - np.rint(z)), np.pi * (m - np.rint(m))
+    near = 1 / (np.cos(turn) + np.sin(turn) / np.tan(angle))
+    ratio = np.where(abs(turn) < abs(angle) / 2, near, np.sin(angle) / np.sin(angle + turn))
+    return ratio * (1 - 2 * (np.rint(m) % 2))
+
+
 @formula(special.poch)
 def _poch(z: Any, m: Any) -> Any:
     z, m = z.astype(float), m.astype(float)
     # Where both gamma functions have negative arguments, reflect them: their poles may cancel.
     reflected, whole = (z <= 0) & (z + m <= 0), (z == np.floor(z)) & (m == np.floor(m))
-    sign = np.where(whole, 1 - 2 * (m % 2), np.sin(np.pi * z) / np.sin(np.pi * (z + m)))
+    sign = np.where(whole, 1 - 2 * (m % 2), _ratio_of_sines(z, m))
     pole = (z + m <= 0) & (z + m == np.floor(z + m)) & ~(reflected & whole)
     z = np.where(reflected, 1 - z - m, z)
-    # The beta function keeps its accuracy where a difference of two `gammaln` would cancel.
-    logarithm = special.gammaln(abs(m)) - special.betaln(np.minimum(z, z + m), abs(m))
-    far = special.gammasgn(np.minimum(z, z + m)) * np.exp(np.sign(m) * logarithm)
-    far = np.where(m == 0, 1 + m * special.digamma(z), far)
+    lower = np.minimum(z, z + m)
+    far = special.gammasgn(lower) * np.exp(entry("gammaln_rise")(z, m))
     moderate = np.maximum(abs(z), abs(z + m)) < _LARGEST_GAMMA
     ratio = np.where(moderate, special.gamma(z + m) * special.rgamma(z), far)
+    ratio = with_derivative_of(ratio, np.where(lower > np.minimum(abs(m), 1), far, ratio))
     return np.where(pole, np.inf, np.where(reflected, sign * ratio, ratio))
 
 
@@ -53,8 +59,12 @@ def _binom(n: Any, k: Any) -> Any:
     n, k = n.astype(float), k.astype(float)
     value = 1 / ((n + 1) * special.beta(n - k + 1, k + 1))
     whole = (n == np.floor(n)) & (k == np.floor(k))
+    fewer = np.where(k < n - k, k, n - k)
+    more = np.where(k < n - k, n - k, k)
+    inside = np.exp(entry("gammaln_rise")(more + 1, fewer) - special.gammaln(fewer + 1))
     # Counts come out whole, as SciPy's do, and keep their derivative.
-    value = wrap(differentiated_as(np.where(whole, np.rint(value), value).value, value.value))
+    model = np.where(fewer >= 0, inside, value)
+    value = with_derivative_of(np.where(whole, np.rint(value), value), model)
     edge = special.gamma(n + 1) * special.rgamma(k + 1) * special.rgamma(n - k + 1)
     value = np.where((k < 0) | (k > n), np.where(np.isfinite(edge), edge, value), value)
     return np.where((n < 0) & (n == np.floor(n)), np.nan, value)

@@ -52,7 +52,9 @@ def _bessel_k(order: Any, x: Any, scaled: bool) -> Any:
     t = step[..., None] * call(np.arange, 0.5, _NODES)
     decay = -2 * x[..., None] * np.sinh(t / 2) ** 2 - (0 if scaled else x[..., None])
     growth = v[..., None] * t
-    total = step * (np.exp(decay + growth) + np.exp(decay - growth)).sum(-1) / 2
+    # From 20 on, cosh is an exponential. What is beyond that joins the other, lest it overflow.
+    beyond = entry("stop_gradient")(growth - np.clip(growth, -20, 20))
+    total = step * (np.exp(decay + abs(beyond)) * np.cosh(growth - beyond)).sum(-1)
     return np.where(x == 0, np.inf, np.where((x == np.inf) & (v == v), 0, total))
 
 

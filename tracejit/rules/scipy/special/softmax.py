@@ -14,6 +14,7 @@ from tracejit.tracing.array import as_array, call, result_type, rule
 from tracejit.tracing.array.masks import keeps_masks
 
 _held = keeps_masks(entry("held"))
+_moving_with = keeps_masks(with_derivative_of)
 
 
 def _log_weights(x: Any) -> Any:
@@ -28,26 +29,24 @@ def _finite(shift: Any) -> Any:
     return np.where(np.isfinite(shift), shift, 0)
 
 
-def _shifted(x: Any, shift: Any, axis: Any) -> tuple[Any, Any]:
-    """`x - shift`, and the shift, which follows an element that is alone in being equal to it."""
+def _shifted(x: Any, shift: Any, axis: Any) -> Any:
+    """`x - shift`, where the shift follows an element that is alone in being equal to it."""
     if x.dtype.kind != "f":
-        return x - shift, shift
+        return x - shift
     is_top = x == shift
     is_alone = is_top & (is_top.sum(axis, x.dtype, keepdims=True) == 1)
     followed = np.where(is_alone, x, 0).sum(axis, keepdims=True)
-    shift = keeps_masks(with_derivative_of)(shift, followed)
-    return _held(is_alone, x - shift), shift
+    return _held(is_alone, x - _moving_with(shift, followed))
 
 
-def _sum_and_log(terms: Any, is_top: Any, axis: Any, signed: bool, **options: Any) -> Any:
-    """Beside a leading term of one the others are summed apart, so that none is rounded away."""
-    lead = np.where(is_top, terms, 0).sum(axis, **options)
-    rest = np.where(is_top, 0, terms).sum(axis, **options)
-    total, near = lead + rest, (lead == 1) & (abs(rest) < 0.5)
+def _log_of_sum(lead: Any, rest: Any, signed: bool = False) -> Any:
+    """Beside a leading term of one, none of the rest is rounded away."""
+    total = lead + rest
     logarithm = np.log(abs(total) if signed else total)
-    if terms.dtype.kind == "f":
-        logarithm = np.where(near, np.log1p((lead - 1) + rest), logarithm)
-    return total, logarithm
+    if total.dtype.kind == "c":
+        return logarithm
+    is_near = (lead == 1) & (rest > -0.5)
+    return np.where(is_near, np.log1p(np.where(is_near, (lead - 1) + rest, 0)), logarithm)
 
 
 @rule(special.logsumexp)
@@ -55,28 +54,39 @@ def logsumexp(
     a: Any, axis: Any = None, b: Any = None, keepdims: Any = False, return_sign: Any = False
 ) -> Any:
     x = as_array(a, result_type(a, 0.0 if b is None else b, 0.0))
-    x = x if x.ndim else x[None]
-    if b is None:
-        shifted, shift = _shifted(_log_weights(x), _finite(_peak(x, axis, initial=-np.inf)), axis)
-        terms = np.exp(shifted)
-    else:
-        # The largest element may have a tiny weight, so the shift follows none.
+    x = counted = x if x.ndim else x[None]
+    if b is not None:
         b = as_array(b, x.dtype)
-        shift = _finite(_peak(np.where(b == 0, -np.inf, x), axis, initial=-np.inf))
-        shifted = _log_weights(x) - shift
-        terms = np.exp(shifted)
+        counted = np.where(b == 0, -np.inf, x)
+    peak = _peak(counted, axis, initial=-np.inf)
+    if x.dtype.kind == "f":  # elements of +inf share the whole derivative
+        shift = np.where(peak > -np.inf, peak, 0)
+        shifted = keeps_masks(entry("gap"))(_log_weights(x), shift)
+    else:
+        shift = _finite(peak)
+        shifted = x - shift
+    terms, is_top = np.exp(shifted), shifted == 0
+    if b is not None:
         # A weight of zero still has a derivative, unless its term is not finite.
         terms = b * np.where((b == 0) & ~np.isfinite(terms), 0, terms)
-    total, logarithm = _sum_and_log(terms, shifted == 0, axis, return_sign, keepdims=keepdims)
-    result = logarithm + (shift if keepdims else shift.sum(axis))
-    return (result, np.sign(total)) if return_sign else result
+    lead = np.where(is_top, terms, 0).sum(axis, keepdims=True)
+    rest = np.where(is_top, 0, terms).sum(axis, keepdims=True)
+    if b is None and x.dtype.kind == "f":
+        # As in `_shifted`, but after the sums, which saves the gradient a pass over the terms.
+        top = np.where(lead == 1, np.where(is_top, shifted, 0).sum(axis, keepdims=True), 0)
+        top = _moving_with(np.zeros_like(lead), top)
+        lead, rest, shift = _held(lead == 1, lead), rest * np.exp(-top), shift + top
+    if not keepdims:
+        lead, rest, shift = (each.sum(axis) for each in (lead, rest, shift))
+    result = _log_of_sum(lead, rest, return_sign) + shift
+    return (result, np.sign(lead + rest)) if return_sign else result
 
 
 @rule(special.softmax)
 def softmax(x: Any, axis: Any = None) -> Any:
     x = _log_weights(as_array(x))
     peak = _peak(x, axis) if x.dtype.kind in "fc" else x.max(axis, keepdims=True)
-    terms = np.exp(_shifted(x, peak, axis)[0])
+    terms = np.exp(_shifted(x, peak, axis))
     shares = terms / terms.sum(axis, keepdims=True)
     # An entropy is infinitely steep at a share of zero, and the share is flatter still.
     return _held(shares == 0, shares)
@@ -85,7 +95,7 @@ def softmax(x: Any, axis: Any = None) -> Any:
 @rule(special.log_softmax)
 def log_softmax(x: Any, axis: Any = None) -> Any:
     x = _log_weights(as_array(x, result_type(x, 0.0)))
-    shifted, _ = _shifted(x, _finite(_peak(x, axis)), axis)
+    shifted = _shifted(x, _finite(_peak(x, axis)), axis)
     return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
 
 

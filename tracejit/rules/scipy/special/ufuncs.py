@@ -19,12 +19,11 @@ Formula = Callable[..., Any]
 
 _ENTRIES = """erf erfc erfcx erfinv erfcinv ndtr log_ndtr ndtri expit logit log_expit gamma rgamma
 gammaln gammasgn digamma beta betaln xlogy xlog1py entr rel_entr kl_div exprel i0 i1 i0e i1e j0 j1
-gammainc gammaincc betainc log1p expm1 exp2 cbrt"""
+gammainc gammaincc betainc betaincc pseudo_huber log1p expm1 exp2 cbrt"""
 
 
 # As SciPy's manual names them, for the formulas that lack a derivative in some.
 _PARAMETERS = {
-    "betaincc": "a b x",
     "chdtr": "v x",
     "chdtrc": "v x",
     "fdtr": "dfn dfd x",
@@ -123,12 +122,6 @@ def _huber(delta: Any, r: Any) -> Any:
     return np.where(delta < 0, np.inf, loss)
 
 
-@formula(special.pseudo_huber)
-def _pseudo_huber(delta: Any, r: Any) -> Any:
-    loss = delta * delta * np.expm1(np.log1p((r / delta) ** 2) / 2)
-    return np.where(delta < 0, np.inf, np.where(delta == 0, 0, loss))
-
-
 def expm1_ratio(rate: Any, x: Any) -> Any:
     """`expm1(rate * x) / rate`, smooth in `rate` through 0."""
     power = np.where(rate == 0, np.where(np.isfinite(x), rate * x, 0), rate * x)
@@ -136,7 +129,8 @@ def expm1_ratio(rate: Any, x: Any) -> Any:
 
 
 def log1p_ratio(rate: Any, x: Any) -> Any:
-    """`log1p(rate * x) / rate`, smooth in `rate` through 0."""
+    """`log1p(rate * x) / rate`, smooth in `rate` through 0. Its derivatives need float64."""
+    rate, x = rate.astype(float), x.astype(float)
     u = np.where(rate == 0, np.where(np.isfinite(x), rate * x, 0), rate * x)
     series = 1 - u * (1 / 2 - u * (1 / 3 - u * (1 / 4 - u * (1 / 5 - u / 6))))
     return np.where(abs(u) < 2e-3, x * series, np.log1p(u) / np.where(rate == 0, 1, rate))
@@ -146,50 +140,3 @@ formula(special.boxcox)(lambda x, power: expm1_ratio(power, np.log(x)))
 formula(special.boxcox1p)(lambda x, power: expm1_ratio(power, np.log1p(x)))
 formula(special.inv_boxcox)(lambda y, power: np.exp(log1p_ratio(power, y)))
 formula(special.inv_boxcox1p)(lambda y, power: np.expm1(log1p_ratio(power, y)))
-
-formula(special.chdtr)(lambda df, x: special.gammainc(df / 2, x / 2))
-formula(special.chdtrc)(lambda df, x: special.gammaincc(df / 2, x / 2))
-
-
-def _if_defined(defined: Any, value: Any) -> Any:
-    return np.where(defined, value, np.nan)
-
-
-def _beta_below(a: Any, b: Any, x: Any, rest: Any) -> Any:
-    """`betainc(a, b, x)`, given `1 - x` too, which is the more accurate of the two near 1."""
-    complement = 1 - special.betainc(b, a, rest)
-    return np.where(complement > rest, complement, special.betainc(a, b, x))
-
-
-def _f_tail(m: Any, n: Any, x: Any, upper: bool) -> Any:
-    shapes, parts = [m / 2, n / 2], [1 / (1 + n / (m * x)), n / (n + m * x)]
-    order = -1 if upper else 1
-    return _if_defined((m > 0) & (n > 0) & (x >= 0), _beta_below(*shapes[::order], *parts[::order]))
-
-
-formula(special.betaincc)(lambda a, b, x: _if_defined(x >= 0, _beta_below(b, a, 1 - x, x)))
-formula(special.fdtr)(lambda m, n, x: _f_tail(m, n, x, False))
-formula(special.fdtrc)(lambda m, n, x: _f_tail(m, n, x, True))
-formula(special.gdtr)(lambda a, b, x: _if_defined(x >= 0, special.gammainc(b, a * x)))
-formula(special.gdtrc)(lambda a, b, x: _if_defined(x >= 0, special.gammaincc(b, a * x)))
-
-
-def count_of(k: Any) -> Any:
-    """`floor(k)`, as a number with no derivative at all: the incomplete functions lack some."""
-    return entry("stop_gradient")(np.floor(k))
-
-
-formula(special.pdtr)(lambda k, m: _if_defined(k >= 0, special.gammaincc(count_of(k) + 1, m)))
-formula(special.pdtrc)(lambda k, m: _if_defined(k >= 0, special.gammainc(count_of(k) + 1, m)))
-
-
-@formula(special.stdtr)
-def _stdtr(df: Any, t: Any) -> Any:
-    square, half = t * t, np.full_like(t, 0.5)
-    tail = special.betainc(df / 2, half, df / (df + square)) / 2
-    middle = np.sign(t) * special.betainc(half, df / 2, square / (df + square)) / 2
-    # That has no slope at 0, so its series takes over.
-    series = t * (1 - square * (df + 1) / (6 * df)) / (np.sqrt(df) * special.beta(half, df / 2))
-    middle = np.where(square < 1e-8 * np.minimum(df, 1), series, middle)
-    result = np.where(square < 1, 0.5 + middle, np.where(t < 0, tail, 1 - tail))
-    return _if_defined(df > 0, np.where(df == np.inf, special.ndtr(t), result))

@@ -1,8 +1,5 @@
 """Densities of multivariate distributions, frozen or not.
 
-A covariance is factored by Cholesky's method, so one that is not positive definite raises
-LinAlgError. SciPy also raises that for a condition number above about 1e9, and this does not.
-
 SciPy factors a covariance when it freezes a distribution, so a later write to the matrix leaves the
 densities alone. A mean is kept by reference, and a write to it shows.
 """
@@ -16,13 +13,16 @@ from scipy import linalg, special, stats
 
 from tracejit import ops
 from tracejit.errors import TraceError
+from tracejit.rules.scipy.special.cumulative import student_log_density
+from tracejit.rules.scipy.special.ufuncs import with_derivative_of
+from tracejit.rules.scipy.stats.covariances import require_regular
+from tracejit.rules.scipy.stats.logarithms import exp
 from tracejit.tracing.array import ArrayTracer, as_array, call, rule, static
 from tracejit.tracing.array.coercion import require
 from tracejit.tracing.array.registry import Rule
 from tracejit.tracing.core.refusal import refuse
 from tracejit.tracing.libraries.calls import LibraryCalls
 
-_SINGULAR = 1e6 * np.finfo(float).eps  # SciPy's bound on the ratio of eigenvalues
 _OF_CDF = ("maxpts", "abseps", "releps")
 _FACTORS = {
     "_PSD": "U",
@@ -47,12 +47,8 @@ def _whitened(x: Any, mean: Any, cov: Any, allow_singular: Any) -> tuple[Any, An
         raise ValueError(f"a mean of shape {mean.shape} does not fit a covariance of {cov.shape}")
     deviation = _deviation(x, mean)
     require(np.isfinite(cov), "array must not contain infs or NaNs")
-    if allow_singular:
-        spectrum = np.linalg.eigvalsh(cov) if cov.ndim == 2 else cov
-        regular = spectrum.min() > _SINGULAR * spectrum.max()
-        ops.check(regular.value, TraceError, "tracejit has no density for a singular covariance.")
+    require_regular(cov, allow_singular)
     if cov.ndim < 2:
-        ops.check((cov > 0).value, np.linalg.LinAlgError, "the covariance is not positive definite")
         half = np.log(np.broadcast_to(cov, size)).sum() / 2
         return (deviation * deviation / cov).sum(-1), half, size
     return _solved(np.linalg.cholesky(cov), deviation)
@@ -108,6 +104,11 @@ def _student(
     return _student_of(*_whitened(x, loc, shape, allow_singular), df)
 
 
+def _log_student(x: Any, loc: Any = None, shape: Any = 1, df: Any = 1) -> Any:
+    """Unlike `pdf`, SciPy's `logpdf` has no option, and allows a singular matrix."""
+    return _student(x, loc, shape, df, allow_singular=True)
+
+
 def _frozen_student(self: Any, x: Any) -> Any:
     return _student_of(*_whitened_by(x, self.loc, self.shape_info), self.df)
 
@@ -115,11 +116,7 @@ def _frozen_student(self: Any, x: Any) -> Any:
 def _student_of(squares: Any, half: Any, size: int, df: Any) -> Any:
     df = as_array(1 if df is None else df, float)
     require(df > 0, "'df' must be greater than zero.")
-    power = (df + size) / 2
-    scale = special.gammaln(power) - special.gammaln(df / 2) - size / 2 * np.log(df * np.pi)
-    normal = -0.5 * squares - size * np.log(2 * np.pi) / 2
-    standard = np.where(df == np.inf, normal, scale - power * np.log1p(squares / df))
-    return (standard - half).squeeze()[()]
+    return (student_log_density(squares, df, size) - half).squeeze()[()]
 
 
 def _dirichlet(x: Any, alpha: Any) -> Any:
@@ -134,6 +131,8 @@ def _dirichlet(x: Any, alpha: Any) -> Any:
         ~(abs(x.sum(-1) - 1) > 1e-9), "The input vector 'x' must lie within the normal simplex."
     )
     scale = special.gammaln(alpha).sum() - special.gammaln(alpha.sum())
+    # As a chain of beta functions, it has slopes that do not cancel if one parameter is huge.
+    scale = with_derivative_of(scale, special.betaln(alpha[1:], alpha[:-1].cumsum()).sum())
     return (special.xlogy(alpha - 1, x).T.sum(0) - scale).squeeze()[()]
 
 
@@ -189,6 +188,8 @@ class Frozen:
             raise AttributeError(name)
         if name in ("pdf", "logpdf", "pmf", "logpmf"):
             options = {key: x for key, x in self._fixed.items() if key not in _OF_CDF}
+            if self._dist is stats.multivariate_t and name == "logpdf":
+                return lambda x: _student(x, **options)
             return lambda x: call(getattr(self._dist, name), x, **options)
         # Only SciPy's own object has the rest. Of that, the normal's entropy alone uses its factor.
         is_factored = name == "cov_object" or (name == "entropy" and "cov" in self._kept)
@@ -224,11 +225,12 @@ def _register(dist: Any, example: Any, name: str, logarithm: Rule, of_frozen: Ru
 
 
 def _exponential_of(logarithm: Rule) -> Rule:
-    return lambda *args, **options: np.exp(logarithm(*args, **options))
+    return lambda *args, **options: exp(logarithm(*args, **options))
 
 
 _register(stats.multivariate_normal, (), "pdf", _normal, _frozen_normal)
 _register(stats.multivariate_t, (), "pdf", _student, _frozen_student)
+rule(stats.multivariate_t.logpdf)(_log_student)
 _register(stats.dirichlet, ([1, 1],), "pdf", _dirichlet, lambda self, x: _dirichlet(x, self.alpha))
 _register(
     stats.multinomial,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
-from tracejit.rules.scipy.special.ufuncs import entry
+from tracejit.rules.scipy.special.ufuncs import entry, with_derivative_of
 from tracejit.tracing.array import as_array, call, result_type, rule, static
 from tracejit.tracing.array.coercion import require
 from tracejit.tracing.core.refusal import refuse
@@ -59,7 +59,11 @@ def _standardised_moment(x: Any, order: int, axis: Any, keepdims: Any) -> Any:
     deviation = x - x.mean(axis, keepdims=True)
     second, higher = ((deviation**k).mean(axis, keepdims=keepdims) for k in (2, order))
     constant = second <= (np.finfo(x.dtype).eps * x.mean(axis, keepdims=keepdims)) ** 2
-    return np.where(constant, np.nan, higher / second ** (order / 2))[()]
+    # The derivatives are taken in units of the spread, where no power of it leaves the range.
+    unit = entry("stop_gradient")(np.sqrt((deviation**2).mean(axis, keepdims=True)))
+    square, power = (((deviation / unit) ** k).mean(axis, keepdims=keepdims) for k in (2, order))
+    value = with_derivative_of(higher / second ** (order / 2), power / square ** (order / 2))
+    return np.where(constant, np.nan, value)[()]
 
 
 @rule(stats.skew)

@@ -11,8 +11,9 @@ import numpy as np
 from scipy import stats
 
 from tracejit.rules.scipy.naming import called_as
+from tracejit.rules.scipy.special.ufuncs import with_derivative_of
 from tracejit.rules.scipy.stats.formulas import standard_form
-from tracejit.tracing.array import ArrayTracer, as_array, call, result_type, rule
+from tracejit.tracing.array import ArrayTracer, as_array, call, rule
 from tracejit.tracing.array.masks import keeps_masks
 from tracejit.tracing.array.registry import Rule
 from tracejit.tracing.core.refusal import refuse
@@ -41,8 +42,16 @@ _OUTSIDE = {
 }
 
 
+def _standardised(x: Any, loc: Any, scale: Any) -> Any:
+    """Rounded as in SciPy, which decides the ends of the support, but with float64's range."""
+    z = (x - loc) / scale
+    if z.dtype == float:
+        return z
+    return with_derivative_of(z.astype(float), (x.astype(float) - loc) / scale)
+
+
 def _probability(form: Any, method: str, x: Any, loc: Any, scale: Any, *shapes: Any) -> Any:
-    z = ((x - loc) / scale).astype(float)
+    scale, shapes, z = scale.astype(float), _widened(shapes), _standardised(x, loc, scale)
     low, high = form._get_support(*shapes)
     below, above = _OUTSIDE[method]
     result = getattr(form, f"_{method}")(z, *shapes)
@@ -62,11 +71,15 @@ def _probability(form: Any, method: str, x: Any, loc: Any, scale: Any, *shapes: 
 
 
 def _quantile(form: Any, method: str, q: Any, loc: Any, scale: Any, *shapes: Any) -> Any:
+    q, shapes = q.astype(float), _widened(shapes)
     first, last = form._get_support(*shapes)[:: 1 if method == "ppf" else -1]
     inner = getattr(form, f"_{method}")(q, *shapes)
     result = np.where(q == 0, first, np.where(q == 1, last, inner)) * scale + loc
-    result = result.astype(float)
     return np.where(_is_valid(form, scale, shapes) & (q >= 0) & (q <= 1), result, np.nan)[()]
+
+
+def _widened(shapes: Any) -> Any:
+    return [shape.astype(float) for shape in shapes]
 
 
 def _is_valid(form: Any, scale: Any, shapes: Any) -> Any:
@@ -84,8 +97,7 @@ def _method(name: str, method: str) -> Rule:
         shapes, loc, scale = form._parse_args(*args, **kwds)
         compute = functools.partial(_quantile if first == "q" else _probability, form, method)
         names = [first, "loc", "scale", *(form.shapes or "").replace(",", " ").split()]
-        given = [*map(as_array, (x, loc, scale))]
-        given += [as_array(shape, result_type(shape, 0.0)) for shape in shapes]
+        given = [*map(as_array, (x, loc, scale, *shapes))]
         unmasked = {k: x for k, x in zip(names, given, strict=True) if type(x) is ArrayTracer}
         with called_as(f"scipy.stats.{name}.{method}", unmasked):
             return keeps_masks(compute)(*given)

@@ -1,0 +1,90 @@
+"""Distribution functions that are incomplete gamma or beta functions."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from tracejit import ops
+from tracejit.ir import Value
+from tracejit.ops.elementwise import Term
+from tracejit.ops.primitive import Tangents, Values, accumulate
+from tracejit.ops.scalars.arithmetic import scale
+from tracejit.ops.surrogates import Surrogate
+from tracejit.rules.scipy.special.combinatorics import log_gamma_excess
+from tracejit.rules.scipy.special.ufuncs import entry, formula, log1p_ratio
+from tracejit.tracing.array import as_array, to_value, wrap
+
+
+@dataclass(frozen=True)
+class Integral(Surrogate):
+    """Takes `(result, result, x, density)`. The result was computed from `x` held constant."""
+
+    def tangent(self, result: Value, arguments: Values, tangents: Tangents) -> Value | None:
+        of_shapes, of_x, _ = tangents
+        if not of_x:
+            return of_shapes
+        return accumulate(of_shapes, scale(Term(of_x), Term(arguments[2])).value)
+
+
+def integral(probability: Any, x: Any, density: Any) -> Any:
+    """`probability`, with the slope `density` in `x`."""
+    value = to_value(probability)
+    operands = [ops.broadcast(to_value(each), value.shape) for each in (x, density)]
+    return wrap(Integral()(value, value, *operands))
+
+
+def count_of(k: Any) -> Any:
+    """`floor(k)`, as a number with no derivative at all: the incomplete functions lack some."""
+    return entry("stop_gradient")(np.floor(k))
+
+
+def beta_below(a: Any, b: Any, x: Any, rest: Any) -> Any:
+    """`betainc(a, b, x)`, given `1 - x` too. The smaller of the two is the accurate one."""
+    return np.where(x < rest, special.betainc(a, b, x), special.betaincc(b, a, rest))
+
+
+def student_log_density(square: Any, df: Any, size: int) -> Any:
+    """Of the standard distribution in `size` dimensions, at the squared distance `square`."""
+    rate = 1 / df
+    excess = 0 if size == 2 else log_gamma_excess(df / 2, as_array(size / 2))  # gamma's recurrence
+    peak = excess - size * math.log(2 * math.pi) / 2
+    return peak - 0.5 * (1 + size * rate) * log1p_ratio(rate, square)
+
+
+def _if_defined(defined: Any, value: Any) -> Any:
+    return np.where(defined, value, np.nan)
+
+
+def _shares(x: Any, y: Any) -> list[Any]:
+    """Each over their sum. `x` may be infinite."""
+    return [np.where(x == np.inf, 1, x / (x + y)), y / (x + y)]
+
+
+def _f_tail(m: Any, n: Any, x: Any, upper: bool) -> Any:
+    m, n, x = (each.astype(float) for each in (m, n, x))
+    order = -1 if upper else 1
+    tail = beta_below(*[m / 2, n / 2][::order], *_shares(m * x, n)[::order])
+    return _if_defined((m > 0) & (n > 0) & (x >= 0), tail)
+
+
+@formula(special.stdtr)
+def _stdtr(df: Any, t: Any) -> Any:
+    df, t = df.astype(float), t.astype(float)
+    held = entry("stop_gradient")(t)
+    tail = beta_below(df / 2, 0.5, *_shares(held * held, df)[::-1]) / 2
+    value = np.where(df == np.inf, special.ndtr(held), np.where(t < 0, tail, 1 - tail))
+    density = np.exp(student_log_density(t * t, df, 1))
+    return _if_defined(df > 0, integral(value, t, np.where(np.isinf(t), 0, density)))
+
+
+formula(special.chdtr)(lambda df, x: special.gammainc(df / 2, x / 2))
+formula(special.chdtrc)(lambda df, x: special.gammaincc(df / 2, x / 2))
+formula(special.fdtr)(lambda m, n, x: _f_tail(m, n, x, False))
+formula(special.fdtrc)(lambda m, n, x: _f_tail(m, n, x, True))
+formula(special.gdtr)(lambda a, b, x: _if_defined(x >= 0, special.gammainc(b, a * x)))
+formula(special.gdtrc)(lambda a, b, x: _if_defined(x >= 0, special.gammaincc(b, a * x)))
+formula(special.pdtr)(lambda k, m: _if_defined(k >= 0, special.gammaincc(count_of(k) + 1, m)))
+formula(special.pdtrc)(lambda k, m: _if_defined(k >= 0, special.gammainc(count_of(k) + 1, m)))
