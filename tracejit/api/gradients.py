@@ -16,12 +16,13 @@ from tracejit.api.compiled import Compiled, Decorator, Gives, Options, Takes
 from tracejit.api.deferred import find_deferred, replace_deferred
 from tracejit.api.leaves import wrap_derivative
 from tracejit.api.wrappers import Function
-from tracejit.ir import Value
+from tracejit.ir import Value, current_builder
 from tracejit.tracing import trees
 from tracejit.tracing.array import Tracer, flavour_of, to_value, wrap
 from tracejit.tracing.array.unions import widened
 from tracejit.tracing.capture.inputs import Inputs
 from tracejit.tracing.control.memos import trace_differentiated
+from tracejit.tracing.control.sizes import guard_sizes
 from tracejit.tracing.control.subgraphs import Subgraph
 from tracejit.tracing.core.state import active_trace, current_trace
 from tracejit.tracing.effects.results import Results
@@ -192,9 +193,12 @@ def split_aux(result: Any, has_aux: bool) -> tuple[Any, Any]:
 
 def _differentiate(subgraph: Subgraph, leaves: Sequence[Any]) -> tuple[Any, list[Any]]:
     """The subgraph's result, and the gradient of its first leaf for each of `leaves`."""
-    graph, notes = prepare(subgraph.graph)
-    current_trace().notes += notes
+    trace, graph = current_trace(), subgraph.graph
     inputs = [*subgraph.arguments, *subgraph.captured]
+    if current_builder() is trace.builder:
+        graph = guard_sizes(graph, inputs, Inputs.of(trace).all, trace.hints)
+    graph, notes = prepare(graph)
+    trace.notes += notes
     wanted = [k < len(leaves) for k in range(len(inputs))]
     is_final = not Inputs.of(current_trace()).on_device
     tape = Gradients(graph, inputs, wanted, is_final, current_trace().hints.may_defer)

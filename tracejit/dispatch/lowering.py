@@ -15,10 +15,11 @@ from tracejit.ir import Graph
 from tracejit.ops.traps import Trap
 from tracejit.runtime import backends
 from tracejit.runtime.executable import Executable, Layout
+from tracejit.tracing.control.sizes import guard_sizes
 from tracejit.tracing.core.limits import require_compilable
 from tracejit.tracing.recording import Recording
 from tracejit.transforms.autodiff.zeros import NanInDerivative, Settled
-from tracejit.transforms.pipeline import finish, prepare_to_finish
+from tracejit.transforms.pipeline import finish, is_prepared, prepare_to_finish
 from tracejit.transforms.subgraphs import contains
 from tracejit.transforms.traps import MayTrap, traps_as_checks, without_traps
 
@@ -63,7 +64,10 @@ class Lowered(NamedTuple):
 
 def lower(recording: Recording, partition: Partition | None = None) -> Lowered:
     """A transform's `partition` splits the lowered graph, as over the chunks of Dask."""
-    graph, notes = prepare_to_finish(recording.graph)
+    graph, inputs = recording.graph, recording.inputs
+    if not is_prepared(graph):
+        graph = guard_sizes(graph, [x.value for x in inputs], inputs, recording.hints)
+    graph, notes = prepare_to_finish(graph)
     recording.notes += notes
     on_device = recording.on_device
     if on_device and contains(graph, Trap):  # CuPy has no floating-point errors

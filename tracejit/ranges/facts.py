@@ -97,6 +97,22 @@ class Facts:
             self.assume(negated(claim.second))
             return self.holds(claim.first)
 
+    def limit_for(self, claim: Form, atom: Atom) -> int | None:
+        """A number such that the claim would hold if `atom` were no greater, if one is found."""
+        found, pending = [], [claim]
+        for _ in range(_ELIMINATIONS):
+            if not pending or not (form := pending.pop()).terms:
+                continue
+            (youngest, coefficient), rest = form.terms[0], Form(form.offset, form.terms[1:])
+            if youngest is atom and coefficient < 0:
+                found.append(rest.rough().low // -coefficient)
+            elif youngest.serial > atom.serial:
+                pending.append(rest + coefficient * (youngest.low, youngest.high)[coefficient < 0])
+                for fact in youngest.facts:
+                    if (factor := fact.terms[0][1]) * coefficient > 0:
+                        pending.append(form * abs(factor) - fact * abs(coefficient))
+        return max(found, default=None)
+
     def assume(self, claim: Claim, depth: int = _DEEPEST_INFERENCE) -> None:
         if isinstance(claim, Form):
             self._add(claim, depth)

@@ -68,5 +68,8 @@ def finish(graph: Graph, is_rerun: bool = False) -> Graph:
 
 def prepare_to_finish(graph: Graph) -> tuple[Graph, list[str]]:
     """`prepare`, but loops that have been differentiated do not go through its passes twice."""
-    is_prepared = any(node.derived and node.operation.subgraphs for node in graph.nodes)
-    return reroll(graph) if is_prepared else prepare(graph)
+    return reroll(graph) if is_prepared(graph) else prepare(graph)
+
+
+def is_prepared(graph: Graph) -> bool:
+    return any(node.derived and node.operation.subgraphs for node in graph.nodes)
