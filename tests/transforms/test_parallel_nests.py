@@ -12,7 +12,7 @@ from tracejit.ir import inline, verify
 from tracejit.ops.elementwise import Term, call
 from tracejit.runtime.cpu import backend as cpu
 from tracejit.runtime.executable import layout_of
-from tracejit.transforms.loops.parallel import costs, distribute, loop
+from tracejit.transforms.loops.parallel import costs, distribute_nests, loop
 from tracejit.transforms.pipeline import finish, prepare
 
 
@@ -40,7 +40,7 @@ def check_nest(seed, monkeypatch):
         monkeypatch.setattr(loop, "_FREELY_STACKED", 40)
     graph, arguments = random_nest(seed)
     wanted = outcome(ops.interpret, graph, arguments)
-    for moved in (distribute(graph), finish(prepare(graph)[0])):
+    for moved in (distribute_nests(graph), finish(prepare(graph)[0])):
         verify(moved)
         found = outcome(ops.interpret, moved, arguments)
         if isinstance(wanted, str) or isinstance(found, str):

@@ -10,7 +10,12 @@ from tracejit.transforms.loops.motion import (
     read_before_writing,
     share_shifted_stacks,
 )
-from tracejit.transforms.loops.parallel import combine_writes, distribute, hoist_rows
+from tracejit.transforms.loops.parallel import (
+    combine_writes,
+    distribute,
+    distribute_nests,
+    hoist_rows,
+)
 from tracejit.transforms.loops.ranges import use_ranges
 from tracejit.transforms.loops.reroll import reroll
 from tracejit.transforms.loops.scalar.branches import branch_around_arithmetic, branch_around_work
@@ -25,7 +30,10 @@ _BEFORE_DERIVATIVES = (
     combine_writes,
     hoist_invariants,
     hoist_rows,
-    *_CODE_MOTION[1:],
+    drop_unused,
+    distribute_nests,
+    hoist_invariants,
+    drop_unused,
     hold_fixed_elements,
     branch_around_arithmetic,
 )

@@ -22,8 +22,14 @@ from tracejit.transforms.loops.parallel.writes import combine_writes
 
 
 def distribute(graph: Graph) -> Graph:
+    moved = move_ahead(move_behind(graph))
+    return graph if moved is graph else gathers_as_slices(moved)
+
+
+def distribute_nests(graph: Graph) -> Graph:
+    """`distribute` for the user's own loops, where an outer one may have to go first."""
     moved = move_ahead(move_behind(move_around_recurrences(graph)))
     return graph if moved is graph else gathers_as_slices(moved)
 
 
-__all__ = ["combine_writes", "distribute", "hoist_rows"]
+__all__ = ["combine_writes", "distribute", "distribute_nests", "hoist_rows"]

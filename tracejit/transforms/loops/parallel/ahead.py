@@ -5,10 +5,11 @@ and the checks. Where that is all there is, the loop goes. Inner loops are done 
 becomes array work an axis at a time. An inner loop that stays can run for many outer passes.
 """
 
+from dataclasses import replace
 from functools import cached_property
 from typing import cast
 
-from tracejit.ir import Graph, Node, Value, emit
+from tracejit.ir import Graph, Node, Operation, Value, emit
 from tracejit.ops.checks import Check
 from tracejit.ops.contraction import Contract
 from tracejit.ops.control import Scan, While
@@ -24,7 +25,7 @@ from tracejit.transforms.loops.parallel.lockstep import may_run_for_ever, may_ru
 from tracejit.transforms.loops.parallel.loop import Loop, Strip
 from tracejit.transforms.loops.parallel.totals import factors, find_totals, summed
 from tracejit.transforms.storage import TINY, cheapest_cut
-from tracejit.transforms.subgraphs import dependents, leading_to, may_not_end
+from tracejit.transforms.subgraphs import contains, dependents, leading_to, may_not_end
 
 _LANES_AROUND_A_LOOP = 512  # so that an inner loop's carries stay in the nearest cache
 _LEAST_WORTH_A_FISSION = 0.85  # of the cost: strips around a recurrence take time to compile
@@ -54,20 +55,32 @@ class _Mover(RangeRewriter):
         if not isinstance(node.operation, Scan):
             return None
         scan = cast(Scan, self.with_subgraphs(node))
-        if costs.is_candidate(scan):
+        if costs.is_candidate(scan) and not costs.fills_vectors(scan):
             for form in dict.fromkeys([without_branches(scan), scan]):
                 if (results := self._moved(Loop(form, operands), node, scan)) is not None:
                     return results
         return emit(scan, *operands)
+
+    def with_subgraphs(self, node: Node) -> Operation:
+        """Nothing is asked about the carries, which saves a walk of each body."""
+        loop = node.operation
+        if not isinstance(loop, Scan | While):
+            return super().with_subgraphs(node)
+        if not contains(loop.body, Scan):
+            return loop
+        with self.ranges.in_loop(loop, node.inputs, {}):
+            return replace(loop, body=self.rewritten(loop.body))
+
+    def _lanes(self, plan: "_Plan") -> int:
+        is_wanted = self.keeps_recurrences or not plan.has_recurrence
+        return (is_wanted and plan.is_promising() and plan.lanes) or 0
 
     def _moved(self, loop: Loop, node: Node, original: Scan) -> Values | None:
         scan, lanes = loop.scan, 0
         for masked in dict.fromkeys([not scan.is_exact, True]):
             arrays = independent_arrays(scan, node.inputs, self.ranges, masked)
             plan = _Plan(loop, arrays, masked)
-            if plan.has_recurrence and not self.keeps_recurrences:
-                return None
-            if not (lanes := (plan.is_promising() and plan.lanes) or 0):
+            if not (lanes := self._lanes(plan)):
                 return None
             if masked or not loop.is_masked(lanes):
                 break

@@ -11,7 +11,12 @@ from tracejit.ir import Graph, Node, Operation, Value
 from tracejit.ops.checks import Check
 from tracejit.ops.control import Scan
 from tracejit.ops.primitive import Values
-from tracejit.transforms.loops.parallel.costs import gains, is_candidate, typical_passes
+from tracejit.transforms.loops.parallel.costs import (
+    fills_vectors,
+    gains,
+    is_candidate,
+    typical_passes,
+)
 from tracejit.transforms.loops.parallel.independence import used_as_memory
 from tracejit.transforms.loops.parallel.lockstep import may_run_in_lockstep
 from tracejit.transforms.loops.parallel.loop import Loop, Strip
@@ -22,7 +27,7 @@ from tracejit.transforms.subgraphs import dependents, leading_to, replace_nodes
 
 def move_behind(graph: Graph) -> Graph:
     def rule(scan: Operation, operands: Values) -> Values | None:
-        if isinstance(scan, Scan) and is_candidate(scan):
+        if isinstance(scan, Scan) and is_candidate(scan) and not fills_vectors(scan):
             return _move(Loop(scan, operands))
         return None
 

@@ -12,18 +12,21 @@ from tracejit.ops.control import Cond, Scan, Trips, While
 from tracejit.ops.elementwise import Map
 from tracejit.ops.indexing import Gather, Scatter
 from tracejit.ops.prefixes import Prefix
-from tracejit.ops.primitive import producer
+from tracejit.ops.primitive import operands, producer
 from tracejit.transforms.autodiff.repeated_values import reads_vectors
 from tracejit.transforms.dependence import carry_count, carry_offsets
 from tracejit.transforms.loops.parallel.accesses import Path
 from tracejit.transforms.loops.parallel.lockstep import diverges
 from tracejit.transforms.loops.parallel.loop import FEWEST_PASSES, Loop
 from tracejit.transforms.storage import COSTLY, TINY, VIEWS, WRITES
-from tracejit.transforms.subgraphs import contains
+from tracejit.transforms.subgraphs import contains, leading_to
 
 _LANES = 4
 _SHORT_STRIDE = 4  # elements; up to here, whole vectors are loaded and shuffled
 _TAKEN = 1 / 3  # how often an arm of a branch runs
+_RARELY = 1 / 8
+_WORTH_SKIPPING = 24
+_MOST_CHOICES = 8  # that are looked at in one body
 _BRANCH = 6  # with its share of wrong predictions
 _PASSES_BY_DATA = 8  # of a loop whose count is read from an array, as in a sparse matrix
 _PASSES_BY_ARGUMENT = 64
@@ -37,6 +40,13 @@ def is_candidate(scan: Scan) -> bool:
     """Passes of run-time lengths are not: in lockstep, each would cost its bound."""
     is_long = scan.trips is Trips.UNBOUNDED or scan.length >= FEWEST_PASSES
     return is_long and not reads_vectors(scan.body) and not contains(scan.body, Prefix)
+
+
+def fills_vectors(scan: Scan) -> bool:
+    """Whether its passes are array work already, with a run-time count and no product to gain."""
+    if scan.is_exact or contains(scan.body, Contract):
+        return False
+    return any(isinstance(x.operation, Map) and x.outputs[0].size >= TINY for x in scan.body.nodes)
 
 
 def gains(loop: Loop, node: Node) -> bool:
@@ -71,10 +81,13 @@ def _is_read_from_data(count: Value, depth: int = 6) -> bool:
 
 def cost_alone(nodes: Sequence[Node]) -> float:
     """Of one pass, with no vectors but those that its own arrays fill."""
-    total = 0.0
+    rare = _rarely_needed(nodes)
+    total = float(_BRANCH * bool(rare))
     for node in nodes:
         operation = node.operation
-        if isinstance(operation, Scan | While):
+        if node in rare:
+            total += _RARELY * _work(node)
+        elif isinstance(operation, Scan | While):
             each = max(cost_alone(operation.body.nodes), SHORTEST_PASS)
             total += _passes(operation, node.inputs[0]) * each
         elif isinstance(operation, Cond):
@@ -83,6 +96,29 @@ def cost_alone(nodes: Sequence[Node]) -> float:
             elements = _elements(node)
             total += _work(node) * (math.ceil(elements / _LANES) + (elements > 1))
     return total
+
+
+def _rarely_needed(nodes: Sequence[Node]) -> set[Node]:
+    """The costly work under an `if` with no `else` that compares numbers, as a cutoff does.
+
+    A scalar loop branches around it.
+    """
+    choices = [x for x in nodes if x.operation == Map("where") and _is_comparison(x.inputs[0])]
+    for choice in choices[:_MOST_CHOICES]:
+        test, taken, otherwise = choice.inputs
+        arm = set(leading_to([taken], (), nodes)) - set(leading_to([test, otherwise], (), nodes))
+        is_alone = not otherwise.node or not isinstance(otherwise.node.operation, Map)
+        if is_alone and not taken.shape and sum(map(_work, arm)) >= _WORTH_SKIPPING:
+            return {node for node in arm if not node.operation.subgraphs}
+    return set()
+
+
+def _is_comparison(test: Value) -> bool:
+    function = producer(test, Map)
+    if function and function.name == "bitwise_and":
+        return any(map(_is_comparison, operands(test)))
+    is_order = bool(function and function.name.startswith(("less", "greater")))
+    return is_order and operands(test)[0].dtype.kind == "f"
 
 
 def cost_in_lockstep(

@@ -134,7 +134,11 @@ class Lockstep:
         passes, rank = apply("left_shift", turn, bits), constant(lanes << bits | len(checks))
         none = rank
         for k, node in reversed(list(enumerate(checks))):
-            rank = apply("where", self.values[node.inputs[0]], rank, apply("add", passes, k))
+            ok = self.values[node.inputs[0]]
+            if ok.shape:
+                rank = apply("where", ok, rank, apply("add", passes, k))
+            else:
+                rank = apply("minimum", rank, apply("add", passes, apply("where", ok, none, k)))
         rank = apply("where", self._asked, rank, none) if self._asked else rank
         first = reduce("minimum", rank, [0])
         which, lane = apply("bitwise_and", first, 2**bits - 1), apply("right_shift", first, bits)
