@@ -42,6 +42,7 @@ class Target:
     product_tile: int = 128  # the rows that a product wants
     uneven_tiles: int = 8  # with fewer for each thread, tiles are sized to share out evenly
     prefetch_bytes: int = 1024  # the most that one step asks for, of one array
+    tape_bytes: int = 4 << 20  # the stores to a longer tape ask for their cache lines ahead
 
     # Sums
     plain_additions: int = 64  # longer sums in registers are compensated

@@ -43,20 +43,25 @@ def cheapest_cut(
     free: Collection[Value],
     may_recompute: Callable[[Node], bool],
     discounts: Mapping[Value, float] | None = None,
+    price_again: Callable[[Node], float | None] = lambda node: None,
 ) -> list[Value]:
     """The values to store. Of equal choices, the latest.
 
-    `free` values are at hand anyway, and those in `discounts` cost that many bytes.
+    `free` values are at hand anyway, and those in `discounts` cost that many bytes. A node that
+    may not be recomputed for free may be at its `price_again`, in bytes, if it has one.
     """
     discounts = discounts or {}
     prices: dict[Value, float] = {}
     sources: dict[Value, Sequence[Value] | None] = {}
+    tolls: dict[Value, float] = {}
     pending = list(needed)
     while pending:
         x = pending.pop()
         if x not in prices and x not in free:
             prices[x] = discounts.get(x, size_in_bytes([x]))
             sources[x] = x.node.inputs if x.node and may_recompute(x.node) else None
+            if x.node and sources[x] is None and (toll := price_again(x.node)) is not None:
+                sources[x], tolls[x] = x.node.inputs, toll
             pending.extend(sources[x] or ())
     if not prices:
         return []
@@ -70,5 +75,7 @@ def cheapest_cut(
         before = sources[x]
         starts = [SOURCE] if before is None else [entry[y] + 1 for y in before if y in entry]
         edges.update({(start, vertex): UNLIMITED for start in starts})
+    for x, toll in tolls.items():
+        edges[SOURCE, entry[x]] = max(1, int(min(toll, prices[x]) / unit))
     drains = sink_side(edges, 2 * len(entry) + 2)
     return [x for x, vertex in entry.items() if vertex + 1 in drains and vertex not in drains]

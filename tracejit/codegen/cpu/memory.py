@@ -25,6 +25,7 @@ from tracejit.schedule.rounding import power_above, power_below
 
 _BYTE = np.dtype(np.uint8)
 _CACHE_LINE = 64
+_AHEAD = 4096  # bytes; about as many as are written while one line arrives
 _WIDE_STRIDE = 4  # up to this stride, moving the gaps too beats moving single elements
 
 
@@ -61,6 +62,16 @@ def prefetch(block: CodeSection, cursor: str, count: int, for_writing: bool) -> 
         place, intent = advance(block, start, _BYTE, line), f"i32 {int(for_writing)}"
         block.call("llvm.prefetch.p0", "void", f"ptr {place}", intent, "i32 3", "i32 1")
     block.add(f"store ptr {advance(block, start, _BYTE, count)}, ptr {cursor}")
+
+
+def prefetch_ahead(block: CodeSection, access: Access, for_writing: bool) -> None:
+    """For a stream of vectors. The processor's own prefetching starts anew on each page."""
+    if access.lanes == 1 or access.stride != 1:
+        return
+    intent = f"i32 {int(for_writing)}"
+    for line in range(0, access.lanes * access.dtype.itemsize, _CACHE_LINE):
+        place = advance(block, access.pointer, _BYTE, _AHEAD + line)
+        block.call("llvm.prefetch.p0", "void", f"ptr {place}", intent, "i32 3", "i32 1")
 
 
 def load(block: CodeSection, access: Access) -> Register:

@@ -167,6 +167,8 @@ class _NestWriter:
         if stage.combine and self.values.vector in stage.reduced:
             x = self._combine_lanes(stage.combine, x)
         access, combine = self._access(stage, copy), None if stage.fresh else stage.combine
+        if stage.buffer.is_tape:
+            memory.prefetch_ahead(self.block, access, for_writing=True)
         memory.store(self.function, self.block, access, x, combine)
 
     def _combine_lanes(self, combine: str, x: Register) -> Register:

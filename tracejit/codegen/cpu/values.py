@@ -191,6 +191,8 @@ class Values:
                     _, key = self._home(expression, (*copy[:k], n, *copy[k + 1 :]))
                     level.known[key] = column
                 return columns[0]
+        if expression.data.is_tape:
+            memory.prefetch_ahead(level.block, access, for_writing=False)
         return memory.load(level.block, access)
 
     def _position(self, variable: Expression, copy: Copy) -> tuple[str, int]:

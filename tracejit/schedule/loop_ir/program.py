@@ -43,6 +43,7 @@ class Buffer:
     window   For a tile's buffer, the axes of which it holds only the current tile.
     panel    (axis, width): that axis is cut into panels, each of which is contiguous.
     ring     Buffers, this among them, that trade their memory as a loop runs.
+    is_tape  It is written once, from its start on, and is too long for the cache.
     """
 
     shape: Shape
@@ -54,6 +55,7 @@ class Buffer:
     window: dict[int, Tile] = field(default_factory=dict)
     panel: tuple[int, int] | None = None
     ring: list[Buffer] | None = None
+    is_tape: bool = False
 
     @property
     def size(self) -> int:

@@ -1,7 +1,8 @@
 """Lowers loops and branches. A carry lives in one buffer, which the body updates in place."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from itertools import chain
 
 from tracejit.ir import Node, Value, dense_strides
 from tracejit.ops.control import Cond, Scan, Trips, While
@@ -24,6 +25,8 @@ def _scan(operation: Scan, node: Node, scope: Scope) -> Recipes:
     starts = [Recipe((), counter), *map(scope.result, carries, node.inputs[1:])]
     # A stack that is a row of an outer loop's stack is written there directly.
     stacks = [scope.take_place(x) or _whole(scope.allocate(x.type)) for x in node.outputs[first:]]
+    for stack, _ in stacks:
+        stack.is_tape = stack.nbytes > scope.target.tape_bytes
     places = {
         first + k: _row_of(stack, value, counter)
         for k, (stack, value) in enumerate(zip(stacks, node.outputs[first:], strict=True))
@@ -111,40 +114,65 @@ def _update_carries(
         b <- t      a <- b      t <- a      (all at once, so three buffers rotate)
     """
     pending = dict(zip(carries, results, strict=True))
-    sources = _rotated_carries(body, pending)
-    _overwrite(body, {carry: recipe for carry, recipe in pending.items() if carry not in sources})
-    moves, successor = list(sources.items()), {source: carry for carry, source in sources.items()}
+    large = {b: pending.pop(b) for b in carries if b.nbytes > body.target.stack_bytes}
+    changing = {carry for carry, recipe in large.items() if recipe.backing() is not carry}
+    for carry, recipe in pending.items():
+        if _loads(recipe, changing):
+            pending[carry] = whole_of(body.copy(recipe))
+    moves = {carry: home for carry, home in _homes(body, large).items() if home is not carry}
+    _overwrite(body, pending)
     # Close each path of moves into a cycle: `t` needs new memory, and that of `a` is now free.
-    for temporary in (source for source in successor if source not in sources):
-        path = [temporary]
-        while path[-1] in successor:
+    successor = {home: carry for carry, home in moves.items()}
+    for first in successor:
+        path = [first]
+        while path[-1] in successor and successor[path[-1]] is not first:
             path.append(successor[path[-1]])
-        moves.append((temporary, path[-1]))
+        moves.setdefault(first, path[-1])
         ring = list(dict.fromkeys(member for buffer in path for member in buffer.ring or [buffer]))
         for member in ring:
             member.ring, member.strides = ring, dense_strides(member.shape)
-    return moves
+    return list(moves.items())
 
 
-def _rotated_carries(body: Scope, results: dict[Buffer, Recipe]) -> dict[Buffer, Buffer]:
-    """For large carries, the buffer that holds the next value. No buffer serves two carries."""
-    taken: dict[Buffer, Buffer] = {}
-    large = [carry for carry in results if carry.nbytes > body.target.stack_bytes]
-    backings, changing = {carry: results[carry].backing() for carry in large}, set(large)
-    for carry, source in backings.items():
-        if source in results:
-            continue
-        if source in body.owned and source not in taken.values():
-            taken[carry] = source
-        elif _reads_elsewhere(results[carry], carry, changing):
-            taken[carry] = body.copy(results[carry])
-    count = 0
-    while count < len(taken):  # a carry that is given new memory can pass its old memory on
-        count = len(taken)
-        for carry, source in backings.items():
-            if carry not in taken and source in taken and source not in taken.values():
-                taken[carry] = source
-    return taken
+def _homes(body: Scope, results: dict[Buffer, Recipe]) -> dict[Buffer, Buffer]:
+    """Put the next value of each large carry in a buffer of its own, and in a carry's if possible.
+
+    For `u, v = v + stencil(t), u` that is the buffer of `v`, so the two only trade places.
+    """
+    homes = {carry: carry for carry, recipe in results.items() if recipe.backing() is carry}
+    for carry, recipe in results.items():
+        if (home := recipe.backing()) in body.owned and home not in homes.values():
+            homes[carry] = home
+    loads = {c: _loads(recipe, results) for c, recipe in results.items() if c not in homes}
+    # Overwriting what a stencil reads would keep the two out of one loop.
+    shifted = {e.data for found in loads.values() for e in found if not _is_own_element(e)}
+
+    def is_free(home: Buffer, carry: Buffer) -> bool:
+        if (home.shape, home.dtype) != (carry.shape, carry.dtype) or home in homes.values():
+            return False
+        if any(e.data is home for c, found in loads.items() if c is not carry for e in found):
+            return False
+        stands_alone = all(e.data is carry and _is_own_element(e) for e in loads[carry])
+        return home not in shifted or (home is carry and stands_alone)
+
+    while loads:
+        own = ((carry, carry) for carry in loads)
+        read = ((carry, e.data) for carry, found in loads.items() for e in found)
+        free = ((carry, home) for carry, home in chain(own, read) if is_free(home, carry))
+        carry, home = next(free, (max(loads, key=lambda c: c in shifted), None))
+        homes[carry] = body.copy(results[carry], home)
+        del loads[carry]
+    return homes
+
+
+def _loads(recipe: Recipe, buffers: Collection[Buffer]) -> list[ex.Expression]:
+    if recipe.buffers.isdisjoint(buffers):
+        return []
+    return [e for e in ex.walk([recipe.element]) if e.kind == "load" and e.data in buffers]
+
+
+def _is_own_element(load: ex.Expression) -> bool:
+    return load is whole_of(load.data).element
 
 
 def _overwrite(scope: Scope, recipes: dict[Buffer, Recipe]) -> None:
@@ -163,7 +191,4 @@ def _overwrite(scope: Scope, recipes: dict[Buffer, Recipe]) -> None:
 
 def _reads_elsewhere(recipe: Recipe, buffer: Buffer, changing: set[Buffer]) -> bool:
     """Whether a recipe for `buffer` loads anything changing but the element being replaced."""
-    if changing.isdisjoint(recipe.buffers):
-        return False
-    own, loads = whole_of(buffer).element, ex.walk([recipe.element])
-    return any(e.kind == "load" and e.data in changing and e is not own for e in loads)
+    return any(e is not whole_of(buffer).element for e in _loads(recipe, changing))

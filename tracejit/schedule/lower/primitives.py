@@ -10,7 +10,7 @@ from tracejit.ir import Graph, Node, Operation, Shape, Value, dense_strides
 from tracejit.ops.checks import Check
 from tracejit.ops.contraction import Contract
 from tracejit.ops.elementwise import Convert, Map
-from tracejit.ops.indexing import Concatenate, Gather, Scatter, Slice, Update
+from tracejit.ops.indexing import Concatenate, Gather, Record, Scatter, Slice, Update
 from tracejit.ops.library import Library
 from tracejit.ops.prefixes import Prefix
 from tracejit.ops.reductions import Cumulative, Reduce, identity
@@ -286,7 +286,8 @@ def _update(operation: Update, node: Node, scope: Scope) -> Recipes:
     (out,), (base, new) = node.outputs, (scope[value] for value in node.inputs)
     if not node.inputs[1].size:
         return [base]
-    if 2 * node.inputs[1].size >= out.size and set(operation.steps) <= {1}:
+    is_most = 2 * node.inputs[1].size >= out.size and set(operation.steps) <= {1}
+    if is_most and not scope.is_last_write(node):
         # Most of the array changes, so a choice between old and new costs little, and it fuses.
         starts = zip(ex.axes(out.shape), operation.starts, strict=True)
         indices = [ex.affine([(axis, 1)], -start) for axis, start in starts]
@@ -344,6 +345,7 @@ def _gather(operation: Gather, node: Node, scope: Scope) -> Recipes:
 def _scatter(operation: Scatter, node: Node, scope: Scope) -> Recipes:
     (out,), buffer, new = node.outputs, scope.writable(node, 0), scope[node.inputs[1]]
     indices, tests = _indexed(scope, operation.axes, out.ndim, node, new.shape)
+    buffer.is_tape |= isinstance(operation, Record) and buffer.nbytes > scope.target.tape_bytes
     several = any(index.size > 1 for index in node.inputs[2:])
     place, value, combine = without_unit_axes(indices, out.shape), new.element, operation.combine
     if several and operation.unique:  # not a reduction, so it is never regrouped

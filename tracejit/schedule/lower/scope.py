@@ -59,6 +59,7 @@ class Scope:
         self._last_reader: dict[Value, Node | None] = {
             value: node for node in graph.nodes for value in node.inputs
         }
+        self._read = set(self._last_reader)
         self._last_reader.update(dict.fromkeys(self.outputs))
         self._places: dict[Value, list[Place]] = defaultdict(list)
         for k, place in places.items():
@@ -143,17 +144,24 @@ class Scope:
         """A buffer that holds an input of `node` and that it may overwrite. Read recipes after."""
         return self.reclaim(node, position) or self.copy(self[node.inputs[position]])
 
+    def is_last_write(self, node: Node) -> bool:
+        """Whether a write is only a result of the graph, and nothing else needs the old array."""
+        base, buffer = node.inputs[0], self[node.inputs[0]].backing()
+        if buffer not in self.owned or self._last_reader[base] is not node:
+            return False
+        return node.outputs[0] not in self._read and not self._others_reading(buffer, base)
+
+    def _others_reading(self, buffer: Buffer, value: Value) -> list[Value]:
+        live = (x for x in self._readers[buffer] if x is not value and x in self._recipes)
+        return [x for x in live if buffer in self[x].buffers]
+
     def reclaim(self, node: Node, position: int) -> Buffer | None:
         """The input's own buffer, if it is dead and whatever else reads it is cheap to save."""
         value = node.inputs[position]
         buffer = self[value].backing()
         if buffer not in self.owned or self._last_reader[value] is not node:
             return None
-        others = [
-            other
-            for other in self._readers[buffer]
-            if other is not value and other in self._recipes and buffer in self[other].buffers
-        ]
+        others = self._others_reading(buffer, value)
         saved = sum(math.prod(self[other].needed_shape) for other in others)
         if node.inputs.count(value) > 1 or saved > buffer.size:
             return None

@@ -75,7 +75,8 @@ class Log:
     """The layout of a log with these values in a row, and `most` rows or fewer."""
 
     def __init__(self, row: Values, budget: Budget | None, most: float) -> None:
-        size, self._is_long = max(1, size_in_bytes(row)), budget is not None
+        self.row_bytes, self._is_long = size_in_bytes(row), budget is not None
+        size = max(1, self.row_bytes)
         most = max(1, most if budget else min(most, _MOST_SHORT_ROWS))
         self.rows = budget.rows(size, most) if budget else int(min(most, _rows(_SHORT_LOG, size)))
         self.types = [ArrayType((self.rows, *x.shape), x.dtype) for x in row]
@@ -109,6 +110,13 @@ def columns_of(logs: Values) -> list[Value]:
 
 def lengths_of(logs: Values) -> list[int]:
     return [logs[k + 1].shape[0] for k, x in enumerate(logs) if not x.shape]
+
+
+def row_bytes_of(logs: Values) -> list[int]:
+    sizes: list[int] = []
+    for x in logs:
+        sizes.append(sizes.pop() + size_in_bytes([x]) // x.shape[0] if x.shape else 0)
+    return sizes
 
 
 def rewound(logs: Values) -> list[Value]:

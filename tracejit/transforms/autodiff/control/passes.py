@@ -8,20 +8,15 @@ from tracejit.ir import Graph, Node, Value
 from tracejit.ops import apply, constant
 from tracejit.ops.control import COUNT, Item, Scan, Trips, While, split, while_loop
 from tracejit.ops.primitive import INDEX, Flags, Tangents, Values
+from tracejit.transforms.autodiff.control.costs import LONG_TAPE, sure_passes
 from tracejit.transforms.autodiff.control.reversal import Reversal
 from tracejit.transforms.autodiff.control.surroundings import Surroundings
-from tracejit.transforms.autodiff.control.undoing import (
-    carried_versions,
-    pays_to_undo,
-    sure_passes,
-)
+from tracejit.transforms.autodiff.control.undoing import carried_versions, pays_to_undo
 from tracejit.transforms.autodiff.forward import instantiate, present
 from tracejit.transforms.autodiff.reverse import accumulate_each
 from tracejit.transforms.dependence import carry_count, needed, passes_derivative, reached_in_loop
 from tracejit.transforms.flags import both, only, spread
 from tracejit.transforms.storage import size_in_bytes
-
-_LARGE_TAPE = 2**23  # bytes for one value; beyond it, one that dwarfs the carries is recomputed
 
 # Takes the index, a state and the rows. Gives the next state, then the rows to stack or the test.
 Step = Callable[[Value, list[Value], list[Value]], tuple[Values, Values]]
@@ -64,8 +59,8 @@ class Passes:
         inside = replace(around, prices=prices, runs=around.runs * max(1, self.bound), in_loop=True)
         carried = [0 < k <= count for k in range(len(inputs))]
         fixed = [k > sum(self._counts) for k in range(len(inputs))]
-        steps = passes if self.bound == math.inf else max(1, self.bound)
-        large = max(_LARGE_TAPE // steps, 4 * size_in_bytes(self.carries))
+        steps = passes if math.isinf(self.bound) else max(1, self.bound)
+        large = max(LONG_TAPE / steps, 4 * size_in_bytes(self.carries))
         self.reversal = Reversal(body, self.active, carried, chains, inside, fixed, large)
 
     def parts(self, items: Sequence[Item]) -> list[list[Item]]:

@@ -1,24 +1,26 @@
 """Reverse mode for a loop whose tape may not fit, in fixed memory whatever the number of passes.
 
 The backward half runs the loop again in chunks, last chunk first: it tapes one chunk and goes back
-through it. To reach a chunk it starts from the nearest of a few stored states, which are placed by
-Griewank's binomial rule. A short loop is one chunk.
+through it. It starts from the nearest stored state. If that is over a chunk away, it stores a few
+more on the way, which are placed by Griewank's binomial rule.
 
-An outermost loop with a long log tapes its first run as well. If that fits, nothing is run again.
+Only an outermost loop with long logs keeps the tape and the states of its first run. If running it
+again costs less than sending its tape to memory, its chunks are small enough for the cache.
 """
 
 import math
 from collections.abc import Callable
-from functools import reduce
 
-from tracejit.ir import ArrayType, Value, emit, inline
+from tracejit.ir import Value, emit, inline
 from tracejit.ops import apply, constant, gather, scatter, zeros
 from tracejit.ops.checks import Check
 from tracejit.ops.control import counted_loop, split, while_loop
 from tracejit.ops.elementwise import Term, call
 from tracejit.ops.primitive import INDEX, Tangents, Values
-from tracejit.ops.shapes import Broadcast, Empty
+from tracejit.ops.shapes import Broadcast
 from tracejit.transforms.autodiff.control import logs as logged
+from tracejit.transforms.autodiff.control.costs import CACHED_TAPE, pays_to_run_again
+from tracejit.transforms.autodiff.control.first_run import Chunks, FirstRun, States, spare_rows
 from tracejit.transforms.autodiff.control.logs import Log, TapeFull, largest_tape
 from tracejit.transforms.autodiff.control.passes import BackwardPasses, Passes
 from tracejit.transforms.autodiff.control.surroundings import Reversible, Surroundings
@@ -26,134 +28,122 @@ from tracejit.transforms.flags import select
 from tracejit.transforms.storage import size_in_bytes
 from tracejit.transforms.subgraphs import without_effects
 
-_STATES = 10  # copies of the carries; with fewer, each pass is run again more often
+_STATES = 10  # for the binomial rule; with fewer, each pass is run again more often
+_STOPS, _STOP_BYTES = 64, 2**25  # the most states that a first run stores between long chunks
+_CACHED_STOPS = 2**18
+
+
+def keeps_first_run(around: Surroundings) -> bool:
+    return bool(around.budget) and not (around.in_loop or around.in_branch)
+
+
+def fits_the_cache(passes: Passes, around: Surroundings) -> bool:
+    """Whether the loop is quickest in chunks whose tape never leaves the cache."""
+    carried, tape = size_in_bytes(passes.carries), passes.reversal.likely_bytes
+    return keeps_first_run(around) and pays_to_run_again(passes.body, tape, carried, passes.bound)
 
 
 class Restarts:
-    """A *tape* is the logs of the inner loops, followed by the columns of the loop's own."""
-
     def __init__(self, passes: Passes, around: Surroundings) -> None:
-        self._passes, self._around = passes, around
-        self._log = Log(passes.reversal.saved, around.budget, passes.bound)
-        self._sizes = len(passes.carries), len(passes.reversal.logs)
-        self._keeps_first_run = bool(around.budget) and not (around.in_loop or around.in_branch)
-        fitting = largest_tape() // max(1, size_in_bytes(passes.carries))
-        self._states = int(max(1, min(_STATES, fitting, passes.bound)))
+        self._passes, self._around, self._keeps = passes, around, keeps_first_run(around)
+        saved, size = passes.reversal.saved, 8 + size_in_bytes(passes.carries)
+        if around.budget and fits_the_cache(passes, around):
+            rows = min(passes.bound, CACHED_TAPE // max(1, size_in_bytes(saved)))
+            log, enough = Log(saved, around.budget, rows), CACHED_TAPE
+            stops = around.budget.rows(size, min(passes.bound, _CACHED_STOPS))
+        else:
+            log, enough = Log(saved, around.budget, passes.bound), None
+            stops = int(min(_STOPS, _STOP_BYTES // size, passes.bound)) if self._keeps else 0
+        spare = int(max(1, min(_STATES, largest_tape() // size, passes.bound)))
+        # The nest around may take the operands for arrays that this loop's pullback restores.
+        self._starts = [_same(x) if around.undone else x for x in passes.carries]
+        self._states = States(self._starts, stops + spare, is_long=bool(around.budget))
+        self._chunks = Chunks(passes, log)
+        self._first = FirstRun(self._chunks, self._states, stops, enough)
 
     def reversible(self) -> Reversible:
-        """Emit the first run. It notes the most rows that a pass adds to each inner log."""
-        passes = self._passes
-        peaks = [constant(0, INDEX) for _ in logged.cursors_of(passes.reversal.logs)]
-
-        def step(k: Value, state: Values, rows: Values) -> tuple[Values, Values]:
-            most, state = split(state, len(peaks))
-            following, others = self._taped(k, k, state, rows, again=False)
-            before, after = (
-                logged.cursors_of(split(x, *self._sizes)[1]) for x in (state, following)
-            )
-            used = [Term(end) - Term(start) for start, end in zip(before, after, strict=True)]
-            most = [call("maximum", Term(x), n).value for x, n in zip(most, used, strict=True)]
-            return [*most, *following], others
-
-        # The nest around may take the operands for arrays that this loop's pullback restores.
-        starts = [_same(x) if self._around.undone else x for x in passes.carries]
-        self._count, state, stacked = passes.run(step, [*peaks, *passes.carries, *self._blank()])
-        self._peaks, self._last, self._tape = split(state, len(peaks), len(starts))
-        self._starts = starts
-        pinned = [starts[k] for k in self._around.undone]
-        return Reversible([*self._last, *stacked], self._pullback, pinned=pinned)
-
-    def _blank(self) -> list[Value]:
-        return [*logged.blank_logs(self._passes.reversal.logs), *self._log.blank()]
-
-    def _taped(
-        self, k: Value, place: Value, state: Values, rows: Values, again: bool
-    ) -> tuple[Values, Values]:
-        carries, logs, columns = split(state, *self._sizes)
-        carries, others, saved, logs = self._passes.forward(k, carries, rows, logs, again)
-        return [*carries, *logs, *self._log.write(columns, place, saved)], others
+        pinned = [self._starts[k] for k in self._around.undone]
+        return Reversible(self._first.outputs, self._pullback, pinned=pinned)
 
     def _pullback(self, cotangents: Tangents, totals: Tangents) -> tuple[Tangents, Values]:
-        passes, zero = self._passes, constant(0, INDEX)
-        back = BackwardPasses(passes, cotangents, totals)
-        fits, chunk = self._chunk()
+        passes, first, chunks = self._passes, self._first, self._chunks
+        back, sure = BackwardPasses(passes, cotangents, totals), self._sure_to_fit()
         of_sequences = [zeros(x.type) for x in select(passes.sequences, back.scanned)]
-        # A stored state is the number of a pass, followed by the carries before that pass.
-        first = [zero, *self._starts]
-        types = [ArrayType((self._states, *x.shape), x.dtype) for x in first]
-        stack = _store(
-            [Empty(x)() if self._around.budget else zeros(x) for x in types], zero, first
-        )
-        kept = self._tape if fits else []
+        depth, stack, kept = constant(0, INDEX), self._states.stack, list[Value]()
+        if self._keeps:
+            depth, stack, kept = first.depth, first.stack, first.tape
+            newest = Term(self._states.load(stack, depth)[0])
+            is_whole = newest.equals(Term(first.begin))  # or else it ran out of room for states
 
         def last_chunk(state: Values) -> tuple[Value, Values]:
-            (end, depth), stack, tape, sums = split(state, 2, len(first), len(kept))
-            (depth, start), carries, stack = self._approach(end, depth, stack, chunk)
+            (end, depth), states, tape, sums = split(state, 2, len(stack), len(kept))
+            chunk, is_taped = sure, None
+            if self._keeps:
+                chunk = apply("where", (is_whole | (Term(end) <= newest)).value, end, sure)
+                is_taped = (is_whole & Term(end).equals(Term(first.count))).value
+            (depth, start), carries, states = self._approach(end, depth, states, chunk)
             count = apply("subtract", end, start)
-            written, tape = self._tape_again(start, count, carries, tape or self._blank(), fits)
+            written, tape = self._tape_again(
+                start, count, carries, tape or chunks.blank(), is_taped
+            )
             sums = self._go_back(back, start, count, tape, written, sums)
-            following = [start, apply("subtract", depth, 1), *stack, *tape[: len(kept)], *sums]
+            following = [start, apply("subtract", depth, 1), *states, *tape[: len(kept)], *sums]
             return apply("less", 0, start), following
 
-        state = [self._count, zero, *stack, *kept, *of_sequences, *back.sums]
-        state = while_loop(apply("less", 0, self._count), last_chunk, state)
+        state = [first.count, depth, *stack, *kept, *of_sequences, *back.sums]
+        state = while_loop(apply("less", 0, first.count), last_chunk, state)
         _, of_sequences, sums = split(state, 2 + len(stack) + len(kept), len(of_sequences))
         restored = [_same(self._starts[k]) for k in self._around.undone]
         return back.new_totals(sums, of_sequences), restored
 
-    def _chunk(self) -> tuple[Value | None, Value]:
-        """Whether the first run's tape is whole, if it is kept; and the passes in a chunk."""
-        logs, chunk = self._tape[: self._sizes[1]], constant(self._log.rows, INDEX)
-        lengths = logged.lengths_of(logs)
-        for length, peak in zip(lengths, self._peaks, strict=True):
-            chunk = apply(
-                "minimum", chunk, apply("floor_divide", length, apply("maximum", peak, 1))
-            )
-        if lengths:
-            emit(Check(TapeFull, "one pass of a loop overflows its tape"), apply("less", 0, chunk))
-        if not self._keeps_first_run:
-            return None, chunk
-        used = zip([self._count, *logged.cursors_of(logs)], [self._log.rows, *lengths], strict=True)
-        fits = reduce(Term.__and__, [Term(rows) <= length for rows, length in used]).value
-        return fits, apply("where", fits, self._count, chunk)
+    def _sure_to_fit(self) -> Value:
+        """A number of passes whose tape fits, wherever they start."""
+        chunk = constant(self._chunks.log.rows, INDEX)
+        lengths = logged.lengths_of(self._passes.reversal.logs)
+        for length, peak in zip(lengths, self._first.peaks, strict=True):
+            fits = apply("less_equal", peak, spare_rows(length))
+            emit(Check(TapeFull, "one pass of a loop overflows its tape"), fits)
+            fitting = apply("floor_divide", length, apply("maximum", peak, 1))
+            chunk = apply("minimum", chunk, fitting)
+        return chunk
 
     def _approach(self, end: Value, depth: Value, stack: Values, chunk: Value) -> list[list[Value]]:
         """Go from the newest stored state to within a chunk of `end`, storing some on the way."""
-        passes, size = self._passes, self._sizes[0]
+        passes, states, size = self._passes, self._states, len(self._starts)
         body = without_effects(passes.body)
 
         def far(start: Value) -> Value:
             return (Term(end) - Term(start) > Term(chunk)).value
 
         def step(k: Value, _: Value, carries: Values) -> Values:
-            rows = _load(passes.sequences, k)
+            rows = _rows(passes.sequences, k)
             return inline(body, [k, *carries, *rows, *passes.invariants])[:size]
 
         def advance(state: Values) -> tuple[Value, Values]:
             (depth, start), carries, stack = split(state, 2, size)
-            distance = _stride(Term(end) - Term(start), Term(chunk), self._states - Term(depth))
+            distance = _stride(Term(end) - Term(start), Term(chunk), states.size - Term(depth))
             reached = [apply("add", start, distance.value)]
             reached += self._over(start, distance.value, step, carries)
             depth = apply("add", depth, 1)
-            return far(reached[0]), [depth, *reached, *_store(stack, depth, reached)]
+            return far(reached[0]), [depth, *reached, *states.store(stack, depth, reached)]
 
-        newest = _load(stack, depth)
+        newest = states.load(stack, depth)
         return split(while_loop(far(newest[0]), advance, [depth, *newest, *stack]), 2, size)
 
     def _tape_again(
-        self, start: Value, count: Value, carries: Values, tape: Values, fits: Value | None
+        self, start: Value, count: Value, carries: Values, tape: Values, is_taped: Value | None
     ) -> tuple[list[Value], list[Value]]:
         """The undone arrays as a chunk leaves them, and its tape."""
-        passes, (size, inner) = self._passes, self._sizes
+        passes, logs = self._passes, self._chunks.logs(tape)
 
         def step(k: Value, place: Value, state: Values) -> Values:
-            return self._taped(k, place, state, _load(passes.sequences, k), again=True)[0]
+            return self._chunks.step(k, place, state, _rows(passes.sequences, k), again=True)[0]
 
-        state = [*carries, *logged.rewound(tape[:inner]), *tape[inner:]]
-        count = apply("where", fits, 0, count) if fits else count
-        last, tape = split(self._over(start, count, step, state), size)
-        if fits:
-            last = [apply("where", fits, *pair) for pair in zip(self._last, last, strict=True)]
+        state = [*carries, *logged.rewound(logs), *tape[len(logs) :]]
+        count = apply("where", is_taped, 0, count) if is_taped else count
+        last, tape = split(self._over(start, count, step, state), len(carries))
+        if is_taped:
+            last = [apply("where", is_taped, *x) for x in zip(self._first.last, last, strict=True)]
         return [last[k] for k in passes.undone], tape
 
     def _go_back(
@@ -166,14 +156,14 @@ class Restarts:
         sums: Values,
     ) -> list[Value]:
         """`sums` start with the cotangents of the sequences."""
-        logs, columns = split(tape, self._sizes[1])
-        scanned = sum(back.scanned)
+        logs, scanned = self._chunks.logs(tape), sum(back.scanned)
 
         def step(k: Value, place: Value, state: Values) -> Values:
-            rows = _load([*self._passes.sequences, *back.of_stacked], k)
-            saved = self._log.read(columns, place)
+            rows = _rows([*self._passes.sequences, *back.of_stacked], k)
+            saved = self._chunks.log.read(tape[len(logs) :], place)
             following, of_rows = back.step(k, state[scanned:], saved, rows, logged.columns_of(logs))
-            return [*_store(state[:scanned], k, of_rows), *following]
+            pairs = zip(state[:scanned], of_rows, strict=True)
+            return [*(scatter(x, [0], [k], row) for x, row in pairs), *following]
 
         state = [*sums[:scanned], *written, *sums[scanned:]]
         state = self._over(start, count, step, state, backward=True)
@@ -187,17 +177,18 @@ class Restarts:
         state: Values,
         backward: bool = False,
     ) -> list[Value]:
-        """`count` passes from the `start`th on. `step` takes the index, a row of the log and the
+        """`count` passes from number `start` on. `step` takes the index, a row of the log and the
         state."""
         passes = self._passes
-        low = (Term(self._count) - Term(start) - Term(count)).value if passes.reverse else start
 
         def body(place: Value, state: Values, _: Values) -> tuple[Values, Values]:
-            k = apply("maximum", apply("add", low, place), 0)  # so that its range is known
-            k = apply("minimum", k, passes.bound - 1) if math.isfinite(passes.bound) else k
-            return step(k, place, state), []
+            k = Term(start) + Term(place)
+            k = Term(self._first.count) - 1 - k if passes.reverse else k
+            k = call("maximum", k, 0)  # so that its range is known
+            k = call("minimum", k, int(passes.bound) - 1) if math.isfinite(passes.bound) else k
+            return step(k.value, place, state), []
 
-        return counted_loop(0, count, body, state, reverse=passes.reverse != backward)[0]
+        return counted_loop(0, count, body, state, reverse=backward)[0]
 
 
 def _stride(steps: Term, chunk: Term, states: Term) -> Term:
@@ -223,9 +214,5 @@ def _same(x: Value) -> Value:
     return Broadcast(x.shape)(x)
 
 
-def _store(buffers: Values, index: Value, rows: Values) -> list[Value]:
-    return [scatter(x, [0], [index], row) for x, row in zip(buffers, rows, strict=True)]
-
-
-def _load(buffers: Values, index: Value) -> list[Value]:
-    return [gather(x, [0], [index]) for x in buffers]
+def _rows(sequences: Values, k: Value) -> list[Value]:
+    return [gather(x, [0], [k]) for x in sequences]

@@ -15,6 +15,7 @@ from tracejit.ops.control import Cond, Scan, While, close, split
 from tracejit.ops.elementwise import Map
 from tracejit.ops.indexing import Gather, Scatter, Update
 from tracejit.ops.primitive import Flags, Primitive, Tangents, Values, is_differentiable
+from tracejit.transforms.autodiff.control.costs import LONG_TAPE, work_of
 from tracejit.transforms.autodiff.control.logs import columns_of
 from tracejit.transforms.autodiff.control.surroundings import Surroundings, nested_rule
 from tracejit.transforms.autodiff.forward import present
@@ -61,6 +62,7 @@ class Reversal:
         self._restored: dict[Value, Value] = {}
         self._backward_graphs: dict[tuple[bool, ...], _Backward] = {}
         self.logs: list[Value] = []
+        self.logged_bytes = 0.0
         self._logs_after: list[Value] = []
         with Builder() as self._builder:
             inputs = [self._builder.add_input(x.type) for x in body.inputs]
@@ -80,7 +82,7 @@ class Reversal:
         free.update(*self._chains, columns_of(self._logs_after))
         for versions in self._chains:
             self._pinned.update(self._outliving(versions))
-        cut = cheapest_cut(needed, free, self._may_recompute, prices)
+        cut = cheapest_cut(needed, free, self._may_recompute, prices, self._price_again)
         self.saved = [x for x in cut if x not in prices]
         results = (*outputs, *self.saved, *self._logs_after)
         self._forward = Graph((*inputs, *self.logs), tuple(self._nodes), results).pruned()
@@ -113,6 +115,11 @@ class Reversal:
         results = self._emit(backward, [x for x in (*cotangents, *totals) if x], known)
         return [known[versions[0]] for versions in self._chains], spread(results, backward.nonzero)
 
+    @property
+    def likely_bytes(self) -> float:
+        """Of the tape of one run, with what it adds to the logs."""
+        return size_in_bytes(self.saved) + self.logged_bytes
+
     @cached_property
     def _forward_again(self) -> Graph:
         return without_effects(self._forward)
@@ -141,6 +148,7 @@ class Reversal:
         inner = nested_rule(operation, node, inputs, wanted, around)
         self.logs += inner.logs_before
         self._logs_after += inner.logs_after
+        self.logged_bytes += inner.logged_bytes
         self._pinned.update(inner.pinned)
 
         def pullback(cotangents: Tangents, totals: Tangents) -> Tangents:
@@ -195,6 +203,12 @@ class Reversal:
             return not (node.operation.has_effect or node.operation.subgraphs)
         is_large = isinstance(node.operation, Map) and size_in_bytes(node.outputs) > self._large
         return is_large or is_cheap(node)
+
+    def _price_again(self, node: Node) -> float | None:
+        """Of a costly function, in bytes of tape. A short tape is cheaper than any."""
+        is_long = size_in_bytes(node.outputs) * self._around.runs > LONG_TAPE / 4
+        is_open = isinstance(node.operation, Map) and self._pinned.isdisjoint(node.outputs)
+        return work_of(node) if is_long and is_open else None
 
     def _backward_graph(self, seeded: Flags, started: Flags) -> _Backward:
         key = (*seeded, *started)

@@ -12,6 +12,7 @@ from tracejit.ops.indexing import Concatenate, Gather
 from tracejit.ops.primitive import Flags, Primitive, Tangents, Values
 from tracejit.ops.reductions import Reduce
 from tracejit.ops.shapes import Empty
+from tracejit.transforms.autodiff.control.costs import likely_passes
 from tracejit.transforms.autodiff.control.logs import (
     Budget,
     Log,
@@ -20,7 +21,7 @@ from tracejit.transforms.autodiff.control.logs import (
     largest_tape,
 )
 from tracejit.transforms.autodiff.control.passes import BackwardPasses, Passes
-from tracejit.transforms.autodiff.control.restarts import Restarts
+from tracejit.transforms.autodiff.control.restarts import Restarts, fits_the_cache
 from tracejit.transforms.autodiff.control.reversal import Reversal
 from tracejit.transforms.autodiff.control.surroundings import Reversible, Surroundings, nested_rule
 from tracejit.transforms.autodiff.control.undoing import versions_of
@@ -79,7 +80,8 @@ def _loop(
         return _taped(passes, around, Log(saved, around.budget, passes.bound * around.runs))
     is_too_large = size > max(largest_tape(), 2 * size_in_bytes([*passes.carries, *saved]))
     needs_log = saved and math.isinf(passes.bound)
-    if is_too_large or needs_log or (passes.reversal.logs and not around.in_loop):
+    is_root = passes.reversal.logs and not around.in_loop
+    if is_too_large or needs_log or is_root or fits_the_cache(passes, around):
         return Restarts(passes, around).reversible()
     return _taped(passes, around, None)
 
@@ -124,7 +126,8 @@ def _taped(passes: Passes, around: Surroundings, log: Log | None) -> Reversible:
 
     if log:
         inner, after = [*inner, cursor, *own], [*logs, apply("add", cursor, count), *columns]
-    return Reversible([*last, *stacked], pullback, inner, after if log else logs)
+    size = likely_passes(loop) * (reversal.likely_bytes if log else reversal.logged_bytes)
+    return Reversible([*last, *stacked], pullback, inner, after if log else logs, logged_bytes=size)
 
 
 class _Arm:
@@ -196,7 +199,9 @@ def _branch(
         pairs = zip(spread(sums, useful), totals, strict=True)
         return [new or old for new, old in pairs], restored
 
-    return Reversible(outputs, pullback, [*arms[0].logs, *arms[1].logs], [*parts[1], *parts[3]])
+    before, after = [*arms[0].logs, *arms[1].logs], [*parts[1], *parts[3]]
+    size = max(arm.reversal.likely_bytes - size_in_bytes(arm.saved) for arm in arms)
+    return Reversible(outputs, pullback, before, after, logged_bytes=size)
 
 
 def _is_brief(arm: Graph) -> bool:

@@ -36,6 +36,7 @@ class Reversible(NamedTuple):
 
     The nest must carry each log from one run to the next: `logs_before` are inputs for it to
     supply, and `logs_after` what becomes of them. It must tape the `pinned` values as they are.
+    One run is likely to add `logged_bytes` to the logs.
     """
 
     outputs: Values
@@ -43,6 +44,7 @@ class Reversible(NamedTuple):
     logs_before: Values = ()
     logs_after: Values = ()
     pinned: Values = ()
+    logged_bytes: float = 0
 
 
 @singledispatch

@@ -16,12 +16,12 @@ from weakref import WeakKeyDictionary
 
 from tracejit.ir import Graph, Node, Value
 from tracejit.ops.calls import Call
-from tracejit.ops.control import Cond, Scan, Trips, While
+from tracejit.ops.control import Cond, Scan, While
 from tracejit.ops.indexing import Gather, Slice
+from tracejit.transforms.autodiff.control.costs import likely_passes
 from tracejit.transforms.dependence import carry_count, carry_offsets
 from tracejit.transforms.storage import WRITES, size_in_bytes
 
-_UNKNOWN_PASSES = 8  # too low a guess wastes a constant factor, and too high a one a whole array
 _UNDO_COST = 4  # bytes read that one overwritten byte is worth, since not all reads are needed
 
 
@@ -30,18 +30,6 @@ class Traffic(NamedTuple):
 
     read: float = 0
     written: float = 0
-
-
-def sure_passes(loop: Scan | While) -> int:
-    """A low guess at the passes of one run, over which a copy of an array is spread."""
-    if isinstance(loop, While) or loop.trips is Trips.UNBOUNDED:
-        return _UNKNOWN_PASSES
-    return max(1, loop.length if loop.is_exact else min(loop.length, _UNKNOWN_PASSES))
-
-
-def _likely_passes(loop: Scan | While) -> float:
-    bounded = isinstance(loop, Scan) and loop.trips is Trips.BOUNDED
-    return max(sure_passes(loop), loop.length / 2 if isinstance(loop, Scan) and bounded else 0)
 
 
 def pays_to_undo(body: Graph, versions: Sequence[Value], last_price: float) -> bool:
@@ -146,7 +134,7 @@ def _traffic(node: Node, position: int, result: int | None) -> Traffic:
     one = _inside(
         operation.body, position - 1 + first, None if result is None else skipped + result
     )
-    return Traffic(*(x * _likely_passes(operation) for x in one))
+    return Traffic(*(x * likely_passes(operation) for x in one))
 
 
 def _inside(graph: Graph, operand: int, result: int | None) -> Traffic:
