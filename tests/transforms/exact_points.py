@@ -38,12 +38,14 @@ def derivatives(function, point, order, backend="numpy"):
     return [tj.jit(each, backend=backend)(point) for each in found]
 
 
-def assert_smooth(function, point, order=2, backend="numpy"):
+def assert_smooth(function, point, order=2, backend="numpy", steps=(1e-6, 1e-4)):
     point = np.array(point, float)
     for got in derivatives(function, point, 1, backend):
-        np.testing.assert_allclose(got, differences(function, point, 1e-6), rtol=1e-5, atol=1e-5)
+        np.testing.assert_allclose(
+            got, differences(function, point, steps[0]), rtol=1e-5, atol=1e-5
+        )
     if order == 2:
-        want = differences(lambda x: differences(function, x, 1e-4), point, 1e-4)
+        want = differences(lambda x: differences(function, x, steps[1]), point, steps[1])
         for got in derivatives(function, point, 2, backend):
             np.testing.assert_allclose(got, want, rtol=1e-3, atol=1e-3)
 

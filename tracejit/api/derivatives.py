@@ -104,7 +104,7 @@ class _Traced:
 
         self.primals, self.takes = trees.flatten(tuple(primals))
         self._subgraph = subgraph = trace_differentiated(pair, primals)
-        self.graph, notes = prepare(subgraph.graph)
+        self.graph, notes = prepare(subgraph.graph, [True] * len(self.primals))
         current_trace().notes += notes
         current_trace().locate()
         self._defer = current_trace().hints.may_defer

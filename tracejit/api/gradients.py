@@ -197,7 +197,7 @@ def _differentiate(subgraph: Subgraph, leaves: Sequence[Any]) -> tuple[Any, list
     inputs = [*subgraph.arguments, *subgraph.captured]
     if current_builder() is trace.builder:
         graph = guard_sizes(graph, inputs, Inputs.of(trace).all, trace.hints)
-    graph, notes = prepare(graph)
+    graph, notes = prepare(graph, [True] * len(leaves))
     trace.notes += notes
     wanted = [k < len(leaves) for k in range(len(inputs))]
     is_final = not Inputs.of(current_trace()).on_device

@@ -16,6 +16,7 @@ from tracejit.graph.signature import InputType, check_types, distinct, listed
 from tracejit.ir import ArrayType, Builder, Node, Shape, Value
 from tracejit.ops.primitive import BOOL, is_differentiable
 from tracejit.transforms.autodiff.entry import Gradients
+from tracejit.transforms.autodiff.kinks import take_sides
 from tracejit.transforms.autodiff.repeated_values import record
 from tracejit.transforms.autodiff.reverse import Tape
 from tracejit.transforms.autodiff.zeros import settled, varying
@@ -39,7 +40,8 @@ def append(program: Program, no_grad: Iterable[str]) -> Program:
 def _emit_both(program: Program, wanted: Sequence[str], inputs: Named) -> Named:
     staged = program.stage_here({name: x.type for name, x in inputs.items()}, inputs)
     flags = [name in wanted for name in program.inputs]
-    tape = Gradients(staged.graph, [inputs[name] for name in program.inputs], flags)
+    graph = take_sides(staged.graph, flags)
+    tape = Gradients(graph, [inputs[name] for name in program.inputs], flags)
     values, loss = dict(zip(staged.names, tape.outputs, strict=True)), program.outputs[0]
     _require_loss(loss, values[loss])
     seed = ops.constant(1, values[loss].dtype)
@@ -85,7 +87,8 @@ class _Joint(NamedTuple):
         with Builder() as builder:
             inputs = tuple(builder.add_input(x.type) for x in staged.graph.inputs)
             # Only the backward half gets marks, so that residuals are values with names.
-            tape = record(staged.graph, inputs, [name in wanted for name in program.inputs])
+            flags = [name in wanted for name in program.inputs]
+            tape = record(take_sides(staged.graph, flags), inputs, flags)
             forward = dict.fromkeys(builder.nodes)
             values = dict(zip(staged.names, tape.outputs, strict=True))
             seeds = {

@@ -1,6 +1,8 @@
 """The passes that a traced graph goes through, before differentiation and after it."""
 
 from tracejit.ir import Graph, run_passes
+from tracejit.ops.primitive import Flags
+from tracejit.transforms.autodiff.kinks import keep_curvature, take_sides
 from tracejit.transforms.autodiff.zeros import with_nan_checks, with_structural_zeros
 from tracejit.transforms.calls import inline_calls
 from tracejit.transforms.long_sums import widen_long_sums
@@ -51,15 +53,22 @@ _WITH_CONTROL_FLOW = (
 )
 
 
-def prepare(graph: Graph) -> tuple[Graph, list[str]]:
-    """A graph as traced, made ready to differentiate, and notes on loops that stay unrolled."""
+def prepare(graph: Graph, wanted: Flags = ()) -> tuple[Graph, list[str]]:
+    """A graph as traced, made ready to differentiate, and notes on loops that stay unrolled.
+
+    `wanted` flags the first inputs, if it is about to be differentiated with respect to them.
+    """
     notes: list[str] = []
 
     def reroll_loops(graph: Graph) -> Graph:
         graph, notes[:] = reroll(graph)
         return graph
 
-    graph = run_passes(graph, [reroll_loops])
+    def settle_kinks(graph: Graph) -> Graph:
+        flags = [*wanted, *[False] * (len(graph.inputs) - len(wanted))]
+        return keep_curvature(take_sides(graph, flags), flags)
+
+    graph = run_passes(graph, [reroll_loops, settle_kinks] if any(wanted) else [reroll_loops])
     return run_passes(graph, _BEFORE_DERIVATIVES) if has_subgraphs(graph) else graph, notes
 
 

@@ -282,10 +282,12 @@ def _values_computation(wiring: Any, outputs: tuple[int, ...]) -> Computation:
 @collector_paused()
 def _gradient_computation(wiring: Any, output: int, wanted: tuple[int, ...]) -> Computation:
     """Gives that output, then the gradient for each of the `wanted` inputs."""
-    graph, chosen = prepare(_assemble(wiring, [output]))[0], set(wanted)
+    graph, chosen = _assemble(wiring, [output]), set(wanted)
+    flags = [k in chosen for k in range(len(graph.inputs))]
+    graph = prepare(graph, flags)[0]
 
     def body(*inputs: Value) -> list[Value]:
-        tape = Gradients(graph, inputs, [k in chosen for k in range(len(inputs))])
+        tape = Gradients(graph, inputs, flags)
         (result,) = tape.outputs
         totals = tape.backward([ops.full(result.shape, 1, result.dtype)])
         return [result, *(totals[k] or ops.zeros(inputs[k].type) for k in wanted)]

@@ -8,13 +8,16 @@ from dataclasses import dataclass
 
 from tracejit.ir import Value
 from tracejit.ops.elementwise import Convert, Map, Term, apply, call
-from tracejit.ops.indexing import Gather, Slice
+from tracejit.ops.indexing import Concatenate, Gather, Slice
 from tracejit.ops.primitive import Primitive, Tangents, Values, operands, producer
+from tracejit.ops.reductions import Reduce
 from tracejit.ops.scalars.arithmetic import scale, where
 from tracejit.ops.shapes import Broadcast, Reshape, Transpose
 from tracejit.ops.surrogates import Surrogate, differentiated_as
 
 _DEEPEST = 5  # operations between a length and its square
+_EXTREMES = ("maximum", "minimum")
+_SIZES = (Map("absolute"), Map("fabs"), Map("hypot"), Map("sqrt"))
 
 
 @dataclass(frozen=True)
@@ -65,7 +68,28 @@ def _smooth_square(x: Value, depth: int) -> Value | None:
         worthwhile = x.size >= parts[0].size or producer(parts[0], Length)
         if worthwhile and (inner := _smooth_square(parts[0], depth - 1)):
             return operation(inner, *parts[1:])
+    if isinstance(operation, Concatenate):
+        return _of_each(operation, parts, depth)
+    if isinstance(operation, Reduce) and operation.combine in _EXTREMES and _is_size(x, depth):
+        return _of_each(operation, parts, depth)
     return None
+
+
+def _of_each(operation: Primitive, parts: Values, depth: int) -> Value | None:
+    """For an operation that only picks among its operands, so that they may be squared first."""
+    found = [_smooth_square(x, depth - 1) for x in parts]
+    pairs = zip(found, parts, strict=True)
+    return operation(*[smooth or apply("square", x) for smooth, x in pairs]) if any(found) else None
+
+
+def _is_size(x: Value, depth: int) -> bool:
+    """Whether it is known not to be negative."""
+    operation = producer(x, Primitive)
+    if isinstance(operation, Length) or operation in _SIZES:
+        return True
+    is_extreme = isinstance(operation, Reduce) and operation.combine in _EXTREMES
+    picks = is_extreme or isinstance(operation, Concatenate | Reshape | Slice | Transpose)
+    return picks and depth > 0 and all(_is_size(part, depth - 1) for part in operands(x))
 
 
 def _of_function(name: str, parts: list[Term], depth: int) -> Term | None:

@@ -127,6 +127,19 @@ def remembered(here: Finding, sides: Sequence[Finding], scale: float) -> str | N
     return None
 
 
+def loses_slope(here: Finding, ahead: Finding | None, behind: Finding | None) -> bool:
+    """Whether one path holds on both sides, meets this one at the point, and has another slope."""
+    if not (ahead and behind and agree(ahead.slope, behind.slope, 0)):
+        return False
+    if any(x.replaced or x.grown for x in (ahead, behind)) and here.used.keys() - ahead.used.keys():
+        return False  # a stored result, which is for `remembered` to judge
+    is_quotient = bool(np.isnan(ahead.value).any()) and agree(here.value, ahead.ahead, 20 * NEAR)
+    meets = is_quotient or agree(here.value, ahead.value, 1e-9)
+    if not meets or agree(ahead.slope, here.slope, 1e-5):
+        return False
+    return not agree(here.value + ahead.slope, here.value + here.slope, 1e-8 * is_quotient)
+
+
 def is_outside(side: Finding | None, here: Finding) -> bool:
     """Whether a nudge left the function's domain, so that it raised or gave a penalty."""
     return not side or not (side.replaced or side.grown or agree(here.value, side.value, 1e-6))

@@ -5,6 +5,8 @@ Each probe is a trace of the whole call that ends, with no effects, where the fu
 
 The same probes settle `a is b` for a differentiated array that has a second name. It holds, as in
 the plain function, unless it only selects a short cut, which would lose a part of the derivative.
+They also find a guard that selects one for a special value, as `if w[j] == 0` may. That branch is
+merged, or else refused.
 """
 
 from __future__ import annotations
@@ -27,6 +29,7 @@ from tracejit.tracing.control.memos.findings import (
     examine,
     is_outside,
     is_short_cut,
+    loses_slope,
     remembered,
 )
 from tracejit.tracing.control.memos.routes import Route, follow, parting
@@ -37,10 +40,16 @@ from tracejit.tracing.control.subgraphs import Subgraph, trace_subgraph
 from tracejit.tracing.core.hints import Hints
 from tracejit.tracing.core.refusal import refuse, user_source
 from tracejit.tracing.core.state import Trace, current_trace
+from tracejit.transforms.autodiff.kinks import differentiating
 
 Function = Callable[..., tuple[Any, Any]]
 
 _REASON = "a test that holds at one point only might have been that of a cache"
+_SHORT_CUT = "takes a short cut for this very value of a differentiated argument"
+_NO_SHORT_CUT = (
+    "The short cut has the right value and the wrong derivative. Take the general path, or start"
+    " from another point."
+)
 _MOST_HELD = 3
 
 
@@ -54,6 +63,8 @@ class Search:
     apart     The lines of the derivatives whose arguments keep an identity of their own.
     route     The answers that the first probe got.
     held      The lines that give those answers again, since they check the domain.
+    tie       The line of a test of equality that holds here, and may be a short cut.
+    beside    The findings of the nudges, even where they have no value at the point itself.
     """
 
     number: int | None = None
@@ -66,6 +77,8 @@ class Search:
     apart: frozenset[Source | None] = frozenset()
     route: Route = ()
     held: frozenset[Source | None] = frozenset()
+    tie: Source | None = None
+    beside: tuple[Finding | None, ...] = ()
 
 
 def trace_differentiated(function: Function, args: Sequence[Any]) -> Subgraph:
@@ -77,7 +90,9 @@ def trace_differentiated(function: Function, args: Sequence[Any]) -> Subgraph:
     if number == search.number:
         _probe(capture, search, site, function, args)
     before = stand_ins.comparisons, stand_ins.ids
-    subgraph = trace_subgraph(stand_ins.noting(function, args, site in search.apart), args, True)
+    with differentiating():
+        noting = stand_ins.noting(function, args, site in search.apart)
+        subgraph = trace_subgraph(noting, args, True)
     may_compare = trace.hints.compares_identity and _has_alias(capture, subgraph)
     if may_compare and not trace.hints.merge:
         trace.retrace("`is` may be asked of a differentiated array", merge=True)
@@ -94,13 +109,16 @@ def trace_differentiated(function: Function, args: Sequence[Any]) -> Subgraph:
         check_fills(capture, subgraph, number)
         return subgraph
     scales, source = tests.suspicion() if read and tests.sources else Suspicion((), None)
+    tie = tests.short_cut()
+    scales = tuple(dict.fromkeys(tie.scales + scales))
     if is_compared or is_keyed:
         scales = scales or (NEAR,)
     about_is = is_compared or (may_compare and capture.hides_identity and site not in search.apart)
     if scales or about_is:
         steps = (0.0,) * (1 + about_is) + tuple(x for size in scales for x in (size, -size))
-        source = source or stand_ins.source or site
+        source = source or tie.source or stand_ins.source or site
         search = Search(number, digest, source, trace.hints, steps, is_compared, (), search.apart)
+        search = replace(search, tie=tie.source)
         trace.retrace(_REASON, probe=search, changing=frozenset(capture.changing | floats))
     check_fills(capture, subgraph, number)
     return subgraph
@@ -140,6 +158,7 @@ def _probe(
     except Exception:  # the nudge may have left the function's domain
         finding = None
     here = search.findings[0] if search.findings else None
+    search = replace(search, beside=(*search.beside[-1:], finding))
     if here and step and is_outside(finding, here):
         if here.used:
             _keep_inside(trace, search, tuple(answers), is_penalty=not (finding and finding.used))
@@ -177,6 +196,10 @@ def _go_on(capture: Capture, search: Search, site: Source | None) -> NoReturn:
             hints = replace(hints, unmerged={**hints.unmerged, None: reason})
     elif here and step < 0 and (label := remembered(here, [x for x in others[-2:] if x], -step)):
         _refuse(f"{CAUSE}, `{label}`", REMEDY, search)
+    elif here and search.tie and step == -NEAR and loses_slope(here, *search.beside):
+        if hints.merge and hints.in_loop:
+            _refuse(_SHORT_CUT, _NO_SHORT_CUT, replace(search, source=search.tie))
+        hints = replace(hints, merge=True, in_loop=True)  # the other arm then gives the slope
     elif here and len(search.findings) < len(search.steps):
         trace.retrace(_REASON, probe=search)
     else:

@@ -36,6 +36,7 @@ from tracejit.tracing.control.memos import stored
 from tracejit.tracing.control.memos.trials import FAR, NEAR, for_trial, nudge
 from tracejit.tracing.control.subgraphs import Subgraph
 from tracejit.tracing.core.state import GuardMiss
+from tracejit.transforms.autodiff.kinks import short_cut_of
 from tracejit.transforms.subgraphs import dependents, may_not_end, without_effects
 
 MOST_GUARDS = 3  # that merged branches are given, since each may double the paths
@@ -90,6 +91,23 @@ class Tests:
         sources = [self.sources[test] for tests in found.values() for test in tests]
         scales = tuple(scale for scale, tests in found.items() if tests)
         return Suspicion(scales, sources[0] if sources else None)
+
+    def short_cut(self) -> Suspicion:
+        """For a guard such as `if w[j] == 0`, which holds here and reads nothing stored."""
+        ties = [
+            node.outputs[0]
+            for node in (self.graph.nodes if self.sources else ())
+            if (found := short_cut_of(node)) and node.outputs[0] in self._varying
+            if all(x in self._varying or x not in self._of_stored for x in found[0])
+        ]
+        keyed = dependents(ties, self.graph.nodes) if ties else ()
+        tests = self._overturned([x for x in self.sources if x in keyed], NEAR)
+        return Suspicion((NEAR,), self.sources[tests[0]]) if tests else Suspicion((), None)
+
+    @functools.cached_property
+    def _of_stored(self) -> set[Value]:
+        pairs = zip(self.graph.inputs[self._count :], self.labels, strict=True)
+        return dependents((x for x, label in pairs if label and x.shape), self.graph.nodes)
 
     def _is_at_stored_point(self) -> bool:
         capture, count = self._capture, self._count
