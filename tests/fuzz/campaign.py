@@ -25,11 +25,15 @@ from pathlib import Path
 
 from tests.fuzz.differences import BACKENDS, compare
 from tests.fuzz.findings import Difference
+from tests.fuzz.loops import writer as loop_writer
+from tests.fuzz.loops.scripts import LoopScript
+from tests.fuzz.loops.themes import THEMES
 from tests.fuzz.objects import writer
 from tests.fuzz.objects.features import FEATURES
 from tests.fuzz.objects.scripts import Script
 from tests.fuzz.programs import Program
 from tests.fuzz.strategies import draw_programs
+from tests.fuzz.thresholds import THRESHOLDS
 
 PATIENCE_SECONDS = 60
 MINIMISING_SECONDS = 20
@@ -38,6 +42,7 @@ PROGRAMS_PER_DRAW = 300
 # Odd, so that it meets both CPU targets. The simulator needs Linux.
 CUDA_EVERY = 31 if sys.platform == "linux" else 0
 COMPILE_OBJECTS_EVERY = 40
+COMPILE_LOOPS_EVERY = 10
 
 
 def _attempt(program, labels):
@@ -90,10 +95,17 @@ def _of_objects(options):
     features = [x for x in FEATURES if x.name in options.features]
     for number in itertools.count():
         script = writer.from_seed(f"{options.seed} {number}", features)
-        yield replace(script, numpy_numbers=options.numpy_numbers)
+        yield replace(script, numpy_numbers=options.numpy_numbers, thresholds=options.thresholds or "default")
 
 
-KINDS = {"arrays": _of_arrays, "objects": _of_objects}
+def _of_loops(options):
+    themes = [x for x in THEMES if x.name in options.themes]
+    for number in itertools.count():
+        script = loop_writer.from_seed(f"{options.seed} {number}", themes)
+        yield replace(script, thresholds=options.thresholds or script.thresholds)
+
+
+KINDS = {"arrays": _of_arrays, "objects": _of_objects, "loops": _of_loops}
 
 
 def _distinct(options):
@@ -128,12 +140,22 @@ def _options():
     add("--save", type=Path, metavar="FOLDER", help="write each finding to a file there")
     names = [feature.name for feature in FEATURES]
     add("--features", nargs="+", choices=names, default=names, help="of programs with objects")
+    names = [theme.name for theme in THEMES]
+    add("--themes", nargs="+", choices=names, default=names, help="of programs with loops")
+    add("--thresholds", choices=list(THRESHOLDS), help="for programs with objects or loops")
+    add("--compile-every", type=int, default=COMPILE_LOOPS_EVERY, metavar="N", help="with loops")
     add("--shown", type=int, default=2, metavar="N", help="findings of one feature and symptom")
     add("--numpy-numbers", action="store_true", help="accept a NumPy scalar for a Python number")
     return parser.parse_args()
 
 
-def _labels(program, number, cuda_every):
+def _labels(program, number, options):
+    cuda_every = options.cuda_every
+    if isinstance(program, LoopScript):
+        turn, is_interpreted = divmod(number, options.compile_every)
+        if is_interpreted:
+            return ["numpy"]
+        return ["cuda" if cuda_every and turn % cuda_every == 1 else ("cpu", "cpu-small")[turn % 2]]
     if isinstance(program, Script):
         return ["numpy"] if number % COMPILE_OBJECTS_EVERY else ["numpy", "cpu"]
     has_cuda = cuda_every and number % cuda_every == 0
@@ -145,11 +167,14 @@ def _run(worker, options):
     programs = [(0, options.replay)] if options.replay else _distinct(options)
     shown = Counter()
     for number, program in itertools.islice(programs, options.count):
-        labels = options.backends or _labels(program, number, options.cuda_every)
+        labels = options.backends or _labels(program, number, options)
         outcome = worker.attempt(program, labels)
         if not isinstance(outcome, Difference):
             yield outcome
             continue
+        if labels != ["numpy"] and isinstance(program, LoopScript):  # far quicker to cut down
+            again = worker.attempt(program, ["numpy"])
+            outcome = again if isinstance(again, Difference) else outcome
         # One fault of the tracer shows in many programs, and cutting each down would take long.
         features = getattr(program, "features", ())
         kinds = [(feature, outcome.symptom) for feature in features]

@@ -3,7 +3,8 @@
 Results must have NumPy's bits, unless noise in the steps that may round differently moves them:
 then they must be about as close as the noisy runs are.
 
-Only `cpu-small` and `cuda` import private modules, so the other back ends can test any release.
+Only `cpu-small`, `cuda` and programs with loops use private modules, so the rest can test any
+release.
 """
 
 import warnings
@@ -17,10 +18,13 @@ import numpy as np
 
 import tracejit as tj
 from tests.fuzz.findings import Difference
+from tests.fuzz.loops import checks as loop_checks
+from tests.fuzz.loops.scripts import LoopScript
 from tests.fuzz.objects import checks as object_checks
 from tests.fuzz.objects.scripts import Script
 from tests.fuzz.programs import NoAnswer
 from tests.fuzz.slopes import measure_slope
+from tests.fuzz.thresholds import thresholds
 
 CALLS = 4  # with other data each time; branches are merged from a function's third path on
 _NOISY_RUNS = 8
@@ -66,8 +70,9 @@ def compare(program, labels):
     counts = Counter()
     checks = {"values": _values, "derivatives": _derivatives}
     if isinstance(program, Script):
-        checks = {"state": object_checks.values, "gradients": object_checks.derivatives}
-    with warnings.catch_warnings():
+        module = loop_checks if isinstance(program, LoopScript) else object_checks
+        checks = {"state": module.values, "gradients": module.derivatives}
+    with warnings.catch_warnings(), thresholds(getattr(program, "thresholds", "default")):
         warnings.simplefilter("ignore")
         for name, prepare in list(checks.items())[: 1 + program.smooth]:
             check = prepare(program)

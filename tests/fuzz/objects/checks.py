@@ -22,7 +22,7 @@ EXAMINED = "programs with objects that were examined for merges"
 MERGED = "programs with objects that were examined, and had a merged branch"
 _GRADIENT_CALLS = 3
 _NUMPY_NAMES = {"bool": "np.bool", "int": "np.int64", "float": "np.float64"}
-_NOTHING = Fact("nothing", "value", "nothing")
+NOTHING = Fact("nothing", "value", "nothing")
 # The programs call nothing else that puts these into a graph.
 _MERGES = re.compile(r"\b(where|cond|while|loop)[(\[]")
 
@@ -40,13 +40,13 @@ def _outcome(function, arguments):
         )
 
 
-def _history(instance, function, calls):
+def history(instance, function, calls):
     """Yields how each call ended and the state after it. The caller keeps every result, and writes
     to the arrays in it."""
     kept = {}
     for call, data in enumerate(calls):
         ending, result = _outcome(function, [*data, *instance.arguments])
-        kept |= {f"x{call}": data[0], f"m{call}": data[1]}
+        kept |= {f"data{call}[{k}]": x for k, x in enumerate(data) if np.ndim(x)}
         message = result if isinstance(result, str) else ""
         kept[f"result{call}"] = result = None if message else result
         names = {k: x for k, x in instance.variables.items() if not k.startswith("__")}
@@ -58,9 +58,9 @@ def _history(instance, function, calls):
         _outcome(instance.between, [*data, *instance.arguments])
 
 
-def _agreements(script, history, wanted):
+def _agreements(script, outcomes, wanted):
     for call, ((ending, message, got), (due, _, want)) in enumerate(
-        zip(history, wanted, strict=True)
+        zip(outcomes, wanted, strict=True)
     ):
         if "64 bits" in message:
             return
@@ -69,19 +69,19 @@ def _agreements(script, history, wanted):
                 f"call {call}: {ending} for {due}: {message}", symptom=f"{ending} for {due}"
             )
         has_drifted = False
-        for fact, right in zip_longest(got, want, fillvalue=_NOTHING) if got != want else ():
+        for fact, right in zip_longest(got, want, fillvalue=NOTHING) if got != want else ():
             if fact == right:
                 continue
             if script.numpy_numbers and fact.content == _NUMPY_NAMES.get(right.content):
                 has_drifted |= not fact.path.startswith("result")
                 continue
-            raise _difference(call, fact, right)
+            raise difference(call, fact, right)
         yield "calls with equal state" if due == "result" else "calls that raised alike"
         if has_drifted:  # the next call would start from other types
             return
 
 
-def _difference(call, fact, right):
+def difference(call, fact, right):
     if fact[:2] == right[:2]:
         message = f"the {fact.aspect} of {fact.path} is {fact.content} for {right.content}"
     elif right.aspect == "memory":
@@ -93,13 +93,13 @@ def _difference(call, fact, right):
 
 def values(script):
     plain = script.load()
-    wanted = list(_history(plain, plain.program, map(script.data, range(CALLS))))
+    wanted = list(history(plain, plain.program, map(script.data, range(CALLS))))
 
     def check(backend):
         instance = script.load(is_traced=True)
         compiled = tj.jit(instance.program, backend=backend)
-        history = _history(instance, compiled, map(script.data, range(CALLS)))
-        yield from _agreements(script, history, wanted)
+        outcomes = history(instance, compiled, map(script.data, range(CALLS)))
+        yield from _agreements(script, outcomes, wanted)
         if backend == "numpy" and script.seed % EXAMINE_EVERY == 0:
             yield EXAMINED
             if _has_merged(compiled, [*script.data(0), *instance.arguments]):

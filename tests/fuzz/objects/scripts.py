@@ -27,6 +27,7 @@ _CLAUSES = ("elif ", "else:", "except", "finally:")
 # These keep the module whole, and its loops finite.
 _KEPT = ("pass", "def make", "def program", "return program", "i += 1", "left = left")
 _KEPT += ("if self.left", "raise StopIteration", "self.left -= 1", "return [", "total,")
+_KEPT += ("turn_", "place = ", "guess = ", "s += stack.pop()")
 
 
 class Instance(NamedTuple):
@@ -44,6 +45,7 @@ class Script:
     features: tuple = ()
     smooth: bool = False  # whether to check its gradient
     numpy_numbers: bool = False  # whether a Python number may come back as a NumPy scalar
+    thresholds: str = "default"  # a key of `THRESHOLDS`
 
     def data(self, call):
         """`x`, `m`, `p` and `n`, in halves, so with ties and zeros. In two of the calls `x` has one
@@ -102,12 +104,14 @@ class Script:
         """A Python file that fails for as long as the fault is there."""
         fields = f"{self.seed}, {self.length}, tuple(SOURCE.splitlines()), smooth={self.smooth}"
         fields += ", numpy_numbers=True" * self.numpy_numbers
+        fields += f", thresholds={self.thresholds!r}"
+        kind = type(self)
         return (
             f"# {', '.join(self.features)}: {finding}\n"
             "from tests.fuzz.differences import compare\n"
-            "from tests.fuzz.objects.scripts import Script\n\n"
+            f"from {kind.__module__} import {kind.__name__}\n\n"
             f"SOURCE = '''\\\n{self.source()}'''\n"
-            f"compare(Script({fields}), {list(finding.labels)})\n"
+            f"compare({kind.__name__}({fields}), {list(finding.labels)})\n"
         )
 
 

@@ -79,6 +79,8 @@ def _parts(x):
     elif isinstance(x, type):
         numbers = {name: y for name, y in vars(x).items() if isinstance(y, _ATOMS)}
         yield from ((f".{name}", y) for name, y in numbers.items() if not name.startswith("_"))
+    elif isinstance(x, np.random.Generator):
+        yield ".bit_generator.state", repr(x.bit_generator.state)
     elif isinstance(x, enum.Enum):
         yield from ((".name", x.name), (".__class__", type(x)))
     elif isinstance(x, dict | types.MappingProxyType):
