@@ -95,7 +95,9 @@ def _of_objects(options):
     features = [x for x in FEATURES if x.name in options.features]
     for number in itertools.count():
         script = writer.from_seed(f"{options.seed} {number}", features)
-        yield replace(script, numpy_numbers=options.numpy_numbers, thresholds=options.thresholds or "default")
+        yield replace(
+            script, numpy_numbers=options.numpy_numbers, thresholds=options.thresholds or "default"
+        )
 
 
 def _of_loops(options):

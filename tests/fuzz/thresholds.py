@@ -26,7 +26,11 @@ _LITTLE_ROOM = {
     "transforms.autodiff.control.rules._SMALL_ROW": 0,
     "transforms.autodiff.control.undoing._UNDO_COST": 0.1,
 }
-THRESHOLDS = {"default": {}, "short loops": _SHORT_LOOPS, "little room": _SHORT_LOOPS | _LITTLE_ROOM}
+THRESHOLDS = {
+    "default": {},
+    "short loops": _SHORT_LOOPS,
+    "little room": _SHORT_LOOPS | _LITTLE_ROOM,
+}
 
 
 @contextmanager

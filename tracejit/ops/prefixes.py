@@ -33,10 +33,12 @@ class Prefix(Linear):
     """Takes `(x, *lengths)`: `x` in the first so many places along each of `axes`, else `fill`.
 
     A length is a scalar, or under batching an array that broadcasts against `x`.
+    If it `is_loose`, a tape that holds the result may have anything for padding.
     """
 
     axes: tuple[int, ...]
     fill: Any = 0
+    is_loose: bool = False
 
     def infer(self, *operands: ArrayType) -> Sequence[ArrayType]:
         x, *lengths = operands
@@ -57,7 +59,7 @@ class Prefix(Linear):
         return [self.transpose(tangents[0], *inputs) if tangents[0] else None]
 
     def transpose(self, cotangent: Value, *inputs: Value) -> Value:
-        zeroing = replace(self, fill=0)
+        zeroing = Prefix(self.axes)
         is_done = producer(cotangent, Prefix) == zeroing and operands(cotangent)[1:] == inputs[1:]
         return cotangent if is_done else zeroing(cotangent, *inputs[1:])
 
@@ -82,7 +84,7 @@ def prefix(x: Value, lengths: Lengths, fill: Any = 0) -> Value:
 def prefix_like(x: Value, model: Value) -> Value:
     """`x` with zeros where `model`, which has its shape, was given padding."""
     padding = producer(model, Prefix)
-    return replace(padding, fill=0)(x, *operands(model)[1:]) if padding else x
+    return Prefix(padding.axes)(x, *operands(model)[1:]) if padding else x
 
 
 def is_padded(x: Value) -> bool:

@@ -82,6 +82,14 @@ def reflect(x, a, k):
     a[k:, k:] -= 2 * np.outer(v, v @ a[k:, k:])
 
 
+def overwrite_the_length(x, a, i):
+    ends = (a[0] * 5).astype(int) * 0 + np.arange(len(x))
+    ends[0] = 2
+    part = x[: ends[i]] * 2
+    ends[i] = 1
+    return part * ends.sum()
+
+
 def definite(rows):
     return rows @ rows.T + np.eye(len(rows))
 
@@ -173,6 +181,7 @@ BODIES = {
     "inverse": lambda x, a, i: np.linalg.inv(definite(a[:i])) * np.linalg.det(a[i:, i:] / 3),
     "solve": lambda x, a, i: np.linalg.solve(definite(a[i:]), a[i:, :i]),
     "factors": factors,
+    "length overwritten": overwrite_the_length,
     "readings": readings,
     "block of a mask": block_of_a_mask,
     "nonzero": lambda x, a, i: x[np.flatnonzero(a[i, i:] > 1)][::-1] * a[a > x[i]][:3].sum(),

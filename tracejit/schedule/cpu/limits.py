@@ -15,7 +15,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
-from functools import cached_property, reduce
+from functools import cached_property
 
 import numpy as np
 
@@ -136,8 +136,8 @@ class _Padding:
             return [inner]
         if stage.buffer not in stage.reads:
             return [self._within(replace(stage, value=self.fill), self.idle), inner]
-        outside = ex.apply("invert", reduce(_both, self.filled))
-        padding = replace(stage, value=self.fill, mask=_both(stage.mask, outside))
+        outside = ex.apply("invert", ex.both(*self.filled))
+        padding = replace(stage, value=self.fill, mask=ex.both(stage.mask, outside))
         return [inner, self._within(padding, self.idle)]
 
     def needs(self) -> Iterable[tuple[Buffer, set[tuple[int, Expression]]]]:
@@ -208,10 +208,6 @@ class _Padding:
             stops[v] = ex.apply("minimum", stops.get(v, ex.constant(v.extent)), stop)
         limits = tuple((v, stops[v]) for v in stage.variables if v in stops)
         return replace(_given(stage, tests, True), limits=limits) if tests else stage
-
-
-def _both(x: Expression, y: Expression) -> Expression:
-    return ex.apply("bitwise_and", x, y)
 
 
 def _given(stage: Stage, tests: Collection[Expression], holds: bool) -> Stage:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tracejit.ops.elementwise import SCALAR_FUNCTIONS
-from tracejit.ops.primitive import BOOL, INDEX
+from tracejit.ops.primitive import INDEX
 from tracejit.schedule.cpu.unrolling import copies_of_loops, lanes_in_a_step
 from tracejit.schedule.cpu.vectors import Choice, Chooser
 from tracejit.schedule.fuse.nests import expressions_of, loads_of, product_sides
@@ -105,7 +105,7 @@ def _with_stop(loop: Loop, stop: Expression, outer: Sequence[Loop], choice: Choi
     ]
     ends = ex.constant(0), ex.affine([(stop, 1)], -1)
     at_ends = [test for end in ends for test in ex.substitute(tests, {v: end})]
-    regular = ex.fold("bitwise_and", [ex.constant(True, BOOL), *at_ends])
+    regular = ex.both(*at_ends)
     return replace(loop, stop=stop, regular=regular, decided=dict.fromkeys(tests, True))
 
 

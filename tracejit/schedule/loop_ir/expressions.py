@@ -230,12 +230,19 @@ def is_length_test(expression: Expression) -> bool:
     return expression.kind == "less" and expression.operands[1].kind == "length"
 
 
-def is_padded(expression: Expression) -> bool:
-    """Whether it is `where(index < length, x, constant)`."""
-    if expression.kind != "where":
-        return False
-    test, _, fill = expression.operands
-    return is_length_test(test) and fill.kind == "constant"
+def padding_of(expression: Expression) -> list[tuple[Expression, Expression]]:
+    """The test and the constant of each `where(index < length, x, constant)` around it."""
+    layers = []
+    while expression.kind == "where":
+        test, expression, fill = expression.operands
+        if not (is_length_test(test) and fill.kind == "constant"):
+            break
+        layers.append((test, fill))
+    return layers
+
+
+def both(*tests: Expression) -> Expression:
+    return fold("bitwise_and", [constant(True, BOOL), *tests])
 
 
 def convert(operand: Expression, dtype: np.dtype[Any]) -> Expression:

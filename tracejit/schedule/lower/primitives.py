@@ -181,12 +181,13 @@ def _map(operation: Map, node: Node, scope: Scope) -> Recipes:
 @lower.register
 def _prefix(operation: Prefix, node: Node, scope: Scope) -> Recipes:
     x, *lengths = [scope[value] for value in node.inputs]
-    axes, element = ex.axes(x.shape), x.element
+    axes, element, tests = ex.axes(x.shape), x.element, []
     for axis, n in zip(operation.axes, lengths, strict=True):
         fill = ex.constant(operation.fill, element.dtype)
-        test = ex.apply("less", axes[axis], ex.length(n.at(axes)))
-        element = ex.apply("where", test, element, fill)
-    return [made_from(x.shape, element, [x, *[replace(n, cost=0) for n in lengths]])]
+        tests.append(ex.apply("less", axes[axis], ex.length(n.at(axes))))
+        element = ex.apply("where", tests[-1], element, fill)
+    result = made_from(x.shape, element, [x, *[replace(n, cost=0) for n in lengths]])
+    return [replace(result, tests=tuple(tests)) if operation.is_loose else result]
 
 
 @lower.register
@@ -321,10 +322,9 @@ def _indexed(
     chosen = {axis: scope[index].at(variables[:split]) for axis, index in picked}
     others, tests = iter(variables[split:]), []
     for axis, index in chosen.items():
-        while ex.is_padded(index) and index.operands[2].data < 0:
-            test, index, _ = index.operands
+        for test, _ in itertools.takewhile(lambda x: x[1].data < 0, ex.padding_of(index)):
+            chosen[axis] = chosen[axis].operands[1]
             tests.append(test)
-        chosen[axis] = index
     return [chosen[axis] if axis in chosen else next(others) for axis in range(rank)], tests
 
 
@@ -355,7 +355,7 @@ def _scatter(operation: Scatter, node: Node, scope: Scope) -> Recipes:
         buffer,
         place,
         value,
-        mask=ex.fold("bitwise_and", [ex.within(indices, out.shape), *tests]),
+        mask=ex.both(ex.within(indices, out.shape), *tests, *new.tests),
         combine=combine,
         ordered=several and not operation.combine and not operation.unique,
     )

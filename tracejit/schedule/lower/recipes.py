@@ -19,7 +19,8 @@ from tracejit.schedule.loop_ir.program import Buffer
 class Recipe:
     """`element` is written in `axes(shape)`. `buffers` holds at least those that it loads from.
 
-    An array that `is_empty` need not be stored: any elements will do.
+    An array that `is_empty` need not be stored: any elements will do. Nor need the elements
+    where any of its `tests` fails.
     """
 
     shape: Shape
@@ -27,6 +28,7 @@ class Recipe:
     cost: int = 0
     buffers: frozenset[Buffer] = frozenset()
     is_empty: bool = False
+    tests: tuple[Expression, ...] = ()
 
     @property
     def needed_shape(self) -> Shape:

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from tracejit.ir import ArrayType, Graph, Node, Source, Value, dense_strides
@@ -78,8 +78,8 @@ class Scope:
                 self._recipes.pop(value, None)
         for value, recipe in zip(node.outputs, results, strict=True):
             if value not in self.choices.recomputed and self._worth_storing(value, recipe):
-                recipe = self.stored(recipe)
-                self.choices.optional.update(dict.fromkeys(recipe.buffers, value))
+                sources, recipe = recipe.buffers, self.stored(recipe)
+                self.choices.optional.update(dict.fromkeys(recipe.buffers - sources, value))
             self._bind(value, recipe)
 
     def take_place(self, value: Value) -> Place | None:
@@ -118,21 +118,20 @@ class Scope:
             self.write(indices, buffer, indices, recipe.element)
         return buffer
 
-    def stored(self, recipe: Recipe) -> Recipe:
-        """The same array, computed now, with no room given to axes that it is constant along."""
-        if ex.is_padded(recipe.element) and recipe.element.operands[0].variables:
-            return self._stored_without_padding(recipe)
+    def stored(self, recipe: Recipe, changing: Buffer | None = None) -> Recipe:
+        """The same array, computed now, with no room given to axes that it is constant along.
+
+        Readers of a padded one still see where it ends, unless the `changing` buffer says that.
+        """
         needed = recipe.needed_shape
         buffer = self.copy(Recipe(needed, recipe.at(ex.axes(needed))))
         element = ex.load(buffer, without_unit_axes(ex.axes(recipe.shape), needed))
-        return Recipe(recipe.shape, element, 0, frozenset([buffer]))
-
-    def _stored_without_padding(self, recipe: Recipe) -> Recipe:
-        """Its readers still see where it ends, so that neither they nor the store go further."""
-        test, element, fill = recipe.element.operands
-        inner = self.stored(replace(recipe, element=element))
-        buffers = inner.buffers | {e.data for e in ex.walk([test]) if e.kind == "load"}
-        return Recipe(recipe.shape, ex.apply("where", test, inner.element, fill), 0, buffers)
+        buffers = {buffer}
+        for test, fill in reversed(ex.padding_of(recipe.element)):
+            sources = {e.data for e in ex.walk([test]) if e.kind == "load"}
+            if changing not in sources:
+                element, buffers = ex.apply("where", test, element, fill), buffers | sources
+        return Recipe(recipe.shape, element, 0, frozenset(buffers))
 
     def dense(self, recipe: Recipe) -> Buffer:
         """A buffer that holds the array in C order, to be read before anything else runs."""
@@ -162,12 +161,13 @@ class Scope:
         if buffer not in self.owned or self._last_reader[value] is not node:
             return None
         others = self._others_reading(buffer, value)
-        saved = sum(math.prod(self[other].needed_shape) for other in others)
+        whole = (self[other] for other in others if not ex.padding_of(self[other].element))
+        saved = sum(math.prod(recipe.needed_shape) for recipe in whole)
         if node.inputs.count(value) > 1 or saved > buffer.size:
             return None
         del self._readers[buffer]
         for other in others:
-            self._bind(other, self.stored(self[other]))
+            self._bind(other, self.stored(self[other], buffer))
         return buffer
 
     def result(self, buffer: Buffer, value: Value) -> Recipe:
@@ -176,14 +176,20 @@ class Scope:
     def _bind(self, value: Value, recipe: Recipe) -> None:
         for stack, indices in self._places.pop(value, ()):
             if not recipe.is_empty:
-                self.write(ex.axes(recipe.shape), stack, indices, recipe.element)
+                mask = ex.both(ex.within(indices, stack.shape), *recipe.tests)
+                self.write(ex.axes(recipe.shape), stack, indices, recipe.element, mask=mask)
         if value in self._last_reader:
             self._recipes[value] = recipe
             for buffer in recipe.buffers:
                 self._readers[buffer][value] = None
 
     def _worth_storing(self, value: Value, recipe: Recipe) -> bool:
-        if not recipe.cost or not value.size:
+        if value.dtype.kind == "f" and recipe.buffers and ex.padding_of(recipe.element):
+            # A copy of an operand, not of an outer product, frees its array to be overwritten.
+            is_small = self._demand[value] > self.target.unrolled_copies * value.size
+            if is_small and not recipe.tests:
+                return True
+        if not recipe.cost or not value.size or recipe.tests:
             return False
         if recipe.cost > self.target.inlined_cost:
             return True

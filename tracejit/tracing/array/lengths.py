@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from tracejit import ops
 from tracejit.ir import Shape, Value
 from tracejit.ops.elementwise import Convert, Map
-from tracejit.ops.prefixes import Lengths, prefix
+from tracejit.ops.prefixes import Lengths, Prefix, prefix
 from tracejit.ops.primitive import INDEX, operands, producer
 from tracejit.tracing.core import ranges
 from tracejit.tracing.core.refusal import attempt
@@ -205,6 +205,16 @@ def spread(x: Value, shape: Shape, lengths: Lengths) -> Value:
     if not new or x.dtype.kind not in "fc" or current_trace().dependence(x) is Dependence.CONSTANT:
         return x
     return prefix(ops.broadcast(x, [shape[k] if k in new else n for k, n in enumerate(own)]), new)
+
+
+def without_padding(x: Value, lengths: Lengths) -> Value:
+    """What `x` is within these lengths, before any padding was set."""
+    while (padding := producer(x, Prefix)) and all(
+        axis in lengths and are_equal(lengths[axis], n)
+        for axis, n in zip(padding.axes, operands(x)[1:], strict=True)
+    ):
+        x = operands(x)[0]
+    return x
 
 
 def without_axes(

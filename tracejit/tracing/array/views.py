@@ -12,8 +12,11 @@ from typing import NamedTuple, Protocol
 
 from tracejit import ops
 from tracejit.ir import Shape, Value
-from tracejit.ops.indexing import Slice, Update
+from tracejit.ops.elementwise import Map
+from tracejit.ops.indexing import Gather, Slice, Update
 from tracejit.ops.prefixes import prefix
+from tracejit.ops.primitive import operands, producer
+from tracejit.tracing.array.lengths import same_value, without_padding
 
 Position = int | Value
 
@@ -83,10 +86,32 @@ class Selection(NamedTuple):
         if Value in map(type, starts) or self.counts:
             axes, indices, held = self._indices(parent.shape)
             new = self._padded(self._restore(new, held), held)
+            if self.counts and (change := self._change(parent, axes, indices, held, new)):
+                return ops.scatter(parent, axes, indices, change, "add", unique=True)
             return ops.scatter(parent, axes, indices, new, unique=True)
         part = self._restore(new, range(len(starts)))
         whole = lengths == parent.shape and steps.count(1) == len(steps)
         return part if whole else Update(starts, steps)(parent, part)
+
+    def _change(
+        self, parent: Value, axes: list[int], indices: list[Value], held: list[int], new: Value
+    ) -> Value | None:
+        """What `new` adds to the places that it is written to, if it comes of `+=` or `-=`.
+
+        Adding in place needs no copy of them, forward or backward.
+        """
+        lengths = {held.index(axis): n for axis, n in self.counts}
+        total = without_padding(new, lengths)
+        function = producer(total, Map)
+        if not (function and function.name in ("add", "subtract") and new.dtype.kind == "f"):
+            return None
+        old, term = without_padding(operands(total)[0], lengths), operands(total)[1]
+        if producer(old, Gather) != Gather(tuple(axes)) or operands(old)[0] is not parent:
+            return None
+        if old.shape != new.shape or not all(map(same_value, operands(old)[1:], indices)):
+            return None
+        term = term if function.name == "add" else ops.apply("negative", term)
+        return prefix(ops.broadcast(term, new.shape), lengths)
 
     def _indices(self, shape: Shape) -> tuple[list[int], list[Value], list[int]]:
         """The axes to gather along, an index for each, and the parent's axes in what that gives."""

@@ -8,6 +8,7 @@ from typing import Any
 from tracejit import ops
 from tracejit.ir import Source, Value, current_builder
 from tracejit.tracing.array import ArrayTracer, Cell, recorded_writes
+from tracejit.tracing.array.masks import dense_of
 from tracejit.tracing.capture.constants import is_constant, same
 from tracejit.tracing.capture.tables import ABSENT
 from tracejit.tracing.control.barriers import declare
@@ -71,7 +72,7 @@ class Arm:
         try:
             self.changes = self.changes_so_far()
             for item in [result, *(new for _, new in self.changes.values())]:
-                for leaf in leaves(item) if self._written else ():
+                for leaf in map(dense_of, leaves(item)) if self._written else ():
                     if isinstance(leaf, ArrayTracer) and leaf.cell in self._written:
                         self._values[id(leaf)] = leaf.value
         finally:

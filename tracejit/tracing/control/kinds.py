@@ -10,6 +10,7 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.ir import ArrayType, Value
+from tracejit.ops.primitive import INDEX
 from tracejit.tracing.array import (
     ArrayTracer,
     Flavour,
@@ -21,6 +22,7 @@ from tracejit.tracing.array import (
     wrap,
 )
 from tracejit.tracing.array.layout import Strides, common_layout, is_contiguous
+from tracejit.tracing.array.masks import view_of
 from tracejit.tracing.array.union_arithmetic import require_exact_float
 from tracejit.tracing.array.union_calls import UnionCalls
 from tracejit.tracing.array.unions import UnionTracer
@@ -31,7 +33,10 @@ _LARGEST = float(np.finfo(np.float32).max)
 
 
 class Kind(NamedTuple):
-    """All that code can tell of a tracer but its contents. `tags` and `bound` are a union's."""
+    """All that code can tell of a tracer but its contents. `tags` and `bound` are a union's.
+
+    Only the carry of a loop has axes that are `cut` at a run-time length: see `loops/resizing`.
+    """
 
     type: ArrayType
     flavour: Flavour
@@ -39,10 +44,12 @@ class Kind(NamedTuple):
     writable: bool = True
     tags: frozenset[int] = frozenset()
     bound: float = 0
+    cut: tuple[int, ...] = ()
 
     def example(self) -> Any:
         """A tracer of this kind, with no contents."""
-        return self.wrap([Value(self.type), Value(ArrayType((), unions.TAG))])
+        dense = self.wrap([Value(self.type), Value(ArrayType((), unions.TAG))])
+        return view_of(dense, {axis: Value(ArrayType((), INDEX)) for axis in self.cut})
 
     def unbounded(self) -> Kind:
         return self._replace(bound=math.inf) if self.tags else self

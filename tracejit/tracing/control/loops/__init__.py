@@ -6,5 +6,5 @@ speed and not results.
 
 Reading order: `statements` (what rewritten code calls), `iterables`, `carries`, `counted` and
 `counters`. Then `swaps` and `rebuilt` for arrays and containers that are rebound, `folds` for
-comprehensions, `draws`, and `unrolled` for loops that stay long.
+comprehensions, `resizing`, `draws`, and `unrolled` for loops that stay long.
 """

@@ -17,11 +17,20 @@ from tracejit.ops import convert
 from tracejit.ops.primitive import BOOL, INDEX
 from tracejit.tracing.array import ArrayTracer, Cell, Flavour, Tracer, unions, wrap
 from tracejit.tracing.array.cells import clock
+from tracejit.tracing.array.lengths import Padded
+from tracejit.tracing.array.masks import dense_of, lengths_of, padded, view_of
 from tracejit.tracing.capture.tables import ABSENT
 from tracejit.tracing.control.arms import Arm, differences, leaves, substitute
 from tracejit.tracing.control.journal import write
 from tracejit.tracing.control.kinds import Kind, common_kind, converted, kind_of, loop_kind
 from tracejit.tracing.control.loops.rebuilt import Rebuilt
+from tracejit.tracing.control.loops.resizing import (
+    at_bound,
+    carry_kind,
+    is_resized,
+    resized_kind,
+    within_bounds,
+)
 from tracejit.tracing.control.loops.swaps import Rebinding, Swaps
 from tracejit.tracing.control.merger import Merger
 from tracejit.tracing.control.passes import Passes
@@ -92,19 +101,21 @@ class Carries:
         self._began = clock()
         arm = self.arm = Arm(self._merger, self._site, self._lambdas, loop)
         counters = list(map(arm.add_index, loop.counts))
-        self._kinds = [kind_of(later) for _, later in self._pairs()]
+        self._kinds = [carry_kind(later) for _, later in self._pairs()]
         inputs = [arm.builder.add_input(type) for kind in self._kinds for type in _types(kind)]
         self._inputs = self._wrap(self._kinds, inputs)
         self._starts = {**self._before, **self._assign(self._inputs)}
         self._cell_inputs = [arm.builder.add_input(value.type) for value in self._cells.values()]
         for cell, value in zip(self._cells, self._cell_inputs, strict=True):
             cell.store(value)
-        self._swaps.begin([first for first, _ in self._pairs()])
+        firsts = [first for first, _ in self._pairs()]
+        self._firsts = dict(zip(map(id, self._inputs), firsts, strict=True))
+        self._swaps.begin(list(map(dense_of, firsts)))
         self._rebuilt.begin()
         return counters
 
     def end(self, go: Any, may_peel: bool) -> Verdict:
-        """Undo the pass. Unless it `may_peel`, a variable that changes its shape is deleted."""
+        """Undo the pass. Unless it `may_peel`, a variable that no carry can hold is deleted."""
         assert self.arm
         rebuilt = self._rebuilt.end(self.arm, self._dropped)
         arm, self.arm = self.arm, None
@@ -138,7 +149,7 @@ class Carries:
 
     @property
     def has_union(self) -> bool:
-        return any(kind_of(later).tags for _, later in self._pairs())
+        return any(carry_kind(later).tags for _, later in self._pairs())
 
     def start_counting_again(self) -> None:
         """The passes so far do not count towards the limit on them."""
@@ -161,6 +172,13 @@ class Carries:
         self._merger.trace.locate()
         starts, outputs = [], [arm.value_of(self._go, BOOL)]
         for (first, _), last, kind in zip(self._pairs(), self._lasts(), self._kinds, strict=True):
+            if kind.cut:
+                starts += [*at_bound(padded(first), kind), aliases.tag_of(dense_of(first))]
+                end = Padded(arm.value_of(dense_of(last), kind.type.dtype), lengths_of(last))
+                with arm.builder:
+                    outputs += at_bound(end, kind)
+                outputs.append(aliases.next_tag(dense_of(last), self._began, arm.builder))
+                continue
             starts.append(converted(first, kind.type.dtype))
             outputs.append(arm.value_of(last, kind.type.dtype))
             if kind.tags:
@@ -185,10 +203,11 @@ class Carries:
         if has_run:
             results = list(map(_as_last, results, self._lasts()))
         arrays = [k for k, kind in enumerate(self._kinds) if kind.flavour is Flavour.ARRAY]
-        given = [results[k] for k in arrays]
+        given = [dense_of(results[k]) for k in arrays]
+        passes = None if any(kind.cut for kind in self._kinds) else passes
         found = self._swaps.finish(self._rebindings(), given, passes, has_run, self._began)
         for k, array in zip(arrays, found, strict=True):
-            results[k] = array
+            results[k] = view_of(array, lengths_of(results[k]))
         for slot in self._dropped:
             self._merger.note_dropped(self._site, slot)
         self._assign(results)
@@ -210,7 +229,8 @@ class Carries:
 
     def _rebindings(self) -> list[Rebinding]:
         rows = zip(self._pairs(), self._inputs, self._lasts(), strict=True)
-        return [Rebinding(first, x, last) for (first, _), x, last in rows if _is_array(x)]
+        arrays = ((first, x, last) for (first, _), x, last in rows if _is_array(x))
+        return [Rebinding(*map(dense_of, each)) for each in arrays]
 
     def _assign(self, tracers: list[Any]) -> dict[Slot, Any]:
         take = iter(tracers).__next__
@@ -227,19 +247,35 @@ class Carries:
             parts = [take() for _ in _types(kind)]
             tracers.append(kind.wrap(parts))
             if kind.flavour is Flavour.ARRAY:
-                self._merger.aliases.set_tag(tracers[-1], parts[1])
+                self._merger.aliases.set_tag(tracers[-1], parts[-1])
+                tracers[-1] = view_of(tracers[-1], within_bounds(parts[1:-1], kind))
         return tracers
 
     def _is_unlike(self, slot: Slot) -> bool:
         pairs = differences(self._starts[slot], self._ends[slot])
         is_bound = self._ends[slot] is not ABSENT
-        return is_bound and not all(common_kind(*pair, self._give_up) for pair in pairs)
+        return is_bound and not all(self._are_like(*pair) for pair in pairs)
+
+    def _are_like(self, start: Any, end: Any) -> bool:
+        """A static shape that changes may settle after a few passes, and is then quicker."""
+        if lengths_of(start) or lengths_of(end):
+            return is_resized(start, end)
+        return bool(common_kind(start, end, self._give_up))
+
+    def _kind_for(self, start: Any, end: Any) -> Kind | None:
+        if not is_resized(start, end):
+            is_cut = lengths_of(start) or lengths_of(end)
+            return None if is_cut else loop_kind(start, end, self._give_up)
+        arm = self._closed
+        assert arm.passes
+        with arm.builder:
+            return resized_kind(self._firsts.get(id(start)), start, end, arm.passes.most())
 
     def _widen(self, slot: Slot) -> bool:
         """Make the carries of a slot hold its end as well. Gives whether that changed them."""
         start, end = self._starts[slot], self._ends[slot]
         found = differences(start, end)
-        kinds = [kind for pair in found if (kind := loop_kind(*pair, self._give_up))]
+        kinds = [kind for pair in found if (kind := self._kind_for(*pair))]
         if len(kinds) < len(found):
             self._merger.drop(self._site, slot)
             self._dropped.add(slot)
@@ -247,10 +283,10 @@ class Carries:
             return True
         carried = {id(x) for x in self._inputs}
         pairs = [(x, kind) for (x, _), kind in zip(found, kinds, strict=True)]
-        if all(id(x) in carried and kind_of(x) == kind for x, kind in pairs):
+        if all(id(x) in carried and carry_kind(x) == kind for x, kind in pairs):
             return False
         examples = [
-            _example(kind, has_grown=id(x) in carried and kind.bound > kind_of(x).bound)
+            _example(kind, has_grown=id(x) in carried and kind.bound > carry_kind(x).bound)
             for x, kind in pairs
         ]
         self._carried[slot] = substitute(self._site, start, end, iter(examples).__next__)
@@ -260,6 +296,8 @@ class Carries:
         found = self._merger.findings[self._site] = Findings({}, set(self._cells), set(), set())
         for name, slot in self._named.items():
             item = slot[0].get(None)
+            if lengths_of(self._carried.get(slot)):
+                continue
             if isinstance(self._carried.get(slot), Tracer):
                 found.kinds[name] = kind_of(item), kind_of(self._carried[slot])
                 found.owned.update([name] if self._swaps.owns(item) else [])
@@ -271,7 +309,8 @@ class Carries:
         self._cells = {cell: cell.value for cell in found.cells if cell.is_input}
         for name, slot in self._named.items():
             item = slot[0].get(None)
-            if name in found.kinds and (own := common_kind(item, item, self._give_up)):
+            is_known = name in found.kinds and not lengths_of(item)
+            if is_known and (own := common_kind(item, item, self._give_up)):
                 earlier, carried = found.kinds[name]
                 wider = loop_kind(item, _example(carried, False), self._give_up)
                 kind = wider if wider and (own == earlier or own.tags) else own
@@ -295,9 +334,9 @@ def _is_array(item: Any) -> bool:
 
 
 def _types(kind: Kind) -> list[ArrayType]:
-    """Of the contents of a carry, and of its tag if it has one."""
+    """Of the contents of a carry, of its run-time lengths, and of its tag if it has one."""
     if kind.flavour is Flavour.ARRAY:
-        return [kind.type, ArrayType((), INDEX)]
+        return [kind.type, *[ArrayType((), INDEX)] * (len(kind.cut) + 1)]
     return [kind.type, ArrayType((), unions.TAG)] if kind.tags else [kind.type]
 
 

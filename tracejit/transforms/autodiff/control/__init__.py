@@ -8,7 +8,8 @@ What the backward half needs of a pass is its *tape*. There are three places for
 
 The outermost loop of a nest falls back on the last when a log fills up.
 
-In reading order: `surroundings`, `undoing`, `reversal`, `logs`, `passes`, `restarts`, `rules`.
+In reading order: `surroundings`, `undoing`, `packing`, `reversal`, `logs`, `passes`, `restarts`,
+`rules`.
 """
 
 from tracejit.transforms.autodiff.control.logs import TapeFull, long_logs

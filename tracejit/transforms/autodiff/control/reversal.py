@@ -17,6 +17,7 @@ from tracejit.ops.indexing import Gather, Scatter, Update
 from tracejit.ops.primitive import Flags, Primitive, Tangents, Values, is_differentiable
 from tracejit.transforms.autodiff.control.costs import LONG_TAPE, work_of
 from tracejit.transforms.autodiff.control.logs import columns_of
+from tracejit.transforms.autodiff.control.packing import Packing, likely_bytes
 from tracejit.transforms.autodiff.control.surroundings import Surroundings, nested_rule
 from tracejit.transforms.autodiff.forward import present
 from tracejit.transforms.autodiff.reverse import Pullback, Tape, vjp_rule
@@ -82,8 +83,14 @@ class Reversal:
         free.update(*self._chains, columns_of(self._logs_after))
         for versions in self._chains:
             self._pinned.update(self._outliving(versions))
-        cut = cheapest_cut(needed, free, self._may_recompute, prices, self._price_again)
-        self.saved = [x for x in cut if x not in prices]
+        sizes = likely_bytes(self._nodes) | prices
+        cut = cheapest_cut(needed, free, self._may_recompute, sizes, self._price_again)
+        self._packing = Packing([x for x in cut if x not in prices], self._nodes)
+        at_hand = free.union(cut).difference(*self._chains, self._packing.padded)
+        cut += cheapest_cut(self._packing.lengths, at_hand, self._may_recompute, prices)
+        self._kept = [x for x in cut if x not in prices]
+        with self._builder:
+            self.saved = list(map(self._packing.packed, self._kept))
         results = (*outputs, *self.saved, *self._logs_after)
         self._forward = Graph((*inputs, *self.logs), tuple(self._nodes), results).pruned()
 
@@ -109,7 +116,8 @@ class Reversal:
         for versions, array in zip(self._chains, written, strict=True):
             known.pop(versions[0], None)
             known[versions[-1]] = array
-        known.update(zip(self.saved, saved, strict=True))
+        known.update(zip(self._kept, saved, strict=True))
+        known.update(self._packing.unpacked(known))
         known.update(zip(columns_of(self._logs_after), columns, strict=True))
         backward = self._backward_graph(present(cotangents), present(totals))
         results = self._emit(backward, [x for x in (*cotangents, *totals) if x], known)

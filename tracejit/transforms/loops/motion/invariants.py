@@ -9,6 +9,7 @@ from dataclasses import replace
 from tracejit.ir import Graph, Node, Operation, Value, inline, replay
 from tracejit.ops import apply, broadcast, full, reshape, zeros
 from tracejit.ops.control import Cond, Scan, Trips, While, cond, split, while_loop
+from tracejit.ops.prefixes import Prefix
 from tracejit.ops.primitive import Values, operands, producer
 from tracejit.ops.shapes import Broadcast, Constant, Iota, Reshape, uniform_value
 from tracejit.transforms.storage import TINY, is_cheap, size_in_bytes
@@ -130,7 +131,8 @@ def hoist(body: Graph, fixed: dict[Value, Value], given: Values, runs: Value | N
         too_large = size_in_bytes(node.outputs) > (
             limit if is_cheap(node) else _COSTLY_FACTOR * limit
         )
-        if not isinstance(operation, Broadcast) and not too_large:
+        is_index = isinstance(operation, Prefix) and operation.fill == -1  # which folds away
+        if not (isinstance(operation, Broadcast) or is_index or too_large):
             fixed.update(zip(node.outputs, results, strict=True))
 
 
