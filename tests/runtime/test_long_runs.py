@@ -64,6 +64,7 @@ def test_a_pool_of_processes(pool, tmp_path):
 
 def test_warm_calls_keep_nothing_even_when_they_miss_or_raise():
     step, x = tj.value_and_grad(lambda p, k: p["x"][k] ** 2), np.ones(3)
+    x = x.view(np.dtype(float, metadata={"own": True}))  # other tests' threads free shared dtypes
 
     def calls(count):
         for _ in range(count):

@@ -59,8 +59,8 @@ def _in_place(x, starts):
 def test_no_pass_walks_its_padding(scheduled, loss):  # noqa: F811
     x, starts = np.ones(5000), np.arange(0, 5001, 10)
     program = scheduled(tj.value_and_grad(loss), x, starts)
-    loops = [step for step in program.steps if isinstance(step, Repeat)]
-    regions = [step for step in all_steps(loops) if isinstance(step, Region)]
+    loops = [step for step in all_steps(program.steps) if isinstance(step, Repeat) and step.counter]
+    regions = [step for loop in loops for step in loop.body if isinstance(step, Region)]
     walked = [loop for region in regions for nest in region.nests for loop in nest.loops]
     assert walked and all(loop.stop for loop in walked)
     assert program.arena_bytes < 20 * x.nbytes or loss is _in_place

@@ -5,6 +5,7 @@ derivative holds a NaN. The call then starts again, in the interpreter or with s
 """
 
 from collections.abc import Callable, Sequence
+from contextvars import copy_context
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from tracejit.tracing.control.sizes import guard_sizes
 from tracejit.tracing.core.limits import require_compilable
 from tracejit.tracing.recording import Recording
 from tracejit.transforms.autodiff.zeros import NanInDerivative, Settled
+from tracejit.transforms.batching import rows_loop_apart
 from tracejit.transforms.pipeline import finish, is_prepared, prepare_to_finish
 from tracejit.transforms.subgraphs import contains
 from tracejit.transforms.traps import MayTrap, traps_as_checks, without_traps
@@ -67,16 +69,18 @@ def lower(recording: Recording, partition: Partition | None = None) -> Lowered:
     graph, inputs = recording.graph, recording.inputs
     if not is_prepared(graph):
         graph = guard_sizes(graph, [x.value for x in inputs], inputs, recording.hints)
-    graph, notes = prepare_to_finish(graph)
+    context = copy_context()
+    context.run(rows_loop_apart.set, partition is not None)
+    graph, notes = context.run(prepare_to_finish, graph)
     recording.notes += notes
     on_device = recording.on_device
     if on_device and contains(graph, Trap):  # CuPy has no floating-point errors
         graph = without_traps(graph)
 
     def finished(is_rerun: bool) -> Lowered:
-        exact = quick = finish(graph, is_rerun)
+        exact = quick = context.copy().run(finish, graph, is_rerun)
         if contains(graph, Trap):
-            quick = finish(traps_as_checks(graph), is_rerun)
+            quick = context.copy().run(finish, traps_as_checks(graph), is_rerun)
         if not is_rerun:
             require_compilable(quick)
         if partition:

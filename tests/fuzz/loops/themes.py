@@ -289,7 +289,8 @@ HISTORIES = Theme(
     numbers="frames[-1][$o]\nnow[$o]\n(events[-1][1] if events else 0.0)",
     vectors="now\nframes[-1]",
     # An array that comes out of such a list is one of its own, so each is copied in Python too.
-    results="now; <<np.stack(frames)|np.array(frames)|frames[-1] * 1|[a * 1 for a in frames]>>; events",
+    results="now; <<np.stack(frames)|np.array(frames)|frames[-1] * 1|[a * 1 for a in frames]>>;"
+    " events",
     variables="now",
 )
 ATTRIBUTES = Theme(

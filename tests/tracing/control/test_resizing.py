@@ -61,7 +61,7 @@ def named_views(x):
         v = tail.copy()
         v[0] += 1
         tail -= v * (v @ tail) / (1 + v @ v) / 9
-    return y @ x + tail.sum()
+    return y @ x
 
 
 @once
@@ -124,6 +124,16 @@ def a_view_that_is_written_in_the_loop(x):
         v = v[1:]
         v[:2] += 1
     return v.sum()
+
+
+@other
+def a_view_that_outlives_the_loop(x):
+    y = x.copy()
+    for k in range(30):
+        tail = y[k:]
+        tail *= 0.9
+    tail[0] = 7
+    return y
 
 
 @other

@@ -12,6 +12,7 @@ from tracejit.ops.linalg.lengths import length
 from tracejit.ops.surrogates import differentiated_as
 from tracejit.rules.numpy.sorting import element
 from tracejit.rules.scipy.special.ufuncs import entry, with_derivative_of
+from tracejit.rules.numpy.linalg.norms import flat_at_zero
 from tracejit.tracing.array import (
     ArrayTracer,
     Tracer,
@@ -44,8 +45,7 @@ def _minkowski(u: Any, v: Any, p: Any = 2, w: Any = None) -> Any:
     sizes = np.where((gap == 0) & (p > 1), gap, abs(gap))
 
     def norm(sizes: Any) -> Any:
-        total = _total(sizes**p, w)
-        return np.where(total == 0, 0, total) ** (1 / p)
+        return flat_at_zero(_total(sizes**p, w)) ** (1 / p)
 
     # The derivatives are taken in units of the distance, where no power of it leaves the range.
     value = norm(sizes)

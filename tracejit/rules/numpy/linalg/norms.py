@@ -6,6 +6,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.linalg import LinAlgError
 
+from tracejit.ops import apply
 from tracejit.ops.linalg import elimination
 from tracejit.ops.linalg.lengths import length
 from tracejit.rules.numpy.linalg.decompositions import svdvals
@@ -25,9 +26,9 @@ def vector_order(order: Any) -> Any:
     return order if isinstance(order, Tracer) and order._has_derivative() else static(order)
 
 
-def _flat_at_zero(total: Any) -> Any:
+def flat_at_zero(total: Any) -> Any:
     """`total`, passing no derivative where it is zero and its root is infinitely steep."""
-    return np.where(total == 0, 0, total)
+    return wrap(apply("held", to_value(total == 0), to_value(total)))
 
 
 def _extreme(sizes: Any, order: Any, axis: int | Axes, keepdims: bool = False) -> Any:
@@ -51,7 +52,7 @@ def _of_vectors(x: Any, order: Any, axes: Axes, keepdims: bool) -> Any:
         return np.sum(abs(x), axis=axes, keepdims=keepdims)
     power = as_array(order, np.finfo(x.dtype).dtype) if is_traced else float(order)
     total = np.sum(abs(x) ** power, axis=axes, keepdims=keepdims)
-    return _flat_at_zero(total) ** (1 / power)
+    return flat_at_zero(total) ** (1 / power)
 
 
 def _of_matrices(x: Any, order: Any, axes: Axes, keepdims: bool) -> Any:
@@ -62,7 +63,7 @@ def _of_matrices(x: Any, order: Any, axes: Axes, keepdims: bool) -> Any:
         return _extreme(sums, order, axes, keepdims)
     if order not in (2, -2, "nuc"):
         raise ValueError("Invalid norm order for matrices.")
-    s = _flat_at_zero(svdvals(np.moveaxis(x, axes, (-2, -1))))
+    s = flat_at_zero(svdvals(np.moveaxis(x, axes, (-2, -1))))
     found = np.sum(s, axis=-1) if order == "nuc" else _extreme(s, order, -1)
     return np.expand_dims(found, axes) if keepdims else found
 

@@ -14,6 +14,7 @@ from tracejit.tracing.array import as_array, call, result_type, rule
 from tracejit.tracing.array.masks import keeps_masks
 
 _held = keeps_masks(entry("held"))
+_fixed = keeps_masks(entry("stop_gradient"))  # a test of it is not taken for a short cut
 _moving_with = keeps_masks(with_derivative_of)
 
 
@@ -22,7 +23,7 @@ def _log_weights(x: Any) -> Any:
 
 
 def _peak(x: Any, axis: Any, **options: Any) -> Any:
-    return keeps_masks(entry("stop_gradient"))(x.real.max(axis, keepdims=True, **options))
+    return _fixed(x.real.max(axis, keepdims=True, **options))
 
 
 def _finite(shift: Any) -> Any:
@@ -45,7 +46,7 @@ def _log_of_sum(lead: Any, rest: Any, signed: bool = False) -> Any:
     logarithm = np.log(abs(total) if signed else total)
     if total.dtype.kind == "c":
         return logarithm
-    is_near = (lead == 1) & (rest > -0.5)
+    is_near = (_fixed(lead) == 1) & (rest > -0.5)
     return np.where(is_near, np.log1p(np.where(is_near, (lead - 1) + rest, 0)), logarithm)
 
 
@@ -65,7 +66,7 @@ def logsumexp(
     else:
         shift = _finite(peak)
         shifted = x - shift
-    terms, is_top = np.exp(shifted), shifted == 0
+    terms, is_top = np.exp(shifted), _fixed(shifted) == 0
     if b is not None:
         # A weight of zero still has a derivative, unless its term is not finite.
         terms = b * np.where((b == 0) & ~np.isfinite(terms), 0, terms)
@@ -73,9 +74,10 @@ def logsumexp(
     rest = np.where(is_top, 0, terms).sum(axis, keepdims=True)
     if b is None and x.dtype.kind == "f":
         # As in `_shifted`, but after the sums, which saves the gradient a pass over the terms.
-        top = np.where(lead == 1, np.where(is_top, shifted, 0).sum(axis, keepdims=True), 0)
+        is_alone = _fixed(lead) == 1
+        top = np.where(is_alone, np.where(is_top, shifted, 0).sum(axis, keepdims=True), 0)
         top = _moving_with(np.zeros_like(lead), top)
-        lead, rest, shift = _held(lead == 1, lead), rest * np.exp(-top), shift + top
+        lead, rest, shift = _held(is_alone, lead), rest * np.exp(-top), shift + top
     if not keepdims:
         lead, rest, shift = (each.sum(axis) for each in (lead, rest, shift))
     result = _log_of_sum(lead, rest, return_sign) + shift

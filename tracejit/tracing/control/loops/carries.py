@@ -18,7 +18,7 @@ from tracejit.ops.primitive import BOOL, INDEX
 from tracejit.tracing.array import ArrayTracer, Cell, Flavour, Tracer, unions, wrap
 from tracejit.tracing.array.cells import clock
 from tracejit.tracing.array.lengths import Padded
-from tracejit.tracing.array.masks import dense_of, lengths_of, padded, view_of
+from tracejit.tracing.array.masks import MaskedTracer, dense_of, lengths_of, padded, view_of
 from tracejit.tracing.capture.tables import ABSENT
 from tracejit.tracing.control.arms import Arm, differences, leaves, substitute
 from tracejit.tracing.control.journal import write
@@ -258,7 +258,7 @@ class Carries:
 
     def _are_like(self, start: Any, end: Any) -> bool:
         """A static shape that changes may settle after a few passes, and is then quicker."""
-        if lengths_of(start) or lengths_of(end):
+        if MaskedTracer in (type(start), type(end)):
             return is_resized(start, end)
         return bool(common_kind(start, end, self._give_up))
 

@@ -14,8 +14,9 @@ from tracejit.ir import ArrayType, Value
 from tracejit.tracing.array import ArrayTracer, Flavour
 from tracejit.tracing.array.layout import is_contiguous, unknown_stride, unknown_strides
 from tracejit.tracing.array.lengths import Padded, as_value, is_at_most, resized
-from tracejit.tracing.array.masks import dense_of, lengths_of, padded
+from tracejit.tracing.array.masks import MaskedTracer, dense_of, lengths_of, padded
 from tracejit.tracing.control.kinds import Kind, kind_of
+from tracejit.tracing.core.state import current_trace
 
 _LARGEST = 2**24  # elements of an array that grows
 
@@ -33,6 +34,8 @@ def is_resized(a: Any, b: Any) -> bool:
         return False
     if (a.ndim, a.dtype) != (b.ndim, b.dtype):
         return False
+    if type(b) is MaskedTracer and not (lengths_of(b) or current_trace().hints.compacts):
+        current_trace().retrace("a loop carries a selection", compacts=True)
     return bool(lengths_of(a) or lengths_of(b)) or a.shape != b.shape
 
 
@@ -45,9 +48,8 @@ def resized_kind(first: Any, start: ArrayTracer, end: ArrayTracer, passes: float
         if new > old and first is not None and axis in before.cut:
             most = ops.apply("add", lengths_of(start)[axis], new - old)
             room = dense_of(first).shape[axis] + (new - old) * passes
-            if room > _LARGEST or not is_at_most(padded(end).length(axis), most):
-                return None
-            shape[axis] = max(old, int(room))
+            if is_at_most(padded(end).length(axis), most):  # or else the bound may settle
+                shape[axis] = max(old, int(min(room, _LARGEST + 1)))
     if not all(shape) or math.prod(shape) > max(_LARGEST, before.type.size):
         return None
     layout = before.layout if unknown_stride(before.layout) else None

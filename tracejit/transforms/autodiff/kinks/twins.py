@@ -42,12 +42,12 @@ def short_cut_of(node: Node) -> tuple[Values, bool] | None:
     name, inputs = name_of(node), node.inputs
     if node.derived or not inputs or inputs[0].dtype.kind != "f":
         return None
+    if _finds_nan(node) and name_of(inputs[0].node) == "divide":  # which replaces a 0 / 0
+        return operands(inputs[0])[1:], False
     if name in ("equal", "not_equal"):
         return inputs, name == "not_equal"
     if isinstance(node.operation, Convert) and node.outputs[0].dtype.kind == "b":
         return inputs, True
-    if name == "isnan" and name_of(inputs[0].node) == "divide":  # which replaces a 0 / 0
-        return operands(inputs[0])[1:], False
     if name in _OPPOSITE:  # `abs(w) > 0` or `norm(w) > 0`
         larger, smaller = inputs if name in ("greater", "less_equal") else inputs[::-1]
         if uniform_value(smaller) == 0 and (measured := measured_by(larger)):
@@ -113,7 +113,7 @@ class Twins:
         moving, *other = (new.get(x, x) for x in ordered)
         tie = Tie(moving, other[0] if other else None)
         twin = ops.full(test.shape, answer, bool)
-        if name_of(node) == "isnan":  # of which there are other causes
+        if _finds_nan(node):  # of which there are other causes
             with current_builder().on_behalf_of(node, derived=True):
                 twin = (Term(test) & Term(moving).differs(0)).value
         self._twins[test], self._ties[test] = twin, (tie,)
@@ -181,6 +181,11 @@ class Twins:
         if test not in self._twins or result.dtype.kind != "f":
             return result
         return chosen_beside(result, test, arms, self._ties[test], self._twins, self._switches)
+
+
+def _finds_nan(node: Node) -> bool:
+    name = name_of(node)
+    return name == "isnan" or (name == "not_equal" and node.inputs[0] is node.inputs[1])
 
 
 def _settled(node: Node, inputs: Values) -> Value:

@@ -19,7 +19,7 @@ from tracejit.ops.indexing import Gather, Scatter
 from tracejit.ops.library import Library
 from tracejit.ops.primitive import BOOL, Values, operands, producer
 from tracejit.ops.shapes import Constant, align_batched, broadcast, constant, uniform_value
-from tracejit.transforms.batching import batch
+from tracejit.transforms.batching import batch, rows_loop_apart
 from tracejit.transforms.dependence import reached_in_loop
 from tracejit.transforms.flags import select, spread
 from tracejit.transforms.loops.parallel.branches import is_harmless
@@ -35,6 +35,8 @@ def may_run_in_lockstep(node: Node, varying: Collection[Value], masked: bool) ->
     if not isinstance(operation, Scan | While):
         is_safe = not masked or is_harmless(operation) or isinstance(operation, Contract)
         return is_safe and not operation.subgraphs
+    if diverges(node, varying) and rows_loop_apart.get():
+        return False
     body, masked = operation.body, masked or diverges(node, varying)
     if isinstance(operation, Scan) and diverges(node, varying):
         has_rows = operation.sequences or len(node.outputs) > operation.carries
@@ -77,8 +79,14 @@ def may_run_for_ever(node: Node) -> bool:
 
 
 def _reached(loop: Scan | While, varies: Sequence[bool]) -> tuple[list[bool], list[bool]]:
-    """Which inputs and outputs of the body vary, given which operands do. The index does not."""
-    return reached_in_loop(loop, [False] * isinstance(loop, Scan) + list(varies[1:]))
+    """Which inputs and outputs of the body vary, given which operands do. The index does not.
+
+    Lanes join a reversed loop at different passes if their counts differ, so all its carries vary.
+    """
+    flags = [False] * isinstance(loop, Scan) + list(varies[1:])
+    if isinstance(loop, Scan) and loop.reverse and varies[0]:
+        flags[1 : 1 + loop.carries] = [True] * loop.carries
+    return reached_in_loop(loop, flags)
 
 
 def _is_short(node: Node) -> bool:
