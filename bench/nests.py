@@ -207,13 +207,13 @@ def spin_lattice(size: float = 1.0) -> Problem:
             for i in range(n):
                 for j in range(n):
                     theta[i, j] += 0.1 * coupling[i, j] * torque[i, j]
-        return np.mean(np.cos(theta))
+        return np.sum((theta - theta[::-1]) ** 2)
 
     rng = np.random.default_rng(4)
     return loss, (rng.uniform(0.5, 1.5, (64, 64)), rng.uniform(-1, 1, (64, 64)), side(40, size))
 
 
-@held_out
+@tuned
 def american_option(size: float = 1.0) -> Problem:
     """A binomial tree of prices, folded from its leaves with early exercise."""
 
@@ -233,6 +233,45 @@ def american_option(size: float = 1.0) -> Problem:
         return worth[0]
 
     return loss, (np.array([97.0, 0.25, 0.04]), side(5000, size, 2))
+
+
+@held_out
+def ising_transfer(size: float = 1.0) -> Problem:
+    """The free energy of a strip of spins, adding one site at a time to all states of a row."""
+
+    def loss(couplings, width):
+        weights, total = np.ones(1 << width), 0.0
+        for site in range(len(couplings)):
+            bit, bond = 1 << (site % width), math.exp(couplings[site])
+            following = np.empty(len(weights))
+            for state in range(len(weights)):
+                following[state] = bond * weights[state] + weights[state ^ bit] / bond
+            weights = following / following[0]
+            total += math.log(following[0])
+        return total + math.log(weights.sum())
+
+    return loss, (np.random.default_rng(7).uniform(0.1, 0.6, side(3000, size)), 10)
+
+
+@held_out
+def banded_cholesky(size: float = 1.0) -> Problem:
+    """The log-determinant of a banded matrix, stored by rows of its lower bands."""
+
+    def loss(bands):
+        low, (n, width) = bands.copy(), bands.shape
+        total = 0.0
+        for i in range(n):
+            for j in range(max(0, i - width + 1), i + 1):
+                entry = low[i, i - j]
+                for k in range(max(0, i - width + 1), j):
+                    entry -= low[i, i - k] * low[j, j - k]
+                low[i, i - j] = math.sqrt(entry) if i == j else entry / low[j, 0]
+            total += 2 * math.log(low[i, 0])
+        return total
+
+    bands = np.random.default_rng(8).uniform(-1, 1, (side(20_000, size), 16))
+    bands[:, 0] = 20
+    return loss, (bands,)
 
 
 @tuned

@@ -93,7 +93,7 @@ def store(
 ) -> None:
     """Write `x`, or combine it with what is there. Lanes that collide take turns, in order."""
     x = splat(block, x, access.lanes)
-    if access.lanes > 1 and not _stores_at_once(access):
+    if access.lanes > 1 and not _stores_at_once(access, block.module.features):
         for first, piece in _pieces(block, access):
             picked = shuffle(block, x, x, range(first, first + piece.lanes))
             store(function, block, piece, picked, combine)
@@ -117,8 +117,8 @@ def store(
         block.call(name, "void", x, f"ptr {access.pointer}", f"i32 {alignment}", mask)
 
 
-def _stores_at_once(access: Access) -> bool:
-    """Whether one vector store will do.
+def _stores_at_once(access: Access, features: frozenset[str]) -> bool:
+    """Whether one vector store will do. Without AVX-512, a masked one may take 40 cycles.
 
     Narrow integers never go under a mask. For AVX-512, LLVM 22 merges a truncation into a masked
     store, and if the mask then proves to have one lane, it writes that lane at its former width.
@@ -128,7 +128,8 @@ def _stores_at_once(access: Access) -> bool:
         return False
     is_narrow = access.dtype.kind != "f" and access.dtype.itemsize < 8
     is_whole = access.live == access.lanes and access.mask is None and abs(access.stride) == 1
-    return is_whole or not is_narrow
+    needs_mask = access.mask is not None and access.stride == 1
+    return is_whole or (not is_narrow and (needs_mask or "avx512vl" in features))
 
 
 def _pieces(block: CodeSection, access: Access) -> Iterator[tuple[int, Access]]:

@@ -59,7 +59,11 @@ def _loops(choice: Choice, tiles: Sequence[Tile], chooser: Chooser) -> tuple[Loo
         k = choice.order.index(v)
         loops[k] = _with_stop(loops[k], stop, loops[:k], choice)
     if loops and loops[-1].lanes > 1 and not loops[-1].stop:
-        loops[-1] = _with_interior(loops[-1], choice)
+        last, outer = loops[-1], loops[:-1]
+        if not last.tile and _moves_at_run_time(last.variable, choice):
+            loops[-1] = _with_stop(last, ex.constant(last.variable.extent), outer, choice)
+        else:
+            loops[-1] = _with_interior(last, choice)
     return tuple(loops)
 
 
@@ -98,15 +102,34 @@ def _with_stop(loop: Loop, stop: Expression, outer: Sequence[Loop], choice: Choi
     v, expressions = loop.variable, expressions_of(choice.stages)
     unsettled = set(choice.order) - {o.variable for o in outer if o.lanes * o.copies == 1} - {v}
     masks = [s.mask for s in choice.stages] + [e.operands[-1] for e in loads_of(choice.stages)]
+
+    def is_limit(test: Expression) -> bool:
+        return ex.is_length_test(test) or _is_end_of_strip(test, v)
+
     tests = [
         test
-        for test in dict.fromkeys([*masks, *filter(ex.is_length_test, expressions)])
+        for test in dict.fromkeys([*masks, *filter(is_limit, expressions)])
         if v in test.variables and unsettled.isdisjoint(test.variables) and _is_interval(test, v)
     ]
     ends = ex.constant(0), ex.affine([(stop, 1)], -1)
     at_ends = [test for end in ends for test in ex.substitute(tests, {v: end})]
     regular = ex.both(*at_ends)
     return replace(loop, stop=stop, regular=regular, decided=dict.fromkeys(tests, True))
+
+
+def _moves_at_run_time(v: Expression, choice: Choice) -> bool:
+    """Whether it is a strip of a longer loop, so that only the last strip needs its masks."""
+    if len(choice.order) > 1 or v.extent < 4 * choice.lanes or choice.stages[0].ordered:
+        return False
+    return any(_is_end_of_strip(e, v) for e in expressions_of(choice.stages))
+
+
+def _is_end_of_strip(test: Expression, v: Expression) -> bool:
+    """Whether it is `v + start < stop`, where one of the two is known only at run time."""
+    if test.kind != "less" or v not in test.operands[0].variables or not _is_interval(test, v):
+        return False
+    terms = ex.linear(ex.affine(zip(test.operands, (1, -1), strict=True)))[0]
+    return terms.get(v) == 1 and len(terms) > 1
 
 
 def _is_interval(test: Expression, v: Expression) -> bool:

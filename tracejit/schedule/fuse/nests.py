@@ -148,6 +148,17 @@ def _is_fixed(indices: Indices) -> bool:
     return all(index.kind == "constant" for index in indices)
 
 
+def _are_neighbours(stage: Stage, second: Indices) -> bool:
+    """Whether its vectors overlap those at another place in part, which stalls their loads."""
+    first = stage.indices
+    if first[:-1] != second[:-1] or not first:
+        return False
+    if not any(ex.slope(first[-1], v) in (1, -1) for v in stage.variables):
+        return False
+    terms, shift = ex.linear(ex.affine([(first[-1], 1), (second[-1], -1)]))
+    return not terms and 0 < abs(shift) < 16
+
+
 def _is_plain(stage: Stage) -> bool:
     """Whether each iteration stores its own element, at a place that no data decides."""
     terms = (term for index in stage.indices for term in ex.linear(index)[0])
@@ -198,6 +209,7 @@ class _Draft:
             for other, earlier in writes.meeting(stage.indices):
                 plain = other == stage.indices and _is_plain(stage) and _is_plain(earlier)
                 adding = stage.combine and stage.combine == earlier.combine and not earlier.fresh
+                adding = adding and not _are_neighbours(stage, other)
                 ties.append(_Tie.POINTWISE if plain or adding else _Tie.APART)
         return max(ties)
 

@@ -179,7 +179,7 @@ class _Plan:
         total = costs.cost_in_lockstep(
             self._batched(self.cut), steps, loop.sequences, (), loop.varying
         )
-        total = (total + len(self.checks) / 2) * spent / passes
+        total = (total + len(self.checks)) * spent / passes
         if self.staying:
             again = leading_to(self.early, {*loop.at_hand, *self.cut}, loop.nodes)
             total += max(costs.cost_alone([*again, *self.staying]), costs.SHORTEST_PASS)

@@ -7,6 +7,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 
 from tracejit.ir import Node, Value
+from tracejit.ops.checks import Check
 from tracejit.ops.contraction import Contract
 from tracejit.ops.control import Cond, Scan, Trips, While
 from tracejit.ops.elementwise import Map
@@ -19,7 +20,7 @@ from tracejit.transforms.loops.parallel.accesses import Path
 from tracejit.transforms.loops.parallel.lockstep import diverges
 from tracejit.transforms.loops.parallel.loop import FEWEST_PASSES, Loop
 from tracejit.transforms.storage import COSTLY, TINY, VIEWS, WRITES
-from tracejit.transforms.subgraphs import contains, leading_to
+from tracejit.transforms.subgraphs import contains, dependents, leading_to
 
 _LANES = 4
 _SHORT_STRIDE = 4  # elements; up to here, whole vectors are loaded and shuffled
@@ -39,7 +40,17 @@ CROSSING = 1.5  # storing an element in a vector, and loading it by itself
 def is_candidate(scan: Scan) -> bool:
     """Passes of run-time lengths are not: in lockstep, each would cost its bound."""
     is_long = scan.trips is Trips.UNBOUNDED or scan.length >= FEWEST_PASSES
+    if any(map(_is_cutoff, scan.body.nodes)):
+        return False
     return is_long and not reads_vectors(scan.body) and not contains(scan.body, Prefix)
+
+
+def _is_cutoff(node: Node) -> bool:
+    """Whether it is a branch around costly arithmetic, which every lane would have to do."""
+    if not (isinstance(node.operation, Cond) and _is_comparison(node.inputs[0])):
+        return False
+    least, most = sorted(cost_alone(arm.nodes) for arm in node.operation.subgraphs)
+    return least < 2 and most >= _WORTH_SKIPPING
 
 
 def fills_vectors(scan: Scan) -> bool:
@@ -82,7 +93,7 @@ def _is_read_from_data(count: Value, depth: int = 6) -> bool:
 def cost_alone(nodes: Sequence[Node]) -> float:
     """Of one pass, with no vectors but those that its own arrays fill."""
     rare = _rarely_needed(nodes)
-    total = float(_BRANCH * bool(rare))
+    total = 0.0
     for node in nodes:
         operation = node.operation
         if node in rare:
@@ -101,15 +112,19 @@ def cost_alone(nodes: Sequence[Node]) -> float:
 def _rarely_needed(nodes: Sequence[Node]) -> set[Node]:
     """The costly work under an `if` with no `else` that compares numbers, as a cutoff does.
 
-    A scalar loop branches around it.
+    A scalar loop branches around it, and around the checks that the comparison excuses.
     """
     choices = [x for x in nodes if x.operation == Map("where") and _is_comparison(x.inputs[0])]
     for choice in choices[:_MOST_CHOICES]:
         test, taken, otherwise = choice.inputs
-        arm = set(leading_to([taken], (), nodes)) - set(leading_to([test, otherwise], (), nodes))
+        before = set(leading_to([test, otherwise], (), nodes))
+        arm = set(leading_to([taken], (), nodes)) - before
         is_alone = not otherwise.node or not isinstance(otherwise.node.operation, Map)
         if is_alone and not taken.shape and sum(map(_work, arm)) >= _WORTH_SKIPPING:
-            return {node for node in arm if not node.operation.subgraphs}
+            excused = dependents([test], nodes)
+            checks = [x for x in nodes if isinstance(x.operation, Check) and x.inputs[0] in excused]
+            arm.update(checks, leading_to([x.inputs[0] for x in checks], (), nodes))
+            return {node for node in arm - before if not node.operation.subgraphs}
     return set()
 
 
