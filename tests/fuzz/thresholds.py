@@ -22,7 +22,10 @@ _LITTLE_ROOM = {
     "transforms.loops.scalar.branches._WORTH_A_BRANCH": 1,
     "transforms.autodiff.control.logs.memory_limit": lambda: 2**12,
     "transforms.autodiff.control.logs._MOST_SHORT_ROWS": 3,
-    "transforms.autodiff.control.passes._LARGE_TAPE": 64,
+    "transforms.autodiff.control.passes.LONG_TAPE": 64,
+    "transforms.autodiff.control.reversal.LONG_TAPE": 64,
+    "transforms.autodiff.control.costs.LONG_TAPE": 64,
+    "transforms.autodiff.control.restarts.CACHED_TAPE": 256,
     "transforms.autodiff.control.rules._SMALL_ROW": 0,
     "transforms.autodiff.control.undoing._UNDO_COST": 0.1,
 }
