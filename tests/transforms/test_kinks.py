@@ -253,3 +253,19 @@ def test_taking_a_side_changes_no_value(kink, test):
     x = np.array([-np.inf, -2, -0.0, 0, 0.5, 1, 3, np.inf, np.nan])
     (_, got), _ = tj.value_and_grad(both, has_aux=True, backend="numpy")(x)
     np.testing.assert_array_equal(got, kink(x))
+
+
+def test_loops_that_share_their_inputs_in_another_order():
+    def loss(p):
+        total, scaled = 0.0, np.array([p[k] * 2 for k in COLUMNS])
+        for i in COLUMNS:
+            rest = abs(p[i]) + 1
+            while rest > 0.4:
+                rest = rest / 2
+                total += sum(scaled[k] for k in COLUMNS if scaled[k] > p[1])
+        return total
+
+    point = np.array([0.3, 0.2])
+    np.testing.assert_allclose(
+        tj.grad(loss, backend="numpy")(point), differences(loss, point, 1e-6), 1e-6
+    )

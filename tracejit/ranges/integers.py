@@ -48,6 +48,10 @@ def choice(facts: Facts, claim: Claim, x: Form, y: Form, dtype: np.dtype[Any]) -
         return x
     if (known := facts.decide(claim)) is not None:
         return x if known else y
+    first, second = facts.exact(x, dtype), facts.exact(y, dtype)
+    for extreme, gap in ((maximum, first - second), (minimum, second - first)):
+        if claim in (gap, gap - 1):  # as Python's `max` and `min` are traced
+            return extreme(facts, first, second)
     shared = Form(0, tuple([term for term in x.terms if term in y.terms]))
     cases = (claim, x - shared), (negated(claim), y - shared)
     rests, wholes = [], []

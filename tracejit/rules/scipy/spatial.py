@@ -10,9 +10,9 @@ from scipy.spatial import distance
 from tracejit import ops
 from tracejit.ops.linalg.lengths import length
 from tracejit.ops.surrogates import differentiated_as
+from tracejit.rules.numpy.linalg.norms import flat_at_zero
 from tracejit.rules.numpy.sorting import element
 from tracejit.rules.scipy.special.ufuncs import entry, with_derivative_of
-from tracejit.rules.numpy.linalg.norms import flat_at_zero
 from tracejit.tracing.array import (
     ArrayTracer,
     Tracer,

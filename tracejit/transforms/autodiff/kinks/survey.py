@@ -1,6 +1,6 @@
 """A graph and the bodies of its loops and branches, seen as one flow of data."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from tracejit.ir import Graph, Node, Value, emit
@@ -27,6 +27,7 @@ class Survey:
     def __init__(self, graph: Graph, wanted: Flags) -> None:
         self.nodes, self.outputs = list(all_nodes(graph)), graph.outputs
         self.aliases: dict[Value, Value] = {}
+        self._bindings = Counter(graph.inputs)
         self.users: dict[Value, list[Node]] = defaultdict(list)
         self._onward: dict[Value, list[Value]] = defaultdict(list)
         self._back: dict[Value, list[Value]] = defaultdict(list)
@@ -36,6 +37,8 @@ class Survey:
             else:
                 for x in node.inputs:
                     self.users[x].append(node)
+        # Graphs may share an input, which then stands for no one operand.
+        self.aliases = {x: y for x, y in self.aliases.items() if self._bindings[x] == 1}
         self.active = self.forward(select(graph.inputs, wanted), lambda node: True)
 
     def forward(self, roots: Iterable[Value], passes: Callable[[Node], bool]) -> set[Value]:
@@ -56,6 +59,8 @@ class Survey:
         operation = node.operation
         for body in operation.subgraphs:
             given = list(zip(node.inputs[::-1], body.inputs[::-1], strict=False))[::-1]
+            passed_on = {inner for outer, inner in given if inner is outer}
+            self._bindings.update(x for x in body.inputs if x not in passed_on)
             links = [*given, *zip(body.outputs[::-1], node.outputs[::-1], strict=False)]
             if isinstance(operation, Scan | While):
                 count, (first, skipped) = carry_count(operation), carry_offsets(operation)
