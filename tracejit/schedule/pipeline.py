@@ -19,6 +19,7 @@ from tracejit.schedule.fuse.outline import (
     stage_lists,
     with_bodies,
 )
+from tracejit.schedule.fuse.overlaps import add_products_in_place
 from tracejit.schedule.fuse.recompute import worth_recomputing
 from tracejit.schedule.fuse.regions import Group
 from tracejit.schedule.loop_ir import expressions as ex
@@ -36,9 +37,13 @@ def schedule(graph: Graph, strides: Sequence[tuple[int, ...]], target: Target) -
     """The program for inputs with these strides. Its arguments are the inputs, then the results."""
     with ex.sharing():
         graph = expand(mark_bounds(graph))
-        outline, uses, notes = lower_and_group(graph, strides, target, limit_loops)
+        outline, uses, notes = lower_and_group(graph, strides, target, _refined)
         steps = hoist(_plan(outline, uses, target))
         return Program(steps, assign_memory(steps, target), notes)
+
+
+def _refined(steps: list[Step], target: Target) -> list[Step]:
+    return add_products_in_place(limit_loops(steps, target), target)
 
 
 def lower_and_group(

@@ -63,6 +63,9 @@ class Target:
 
     # Products
     product_rows: int = 12  # the most in a block of registers
+    heavy_product: int = 1 << 24  # terms
+    block_depth: int = 256  # terms of a sum that pay for adding it to memory
+    far_stride: int = 1024  # bytes; a walk with such steps misses the cache and the TLB
     panel_reuse: int = 48  # an operand read this often is worth copying into panels
     library_product_side: int = 256  # BLAS takes no product with a shorter side
 

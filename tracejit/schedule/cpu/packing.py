@@ -10,8 +10,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from tracejit.schedule.cpu.loops import build_nests
-from tracejit.schedule.cpu.unrolling import panel_copies
-from tracejit.schedule.cpu.vectors import Choice, Chooser, contiguous_axis, lay_out
+from tracejit.schedule.cpu.vectors import Choice, Chooser, contiguous_axis, lay_out, panel_copies
 from tracejit.schedule.fuse.fusion import Placement
 from tracejit.schedule.fuse.nests import bundle, product_sides
 from tracejit.schedule.loop_ir import expressions as ex
@@ -65,6 +64,7 @@ class Packer:
         sides = product_sides(first, target)
         if not sides or not vector or vector not in sides or first.limits:
             return wanted
+        wanted |= self._far_operands(choice, sides)
         load = first.value.operands[sides.index(vector)]
         axis = contiguous_axis(load.operands[:-1], vector) if load.kind == "load" else None
         if axis is None or load.operands[axis] is not vector:
@@ -78,6 +78,29 @@ class Packer:
             wanted[load] = axis, 0 if vector in first.tiled else width  # a tile is one panel
         return wanted
 
+    def _far_operands(
+        self, choice: Choice, sides: Sequence[Expression]
+    ) -> dict[Expression, tuple[int, int]]:
+        """The factors whose terms lie so far apart that each would miss the cache."""
+        product, chooser, target = choice.stages[0], self.chooser, self.chooser.target
+        inner, found = choice.order[-1], {}
+        for load, side, other in zip(product.value.operands, sides, sides[::-1], strict=True):
+            if load.kind != "load" or load in choice.repacked or load.data.strides is None:
+                continue
+            indices, size = load.operands[:-1], load.dtype.itemsize
+            step = abs(chooser.stride(load.data, indices, inner) or 0) * size
+            axes = [contiguous_axis(indices, v) for v in (side, inner)]
+            if axes[0] is None or axes[1] is None or step < target.far_stride:
+                continue
+            if step * chooser.span(product, inner) <= target.tile_bytes // 2:
+                continue
+            reuse = chooser.span(product, other)
+            if side is not choice.vector and reuse >= target.product_tile:
+                found[load] = axes[1], 0
+            elif side in product.tiled and reuse > target.product_rows:
+                found[load] = axes[0], 0
+        return found
+
     def _copy_each_tile(self, source: Buffer, copy: Buffer, axis: int) -> list[Choice]:
         self.placements[copy] = self.placements.get(source)
         self.private.add(copy)
@@ -89,7 +112,10 @@ class Packer:
         target = self.chooser.target
         lay_out(copy, axis, target)
         chooser = Chooser(target, set(), target.vector_bytes // 2)
-        long = [k for k, n in enumerate(source.shape) if k != axis and n > 2 * chooser.rows][:1]
+        long = [k for k, n in enumerate(source.shape) if k != axis and n > target.short_axis][:1]
+        # Only the source's own rows are transposed in blocks. Any other axis may be cut anywhere.
+        is_outer = long and source.contiguous_axis not in long and source.shape[long[0]] < 64
+        chooser.rows = 1 if is_outer and len(source.shape) > 2 else chooser.rows
         tiles = tuple(Tile.over(source.shape[k], chooser.rows) for k in long)
         choices = _choices(_copying(source, copy, long), axis, chooser)
         nests = [nest for choice in choices for nest in build_nests(choice, tiles, chooser)]

@@ -31,8 +31,9 @@ class TileSizer:
         *outer, extent = (v.extent for v in self.stages[0].tiled)
         share = pieces(extent, pieces(self.parts, math.prod(outer)))
         # A product's operands are not all in use at once, and it gains most from long tiles.
-        room = self.target.tile_bytes * (4 if self._has_product() else 1)
-        return min(share, max(self._shortest(), int(room / self.row_bytes)))
+        rows = self._product_rows()
+        room = self.target.tile_bytes * (4 if rows else 1)
+        return min(share, max(self._shortest(), self._fewest(), int(room / self.row_bytes)))
 
     def best(self, choices: Sequence[Choice], work: float) -> int:
         """The size that suits these choices, which were made for the longest tile."""
@@ -46,8 +47,9 @@ class TileSizer:
                 wanted, granule = max(wanted, vectors * choice.lanes), max(granule, choice.lanes)
             if _adds_rows_in_memory(choice):
                 longest = min(longest, target.longest_plain_sum // 2)
-        if self._has_product():
-            wanted, granule = max(wanted, target.product_tile), max(granule, 8)
+        if rows := self._product_rows():
+            wanted = max(wanted if rows == 1 else 1, pieces(target.product_tile, rows))
+            granule = max(granule, 8 if rows == 1 else 1)
         *outer, extent = (v.extent for v in self.stages[0].tiled)
         size = max(1, min(wanted, longest))
         count = pieces(extent, size)
@@ -59,10 +61,31 @@ class TileSizer:
         cut = (buffer for buffer, axes in self.shared.items() if axes and cuts_rows(buffer, axes))
         return max((self.target.shortest_run // buffer.dtype.itemsize for buffer in cut), default=1)
 
-    def _has_product(self) -> bool:
-        """One whose blocks of registers, or whose sums, run along the tile's rows."""
-        sides = ((stage, product_sides(stage, self.target)) for stage in self.stages)
-        return any(both and stage.tiled[-1] in (*both, *stage.reduced) for stage, both in sides)
+    def _product_rows(self) -> int:
+        """The fewest rows or terms that a row of the tile gives to a product. Zero if none."""
+        products = (stage for stage in self.stages if product_sides(stage, self.target))
+        return min(filter(None, map(_rows_in_a_row, products)), default=0)
+
+    def _fewest(self) -> int:
+        """Deep products gain more from full blocks of registers than from a tile in the cache."""
+        target = self.target
+        for stage in self.stages:
+            if stage.tiled[-1] in (product_sides(stage, target) or ()):
+                depth = math.prod(v.extent for v in stage.reduced)
+                if depth >= target.product_tile and stage.size >= target.heavy_product:
+                    return target.vector_bytes
+        return 1
+
+
+def _rows_in_a_row(product: Stage) -> int:
+    """Zero if it is tiled along an axis of its batch."""
+    row, (a, b) = product.tiled[-1], (x.variables for x in product.value.operands)
+    if row in product.reduced:
+        return math.prod(v.extent for v in product.reduced) // row.extent
+    if row in a and row in b:
+        return 0
+    own = (a - b if row in a else b - a).intersection(product.variables)
+    return 1 if row.extent >= max(v.extent for v in own) else math.prod(v.extent for v in own - {row})
 
 
 def _adds_rows_in_memory(choice: Choice) -> bool:

@@ -1,6 +1,6 @@
 """Unroll-and-jam: chooses each loop's unroll factor, and so the register blocking of a nest."""
 
-from tracejit.schedule.cpu.vectors import Choice, Chooser
+from tracejit.schedule.cpu.vectors import Choice, Chooser, panel_copies
 from tracejit.schedule.fuse.nests import expressions_of, loads_of, product_sides
 from tracejit.schedule.loop_ir.expressions import Expression
 from tracejit.schedule.rounding import pieces, power_below
@@ -23,6 +23,8 @@ def copies_of_loops(choice: Choice, chooser: Chooser) -> dict[Expression, int]:
         return {}
     if sides := product_sides(first, target):
         return _register_block(choice, vector, sides, chooser)
+    if rows := _rows_of_a_matrix(choice, chooser):
+        return {rows: 4, vector: 2}
     copies = {}
     if across := _transposing_axis(choice, chooser):
         copies[across] = min(choice.lanes, power_below(chooser.span(first, across)))
@@ -35,11 +37,6 @@ def copies_of_loops(choice: Choice, chooser: Chooser) -> dict[Expression, int]:
         most = 2 if vector in dict(first.limits) else most
         copies[vector] = min(most, pieces(chooser.span(first, vector), choice.lanes))
     return copies
-
-
-def panel_copies(vectors: int, target: Target) -> int:
-    """How many vectors wide a product's block of registers is, if a row has this many."""
-    return pieces(vectors, pieces(vectors, target.vector_registers // 8))
 
 
 def _register_block(
@@ -57,6 +54,16 @@ def _register_block(
     most = min(target.product_rows, spare // width, rows)
     dividing = (count for count in range(most, most // 2, -1) if rows % count == 0)
     return {vector: width, other: next(dividing, most)}
+
+
+def _rows_of_a_matrix(choice: Choice, chooser: Chooser) -> Expression | None:
+    """In a product with a vector, long rows go several at a time, which keeps more loads going."""
+    (first, *others), order = choice.stages, choice.order
+    if others or not first.is_fused or first.limits or len(order) < 2:
+        return None
+    is_long = order[-1].extent >= 32 * choice.lanes and chooser.span(first, order[-2]) >= 4
+    is_dot = first.reduced == (choice.vector,) == order[-1:]
+    return order[-2] if is_dot and is_long and choice.body_cost <= 4 else None
 
 
 def _transposing_axis(choice: Choice, chooser: Chooser) -> Expression | None:

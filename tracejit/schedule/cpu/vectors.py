@@ -133,6 +133,8 @@ class Chooser:
         body = len(loads) + sum([e.cost for e in expressions])
         # A product along its summed axis loads both factors as vectors.
         cost = steps * (1 + 0.4 * (vector in first.reduced) if is_product else body)
+        if is_product and vector in is_product:
+            cost *= self._block_penalty(first, is_product, vector, lanes)
         repacked = {}
         for load in loads if vector else ():
             indices = load.operands[:-1]
@@ -162,6 +164,17 @@ class Chooser:
             costs[order] = total
         order = min(costs, key=costs.__getitem__)
         return Choice(stages, vector, lanes, order, cost + costs[order], body, repacked)
+
+    def _block_penalty(
+        self, product: Stage, sides: Indices, vector: Expression | None, lanes: int
+    ) -> float:
+        """A block with few sums waits for each to finish, and loads more than it multiplies."""
+        vectors, rows = (
+            self.span(product, v) for v in sorted(sides, key=lambda v: v is not vector)
+        )
+        width = panel_copies(pieces(vectors, lanes), self.target)
+        rows = min(rows, self.target.product_rows)
+        return max(1, 8 / (width * rows), 1.25 * (width + rows) / (width * rows))
 
     def _store(self, stage: Stage, vector: Expression | None, lanes: int) -> float:
         """The cost of storing one of a stage's results."""
@@ -194,12 +207,39 @@ class Chooser:
         elif sides := product_sides(first, self.target):
             # A panel of the vector operand stays in cache while the other operand's rows pass.
             rank = dict.fromkeys(sides, 2) | {vector: 1} | dict.fromkeys(first.reduced, 3)
+            rank |= dict.fromkeys(self._outer_sums(first), -1)
             yield tuple(sorted(plain, key=lambda v: rank.get(v, 0)))
         else:
             if not first.running:
                 yield tuple(plain)
             for reduced in dict.fromkeys(stage.reduced for stage in stages):
                 yield tuple(sorted(plain, key=lambda v: v in reduced))
+
+    def _outer_sums(self, product: Stage) -> list[Expression]:
+        """The summed axes that go around all else, so that the operands of a block stay in cache."""
+        target, outer = self.target, []
+        depth = math.prod(self.span(product, v) for v in product.reduced)
+        for v in sorted(product.reduced, key=lambda v: -self._longest_step(product, v)):
+            depth, before = depth // self.span(product, v), depth
+            if before <= 2 * target.block_depth or depth < target.block_depth // 2:
+                break
+            outer.append(v)
+        return outer
+
+    def _longest_step(self, product: Stage, v: Expression) -> int:
+        """In the C order of the operands."""
+        steps = (
+            (ex.slope(index, v) or 0) * stride
+            for load in product.loads
+            for index, stride in zip(load.operands, dense_strides(load.data.shape), strict=False)
+        )
+        return max(map(abs, steps), default=0)
+
+
+def panel_copies(vectors: int, target: Target) -> int:
+    """How many vectors wide a product's block of registers is, if a row has this many."""
+    most = target.vector_registers // 8
+    return vectors if vectors == most + 1 else pieces(vectors, pieces(vectors, most))
 
 
 def contiguous_axis(indices: Indices, along: Expression | None) -> int | None:

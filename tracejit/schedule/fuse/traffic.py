@@ -41,7 +41,7 @@ def merit(trial: Trial) -> float:
         saved /= 1.5 + math.log2(row_bytes / target.far_cache_bytes) / 8
     saved *= target.occupancy(math.prod(extents))
     if _starves_a_product(trial):
-        return saved / target.awkward_tiles
+        saved /= target.awkward_tiles**2
     rows = min(extents[-1] / target.threads, max(1, target.tile_bytes / row_bytes))
     if rows < target.thin_tile and _reads_a_large_operand_whole(trial, sizes):
         saved /= target.awkward_tiles
