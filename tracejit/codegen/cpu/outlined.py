@@ -86,11 +86,14 @@ class _Outlined(Function):
 
 
 def _walk_tiles(function: Function, block: CodeSection, region: Region) -> None:
-    count = math.prod(tile.count for tile in region.tiles)
-    first, stop = (
-        block.assign(f"udiv i64 {block.assign(f'mul i64 {part}, {count}')}, {region.parts}")
-        for part in ("%part", block.assign("add i64 %part, 1"))
-    )
+    row = region.tiles[-1].count if region.keeps_rows else 1
+    count = math.prod(tile.count for tile in region.tiles) // row
+
+    def start_of(part: str) -> str:
+        rows = block.assign(f"udiv i64 {block.assign(f'mul i64 {part}, {count}')}, {region.parts}")
+        return block.assign(f"mul i64 {rows}, {row}")
+
+    first, stop = start_of("%part"), start_of(block.assign("add i64 %part, 1"))
     _emit_nests(function, block, region.opening)
     with function.loop(block, first, stop) as number:
         rest = number

@@ -6,6 +6,7 @@ copied once, before the region. A product's wide operand is cut into contiguous 
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -71,7 +72,8 @@ class Packer:
             return wanted
         width = choice.lanes * panel_copies(pieces(vector.extent, choice.lanes), target)
         operand = load.data
-        in_use = operand.nbytes / (self.tile_count if self.placements.get(operand) else 1)
+        batch = math.prod(v.extent for v in first.tiled[:-1] if v in load.variables)
+        in_use = operand.nbytes / (self.tile_count if self.placements.get(operand) else batch)
         is_reused = first.size >= target.panel_reuse * operand.size and operand not in self.private
         needs_panels = in_use > target.near_cache_bytes and vector.extent > width
         if needs_panels and (load in wanted or is_reused):

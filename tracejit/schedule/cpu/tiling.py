@@ -7,6 +7,7 @@ A buffer that only the region touches shrinks to one tile. A reduction over the 
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 
@@ -17,12 +18,12 @@ from tracejit.schedule.cpu.packing import Packer
 from tracejit.schedule.cpu.prefetch import with_prefetches
 from tracejit.schedule.cpu.tile_size import TileSizer
 from tracejit.schedule.cpu.vectors import Choice, Chooser, lay_out
-from tracejit.schedule.fuse.fusion import Placement
+from tracejit.schedule.fuse.fusion import Placement, owns_its_sum
 from tracejit.schedule.fuse.nests import Bundle, bundle, product_sides, touched_by
 from tracejit.schedule.fuse.regions import Group
 from tracejit.schedule.fuse.traffic import footprints
 from tracejit.schedule.loop_ir import expressions as ex
-from tracejit.schedule.loop_ir.program import Buffer, Nest, Region, Stage, Tile
+from tracejit.schedule.loop_ir.program import Buffer, Nest, Region, Stage, Tile, store
 from tracejit.schedule.target import Target
 
 
@@ -53,16 +54,30 @@ class _Planner:
         for buffer in whole:
             buffer.fix_layout()
         self.private.difference_update(whole)
-        stages, accumulators = privatise(self.stages, whole, part)
+        owned = self._owned_sums(whole)
+        clearing = [self._cleared(s) for s in self.stages if s.buffer in owned and s.fresh]
+        stages = [replace(s, fresh=False) if s.buffer in owned else s for s in self.stages]
+        stages, accumulators = privatise(stages, [b for b in whole if b not in owned], part)
         free = {b for b in self.private if b.strides is None} | {a.copies for a in accumulators}
         chooser, choices = self._choose(bundle(stages, self.private, self.target), free)
         packer = Packer(chooser, self.placements, self.private, self._tile_count())
         nests = self._nests(packer.apply(choices), chooser)
         nests = with_prefetches(nests, self.tiles, self._shared(), self.target)
-        region = Region(nests, self.tiles, self.parts, part)
+        region = Region(nests, self.tiles, self.parts, part, keeps_rows=bool(owned))
         after = self._accumulate(region, accumulators, chooser)
         self._lay_out(chooser, accumulators)
-        return [*packer.before, *([region] if region.nests else []), *after]
+        return [*sum(clearing, []), *packer.before, *([region] if region.nests else []), *after]
+
+    def _owned_sums(self, whole: Sequence[Buffer]) -> set[Buffer]:
+        """Those that one stage adds to, in rows that no two threads share."""
+        writers = Counter(stage.buffer for stage in self.stages)
+        sums = (s for s in self.stages if s.buffer in whole and writers[s.buffer] == 1)
+        return {s.buffer for s in sums if owns_its_sum(s, s.tiled, self.target)}
+
+    def _cleared(self, total: Stage) -> list[Region]:
+        indices, zero = ex.axes(total.buffer.shape), ex.constant(0, total.buffer.dtype)
+        stage = store(indices, total.buffer, indices, zero, tiled=indices[:1], source=total.source)
+        return plan(Group([stage], {total.buffer: (0,)}), set(), self.target)
 
     def _needs_tiles(self) -> bool:
         """For threads, for the cache, or so that sums down columns and along rows share a nest."""

@@ -52,8 +52,8 @@ def _register_block(
     width = panel_copies(pieces(chooser.span(product, vector), choice.lanes), target)
     spare = target.vector_registers - width - 2  # beside a row of one factor, and the other's
     most = min(target.product_rows, spare // width, rows)
-    dividing = (count for count in range(most, most // 2, -1) if rows % count == 0)
-    return {vector: width, other: next(dividing, most)}
+    dividing = (count for count in range(most, most // 2, -1) if rows % count == 0 and count * width >= 8)
+    return {vector: width, other: next(dividing, pieces(rows, pieces(rows, most)))}
 
 
 def _rows_of_a_matrix(choice: Choice, chooser: Chooser) -> Expression | None:

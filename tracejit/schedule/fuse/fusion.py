@@ -7,6 +7,7 @@ in the region may read it.
 
 from __future__ import annotations
 
+import math
 from enum import Enum
 
 from tracejit.schedule.loop_ir.expressions import Indices
@@ -101,7 +102,7 @@ class Trial:
         if stage.running in tiled or (stage.ordered and not is_placed):
             return Refusal.IN_ORDER
         accumulates = stage.combine and not is_placed
-        if accumulates and not self._affords_copies(stage):
+        if accumulates and not (owns_its_sum(stage, tiled, self.target) or self._affords_copies(stage)):
             return Refusal.LARGE_SUM
         shared = [(buffer, indices) for buffer, indices in loads if buffer in self._written]
         # Stages may accumulate into one buffer, if they combine alike and nothing reads it.
@@ -129,6 +130,21 @@ class Trial:
             return 4 * added <= spared
         terms = target.product_terms_per_copy if stage.product else 1
         return added <= spared or passes * result.size * terms <= stage.size
+
+
+def owns_its_sum(stage: Stage, tiled: Indices, target: Target) -> bool:
+    """Whether it sums along the last tiled axis alone, and threads can share out the others.
+
+    Each element of its result then belongs to one thread, which needs no copy. That is how the
+    gradients of attention's keys and values join the loop over its queries.
+    """
+    *outer, last = tiled or (None,)
+    if target.has_atomics or not outer or last not in stage.reduced or not stage.product:
+        return False
+    is_short = last.extent <= target.thin_tile * target.longest_plain_sum
+    count = math.prod(v.extent for v in outer)
+    is_even = count % target.threads == 0 or count >= 4 * target.threads
+    return is_short and is_even and all(v in stage.indices for v in outer)
 
 
 def _placement(indices: Indices, tiled: Indices) -> Placement:

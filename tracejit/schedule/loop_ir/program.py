@@ -328,6 +328,7 @@ class Region:
     settle_every: int = 0
     workspace: Buffer | None = None
     repacks: bool = False  # it only copies a whole buffer into another layout
+    keeps_rows: bool = False  # one part gets all the tiles along the last axis
 
     @property
     def all_nests(self) -> list[Nest]:
