@@ -170,7 +170,7 @@ def derivatives(script):
         loss = _as_loss(script.load())
         for earlier in range(call):
             loss(*script.data(earlier))
-        return loss(*primals, *script.data(call)[3:])
+        return loss(*primals[:2], float(primals[2]), *script.data(call)[3:])
 
     for call in range(2):
         x, m, p = script.data(call)[:3]

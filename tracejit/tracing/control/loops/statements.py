@@ -301,7 +301,9 @@ class For(_Loop):
         return True
 
     def _is_certain(self) -> bool:
-        return self._go is True and type(self._left()) is int
+        """Whether a pass will run. The body itself may have guarded a count of zero."""
+        left = self._left()
+        return self._go is True and type(left) is int and left > 0
 
     def _end_pass(self, carries: Carries, go: Any) -> bool:
         merger = self._merger
