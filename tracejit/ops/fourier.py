@@ -61,3 +61,48 @@ class Fourier(Linear, Library):
         """Weigh the frequencies that stand for a conjugate pair: all but zero and Nyquist's."""
         k = Term(iota(half.shape[self.axis], half.ndim - 1 - self.axis))
         return where((k > 0) & (2 * k < self.length), Term(half) * weight, Term(half)).value
+
+
+@dataclass(frozen=True)
+class Butterflies(Library):
+    """`scale` times the complex transform of each column of a stack of matrices.
+
+    A back end makes these from a `Fourier`, so they have no derivative. With `reads_rows` the
+    operand's matrices are transposed, and with `writes_rows` the result's.
+    """
+
+    inverse: bool
+    scale: float
+    reads_rows: bool = False
+    writes_rows: bool = False
+
+    @staticmethod
+    def lanes(dtype: np.dtype) -> int:
+        """How many lines are transformed at once, and so the fewest that a matrix may have."""
+        return 32 // np.finfo(dtype).dtype.itemsize
+
+    def infer(self, *operands: ArrayType) -> Sequence[ArrayType]:
+        ((count, *sides), dtype) = operands[0]
+        return [ArrayType((count, *sides[:: 1 if self.reads_rows == self.writes_rows else -1]), dtype)]
+
+    def evaluate(self, *operands: Array) -> Sequence[Array]:
+        x = operands[0].mT if self.reads_rows else operands[0]
+        y = np.fft.ifft(x, axis=1, norm="forward") if self.inverse else np.fft.fft(x, axis=1)
+        return [self.scale * (y.mT if self.writes_rows else y)]
+
+
+def radices(n: int) -> list[int]:
+    """Small factors of `n`, one for each pass of butterflies. None if it has a large one."""
+    found = []
+    for radix in (4, 2, 3, 5, 7, 11, 13):
+        while n % radix == 0:
+            n //= radix
+            found.append(radix)
+    return found if n == 1 else []
+
+
+def roots_of_unity(n: int) -> Array:
+    """`exp(-2j * pi * k / n)`, from angles of at most 45 degrees, and so exact on the axes."""
+    k = np.arange(n)
+    quarters = (8 * k + n) // (2 * n)
+    return np.exp(-0.5j * np.pi * (4 * k - quarters * n) / n) * np.array([1, -1j, -1, 1j])[quarters % 4]

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from tracejit.ir import Graph
+from tracejit.ir import Graph, run_passes
 from tracejit.schedule.cpu.hoist import hoist
 from tracejit.schedule.cpu.limits import limit_loops
 from tracejit.schedule.cpu.polling import polling_period
@@ -27,6 +27,8 @@ from tracejit.schedule.loop_ir.program import Buffer, Program, Repeat, Step
 from tracejit.schedule.lower import control  # noqa: F401 (registers its rules)
 from tracejit.schedule.lower.bounds import mark_bounds
 from tracejit.schedule.lower.expand import expand
+from tracejit.schedule.lower.fourier import plan_transforms
+from tracejit.schedule.lower.small_matrices import write_out_small_matrices
 from tracejit.schedule.lower.primitives import lower_function
 from tracejit.schedule.lower.scope import Choices
 from tracejit.schedule.memory import assign_memory
@@ -36,6 +38,7 @@ from tracejit.schedule.target import Target
 def schedule(graph: Graph, strides: Sequence[tuple[int, ...]], target: Target) -> Program:
     """The program for inputs with these strides. Its arguments are the inputs, then the results."""
     with ex.sharing():
+        graph = run_passes(graph, [write_out_small_matrices, plan_transforms])
         graph = expand(mark_bounds(graph))
         outline, uses, notes = lower_and_group(graph, strides, target, _refined)
         steps = hoist(_plan(outline, uses, target))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -162,6 +162,8 @@ def _load(block: CodeSection, access: Access) -> Register:
         wide, _, places = _widened(block, access)
         loaded = _load(block, wide)
         return shuffle(block, loaded, loaded, places)
+    if offsets is not None and "avx512vl" not in block.module.features:
+        return _load_one_by_one(block, access, offsets)
     if offsets is None and mask is None:
         return assemble(
             block, [_load(block, _one_lane(block, access, k)) for k in range(live)], lanes
@@ -173,6 +175,30 @@ def _load(block: CodeSection, access: Access) -> Register:
     return Register(
         block.call(f"llvm.masked.gather.{suffix}.v{lanes}p0", type, *arguments), dtype, lanes
     )
+
+
+def _load_one_by_one(block: CodeSection, access: Access, offsets: Register) -> Register:
+    """With no branch, which LLVM's gather would have: a masked lane reads the first element."""
+    lanes, mask = access.lanes, access.mask and splat(block, access.mask, access.lanes)
+    if mask:
+        offsets = emit_function(block, "where", [mask, offsets, literal(0, INDEX, lanes)])
+    safe = access._replace(offsets=offsets, mask=None)
+    x = assemble(block, [_load(block, _one_lane(block, safe, k)) for k in range(access.live)], lanes)
+    return emit_function(block, "where", [mask, x, literal(0, x.dtype, lanes)]) if mask else x
+
+
+def store_interleaved(block: CodeSection, access: Access, vectors: Sequence[Register]) -> None:
+    """Whole vectors, each an element on from the last, whose stride is their number."""
+    lanes, count = access.lanes, len(vectors)
+    for k in range(count):
+        places = [divmod(k * lanes + at, count) for at in range(lanes)]
+        piece = vectors[places[0][1]]
+        piece = shuffle(block, piece, piece, [row for row, _ in places])
+        for other in dict.fromkeys(own for _, own in places if own != places[0][1]):
+            picks = [lanes + row if own == other else at for at, (row, own) in enumerate(places)]
+            piece = shuffle(block, piece, vectors[other], picks)
+        pointer = advance(block, access.pointer, access.dtype, k * lanes)
+        block.add(f"store {piece}, ptr {pointer}, align {access.dtype.itemsize}")
 
 
 def _load_across_gaps(block: CodeSection, access: Access) -> Register:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import reduce
@@ -14,12 +15,32 @@ from tracejit.codegen.cpu.scalars import emit_function
 from tracejit.codegen.cpu.values import Copy, Level, Values
 from tracejit.ops.primitive import BOOL, INDEX
 from tracejit.schedule.fuse.nests import loads_of
-from tracejit.schedule.loop_ir.expressions import Expression
-from tracejit.schedule.loop_ir.program import Nest, Stage
+from tracejit.schedule.loop_ir.expressions import Expression, is_true, linear, slope
+from tracejit.schedule.loop_ir.program import Buffer, Nest, Stage
 
 
 def emit_nest(function: Function, block: CodeSection, nest: Nest) -> None:
     _NestWriter(function, block, nest).write()
+
+
+def _interleaved(nest: Nest, vector: Expression | None, loaded: set[Buffer]) -> list[list[Stage]]:
+    """Runs of plain stores that fill the gaps of each other's strides, as complex parts do."""
+    by_buffer, runs = defaultdict(list), []
+    for stage in nest.stages if vector else ():
+        by_buffer[stage.buffer].append(stage)
+    for buffer, stages in by_buffer.items():
+        assert vector
+        forms, stride = [linear(x.indices[0]) for x in stages], slope(stages[0].indices[0], vector)
+        at = {offset: stage for (_, offset), stage in zip(forms, stages, strict=True)}
+        if buffer in loaded or buffer.dtype == BOOL or len(at) < len(stages) or (stride or 0) < 2:
+            continue
+        if any(x.combine or x.ordered or not is_true(x.mask) for x in stages):
+            continue
+        while stride and all(terms == forms[0][0] for terms, _ in forms) and len(at) >= stride:
+            first = min(at)
+            run = [at.pop(offset) for offset in range(first, first + stride) if offset in at]
+            runs += [run] if len(run) == stride else []
+    return runs
 
 
 @dataclass
@@ -38,6 +59,7 @@ class _NestWriter:
         self.values = Values(function, nest.loops, block.nested() if nest.loops else block)
         self.loaded = {load.data for load in loads_of(nest.stages)}
         self.sums: dict[Stage, dict[Copy, _Sum]] = {}
+        self.runs = _interleaved(nest, self.values.vector, self.loaded)
         self.cursors = {prefetch: function.slot("ptr") for prefetch in nest.prefetches}
         for prefetch, cursor in self.cursors.items():
             first = self.values.address(prefetch.buffer, prefetch.first, ())
@@ -141,7 +163,14 @@ class _NestWriter:
         for prefetch, cursor in self.cursors.items():
             memory.prefetch(self.block, cursor, prefetch.pace, prefetch.for_writing)
         for copy in values.copies():
+            is_full = values.live(copy) == values.lanes and not values.tail
+            runs = self.runs if is_full else []
+            for run in runs:
+                vectors = [values.wide(stage.value, copy, values.lanes) for stage in run]
+                memory.store_interleaved(self.block, self._access(run[0], copy), vectors)
             for stage in self.nest.stages:
+                if any(stage in run for run in runs):
+                    continue
                 if stage in self.sums:
                     self._accumulate(stage, copy)
                     continue

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.ir import ArrayType, Operation
-from tracejit.ops.fourier import Fourier
+from tracejit.ops.fourier import Butterflies, Fourier
 from tracejit.ops.linalg.banded import BandedSolve
 from tracejit.ops.linalg.determinants import UpperCofactors
 from tracejit.ops.linalg.eigen import Eig, Eigh
@@ -43,16 +43,27 @@ _PLANNERS: dict[type[Operation], tuple[str, str]] = {
     Eig: ("numpy_loops", "eig"),
     SVD: ("numpy_loops", "svd"),
     Fourier: ("numpy_loops", "fourier"),
+    Butterflies: ("butterflies", "butterflies"),
 }
+_STACKED = TriangularSolve, Cholesky, CholeskyPullback, LU, UpperCofactors, QR, Eigh, Eig, SVD
+_LARGEST_SHARED = 256  # of the matrices in a stack; a larger one may keep all threads busy itself
 
 
 def find_routine(operation: Operation, input_types: Sequence[ArrayType]) -> Routine | None:
     """None means that the back end must call the operation's `evaluate`."""
     fits_lapack = all(0 < n < 2**31 for x in input_types for n in x.shape)
-    if type(operation) not in _PLANNERS or not fits_lapack:
+    kind = next((x for x in type(operation).__mro__ if x in _PLANNERS), None)
+    if kind is None or not fits_lapack:
         return None
-    module, name = _PLANNERS[type(operation)]
-    return getattr(importlib.import_module(f"{__name__}.{module}"), name)(operation, *input_types)
+    from tracejit.runtime.routines.sharing import across_the_stack  # imports Numba
+
+    module, name = _PLANNERS[kind]
+    plan = getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    if kind is Argsort:
+        return across_the_stack(plan, operation, input_types, rank=1)
+    if kind in _STACKED and max(input_types[0].shape[-2:]) <= _LARGEST_SHARED:
+        return across_the_stack(plan, operation, input_types, rank=2)
+    return plan(operation, *input_types)
 
 
 def gemm_routine(

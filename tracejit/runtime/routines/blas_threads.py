@@ -41,6 +41,11 @@ def with_threads_for(
     return Routine(address_of(_limited, np.dtype(np.int64)), settings, routine.workspace_bytes)
 
 
+def on_one_thread(routine: Routine) -> Routine:
+    """For one whose parts call BLAS at the same time."""
+    return with_threads_for(_NEVER_THREADED, routine)
+
+
 def _limited(arrays: Pointer, settings: Pointer, workspace: Pointer) -> int:
     get_count, set_count, most, routine = settings[0], settings[1], settings[2], settings[3]
     # The count is the process's. Only a caller that lowered it restores it, so none is lost.

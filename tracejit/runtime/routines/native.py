@@ -81,6 +81,12 @@ def pointer_to(typing: Any, kind: Any, pointer: Any) -> Any:
 
 
 @intrinsic
+def pointer_like(typing: Any, model: Any, pointer: Any) -> Any:
+    """The same address, as a pointer of the type of `model`."""
+    return model(model, pointer), lambda _, builder, __, xs: builder.bitcast(xs[1], xs[0].type)
+
+
+@intrinsic
 def address_in(typing: Any, pointer: Any) -> Any:
     """A pointer as an integer."""
     return types.int64(pointer), lambda _, builder, __, xs: builder.ptrtoint(xs[0], ir.IntType(64))

@@ -22,8 +22,9 @@ def argsort(operation: Argsort, x: ArrayType) -> Routine | None:
     n, dtype = x.shape[-1], np.dtype(np.uint8) if x.dtype.kind == "b" else x.dtype
     if n <= _LONGEST_BY_COUNTING:
         return Routine(address_of(_by_counting, dtype), (x.size // n, n), 8 * n)
-    digit = 8 if n < 4096 else 11
-    return Routine(address_of(_by_radix, dtype), (x.size // n, n, digit), 8 * (3 * n + 2**digit))
+    digit = 8 if n < 1024 else 11
+    settings = x.size // n, n, digit, digit * ((12 + n.bit_length()) // digit + 1)
+    return Routine(address_of(_by_radix, dtype), settings, 8 * (3 * n + 2**digit))
 
 
 @intrinsic
@@ -59,8 +60,11 @@ def _by_counting(arrays: Pointer, settings: Pointer, workspace: Pointer) -> int:
 
 
 def _by_radix(arrays: Pointer, settings: Pointer, workspace: Pointer) -> int:
-    """Distribute by each digit in turn, from the lowest, passing over those that all keys share."""
-    count, n, digit = settings[0], settings[1], settings[2]
+    """Distribute by each digit in turn, from the lowest, passing over those that all keys share.
+
+    The leading digits mostly settle the order. So only those are tried first, and then insertion.
+    """
+    count, n, digit, leading = settings[0], settings[1], settings[2], settings[3]
     memory, mask = pointer_to(np.int64, workspace), (1 << digit) - 1
     for row in range(count):
         x, result = at(arrays[0], row * n), at(pointer_to(np.int64, arrays[1]), row * n)
@@ -69,21 +73,35 @@ def _by_radix(arrays: Pointer, settings: Pointer, workspace: Pointer) -> int:
         for i in range(n):
             keys[i], order[i] = _key(x[i]) ^ _SIGN, i
             varying |= keys[i] ^ keys[0]
-        for shift in range(0, 64, digit):
-            if (varying >> shift) & mask:
-                for bucket in range(mask + 1):
-                    places[bucket] = 0
-                for i in range(n):
-                    places[(keys[i] >> shift) & mask] += 1
-                total = 0
-                for bucket in range(mask + 1):
-                    places[bucket], total = total, total + places[bucket]
-                for i in range(n):
-                    bucket = (keys[i] >> shift) & mask
-                    place = places[bucket]
-                    next_keys[place], next_order[place] = keys[i], order[i]
-                    places[bucket] = place + 1
-                keys, next_keys, order, next_order = next_keys, keys, next_order, order
+        width = 64
+        while width and not varying >> (width - 1):
+            width -= 1
+        for lowest in (max(0, width - leading), 0):
+            for shift in range(lowest, width, digit):
+                if (varying >> shift) & mask:
+                    for bucket in range(mask + 1):
+                        places[bucket] = 0
+                    for i in range(n):
+                        places[(keys[i] >> shift) & mask] += 1
+                    total = 0
+                    for bucket in range(mask + 1):
+                        places[bucket], total = total, total + places[bucket]
+                    for i in range(n):
+                        bucket = (keys[i] >> shift) & mask
+                        place = places[bucket]
+                        next_keys[place], next_order[place] = keys[i], order[i]
+                        places[bucket] = place + 1
+                    keys, next_keys, order, next_order = next_keys, keys, next_order, order
+            moves = 0
+            for i in range(1, n if lowest else 0):
+                key, index, j = keys[i], order[i], i
+                while j and keys[j - 1] ^ _SIGN > key ^ _SIGN:
+                    keys[j], order[j], j = keys[j - 1], order[j - 1], j - 1
+                keys[j], order[j], moves = key, index, moves + i - j
+                if moves > 2 * n:
+                    break
+            if moves <= 2 * n:
+                break
         for i in range(n):
             result[i] = order[i]
     return 0

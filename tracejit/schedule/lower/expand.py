@@ -8,6 +8,7 @@ from tracejit.ops.elementwise import Map, Term, apply
 from tracejit.ops.prefixes import Prefix
 from tracejit.ops.shapes import broadcast, broadcast_shapes
 from tracejit.ops.surrogates import Surrogate
+from tracejit.schedule.lower.power_tables import as_table
 
 
 def expand(graph: Graph) -> Graph:
@@ -27,6 +28,8 @@ def _expanded(operation: Operation, inputs: tuple[Value, ...]) -> Sequence[Value
             Prefix(operation.axes, x)(apply(k, inputs[0]), *inputs[1:]) for k, x in fills.items()
         ]
         return [apply("complex", *parts)]
+    if table := as_table(operation, inputs):
+        return table
     expansion = operation.function.expansion if isinstance(operation, Map) else None
     if not expansion or inputs[-1].dtype.kind == "c":
         return None

@@ -1,0 +1,109 @@
+"""Vectors for routines: a Numba type that holds one number of each of several problems."""
+
+import operator
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.core.datamodel import models
+from numba.extending import intrinsic, lower_builtin, register_model, type_callable
+
+_BITS = 256
+
+
+class Lanes(types.Type):
+    def __init__(self, element: Any) -> None:
+        self.element, self.count = element, _BITS // element.bitwidth
+        super().__init__(f"Lanes({element})")
+
+
+@register_model(Lanes)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Lanes) -> None:
+        element = manager.lookup(kind.element).get_value_type()
+        super().__init__(manager, kind, ir.VectorType(element, kind.count))
+
+
+def _define(function: Any, instruction: str) -> None:
+    type_callable(function)(lambda _: lambda x, y: x if isinstance(x, Lanes) and x == y else None)
+    lower_builtin(function, Lanes, Lanes)(
+        lambda _, builder, __, xs: getattr(builder, instruction)(*xs, flags=["contract"])
+    )
+
+
+_define(operator.add, "fadd")
+_define(operator.sub, "fsub")
+_define(operator.mul, "fmul")
+
+
+@intrinsic
+def vectors_at(typing: Any, pointer: Any) -> Any:
+    """The first address from `pointer` on that is aligned for vectors, as a pointer to them."""
+    result = types.CPointer(Lanes(pointer.dtype))
+
+    def generate(context: Any, builder: Any, _: Any, xs: Any) -> Any:
+        word = cgutils.intp_t
+        address = builder.and_(builder.add(builder.ptrtoint(xs[0], word), word(63)), word(-64))
+        return builder.inttoptr(address, context.get_value_type(result))
+
+    return result(pointer), generate
+
+
+@intrinsic
+def splat(typing: Any, x: Any) -> Any:
+    kind = Lanes(x)
+
+    def generate(context: Any, builder: Any, _: Any, xs: Any) -> Any:
+        first = builder.insert_element(context.get_value_type(kind)(None), xs[0], cgutils.int32_t(0))
+        return _shuffle(builder, first, first, [0] * kind.count)
+
+    return kind(x), generate
+
+
+def _shuffle(builder: Any, x: Any, y: Any, picks: Any) -> Any:
+    return builder.shuffle_vector(x, y, ir.VectorType(cgutils.int32_t, len(picks))(list(picks)))
+
+
+def _mover(rearrange: Any, rows: int | None) -> Any:
+    """`move(source, step, target, step)`, for vectors whose steps are counted in numbers."""
+
+    def move(typing: Any, source: Any, source_step: Any, target: Any, target_step: Any) -> Any:
+        kind = Lanes(source.dtype)
+
+        def generate(context: Any, builder: Any, _: Any, xs: Any) -> Any:
+            pointer = context.get_value_type(kind).as_pointer()
+
+            def places(start: Any, step: Any) -> list[Any]:
+                offsets = [builder.mul(step, step.type(k)) for k in range(rows or kind.count)]
+                return [builder.bitcast(builder.gep(start, [k]), pointer) for k in offsets]
+
+            vectors = rearrange(builder, [builder.load(x, align=4) for x in places(*xs[:2])])
+            for vector, place in zip(vectors, places(*xs[2:]), strict=True):
+                builder.store(vector, place, align=4)
+            return context.get_dummy_value()
+
+        return types.void(source, types.int64, target, types.int64), generate
+
+    return intrinsic(move)
+
+
+def _deal(builder: Any, vectors: list[Any]) -> list[Any]:
+    """The even elements of the vectors in a row, and then the odd ones."""
+    count, pairs = vectors[0].type.count, list(zip(vectors[::2], vectors[1::2], strict=True))
+    return [_shuffle(builder, *pair, range(k, 2 * count, 2)) for k in (0, 1) for pair in pairs]
+
+
+def _weave(builder: Any, vectors: list[Any]) -> list[Any]:
+    count = vectors[0].type.count
+    picks = [k // 2 + k % 2 * count for k in range(2 * count)]
+    return [_shuffle(builder, *vectors, half) for half in (picks[:count], picks[count:])]
+
+
+def _transpose(builder: Any, vectors: list[Any]) -> list[Any]:
+    for _ in range(len(vectors).bit_length() - 1):
+        vectors = _deal(builder, vectors)
+    return vectors
+
+
+move_apart, move_together, move_transposed = _mover(_deal, 2), _mover(_weave, 2), _mover(_transpose, None)
