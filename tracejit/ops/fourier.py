@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tracejit.ir import ArrayType, Value
+from tracejit.ir import ArrayType, Shape, Value
 from tracejit.ops.elementwise import Term
 from tracejit.ops.library import Library
 from tracejit.ops.primitive import Array, Flags, Linear, Values
@@ -65,14 +65,18 @@ class Fourier(Linear, Library):
 
 @dataclass(frozen=True)
 class Butterflies(Library):
-    """`scale` times the complex transform of each column of a stack of matrices.
+    """`scale` times the complex transform of each column, in a stack of `length` x `lines` matrices.
 
-    A back end makes these from a `Fourier`, so they have no derivative. With `reads_rows` the
-    operand's matrices are transposed, and with `writes_rows` the result's.
+    With `reads_rows` the operand's matrices are transposed, and with `writes_rows` the result's.
+    Only the order of their elements matters, and the result has this `shape`. A back end makes
+    these from a `Fourier`, so they have no derivative.
     """
 
     inverse: bool
     scale: float
+    length: int
+    lines: int
+    shape: Shape
     reads_rows: bool = False
     writes_rows: bool = False
 
@@ -82,13 +86,16 @@ class Butterflies(Library):
         return 32 // np.finfo(dtype).dtype.itemsize
 
     def infer(self, *operands: ArrayType) -> Sequence[ArrayType]:
-        ((count, *sides), dtype) = operands[0]
-        return [ArrayType((count, *sides[:: 1 if self.reads_rows == self.writes_rows else -1]), dtype)]
+        return [ArrayType(self.shape, operands[0].dtype)]
 
     def evaluate(self, *operands: Array) -> Sequence[Array]:
-        x = operands[0].mT if self.reads_rows else operands[0]
+        (x,), sides = operands, (self.length, self.lines)
+        x = x.reshape(-1, *sides[::-1]).mT if self.reads_rows else x.reshape(-1, *sides)
         y = np.fft.ifft(x, axis=1, norm="forward") if self.inverse else np.fft.fft(x, axis=1)
-        return [self.scale * (y.mT if self.writes_rows else y)]
+        return [self.scale * (y.mT if self.writes_rows else y).reshape(self.shape)]
+
+    def __str__(self) -> str:
+        return f"{'ifft' if self.inverse else 'fft'}[{self.lines} lines of {self.length}]"
 
 
 def radices(n: int) -> list[int]:
@@ -105,4 +112,7 @@ def roots_of_unity(n: int) -> Array:
     """`exp(-2j * pi * k / n)`, from angles of at most 45 degrees, and so exact on the axes."""
     k = np.arange(n)
     quarters = (8 * k + n) // (2 * n)
-    return np.exp(-0.5j * np.pi * (4 * k - quarters * n) / n) * np.array([1, -1j, -1, 1j])[quarters % 4]
+    return (
+        np.exp(-0.5j * np.pi * (4 * k - quarters * n) / n)
+        * np.array([1, -1j, -1, 1j])[quarters % 4]
+    )

@@ -63,7 +63,12 @@ def _place_tile_buffers(region: Region) -> None:
         for buffer in touched_by(nest.stages):
             if buffer.home == "tile":
                 lifetimes[buffer] = lifetimes.get(buffer, (k, k))[0], k
-    region.workspace = workspace_of(region.parts, _pack(lifetimes))
+    region.workspace = workspace_of(region.parts, apart(_pack(lifetimes), region.parts))
+
+
+def apart(size: int, parts: int) -> int:
+    """The bytes from one thread's memory to the next's. Prefetchers stray within a page."""
+    return round_up(size, ALIGNMENT) + (_PAGE if parts > 1 and size > 2 * ALIGNMENT else 0)
 
 
 def workspace_of(parts: int, size: int) -> Buffer | None:

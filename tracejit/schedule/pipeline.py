@@ -28,9 +28,9 @@ from tracejit.schedule.lower import control  # noqa: F401 (registers its rules)
 from tracejit.schedule.lower.bounds import mark_bounds
 from tracejit.schedule.lower.expand import expand
 from tracejit.schedule.lower.fourier import plan_transforms
-from tracejit.schedule.lower.small_matrices import write_out_small_matrices
 from tracejit.schedule.lower.primitives import lower_function
 from tracejit.schedule.lower.scope import Choices
+from tracejit.schedule.lower.small_matrices import write_out_small_matrices
 from tracejit.schedule.memory import assign_memory
 from tracejit.schedule.target import Target
 

@@ -183,7 +183,9 @@ def _load_one_by_one(block: CodeSection, access: Access, offsets: Register) -> R
     if mask:
         offsets = emit_function(block, "where", [mask, offsets, literal(0, INDEX, lanes)])
     safe = access._replace(offsets=offsets, mask=None)
-    x = assemble(block, [_load(block, _one_lane(block, safe, k)) for k in range(access.live)], lanes)
+    x = assemble(
+        block, [_load(block, _one_lane(block, safe, k)) for k in range(access.live)], lanes
+    )
     return emit_function(block, "where", [mask, x, literal(0, x.dtype, lanes)]) if mask else x
 
 

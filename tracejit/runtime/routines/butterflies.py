@@ -1,8 +1,7 @@
 """Fourier transforms of several lines at once, one in each lane, by Stockham's algorithm.
 
 A group of lines is moved to the workspace, where vector 2k holds the real parts of their points k,
-and vector 2k + 1 the imaginary parts. The inverse is the same with those two exchanged. The last
-group of a matrix may overlap the one before it.
+and vector 2k + 1 the imaginary parts. The last group of a matrix may overlap the one before it.
 """
 
 import numpy as np
@@ -23,8 +22,9 @@ from tracejit.runtime.routines.sharing import Part, in_parts, shares
 
 def butterflies(operation: Butterflies, x: ArrayType) -> Routine:
     real, lanes = np.finfo(x.dtype).dtype, operation.lanes(x.dtype)
-    n, lines = x.shape[:0:-1] if operation.reads_rows else x.shape[1:]
-    numbers = np.append(roots_of_unity(n), operation.scale).astype(x.dtype).view(np.int64)
+    n, lines = operation.length, operation.lines
+    roots = roots_of_unity(n).conj() if operation.inverse else roots_of_unity(n)
+    numbers = np.append(roots, operation.scale).astype(x.dtype).view(np.int64)
     flags = map(int, (operation.inverse, operation.reads_rows, operation.writes_rows))
     plan = n, lines, lanes, *flags, len(radices(n)), *radices(n), *numbers.tolist()
     workspace = 4 * n * lanes * real.itemsize + 64
@@ -32,14 +32,14 @@ def butterflies(operation: Butterflies, x: ArrayType) -> Routine:
     groups = lines // lanes
     parts = [
         Part(Routine(address_of(_transform, real), (start, stop, *plan), workspace), (0, 0))
-        for start, stop in shares(x.shape[0] * groups, 4 * x.size * len(radices(n)))
+        for start, stop in shares(x.size // (n * lines) * groups, 4 * x.size * len(radices(n)))
     ]
     return in_parts(parts)
 
 
 def _transform(arrays: Pointer, settings: Pointer, workspace: Pointer) -> int:
     start, stop, n, lines, lanes = settings[0], settings[1], settings[2], settings[3], settings[4]
-    flip, reads_rows, writes_rows, passes = settings[5], settings[6], settings[7], settings[8]
+    inverse, reads_rows, writes_rows, passes = settings[5], settings[6], settings[7], settings[8]
     roots, groups = pointer_like(workspace, at(settings, 9 + passes)), lines // lanes
     for group in range(start, stop):
         matrix, own = group // groups * 2 * n * lines, group % groups
@@ -60,8 +60,9 @@ def _transform(arrays: Pointer, settings: Pointer, workspace: Pointer) -> int:
             step = 1  # between the points of one transform of this pass
             for number in range(passes):
                 radix = settings[9 + number]
-                xr, xi, yr, yi = at(x, flip), at(x, 1 - flip), at(y, flip), at(y, 1 - flip)
+                xr, xi, yr, yi = x, at(x, 1), y, at(y, 1)
                 gap, out = 2 * (n // radix), 2 * step
+                second = 3 * gap if inverse else gap  # which turns a quarter the other way
                 for p in range(0, n // radix, step):
                     if radix == 4:
                         w1r, w1i = splat(roots[2 * p]), splat(roots[2 * p + 1])
@@ -69,9 +70,19 @@ def _transform(arrays: Pointer, settings: Pointer, workspace: Pointer) -> int:
                         w3r, w3i = splat(roots[6 * p]), splat(roots[6 * p + 1])
                         for q in range(0, out, 2):
                             a, o = 2 * p + q, 8 * p + q
-                            b, c, d = a + gap, a + 2 * gap, a + 3 * gap
-                            sr, si, dr, di = xr[a] + xr[c], xi[a] + xi[c], xr[a] - xr[c], xi[a] - xi[c]
-                            tr, ti, er, ei = xr[b] + xr[d], xi[b] + xi[d], xr[b] - xr[d], xi[b] - xi[d]
+                            b, c, d = a + second, a + 2 * gap, a + 4 * gap - second
+                            sr, si, dr, di = (
+                                xr[a] + xr[c],
+                                xi[a] + xi[c],
+                                xr[a] - xr[c],
+                                xi[a] - xi[c],
+                            )
+                            tr, ti, er, ei = (
+                                xr[b] + xr[d],
+                                xi[b] + xi[d],
+                                xr[b] - xr[d],
+                                xi[b] - xi[d],
+                            )
                             yr[o], yi[o] = sr + tr, si + ti
                             re, im, o = dr + ei, di - er, o + out
                             yr[o], yi[o] = re * w1r - im * w1i, re * w1i + im * w1r

@@ -55,7 +55,9 @@ def splat(typing: Any, x: Any) -> Any:
     kind = Lanes(x)
 
     def generate(context: Any, builder: Any, _: Any, xs: Any) -> Any:
-        first = builder.insert_element(context.get_value_type(kind)(None), xs[0], cgutils.int32_t(0))
+        first = builder.insert_element(
+            context.get_value_type(kind)(None), xs[0], cgutils.int32_t(0)
+        )
         return _shuffle(builder, first, first, [0] * kind.count)
 
     return kind(x), generate
@@ -106,4 +108,8 @@ def _transpose(builder: Any, vectors: list[Any]) -> list[Any]:
     return vectors
 
 
-move_apart, move_together, move_transposed = _mover(_deal, 2), _mover(_weave, 2), _mover(_transpose, None)
+move_apart, move_together, move_transposed = (
+    _mover(_deal, 2),
+    _mover(_weave, 2),
+    _mover(_transpose, None),
+)

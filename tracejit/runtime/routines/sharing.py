@@ -40,7 +40,14 @@ def in_parts(parts: Sequence[Part]) -> Routine:
     room = 8 * _HEADER + 128 * math.ceil(max(x.routine.workspace_bytes for x in parts) / 128)
     offsets = parts[0].offsets
     flag = offsets.index(_FLAG) if _FLAG in offsets else -1
-    head = [support()["tracejit_parallel"], _part_address(), len(parts), len(offsets), flag, room // 8]
+    head = [
+        support()["tracejit_parallel"],
+        _part_address(),
+        len(parts),
+        len(offsets),
+        flag,
+        room // 8,
+    ]
     starts, rest = [], list[int]()
     for routine, own in parts:
         starts.append(len(head) + len(parts) + len(rest))
@@ -50,7 +57,10 @@ def in_parts(parts: Sequence[Part]) -> Routine:
 
 
 def across_the_stack(
-    plan: Callable[..., Routine | None], operation: Operation, inputs: Sequence[ArrayType], rank: int
+    plan: Callable[..., Routine | None],
+    operation: Operation,
+    inputs: Sequence[ArrayType],
+    rank: int,
 ) -> Routine | None:
     """For an operation on each item of a stack, where an item of the first input has this rank."""
     depth = len(inputs[0].shape) - rank
@@ -75,7 +85,13 @@ def _part_address() -> int:
 
 
 def _share(arrays: Pointer, settings: Pointer, workspace: Pointer) -> int:
-    parallel, run_part, parts, flag, room = settings[0], settings[1], settings[2], settings[4], settings[5]
+    parallel, run_part, parts, flag, room = (
+        settings[0],
+        settings[1],
+        settings[2],
+        settings[4],
+        settings[5],
+    )
     workspace[0], workspace[1] = address_in(arrays), address_in(settings)
     call(parallel, pointer_to(np.int8, run_part), workspace, pointer_to(np.int8, parts))
     if flag >= 0:

@@ -85,7 +85,9 @@ def _rows_in_a_row(product: Stage) -> int:
     if row in a and row in b:
         return 0
     own = (a - b if row in a else b - a).intersection(product.variables)
-    return 1 if row.extent >= max(v.extent for v in own) else math.prod(v.extent for v in own - {row})
+    return (
+        1 if row.extent >= max(v.extent for v in own) else math.prod(v.extent for v in own - {row})
+    )
 
 
 def _adds_rows_in_memory(choice: Choice) -> bool:

@@ -4,14 +4,13 @@ from tracejit.schedule.cpu.vectors import Choice, Chooser, panel_copies
 from tracejit.schedule.fuse.nests import expressions_of, loads_of, product_sides
 from tracejit.schedule.loop_ir.expressions import Expression
 from tracejit.schedule.rounding import pieces, power_below
-from tracejit.schedule.target import Target
 
 
 def lanes_in_a_step(choice: Choice, chooser: Chooser) -> int:
     """Twice a register's, for a long chain: each instruction becomes two that are independent."""
     target, vector = chooser.target, choice.vector
     is_long = vector and chooser.span(choice.stages[0], vector) >= 8 * choice.lanes
-    if is_long and target.vector_registers >= 32 and _depth(choice) > target.covered_latency:
+    if is_long and _depth(choice) > target.covered_latency:
         return 2 * choice.lanes
     return choice.lanes
 
@@ -52,7 +51,9 @@ def _register_block(
     width = panel_copies(pieces(chooser.span(product, vector), choice.lanes), target)
     spare = target.vector_registers - width - 2  # beside a row of one factor, and the other's
     most = min(target.product_rows, spare // width, rows)
-    dividing = (count for count in range(most, most // 2, -1) if rows % count == 0 and count * width >= 8)
+    dividing = (
+        count for count in range(most, most // 2, -1) if rows % count == 0 and count * width >= 8
+    )
     return {vector: width, other: next(dividing, pieces(rows, pieces(rows, most)))}
 
 

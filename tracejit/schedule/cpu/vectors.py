@@ -18,7 +18,7 @@ from tracejit.schedule.fuse.nests import Bundle, expressions_of, product_sides, 
 from tracejit.schedule.loop_ir import expressions as ex
 from tracejit.schedule.loop_ir.expressions import Expression, Indices
 from tracejit.schedule.loop_ir.program import Buffer, Stage
-from tracejit.schedule.memory import ALIGNMENT
+from tracejit.schedule.memory import apart
 from tracejit.schedule.rounding import pieces, power_above, round_up
 from tracejit.schedule.target import Target
 
@@ -272,5 +272,5 @@ def lay_out(buffer: Buffer, innermost: int | None, target: Target, shared: bool 
         shape[order[-1]] = (vectors + (vectors % 8 == 0)) * vector
     strides = list(dense_strides(tuple(shape), order))
     if shared:
-        strides[0] = round_up(strides[0], ALIGNMENT // buffer.dtype.itemsize)
+        strides[0] = apart(strides[0] * buffer.dtype.itemsize, shape[0]) // buffer.dtype.itemsize
     buffer.strides = tuple(strides)

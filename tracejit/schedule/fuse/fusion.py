@@ -102,7 +102,9 @@ class Trial:
         if stage.running in tiled or (stage.ordered and not is_placed):
             return Refusal.IN_ORDER
         accumulates = stage.combine and not is_placed
-        if accumulates and not (owns_its_sum(stage, tiled, self.target) or self._affords_copies(stage)):
+        if accumulates and not (
+            owns_its_sum(stage, tiled, self.target) or self._affords_copies(stage)
+        ):
             return Refusal.LARGE_SUM
         shared = [(buffer, indices) for buffer, indices in loads if buffer in self._written]
         # Stages may accumulate into one buffer, if they combine alike and nothing reads it.

@@ -188,7 +188,7 @@ class _Draft:
         first = self.stages[0]
         if (first.variables, first.tiled) != (stage.variables, stage.tiled):
             return False
-        if first.limits != stage.limits:
+        if first.limits != stage.limits or _scatters(first) != _scatters(stage):
             return False
         crowded = stage.reduced and self._reductions >= target.vector_registers // 2
         return not (self._closed or crowded or _stands_alone(stage, target))
@@ -212,6 +212,13 @@ class _Draft:
                 adding = adding and not _are_neighbours(stage, other)
                 ties.append(_Tie.POINTWISE if plain or adding else _Tie.APART)
         return max(ties)
+
+
+def _scatters(stage: Stage) -> bool:
+    """Whether it adds single elements at places that data decides. Later loads would wait."""
+    if not (stage.combine and stage.variables) or stage.size < 256:
+        return False
+    return any(ex.slope(index, stage.variables[-1]) is None for index in stage.indices)
 
 
 def _stands_alone(stage: Stage, target: Target) -> bool:

@@ -62,19 +62,18 @@ def _sides(n: int, dtype: np.dtype) -> tuple[int, int] | None:
 def _complex(x: Value, axis: int, inverse: bool, scale: float) -> Value | None:
     n, before, after = x.shape[axis], math.prod(x.shape[:axis]), math.prod(x.shape[axis + 1 :])
     if _fits(n, after, x.dtype):
-        return reshape(Butterflies(inverse, scale)(reshape(x, (before, n, after))), x.shape)
+        return Butterflies(inverse, scale, n, after, x.shape)(x)
     if after > 1:
         moved = _complex(move_axis(x, axis, x.ndim - 1), x.ndim - 1, inverse, scale)
         return moved and move_axis(moved, x.ndim - 1, axis)
     if _fits(n, before, x.dtype):
-        rows = Butterflies(inverse, scale, reads_rows=True, writes_rows=True)
-        return reshape(rows(reshape(x, (1, before, n))), x.shape)
+        return Butterflies(inverse, scale, n, before, x.shape, reads_rows=True, writes_rows=True)(x)
     if not (sides := _sides(n, x.dtype)):
         return None
-    turns = roots_of_unity(n)[np.outer(*map(np.arange, sides))]
-    columns = Term(Butterflies(inverse, 1.0)(reshape(x, (before, *sides))))
+    turns = roots_of_unity(n)[np.outer(*map(np.arange, sides)).ravel()]
+    columns = Term(Butterflies(inverse, 1.0, *sides, (before, n))(x))
     turned = columns * Term(constant(turns.conj() if inverse else turns, x.dtype))
-    return reshape(Butterflies(inverse, scale, reads_rows=True)(turned.value), x.shape)
+    return Butterflies(inverse, scale, sides[1], sides[0], x.shape, reads_rows=True)(turned.value)
 
 
 def _of_real(x: Value, n: int, scale: float) -> Value:
@@ -92,7 +91,9 @@ def _to_real(x: Value, n: int, scale: float) -> Value:
     ahead, behind = Term(slice_axis(x, last, 0, half)), Term(slice_axis(x, last, half, half, -1))
     is_real = Term(iota(half)).equals(0)  # the imaginary parts at both ends are ignored
     ahead, behind = (where(is_real, call("real", y).astype(x.dtype), y) for y in (ahead, behind))
-    z = _complex(_mixed(ahead, behind, 1j * roots_of_unity(n)[:half].conj(), scale), last, True, 1.0)
+    z = _complex(
+        _mixed(ahead, behind, 1j * roots_of_unity(n)[:half].conj(), scale), last, True, 1.0
+    )
     assert z
     parts = [reshape(call(name, Term(z)).value, (*z.shape, 1)) for name in ("real", "imag")]
     pairs = where(Term(iota(2)) < 1, *map(Term, parts))

@@ -28,7 +28,9 @@ def as_table(operation: Operation, inputs: Values) -> Values | None:
     height = -(-n // width)
     column = Term(reshape(base, (*base.shape, 1)))
     coarse, fine = Term(iota(height, 1)) * width + first, Term(iota(width))
-    high, low = (call("real_power", column, Term(convert(k.value, base.dtype))) for k in (coarse, fine))
+    high, low = (
+        call("real_power", column, Term(convert(k.value, base.dtype))) for k in (coarse, fine)
+    )
     table = reshape((high * low).value, (*base.shape[:-1], height * width))
     return [slice_axis(table, base.ndim - 1, 0, n)]
 

@@ -64,14 +64,18 @@ def write_out_small_matrices(graph: Graph) -> Graph:
         if isinstance(operation, Cholesky):
             return _unless(*_cholesky(*inputs), lambda: emit(LapackCholesky(), *inputs))
         results, is_sound = _eliminate(*inputs)
-        return _unless(results, is_sound, lambda: emit(LapackLU(), *inputs)) if may_raise else results
+        return (
+            _unless(results, is_sound, lambda: emit(LapackLU(), *inputs)) if may_raise else results
+        )
 
     return rewrite(graph, rule)
 
 
 def _operations(graph: Graph) -> list[Operation]:
     own = [node.operation for node in graph.nodes]
-    return own + [x for operation in own for inner in operation.subgraphs for x in _operations(inner)]
+    return own + [
+        x for operation in own for inner in operation.subgraphs for x in _operations(inner)
+    ]
 
 
 def _is_small(operation: Operation, inputs: Values) -> bool:
