@@ -35,8 +35,11 @@ def merit(trial: Trial) -> float:
     touched = [tiled.keys() & {stage.buffer, *stage.reads} for stage in trial.members]
     apart = [sum(sizes[buffer] for buffer in buffers) for buffers in touched]
     together = max(1, sum(sizes[buffer] for buffer in tiled))
-    saved = 1 + sum(apart) - 0.9 * together  # a lone stage still gains from threads
     row_bytes = max(1, max(apart) / math.prod(extents))
+    saved = 1 + sum(apart) - 0.9 * together
+    if _cuts_long_columns(trial, tiled, row_bytes):
+        saved = 0
+    saved += 0.1 * sum(footprints([next(iter(trial.members))]).values())  # from threads alone
     if row_bytes > target.far_cache_bytes:  # even the shortest tile leaves the cache
         saved /= 1.5 + math.log2(row_bytes / target.far_cache_bytes) / 8
     saved *= target.occupancy(math.prod(extents))
@@ -52,6 +55,15 @@ def merit(trial: Trial) -> float:
             run = buffer.dtype.itemsize * (rows if buffer.contiguous_axis == axes[-1] else 1)
             wasted += sizes[buffer] * min(target.awkward_tiles, 4 * target.shortest_run / run)
     return saved * 0.99 ** len(extents) / (1 + wasted / together)  # in a tie, the fewest axes
+
+
+def _cuts_long_columns(trial: Trial, tiled: Mapping[Buffer, tuple[int, ...]], size: float) -> bool:
+    """Whether a tile of whole cache lines would leave the cache, if a column has this `size`."""
+    target = trial.target
+    if any(product_sides(stage, target) for stage in trial.members):
+        return False  # it packs what it reads
+    cut = [b for b, axes in tiled.items() if cuts_rows(b, axes) and b.home == "argument"]
+    return any(size * target.shortest_run / b.dtype.itemsize > 2 * target.far_cache_bytes for b in cut)
 
 
 def _starves_a_product(trial: Trial) -> bool:
