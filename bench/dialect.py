@@ -13,9 +13,9 @@ class UnsupportedError(Exception):
 
 
 class Dialect:
-    """NumPy's names, taken from `library`, and four operations that NumPy lacks.
+    """NumPy's names, taken from `library`, and a few operations that NumPy lacks.
 
-    The four are plain NumPy here. A system replaces each with its own fastest form.
+    Those are spelt out here. A system may replace each with its own fastest form.
     """
 
     library: Any = np
@@ -43,3 +43,24 @@ class Dialect:
 
     def solve_lower(self, triangle: Any, right: Any) -> Any:
         return scipy.linalg.solve_triangular(triangle, right, lower=True)
+
+    def swish(self, x: Any) -> Any:
+        return x / (1 + self.exp(-x))
+
+    def normalise_rows(self, x: Any) -> Any:
+        return self._standardised(x, -1)
+
+    def normalise_channels(self, images: Any) -> Any:
+        return self._standardised(images, (0, 2, 3))
+
+    def attend(self, queries: Any, keys: Any, values: Any) -> Any:
+        """Causal attention, in each head."""
+        scores = queries @ self.swapaxes(keys, -1, -2) / keys.shape[-1] ** 0.5
+        places = self.arange(scores.shape[-1])
+        scores = self.where(places <= places[:, None], scores, -1e30)
+        weights = self.exp(scores - self.max(scores, axis=-1, keepdims=True))
+        return weights / self.sum(weights, axis=-1, keepdims=True) @ values
+
+    def _standardised(self, x: Any, axis: Any) -> Any:
+        x = x - self.mean(x, axis=axis, keepdims=True)
+        return x / self.sqrt(self.mean(x**2, axis=axis, keepdims=True) + 1e-5)

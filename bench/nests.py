@@ -236,24 +236,66 @@ def american_option(size: float = 1.0) -> Problem:
 
 
 @held_out
-def ising_transfer(size: float = 1.0) -> Problem:
-    """The free energy of a strip of spins, adding one site at a time to all states of a row."""
+def affine_alignment(size: float = 1.0) -> Problem:
+    """The summed weight of all alignments of two sequences, where a gap is dear to open."""
 
-    def loss(couplings, width):
-        weights, total = np.ones(1 << width), 0.0
-        for site in range(len(couplings)):
-            bit, bond = 1 << (site % width), math.exp(couplings[site])
-            following = np.empty(len(weights))
-            for state in range(len(weights)):
-                following[state] = bond * weights[state] + weights[state ^ bit] / bond
-            weights = following / following[0]
-            total += math.log(following[0])
-        return total + math.log(weights.sum())
+    def loss(scores, first, second):
+        match, gap = np.zeros(len(second) + 1), np.zeros(len(second) + 1)
+        match[0], total = 1.0, 0.0
+        for a in first:
+            diagonal, run = match[0] + gap[0], 0.0
+            match[0], gap[0] = 0.0, 0.1 * match[0] + 0.4 * gap[0]
+            for j in range(1, len(second) + 1):
+                above = match[j] + gap[j]
+                gap[j] = 0.1 * match[j] + 0.4 * gap[j]
+                run = 0.1 * match[j - 1] + 0.4 * run
+                match[j], diagonal = scores[a, second[j - 1]] * (diagonal + run) + 1e-9, above
+            total += match[-1]
+        return math.log(total)
 
-    return loss, (np.random.default_rng(7).uniform(0.1, 0.6, side(3000, size)), 10)
+    rng, n = np.random.default_rng(7), side(1200, size, 2)
+    return loss, (rng.uniform(0.5, 0.8, (4, 4)), rng.integers(4, size=n), rng.integers(4, size=n))
 
 
 @held_out
+def mean_field_sweeps(size: float = 1.0) -> Problem:
+    """Magnetisations on a cubic lattice, updated one colour of a chequerboard at a time."""
+
+    def loss(field, sweeps):
+        m, n = np.zeros(field.shape), len(field)
+        for sweep in range(2 * sweeps):
+            for i in range(1, n - 1):
+                for j in range(1, n - 1):
+                    for k in range(1 + (i + j + sweep) % 2, n - 1, 2):
+                        near = m[i - 1, j, k] + m[i + 1, j, k] + m[i, j - 1, k] + m[i, j + 1, k]
+                        near += m[i, j, k - 1] + m[i, j, k + 1]
+                        m[i, j, k] = math.tanh(0.15 * near + field[i, j, k])
+        return np.sum(m**2)
+
+    return loss, (np.random.default_rng(9).normal(size=(24, 24, 24)), side(30, size))
+
+
+@held_out
+def river_network(size: float = 1.0) -> Problem:
+    """Reservoirs on a tree, each of which drains into its parent."""
+
+    def loss(rates, parents, rain):
+        stored, total = np.zeros(len(rates)), 0.0
+        for fall in rain:
+            for node in range(len(rates) - 1, 0, -1):
+                outflow = rates[node] * (stored[node] + fall)
+                stored[node] += fall - outflow
+                stored[parents[node]] += outflow
+            total += (stored[0] / len(rates) - 0.5) ** 2
+            stored[0] = 0.0
+        return total
+
+    rng = np.random.default_rng(10)
+    parents = (np.arange(2000) * rng.uniform(size=2000)).astype(int)
+    return loss, (rng.uniform(0.2, 0.8, 2000), parents, rng.uniform(size=side(1000, size)))
+
+
+@tuned
 def banded_cholesky(size: float = 1.0) -> Problem:
     """The log-determinant of a banded matrix, stored by rows of its lower bands."""
 

@@ -1,4 +1,4 @@
-"""Measure what captured values, loops, checkpoints, Variables, layouts and starting cost."""
+"""Measure what captured values, loops, checkpoints, Variables, layouts, products and starting cost."""
 
 import argparse
 import subprocess
@@ -19,6 +19,7 @@ from bench.beside_numba import nests, passes
 from bench.dialect import Dialect
 from bench.findings import Finding, growth
 from bench.markdown import number, table
+from bench.products import products
 from bench.starting import start
 from bench.systems.with_tracejit import ScanDialect
 from bench.timing import warm_seconds
@@ -162,7 +163,7 @@ def layouts() -> Iterator[Finding]:
 
 STUDIES = {
     study.__name__: study
-    for study in (captured, steps, nests, passes, checkpoint, variables, layouts, start)
+    for study in (captured, steps, nests, passes, checkpoint, variables, layouts, products, start)
 }
 
 

@@ -24,13 +24,16 @@ class System:
 SUBJECT = "tracejit"
 BASELINE = "numpy"
 OURS = (SUBJECT, "tracejit_plain_loops")
-PEERS = ("jax", "torch", "torch.compile", "pytensor")
+PEERS = ("jax", "torch", "torch.compile", "torch.nn", "torch.nn.compile", "pytensor")
+_NOT_WIDE = tuple(group for group in GROUPS if group != "wide")
 SYSTEMS = {
     "numpy": System("numpy", "ValueAlone"),
     "tracejit": System("tracejit", "Scans"),
     "tracejit_plain_loops": System("tracejit", "PlainLoops", groups=("loop",)),
     "jax": System("jax", "Jit"),
-    "torch": System("torch", "Eager"),
-    "torch.compile": System("torch", "Compiled"),
-    "pytensor": System("pytensor", "NumbaMode"),
+    "torch": System("torch", "Eager", _NOT_WIDE),
+    "torch.compile": System("torch", "Compiled", _NOT_WIDE),
+    "torch.nn": System("torch", "EagerKernels", groups=("model",)),
+    "torch.nn.compile": System("torch", "CompiledKernels", groups=("model",)),
+    "pytensor": System("pytensor", "NumbaMode", ("small", "fused", "loop", "dense")),
 }

@@ -31,6 +31,21 @@ class TorchDialect(Dialect):
         return torch.linalg.solve_triangular(triangle, right, upper=False)
 
 
+class KernelDialect(TorchDialect):
+    """With the ready-made layers that PyTorch's users would call."""
+
+    swish = staticmethod(functional.silu)
+
+    def normalise_rows(self, x: Any) -> Any:
+        return functional.layer_norm(x, x.shape[-1:])
+
+    def normalise_channels(self, images: Any) -> Any:
+        return functional.batch_norm(images, None, None, training=True)
+
+    def attend(self, queries: Any, keys: Any, values: Any) -> Any:
+        return functional.scaled_dot_product_attention(queries, keys, values, is_causal=True)
+
+
 class LooplessDialect(TorchDialect):
     def scan(self, step: Step, state: Any, inputs: Any) -> tuple[Any, Any]:
         raise UnsupportedError("not tried, because torch.compile would unroll every step")
@@ -71,3 +86,11 @@ class Compiled(Eager):
     def differentiate(self, loss: Step, arguments: tuple[Any, ...]) -> Step:
         # Without this, code that workloads share would be recompiled for dynamic shapes.
         return super().differentiate(torch.compile(loss, dynamic=False), arguments)
+
+
+class EagerKernels(Eager):
+    dialect = KernelDialect()
+
+
+class CompiledKernels(Compiled):
+    dialect = KernelDialect()

@@ -16,7 +16,7 @@ from bench.workloads.data import Data
 Problem = tuple[Callable[..., Any], tuple[Any, ...]]
 Builder = Callable[[Dialect, Data], Problem]
 
-GROUPS = ("small", "fused", "loop", "dense")
+GROUPS = ("small", "fused", "loop", "dense", "wide", "model")
 # The headline figures come from "core". "ragged" has odd sizes and may be used for tuning.
 # "held_out" has odd sizes too, and is never profiled: it shows whether the tuning generalises.
 ROLES = ("core", "ragged", "held_out")

@@ -17,7 +17,8 @@ EACH_WORKLOAD = pytest.mark.parametrize(
     "name",
     [
         pytest.param(name, marks=[pytest.mark.slow] * (name not in FEW_KERNELS))
-        for name in WORKLOADS
+        for name, workload in WORKLOADS.items()
+        if workload.group not in ("wide", "model")  # which are too large for the simulator
     ],
 )
 

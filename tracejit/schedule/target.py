@@ -53,7 +53,7 @@ class Target:
     nest_reach: int = 24  # how many nests back a stage looks for one to join
     nest_stages: int = 64
     light_cost: int = 16  # cheaper bodies are unrolled
-    covered_latency: int = 30  # the processor overlaps iterations whose chains are no longer
+    covered_latency: int = 22  # the processor overlaps iterations whose chains are no longer
 
     # Ctrl-C, in scalar operations
     unpolled_work: int = 1 << 30  # a loop with no more than this in all never looks for it

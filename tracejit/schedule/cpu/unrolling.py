@@ -5,6 +5,8 @@ from tracejit.schedule.fuse.nests import expressions_of, loads_of, product_sides
 from tracejit.schedule.loop_ir.expressions import Expression
 from tracejit.schedule.rounding import pieces, power_below
 
+_GATHER = 8  # the wait for elements that are loaded one by one
+
 
 def lanes_in_a_step(choice: Choice, chooser: Chooser) -> int:
     """Twice a register's, for a long chain: each instruction becomes two that are independent."""
@@ -85,5 +87,10 @@ def _depth(choice: Choice) -> int:
     """The cost of the longest chain of operations, each waiting for the one before."""
     depths: dict[Expression, int] = {}
     for e in expressions_of(choice.stages):
-        depths[e] = e.cost + max((depths[operand] for operand in e.operands), default=0)
+        is_gather = e.kind == "load" and not all(index.bounds for index in e.operands[:-1])
+        depths[e] = (
+            e.cost
+            + _GATHER * is_gather
+            + max((depths[operand] for operand in e.operands), default=0)
+        )
     return max(depths.values())

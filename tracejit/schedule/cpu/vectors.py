@@ -19,7 +19,7 @@ from tracejit.schedule.loop_ir import expressions as ex
 from tracejit.schedule.loop_ir.expressions import Expression, Indices
 from tracejit.schedule.loop_ir.program import Buffer, Stage
 from tracejit.schedule.memory import apart
-from tracejit.schedule.rounding import pieces, power_above, round_up
+from tracejit.schedule.rounding import pieces, power_above
 from tracejit.schedule.target import Target
 
 

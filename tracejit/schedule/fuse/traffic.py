@@ -63,7 +63,9 @@ def _cuts_long_columns(trial: Trial, tiled: Mapping[Buffer, tuple[int, ...]], si
     if any(product_sides(stage, target) for stage in trial.members):
         return False  # it packs what it reads
     cut = [b for b, axes in tiled.items() if cuts_rows(b, axes) and b.home == "argument"]
-    return any(size * target.shortest_run / b.dtype.itemsize > 2 * target.far_cache_bytes for b in cut)
+    return any(
+        size * target.shortest_run / b.dtype.itemsize > 2 * target.far_cache_bytes for b in cut
+    )
 
 
 def _starves_a_product(trial: Trial) -> bool:

@@ -1,0 +1,48 @@
+"""Networks of a size that people train on a CPU."""
+
+from itertools import pairwise
+
+import numpy as np
+
+from bench.dialect import Dialect
+from bench.workloads.catalogue import Problem, workload
+from bench.workloads.data import Data
+from bench.workloads.formulas import label_loss
+
+
+@workload("model", np.float32)
+def transformer(xp: Dialect, data: Data) -> Problem:
+    """A causal language model of three blocks, with four heads and tied embeddings."""
+    length, width, words = 96, 256, 1500
+
+    def loss(network, tokens, following):
+        table, *blocks = network
+        state = table[tokens]
+        for *projections, merge, widen, narrow in blocks:
+            normal = xp.normalise_rows(state)
+            heads = [
+                xp.swapaxes((normal @ w).reshape(-1, length, 4, 64), 1, 2) for w in projections
+            ]
+            state = state + xp.swapaxes(xp.attend(*heads), 1, 2).reshape(state.shape) @ merge
+            state = state + xp.swish(xp.normalise_rows(state) @ widen) @ narrow
+        return label_loss(xp, xp.normalise_rows(state).reshape(-1, width) @ table.T, following)
+
+    shapes = [*[(width, width)] * 4, (width, 3 * width), (3 * width, width)]
+    blocks = [[data.normal(*shape, spread=0.04) for shape in shapes] for _ in range(3)]
+    count = data.extent(8) * length
+    tokens, following = data.indices(count, words).reshape(-1, length), data.indices(count, words)
+    return loss, ([data.normal(words, width, spread=0.04), *blocks], tokens, following)
+
+
+@workload("model", np.float32)
+def normalised_convnet(xp: Dialect, data: Data) -> Problem:
+    """Four layers of 3 by 3 convolution, each with batch normalisation."""
+
+    def loss(layers, images, wanted):
+        for filters in layers:
+            images = xp.swish(xp.normalise_channels(xp.correlate_channels(images, filters)))
+        return xp.mean((images[:, :10, ::2, ::2] - wanted) ** 2)
+
+    layers = [data.normal(new, old, 3, 3, spread=0.1) for old, new in pairwise([3, 48, 48, 96, 96])]
+    count = data.extent(12)
+    return loss, (layers, data.normal(count, 3, 36, 36), data.normal(count, 10, 14, 14))
