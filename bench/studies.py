@@ -1,4 +1,4 @@
-"""Measure what captured values, loops, checkpoints, Variables, layouts, products and starting cost."""
+"""Measure captured values, loops, checkpoints, Variables, layouts, products and start-up."""
 
 import argparse
 import subprocess

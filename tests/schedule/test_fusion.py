@@ -1,4 +1,4 @@
-"""What fuses, judged by the scheduled program for one fixed machine."""
+"""What fuses, judged by the scheduled program for fixed machines."""
 
 import numpy as np
 import pytest
@@ -12,16 +12,22 @@ from tracejit.schedule.loop_ir.program import Region, Repeat, all_steps
 from tracejit.schedule.target import Target
 
 MACHINE = Target(64, 32, threads=2, near_cache_bytes=48 * 1024, far_cache_bytes=2**20)
+TARGETS = {
+    "AVX-512": MACHINE,
+    "AVX2": Target(32, 16, threads=2),
+    "NEON": Target(16, 32, threads=2, near_cache_bytes=64 * 1024, far_cache_bytes=2**20),
+}
+EACH_TARGET = pytest.mark.parametrize("target", TARGETS.values(), ids=TARGETS)
 MEGABYTE = 10**6
 
 
 @pytest.fixture
 def scheduled(monkeypatch):
-    def program_of(function, *args):
+    def program_of(function, *args, target=MACHINE):
         programs, schedule = [], cpu.schedule
 
         def keep(graph, strides, _):
-            programs.append(schedule(graph, strides, MACHINE))
+            programs.append(schedule(graph, strides, target))
             return programs[-1]
 
         with monkeypatch.context() as patch:
@@ -47,15 +53,56 @@ def passes(program):
         ("lennard_jones", 1, 1),
         ("gaussian_mixture", 1, 1),
         ("hierarchical_poisson", 1, 1),
-        ("attention", 1, 4),
+        ("power_series", 1, 1),
     ],
 )
-def test_value_and_gradient_share_their_passes(scheduled, name, most_passes, megabytes):
+@EACH_TARGET
+def test_value_and_gradient_share_their_passes(scheduled, name, most_passes, megabytes, target):
     loss, args = WORKLOADS[name].build(ScanDialect())
-    program = scheduled(tj.value_and_grad(loss), *args)
+    program = scheduled(tj.value_and_grad(loss), *args, target=target)
     assert 1 <= len(passes(program)) <= most_passes
     assert all(region.parts == 2 for region in passes(program))
     assert program.arena_bytes < megabytes * MEGABYTE
+
+
+def products(region):
+    return [stage for stage in region.stages if stage.is_fused and len(stage.variables) > 2]
+
+
+@EACH_TARGET
+def test_attention_keeps_no_score_matrix(scheduled, target):
+    loss, args = WORKLOADS["attention"].build(ScanDialect())
+    program = scheduled(tj.value_and_grad(loss), *args, target=target)
+    assert len([region for region in passes(program) if products(region)]) == 1
+    assert program.arena_bytes < 4 * MEGABYTE
+
+
+@EACH_TARGET
+@pytest.mark.parametrize("name", ["matrix_factors", "normalised_convnet"])
+def test_heavy_products_fill_their_registers_on_all_threads(scheduled, name, target):
+    loss, args = WORKLOADS[name].build(ScanDialect())
+    program = scheduled(tj.value_and_grad(loss), *args, target=target)
+    for region in passes(program):
+        for nest in region.nests:
+            if nest.stages[0].is_fused and nest.stages[0].size > 10**8:
+                assert np.prod([loop.copies for loop in nest.loops]) >= 8
+                assert np.prod([tile.count for tile in region.tiles]) >= region.parts == 2
+    assert program.arena_bytes < 50 * MEGABYTE
+
+
+@EACH_TARGET
+def test_small_determinants_fuse_with_their_neighbours(scheduled, target):
+    loss, args = WORKLOADS["soft_body"].build(ScanDialect())
+    program = scheduled(tj.value_and_grad(loss), *args, target=target)
+    assert program.arena_bytes < 4 * MEGABYTE
+
+
+@EACH_TARGET
+def test_nothing_is_copied_between_the_axes_of_a_transform(scheduled, target):
+    program = scheduled(
+        tj.jit(lambda z: np.fft.fft2(z)), np.ones((3, 64, 60), complex), target=target
+    )
+    assert not passes(program) and len(program.steps) == 2
 
 
 def test_a_tall_network_keeps_no_activations(scheduled):

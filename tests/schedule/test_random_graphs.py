@@ -26,6 +26,11 @@ def machine(seed):
         "threaded_cost": 50,
         "plain_additions": 3,
         "library_product_side": 30,
+        "heavy_product": 1000,
+        "block_depth": 4,
+        "far_stride": 32,
+        "product_tile": (8, 128)[seed % 11 < 5],
+        "thin_tile": (4, 16)[seed % 13 < 6],
         "threads": (1, 2, 3, 5)[seed // 2 % 4],
     }
     narrow = {"vector_bytes": 16, "vector_registers": 32} if seed % 9 == 0 else {}  # as on aarch64

@@ -39,6 +39,9 @@ class Matrices(NamedTuple):
     transpose_a: bool
     transpose_b: bool
 
+    def is_symmetric(self, a: Value, b: Value) -> bool:
+        return a is b and self.transpose_a != self.transpose_b and self.m == self.n
+
 
 @dataclass(frozen=True)
 class Contract(Primitive):

@@ -65,7 +65,7 @@ class Fourier(Linear, Library):
 
 @dataclass(frozen=True)
 class Butterflies(Library):
-    """`scale` times the complex transform of each column, in a stack of `length` x `lines` matrices.
+    """`scale` times the complex transform of each column of many `length` x `lines` matrices.
 
     With `reads_rows` the operand's matrices are transposed, and with `writes_rows` the result's.
     Only the order of their elements matters, and the result has this `shape`. A back end makes

@@ -31,17 +31,14 @@ from tracejit.schedule.lower.fourier import plan_transforms
 from tracejit.schedule.lower.primitives import lower_function
 from tracejit.schedule.lower.scope import Choices
 from tracejit.schedule.lower.small_matrices import write_out_small_matrices
-from tracejit.schedule.lower.symmetry import use_symmetry
 from tracejit.schedule.memory import assign_memory
 from tracejit.schedule.target import Target
-
-_FOR_A_CPU = (write_out_small_matrices, plan_transforms, use_symmetry)
 
 
 def schedule(graph: Graph, strides: Sequence[tuple[int, ...]], target: Target) -> Program:
     """The program for inputs with these strides. Its arguments are the inputs, then the results."""
     with ex.sharing():
-        graph = run_passes(graph, _FOR_A_CPU)
+        graph = run_passes(graph, [write_out_small_matrices, plan_transforms])
         graph = expand(mark_bounds(graph))
         outline, uses, notes = lower_and_group(graph, strides, target, _refined)
         steps = hoist(_plan(outline, uses, target))

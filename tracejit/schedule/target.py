@@ -67,11 +67,14 @@ class Target:
     block_depth: int = 256  # terms of a sum that pay for adding it to memory
     far_stride: int = 1024  # bytes; a walk with such steps misses the cache and the TLB
     panel_reuse: int = 48  # an operand read this often is worth copying into panels
-    library_product_side: int = 256  # BLAS takes no product with a shorter side
+    library_product_side: int = 192  # BLAS takes no product with a shorter side
+    cached_rows: int = 40  # of one operand, so that each load of the other serves enough of them
 
-    def prefers_library(self, product: Matrices, itemsize: int) -> bool:
-        """Whether neither a panel of one operand nor the result fits the cache, as ours need."""
-        deep = product.k * self.vector_bytes * self.vector_registers // 8 >= self.far_cache_bytes
+    def prefers_library(self, product: Matrices, itemsize: int, is_symmetric: bool) -> bool:
+        """Ours need a tile of one operand, or the result, in the cache. BLAS halves `x.T @ x`."""
+        if is_symmetric and min(product.m, product.k) >= self.library_product_side // 2:
+            return True
+        deep = product.k * itemsize * self.cached_rows > self.far_cache_bytes
         wide = min(product.m, product.n) >= self.library_product_side
         return deep and wide and product.m * product.n * itemsize > self.tile_bytes
 

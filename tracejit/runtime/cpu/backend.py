@@ -19,7 +19,7 @@ from tracejit.runtime.cpu.host import Processor, host
 from tracejit.runtime.cpu.machine_code import compile_assembly, link, on_compiler_thread
 from tracejit.runtime.cpu.support import STACK_ARENA_BYTES, support
 from tracejit.runtime.executable import Description, Executable, Layout
-from tracejit.runtime.routines import Routine, find_routine, gemm_routine
+from tracejit.runtime.routines import Routine, find_routine, gemm_routine, syrk_routine
 from tracejit.schedule.listing import list_kernels
 from tracejit.schedule.loop_ir.program import Buffer, Call, Program
 from tracejit.schedule.pipeline import schedule
@@ -138,6 +138,8 @@ def _native_routine(node: Node) -> Routine | None:
     if isinstance(node.operation, Contract):
         matrices = node.operation.as_matrices(*[value.shape for value in node.inputs])
         assert matrices
+        if matrices.is_symmetric(*node.inputs):
+            return syrk_routine(node.outputs[0].dtype, matrices)
         return gemm_routine(node.outputs[0].dtype, *matrices)
     return find_routine(node.operation, [value.type for value in node.inputs])
 

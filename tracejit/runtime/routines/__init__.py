@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.ir import ArrayType, Operation
+from tracejit.ops.contraction import Matrices
 from tracejit.ops.fourier import Butterflies, Fourier
 from tracejit.ops.linalg.banded import BandedSolve
 from tracejit.ops.linalg.determinants import UpperCofactors
@@ -23,7 +24,7 @@ from tracejit.ops.linalg.triangular import Cholesky, CholeskyPullback, Triangula
 from tracejit.ops.sorting import Argsort
 from tracejit.runtime.routines.routine import Routine
 
-__all__ = ["Routine", "find_routine", "gemm_routine"]
+__all__ = ["Routine", "find_routine", "gemm_routine", "syrk_routine"]
 
 # The module of each primitive's planner, and its name. A planner takes (operation, *types).
 _PLANNERS: dict[type[Operation], tuple[str, str]] = {
@@ -76,3 +77,10 @@ def gemm_routine(
     from tracejit.runtime.routines.products import gemm  # imports Numba
 
     return gemm(np.dtype(dtype), batch, m, n, k, transpose_a, transpose_b)
+
+
+def syrk_routine(dtype: np.dtype[Any], product: Matrices) -> Routine:
+    """The same for a real matrix and its own transpose, in half the operations."""
+    from tracejit.runtime.routines.products import syrk
+
+    return syrk(np.dtype(dtype), product.batch, product.n, product.k, product.transpose_a)

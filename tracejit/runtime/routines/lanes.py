@@ -99,7 +99,9 @@ def _deal(builder: Any, vectors: list[Any]) -> list[Any]:
 def _weave(builder: Any, vectors: list[Any]) -> list[Any]:
     count = vectors[0].type.count
     picks = [k // 2 + k % 2 * count for k in range(2 * count)]
-    return [_shuffle(builder, *vectors, half) for half in (picks[:count], picks[count:])]
+    return [
+        _shuffle(builder, vectors[0], vectors[1], half) for half in (picks[:count], picks[count:])
+    ]
 
 
 def _transpose(builder: Any, vectors: list[Any]) -> list[Any]:

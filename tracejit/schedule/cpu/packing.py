@@ -96,7 +96,7 @@ class Packer:
                 continue
             if step * chooser.span(product, inner) <= target.tile_bytes // 2:
                 continue
-            reuse = chooser.span(product, other)
+            reuse = chooser.span(product, other) if self.placements.get(load.data) else other.extent
             if side is not choice.vector and reuse >= target.product_tile:
                 found[load] = axes[1], 0
             elif side in product.tiled and reuse > target.product_rows:

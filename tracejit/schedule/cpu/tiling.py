@@ -55,7 +55,8 @@ class _Planner:
             buffer.fix_layout()
         self.private.difference_update(whole)
         owned = self._owned_sums(whole)
-        clearing = [self._cleared(s) for s in self.stages if s.buffer in owned and s.fresh]
+        fresh = (stage for stage in self.stages if stage.buffer in owned and stage.fresh)
+        clearing = [region for stage in fresh for region in self._cleared(stage)]
         stages = [replace(s, fresh=False) if s.buffer in owned else s for s in self.stages]
         stages, accumulators = privatise(stages, [b for b in whole if b not in owned], part)
         free = {b for b in self.private if b.strides is None} | {a.copies for a in accumulators}
@@ -66,7 +67,7 @@ class _Planner:
         region = Region(nests, self.tiles, self.parts, part, keeps_rows=bool(owned))
         after = self._accumulate(region, accumulators, chooser)
         self._lay_out(chooser, accumulators)
-        return [*sum(clearing, []), *packer.before, *([region] if region.nests else []), *after]
+        return [*clearing, *packer.before, *([region] if region.nests else []), *after]
 
     def _owned_sums(self, whole: Sequence[Buffer]) -> set[Buffer]:
         """Those that one stage adds to, in rows that no two threads share."""

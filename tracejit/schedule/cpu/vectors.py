@@ -207,6 +207,8 @@ class Chooser:
         elif sides := product_sides(first, self.target):
             # A panel of the vector operand stays in cache while the other operand's rows pass.
             rank = dict.fromkeys(sides, 2) | {vector: 1} | dict.fromkeys(first.reduced, 3)
+            if vector in sides and self._streams_rows(first, sides, vector):
+                rank |= {v: 1 + (v is vector) for v in sides}
             rank |= dict.fromkeys(self._outer_sums(first), -1)
             yield tuple(sorted(plain, key=lambda v: rank.get(v, 0)))
         else:
@@ -215,8 +217,15 @@ class Chooser:
             for reduced in dict.fromkeys(stage.reduced for stage in stages):
                 yield tuple(sorted(plain, key=lambda v: v in reduced))
 
+    def _streams_rows(self, product: Stage, sides: Indices, vector: Expression | None) -> bool:
+        """Whether all panels fit the cache and the rows do not, so that each row passes once."""
+        depth = math.prod(self.span(product, v) for v in product.reduced)
+        row = depth * product.buffer.dtype.itemsize
+        panels, rows = (self.span(product, v) for v in sorted(sides, key=lambda v: v is not vector))
+        return panels * row <= self.target.far_cache_bytes < rows * row // 2
+
     def _outer_sums(self, product: Stage) -> list[Expression]:
-        """The summed axes that go around all else, so that the operands of a block stay in cache."""
+        """The summed axes that go outermost, so that the operands of a block stay in cache."""
         target, outer = self.target, []
         depth = math.prod(self.span(product, v) for v in product.reduced)
         for v in sorted(product.reduced, key=lambda v: -self._longest_step(product, v)):

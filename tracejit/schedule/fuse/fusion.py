@@ -130,6 +130,8 @@ class Trial:
         spared = sum(buffer.nbytes for buffer in self._written.intersection(stage.reads))
         if result.nbytes > target.tile_bytes:
             return 4 * added <= spared
+        if 8 * added <= max(size for _, size in stage.footprint):
+            return True
         terms = target.product_terms_per_copy if stage.product else 1
         return added <= spared or passes * result.size * terms <= stage.size
 
@@ -146,7 +148,8 @@ def owns_its_sum(stage: Stage, tiled: Indices, target: Target) -> bool:
     is_short = last.extent <= target.thin_tile * target.longest_plain_sum
     count = math.prod(v.extent for v in outer)
     is_even = count % target.threads == 0 or count >= 4 * target.threads
-    return is_short and is_even and all(v in stage.indices for v in outer)
+    is_batch = all(v in x.variables for v in outer for x in stage.value.operands)
+    return is_short and is_even and is_batch and all(v in stage.indices for v in outer)
 
 
 def _placement(indices: Indices, tiled: Indices) -> Placement:

@@ -59,7 +59,11 @@ def _as_matrices(operation: Contract, inputs: Sequence[Value], target: GpuTarget
     orders = [(x, [old.index(k) for k in new]) for x, old, new in sides]
     matrices = ordered.as_matrices(*[tuple(x.shape[k] for k in order) for x, order in orders])
     assert matrices
-    if ordered == operation or a.dtype.kind != "f" or not target.prefers_library(matrices, 0):
+    if (
+        ordered == operation
+        or a.dtype.kind != "f"
+        or not target.prefers_library(matrices, 0, False)
+    ):
         return None
     product = ordered(*[ops.transpose(x, order) for x, order in orders])
     return ops.transpose(product, [ordered.result.index(k) for k in result])

@@ -48,7 +48,7 @@ class GpuTarget(Target):
     # Inputs that do not start on a multiple of `vector_bytes`, by position
     unaligned: frozenset[int] = frozenset()
 
-    def prefers_library(self, product: Matrices, itemsize: int) -> bool:
+    def prefers_library(self, product: Matrices, itemsize: int, is_symmetric: bool) -> bool:
         batch, m, n, k, *_ = product
         return min(m, n, k) >= self.library_product_side and batch * m * n * k >= self.product_terms
 

@@ -36,7 +36,7 @@ def _planned(operation: Operation, inputs: Values) -> Values | None:
     (x,), n = inputs, operation.length
     if operation.kind in ("fft", "ifft"):
         result = _complex(x, operation.axis, operation.kind == "ifft", n**-operation.power)
-        return result and [result]
+        return [result] if result else None
     half, lines = n // 2, x.size // x.shape[operation.axis]
     if n % 2 or not (_fits(half, lines, x.dtype) or _sides(half, x.dtype)):
         return None

@@ -203,7 +203,11 @@ def _reduce(operation: Reduce, node: Node, scope: Scope) -> Recipes:
 def _contract(operation: Contract, node: Node, scope: Scope) -> Recipes:
     a, b = (scope[value] for value in node.inputs)
     matrices = operation.as_matrices(a.shape, b.shape) if a.element.dtype.kind == "f" else None
-    if matrices and scope.target.prefers_library(matrices, a.element.dtype.itemsize):
+    size, is_symmetric = (
+        a.element.dtype.itemsize,
+        bool(matrices and matrices.is_symmetric(*node.inputs)),
+    )
+    if matrices and scope.target.prefers_library(matrices, size, is_symmetric):
         return _call(operation, node, scope)
     lengths = dict(zip(operation.left + operation.right, a.shape + b.shape, strict=True))
     labels = list(dict.fromkeys(operation.result + operation.left))
@@ -365,7 +369,8 @@ def _scatter(operation: Scatter, node: Node, scope: Scope) -> Recipes:
 @lower.register(Library)
 @lower.register(Check)
 def _call(operation: Operation, node: Node, scope: Scope) -> Recipes:
-    reads = [scope.dense(scope[value]) for value in node.inputs]
+    dense = {value: scope.dense(scope[value]) for value in dict.fromkeys(node.inputs)}
+    reads = [dense[value] for value in node.inputs]
     writes = [scope.allocate(value.type, dense=True) for value in node.outputs]
     scope.steps.append(Call(node, reads, writes))
     return list(map(scope.result, writes, node.outputs))

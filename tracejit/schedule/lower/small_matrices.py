@@ -1,8 +1,8 @@
 """Writes out factorisations of many small matrices as arithmetic on their entries.
 
-An entry is an array over the stack, so the work fuses with its neighbours and runs in vectors across
-matrices. Rounding decides whether a nearly singular matrix raises. So where an error is possible, a
-stack that holds such a matrix goes to LAPACK after all.
+An entry is an array over the stack, so the work fuses with its neighbours and runs in vectors
+across matrices. Rounding decides whether a nearly singular matrix raises. So where an error is
+possible, a stack that holds such a matrix goes to LAPACK after all.
 """
 
 import functools
