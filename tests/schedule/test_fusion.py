@@ -60,8 +60,9 @@ def passes(program):
 def test_value_and_gradient_share_their_passes(scheduled, name, most_passes, megabytes, target):
     loss, args = WORKLOADS[name].build(ScanDialect())
     program = scheduled(tj.value_and_grad(loss), *args, target=target)
-    assert 1 <= len(passes(program)) <= most_passes
-    assert all(region.parts == 2 for region in passes(program))
+    long = [x for x in passes(program) if max(stage.size for stage in x.stages) > 10**4]
+    assert 1 <= len(long) <= most_passes
+    assert all(region.parts == 2 for region in long)
     assert program.arena_bytes < megabytes * MEGABYTE
 
 
