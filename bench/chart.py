@@ -13,7 +13,17 @@ from bench.systems import BASELINE, SUBJECT, SYSTEMS
 from bench.tables import label, systems_of
 
 # The Okabe-Ito palette, which stays distinct to colour-blind readers.
-PALETTE = ["#999999", "#000000", "#56b4e9", "#0072b2", "#e69f00", "#d55e00", "#f0e442", "#cc79a7", "#009e73"]
+PALETTE = [
+    "#999999",
+    "#000000",
+    "#56b4e9",
+    "#0072b2",
+    "#e69f00",
+    "#d55e00",
+    "#f0e442",
+    "#cc79a7",
+    "#009e73",
+]
 COLOURS = dict(zip(SYSTEMS, PALETTE, strict=True))
 BAR_INCHES = 0.13
 

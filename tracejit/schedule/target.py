@@ -25,6 +25,7 @@ class Target:
     unrolled_copies: int = 16
     stack_bytes: int = 256  # buffers up to this size may live in registers
     total_stack_bytes: int = 64 * 1024
+    cleared_bytes: int = 0  # up to this size, rows that a loop may leave unwritten start as zeros
 
     # Regions
     tiled_elements: int = 2048  # smaller stages never start a region

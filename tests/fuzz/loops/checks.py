@@ -172,7 +172,7 @@ def derivatives(script):
             loss(*script.data(earlier))
         return loss(*primals[:2], float(primals[2]), *script.data(call)[3:])
 
-    for call in range(2):
+    for call in range(2 - script.has_ties(1)):  # two kinks may hide each other from differences
         x, m, p = script.data(call)[:3]
         direction = rng.normal(size=x.shape), rng.normal(size=m.shape), rng.normal()
         measured = measure(partial(height, call), (x, m, p), direction)

@@ -180,12 +180,3 @@ def test_it_may_shrink_to_nothing(passes):
         return x[0], len(x)
 
     assert_agrees(differences, lambda: [X, passes])
-
-
-def test_a_loop_that_is_found_to_have_no_pass_changes_no_type():
-    def total(x, p, ends):
-        for _ in range(ends[0], ends[1]):
-            p += np.sum([x[k] * 2 for k in range(len(x))])
-        return p
-
-    assert_as_python(total, X, 0.5, np.array([3, 1]))

@@ -16,6 +16,7 @@ from tracejit.codegen.cpu.assembly import CodeSection, Module
 from tracejit.codegen.cpu.function import Function, entry_of
 from tracejit.codegen.cpu.outlined import emit_region
 from tracejit.ops.checks import Check
+from tracejit.ops.primitive import INDEX
 from tracejit.schedule.loop_ir.expressions import Expression
 from tracejit.schedule.loop_ir.program import Branch, Buffer, Call, Program, Region, Repeat, Step
 
@@ -136,6 +137,16 @@ class _Step(Function):
             self._poll(block, "1", repeat.poll_every)
         block.add(f"br label %{test}")
         block.label(done)
+        self._forget_integers(block, repeat)
+
+    def _forget_integers(self, block: CodeSection, repeat: Repeat) -> None:
+        """Hide how a loop made them. LLVM takes exponential time over a chain of such loops."""
+        for buffer in dict.fromkeys(repeat.writes):
+            if buffer.home == "stack" and buffer.dtype == INDEX and not buffer.shape:
+                pointer = self.pointer(buffer, block)
+                value = block.assign(f"load i64, ptr {pointer}")
+                value = block.assign(f'call i64 asm "", "=r,0"(i64 {value}) nounwind memory(none)')
+                block.add(f"store i64 {value}, ptr {pointer}")
 
     def _count(self, block: CodeSection, repeat: Repeat, counter: Expression) -> None:
         """A loop that looks for Ctrl-C runs in strips, and looks only between them."""

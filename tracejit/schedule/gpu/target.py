@@ -24,6 +24,7 @@ class GpuTarget(Target):
     recomputed_cost: int = 100
     tiled_elements: int = 4096
     total_stack_bytes: int = 0  # kernels place their own small buffers
+    cleared_bytes: int = 42 * 1024  # shared memory must not be read before it is written
 
     # Blocks
     block_threads: int = 256

@@ -24,7 +24,7 @@ def _scan(operation: Scan, node: Node, scope: Scope) -> Recipes:
     rows = [x.viewed(x.shape[1:], (counter, *ex.axes(x.shape[1:]))) for x in others[:last]]
     starts = [Recipe((), counter), *map(scope.result, carries, node.inputs[1:])]
     # A stack that is a row of an outer loop's stack is written there directly.
-    stacks = [scope.take_place(x) or _whole(scope.allocate(x.type)) for x in node.outputs[first:]]
+    stacks = [scope.take_place(x) or _new_stack(operation, x, scope) for x in node.outputs[first:]]
     for stack, _ in stacks:
         stack.is_tape = stack.nbytes > scope.target.tape_bytes
     places = {
@@ -39,7 +39,11 @@ def _scan(operation: Scan, node: Node, scope: Scope) -> Recipes:
     return [*map(scope.result, carries, node.outputs), *map(_at, stacks, node.outputs[first:])]
 
 
-def _whole(buffer: Buffer) -> Place:
+def _new_stack(loop: Scan, value: Value, scope: Scope) -> Place:
+    """Rows beyond the count stay unwritten, and whatever reads them must mask them."""
+    buffer = scope.allocate(value.type)
+    if not loop.is_exact and buffer.nbytes <= scope.target.cleared_bytes:
+        scope.copy(Recipe(buffer.shape, ex.constant(0, buffer.dtype)), buffer)
     return buffer, ex.axes(buffer.shape)
 
 

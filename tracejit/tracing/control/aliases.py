@@ -158,7 +158,7 @@ class Aliases:
                 continue
             arrays = [array for cell in (*plain, *merged) for _, array in named.get(cell, ())]
             if group.has_view or any(array.parent is not None for array in arrays):
-                self._assume_distinct(merged, plain)
+                self._assume_distinct(merged, plain, group.sites)
                 continue
             codes = [inputs[c].place.code if c in inputs else named[c][0][0] for c in plain]
             known = (f"{self._number(c)}: {code}" for c, code in zip(plain, codes, strict=True))
@@ -169,15 +169,20 @@ class Aliases:
                 lines.append(f"{names} = by_tag.setdefault({tag}.item(), {own})")
         return lines
 
-    def _assume_distinct(self, merged: Sequence[Cell], plain: Sequence[Cell]) -> None:
-        """A call that fails this guard is traced again with no merging."""
+    def _assume_distinct(
+        self, merged: Sequence[Cell], plain: Sequence[Cell], sites: set[Source]
+    ) -> None:
+        """A call that fails this guard is traced again, eagerly, which merges only long loops."""
         tags = [ops.apply("bitwise_and", self._tags[cell], ~1) for cell in merged]
         known = [ops.constant([self._number(cell) for cell in plain], INDEX)]
         column = ops.concatenate([ops.reshape(tag, (1,)) for tag in tags], 0)
         row = ops.concatenate([column, *known], 0) if plain else column
         matches = ops.apply("equal", ops.reshape(column, (len(tags), 1)), row)
         count = ops.reduce("add", ops.convert(matches, INDEX), [0, 1])
-        self._trace.assume(ops.apply("equal", count, len(tags)))
+        are_distinct = ops.apply("equal", count, len(tags))
+        if self._trace.hints.eager and not self._trace.peek(are_distinct):
+            self._give_up(sites, "it picks a view, and the result must share its memory")
+        self._trace.assume(are_distinct)
 
     def _number(self, cell: Cell) -> int:
         return 2 * (cell.born - self._first)

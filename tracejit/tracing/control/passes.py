@@ -10,6 +10,7 @@ from typing import Any
 
 from tracejit.ir import Value
 from tracejit.tracing.core import ranges
+from tracejit.tracing.core.state import current_trace
 
 LIST_IS_FULL = "a list has outgrown its room"
 
@@ -40,11 +41,16 @@ class Passes:
         return max(math.prod(ranges.bounds(count).high for count in self.counts) - self.first, 0)
 
     def exactly(self) -> int | None:
-        bounds = list(map(ranges.bounds, self.counts))
-        return int(self.most()) if self.is_whole and all(x.low == x.high for x in bounds) else None
+        return int(self.most()) if self.is_whole and all(map(_is_known, self.counts)) else None
 
     def appends_to(self, items: Any) -> float:
         return self.appended.get(id(items), (items, 0))[1]
 
     def note_appends(self, items: Any, count: float) -> None:
         self.appended[id(items)] = items, self.appends_to(items) + count
+
+
+def _is_known(count: Value) -> bool:
+    """Inside the body, a count of at most one seems to be one, since a pass is running."""
+    low, high = ranges.bounds(count)
+    return low == high and (high != 1 or current_trace().is_fixed(count))

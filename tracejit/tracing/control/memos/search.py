@@ -21,6 +21,7 @@ from tracejit.tracing import trees
 from tracejit.tracing.array import flavour_of, to_value, wrap
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.stand_ins import StandIns
+from tracejit.tracing.control.loops.swaps import without_outdated
 from tracejit.tracing.control.memos import stored
 from tracejit.tracing.control.memos.fills import check_fills
 from tracejit.tracing.control.memos.findings import (
@@ -93,6 +94,7 @@ def trace_differentiated(function: Function, args: Sequence[Any]) -> Subgraph:
     with differentiating():
         noting = stand_ins.noting(function, args, site in search.apart)
         subgraph = trace_subgraph(noting, args, True)
+    without_outdated(subgraph.graph, Merger.of(trace))  # their derivative would be a plain zero
     may_compare = trace.hints.compares_identity and _has_alias(capture, subgraph)
     if may_compare and not trace.hints.merge:
         trace.retrace("`is` may be asked of a differentiated array", merge=True)
