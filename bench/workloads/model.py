@@ -46,3 +46,34 @@ def normalised_convnet(xp: Dialect, data: Data) -> Problem:
     layers = [data.normal(new, old, 3, 3, spread=0.1) for old, new in pairwise([3, 48, 48, 96, 96])]
     count = data.extent(12)
     return loss, (layers, data.normal(count, 3, 36, 36), data.normal(count, 10, 14, 14))
+
+
+@workload("model", np.float32, "ragged")
+def mixer(xp: Dialect, data: Data) -> Problem:
+    """Residual blocks that mix patches and channels in turn."""
+
+    def loss(blocks, state, wanted):
+        for across, widen, narrow in blocks:
+            state = state + xp.swish(across @ xp.normalise_rows(state))
+            state = state + xp.swish(xp.normalise_rows(state) @ widen) @ narrow
+        return xp.mean((xp.mean(state, axis=1) - wanted) ** 2)
+
+    shapes, count = [(49, 49), (180, 500), (500, 180)], data.extent(27)
+    blocks = [[data.normal(*shape, spread=0.05) for shape in shapes] for _ in range(3)]
+    return loss, (blocks, data.normal(count, 49, 180), data.normal(count, 180))
+
+
+@workload("model", np.float32, "held_out")
+def denoiser(xp: Dialect, data: Data) -> Problem:
+    """A few large images, through layers of several sizes with a skip around them."""
+
+    def loss(layers, noisy, clean):
+        state = noisy
+        for filters in layers[:-1]:
+            state = xp.swish(xp.correlate_channels(state, filters))
+        restored = noisy[:, :, 4:-4, 4:-4] + xp.correlate_channels(state, layers[-1])
+        return xp.mean((restored - clean) ** 2)
+
+    shapes = [(40, 3, 5, 5), (56, 40, 3, 3), (24, 56, 1, 1), (3, 24, 3, 3)]
+    layers, count = [data.normal(*shape, spread=0.07) for shape in shapes], data.extent(9)
+    return loss, (layers, data.normal(count, 3, 61, 75), data.normal(count, 3, 53, 67))

@@ -15,7 +15,7 @@ def hologram(xp: Dialect, data: Data) -> Problem:
         field = xp.fft.fft2(lights * xp.exp(1j * plate)) / plate.size**0.5
         return xp.mean((field.real**2 + field.imag**2 - wanted) ** 2)
 
-    shape = data.extent(6), 192, 256
+    shape = data.extent(12), 128, 192
     return loss, (data.normal(*shape[1:]), data.normal(*shape), data.normal(*shape, mean=1))
 
 
@@ -113,3 +113,31 @@ def matrix_factors(xp: Dialect, data: Data) -> Problem:
 
     rows = data.extent(900)
     return loss, ((data.normal(rows, 1030), data.normal(1030, 1100)), data.normal(rows, 1100))
+
+
+@workload("wide", role="ragged")
+def resampling(xp: Dialect, data: Data) -> Problem:
+    """Signals that are read between their samples, at places that are fitted too."""
+
+    def loss(unknowns, wanted):
+        signal, shifts = unknowns
+        places = xp.clip(xp.arange(len(shifts)) * 0.37 + shifts, 0, len(signal) - 1.001)
+        below = xp.floor(places).astype(int)
+        part = (places - below)[:, None]
+        return xp.mean(((1 - part) * signal[below] + part * signal[below + 1] - wanted) ** 2)
+
+    count = data.extent(200_003)
+    return loss, ((data.normal(count // 3 + 2, 3), data.normal(count)), data.normal(count, 3))
+
+
+@workload("wide", role="held_out")
+def spectrogram_fit(xp: Dialect, data: Data) -> Problem:
+    """A waveform whose overlapping, tapered frames should have given log spectra."""
+
+    def loss(wave, starts, taper, wanted):
+        spectra = xp.fft.rfft(wave[starts[:, None] + xp.arange(len(taper))] * taper)
+        return xp.mean((xp.log(1 + spectra.real**2 + spectra.imag**2) - wanted) ** 2)
+
+    frames = data.extent(701)
+    starts = 160 * np.arange(frames)
+    return loss, (data.normal(starts[-1] + 400), starts, np.hanning(400), data.normal(frames, 201))

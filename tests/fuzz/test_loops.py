@@ -15,4 +15,4 @@ def test_loops_give_pythons_state_and_slopes(label, seeds):
     counts = Counter()
     for seed in seeds:
         counts.update(require_agreement(from_seed(seed), [label]))
-    assert counts[f"{TRACED_ONCE}, on {label}"] >= len(seeds) // 2
+    assert counts[f"{TRACED_ONCE}, on {label.removesuffix('-small')}"] >= len(seeds) // 2
