@@ -10,6 +10,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from tracejit.ir import dense_strides
 from tracejit.schedule.cpu.loops import build_nests
 from tracejit.schedule.cpu.vectors import Choice, Chooser, contiguous_axis, lay_out, panel_copies
 from tracejit.schedule.fuse.fusion import Placement
@@ -87,19 +88,23 @@ class Packer:
         product, chooser, target = choice.stages[0], self.chooser, self.chooser.target
         inner, found = choice.order[-1], {}
         for load, side, other in zip(product.value.operands, sides, sides[::-1], strict=True):
-            if load.kind != "load" or load in choice.repacked or load.data.strides is None:
+            if load.kind != "load" or load in choice.repacked:
                 continue
-            indices, size = load.operands[:-1], load.dtype.itemsize
-            step = abs(chooser.stride(load.data, indices, inner) or 0) * size
-            axes = [contiguous_axis(indices, v) for v in (side, inner)]
-            if axes[0] is None or axes[1] is None or step < target.far_stride:
+            operand: Buffer = load.data
+            axes = [contiguous_axis(load.operands[:-1], v) for v in (side, inner)]
+            if axes[0] is None or axes[1] is None or chooser.innermost.get(operand) == axes[1]:
                 continue
-            if step * chooser.span(product, inner) <= target.tile_bytes // 2:
+            strides = operand.strides or dense_strides(operand.shape)
+            step = abs(strides[axes[1]]) * operand.dtype.itemsize
+            walk = step * chooser.span(product, inner)
+            if step < target.far_stride or walk <= target.tile_bytes // 2:
                 continue
-            reuse = chooser.span(product, other) if self.placements.get(load.data) else other.extent
+            reuse = product.size / operand.size
+            if self.placements.get(operand):
+                reuse *= chooser.span(product, other) / other.extent
             if side is not choice.vector and reuse >= target.product_tile:
                 found[load] = axes[1], 0
-            elif side in product.tiled and reuse > target.product_rows:
+            elif operand.strides and side in product.tiled and reuse > target.product_rows:
                 found[load] = axes[0], 0
         return found
 

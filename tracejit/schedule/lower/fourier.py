@@ -18,7 +18,7 @@ from tracejit.ops.primitive import Values
 from tracejit.ops.scalars.arithmetic import where
 
 _FEWEST_POINTS = 128  # in all lines
-_LONGEST_LINE = 1024  # so that a vector of lines stays in cache
+_LONGEST_LINE = 4096  # so that a vector of lines stays in cache
 
 
 def plan_transforms(graph: Graph) -> Graph:
