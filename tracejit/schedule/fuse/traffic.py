@@ -62,10 +62,11 @@ def _cuts_long_columns(trial: Trial, tiled: Mapping[Buffer, tuple[int, ...]], si
     target = trial.target
     if any(product_sides(stage, target) for stage in trial.members):
         return False  # it packs what it reads
-    cut = [b for b, axes in tiled.items() if cuts_rows(b, axes) and b.home == "argument"]
-    return any(
-        size * target.shortest_run / b.dtype.itemsize > 2 * target.far_cache_bytes for b in cut
-    )
+    given = [buffer for buffer in tiled if buffer.home == "argument"]
+    cut = [buffer for buffer in given if cuts_rows(buffer, tiled[buffer])]
+    if 2 * sum(buffer.size for buffer in cut) <= sum(buffer.size for buffer in given):
+        return False
+    return size * target.shortest_run / cut[0].dtype.itemsize > 2 * target.far_cache_bytes
 
 
 def _starves_a_product(trial: Trial) -> bool:
