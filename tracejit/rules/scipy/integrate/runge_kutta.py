@@ -6,6 +6,7 @@ differentiated also controls the error of a probe: the derivative in one arbitra
 """
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from tracejit.ops.control import scan, split, while_loop
 from tracejit.ops.elementwise import Term, call
 from tracejit.ops.primitive import Array, Values, is_differentiable
 from tracejit.ops.scalars.arithmetic import where
+from tracejit.rules.scipy.integrate.jumps import Jumps
 from tracejit.transforms.autodiff.forward import instantiate, jvp
 from tracejit.transforms.autodiff.zeros import settled
 from tracejit.transforms.flags import only
@@ -80,7 +82,8 @@ def solve(
             change = instantiate(*jvp(rate, fixed, [None, ys[1], *directions]))
             return [*inline(rate, [t, ys[0], *outer]), *map(settled, change)]
 
-        solver = _Solver(name, method, Tolerances(*limits))
+        across = partial(jumps.across, outer=outer) if (jumps := Jumps.of(rate)) else None
+        solver = _Solver(name, method, Tolerances(*limits), across)
         return [solver.run(rates, [y, _direction(y, len(outer))], times)]
 
     operands = [y, times, *limits, *outer]
@@ -126,6 +129,7 @@ class _Solver(NamedTuple):
     name: str
     method: Method
     limits: Tolerances
+    across: Callable[[Values, Values], Value] | None = None  # see `Jumps`
 
     def run(self, rates: Rates, states: Values, times: Value) -> Value:
         count = times.shape[0] - 1
@@ -159,6 +163,8 @@ class _Solver(NamedTuple):
         for probe in probes:  # an infinite derivative is no reason to give up on the solution
             error = call("maximum", error, where(probe < np.inf, probe, 0))
         accepted = error < 1
+        if self.across:
+            new[0] = self.across([t.value, states[0]], [(t + h).value, new[0]])
         ideal = _SAFETY * call("exp", call("log", error) / -(self.method.error_order + 1))
         factor = where(ideal > _SHRINK, call("minimum", ideal, _GROW), _SHRINK)
         following = abs(h) * factor
