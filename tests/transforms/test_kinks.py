@@ -231,6 +231,42 @@ def test_a_limit_is_right_or_nan(function, order, want):
     assert_right_or_nan(function, [0, 0], order, want)
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda p: np.hypot(p[0], p[1]) * np.cos(np.arctan2(p[1], p[0])),
+        lambda p: (abs(z := p[0] + 1j * p[1]) * np.exp(1j * np.angle(z))).real,
+    ],
+)
+def test_polar_coordinates_give_no_plausible_slope_at_the_origin(function):
+    assert_right_or_nan(function, [0, 0], 1, [1, 0])
+    assert_smooth(function, [0.3, -0.4])
+    assert_smooth(lambda p: function(p * [0, 0]) + p[0], [1, 1], 1)
+
+
+def test_a_length_and_an_angle_that_are_only_added_stay_flat():
+    slope = tj.grad(lambda p: np.hypot(*p) + np.arctan2(*p), backend="numpy")
+    np.testing.assert_array_equal(slope(np.zeros(2)), 0)
+
+
+@pytest.mark.parametrize(
+    ("function", "point"),
+    [
+        (lambda p: np.sum(np.sort(p)[1:] ** 2) + np.min(p) ** 2, [1, 1, 1]),
+        (lambda p: np.sum(np.exp(-np.sort(-p)[1:])) + np.exp(p.max()), [2, 1, 2]),
+        (lambda p: np.median(p) + np.max(p) + np.min(p), [1, 1, 1]),
+        (lambda p: np.sort((m := p.reshape(2, 2)), 0)[0].sum() + m.max(0).sum(), [1, 2, 1, 2]),
+        (lambda p: np.max(p) * np.min(p), [1, 1]),
+        (lambda p: np.ptp(p) ** 2, [1, 1]),
+        (lambda p: p.max() ** 2 + p.min() ** 2 + (p.sum() - p.max() - p.min()) ** 2, [1, 0, 1]),
+        (lambda p: np.sum(np.sign(p) * np.maximum(abs(p) - np.array([0, 0.5]), 0)), [0, 1]),
+        (lambda p: np.maximum(p @ p, 0) - np.minimum(0, -(p[0] ** 2)), [0, 0]),
+    ],
+)
+def test_ties_that_the_whole_function_does_not_feel(function, point):
+    assert_smooth(function, point)
+
+
 def test_a_lone_length_has_no_curvature_at_zero():
     np.testing.assert_array_equal(tj.hessian(np.linalg.norm, backend="numpy")(np.zeros(2)), 0)
 

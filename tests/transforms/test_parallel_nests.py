@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import tracejit as tj
 from tests.schedule.test_random_graphs import machine
 from tests.transforms.random_nests import random_nest
 from tests.transforms.samples import gradient, graph_of, total
@@ -66,3 +67,18 @@ def test_a_random_nest_keeps_its_meaning(seed, monkeypatch):
 @pytest.mark.parametrize("seed", range(12, 60))
 def test_more_random_nests(seed, monkeypatch):
     check_nest(seed, monkeypatch)
+
+
+def test_a_choice_between_equal_numbers_keeps_the_shape_of_its_test():
+    def unchanged(x):
+        cells, total = [2 * a for a in x], 0.0
+        for i in range(len(x)):
+            for j in range(1, len(x) - 1):
+                if x[j + 1] < x[i]:
+                    cells[j] = cells[j]
+            if cells[i - 1] < 0.3:
+                total += x[i]
+        return total
+
+    x = np.sin(np.arange(30.0))
+    assert_allclose(tj.jit(unchanged, backend="numpy")(x), unchanged(x))

@@ -28,7 +28,7 @@ _HEADS = (
     ("for I, V in enumerate($r[1:], <<1|start=1>>):", 0),
     ("for I, V in zip(<<range(n)|k|k[::-1]>>, $r):", 0),
     ("for I, (V, _) in enumerate(<<zip($r, $r[1:])|itertools.pairwise($r)|m[:, :2]>>):", 0),
-    ("for I in <<k|k[:n]|np.arange(N)|np.argsort(x)|list(range(N))>>:", 0),
+    ("for I in <<k|k[:n]|np.arange(N)|np.argsort(x, stable=True)|list(range(N))>>:", 0),
     ("for V in <<$r|$r[1:]|reversed($r)>>:", 0),
     ("turn_I = -1\nwhile turn_I < <<N|n>> - 1<<|| and $t>>:\n    turn_I += 1\n    I = turn_I", 0),
 )

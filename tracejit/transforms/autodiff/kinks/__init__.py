@@ -7,7 +7,8 @@
 The graph is rewritten before it is differentiated, and keeps its values. A kink that shares its
 switching value with no other, and has no say in a second derivative, stays as it is.
 
-Read `survey` and `switches`, then `sides`, `twins` and `limits`, then `curvature`.
+Read `survey` and `switches`, then `sides`, `twins` and `limits`, then `curvature`. `orders` and
+`polar` each add one family of kinks.
 """
 
 from tracejit.transforms.autodiff.kinks.curvature import differentiating, keep_curvature

@@ -21,6 +21,8 @@ from tracejit.ops.primitive import Flags, Tangents, Values, is_differentiable
 from tracejit.ops.reductions import Cumulative, Reduce
 from tracejit.ops.scalars.arithmetic import where
 from tracejit.ops.surrogates import Surrogate, differentiated_as
+from tracejit.transforms.autodiff.kinks.orders import in_order, is_order_statistic, opposed_extremes
+from tracejit.transforms.autodiff.kinks.polar import is_radius, squared_radius
 from tracejit.transforms.autodiff.kinks.sides import (
     ABSOLUTE,
     EXTREMES,
@@ -85,13 +87,15 @@ def keep_curvature(graph: Graph, wanted: Flags) -> Graph:
         is_lone = len({switches.number(x.node.outputs[0]) for x in split}) == 1
         if any(not is_lone or _is_even(x, sums, switches) for x in bent):
             kinks += split
-    if not kinks:
+    extremes = opposed_extremes(survey, switches, curved)
+    if not (kinks or extremes):
         return graph
-    first, second = (
-        with_changes(graph, {x.node: on_side({0: x.switch.rises == side}) for x in kinks})
-        for side in (True, False)
-    )
-    return _mean(first, without_effects(second))
+
+    def on(side: bool) -> Graph:
+        changes = {x.node: on_side({0: x.switch.rises == side}) for x in kinks}
+        return with_changes(graph, changes | in_order(extremes, side))
+
+    return _mean(on(True), without_effects(on(False)))
 
 
 def _is_even(kink: Kink, sums: set[frozenset[int]], switches: Switches) -> bool:
@@ -101,13 +105,11 @@ def _is_even(kink: Kink, sums: set[frozenset[int]], switches: Switches) -> bool:
 
 
 def _is_kink(node: Node) -> bool:
-    return name_of(node) in (*ABSOLUTE, *EXTREMES) or _is_length(node)
+    return name_of(node) in (*ABSOLUTE, *EXTREMES) or _is_length(node) or is_order_statistic(node)
 
 
 def _is_length(node: Node) -> bool:
-    is_modulus = name_of(node) == "absolute" and node.inputs[0].dtype.kind == "c"
-    is_length = is_modulus or name_of(node) == "hypot" or type(node.operation) is Length
-    return is_length and not node.derived
+    return (is_radius(node) or type(node.operation) is Length) and not node.derived
 
 
 def _curved(survey: Survey) -> set[Value]:
@@ -157,11 +159,7 @@ def _is_sum(node: Node) -> bool:
 
 def _with_cusp(node: Node, inputs: Values, _: object) -> Values:
     (length,), legs = replay(node, inputs), list(map(Term, inputs))
-    if isinstance(node.operation, Length):
-        squares = legs[1]
-    else:
-        x, y = legs if len(legs) == 2 else (call("real", legs[0]), call("imag", legs[0]))
-        squares = x * x + y * y
+    squares = legs[1] if isinstance(node.operation, Length) else squared_radius(legs)
     cusp = Term(Cusp()(length, squares.value))
     return [where(Term(length).equals(0), cusp, Term(length)).value]
 

@@ -9,12 +9,16 @@ from collections.abc import Hashable, Mapping
 from functools import partial
 from typing import NamedTuple
 
-from tracejit.ir import Graph, Node, Value, current_builder
+from tracejit.ir import Graph, Node, Value, current_builder, replay
 from tracejit.ops.checks import Check
 from tracejit.ops.control import Cond
 from tracejit.ops.elementwise import Term, call
 from tracejit.ops.primitive import Flags, Values, operands
 from tracejit.ops.scalars.arithmetic import where
+from tracejit.ops.surrogates import differentiated_as
+from tracejit.transforms.autodiff.kinks.limits import measured_by
+from tracejit.transforms.autodiff.kinks.orders import following_sorts, is_order_statistic
+from tracejit.transforms.autodiff.kinks.polar import is_polar, radii_with_angles
 from tracejit.transforms.autodiff.kinks.survey import (
     Change,
     Survey,
@@ -44,7 +48,7 @@ class Kink(NamedTuple):
 
 
 def take_sides(graph: Graph, wanted: Flags) -> Graph:
-    count = sum(2 if short_cut_of(x) else _is_kink(x) for x in all_nodes(graph))
+    count = sum(map(_weight, all_nodes(graph)))
     if count < 2:
         return graph
     survey = Survey(graph, wanted)
@@ -52,7 +56,8 @@ def take_sides(graph: Graph, wanted: Flags) -> Graph:
     groups, twins = kinks_by_switch(survey, switches), Twins(survey, switches)
     leads = {key: side for key, group in groups.items() if (side := _side_of(group)) is not None}
     sides: dict[Node, dict[int, bool]] = defaultdict(dict)
-    changes: dict[Node, Change] = {}
+    changes = following_sorts(survey, switches) | radii_with_angles(survey, switches)
+    changes |= _above_magnitudes(survey)
     for key, group in groups.items():
         for node, place, switch, own in group:
             if key not in leads:
@@ -81,6 +86,13 @@ def kinks_by_switch(survey: Survey, switches: Switches) -> dict[Hashable, list[K
 
 def on_side(above: Mapping[int, bool]) -> Change:
     return lambda node, inputs, _: [_sided(node, list(map(Term, inputs)), above).value]
+
+
+def _weight(node: Node) -> int:
+    """There is nothing to settle unless these add up to two."""
+    if short_cut_of(node) or (name_of(node) in EXTREMES and not node.derived):
+        return 2
+    return _is_kink(node) or is_order_statistic(node) or is_polar(node)
 
 
 def _is_kink(node: Node) -> bool:
@@ -118,6 +130,28 @@ def _side_of(group: list[Kink]) -> bool | None:
         return fixed[0].above == fixed[0].switch.rises
     signs = [x for x in group if name_of(x.node) in _SIGNS]
     return signs[0].switch.rises if signs and len(signs) < len(group) else None
+
+
+def _above_magnitudes(survey: Survey) -> dict[Node, Change]:
+    """In `maximum(abs(z) - c, 0)` a tie where `z` is zero has one side: `abs` can only rise."""
+    switches, changes = Switches({}), dict[Node, Change]()  # no atom is from another scope
+    for node in survey.nodes:
+        if name_of(node) in EXTREMES and _is_kink(node) and (switch := switches.of(*node.inputs)):
+            moving = [x for x in switch.atoms.values() if x in survey.active]
+            is_offset = len(switch.weights) > len(switch.atoms) == 1  # by a constant: no such tie
+            if len(moving) == 1 and not is_offset and measured_by(moving[0]):
+                rises = switch.weights[switches.number(moving[0])] > 0
+                changes[node] = partial(_rising_from_zero, moving[0], rises)
+    return changes
+
+
+def _rising_from_zero(
+    size: Value, above: bool, node: Node, inputs: Values, new: dict[Value, Value]
+) -> Values:
+    plain, sided = Term(replay(node, inputs)[0]), _sided(node, list(map(Term, inputs)), {0: above})
+    with current_builder().on_behalf_of(node, derived=True):
+        formula = where(Term(new.get(size, size)).equals(0), sided, plain)
+    return [differentiated_as(plain.value, formula.value)]
 
 
 def _scaled_follower(

@@ -25,6 +25,7 @@ class Switch(NamedTuple):
     key: Hashable
     rises: bool
     atoms: dict[int, Value]
+    weights: dict[int, float]
 
 
 class Switches:
@@ -53,7 +54,7 @@ class Switches:
             return None
         first = kept[0][1]
         key = tuple((k, f"{x / first:.12g}") for k, x in kept)
-        return Switch(key, first > 0, {k: atoms[k] for k, _ in kept if k != _ONE})
+        return Switch(key, first > 0, {k: atoms[k] for k, _ in kept if k != _ONE}, dict(kept))
 
     def number(self, value: Value) -> int:
         numbers, pending = self._numbers, [value]

@@ -117,7 +117,7 @@ class _Converter:
         return inline(arm, given, emit)
 
     def _choose(self, test: Value, x: Value, y: Value) -> Value:
-        if x is y:
+        if x is y and not test.shape:
             return x
         first, second = self._history(x), self._history(y)
         base = next((value for value in first if value in second), None)
