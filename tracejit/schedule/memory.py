@@ -45,8 +45,8 @@ def assign_memory(steps: Sequence[Step], target: Target) -> int:
     lifetimes: Lifetimes = {}
     _find_lifetimes(steps, lifetimes, {}, 0)
     for buffer in lifetimes:
-        if buffer.ring:  # each may hold the memory of any other
-            spans = [lifetimes[member] for member in buffer.ring]
+        if buffer.ring:  # each may hold the memory of any other, unless its loop has no passes
+            spans = [lifetimes[member] for member in buffer.ring if member in lifetimes]
             lifetimes[buffer] = min(first for first, _ in spans), max(last for _, last in spans)
     in_memory = {b for region in regions if len(region.stages) > LONG_REGION for b in region.writes}
     room = target.total_stack_bytes
