@@ -22,11 +22,17 @@ def test_loops_give_pythons_state_and_slopes(label, seeds):
 EMPTY_INNER_LOOP = """\
 def make():
     def program(x, m, p, n, k, start):
-        total, y = x[0], x * p
+        N = len(x)
+        total = x[0]
+        y = np.array([x[a] * p for a in range(N)])
         for i, _ in zip(k, y):
-            for j in range(i, n):
-                y = np.array([np.tanh(y[a - 1] + y[i]) for a in range(len(x))])
-            total += np.exp(-abs(y[i]))
+            def inner():
+                nonlocal total, y
+                for j in range(i, n):
+                    y = np.array([np.tanh(y[a - 1] + y[i]) for a in range(N)])
+                return np.exp(-abs(y[i]))
+            gain = inner()
+            total += gain
         return [total]
     return program, lambda *_: None, []
 """

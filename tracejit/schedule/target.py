@@ -42,6 +42,7 @@ class Target:
     summed_tile_vectors: int = 32  # and if their lanes are summed at the end of each tile
     product_tile: int = 128  # the rows that a product wants
     uneven_tiles: int = 8  # with fewer for each thread, tiles are sized to share out evenly
+    tile_overhead: int = 4  # what starting a tile costs, in rows
     prefetch_bytes: int = 1024  # the most that one step asks for, of one array
     tape_bytes: int = 4 << 20  # the stores to a longer tape ask for their cache lines ahead
 
@@ -54,7 +55,7 @@ class Target:
     nest_reach: int = 24  # how many nests back a stage looks for one to join
     nest_stages: int = 64
     light_cost: int = 16  # cheaper bodies are unrolled
-    covered_latency: int = 22  # the processor overlaps iterations whose chains are no longer
+    covered_latency: int = 14  # the processor overlaps iterations whose chains are no longer
 
     # Ctrl-C, in scalar operations
     unpolled_work: int = 1 << 30  # a loop with no more than this in all never looks for it

@@ -3,6 +3,7 @@
 from tracejit.ir import Graph, run_passes
 from tracejit.ops.primitive import Flags
 from tracejit.transforms.autodiff.kinks import keep_curvature, take_sides
+from tracejit.transforms.autodiff.stabilisers import hold_stabilisers
 from tracejit.transforms.autodiff.zeros import with_nan_checks, with_structural_zeros
 from tracejit.transforms.calls import inline_calls
 from tracejit.transforms.long_sums import widen_long_sums
@@ -68,7 +69,8 @@ def prepare(graph: Graph, wanted: Flags = ()) -> tuple[Graph, list[str]]:
         flags = [*wanted, *[False] * (len(graph.inputs) - len(wanted))]
         return keep_curvature(take_sides(graph, flags), flags)
 
-    graph = run_passes(graph, [reroll_loops, settle_kinks] if any(wanted) else [reroll_loops])
+    for_derivatives = [hold_stabilisers, settle_kinks] if any(wanted) else []
+    graph = run_passes(graph, [reroll_loops, *for_derivatives])
     return run_passes(graph, _BEFORE_DERIVATIVES) if has_subgraphs(graph) else graph, notes
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from tracejit.ir import ArrayType
 from tracejit.ops.linalg.triangular import Cholesky, CholeskyPullback, TriangularSolve
-from tracejit.runtime.routines.blas_threads import with_threads_for
+from tracejit.runtime.routines.blas_threads import on_one_thread, with_threads_for
 from tracejit.runtime.routines.native import (
     ADJOINT,
     LEFT,
@@ -18,6 +18,7 @@ from tracejit.runtime.routines.native import (
     UNIT,
     UPPER,
     Pointer,
+    address_in,
     address_of,
     at,
     call,
@@ -27,9 +28,12 @@ from tracejit.runtime.routines.native import (
     pointer_to,
 )
 from tracejit.runtime.routines.routine import Routine
+from tracejit.runtime.routines.sharing import Part, in_parts, shares
 
 _LARGEST_BY_LOOPS = 256  # multiplications
 _PANEL = 32  # columns that the pullback takes at a time
+_LEAST_ROWS = 96  # of a matrix, for each thread
+_HEADER = 16  # words of the pullback's workspace
 
 
 def triangular_solve(operation: TriangularSolve, a: ArrayType, b: ArrayType) -> Routine:
@@ -111,10 +115,33 @@ def _cholesky(arrays: Pointer, settings: Pointer, workspace: Pointer) -> int:
 
 
 def cholesky_pullback(operation: CholeskyPullback, factor: ArrayType, _: ArrayType) -> Routine:
-    functions = [fortran_address(name, factor.dtype) for name in ("symm", "trsm", "gemm")]
-    settings = matrix_count(factor), factor.shape[-1], _PANEL, *functions
-    routine = Routine(address_of(_pull_back, factor.dtype), settings)
-    return with_threads_for(factor.shape[-1] ** 3, routine)
+    n, body = factor.shape[-1], address_of(_pull_back_rows, factor.dtype)
+    symm, trsm, gemm = (fortran_address(name, factor.dtype) for name in ("symm", "trsm", "gemm"))
+    count = len(shares(n // _LEAST_ROWS, n * n * _PANEL))
+    parts = [Routine(body, (k, count, n, symm, trsm, gemm)) for k in range(count)]
+    rows = in_parts([Part(routine, [0, 0, 0]) for routine in parts])
+    settings = matrix_count(factor), n, gemm, rows.address, *rows.settings
+    room = 8 * _HEADER + rows.workspace_bytes
+    return on_one_thread(Routine(address_of(_pull_back, factor.dtype), settings, room))
+
+
+def _pull_back_rows(arrays: Pointer, settings: Pointer, workspace: Pointer) -> int:
+    """One thread's share of the rows below a panel, whose first column `arrays[2]` points to."""
+    part, parts, n = settings[0], settings[1], settings[2]
+    symm, trsm, gemm = settings[3], settings[4], settings[5]
+    factor, out, start = arrays[0], arrays[1], pointer_to(np.int64, arrays[2])[0]
+    stop, width, one, minus = start + _PANEL, _PANEL, element(out, 1), element(out, -1)
+    first, last = stop + part * (n - stop) // parts, stop + (part + 1) * (n - stop) // parts
+    own, result = last - first, at(out, first * n + start)
+    above, beside = at(factor, stop * n + start), at(factor, first * n + start)
+    left, corner = at(out, first * n + stop), at(out, first * n + first)
+    call(gemm, PLAIN, PLAIN, width, own, first - stop, minus, above, n, left, n, one, result, n)
+    call(symm, RIGHT, UPPER, width, own, minus, corner, n, beside, n, one, result, n)
+    below, under = at(factor, last * n + start), at(out, last * n + first)
+    call(gemm, PLAIN, ADJOINT, width, own, n - last, minus, below, n, under, n, one, result, n)
+    block = at(factor, start * n + start)
+    call(trsm, LEFT, UPPER, PLAIN, NON_UNIT, width, own, one, block, n, result, n)
+    return 0
 
 
 def _pull_back(arrays: Pointer, settings: Pointer, workspace: Pointer) -> int:
@@ -122,8 +149,8 @@ def _pull_back(arrays: Pointer, settings: Pointer, workspace: Pointer) -> int:
 
     Right of the panel, `out` holds the lower triangle of the result plus its adjoint.
     """
-    count, n, panel = settings[0], settings[1], settings[2]
-    symm, trsm, gemm = settings[3], settings[4], settings[5]
+    count, n, gemm, pull_back_rows = settings[0], settings[1], settings[2], settings[3]
+    header = pointer_to(np.int64, workspace)  # the arrays of `pull_back_rows`, and then `start`
     one, minus = element(workspace, 1), element(workspace, -1)
     for item in range(count):
         factor, cotangent = at(arrays[0], item * n * n), at(arrays[1], item * n * n)
@@ -131,16 +158,16 @@ def _pull_back(arrays: Pointer, settings: Pointer, workspace: Pointer) -> int:
         for i in range(n):
             for j in range(n):
                 out[i * n + j] = cotangent[i * n + j] if j <= i else element(out, 0)
-        for start in range((n - 1) // panel * panel, -1, -panel):
-            stop = min(start + panel, n)
+        for start in range((n - 1) // _PANEL * _PANEL, -1, -_PANEL):
+            stop = min(start + _PANEL, n)
             width, rest, corner = stop - start, n - stop, start * n + start
             if rest:
                 # The panel is a block on the diagonal, d, and the columns below it, c.
-                d, d_out = at(factor, corner), at(out, corner)
+                header[0], header[1] = address_in(factor), address_in(out)
+                header[2], header[3] = address_in(at(header, 3)), start
+                call(pull_back_rows, header, at(settings, 4), at(header, _HEADER))
                 c, c_out = at(factor, stop * n + start), at(out, stop * n + start)
-                done = at(out, stop * n + stop)
-                call(symm, RIGHT, UPPER, width, rest, minus, done, n, c, n, one, c_out, n)
-                call(trsm, LEFT, UPPER, PLAIN, NON_UNIT, width, rest, one, d, n, c_out, n)
+                d_out = at(out, corner)
                 call(gemm, PLAIN, ADJOINT, width, width, rest, minus, c, n, c_out, n, one, d_out, n)
             for j in range(stop - 1, start - 1, -1):
                 inverse, diagonal = 1 / factor[j * n + j].real, out[j * n + j].real

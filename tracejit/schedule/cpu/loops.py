@@ -29,7 +29,7 @@ def build_nests(choice: Choice, tiles: Sequence[Tile], chooser: Chooser) -> list
     """
     nest, target = Nest(_loops(choice, tiles, chooser), tuple(choice.stages)), chooser.target
     for stage in nest.stages:
-        if stage.is_float_sum and nest.additions_in_memory(stage) > 2 * target.longest_plain_sum:
+        if stage.is_float_sum and nest.additions_in_memory(stage) > target.longest_plain_sum:
             parts = _with_sums_apart(choice, stage.reduced)
             return [nest for part in parts for nest in build_nests(part, tiles, chooser)]
     starts, stages = [], []

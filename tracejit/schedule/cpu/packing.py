@@ -63,7 +63,7 @@ class Packer:
         """For each load to repack, the axis to make contiguous, and a panel width or zero."""
         wanted = {load: (axis, 0) for load, axis in choice.repacked.items()}
         first, vector, target = choice.stages[0], choice.vector, self.chooser.target
-        sides = product_sides(first, target)
+        sides = product_sides(first, target, vector)
         if not sides or not vector or vector not in sides or first.limits:
             return wanted
         wanted |= self._far_operands(choice, sides)

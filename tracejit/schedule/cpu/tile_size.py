@@ -7,6 +7,7 @@ and for matrix products, but stays within the next cache and leaves each thread 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from tracejit.schedule.cpu.vectors import Choice
 from tracejit.schedule.fuse.fusion import Placement
@@ -54,8 +55,18 @@ class TileSizer:
         size = max(1, min(wanted, longest))
         count = pieces(extent, size)
         if not outer and count < target.uneven_tiles * self.parts:
-            return min(extent, round_up(pieces(extent, round_up(count, self.parts)), granule))
+            count = round_up(count, self.parts)
+            counts = [count, count + self.parts] if granule > 1 else [count]
+            sizes = [min(extent, round_up(pieces(extent, n), granule)) for n in counts]
+            return min(sizes, key=lambda size: self._busiest(extent, size))
         return min(extent, power_below(size))
+
+    def _busiest(self, extent: int, size: int) -> int:
+        """The most rows that a thread gets, with each of its tiles counted as some more."""
+        count = pieces(extent, size)
+        ends = [k * count // self.parts for k in range(self.parts + 1)]
+        extra = self.target.tile_overhead
+        return max(min(b * size, extent) - a * size + (b - a) * extra for a, b in pairwise(ends))
 
     def _shortest(self) -> int:
         cut = (buffer for buffer, axes in self.shared.items() if axes and cuts_rows(buffer, axes))

@@ -22,7 +22,7 @@ def copies_of_loops(choice: Choice, chooser: Chooser) -> dict[Expression, int]:
     first, vector, target = choice.stages[0], choice.vector, chooser.target
     if vector is None or first.ordered:
         return {}
-    if sides := product_sides(first, target):
+    if sides := product_sides(first, target, vector):
         return _register_block(choice, vector, sides, chooser)
     if rows := _rows_of_a_matrix(choice, chooser):
         return {rows: 4, vector: 2}

@@ -129,7 +129,7 @@ class Chooser:
         if vector:
             span = self.span(first, vector)
             trips[vector] *= pieces(span, lanes) / span
-        steps, is_product = math.prod(trips.values()), product_sides(first, self.target)
+        steps, is_product = math.prod(trips.values()), product_sides(first, self.target, vector)
         body = len(loads) + sum([e.cost for e in expressions])
         # A product along its summed axis loads both factors as vectors.
         cost = steps * (1 + 0.4 * (vector in first.reduced) if is_product else body)
@@ -204,7 +204,7 @@ class Chooser:
         plain = sorted(first.variables, key=lambda v: (self.span(first, v) > 1, v is vector))
         if first.ordered:
             yield first.variables
-        elif sides := product_sides(first, self.target):
+        elif sides := product_sides(first, self.target, vector):
             # A panel of the vector operand stays in cache while the other operand's rows pass.
             rank = dict.fromkeys(sides, 2) | {vector: 1} | dict.fromkeys(first.reduced, 3)
             if vector in sides and self._streams_rows(first, sides, vector):

@@ -65,8 +65,10 @@ def touched_by(stages: Sequence[Stage]) -> list[Buffer]:
     return [*(stage.buffer for stage in stages), *(load.data for load in loads_of(stages))]
 
 
-def product_sides(stage: Stage, target: Target) -> tuple[Expression, Expression] | None:
-    """For a matrix product, the longest result axis that is in each factor alone."""
+def product_sides(
+    stage: Stage, target: Target, vector: Expression | None = None
+) -> tuple[Expression, Expression] | None:
+    """For a matrix product, a result axis of each factor alone: `vector`, or the longest."""
     if not stage.product or stage.value.kind != "multiply":
         return None
     a, b = (factor.variables for factor in stage.value.operands)
@@ -75,7 +77,7 @@ def product_sides(stage: Stage, target: Target) -> tuple[Expression, Expression]
     sides = [[v for v in long if v in own and v not in other] for own, other in ((a, b), (b, a))]
     if not all(sides):
         return None
-    left, right = (max(side, key=lambda v: v.extent) for side in sides)
+    left, right = (max(side, key=lambda v: (v is vector, v.extent)) for side in sides)
     return left, right
 
 
