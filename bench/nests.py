@@ -311,8 +311,8 @@ def banded_cholesky(size: float = 1.0) -> Problem:
             total += 2 * math.log(low[i, 0])
         return total
 
-    bands = np.random.default_rng(8).uniform(-1, 1, (side(20_000, size), 16))
-    bands[:, 0] = 20
+    bands = np.random.default_rng(8).uniform(-0.05, 0.05, (side(20_000, size), 16))
+    bands[:, 0] = 1  # a large total would round away the differences that check its slope
     return loss, (bands,)
 
 
