@@ -39,9 +39,11 @@ def widened(leaf: Any) -> Any:
     return leaf.astype(np.float64) if is_real else leaf
 
 
-def by_differences(loss: Callable[..., Any], arguments: tuple[Any, ...]) -> Answer:
+def by_differences(
+    loss: Callable[..., Any], arguments: tuple[Any, ...], shortening: float = 1
+) -> Answer:
     wide = map_leaves(widened, arguments)
-    step, slopes = STEPS[flatten(arguments[0])[0].dtype.type], []
+    step, slopes = STEPS[flatten(arguments[0])[0].dtype.type] / shortening, []
     for position, leaf in enumerate(flatten(wide[0])):
         centre, offset = leaf.copy(), step * direction(position, leaf.shape)
         leaf[...] = centre + offset

@@ -24,6 +24,7 @@ from bench.timing import warm_seconds
 
 SECONDS_A_NEST = 0.5
 TIMEOUT = 120
+_SHORTENING = {"limited_advection": 10}  # the usual difference steps across its limiter's kinks
 
 
 def compiling_seconds(step: Callable[..., Any], arguments: tuple[Any, ...]) -> float:
@@ -43,7 +44,7 @@ def measure(name: str, size: float) -> dict[str, float]:
     steps = {"numba": numba.njit(loss), "tracejit": tj.value_and_grad(loss)}
     sample = {f"{system} first": compiling_seconds(steps[system], arguments) for system in steps}
     answer = answers.summarise(steps["tracejit"](*arguments))
-    reference = answers.by_differences(steps["numba"], arguments)
+    reference = answers.by_differences(steps["numba"], arguments, _SHORTENING.get(name, 1))
     if reason := answers.disagreement(answer, reference, np.float64):
         sys.exit(f"{name} is wrong: {reason}")
     return sample | {s: warm_seconds(steps[s], arguments, SECONDS_A_NEST) for s in steps}
