@@ -56,23 +56,28 @@ def jacobian(
     fun: Callable[Takes, Any],
     argnums: Argnums = 0,
     has_aux: bool = False,
+    *,
+    sparse: bool = False,
     **options: Unpack[Options],
 ) -> Compiled[Takes, Any]:
     """The compiled Jacobian. For each leaf of the result, it has a tree like the argument's.
 
     Each leaf of that has the result's axes and then the argument's. The cheaper mode is used.
+    With `sparse`, each is a SciPy CSR array, with a row for each element of the result.
     """
-    return Compiled(fun, Jacobian(checked_argnums(argnums), has_aux, order=1), **options)
+    return Compiled(fun, Jacobian(checked_argnums(argnums), has_aux, 1, sparse), **options)
 
 
 def hessian(
     fun: Callable[Takes, Any],
     argnums: Argnums = 0,
     has_aux: bool = False,
+    *,
+    sparse: bool = False,
     **options: Unpack[Options],
 ) -> Compiled[Takes, Any]:
     """The compiled Jacobian of the Jacobian."""
-    return Compiled(fun, Jacobian(checked_argnums(argnums), has_aux, order=2), **options)
+    return Compiled(fun, Jacobian(checked_argnums(argnums), has_aux, 2, sparse), **options)
 
 
 def hvp(fun: Function, **options: Unpack[Options]) -> Compiled[..., Any]:
@@ -203,18 +208,25 @@ class Jacobian:
     argnums: Argnums
     has_aux: bool
     order: int
+    is_sparse: bool = False
 
     def __call__(self, function: Function, /, *args: Any, **kwargs: Any) -> Any:
         if self.order > 1:
-            lower = functools.partial(replace(self, order=self.order - 1), function)
+            lower = functools.partial(
+                replace(self, order=self.order - 1, is_sparse=False), function
+            )
             function = functools.update_wrapper(lower, function, assigned=(), updated=())
         restricted = Restricted(function, self.argnums, args, kwargs)
         traced = _Traced(restricted, restricted.chosen, self.has_aux)
 
-        def arranged(blocks: Values) -> Any:
-            return restricted.arrange(traced.takes.build(map(wrap, blocks)))
+        def arranged(blocks: Sequence[Any]) -> Any:
+            return restricted.arrange(traced.takes.build(blocks))
 
-        outputs, blocks = _blocks(traced)
+        if self.is_sparse:
+            outputs, blocks = _sparse_blocks(traced)
+        else:
+            outputs, dense = _blocks(traced)
+            blocks = [list(map(wrap, row)) for row in dense]
         whole = traced.gives.build(map(arranged, blocks))
         return (whole, traced.returned(outputs)[1]) if self.has_aux else whole
 
@@ -253,6 +265,28 @@ def _blocks(traced: _Traced) -> tuple[Values, list[list[Value]]]:
             dtype = part.dtype if part.dtype.kind == "c" else primal.dtype
             blocks[-1].append(ops.convert(ops.transpose(part, axes), dtype))
     return inline(without_effects(traced.graph), traced.inputs), blocks
+
+
+def _sparse_blocks(traced: _Traced) -> tuple[Values, list[list[Any]]]:
+    from tracejit.rules.scipy.sparse.jacobians import sparse_jacobian  # imports SciPy
+
+    graph, inputs, count = traced.graph, traced.inputs, len(traced.primals)
+
+    def block(k: int, j: int) -> Any:
+        def push(direction: Value) -> Value:
+            outputs, changes = traced.jvp([direction if i == j else None for i in range(count)])
+            return changes[k] or ops.zeros(outputs[k].type)
+
+        def pull(cotangent: Value) -> Value:
+            return traced.vjp()[1](
+                [cotangent if i == k else None for i in range(len(traced.results))]
+            )[j]
+
+        part = Graph(graph.inputs, graph.nodes, (graph.outputs[k],))
+        return sparse_jacobian(part, j, inputs, push, pull)
+
+    blocks = [[block(k, j) for j in range(count)] for k in range(len(traced.results))]
+    return inline(graph, inputs), blocks
 
 
 def _on_basis(linear: Callable[[Tangents], Values], like: Values) -> list[Value]:

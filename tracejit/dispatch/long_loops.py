@@ -9,15 +9,14 @@ from contextvars import Context
 
 import numpy as np
 
+from tracejit.dispatch.inner_steps import load_alone
 from tracejit.ir import ArrayType, Operation, build_graph, emit
 from tracejit.ops import interpreter
 from tracejit.ops.control import Scan, While
 from tracejit.ops.primitive import Array
-from tracejit.runtime import backends
 from tracejit.runtime.executable import Executable, Layout, layout_of, readable
 from tracejit.transforms.loops.work import LONG, work, work_of
-from tracejit.transforms.pipeline import finish, prepare
-from tracejit.transforms.traps import MayTrap, traps_as_checks
+from tracejit.transforms.traps import MayTrap
 
 
 @contextmanager
@@ -67,5 +66,4 @@ class _Runner:
 def _load(operation: Operation, layouts: Sequence[Layout]) -> Executable:
     types = [ArrayType(x.shape, x.dtype) for x in layouts]
     graph = build_graph(lambda *inputs: emit(operation, *inputs), types)
-    graph = finish(traps_as_checks(prepare(graph)[0]), is_rerun=True)
-    return backends.load("cpu", graph, layouts, False)
+    return load_alone(graph, layouts, is_rerun=True)

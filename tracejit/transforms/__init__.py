@@ -4,6 +4,6 @@
 """
 
 from tracejit.transforms import calls
-from tracejit.transforms.autodiff import control, custom_rules, repeated_values
+from tracejit.transforms.autodiff import control, custom_rules, implicit, repeated_values
 
-__all__ = ["calls", "control", "custom_rules", "repeated_values"]
+__all__ = ["calls", "control", "custom_rules", "implicit", "repeated_values"]

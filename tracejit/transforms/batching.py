@@ -68,10 +68,10 @@ def batch_node(
     try:
         return primitive.batch(inputs, batched), [True] * len(node.outputs)
     except NotImplementedError:
-        return _one_by_one(node, inputs, batched)
+        return one_by_one(node, inputs, batched)
 
 
-def _one_by_one(node: Node, inputs: Values, batched: Flags) -> tuple[Values, Flags]:
+def one_by_one(node: Node, inputs: Values, batched: Flags) -> tuple[Values, Flags]:
     def step(_: Values, rows: Values) -> tuple[Values, Values]:
         pairs = zip(spread(rows, batched), inputs, strict=True)
         return [], replay(node, [row or whole for row, whole in pairs])
@@ -108,7 +108,7 @@ def _swap_leading(values: Values, flags: Flags) -> list[Value]:
 def _batch_scan(loop: Scan, node: Node, inputs: Values, batched: Flags) -> tuple[Values, Flags]:
     size, together = batch_size(inputs, batched), loop.is_exact or not batched[0]
     if not together and (rows_loop_apart.get() or not _may_run_unasked(loop.body)):
-        return _one_by_one(node, inputs, batched)
+        return one_by_one(node, inputs, batched)
     flags = [False, *batched[1:]]
     if not together:
         flags[1 : 1 + loop.carries] = [True] * loop.carries
@@ -134,7 +134,7 @@ def _batch_while(loop: While, node: Node, inputs: Values, batched: Flags) -> tup
     together = not (batched[0] or gives[0])
     if not together:
         if rows_loop_apart.get() or not _may_run_unasked(loop.body):
-            return _one_by_one(node, inputs, batched)
+            return one_by_one(node, inputs, batched)
         takes[:count], gives = [True] * count, [True] * (count + 1)
     first, invariants = split(widen(inputs, batched, size, [gives[0], *takes]), count + 1)
 
@@ -158,7 +158,7 @@ def _batch_while(loop: While, node: Node, inputs: Values, batched: Flags) -> tup
 def _batch_cond(branch: Cond, node: Node, inputs: Values, batched: Flags) -> tuple[Values, Flags]:
     size, arms = batch_size(inputs, batched), branch.subgraphs
     if batched[0] and not all(map(_may_run_unasked, arms)):
-        return _one_by_one(node, inputs, batched)
+        return one_by_one(node, inputs, batched)
     gives = [batched[0] or flag for flag in either(*[reached(arm, batched[1:]) for arm in arms])]
 
     def run(arm: Graph, asked: Value | None = None) -> Values:

@@ -80,9 +80,7 @@ def test_a_solve_that_cannot_converge_raises():
 @pytest.mark.parametrize(
     ("call", "error", "message"),
     [
-        (lambda y: solve_ivp(np.add, (0, 1), y, "BDF"), tj.TraceError, "BDF"),
         (lambda y: solve_ivp(np.add, (0, 1), y, "Euler"), ValueError, "method"),
-        (lambda y: solve_ivp(np.add, (0, 1), y, events=np.add), tj.TraceError, "events"),
         (lambda y: solve_ivp(np.add, (0, 1), y).y.sum(), tj.TraceError, "t_eval"),
         (lambda y: solve_ivp(np.add, (0, 1), y).y[:, 1], tj.TraceError, "t_eval"),
         (lambda y: solve_ivp(np.add, (0, 1), y).y, tj.TraceError, "t_eval"),

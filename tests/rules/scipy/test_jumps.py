@@ -44,7 +44,7 @@ def test_forward_mode_and_second_derivatives():
         return odeint(lambda y, t: 3.0 * (t > start) - y, 0.0, [0.0, 2.0])[-1, 0]
 
     assert tj.jvp(infused, (0.5,), (1.0,))[1] == pytest.approx(-3 * np.exp(-1.5), rel=1e-5)
-    assert np.isnan(tj.grad(tj.grad(infused))(0.5))
+    assert tj.grad(tj.grad(infused))(0.5) == pytest.approx(-3 * np.exp(-1.5), rel=1e-5)
 
 
 def test_a_jump_at_a_fixed_time_leaves_curvature_alone():

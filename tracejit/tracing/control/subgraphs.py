@@ -67,12 +67,17 @@ class Subgraph:
 
 
 def trace_subgraph(
-    function: Callable[..., Any], args: Sequence[Any], bound: bool = False
+    function: Callable[..., Any],
+    args: Sequence[Any],
+    bound: bool = False,
+    workspace: dict[Cell, Value] | None = None,
 ) -> Subgraph:
     """The graph of `function(*args)`, where `args` are trees.
 
     If `bound`, the graph will run once, on these very arguments, so the function may branch on
-    them and have effects. Otherwise they give only types, and it must be pure.
+    them and have effects. Otherwise they give only types, and it must be pure. Given an empty
+    `workspace`, it may also write to outer arrays. That is undone, the dict gets what each held,
+    and the graph gives what each would hold after its other results.
     """
     leaves, structure = trees.flatten(tuple(args))
     outer = [to_value(leaf) for leaf in leaves] if bound else []
@@ -90,6 +95,11 @@ def trace_subgraph(
             results, result_structure = trees.flatten(function(*inner))
         results = [_without_union(leaf, bound) for leaf in results]
         outputs = [to_value(leaf) for leaf in results]
+    if workspace is not None:
+        workspace.update(written)
+        for cell in workspace:
+            outputs.append(cell.value)
+            cell.value = written.pop(cell)
     if snapshot and (written or snapshot.has_changed()):
         refuse(
             "changes something outside a function that may run any number of times",

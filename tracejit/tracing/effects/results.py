@@ -18,6 +18,7 @@ import numpy as np
 from tracejit.ir import Value
 from tracejit.tracing import trees
 from tracejit.tracing.array import ArrayTracer, Cell, NumberTracer, Tracer
+from tracejit.tracing.array.compounds import Compound
 from tracejit.tracing.array.unions import UnionTracer, real_number
 from tracejit.tracing.capture.constants import is_constant
 from tracejit.tracing.capture.containers import FROZEN_MAPPINGS, ListStandIn
@@ -136,6 +137,9 @@ class Results(TracePart):
             return self._tracer(item)
         if type(item) in PROXIES:
             return self._proxy(item)
+        if issubclass(type(item), Compound):
+            make, arguments = item.recipe()
+            return self._define(item, script.call(make, *map(self.export, arguments)))
         if type(item) is Text:
             method, template = map(script.constant, (getattr(str, item.method), item.template))
             return f"{method}({template}, {self._listed(item.args)}**{self._paired(item.kwargs)})"

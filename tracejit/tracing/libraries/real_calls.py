@@ -17,6 +17,7 @@ import numpy as np
 
 from tracejit.ir import Builder, current_builder
 from tracejit.tracing.array import ArrayTracer, NumberTracer, Tracer, as_array
+from tracejit.tracing.array.compounds import Compound
 from tracejit.tracing.array.layout import unknown_stride
 from tracejit.tracing.array.probing import rescaled, strided_zeros
 from tracejit.tracing.capture.constants import is_constant
@@ -67,6 +68,9 @@ class ConcreteCall:
         kind = type(item)
         if isinstance(item, Tracer):
             return self._contents(item)
+        if issubclass(kind, Compound):
+            make, arguments = item.recipe()
+            return make(*map(self.real, arguments))
         if kind in (list, tuple):
             return item if _is_table(item) else kind(map(self.real, item))
         if kind is dict:

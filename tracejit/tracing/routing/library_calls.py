@@ -18,6 +18,7 @@ from tracejit.errors import TraceError
 from tracejit.ir import current_builder
 from tracejit.ops.traps import active_filters
 from tracejit.tracing.array import Tracer, find_rule, rule
+from tracejit.tracing.array.compounds import Compound
 from tracejit.tracing.array.loans import Loans
 from tracejit.tracing.capture.containers import ListStandIn
 from tracejit.tracing.capture.interface import Capture
@@ -155,6 +156,8 @@ class Router(LibraryCalls):
     def varies(self, item: Any) -> bool:
         if isinstance(item, Tracer):
             return self._capture.trace.dependence(item.value) is Dependence.ARGUMENT
+        if issubclass(type(item), Compound):
+            item = item.held()
         return isinstance(item, list | tuple) and any(map(self.varies, item))
 
     def _draw(self, function: Any, owner: Foreign | None, args: Any, kwargs: dict[str, Any]) -> Any:

@@ -1,5 +1,9 @@
-"""`scipy.integrate`: integrals of samples, and initial value problems by a compiled loop."""
+"""`scipy.integrate`: integrals of samples and of functions, and initial value problems.
 
-from tracejit.rules.scipy.integrate import samples, solvers
+For those, read `solvers`, `equations`, `rates`, `methods` and `stepping`, and then
+ `probes`, `jumps` and `events`.
+"""
 
-__all__ = ["samples", "solvers"]
+from tracejit.rules.scipy.integrate import quadrature, samples, solvers
+
+__all__ = ["quadrature", "samples", "solvers"]

@@ -1,142 +1,102 @@
-"""The derivative that a solution gains where its rate jumps, at a time that the parameters move.
+"""The derivatives that a solution gains where its rate switches, at a time that may move.
 
-If the rate goes from `before` to `after` as a gap `g` passes zero, the state's derivative gains
-`(after - before) * dg / (dg/dt)`. Error control has made the step across a jump very short, so its
-two ends stand for the two sides. The derivative is NaN where the gap is not known, or where the
-solution slides along its zero. So is any second derivative across a jump that moves.
+The step across a switch is very short, so its two ends stand for the two sides. If the switch comes
+later by a delay, the state follows the old rate for that long, and the new one for that much less.
+The delay is a root of the switch's gap. Derivatives are NaN where the gap is not known, or where
+the solution slides along its zero.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
 from tracejit import ops
-from tracejit.ir import Builder, Graph, Node, Value, inline
+from tracejit.ir import Graph, Value, inline
 from tracejit.ops.control import cond
-from tracejit.ops.elementwise import Convert, Term, call
-from tracejit.ops.primitive import Tangents, Values
+from tracejit.ops.elementwise import Term, call
+from tracejit.ops.primitive import Values
 from tracejit.ops.scalars.arithmetic import where
-from tracejit.ops.surrogates import Surrogate, differentiated_as
+from tracejit.ops.surrogates import differentiated_as
+from tracejit.rules.scipy.integrate.drift import Drift
+from tracejit.rules.scipy.integrate.events import crossing_share
+from tracejit.rules.scipy.integrate.switches import Gaps, total
+from tracejit.rules.scipy.solving import fixed
 from tracejit.transforms.autodiff.forward import instantiate, jvp
-from tracejit.transforms.autodiff.kinks.survey import all_nodes, name_of
-from tracejit.transforms.autodiff.kinks.switches import Switches
-from tracejit.transforms.autodiff.zeros import settled
-from tracejit.transforms.subgraphs import dependents
 
-_TESTS = ("less", "less_equal", "greater", "greater_equal")
-_SIGNS = ("sign", "signbit", "heaviside")
-_QUOTIENTS = ("floor_divide", "remainder", "fmod")
-_ROUNDINGS = ("floor", "ceil", "trunc", "rint")
 _SMOOTH = 4  # times what its slopes explain: anything that moves further in a step has jumped
 
 
-@dataclass(frozen=True)
-class FirstOrder(Surrogate):
-    """Takes `(zero, term, spoiler)`. Its slope is `term`'s, and the slope of that `spoiler`'s."""
-
-    def tangent(self, result: Value, arguments: Values, tangents: Tangents) -> Value | None:
-        one = differentiated_as(ops.full(result.shape, 1, result.dtype), arguments[1])
-        return tangents[0] and (Term(tangents[0]) * Term(one)).value
-
-
 class Jumps(NamedTuple):
-    """`graph` takes what the rate does. It gives the rate, the gaps, the side of zero or the stair
-    that each is on, and the sum of all that a switch inside a loop or a branch may depend on."""
+    """A kink counts only `for_curvature`, and then each step across a switch is made short.
 
-    graph: Graph
+    Error control does that by itself for a jump. A point is a time and a state.
+    """
+
+    drift: Drift
+    gaps: Graph
+    first_time: Term
 
     @classmethod
-    def of(cls, rate: Graph) -> "Jumps | None":
-        moving, switches, seen = dependents(rate.inputs[:2], rate.nodes), Switches({}), set()
-        nodes = [node for node in rate.nodes if not moving.isdisjoint(node.inputs)]
-        hiding = [x for x in nodes if any(map(_is_switch, _inner_nodes(x)))]
-        with Builder() as builder:
-            builder.inputs, builder.nodes = list(rate.inputs), list(rate.nodes)
-            gaps, stairs = [], []
-            for node in filter(_is_switch, nodes):
-                gap, stair = _gap_of(node)
-                switch = switches.of(gap.value)
-                if (
-                    switch
-                    and (key := (switch.key, name_of(node) in (*_TESTS, *_SIGNS))) not in seen
-                ):
-                    seen.add(key)
-                    gaps.append(ops.reshape(gap.astype(float).value, (gap.value.size,)))
-                    stairs.append(ops.reshape(stair.astype(float).value, (gap.value.size,)))
-            if not (gaps or hiding):
-                return None
-            operands = (Term(x) for node in hiding for x in node.inputs if x.dtype.kind == "f")
-            hidden = sum((_total(x.astype(float)) for x in operands), Term(ops.constant(0.0)))
-            none = ops.constant([0.0])
-            joined = [ops.concatenate([*parts, none], 0) for parts in (gaps, stairs)]
-        return cls(builder.finish([rate.outputs[0], *joined, hidden.value])[0])
+    def of(cls, drift: Drift, first_time: Term) -> "Jumps | None":
+        found = Gaps.of(drift.rate, 2, with_kinks=drift.order > 1)
+        return found and cls(drift, found.graph, first_time)
+
+    @property
+    def for_curvature(self) -> bool:
+        return self.drift.order > 1
+
+    def share_before(self, start: Values, end: Values, outer: Values) -> Term:
+        """Of a step, before its first switch. Infinite if it has none."""
+        (_, gaps, stairs, _), (_, later, next_stairs, _) = (
+            map(Term, inline(self.gaps, [*point, *outer])) for point in (start, end)
+        )
+        return crossing_share(gaps, later, stairs.differs(next_stairs) & self._counts(start, gaps))
 
     def across(self, start: Values, end: Values, outer: Values) -> Value:
-        """The state at the end of a step. `start` and `end` are each a time and a state."""
-        (before, gaps, stairs, hidden), (bend, speed) = self._at(start, outer)
+        """The state at the end of a step."""
+        (before, gaps, stairs, _), (bend, speed) = self._at(start, outer)
         (after, later, next_stairs, _), (next_bend, next_speed) = self._at(end, outer)
-        h = _fixed(abs(Term(end[0]) - Term(start[0])))
+        h = abs(Term(end[0]) - Term(start[0]))
 
         def leaps(old: Term, new: Term, slope: Term, next_slope: Term) -> Term:
             explained = _SMOOTH * h * call("maximum", abs(slope), abs(next_slope))
             return abs(new - old) > explained + 1e-12 * abs(old)
 
-        has_jumped = _total(leaps(before, after, bend, next_bend).astype(float)) > 0
         passed = stairs.differs(next_stairs) & ~leaps(gaps, later, speed, next_speed)
+        counts = has_jumped = _any(leaps(before, after, bend, next_bend))
+        if self.for_curvature:
+            passed &= has_jumped | self._counts(start, gaps)
+            counts |= _any(passed)
+
+        def gap(t: Value, y: Value) -> Value:
+            found = Term(inline(self.gaps, [t, y, *outer])[1])
+            return total(where(passed, found, 0)).value
 
         def corrected() -> Values:
-            count, dtype = _total(passed.astype(float)), before.dtype
-            slides = _total((passed & (speed * next_speed <= 0)).astype(float)) > 0
-            doubt = where((count > 1) | slides, np.nan, count.like(1))
-            lead = _total(where(passed, gaps, 0) / where(passed, speed, 1)) * doubt
-            lead += where(count.equals(0), hidden, 0) * where(count.equals(0), np.nan, count)
-            term = _fixed(after - before) * lead.astype(dtype)
-            spoiler = np.nan * (lead.astype(dtype) + _total(after + before + Term(start[1])))
-            zero = ops.zeros(term.value.type)
-            change = FirstOrder()(zero, term.value, ops.broadcast(spoiler.value, zero.shape))
-            return [ops.apply("add", end[1], change)]
+            count = total(passed.astype(float))
+            is_doubtful = count.differs(1) | _any(passed & (speed * next_speed <= 0))
+            hidden = Term(inline(self.gaps, [*start, *outer])[3])
+            unknown = where(count.equals(0), hidden, 0) * where(count.equals(0), np.nan, count)
+            delay = self.drift.delay_until(gap, start[0], start[1], (~is_doubtful).value)
+            delay = differentiated_as(delay, (Term(delay) + unknown).value)
+            early = Term(self.drift.forward(start[0], start[1], delay))
+            moved = differentiated_as(end[1], (early + (Term(end[1]) - Term(start[1]))).value)
+            return [self.drift.backward(end[0], moved, delay)]
 
-        return cond(has_jumped.value, corrected, lambda: [end[1]])[0]
+        return cond(counts.value, corrected, lambda: [end[1]])[0]
+
+    def _counts(self, start: Values, gaps: Term) -> Term:
+        """A solution that starts on a kink does not cross it."""
+        return gaps.differs(0) | Term(start[0]).differs(self.first_time)
 
     def _at(self, point: Values, outer: Values) -> tuple[list[Term], list[Term]]:
         """The graph's results, and how fast the first two change along the solution."""
-        results = inline(self.graph, [*point, *outer])
-        fixed = [ops.apply("stop_gradient", x) for x in (*point, *outer)]
-        along = [ops.constant(1.0), ops.apply("stop_gradient", results[0]), *[None] * len(outer)]
-        slopes = instantiate(*jvp(self.graph, fixed, along))[:2]
-        return list(map(Term, results)), [_fixed(Term(settled(x))) for x in slopes]
+        held = list(map(fixed, (*point, *outer)))
+        results = inline(self.gaps, held)
+        along = [ops.constant(1.0), results[0], *[None] * len(outer)]
+        slopes = instantiate(*jvp(self.gaps, held, along))[:2]
+        return list(map(Term, results)), list(map(Term, slopes))
 
 
-def _is_switch(node: Node) -> bool:
-    if not node.inputs or node.inputs[0].dtype.kind != "f" or node.derived:
-        return False
-    is_cut = isinstance(node.operation, Convert) and node.outputs[0].dtype.kind in "iu"
-    return is_cut or name_of(node) in (*_TESTS, *_SIGNS, *_QUOTIENTS, *_ROUNDINGS, "copysign")
-
-
-def _inner_nodes(node: Node) -> Iterator[Node]:
-    for graph in node.operation.subgraphs:
-        yield from all_nodes(graph)
-
-
-def _gap_of(node: Node) -> tuple[Term, Term]:
-    """What moves smoothly, and a number that changes where the node's result jumps."""
-    name, inputs = name_of(node), list(map(Term, node.inputs))
-    if name in _TESTS:
-        return inputs[0] - inputs[1], Term(node.outputs[0])
-    if name in (*_SIGNS, "copysign"):
-        gap = inputs[name == "copysign"]
-        return gap, gap > 0
-    if name in _QUOTIENTS:
-        return inputs[0] / inputs[1], call("floor", inputs[0] / inputs[1])
-    return inputs[0], Term(node.outputs[0])
-
-
-def _fixed(x: Term) -> Term:
-    return call("stop_gradient", x)
-
-
-def _total(x: Term) -> Term:
-    return Term(ops.reduce("add", x.value, range(x.value.ndim)))
+def _any(x: Term) -> Term:
+    return Term(ops.reduce("bitwise_or", x.value, range(x.value.ndim)))

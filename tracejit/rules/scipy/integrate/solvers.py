@@ -1,24 +1,26 @@
 """`odeint` and `solve_ivp`. Their results agree with SciPy's within the tolerances asked for."""
 
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 import scipy.integrate
 
 from tracejit import ops
-from tracejit.ir import ArrayType, Value
+from tracejit.ir import Value
 from tracejit.ops.sorting import argsort
-from tracejit.rules.scipy.integrate.runge_kutta import Method, Tolerances, solve
-from tracejit.tracing.array import ArrayTracer, Flavour, as_array, rule, static, to_value, wrap
+from tracejit.rules.scipy.integrate.equations import Ode
+from tracejit.rules.scipy.integrate.methods import (
+    EXPLICIT,
+)
+from tracejit.rules.scipy.integrate.solution import Solution
+from tracejit.rules.scipy.integrate.stepping import Tolerances
+from tracejit.tracing.array import ArrayTracer, as_array, rule, static, to_value, wrap
 from tracejit.tracing.array.coercion import require
-from tracejit.tracing.array.layout import unknown_strides
-from tracejit.tracing.control.subgraphs import trace_subgraph
 from tracejit.tracing.core.refusal import refuse
-from tracejit.tracing.trees import Abstract
 
-_EXPLICIT = {name: getattr(scipy.integrate, name) for name in ("RK23", "RK45", "DOP853")}
 _STIFF = ("Radau", "BDF", "LSODA")
+_ABOUT_THE_JACOBIAN = {"jac", "jac_sparsity", "lband", "uband"}
 _ODEINT_TOLERANCE = 1.49012e-8
 _FINEST = 100 * np.finfo(float).eps
 
@@ -48,7 +50,7 @@ def odeint(
     printmessg: Any = 0,
     tfirst: Any = False,
 ) -> Any:
-    """The Jacobian, the orders, `mxstep` and the messages concern LSODA alone, and are not used."""
+    """The Jacobian, the orders, `mxstep` and the messages concern SciPy's own method."""
     if static(full_output) or tcrit is not None:
         refuse("passes full_output or tcrit to odeint", "Leave them out.")
     if not isinstance(args, tuple):
@@ -70,7 +72,8 @@ def odeint(
     longest = as_array(hmax, float)
     limits = _limits(y, *tolerances, h0, hmin, np.where(longest == 0, np.inf, longest))
     rate = (lambda t, y: func(t, y, *args)) if static(tfirst) else lambda t, y: func(y, t, *args)
-    return np.concatenate([y[None], _states("odeint", "DOP853", rate, y, times, limits)])
+    ode = Ode("odeint", "LSODA", rate, y, limits)
+    return np.concatenate([y[None], ode.whole(times)])
 
 
 @rule(scipy.integrate.solve_ivp)
@@ -89,19 +92,16 @@ def solve_ivp(
     atol: Any = 1e-6,
     first_step: Any = None,
     max_step: Any = np.inf,
-    **stiff_options: Any,
-) -> "Solution":
+    min_step: Any = 0.0,
+    **options: Any,
+) -> Solution:
     name = getattr(method, "__name__", method)
-    if name not in _EXPLICIT:
-        if isinstance(method, str) and name not in _STIFF:
-            raise ValueError(f"`method` must be one of {[*_EXPLICIT, *_STIFF]}.")
-        refuse(
-            f"asks solve_ivp for the method {name}, which tracejit does not have",
-            "Use RK45, RK23 or DOP853 if the problem is not stiff, or give the solve a "
-            "tracejit.custom_vjp rule.",
-        )
-    if events is not None or stiff_options:
-        refuse(f"passes {next(iter(stiff_options), 'events')} to solve_ivp", "Leave it out.")
+    if name not in (*EXPLICIT, *_STIFF):
+        if isinstance(method, str):
+            raise ValueError(f"`method` must be one of {[*EXPLICIT, *_STIFF]}.")
+        refuse(f"asks solve_ivp for the method {name}", "Use one of SciPy's own.")
+    for option in options.keys() - _ABOUT_THE_JACOBIAN:
+        refuse(f"passes {option} to solve_ivp", "Leave it out.")
     y = as_array(y0)
     y, span = as_array(y, complex if y.dtype.kind == "c" else float), as_array(t_span, float)
     if y.ndim != 1:
@@ -109,79 +109,45 @@ def solve_ivp(
     require(np.all(np.isfinite(y)), "All components of the initial state `y0` must be finite.")
     require(as_array(max_step) > 0, "`max_step` must be positive.")
     start, end = span
-    limits = _limits(y, rtol, atol, 0.0 if first_step is None else first_step, 0.0, max_step)
+    steps = 0.0 if first_step is None else first_step, min_step * (name == "LSODA"), max_step
     extra, columns = () if args is None else tuple(args), static(vectorized)
+    tests = [] if events is None else [events] if callable(events) else list(events)
 
     def rate(t: Any, y: Any) -> Any:
         return fun(t, y[:, None] if columns else y, *extra)
 
-    def states(times: Any) -> Any:
-        return _states("solve_ivp", name, rate, y, np.concatenate([span[:1], times]), limits).T
+    def gaps(t: Any, y: Any) -> Value:
+        found = [ops.reshape(to_value(test(t, y, *extra), float), (1,)) for test in tests]
+        return ops.concatenate(found, 0)
+
+    ode = Ode("solve_ivp", name, rate, y, _limits(y, rtol, atol, *steps), gaps if tests else None)
 
     def at_any_times(t: Any) -> Any:
         times = np.reshape(as_array(t, float), -1)
         order = argsort(to_value(np.where(end < start, -times, times)))
-        return states(times[wrap(order)])[:, wrap(argsort(order))].reshape(
-            len(y), *as_array(t).shape
-        )
+        states = ode.whole(np.concatenate([span[:1], times[wrap(order)]]))
+        return states.T[:, wrap(argsort(order))].reshape(len(y), *as_array(t).shape)
 
-    dense = at_any_times if static(dense_output) else None
-    if t_eval is None:
-        both = np.concatenate([y[:, None], states(span[1:])], axis=1)
-        return Solution(Ends(span), Ends(both), dense)
-    times = as_array(t_eval)
+    times = None if t_eval is None else _checked_times(t_eval, start, end)
+    whole = span if times is None else np.concatenate([span[:1], as_array(times, float), span[1:]])
+    watched = ode.events(tests)
+    solved = ode.solved(whole, watched)
+    first, last = (to_value(start), y.value), ode.ending(solved, to_value(end), watched)
+    solution = Solution(solved, first, last, times, at_any_times if static(dense_output) else None)
+    if watched:
+        solution.add_events(watched.limits, lambda *at: ode.at_event(watched, *at))
+    return solution
+
+
+def _checked_times(t_eval: Any, start: Any, end: Any) -> Any:
+    times: Any = as_array(t_eval)
     if times.ndim != 1:
         raise ValueError("`t_eval` must be 1-dimensional.")
     within = (times >= np.minimum(start, end)) & (times <= np.maximum(start, end))
     require(np.all(within), "Values in `t_eval` are not within `t_span`.")
     in_order = ((times[1:] - times[:-1]) * (end - start) > 0) | (start == end)
     require(np.all(in_order), "Values in `t_eval` are not properly sorted.")
-    # SciPy's is in Fortran order only if one of its own steps holds two of the times.
-    found = ArrayTracer(states(as_array(times, float)).value, unknown_strides(2))
-    return Solution(np.copy(times), found, dense)
-
-
-class Solution:
-    """What `solve_ivp` gives. A solve that fails raises, so each of these has succeeded."""
-
-    success, status, t_events, y_events = True, 0, None, None
-    message = "The solver successfully reached the end of the integration interval."
-
-    def __init__(self, t: Any, y: Any, sol: Callable[[Any], Any] | None) -> None:
-        self.t, self.y, self.sol = t, y, sol
-
-    def __getitem__(self, name: str) -> Any:
-        return getattr(self, name)
-
-    def __getattr__(self, name: str) -> NoReturn:
-        if name in ("nfev", "njev", "nlu"):
-            refuse(f"reads {name}, which would differ from SciPy's", "Do without it.")
-        raise AttributeError(name)
-
-
-class Ends:
-    """An array with a last axis of the solver's own steps, of which only the ends are defined."""
-
-    def __init__(self, ends: Any) -> None:
-        self._ends = ends
-
-    def __getitem__(self, key: Any) -> Any:
-        key = static(key if isinstance(key, tuple) else (key,))
-        if len(key) < self._ends.ndim and isinstance(key[0], int | slice):
-            return Ends(self._ends[key])
-        if not isinstance(key[-1], int) or key[-1] not in (0, -1) or len(key) != self._ends.ndim:
-            self._refuse()
-        return self._ends[key]
-
-    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
-        refuse(
-            "reads a solution at the steps that solve_ivp chose, which would differ from SciPy's",
-            "Pass t_eval, or read only the last step, as in `solution.y[:, -1]`.",
-        )
-
-    __getattr__ = __array__ = __array_function__ = __array_ufunc__ = __len__ = __iter__ = _refuse
-    __add__ = __sub__ = __mul__ = __truediv__ = __pow__ = __matmul__ = __neg__ = _refuse
-    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rpow__ = __rmatmul__ = _refuse
+    return np.copy(times)
 
 
 def _limits(y: ArrayTracer, rtol: Any, atol: Any, *steps: Any) -> Tolerances:
@@ -192,22 +158,3 @@ def _limits(y: ArrayTracer, rtol: Any, atol: Any, *steps: Any) -> Tolerances:
     return Tolerances(
         *[to_value(x, float) for x in (np.maximum(relative, _FINEST), absolute, *steps)]
     )
-
-
-def _states(
-    name: str, method: str, rate: Callable[..., Any], y: Any, times: Any, limits: Tolerances
-) -> Any:
-    def flat_rate(t: Any, state: Any) -> Any:
-        found = to_value(rate(t, state), y.dtype)
-        if found.size != y.size:
-            raise (RuntimeError if name == "odeint" else ValueError)(
-                f"The size of the array returned by func ({found.size}) does not match "
-                f"the size of y0 ({y.size})."
-            )
-        return wrap(ops.reshape(found, y.shape))
-
-    start: Value = to_value(y)
-    time = Abstract(ArrayType((), np.dtype(float)), Flavour.PYTHON)
-    traced = trace_subgraph(flat_rate, (time, Abstract(start.type)))
-    tableau = Method.of(_EXPLICIT[method])
-    return wrap(solve(name, tableau, traced.graph, traced.captured, start, to_value(times), limits))

@@ -7,6 +7,7 @@ from tracejit.rules.scipy.linalg import (
     exponential,
     factors,
     functions,
+    riccati,
     structured,
     systems,
 )
@@ -19,6 +20,7 @@ __all__ = [
     "exponential",
     "factors",
     "functions",
+    "riccati",
     "structured",
     "systems",
 ]

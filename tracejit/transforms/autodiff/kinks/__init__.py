@@ -11,8 +11,12 @@ Read `survey` and `switches`, then `sides`, `twins` and `limits`, then `curvatur
 `polar` each add one family of kinks.
 """
 
-from tracejit.transforms.autodiff.kinks.curvature import differentiating, keep_curvature
+from tracejit.transforms.autodiff.kinks.curvature import (
+    derivative_order,
+    differentiating,
+    keep_curvature,
+)
 from tracejit.transforms.autodiff.kinks.sides import take_sides
 from tracejit.transforms.autodiff.kinks.twins import short_cut_of
 
-__all__ = ["differentiating", "keep_curvature", "short_cut_of", "take_sides"]
+__all__ = ["derivative_order", "differentiating", "keep_curvature", "short_cut_of", "take_sides"]

@@ -45,17 +45,18 @@ from tracejit.transforms.subgraphs import without_effects
 _COPIES = (Concatenate, Convert, Gather, Scatter, Update, *VIEWS)
 _PIECEWISE_LINEAR = {*ABSOLUTE, *EXTREMES, "add", "clip", "held", "negative", "subtract", "where"}
 
-_is_nested: ContextVar[bool] = ContextVar("tracejit_is_nested", default=False)
+# How many derivatives will be taken of the code that is being traced.
+derivative_order: ContextVar[int] = ContextVar("tracejit_derivative_order", default=0)
 
 
 @contextmanager
 def differentiating() -> Iterator[None]:
     """A derivative that is taken in the block will be differentiated again."""
-    token = _is_nested.set(True)
+    token = derivative_order.set(derivative_order.get() + 1)
     try:
         yield
     finally:
-        _is_nested.reset(token)
+        derivative_order.reset(token)
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class Cusp(Length):
 
 
 def keep_curvature(graph: Graph, wanted: Flags) -> Graph:
-    if not (_is_nested.get() and any(map(_is_kink, all_nodes(graph)))):
+    if not (derivative_order.get() and any(map(_is_kink, all_nodes(graph)))):
         return graph
     survey = Survey(graph, wanted)
     curved = _curved(survey)

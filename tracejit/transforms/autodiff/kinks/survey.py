@@ -21,7 +21,7 @@ class Survey:
     """
     nodes    Those of every scope, in order.
     aliases  For an input of a body, the operand that it is, or is a row of.
-    active   What depends on the wanted inputs.
+    active   What depends on the wanted inputs, other than through `stop_gradient`.
     """
 
     def __init__(self, graph: Graph, wanted: Flags) -> None:
@@ -39,7 +39,7 @@ class Survey:
                     self.users[x].append(node)
         # Graphs may share an input, which then stands for no one operand.
         self.aliases = {x: y for x, y in self.aliases.items() if self._bindings[x] == 1}
-        self.active = self.forward(select(graph.inputs, wanted), lambda node: True)
+        self.active = self.forward(select(graph.inputs, wanted), _may_pass_derivative)
 
     def forward(self, roots: Iterable[Value], passes: Callable[[Node], bool]) -> set[Value]:
         def following(x: Value) -> list[Value]:
@@ -70,6 +70,10 @@ class Survey:
             for source, target in links:
                 self._onward[source].append(target)
                 self._back[target].append(source)
+
+
+def _may_pass_derivative(node: Node) -> bool:
+    return name_of(node) != "stop_gradient"
 
 
 def name_of(node: Node | None) -> str | None:

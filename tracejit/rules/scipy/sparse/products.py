@@ -1,17 +1,15 @@
-"""Products of a captured `scipy.sparse` matrix with a traced array.
+"""Products of a real sparse matrix with a traced array.
 
-The matrix's arrays are read on each call, like any captured array.
+The matrix's arrays are read on each call, so even a new pattern does not compile again.
 """
 
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from tracejit import ops
 from tracejit.rules.numpy.sorting import element
-from tracejit.tracing.array import ArrayTracer, as_array, call, rule, to_value
-from tracejit.tracing.core.refusal import refuse
+from tracejit.tracing.array import ArrayTracer, as_array, call, to_value
 
 
 def _entries(matrix: Any) -> tuple[Any, Any, Any]:
@@ -25,10 +23,6 @@ def _entries(matrix: Any) -> tuple[Any, Any, Any]:
         columns = call(np.arange, values.shape[1])
         rows = columns - as_array(matrix.offsets)[:, None]
         return rows.ravel(), np.broadcast_to(columns, rows.shape).ravel(), values.ravel()
-    if form not in ("csr", "csc"):
-        refuse(
-            f"multiplies by a sparse matrix in the {form} format", "Convert it first with tocsr()."
-        )
     values, inner = as_array(matrix.data), as_array(matrix.indices)
     ends = as_array(matrix.indptr)[1:]
     blank = ops.full(values.shape, 0, ends.dtype)
@@ -37,12 +31,12 @@ def _entries(matrix: Any) -> tuple[Any, Any, Any]:
     return (outer, inner, values) if form == "csr" else (inner, outer, values)
 
 
-def _product(matrix: Any, x: Any, transposed: bool) -> Any:
-    if not isinstance(x, ArrayTracer) or x.ndim not in (1, 2) or len(matrix.shape) != 2:
-        refuse(
-            "combines a sparse matrix with something other than a traced vector or matrix",
-            "Multiply by the array first, as in `scale * (A @ x)`.",
-        )
+def can_multiply(matrix: Any, x: Any) -> bool:
+    is_dense = isinstance(x, ArrayTracer) and x.ndim in (1, 2)
+    return is_dense and matrix.format in ("coo", "csc", "csr", "dia") and len(matrix.shape) == 2
+
+
+def product(matrix: Any, x: Any, transposed: bool) -> Any:
     direction = -1 if transposed else 1
     height, width = map(int, matrix.shape[::direction])
     *places, values = _entries(matrix)
@@ -56,14 +50,3 @@ def _product(matrix: Any, x: Any, transposed: bool) -> Any:
     blank = ops.full((height, *x.shape[1:]), 0, terms.dtype)
     result = ArrayTracer(ops.scatter(blank, [0], [to_value(rows)], terms.value, "add"))
     return result.T if transposed else result
-
-
-@rule(sparse.csr_array.__matmul__, sparse.csr_array.dot, sparse.spmatrix.__mul__)
-@rule(sparse.coo_array.__matmul__, sparse.coo_array.dot)
-def _from_left(self: Any, other: Any) -> Any:
-    return _product(self, other, False)
-
-
-@rule(sparse.csr_array.__rmatmul__, sparse.coo_array.__rmatmul__, sparse.spmatrix.__rmul__)
-def _from_right(self: Any, other: Any) -> Any:
-    return _product(self, other, True)

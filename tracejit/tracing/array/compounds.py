@@ -1,0 +1,18 @@
+"""Stand-ins for a library's objects that hold traced values, such as a sparse matrix."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+
+class Compound:
+    """It becomes the real object where it leaves the trace, or meets a function with no rule."""
+
+    __array_ufunc__ = None  # NumPy's arrays and scalars on the left defer to it
+
+    def recipe(self) -> tuple[Callable[..., Any], Sequence[Any]]:
+        """A function that makes the real object, and its arguments, which may be traced."""
+        raise NotImplementedError
+
+    def held(self) -> Sequence[Any]:
+        """All in it that may be traced."""
+        return self.recipe()[1]
