@@ -213,7 +213,7 @@ def quad(function: Any, given: dict[str, Any]) -> Any:
 @solver(integrate.dblquad, integrate.tplquad)
 def nested(function: Any, given: dict[str, Any]) -> Any:
     """The estimate of the error is that of the outermost integral."""
-    options = {name: given[name] for name in ("epsabs", "epsrel") if name in given}
+    options: dict[str, Any] = {name: given[name] for name in ("epsabs", "epsrel") if name in given}
     pairs = [("a", "b"), ("gfun", "hfun"), ("qfun", "rfun")][: 2 + ("qfun" in given)]
 
     def inside(*outer: Any) -> Any:
