@@ -1,4 +1,4 @@
-"""Measure captured values, loops, checkpoints, Variables, layouts, products and start-up."""
+"""Measure captured values, loops, Variables, layouts, products, solvers and start-up."""
 
 import argparse
 import subprocess
@@ -20,6 +20,7 @@ from bench.dialect import Dialect
 from bench.findings import Finding, growth
 from bench.markdown import number, table
 from bench.products import products
+from bench.solvers import solvers
 from bench.starting import start
 from bench.systems.with_tracejit import ScanDialect
 from bench.timing import warm_seconds
@@ -163,7 +164,18 @@ def layouts() -> Iterator[Finding]:
 
 STUDIES = {
     study.__name__: study
-    for study in (captured, steps, nests, passes, checkpoint, variables, layouts, products, start)
+    for study in (
+        captured,
+        steps,
+        nests,
+        passes,
+        checkpoint,
+        variables,
+        layouts,
+        products,
+        start,
+        solvers,
+    )
 }
 
 

@@ -17,6 +17,7 @@ CONCLUSIONS = {
     "line_with_graph.py": "slope 2.",
     "line_with_variables.py": "y = 1.987 x -1.008",
     "lynx_and_hare.py": "Saved the plot",
+    "topology.py": "Saved the plot",
 }
 
 

@@ -71,9 +71,7 @@ each radius of `gaussian_filter` with a traced `sigma`, and each degree of an or
 | `scipy.special` | No complex arguments. `zeta(s)` needs s >= 1, and `kv` and its kin need x to be 0, or above 1e-16 for orders up to 2.5 and above 1e-4 for orders up to 30. No derivative in the shape parameters of `gammainc`, `betainc` and the distribution functions built on them |
 | `scipy.stats` | Univariate distributions have `pdf` or `pmf`, `cdf`, `sf`, their logarithms, and `ppf` and `isf`, each where it has a closed form. The commonest also have `mean`, `var` and `std`. Multivariate ones have densities. Summaries take only `nan_policy="propagate"` |
 | `interp1d`, `CubicSpline` | One that the function builds has no quadratic kind or periodic ends if it is given traced values. A captured one has both |
-| `optimize.brentq` | No `full_output`. Derivatives are those of the exact root, up to the seventh |
-| `integrate.quad` | Not traced. Use `fixed_quad`, `simpson` or `odeint` |
-| `scipy.sparse` | Only products of a captured or constant CSR, CSC, COO or DIA matrix with a traced vector or matrix |
+| `scipy.sparse`, `scipy.optimize`, `scipy.integrate` | See [Solvers](solvers.md) |
 """  # noqa: E501
 
 

@@ -137,7 +137,7 @@ class ConcreteCall:
                 f"calls {self.name()}, whose steps depend on a differentiated value that reaches"
                 " it through a function or an object",
                 "Its result would have no derivative. Give the call a rule with"
-                " tracejit.custom_vjp, or find a root with scipy.optimize.brentq.",
+                " tracejit.custom_vjp, or use a solver such as scipy.optimize.root or minimize.",
             )
         return result
 
