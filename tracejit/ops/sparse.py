@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from tracejit.errors import TraceError
 from tracejit.ir import ArrayType, Value
 from tracejit.ops.elementwise import Term
 from tracejit.ops.indexing import gather, scatter
@@ -166,6 +167,6 @@ class SparseSolve(Library):
     def _pattern(self) -> Pattern:
         """For a derivative in the values."""
         if not self.factoriser.is_exact:
-            raise TypeError("an incomplete factorisation has no derivative in its matrix")
+            raise TraceError("The factors of spilu have no derivative in their matrix. Use splu.")
         pattern = self.factoriser.pattern
         return pattern.transposed if self.adjoint else pattern

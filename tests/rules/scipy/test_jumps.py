@@ -23,6 +23,8 @@ RATES = {
     "periodic": lambda t, y, p: (t % p[2] < p[0]) * p[1] - y,
     "stairs": lambda t, y, p: p[1] + np.floor(y / p[0]) / 4,
     "kink": lambda t, y, p: np.where(y > p[0], p[1] * (y - p[0]), 0) + p[2],
+    "full tank": lambda t, y, p: 0 * y if y[0] >= p[0] else p[1] + 0 * y,
+    "friction from rest": lambda t, y, p: p[0] * p[2] * np.sign(y - 0.1) - p[1],
     "table": lambda t, y, p: p[np.searchsorted([0.5, 1.2], t)] - y,
 }
 
@@ -39,6 +41,7 @@ def test_the_slope_counts_the_time_of_the_jump(name):
     np.testing.assert_allclose(tj.grad(loss)(POINT), want, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_forward_mode_and_second_derivatives():
     def infused(start):
         return odeint(lambda y, t: 3.0 * (t > start) - y, 0.0, [0.0, 2.0])[-1, 0]
@@ -47,6 +50,7 @@ def test_forward_mode_and_second_derivatives():
     assert tj.grad(tj.grad(infused))(0.5) == pytest.approx(-3 * np.exp(-1.5), rel=1e-5)
 
 
+@pytest.mark.slow
 def test_a_jump_at_a_fixed_time_leaves_curvature_alone():
     def infused(k):
         return odeint(lambda y, t: k**2 * (t > 0.5) + 0 * y, 0.0, [0.0, 2.0])[-1, 0]
@@ -57,3 +61,14 @@ def test_a_jump_at_a_fixed_time_leaves_curvature_alone():
 def test_two_jumps_at_once_give_nan():
     rate = lambda t, y, p: 2.0 * (t > p[0]) + (t > p[1]) - y
     assert np.isnan(tj.grad(lambda p: final(rate, p))(np.array([0.6, 0.6]))).all()
+
+
+@pytest.mark.slow
+def test_curvature_across_a_kink_wherever_the_steps_land():
+    def final(p):
+        rate = lambda y, t: 1 - p[0] * np.maximum(y - p[1], 0)
+        return odeint(rate, 0.0, [0, 3], rtol=1e-11, atol=1e-13)[-1, 0]
+
+    hessian = tj.hessian(final)
+    for k, a in np.random.default_rng(0).uniform(0.3, 1.5, (100, 2)):
+        assert hessian(np.array([k, a]))[1, 1] == pytest.approx(-k * np.exp(k * (a - 3)), rel=1e-5)

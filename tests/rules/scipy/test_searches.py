@@ -93,6 +93,12 @@ SOLVES = {
     "singular": lambda p: integrate.quad(lambda x: x ** (-p[0] / 2) / (p[1] + x), 0, 1, **EXACT)[0],
     "jumps": lambda p: integrate.quad(piecewise, 2, 0, (p,), points=p, **EXACT)[0],
     "kink": lambda p: integrate.quad(lambda x: np.maximum(x - p[0], 0) * p[1], 0, 2, **EXACT)[0],
+    "overflowing tail": lambda p: integrate.quad(
+        lambda x: x / (1 + np.exp(x / p[0] - p[1])), 0, np.inf, **EXACT
+    )[0],
+    "interpolated": lambda p: integrate.quad(
+        lambda x: np.interp(x, TIMES, np.sin(TIMES * p[0])), 0, p[1], points=TIMES, **EXACT
+    )[0],
     "quad_vec": lambda p: integrate.quad_vec(lambda x: np.exp(-TIMES * x * p[0]), 0, p[1])[0],
     "dblquad": lambda p: integrate.dblquad(
         lambda y, x: np.exp(-p[0] * x * y), 0, p[1], 0, lambda x: p[0] * x
@@ -137,6 +143,16 @@ def test_a_minimum_in_one_variable(search, slope):
     function = lambda c: search(lambda x: np.cosh(x - 2 * c), c)
     got = tj.value_and_grad(function, backend="numpy")(0.8)
     assert_allclose(got, [function(0.8), slope], rtol=1e-4)
+
+
+def test_a_singularity_at_a_limit_that_moves():
+    quarter = lambda a: integrate.quad(lambda x: a / np.sqrt(a * a - x * x), 0, a)[0]
+    assert_allclose(tj.grad(quarter, backend="numpy")(0.7), np.pi / 2, rtol=1e-6)
+
+
+def test_a_search_that_no_argument_reaches_keeps_all_its_fields():
+    function = lambda c: c * optimize.minimize(bowl, [0.0, 0.0], (SEEN,)).hess_inv
+    assert_allclose(tj.jit(function, backend="numpy")(2.0), function(2.0))
 
 
 def test_the_root_is_the_one_that_scipy_finds_from_each_start():

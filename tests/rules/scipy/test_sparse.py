@@ -123,6 +123,18 @@ def sharing_with_its_transpose(p):
     return transposed.toarray()
 
 
+def through_a_view(p):
+    A = built(p)
+    A.tocoo(copy=False).data[0] = p[5]
+    A.real.data[1] = p[4]
+    return A
+
+
+def filtered(p):
+    weights = sparse.csr_matrix(abs(FIXED))
+    return np.asarray(weights * p[:4, None] / weights.sum(1) + 1 / (p[0] * weights).sum(1))
+
+
 def summed_in_a_loop(p):
     total = sparse.csr_array((4, 4))
     for k in range(60):
@@ -148,6 +160,10 @@ def summed_in_a_loop(p):
         with_a_boundary,
         in_its_data,
         sharing_with_its_transpose,
+        through_a_view,
+        filtered,
+        lambda p: (built(p) @ FIXED + built(p)).data,
+        lambda p: (p[0] * FIXED)[:, ::-1].data,
         summed_in_a_loop,
     ],
 )
@@ -176,9 +192,17 @@ def test_a_captured_matrix_may_change_its_values_and_its_pattern():
     assert_allclose(compiled(POINT), function(POINT))
 
 
+def after_a_write_to_its_diagonals(p):
+    diagonals = 2 * p.reshape(2, 3)
+    A = sparse.spdiags(diagonals, [0, 1], 3, 3)
+    diagonals[0, 2] = 1
+    return A @ p[:3]
+
+
 @pytest.mark.parametrize(
     ("function", "error", "message"),
     [
+        (after_a_write_to_its_diagonals, tj.TraceError, "share memory"),
         (lambda p: built(p) @ p, ValueError, "dimension mismatch"),
         (lambda p: built(p)[4, 0], IndexError, "out of"),
         (lambda p: built(p) + 1, NotImplementedError, "scalar"),

@@ -263,7 +263,7 @@ def own_distribution(x):
 def library_reads_traced_values(x):
     matrix = sparse.csr_array(np.eye(3))
     matrix.data[:] = x
-    return matrix.sum()
+    return matrix.max()
 
 
 def row_of_traced_values(x):
@@ -288,7 +288,7 @@ def new_seed_for_a_frozen_one(x):
 @pytest.mark.parametrize(
     ("f", "text"),
     [
-        (library_reads_traced_values, "csr_array.sum after a write of traced values"),
+        (library_reads_traced_values, "csr_array.max after a write of traced values"),
         (row_of_traced_values, "after a write of traced values"),
         (smaller_part_first, "two overlapping ways"),
         (own_distribution, "class that it derived"),

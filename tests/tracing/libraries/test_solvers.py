@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import pytest
 from scipy import integrate, interpolate, ndimage, optimize, special, stats
-from scipy.sparse.linalg import LinearOperator, cg
+from scipy.sparse.linalg import LinearOperator, tfqmr
 
 import tracejit as tj
 
@@ -28,25 +28,25 @@ ROUTES = [
     lambda a: Distance(a).__call__,
     Distance,
 ]
-GOLDEN = functools.partial(optimize.golden, brack=(-2, 0, 3), tol=1e-2)
+
+
+def by_comparing(f):
+    return optimize.bracket(f, -2.0, -1.0)[1]
+
+
 SOLVERS = [
-    GOLDEN,
-    lambda f: optimize.fminbound(f, -2, 3, xtol=1e-2),
-    lambda f: optimize.minimize(lambda x: f(x[0]), [0.0]).x[0],
-    lambda f: optimize.bisect(lambda x: f(x) - 1, 0.7, 3),
-    lambda f: optimize.bisect(lambda x: 1.0 if f(x) > 1 else -1.0, 0.7, 3, xtol=1e-2),
-    lambda f: optimize.newton(lambda x: f(x) - 1, 1.7),
-    lambda f: optimize.fsolve(lambda x: f(x) - 1, 2.0)[0],
-    lambda f: optimize.brute(lambda x: f(x[0]), [(0, 1)], Ns=3, finish=None),
-    lambda f: integrate.quad(f, 0, 1)[0],
-    lambda f: cg(LinearOperator((2, 2), lambda v: f(0.0) * v, dtype=float), np.ones(2))[0][0],
+    lambda f: optimize.fmin_powell(lambda x: f(x[0]), [0.0], disp=False),
+    lambda f: optimize.broyden1(lambda x: f(x) - 1, 2.0),
+    lambda f: integrate.nquad(f, [(0, 1)])[0],
+    by_comparing,
+    lambda f: tfqmr(LinearOperator((2, 2), lambda v: f(0.0) * v, dtype=float), np.ones(2))[0][0],
     lambda f: ndimage.generic_filter(np.ones(2), lambda v: f(v[0]), 1)[0],
 ]
 
 
 @pytest.mark.parametrize(
     ("solve", "route"),
-    [*((solve, ROUTES[0]) for solve in SOLVERS), *((GOLDEN, route) for route in ROUTES[1:])],
+    [*((solve, ROUTES[0]) for solve in SOLVERS), *((by_comparing, route) for route in ROUTES[1:])],
 )
 def test_a_solver_with_no_rule_is_refused(solve, route):
     with pytest.raises(tj.TraceError, match="test_solvers"):
@@ -60,7 +60,7 @@ def test_a_solver_that_only_computes_has_its_derivative():
 
 def test_a_solver_that_only_compares_follows_a_value_that_is_not_differentiated():
     def f(scale, a):
-        return scale * GOLDEN(Distance(a))
+        return scale * by_comparing(Distance(a))
 
     slope = tj.grad(f, backend="numpy")
     stopped = tj.grad(lambda a: f(a, tj.stop_gradient(a)), backend="numpy")
@@ -70,7 +70,7 @@ def test_a_solver_that_only_compares_follows_a_value_that_is_not_differentiated(
 
 @tj.custom_vjp
 def minimiser(a):
-    return GOLDEN(Distance(a))
+    return by_comparing(Distance(a))
 
 
 minimiser.defvjp(lambda a: (minimiser(a), None), lambda _, cotangent: (cotangent,))
@@ -80,7 +80,7 @@ minimiser.defvjp(lambda a: (minimiser(a), None), lambda _, cotangent: (cotangent
 def test_a_custom_rule_gives_such_a_solver_its_derivative():
     both = tj.value_and_grad(lambda a: 2 * minimiser(a), backend="numpy")
     for a in (0.7, 1.2):
-        np.testing.assert_allclose(both(a), [2 * GOLDEN(Distance(a)), 2])
+        np.testing.assert_allclose(both(a), [2 * by_comparing(Distance(a)), 2])
 
 
 TABLE = interpolate.RegularGridInterpolator([np.arange(2.0)], np.arange(2.0))
@@ -94,7 +94,7 @@ TABLE = interpolate.RegularGridInterpolator([np.arange(2.0)], np.arange(2.0))
         (lambda a: stats.gaussian_kde([0, 1]).logpdf(a), "scipy.stats.gaussian_kde.logpdf"),
         (lambda a: stats.kappa3.pdf(1.0, a), "scipy.stats.kappa3.pdf"),
         (lambda a: stats.gamma.ppf(0.5, a), "scipy.stats.gamma.ppf"),
-        (lambda a: integrate.quad(Distance(a), 0, 1)[0], "scipy.integrate.quad"),
+        (lambda a: integrate.nquad(Distance(a), [(0, 1)])[0], "scipy.integrate.nquad"),
         (lambda a: stats.t.cdf(1.2, a), "scipy.stats.t.cdf with respect to `df`"),
         (lambda a: stats.chi2(df=a).sf(1.2), "scipy.stats.chi2.sf with respect to `df`"),
         (lambda a: stats.f.cdf(1.2, 3, a), "scipy.stats.f.cdf with respect to `dfd`"),

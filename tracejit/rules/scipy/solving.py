@@ -141,7 +141,7 @@ class _NothingVaries(Exception):
 def require_varying(*values: Value) -> None:
     """In a `solver`: if no argument reaches these, the call is SciPy's alone."""
     trace = current_trace()
-    if all(trace.dependence(x) is Dependence.CONSTANT for x in values):
+    if all(trace.dependence(x) is not Dependence.ARGUMENT for x in values):
         raise _NothingVaries
 
 

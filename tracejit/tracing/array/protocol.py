@@ -76,7 +76,7 @@ class Tracer:
 
     def _meets(self, ufunc: np.ufunc, other: Any) -> bool:
         """Whether an operator is ours to do. If not, Python asks `other`."""
-        if isinstance(other, _OPERANDS):
+        if isinstance(other, _OPERANDS) and other.__class__ is not np.matrix:
             return not getattr(type(other), "is_union", False) or self.flavour is Flavour.ARRAY
         if isinstance(other, list | tuple | range):
             repeats = ufunc is np.multiply and self.flavour is Flavour.SCALAR

@@ -108,6 +108,8 @@ class Router(LibraryCalls):
                 return self._trace(composite, method, owner, args, kwargs)
             if composite := find_rule(getattr(type(original), name, None)):
                 return self._trace(functools.partial(composite, owner), method, owner, args, kwargs)
+        if self.varies(args) and (composite := find_rule((type(original), name))):
+            return composite(owner, *args)  # the method that an array's subclass inherits
         if owner._is_made and name == "__setitem__" and is_numeric_field(original, args[0]):
             self.really_call(original.__getitem__, owner, args[:1], {})[...] = args[1]
             return None

@@ -1,7 +1,7 @@
 """The places where an integrand jumps, if the parameters move them.
 
 Each is a root of its switch's gap. As it moves, the integral gains the height of the jump. That is
-NaN if there are too many, or if a switch lies inside a loop, where its gap is not known.
+NaN if there are too many, or for a jump whose switch lies inside a loop, with no known gap.
 """
 
 from collections.abc import Sequence
@@ -17,13 +17,11 @@ from tracejit.ops.implicit import root
 from tracejit.ops.primitive import INDEX, Flags, Values
 from tracejit.ops.scalars.arithmetic import where
 from tracejit.ops.surrogates import differentiated_as
-from tracejit.rules.scipy.integrate.adaptive import Accuracy, switching_places
+from tracejit.rules.scipy.integrate.adaptive import MOST_BREAKS, Accuracy, switching_places
 from tracejit.rules.scipy.integrate.switches import Gaps
 from tracejit.rules.scipy.solving import REAL, Closure, hosted
 from tracejit.transforms.autodiff.jacobians.systems import Dense, inverter_of
 from tracejit.transforms.dependence import reached
-
-_MOST = 32
 
 
 class Breaks(NamedTuple):
@@ -46,17 +44,21 @@ def breaks_of(
         return None
 
     def run(given: Sequence[Any]) -> list[Any]:
-        function, stairs, a, b = given
-        found = switching_places(function, stairs, a, b, accuracy)
-        is_known = len(found) <= _MOST and not is_hidden
+        function, sizes, stairs, a, b = given
+        found, has_others = switching_places(function, sizes, stairs, a, b, accuracy)
+        is_known = len(found) <= MOST_BREAKS and not (is_hidden and has_others)
         rows: list[Any] = [(*sides, changed.argmax(), changed.sum()) for *sides, changed in found]
-        rows = [*rows[:_MOST], *[(0, 0, -1, 0)] * (_MOST - len(rows))]
+        rows = [*rows[:MOST_BREAKS], *[(0, 0, -1, 0)] * (MOST_BREAKS - len(rows))]
         *columns, counts = map(np.array, zip(*rows, strict=True))
         return [*columns, np.where(is_known & (counts < 2), 1.0, np.nan)]
 
-    stairs = Closure.of(lambda x: inline(graph, [x, *outer])[2], REAL)
-    types = [ArrayType((_MOST,), np.dtype(x)) for x in (float, float, INDEX, float)]
-    left, right, which, doubts = hosted("an integral", run, [integrand, stairs, *limits], types)
+    def result(k: int) -> Closure:
+        return Closure.of(lambda x: inline(graph, [x, *outer])[k], REAL)
+
+    types = [ArrayType((MOST_BREAKS,), np.dtype(x)) for x in (float, float, INDEX, float)]
+    left, right, which, doubts = hosted(
+        "an integral", run, [integrand, result(1), result(2), *limits], types
+    )
 
     def places(*inputs: Value) -> Values:
         *outer, left, which = inputs
@@ -67,7 +69,8 @@ def breaks_of(
 
         found = _where_used(place, which, [left, which], REAL)
         hidden = Term(inline(graph, [ops.constant(1.0), *outer])[3])
-        return [differentiated_as(found, (Term(found) + hidden).value)]
+        spare = where(Term(which) < 0, hidden, 0)  # these rows gain zero, or NaN
+        return [differentiated_as(found, (Term(found) + spare).value)]
 
     def gain(place: Value, *sides: Value) -> Values:
         before, after = (Term(integrand(differentiated_as(x, place))) for x in sides)
@@ -77,7 +80,7 @@ def breaks_of(
     moving = build_graph(places, [x.type for x in inputs])
     gains = _where_used(gain, which, [*inline(moving, inputs), left, right], integrand.result)
     factors = where(Term(limits[0]) <= Term(limits[1]), Term(doubts), -Term(doubts))
-    factors = Term(ops.reshape(factors.value, (_MOST, *[1] * (gains.ndim - 1))))
+    factors = Term(ops.reshape(factors.value, (MOST_BREAKS, *[1] * (gains.ndim - 1))))
     signed = where(factors.equals(factors), Term(gains) * factors.astype(gains.dtype), np.nan)
     return Breaks(moving, inputs, signed.value)
 
@@ -87,4 +90,4 @@ def _where_used(function: Any, which: Value, rows: Values, result: ArrayType) ->
         is_used = (Term(row[0]) >= 0).value
         return [], cond(is_used, lambda: function(*row[1:]), lambda: [ops.zeros(result)])
 
-    return scan(step, [], [which, *rows], _MOST)[1][0]
+    return scan(step, [], [which, *rows], MOST_BREAKS)[1][0]

@@ -67,6 +67,8 @@ class Jumps(NamedTuple):
         if self.for_curvature:
             passed &= has_jumped | self._counts(start, gaps)
             counts |= _any(passed)
+        # A solution that starts on a switch does not cross it.
+        counts &= _any(passed & self._counts(start, gaps)) | ~_any(~self._counts(start, gaps))
 
         def gap(t: Value, y: Value) -> Value:
             found = Term(inline(self.gaps, [t, y, *outer])[1])
@@ -74,7 +76,10 @@ class Jumps(NamedTuple):
 
         def corrected() -> Values:
             count = total(passed.astype(float))
-            is_doubtful = count.differs(1) | _any(passed & (speed * next_speed <= 0))
+            is_unclear = speed.equals(0) | (speed * next_speed < 0)
+            if self.for_curvature:  # a kink splits a tie
+                is_unclear |= gaps.equals(0) | later.equals(0)
+            is_doubtful = count.differs(1) | _any(passed & is_unclear)
             hidden = Term(inline(self.gaps, [*start, *outer])[3])
             unknown = where(count.equals(0), hidden, 0) * where(count.equals(0), np.nan, count)
             delay = self.drift.delay_until(gap, start[0], start[1], (~is_doubtful).value)
@@ -86,7 +91,7 @@ class Jumps(NamedTuple):
         return cond(counts.value, corrected, lambda: [end[1]])[0]
 
     def _counts(self, start: Values, gaps: Term) -> Term:
-        """A solution that starts on a kink does not cross it."""
+        """False for a switch that the solution starts on."""
         return gaps.differs(0) | Term(start[0]).differs(self.first_time)
 
     def _at(self, point: Values, outer: Values) -> tuple[list[Term], list[Term]]:

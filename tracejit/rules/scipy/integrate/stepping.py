@@ -234,7 +234,7 @@ class _Run:
         t, y, limits = Term(state.t), fixed(state.y), self._limits
         left, usual = goal - t, call("minimum", Term(state.wish), Term(limits.longest_step))
         least = call("maximum", abs(t) * 2.0**-50, 1e-300)
-        negligible = call("maximum", _NEGLIGIBLE * call("minimum", usual, abs(left)), 16 * least)
+        negligible = call("maximum", _NEGLIGIBLE * call("minimum", usual, abs(left)), 1024 * least)
         least = call("maximum", least, Term(limits.shortest_step))
 
         def attempt(carries: Values) -> tuple[Value, Values]:
@@ -249,7 +249,9 @@ class _Run:
             is_accurate = error < 1
             share = self._share_before(state, [(t + h).value, new])
             overshoots = is_accurate & (share <= 1) & (abs(h) > negligible)
-            aimed = call("maximum", abs(h) * call("clip", 0.999 * share, 0.01, 1), negligible / 2)
+            # The last step starts well short of the switch, so that neither of its ends is a tie.
+            short = abs(h) * call("clip", 0.999 * share, 0.01, 1) - negligible / 4
+            aimed = where(short > negligible / 4, short, negligible)
             following = where(overshoots, aimed, suited)
             # A step that was cut short says little about how long the next may be.
             is_cut = is_accurate & (arrives | (size < wish))

@@ -8,6 +8,8 @@ from tracejit.ir import Builder, Graph, Node, Operation, inline
 from tracejit.ops.control import Cond
 from tracejit.ops.elementwise import Convert, Term, call
 from tracejit.ops.primitive import Values
+from tracejit.ops.surrogates import Surrogate
+from tracejit.transforms.autodiff.kinks.limits import Agreement
 from tracejit.transforms.autodiff.kinks.sides import ABSOLUTE, EXTREMES
 from tracejit.transforms.autodiff.kinks.survey import all_nodes, name_of
 from tracejit.transforms.autodiff.kinks.switches import Switches
@@ -43,7 +45,7 @@ class Gaps(NamedTuple):
             Switches({}),
             set(),
         )
-        nodes = [node for node in function.nodes if not moving.isdisjoint(node.inputs)]
+        nodes = [node for node in _behind_the_value(function) if not moving.isdisjoint(node.inputs)]
         hiding = [x for x in nodes if any(map(is_switch, _inner_nodes(x)))]
         with Builder() as builder:
             builder.inputs, builder.nodes = list(function.inputs), list(function.nodes)
@@ -60,7 +62,7 @@ class Gaps(NamedTuple):
                 return None
             operands = (Term(x) for node in hiding for x in node.inputs if x.dtype.kind == "f")
             hidden = sum((total(x.astype(float)) for x in operands), Term(ops.constant(0.0)))
-            none = ops.constant([0.0])
+            none = ops.constant([1.0])
             joined = [ops.concatenate([*parts, none], 0) for parts in (gaps, stairs)]
         return cls(builder.finish([function.outputs[0], *joined, hidden.value])[0])
 
@@ -75,6 +77,16 @@ def _without_branches(graph: Graph) -> Graph:
         return [ops.apply("where", inputs[0], *pair) for pair in zip(*arms, strict=True)]
 
     return replace_nodes(graph, _without_branches, rule)
+
+
+def _behind_the_value(graph: Graph) -> list[Node]:
+    """Without the nodes that only a surrogate derivative reads."""
+    needed, found = {graph.outputs[0]}, []
+    for node in reversed(graph.nodes):
+        if not (needed.isdisjoint(node.outputs) or isinstance(node.operation, Agreement)):
+            needed.update(node.inputs[:1] if isinstance(node.operation, Surrogate) else node.inputs)
+            found.append(node)
+    return found[::-1]
 
 
 def _is_jump(node: Node) -> bool:

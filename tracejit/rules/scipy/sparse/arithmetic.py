@@ -24,7 +24,8 @@ from tracejit.rules.scipy.sparse.matrices import (
     lifted,
     made_like,
 )
-from tracejit.tracing.array import Tracer, static
+from tracejit.rules.scipy.sparse.storage import Storage
+from tracejit.tracing.array import Tracer, call, static
 from tracejit.tracing.core.refusal import refuse
 from tracejit.tracing.core.state import current_trace
 from tracejit.tracing.libraries.calls import LibraryCalls
@@ -43,7 +44,10 @@ def _binary(operation: Callable[[Any, Any], Any], method: Callable[..., Any]) ->
         if not (_is_operand(left) and _is_operand(right)):
             return NotImplemented
         current_trace().locate()
-        return method(left, right, operation(example_of(left), example_of(right)))
+        examples = [example_of(x) for x in (left, right)]
+        if is_sparse(left) and is_sparse(right):  # SciPy's order of entries depends on both
+            examples = [lifted(x).patterned() for x in (left, right)]
+        return method(left, right, operation(*examples))
 
     return apply, lambda right, left: apply(left, right)
 
@@ -138,8 +142,17 @@ class Arithmetic(SparseTracer):
         return self._mapped(np.conjugate) if self.dtype.kind == "c" else self.asformat(None, copy)
 
     conj = conjugate
-    real = property(lambda self: self._mapped(np.real))
-    imag = property(lambda self: self._mapped(np.imag))
+
+    def _part(self, function: Any) -> SparseTracer:
+        part = self.copy()
+        if self._storage.is_settled:
+            data = call(function, self._storage.data)
+            part._storage = Storage(self.entries.pattern, data, self._storage.is_exact)
+            return part
+        return self._mapped(function)
+
+    real = property(lambda self: self._part(np.real))
+    imag = property(lambda self: self._part(np.imag))
 
     def power(self, n: Any) -> SparseTracer:
         self.example.power(example_of(n) if isinstance(n, Tracer) else n)
@@ -174,6 +187,7 @@ class Arithmetic(SparseTracer):
         self.entries  # noqa: B018
         if not self._storage.is_settled:
             self._change(self._storage)
+        self._storage.require_own(for_writing=True)
         operation(self._storage.data, other)
         return self
 

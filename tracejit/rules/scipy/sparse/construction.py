@@ -11,13 +11,13 @@ from tracejit.rules.scipy.sparse.entries import Numbering, as_two_axes
 from tracejit.rules.scipy.sparse.matrices import (
     SparseTracer,
     compressed,
-    dense_value,
     entries_of,
     example_of,
     is_sparse,
     lifted,
     made_like,
     moved,
+    numbered_array,
 )
 from tracejit.rules.scipy.sparse.real import CLASSES, traced_rule
 from tracejit.rules.scipy.sparse.storage import Storage
@@ -35,15 +35,19 @@ def _matrix(
         if not is_sparse(arg1):
             return made_like(entries_of(arg1), like)
         source = lifted(arg1)
-        if static(copy) or (source.format, source.dtype) != (like.format, like.dtype):
+        if static(copy) or source.dtype != like.dtype:
             return source.converted(like)
-        return source.sharing_as(kind)
+        return source.sharing_as(kind) if source.format == like.format else source.as_view(like)
     first, *indexing = arg1
     if not (data := as_array(first, dtype)).ndim:  # a shape
         return made_like(entries_of(call(np.zeros, (0, 0))), kind(static(arg1), dtype=dtype))
     indexing = [_indices(x) for x in indexing]
     if kind._format not in ("coo", "csc", "csr"):
-        return moved(lambda n: kind((n.dense(data.value), *indexing), shape, **options))
+        return moved(
+            lambda n: kind(
+                (numbered_array(data, n), *indexing), shape, copy=static(copy), **options
+            )
+        )
     like = kind((np.ones(data.shape, data.dtype), *indexing), shape, copy=True)
     if len(indexing) == 2:
         pattern = compressed(like.format, like.shape, like.indices, like.indptr)
@@ -70,7 +74,7 @@ def _numbered(item: Any, numbering: Numbering) -> Any:
         return lifted(item).numbered(numbering)
     if isinstance(item, list | tuple) and not all(map(np.isscalar, item)):
         return [_numbered(part, numbering) for part in item]
-    return None if item is None else numbering.dense(dense_value(item))[()]
+    return None if item is None else numbered_array(item, numbering)
 
 
 @traced_rule(sparse.diags, sparse.diags_array, sparse.spdiags, sparse.tril, sparse.triu)

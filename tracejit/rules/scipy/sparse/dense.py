@@ -1,19 +1,45 @@
-"""The `np.matrix` that a sparse matrix's sums give. It can only be turned into an array."""
+"""The `np.matrix` that a sparse matrix's sums give. It has arithmetic, and can become an array."""
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
+from scipy import sparse
 
 from tracejit import ops
 from tracejit.ir import Value
-from tracejit.tracing.array import Flavour, wrap
+from tracejit.tracing.array import Flavour, as_array, call, wrap
 from tracejit.tracing.array.coercion import LongList
 from tracejit.tracing.array.compounds import Compound
+from tracejit.tracing.array.registry import RULES
 from tracejit.tracing.core.refusal import refuse
 from tracejit.tracing.core.stacks import library_call
+from tracejit.tracing.libraries.calls import LibraryCalls
 
 _CONVERSIONS = np.array, np.asarray, np.ascontiguousarray, np.ravel
+
+
+def _as_array(x: Any) -> Any:
+    """A real `np.matrix` is read by value."""
+    if type(x) is MatrixTracer:
+        return x.A
+    if isinstance(x, np.matrix):
+        return LibraryCalls.current().really_call(np.array, None, (x,), {})
+    return x if np.isscalar(x) else as_array(x)
+
+
+def _star(a: Any, b: Any) -> Any:
+    return a @ np.atleast_2d(b) if np.ndim(a) and np.ndim(b) else a * b
+
+
+def _binary(operation: Callable[[Any, Any], Any]) -> Any:
+    def apply(left: Any, right: Any) -> Any:
+        if any(sparse.issparse(x) for x in (left, right)):
+            return NotImplemented
+        return MatrixTracer(call(np.atleast_2d, operation(_as_array(left), _as_array(right))))
+
+    return apply, lambda right, left: apply(left, right)
 
 
 class MatrixTracer(Compound, LongList):
@@ -40,6 +66,18 @@ class MatrixTracer(Compound, LongList):
     def flatten(self) -> "MatrixTracer":
         return MatrixTracer(self.A.flatten()[None])
 
+    __add__, __radd__ = _binary(operator.add)
+    __sub__, __rsub__ = _binary(operator.sub)
+    __truediv__, __rtruediv__ = _binary(operator.truediv)
+    __matmul__, __rmatmul__ = _binary(operator.matmul)
+    __mul__, __rmul__ = _binary(_star)
+
+    def __neg__(self) -> "MatrixTracer":
+        return MatrixTracer(-self.A)
+
+    def __abs__(self) -> "MatrixTracer":
+        return MatrixTracer(abs(self.A))
+
     def _refuse(self, *_: Any, **__: Any) -> NoReturn:
         refuse(
             "computes with an np.matrix, which a sparse matrix gave",
@@ -52,9 +90,16 @@ class MatrixTracer(Compound, LongList):
         self._refuse()
 
     __array__ = __array_function__ = __getitem__ = __setitem__ = __len__ = __iter__ = _refuse
-    __add__ = __sub__ = __mul__ = __truediv__ = __pow__ = __matmul__ = __neg__ = _refuse
-    __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rmatmul__ = __abs__ = __bool__ = _refuse
+    __pow__ = __bool__ = _refuse
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _refuse
+
+
+# A real `np.matrix` that meets a traced array.
+for _name in ("add", "sub", "mul", "matmul", "truediv"):
+    for _method in (f"__{_name}__", f"__r{_name}__"):
+        RULES[np.matrix, _method] = lambda matrix, other, method=_method: getattr(
+            MatrixTracer(_as_array(matrix)), method
+        )(other)
 
 
 def dense_like(x: Value, like: Any) -> Any:

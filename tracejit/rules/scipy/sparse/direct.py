@@ -8,13 +8,20 @@ import numpy as np
 from scipy.sparse import linalg
 
 from tracejit import ops
+from tracejit.errors import TraceError
 from tracejit.ir import Value, emit
 from tracejit.ops.calls import Callback
 from tracejit.ops.elementwise import Term
 from tracejit.ops.primitive import Array
 from tracejit.ops.sparse import Factoriser, Pattern, SparseSolve, taken
 from tracejit.rules.scipy.sparse.entries import Entries, add, identity
-from tracejit.rules.scipy.sparse.matrices import dense_value, entries_of, example_of, is_sparse
+from tracejit.rules.scipy.sparse.matrices import (
+    SparseTracer,
+    dense_value,
+    entries_of,
+    example_of,
+    is_sparse,
+)
 from tracejit.rules.scipy.sparse.real import traced_rule
 from tracejit.tracing.array import ArrayTracer, as_array, call, rule, static
 from tracejit.tracing.array.compounds import Compound
@@ -24,6 +31,8 @@ from tracejit.tracing.libraries.proxies import original_of
 
 def _square(A: Any, *dtypes: Any) -> Entries:
     entries = entries_of(A).canonical()
+    if type(A) is SparseTracer and A.format in ("csr", "csc"):
+        A.note_sorting()
     if len(set(entries.pattern.shape)) > 1:
         raise ValueError(f"matrix must be square (has shape {entries.pattern.shape})")
     return entries.astype(np.result_type(entries.values.dtype, np.float32, *dtypes))
@@ -65,7 +74,9 @@ def spsolve_triangular(
     entries = _square(A, b.dtype)
     pattern, dtype, is_unit = entries.pattern, entries.values.dtype, static(unit_diagonal)
     depth = (pattern.rows - pattern.columns) * (1 if static(lower) else -1)
-    kept = np.flatnonzero(depth >= is_unit)
+    kept, others = np.flatnonzero(depth >= is_unit), np.flatnonzero(depth < 0)
+    message = "spsolve_triangular needs zeros in the other triangle. Use scipy.sparse.tril or triu."
+    ops.check(Term(taken(entries.values, others)).equals(0).value, TraceError, message)
     entries = Entries(
         Pattern.of_keys(pattern.shape, pattern.keys[kept]), taken(entries.values, kept)
     )
@@ -154,3 +165,10 @@ def _solve_with_real_factors(factors: Any, rhs: Any, trans: str = "N") -> Any:
     dtype = real.solve(np.zeros(real.shape[0], np.float32)).dtype
     factoriser = _Given(Pattern(real.shape, none, none), lambda _: real, True)
     return Factors(factoriser, ops.full((0,), 0, dtype)).solve(rhs, trans)
+
+
+@traced_rule(linalg.norm)
+def norm(_: Any, x: Any, ord: Any = None, axis: Any = None) -> Any:
+    if static(ord) not in (None, "fro") or axis is not None:
+        refuse("takes a sparse norm other than Frobenius's", "Write it with `abs` and `sum`.")
+    return call(np.linalg.norm, ArrayTracer(entries_of(x).canonical().values))

@@ -3,11 +3,9 @@
 No entry is dropped for being zero, since its derivative need not be.
 """
 
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from tracejit import ops
 from tracejit.ir import Value
@@ -45,6 +43,19 @@ class Entries(NamedTuple):
         else:
             values = summed(self.values, places, len(distinct))
         return Entries(Pattern.of_keys(self.pattern.shape, distinct), values)
+
+    def in_order(self, pattern: Pattern) -> "Entries | None":
+        """At the places of `pattern`, if those are distinct and hold all of these entries."""
+        order, own = np.argsort(pattern.keys, kind="stable"), self.pattern.keys
+        keys = pattern.keys[order]
+        if not len(keys) or (np.diff(keys) == 0).any():
+            return None
+        places = order[np.searchsorted(keys, own) % len(keys)]
+        if not np.array_equal(pattern.keys[places], own):
+            return None
+        if len(own) == len(keys) and np.bincount(places).max() == 1:
+            return Entries(pattern, taken(self.values, np.argsort(places)))
+        return Entries(pattern, summed(self.values, places, len(keys)))
 
     def dense(self) -> Value:
         shape = self.pattern.shape
@@ -112,16 +123,19 @@ class Numbering:
 
     def __init__(self) -> None:
         self._parts: list[Value] = []
+        self._sources: list[tuple[Array, Any]] = []
 
     def dense(self, x: Value) -> Array:
         start = 1 + sum(part.size for part in self._parts)
         self._parts.append(ops.reshape(x, (x.size,)))
         return np.arange(start, start + x.size, dtype=float).reshape(x.shape)
 
-    def sparse(self, entries: Entries, make: Callable[[Any], Any]) -> Any:
-        pattern, values = entries.canonical()
-        places = pattern.rows, pattern.columns
-        return make(sparse.coo_array((self.dense(values), places), pattern.shape))
+    def note_source(self, numbers: Array, source: Any) -> None:
+        """`numbers` are in the memory that stands for that of `source`."""
+        self._sources.append((numbers, source))
+
+    def sharing_with(self, result: Array) -> list[Any]:
+        return [source for numbers, source in self._sources if np.may_share_memory(numbers, result)]
 
     def values(self, numbers: Any) -> Value:
         """0 stands for zero."""

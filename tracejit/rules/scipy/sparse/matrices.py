@@ -7,6 +7,7 @@ gives the result's class, shape and dtype. `arithmetic` and `selection` add thei
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -27,6 +28,7 @@ from tracejit.tracing.core.state import current_trace
 from tracejit.tracing.libraries.calls import LibraryCalls
 from tracejit.tracing.libraries.proxies import original_of
 
+_SEEDS = itertools.count()
 FORMATS = "bsr", "coo", "csc", "csr", "dia", "dok", "lil"
 WITH_DATA = "coo", "csc", "csr"
 _ELEMENTWISE = """arcsin arcsinh arctan arctanh ceil deg2rad expm1 floor log1p rad2deg rint sign sin
@@ -61,9 +63,17 @@ def compressed(form: str, shape: tuple[int, ...], indices: Array, starts: Array)
 
 
 def made_like(entries: Entries, like: Any, is_exact: bool = False) -> SparseTracer:
-    """A new matrix with the class, the shape and the dtype of a real one."""
-    entries = entries.astype(like.dtype)
-    if like.format == "csc":
+    """A new matrix with the class, the shape and the dtype of a real one.
+
+    If that has the same entries, it gives their order too.
+    """
+    entries, ordered = entries.astype(like.dtype), None
+    if like.format in WITH_DATA and like.nnz:
+        places = like.tocoo()
+        ordered = entries.in_order(Pattern(entries.pattern.shape, places.row, places.col))
+    if ordered:
+        entries = ordered
+    elif like.format == "csc":
         entries = entries.transposed.canonical().transposed
     elif like.format != "coo" or not is_exact:
         entries = entries.canonical()
@@ -94,11 +104,30 @@ def moved(function: Callable[[Numbering], Any]) -> Any:
     """What SciPy gives, in a `function` that only moves the values that it has numbered."""
     numbering = Numbering()
     found = function(numbering)
-    if not is_sparse(found):
+    if is_sparse(found):
+        entries = numbering.entries(found)
+        like = found.copy()
+        if found.format in WITH_DATA:
+            like.data = np.ones(like.data.shape, entries.values.dtype)  # `astype` would sort it
+        else:
+            like = type(found)(found.shape, dtype=entries.values.dtype)
+        result, memory = made_like(entries, like), getattr(found, "data", None)
+    else:
         values = numbering.values(found)
-        return dense_like(values, found.astype(values.dtype))
-    entries = numbering.entries(found)
-    return made_like(entries, type(found)(found.shape, dtype=entries.values.dtype))
+        result, memory = dense_like(values, found.astype(values.dtype)), found
+    for source in numbering.sharing_with(memory) if type(memory) is np.ndarray else ():
+        for first, second in ((result, source), (source, result)):
+            if type(first) is SparseTracer:
+                other: Any = second._storage.data if is_sparse(second) else second
+                first._storage.share_with(other)
+    return result
+
+
+def numbered_array(x: Any, numbering: Numbering) -> Any:
+    numbers = numbering.dense(dense_value(x))
+    if type(x) is ArrayTracer:
+        numbering.note_source(numbers, x)
+    return numbers[()]
 
 
 def real_matrix(kind: type, shape: tuple[int, ...], layout: _Layout, data: Array) -> Any:
@@ -160,23 +189,42 @@ class SparseTracer(Compound):
         return functools.partial(real_matrix, self._kind, self.shape, layout), [data]
 
     def numbered(self, numbering: Numbering) -> Any:
-        return numbering.sparse(self.entries, lambda x: self._kind(x.reshape(self.shape)))
+        entries = self._summed().entries
+        matrix = self._real(entries.pattern, numbering.dense(entries.values))
+        if self.format in (*WITH_DATA, "dia"):
+            numbering.note_source(matrix.data, self)
+        return matrix
+
+    def patterned(self) -> Any:
+        """A real one with these entries, whose values do not cancel with another's."""
+        pattern = self.entries.pattern
+        values = np.random.default_rng(next(_SEEDS)).uniform(1, 100, len(pattern))
+        return self._real(pattern, values.astype(self.dtype))
+
+    def _real(self, pattern: Pattern, data: Array) -> Any:
+        return real_matrix(self._kind, self.shape, _Layout(pattern, self.format), data)
+
+    def note_sorting(self) -> None:
+        """A solver has sorted SciPy's in place. That shows only in `data` and its indices."""
+        own = self.entries.pattern
+        keys = (own.transposed if self.format == "csc" else own).keys
+        self._storage.has_unknown_order |= bool((np.diff(keys) <= 0).any())
 
     def with_values(self, values: Value, like: Any = None) -> SparseTracer:
         """A copy with other values, in the same order."""
         storage = Storage(self.entries.pattern, ArrayTracer(values), self._storage.is_exact)
-        copy = SparseTracer(self._kind, self.shape, storage)
-        return copy if like is None or type(like) is self._kind else copy.converted(like)
+        other = SparseTracer(self._kind, self.shape, storage)
+        return other if like is None or type(like) is self._kind else other.converted(like)
 
     def sharing_as(self, kind: type) -> SparseTracer:
-        """Another object of the same format, which has the same `data` if it has any."""
-        copy = self.copy()
+        """Another object, which has the same `data` if it has any."""
+        other = self.copy()
         if self.format in WITH_DATA and self._storage.is_settled:
-            copy._storage = Storage(
+            other._storage = Storage(
                 self.entries.pattern, self._storage.data, self._storage.is_exact
             )
-        copy._kind = kind
-        return copy
+        other._kind = kind
+        return other
 
     def must_live_in(self, home: Builder | None) -> None:
         """It is about to take the place of a real matrix, which was made in this builder."""
@@ -185,6 +233,10 @@ class SparseTracer(Compound):
 
     def converted(self, like: Any) -> SparseTracer:
         is_exact = self._storage.is_exact and {self.format, like.format} <= set(WITH_DATA)
+        if self.format in ("csr", "csc") and like.format in (self.format, "coo"):
+            return self.with_values(ops.convert(self.entries.values, like.dtype)).sharing_as(
+                type(like)
+            )
         return made_like(self.entries, like, is_exact)
 
     # What is stored
@@ -194,6 +246,11 @@ class SparseTracer(Compound):
             getattr(self.example, name)
             self._refuse(f"`{name}` of a traced {self.format} matrix", "Convert it with tocsr().")
         entries = self.entries
+        if self._storage.has_unknown_order and name != "nnz":
+            self._refuse(
+                f"`{name}` of a traced sparse matrix that a solver has sorted",
+                "Call its sum_duplicates() before the solve.",
+            )
         if not self._storage.is_exact:
             is_full = call(np.all, ArrayTracer(entries.values) != 0)
             if not current_trace().expect(is_full.value):
@@ -216,8 +273,7 @@ class SparseTracer(Compound):
 
     def _index(self, name: str, formats: Sequence[str]) -> Any:
         pattern = self._stored(name, formats).pattern
-        layout = _Layout(pattern, self.format)
-        found = getattr(real_matrix(self._kind, self.shape, layout, np.ones(len(pattern))), name)
+        found = getattr(self._real(pattern, np.ones(len(pattern))), name)
         arrays = [ArrayTracer(ops.constant(x), writable=False) for x in np.atleast_2d(found)]
         return tuple(arrays) if name == "coords" else arrays[0]
 
@@ -234,7 +290,13 @@ class SparseTracer(Compound):
         like = self.example.asformat(format)
         if like.format == self.format:
             return self.copy() if copy else self
-        return self.converted(like)
+        return self.converted(like) if copy else self.as_view(like)
+
+    def as_view(self, like: Any) -> SparseTracer:
+        """In another format, with the same `data` where SciPy need not copy that."""
+        if (self.format, like.format) not in (("csr", "coo"), ("csc", "coo")):
+            return self.converted(like)
+        return self.sharing_as(type(like))
 
     def astype(self, dtype: Any, casting: Any = "unsafe", copy: bool = True) -> SparseTracer:
         dtype = self.example.astype(original_of(dtype), casting).dtype
@@ -320,7 +382,8 @@ class SparseTracer(Compound):
         if name.startswith("_") or not hasattr(self._kind, name):
             raise AttributeError(f"'{self._kind.__name__}' object has no attribute '{name}'")
         if name.removeprefix("to") in FORMATS:
-            return lambda copy=False: self.asformat(name[2:], copy)
+            copies = name == "tocoo" and self.format in ("csr", "csc")
+            return lambda copy=copies: self.asformat(name[2:], copy)
         if name in _ELEMENTWISE:
             return functools.partial(self._mapped, getattr(np, name))
         self._refuse(f"`{name}` of a traced sparse matrix", "Compute it from `data`, or toarray().")

@@ -6,12 +6,13 @@ from typing import Any
 
 from scipy import sparse
 
+from tracejit.errors import TraceError
 from tracejit.rules.scipy.sparse.matrices import FORMATS, WITH_DATA, SparseTracer, is_sparse, lifted
 from tracejit.rules.scipy.sparse.products import can_multiply, product
 from tracejit.tracing.array import rule
 from tracejit.tracing.array.compounds import Compound
 from tracejit.tracing.array.registry import Rule
-from tracejit.tracing.core.refusal import refuse
+from tracejit.tracing.core.refusal import attempt, raise_refusal, refuse
 from tracejit.tracing.libraries.calls import LibraryCalls
 from tracejit.tracing.libraries.proxies import original_of
 
@@ -40,9 +41,15 @@ def traced_rule(*functions: Any) -> Callable[[Rule], Rule]:
 
     def register(composite: Rule) -> Rule:
         def routed(function: Any, /, *args: Any, **options: Any) -> Any:
-            if is_traced([*args, *options.values()]):
-                return composite(function, *args, **options)
-            return LibraryCalls.current().really_call(function, None, args, options)
+            calls, given = LibraryCalls.current(), [*args, *options.values()]
+            really = functools.partial(calls.really_call, function, None, args, options)
+
+            def by_scipy(refusal: TraceError) -> Any:  # an operator may turn out to hold no tracer
+                return attempt(really, lambda _: raise_refusal(refusal))
+
+            if not is_traced(given):
+                return really()
+            return attempt(lambda: composite(function, *args, **options), by_scipy)
 
         for function in functions:
             rule(function)(functools.partial(routed, function))

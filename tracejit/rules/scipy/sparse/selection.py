@@ -82,6 +82,7 @@ class Selection(SparseTracer):
         self._write(keys[new.pattern.keys], ops.convert(new.values, self.dtype))
 
     def _write(self, keys: Array, values: Value) -> None:
+        self._storage.require_own(for_writing=True)
         if self._has_duplicates():
             self.sum_duplicates()
         if not (self.format in WITH_DATA and self._storage.overwrite(keys, values)):

@@ -13,19 +13,35 @@ from tracejit.ir import Value
 from tracejit.ops.primitive import INDEX, Array
 from tracejit.ops.sparse import Pattern, taken
 from tracejit.rules.scipy.sparse.entries import Entries
-from tracejit.tracing.array import ArrayTracer
+from tracejit.tracing.array import ArrayTracer, Cell
+from tracejit.tracing.core.refusal import refuse
 
 
 class Storage:
     """`data` is the user's own array wherever SciPy would share it.
 
     is_exact  Whether SciPy stores just these entries, even if some are zero.
+    has_unknown_order
+              Whether SciPy has sorted its own in place, and this one is not.
     """
 
     def __init__(self, pattern: Pattern, data: ArrayTracer, is_exact: bool) -> None:
         self._pattern, self._data, self.is_exact = pattern, data, is_exact
         self._waiting: dict[int, tuple[Value, int]] = {}
         self._order: Array | None = None
+        self._shared: list[tuple[Cell, Value]] = []
+        self.has_unknown_order = False
+
+    def share_with(self, other: ArrayTracer) -> None:
+        """SciPy's would share memory with `other`. After a write to that, it is refused."""
+        self._shared.append((other.cell, other.cell.value))
+
+    def require_own(self, for_writing: bool = False) -> None:
+        if any(for_writing or cell.value is not value for cell, value in self._shared):
+            refuse(
+                "writes to a traced sparse matrix or to an array, where the two share memory",
+                "Make a copy of one of them first.",
+            )
 
     @property
     def is_settled(self) -> bool:
@@ -44,6 +60,7 @@ class Storage:
         return self._data
 
     def entries(self) -> Entries:
+        self.require_own()
         if not self._waiting:
             return Entries(self._pattern, self._data.value)
         keys = np.union1d(self._pattern.keys, list(self._waiting))
@@ -63,6 +80,7 @@ class Storage:
         return (self.find(keys) >= 0) | np.array([x in self._waiting for x in keys.tolist()], bool)
 
     def read(self, keys: Array) -> Value:
+        self.require_own()
         places, starts, size = np.arange(len(keys)), dict[Value, int](), len(keys)
         for k, key in enumerate(keys.tolist()):
             if key in self._waiting:

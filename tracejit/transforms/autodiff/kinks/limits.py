@@ -10,6 +10,7 @@ A limit is taken by l'Hôpital's rule, and only in a rerun, which a slope of NaN
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache, reduce
 from typing import NamedTuple
 
@@ -142,8 +143,16 @@ def _adds_to(total: Value, start: Value) -> bool:
     return name_of(total.node) in ("add", "subtract") and start in operands(total)
 
 
+@dataclass(frozen=True)
+class Agreement(Map):
+    """The test that two formulas agree. Unlike the user's tests, it marks no switch."""
+
+    name: str = "less_equal"
+
+
 def are_close(x: Term, y: Term) -> Term:
-    return (abs(x - y) <= float(_ROUNDING * np.finfo(x.dtype).eps) * abs(y)) & call("isfinite", y)
+    allowed = float(_ROUNDING * np.finfo(x.dtype).eps) * abs(y)
+    return Term(Agreement()(abs(x - y).value, allowed.value)) & call("isfinite", y)
 
 
 def _without_slope(tie: Tie, is_lost: Term, like: Term) -> Term:
@@ -168,7 +177,9 @@ def _limit(arm: Value, tie: Tie, twins: Mapping[Value, Value], switches: Switche
     path, start = _between([tie.moving], arm, switches), switches.number(tie.moving)
     inner = [x for x in path if switches.number(x) != start]
     quotients = [x for x in inner if _divides(x, path)]
-    is_elementwise = all(x.node and type(x.node.operation) in _ELEMENTWISE for x in inner)
+    is_elementwise = all(
+        x.node and type(x.node.operation) in (*_ELEMENTWISE, Agreement) for x in inner
+    )
     if not is_elementwise or len(quotients) != 1 or name_of(quotients[0].node) != "divide":
         return None
 
