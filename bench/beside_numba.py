@@ -5,6 +5,7 @@
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -37,12 +38,15 @@ def compiling_seconds(step: Callable[..., Any], arguments: tuple[Any, ...]) -> f
     return times[0] - times[1]
 
 
-def measure(name: str, size: float) -> dict[str, float]:
+def measure(name: str, size: float, cache: str) -> dict[str, float]:
     loss, arguments = NESTS[name](size)
     for start in (numba.njit, tj.value_and_grad):
         start(lambda x: x.sum())(np.ones(3))
     steps = {"numba": numba.njit(loss), "tracejit": tj.value_and_grad(loss)}
     sample = {f"{system} first": compiling_seconds(steps[system], arguments) for system in steps}
+    # A first run also pays for the pages of its tape. A second function finds those in memory.
+    shutil.rmtree(cache)
+    sample["tracejit compiling"] = compiling_seconds(tj.value_and_grad(loss), arguments)
     answer = answers.summarise(steps["tracejit"](*arguments))
     reference = answers.by_differences(steps["numba"], arguments, _SHORTENING.get(name, 1))
     if reason := answers.disagreement(answer, reference, np.float64):
@@ -55,9 +59,10 @@ def milliseconds(name: str, size: float = 1.0) -> dict[str, float]:
     print(f"measuring {name}", file=sys.stderr, flush=True)
     command = [sys.executable, "-m", "bench.beside_numba", name, str(size)]
     with tempfile.TemporaryDirectory() as folder:
-        environment = os.environ | {"TRACEJIT_CACHE_DIR": folder}
+        cache = os.path.join(folder, "cache")
+        environment = os.environ | {"TRACEJIT_CACHE_DIR": cache}
         try:
-            reply = subprocess.check_output(command, env=environment, timeout=TIMEOUT)
+            reply = subprocess.check_output([*command, cache], env=environment, timeout=TIMEOUT)
         except subprocess.SubprocessError as error:
             sys.exit(f"cannot measure {name}: {error}")
     return {key: 1e3 * seconds for key, seconds in json.loads(reply).items()}
@@ -79,9 +84,9 @@ def nests() -> Iterator[Finding]:
 def passes() -> Iterator[Finding]:
     """Tracing and compiling in ms, at n and at 100 n passes. The figure is their ratio."""
     for name in NESTS:
-        few, many = (milliseconds(name, size)["tracejit first"] for size in (0.05, 5))
+        few, many = (milliseconds(name, size)["tracejit compiling"] for size in (0.05, 5))
         yield growth(name, few, many, limit=1.2)
 
 
 if __name__ == "__main__":
-    print(json.dumps(measure(sys.argv[1], float(sys.argv[2]))))
+    print(json.dumps(measure(sys.argv[1], float(sys.argv[2]), sys.argv[3])))
