@@ -18,6 +18,18 @@ SKEW = sparse.eye_array(N, k=2, format="csc")
 FACTORS, SOLVE = linalg.splu(SECOND + SKEW), linalg.factorized(SECOND)
 
 
+class Shifted(linalg.LinearOperator):
+    def __init__(self, shift):
+        super().__init__(float, (N, N))
+        self.shift = shift
+
+    def _matvec(self, x):
+        return SECOND @ x + self.shift * x
+
+
+SHIFTED, WRAPPED = Shifted(2.0), linalg.aslinearoperator(SKEW)
+
+
 def symmetric(p):
     return (p[0] * SECOND + sparse.diags_array(p[1] + p[2] * LOAD)).tocsc()
 
@@ -61,6 +73,7 @@ SOLVES = {
     "cg": lambda p: linalg.cg(symmetric(p), p[2] * LOAD, rtol=1e-12)[0],
     "bicgstab": lambda p: linalg.bicgstab(general(p), LOAD, rtol=1e-12)[0],
     "operator": lambda p: linalg.cg(stencil(p), LOAD, x0=p[2] * LOAD, rtol=1e-12)[0],
+    "captured operators": lambda p: linalg.cg(SHIFTED, WRAPPED @ (p[0] * LOAD), rtol=1e-12)[0],
     "preconditioned": preconditioned,
     "eigenvalues": lambda p: linalg.eigsh(symmetric(p), 3, return_eigenvectors=False) * [1, 2, 3],
     "modes": modes,

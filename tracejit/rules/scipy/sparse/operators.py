@@ -12,10 +12,12 @@ from scipy.sparse import linalg
 from tracejit.ir import ArrayType
 from tracejit.rules.scipy.solving import Closure
 from tracejit.rules.scipy.sparse.matrices import is_sparse, lifted
-from tracejit.rules.scipy.sparse.real import traced_rule
+from tracejit.rules.scipy.sparse.real import is_traced, traced_rule
 from tracejit.tracing.array import Flavour, as_array, call, rule, static
 from tracejit.tracing.array.compounds import Compound
 from tracejit.tracing.core.refusal import refuse
+from tracejit.tracing.core.user_code import is_user_module
+from tracejit.tracing.libraries.calls import LibraryCalls
 from tracejit.tracing.libraries.proxies import original_of
 from tracejit.tracing.trees import Abstract
 
@@ -136,6 +138,9 @@ def _of_real(A: Any) -> OperatorTracer:
     name = A.__class__.__name__
     if name == "MatrixLinearOperator":
         return as_operator(A.A)
+    if is_user_module(A.__class__._matvec.__module__):
+        backward = A._rmatvec if is_user_module(A.__class__._rmatvec.__module__) else None
+        return OperatorTracer(static(tuple(A.shape)), A._matvec, backward, original_of(A.dtype))
     if name != "_CustomLinearOperator":
         refuse(f"uses a {name}", "Build the operator from its functions, with LinearOperator.")
     products = (getattr(A, f"{name}__{kind}_impl") for kind in ("matvec", "rmatvec"))
@@ -143,3 +148,14 @@ def _of_real(A: Any) -> OperatorTracer:
 
 
 traced_rule(linalg.aslinearoperator)(lambda _, A: as_operator(A))
+
+
+def _method(name: str, operator: Any, /, *args: Any) -> Any:
+    if is_traced(args):
+        return getattr(as_operator(operator), name)(*args)
+    method = getattr(original_of(operator), name)
+    return LibraryCalls.current().really_call(method, operator, args, {})
+
+
+for _name in ("__matmul__", "__mul__", "__rmatmul__", "dot", "matmat", "matvec", "rmatvec"):
+    rule(getattr(linalg.LinearOperator, _name))(functools.partial(_method, _name))
