@@ -85,6 +85,12 @@ def test_standard_stiff_problems(rate, start, end, method):
     assert_allclose(gradient, differences(exact, np.ones(2), 1e-4), rtol=1e-4, atol=1e-6)
 
 
+def test_a_graph_serves_a_problem_that_turns_stiff():
+    final = lambda k: odeint(lambda y, t: k * (np.cos(t) - y), 0.0, [0, 1])[-1, 0]
+    step = tj.trace(final, 1.0).compile()
+    assert_allclose(step({"k": 1e8})["out"], np.cos(1), rtol=1e-6)
+
+
 def ball(t, s, p):
     return [s[1], -p[0] - 0.1 * s[1] * abs(s[1])]
 

@@ -80,7 +80,8 @@ class Ode:
         if name in EXPLICIT or self._y.dtype.kind == "c" or not (is_smooth and self._y.size):
             return explicit
         trace = current_trace()
-        self._is_hopeful = name == "LSODA" and not (trace.hints.eager or trace.speculative)
+        may_retrace = not (trace.hints.eager or trace.hints.is_export or trace.speculative)
+        self._is_hopeful = name == "LSODA" and may_retrace
         if self._is_hopeful:  # the stiff method is compiled once a call has needed it
             return explicit
         if not has_derivative(self._rate, [k == 0 for k in range(len(self._rate.inputs))]):
