@@ -14,7 +14,7 @@ IS_EXHAUSTIVE = os.environ.get("TRACEJIT_TEST_RANGES") == "all"  # or else the s
 def precision(point, thorough=False):
     """Digits, and the relative step of the differences. Extreme arguments need more."""
     decades = int(max(abs(np.log10(abs(x))) if 0 < abs(x) < np.inf else 0 for x in point))
-    return (560, "1e-170") if thorough else (80 + 4 * decades, f"1e-{25 + decades}")
+    return (610, "1e-190") if thorough else (80 + 4 * decades, f"1e-{25 + decades}")
 
 
 def exact_jets(function, point, free, step):

@@ -305,3 +305,10 @@ def test_loops_that_share_their_inputs_in_another_order():
     np.testing.assert_allclose(
         tj.grad(loss, backend="numpy")(point), differences(loss, point, 1e-6), 1e-6
     )
+
+
+def test_equality_with_a_held_maximum_is_no_short_cut():
+    def top(x):
+        return np.where(x == tj.stop_gradient(x.max()), x, 0.0).sum()
+
+    assert tj.grad(top, backend="numpy")(np.array([0.0, -4.0])).tolist() == [1, 0]

@@ -19,6 +19,7 @@ from tracejit.ops.checks import Check
 from tracejit.ops.control import cond
 from tracejit.ops.elementwise import Term, call
 from tracejit.ops.linalg import matrices
+from tracejit.ops.linalg.determinants import UpperCofactors
 from tracejit.ops.linalg.elimination import LU
 from tracejit.ops.linalg.triangular import (
     LOWER,
@@ -33,7 +34,7 @@ from tracejit.ops.scalars.arithmetic import where
 Entries = list[list[Term]]
 
 _FEWEST_MATRICES = 64
-_LARGEST = {LU: 4, Cholesky: 8, CholeskyPullback: 8, TriangularSolve: 8}
+_LARGEST = {LU: 4, UpperCofactors: 4, Cholesky: 8, CholeskyPullback: 8, TriangularSolve: 8}
 _WIDEST = 16  # right-hand sides
 _DOUBT = 0.6  # a pivot is doubtful below this power of the precision, relative to its column
 
@@ -59,6 +60,8 @@ def write_out_small_matrices(graph: Graph) -> Graph:
             return None
         if isinstance(operation, TriangularSolve):
             return [_substitute(operation, *inputs)]
+        if isinstance(operation, UpperCofactors):
+            return [_upper_cofactors(*inputs)]
         if isinstance(operation, CholeskyPullback):
             return [_pull_back(*map(Term, inputs))]
         if isinstance(operation, Cholesky):
@@ -133,6 +136,17 @@ def _eliminate(a: Value) -> tuple[Values, Term]:
     order = [row[n] for row in rows]
     results = [packed, _joined(swaps, a.shape[:-1]), _joined(order, a.shape[:-1])]
     return results, functools.reduce(operator.and_, sound)
+
+
+def _upper_cofactors(a: Value) -> Value:
+    u = _entries(a)
+    zero, minor = (Term(full(u[0][0].value.shape, k, a.dtype)) for k in (0, 1))
+    rows: Entries = []
+    for k in range(len(u)):
+        border = [-sum((u[i][k] * rows[i][j] for i in range(j, k)), zero) for j in range(k)]
+        rows = [*([x * u[k][k] for x in row] for row in rows), [*border, minor]]
+        minor = minor * u[k][k]
+    return _joined([x for row in rows for x in [*row, *[zero] * (len(u) - len(row))]], a.shape)
 
 
 def _larger(x: Term, y: Term) -> Term:

@@ -49,9 +49,14 @@ def eigen_parts(a: Term, vectors: bool) -> list[Term]:
     return decompose(Eig(vectors), where(finite, a, 0), NO_EIGENVALUES)
 
 
+def is_real(values: Term) -> Term:
+    """The test is of a held value, so that it is not taken for a short cut."""
+    return call("stop_gradient", call("imag", values)).equals(0)
+
+
 def all_real(values: Term) -> bool:
     """Whether complex `values` are all real. That decides a dtype, so it is guarded."""
-    return bool(np.all(wrap(call("imag", values).equals(0).value)))
+    return bool(np.all(wrap(is_real(values).value)))
 
 
 def _general_parts(a: Any, vectors: bool) -> list[Any]:

@@ -27,6 +27,7 @@ from tracejit.ops.linalg.schur import SchurForm, TriangularRoot, schur_form
 from tracejit.ops.primitive import Values
 from tracejit.ops.scalars.arithmetic import where
 from tracejit.ops.surrogates import differentiated_as
+from tracejit.rules.numpy.linalg.decompositions import is_real
 from tracejit.rules.numpy.linalg.operands import one_stack, result
 from tracejit.rules.scipy.linalg.operands import terms
 from tracejit.tracing.array import rule, wrap
@@ -49,7 +50,7 @@ def _restored(form: SchurForm, function: Term, a: Term) -> Term:
     if a.dtype.kind == "c":
         return whole
     values = diagonal(form.triangle)
-    negative = anywhere(call("imag", values).equals(0) & (real_part(values) < 0))
+    negative = anywhere(is_real(values) & (real_part(values) < 0))
 
     def must_be_real(_: Exception) -> bool:
         ops.check(ops.apply("invert", negative), TraceError, _TURNS_COMPLEX)

@@ -25,13 +25,23 @@ _MOST_DOUBLINGS = 60
 _DIED_AWAY = 1e-40
 
 
+def _under(gain: Term, a: Term, b: Term, q: Term, r: Term, s: Term) -> tuple[Term, Term]:
+    """The motion and the running cost under a feedback."""
+    cross = product(s, gain)
+    return a - product(b, gain), q - cross - adjoint(cross) + product(adjoint(gain), r, gain)
+
+
+def _discrete_loop(x: Term, a: Term, b: Term, q: Term, r: Term, s: Term) -> tuple[Term, Term]:
+    """The best motion for the final cost `x`, and the residual, whose terms do not cancel."""
+    gain = divided(r + product(adjoint(b), x, b), product(adjoint(b), x, a) + adjoint(s))
+    motion, cost = _under(gain, a, b, q, r, s)
+    return motion, cost + product(adjoint(motion), x, motion) - x
+
+
 def _improved(guess: Term, a: Term, b: Term, q: Term, r: Term, s: Term) -> Term:
     """The cost of control for ever, by doubling a horizon that ends in the cost `guess`."""
     weight = r + product(adjoint(b), guess, b)
-    gain = divided(weight, product(adjoint(b), guess, a) + adjoint(s))
-    motion, cross = a - product(b, gain), product(s, gain)
-    cost = q - cross - adjoint(cross) + product(adjoint(gain), r, gain)
-    excess = cost + product(adjoint(motion), guess, motion) - guess
+    motion, excess = _discrete_loop(guess, a, b, q, r, s)
     unit = identity(a.value.shape[-1], a.dtype)
 
     def doubled(carries: list[Value]) -> tuple[Value, Values]:
@@ -81,23 +91,19 @@ def _standard_form(a: Any, b: Any, q: Any, r: Any, e: Any, s: Any) -> list[Term]
 
 
 def _solution(found: Value, problem: list[Term], is_discrete: bool) -> Any:
-    def gain_at(x: Term, a: Term, b: Term, _: Term, r: Term, s: Term) -> tuple[Term, Term]:
+    def closed_loop(*inputs: Value) -> tuple[Term, Term]:
+        x, a, b, q, r, s = map(Term, inputs)
         if is_discrete:
-            weight, cross = r + product(adjoint(b), x, b), product(adjoint(a), x, b) + s
-            return divided(weight, product(adjoint(b), x, a) + adjoint(s)), cross
-        return divided(r, product(adjoint(b), x) + adjoint(s)), product(x, b) + s
+            return _discrete_loop(x, a, b, q, r, s)
+        motion, cost = _under(divided(r, product(adjoint(b), x) + adjoint(s)), a, b, q, r, s)
+        return motion, cost + product(adjoint(motion), x) + product(x, motion)
 
     def imbalance(*inputs: Value) -> Value:
-        x, a, _, q, *_ = terms = list(map(Term, inputs))
-        gain, cross = gain_at(*terms)
-        drift = (
-            product(adjoint(a), x, a) - x if is_discrete else product(adjoint(a), x) + product(x, a)
-        )
-        return (drift - product(cross, gain) + q).value
+        return closed_loop(*inputs)[1].value
 
     def inverter(residual: Graph, point: Values) -> Solve:
-        _, a, b, *_ = terms = list(map(Term, point))
-        closed, unit = a - product(b, gain_at(*terms)[0]), identity(a.value.shape[-1], a.dtype)
+        closed, _ = closed_loop(*point)
+        unit = identity(closed.value.shape[-1], closed.dtype)
 
         def solve(c: Value, is_adjoint: bool) -> Value:
             rate, source = closed if is_adjoint else adjoint(closed), Term(c)

@@ -68,7 +68,9 @@ def _log_negative_binomial(k: Any, n: Any, p: Any) -> Any:
 
 def _negative_binomial(k: Any, n: Any, p: Any) -> Any:
     at_one = p**n * (1 - p) ** k * _bounded_exp(_log_negative_ways(k, n))
-    return np.where(p == 1, at_one, exp(_log_negative_binomial(k, n, p)))
+    mass = np.where(p == 1, at_one, exp(_log_negative_binomial(k, n, p)))
+    # This one is nearly linear in each argument, so by logarithms its curvature would cancel.
+    return np.where((k == 1) & (n < 1), n * p**n * (1 - p), mass)
 
 
 def _log_beta_binomial(self: Any, k: Any, n: Any, a: Any, b: Any) -> Any:

@@ -17,7 +17,7 @@ from tracejit.rules.scipy.special.cumulative import student_log_density
 from tracejit.rules.scipy.special.ufuncs import with_derivative_of
 from tracejit.rules.scipy.stats.covariances import require_regular
 from tracejit.rules.scipy.stats.logarithms import exp
-from tracejit.tracing.array import ArrayTracer, as_array, call, rule, static
+from tracejit.tracing.array import ArrayTracer, as_array, call, result_type, rule, static
 from tracejit.tracing.array.coercion import require
 from tracejit.tracing.array.registry import Rule
 from tracejit.tracing.core.refusal import refuse
@@ -119,7 +119,8 @@ def _student_of(squares: Any, half: Any, size: int, df: Any) -> Any:
     return (student_log_density(squares, df, size) - half).squeeze()[()]
 
 
-def _dirichlet(x: Any, alpha: Any) -> Any:
+def _dirichlet(x: Any, alpha: Any, finish: Rule = np.positive) -> Any:
+    """`finish` gets the logarithm in float64, since large terms cancel in it."""
     x, alpha = as_array(x), as_array(alpha)
     if alpha.ndim != 1 or not x.ndim or len(alpha) - len(x) not in (0, 1):
         raise ValueError(f"points of shape {x.shape} do not fit parameters of shape {alpha.shape}")
@@ -130,10 +131,11 @@ def _dirichlet(x: Any, alpha: Any) -> Any:
     require(
         ~(abs(x.sum(-1) - 1) > 1e-9), "The input vector 'x' must lie within the normal simplex."
     )
+    dtype, x, alpha = result_type(x, alpha, 0.0), x.astype(float), alpha.astype(float)
     scale = special.gammaln(alpha).sum() - special.gammaln(alpha.sum())
     # As a chain of beta functions, it has slopes that do not cancel if one parameter is huge.
     scale = with_derivative_of(scale, special.betaln(alpha[1:], alpha[:-1].cumsum()).sum())
-    return (special.xlogy(alpha - 1, x).T.sum(0) - scale).squeeze()[()]
+    return finish(special.xlogy(alpha - 1, x).T.sum(0) - scale).astype(dtype).squeeze()[()]
 
 
 def _multinomial(x: Any, n: Any, p: Any) -> Any:
@@ -232,6 +234,8 @@ _register(stats.multivariate_normal, (), "pdf", _normal, _frozen_normal)
 _register(stats.multivariate_t, (), "pdf", _student, _frozen_student)
 rule(stats.multivariate_t.logpdf)(_log_student)
 _register(stats.dirichlet, ([1, 1],), "pdf", _dirichlet, lambda self, x: _dirichlet(x, self.alpha))
+rule(stats.dirichlet.pdf)(lambda x, alpha: _dirichlet(x, alpha, exp))
+rule(type(stats.dirichlet([1, 1])).pdf)(lambda self, x: _dirichlet(x, self.alpha, exp))
 _register(
     stats.multinomial,
     (1, [0.5, 0.5]),

@@ -99,6 +99,7 @@ class Tests:
             for node in (self.graph.nodes if self.sources else ())
             if (found := short_cut_of(node)) and node.outputs[0] in self._varying
             if all(x in self._varying or x not in self._of_stored for x in found[0])
+            if not any(x.node and _name(x.node) == "stop_gradient" for x in found[0])
         ]
         keyed = dependents(ties, self.graph.nodes) if ties else ()
         tests = self._overturned([x for x in self.sources if x in keyed], NEAR)

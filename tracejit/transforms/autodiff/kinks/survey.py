@@ -22,6 +22,7 @@ class Survey:
     nodes    Those of every scope, in order.
     aliases  For an input of a body, the operand that it is, or is a row of.
     active   What depends on the wanted inputs, other than through `stop_gradient`.
+    held     What depends on them only through it.
     """
 
     def __init__(self, graph: Graph, wanted: Flags) -> None:
@@ -40,6 +41,7 @@ class Survey:
         # Graphs may share an input, which then stands for no one operand.
         self.aliases = {x: y for x, y in self.aliases.items() if self._bindings[x] == 1}
         self.active = self.forward(select(graph.inputs, wanted), _may_pass_derivative)
+        self.held = self.forward(self.active, lambda node: True) - self.active
 
     def forward(self, roots: Iterable[Value], passes: Callable[[Node], bool]) -> set[Value]:
         def following(x: Value) -> list[Value]:

@@ -97,7 +97,7 @@ class Twins:
         """False if they may well be equal nearby too, as `x` and `x.max()` are."""
         active = self._survey.active
         moving = [x for x in pair if x in active]
-        if not moving or len({x.shape for x in moving}) > 1:
+        if not moving or len({x.shape for x in moving}) > 1 or self._survey.held & {*pair}:
             return False
         switch = self._switches.of(*pair)
         atoms = [under_views(x)[-1] for x in switch.atoms.values()] if switch else []

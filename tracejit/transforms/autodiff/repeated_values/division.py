@@ -25,6 +25,7 @@ from tracejit.transforms.autodiff.repeated_values.parting import Rates
 from tracejit.transforms.autodiff.reverse import Pullback, accumulate_each, vjp_rule
 
 _REPEATED = 32 * 2.0**-52  # of the largest value: LAPACK's rounding alone opens such a gap
+_WIDE = 1e6  # rounding errors of the largest value: over such a gap, a quotient keeps six digits
 _NOISE = 8  # rounding errors of its terms: what a numerator is expected to be off by
 _LEFT_OVER = 1e-4  # of its terms: what a numerator may keep at a repeated value, and still vanish
 _STEEP = 1e3  # times a typical quotient: one beyond this is a pole, not a kink
@@ -200,5 +201,6 @@ class _Division:
         settled = vanishes | (cancelled & ((rest <= noise) | drowned))
         bounded = abs(numerator) * top < _STEEP * abs(divisor) * largest(sizes)
         blind = (settled | cancelled) & ~known
-        refuse_where(blind | (repeated & ~settled & ~bounded), _NO_DERIVATIVE)
-        return limit, settled
+        is_wide = abs(divisor) > _WIDE * precision * top
+        refuse_where((blind & ~is_wide) | (repeated & ~settled & ~bounded), _NO_DERIVATIVE)
+        return limit, settled & ~blind
