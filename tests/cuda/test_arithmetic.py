@@ -75,6 +75,8 @@ def test_basic_functions_at_the_edges_of_each_dtype(cupy, with_nvrtc, dtype):
 def test_every_formula(cupy, with_nvrtc, dtype):
     def body(*inputs):
         formulas = [f for f in SCALAR_FUNCTIONS.values() if f.routine and "f" in f.kinds]
+        # The higher derivatives in a shape are the same code as the first, and much longer.
+        formulas = [f for f in formulas if sum(map(int, re.findall(r"_(\d)", f.name))) < 2]
         return {f.name: ops.apply(f.name, *(inputs * 2)[-f.arity :]) for f in formulas}
 
     arrays = [RNG.uniform(1.5, 6, 50), RNG.integers(2, 5, 50), RNG.uniform(0.05, 0.95, 50)]

@@ -12,15 +12,16 @@ from tracejit.transforms.autodiff.entry import Gradients
 from tracejit.transforms.autodiff.zeros import with_structural_zeros
 
 POSITIVE = "sqrt log log2 log10 log1p power real_power xlogy xlog1py entr rel_entr kl_div"
-POSITIVE += " log1pmx gammaln_rise digamma_rise trigamma_rise log_ratio pseudo_huber"
+POSITIVE += " log1pmx gammaln_rise digamma_rise trigamma_rise log_ratio pseudo_huber stdtr"
 UNIT = "arcsin arccos arctanh logit erfinv erfcinv ndtri betainc betaincc"
 DOMAINS = dict.fromkeys(POSITIVE.split(), (0.2, 3)) | dict.fromkeys(UNIT.split(), (0.1, 0.9))
 DOMAINS |= dict.fromkeys(["arccosh", "zeta", "gammainc", "gammaincc", "beta", "betaln"], (1.3, 4))
-FIXED = {"where": [0], "held": [0], "ldexp": [1], "zeta": [0], "gammainc": [0], "gammaincc": [0]}
-FIXED |= {"betainc": [0, 1], "betaincc": [0, 1]}
+FIXED = {"where": [0], "held": [0], "ldexp": [1], "zeta": [0]}
 NO_DERIVATIVE = {"stop_gradient", "spacing", "product_error"}
 # Operands of these are functions of one another. They are checked through those that use them.
 NO_DERIVATIVE |= {"leg_share", "gamma_kernel", "beta_kernel"}
+# Derivatives in shapes are checked as those of the functions that they are taken from.
+NO_DERIVATIVE |= {name for name in SCALAR_FUNCTIONS if name.split("_")[-1].isdigit()}
 CASES = [
     (name, kind)
     for name, function in SCALAR_FUNCTIONS.items()
@@ -177,8 +178,6 @@ def test_zero_wins_leaves_higher_orders_whole():
     assert derivatives == [0, 2, 0, -8]
 
 
-@pytest.mark.parametrize(("name", "k"), [("gammainc", 0), ("betainc", 1), ("zeta", 0)])
-def test_a_missing_partial_is_refused(name, k):
-    point = [2.0, 2.0, 0.5][-SCALAR_FUNCTIONS[name].arity :]
-    with pytest.raises(TraceError, match=f"derivative of scipy.special.{name} with respect to"):
-        evaluate(pulled_back(function_of(name), k), *point)
+def test_a_missing_partial_is_refused():
+    with pytest.raises(TraceError, match=r"derivative of scipy\.special\.zeta with respect to"):
+        evaluate(pulled_back(function_of("zeta"), 0), 2.0, 0.5)

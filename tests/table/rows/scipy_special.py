@@ -13,12 +13,6 @@ POWERS = np.array([0.0, 1e-4, 0.7, -0.4])
 SHAPES = np.array([0.7, 2.0, 5.5])
 
 
-def with_fixed_shapes(name, count, sample):
-    """The incomplete functions have no derivative in their shape parameters."""
-    function = getattr(special, name)
-    return row(function, lambda x: function(*[SHAPES, SHAPES[::-1]][:count], x), sample)
-
-
 def of_degrees(name, *parameters):
     function = getattr(special, f"eval_{name}")
     return row(
@@ -48,12 +42,20 @@ ROWS = [
         for name in ("boxcox", "boxcox1p", "inv_boxcox", "inv_boxcox1p")
     ],
     *[
-        with_fixed_shapes(name, 1, positive(3))
-        for name in ("gammainc", "gammaincc", "chdtr", "chdtrc", "pdtr", "pdtrc")
+        row(getattr(special, name), *[positive(3)] * count, last(3))
+        for count, last, names in [
+            (1, positive, "gammainc gammaincc chdtr chdtrc"),
+            (2, positive, "fdtr fdtrc gdtr gdtrc"),
+            (1, unit, "gammaincinv gammainccinv chdtri stdtrit"),
+            (2, unit, "betainc betaincc betaincinv betainccinv fdtri gdtrix"),
+        ]
+        for name in names.split()
     ],
-    *[with_fixed_shapes(name, 2, positive(3)) for name in ("fdtr", "fdtrc", "gdtr", "gdtrc")],
-    *[with_fixed_shapes(name, 2, unit(3)) for name in ("betainc", "betaincc")],
-    row(special.stdtr, lambda t: special.stdtr(SHAPES, t * [[1], [0], [9]]), real(3)),
+    *[row(f, lambda m, f=f: f(SHAPES, m), positive(3)) for f in (special.pdtr, special.pdtrc)],
+    row(special.gdtria, unit(3), positive(3), positive(3)),
+    row(special.stdtr, lambda df, t: special.stdtr(df, t * [[1], [0], [9]]), positive(3), real(3)),
+    row(special.ndtri_exp, real(3, low=-9, high=-0.6)),
+    row(special.owens_t, real(3), real(3)),
     row(
         special.poch,
         lambda m: special.poch([[-3.3], [-200.4], [400]], m),

@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 import pytest
-from scipy import integrate, interpolate, ndimage, optimize, special, stats
+from scipy import integrate, interpolate, ndimage, optimize, stats
 from scipy.sparse.linalg import LinearOperator, tfqmr
 
 import tracejit as tj
@@ -95,11 +95,6 @@ TABLE = interpolate.RegularGridInterpolator([np.arange(2.0)], np.arange(2.0))
         (lambda a: stats.kappa3.pdf(1.0, a), "scipy.stats.kappa3.pdf"),
         (lambda a: stats.gamma.ppf(0.5, a), "scipy.stats.gamma.ppf"),
         (lambda a: integrate.nquad(Distance(a), [(0, 1)])[0], "scipy.integrate.nquad"),
-        (lambda a: stats.t.cdf(1.2, a), "scipy.stats.t.cdf with respect to `df`"),
-        (lambda a: stats.chi2(df=a).sf(1.2), "scipy.stats.chi2.sf with respect to `df`"),
-        (lambda a: stats.f.cdf(1.2, 3, a), "scipy.stats.f.cdf with respect to `dfd`"),
-        (lambda a: special.stdtr(a, 1.2), "scipy.special.stdtr with respect to `df`"),
-        (lambda a: special.betainc(2, a, 0.5), "scipy.special.betainc with respect to `b`"),
     ],
 )
 def test_a_refusal_names_what_was_called(f, text):

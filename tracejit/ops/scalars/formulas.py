@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.ir import ArrayType, Graph, Value, build_graph
-from tracejit.ops.control import Cond, cond, while_loop
+from tracejit.ops.control import Cond, While, cond, while_loop
 from tracejit.ops.elementwise import SCALAR_FUNCTIONS, Partial, Term, call, define
 from tracejit.ops.primitive import BOOL, Array, Primitive
 
@@ -28,7 +28,7 @@ def routine_graph(name: str, dtype: np.dtype[Any]) -> Graph:
 
 
 def define_formula(name: str, *partials: Partial, kinds: str = "f", **fields: Any) -> None:
-    """Add a function that no library has. NumPy evaluates its formula, which must not loop."""
+    """Add a function that no library has. NumPy evaluates its formula."""
     define(name, len(partials), kinds, *partials, evaluate=partial(_evaluate, name), **fields)
 
 
@@ -45,11 +45,22 @@ def _on_arrays(graph: Graph, inputs: Sequence[Array]) -> list[Array]:
         if isinstance(operation, Cond):
             arms = [_on_arrays(arm, operands[1:]) for arm in operation.subgraphs]
             results: Sequence[Array] = [np.where(operands[0], *x) for x in zip(*arms, strict=True)]
+        elif isinstance(operation, While):
+            results = _loop_on_arrays(operation.body, *operands)
         else:
             assert isinstance(operation, Primitive)
             results = operation.evaluate(*operands)
         arrays.update(zip(node.outputs, results, strict=True))
     return [arrays[x] for x in graph.outputs]
+
+
+def _loop_on_arrays(body: Graph, *operands: Array) -> list[Array]:
+    """An element that has finished keeps its carries while the others go on."""
+    state, invariants = list(operands[: len(body.outputs)]), operands[len(body.outputs) :]
+    while state[0].any():
+        following = _on_arrays(body, [*state[1:], *invariants])
+        state = [np.where(state[0], *pair) for pair in zip(following, state, strict=True)]
+    return state[1:]
 
 
 def iterate(

@@ -22,6 +22,7 @@ from tracejit.ops.linalg.schur import Balance, Schur, TriangularRoot, Triangular
 from tracejit.ops.linalg.singular import SVD
 from tracejit.ops.linalg.triangular import Cholesky, CholeskyPullback, TriangularSolve
 from tracejit.ops.sorting import Argsort
+from tracejit.ops.ufuncs import SciPyUfunc
 from tracejit.runtime.routines.routine import Routine
 
 __all__ = ["Routine", "find_routine", "gemm_routine", "syrk_routine"]
@@ -44,6 +45,7 @@ _PLANNERS: dict[type[Operation], tuple[str, str]] = {
     Eig: ("numpy_loops", "eig"),
     SVD: ("numpy_loops", "svd"),
     Fourier: ("numpy_loops", "fourier"),
+    SciPyUfunc: ("numpy_loops", "scipy_ufunc"),
     Butterflies: ("butterflies", "butterflies"),
 }
 _STACKED = TriangularSolve, Cholesky, CholeskyPullback, LU, UpperCofactors, QR, Eigh, Eig, SVD

@@ -1,4 +1,4 @@
-"""Fourier transforms and iterative decompositions, by the C loops of NumPy's own ufuncs.
+"""Fourier transforms, iterative decompositions and special functions, by the C loops of ufuncs.
 
 Calling the code that NumPy calls gives its bits, and so its signs and its order of eigenvectors.
 These loops take their scratch space from `malloc`. Where a NumPy lacks one, there is no routine.
@@ -16,6 +16,7 @@ from tracejit.ir import ArrayType
 from tracejit.ops.fourier import Fourier
 from tracejit.ops.linalg.eigen import Eig, Spectral
 from tracejit.ops.linalg.singular import SVD
+from tracejit.ops.ufuncs import SciPyUfunc
 from tracejit.runtime.routines.native import (
     Pointer,
     address_in,
@@ -27,9 +28,11 @@ from tracejit.runtime.routines.native import (
     pointer_to,
 )
 from tracejit.runtime.routines.routine import Routine
+from tracejit.runtime.routines.sharing import Part, in_parts, shares
 
 # From NumPy's C API: the place of PyUFunc_getfperr in its table, and the flag NPY_FPE_INVALID.
 _TAKE_ERRORS, _INVALID = 28, 8
+_SPECIAL_WORK = 300  # of one element of a special function, in multiplications
 _ADDRESS = np.dtype(np.int64)
 
 
@@ -83,6 +86,26 @@ def _transform(arrays: Pointer, settings: Pointer, operands: Pointer) -> int:
         operands[1] = address_in(factor)
         operands[2] = address_in(arrays[1]) + repeat * out_step
         call(loop, operands, sizes, steps, data)
+    return 0
+
+
+def scipy_ufunc(operation: SciPyUfunc, *inputs: ArrayType) -> Routine | None:
+    arrays, size = [*inputs, *operation.infer(*inputs)], inputs[0].size
+    if not (loop := _find_loop(operation.ufunc, [x.dtype for x in arrays])):
+        return None
+    address, steps = address_of(_apply, _ADDRESS), [x.dtype.itemsize for x in arrays]
+    parts = []
+    for start, stop in shares(size, size * _SPECIAL_WORK):
+        settings = *loop, len(arrays), stop - start, *steps
+        routine = Routine(address, settings, len(arrays) * _ADDRESS.itemsize)
+        parts.append(Part(routine, [start * step for step in steps]))
+    return in_parts(parts)
+
+
+def _apply(arrays: Pointer, settings: Pointer, operands: Pointer) -> int:
+    for k in range(settings[2]):  # the loop moves the pointers that it is given
+        operands[k] = address_in(arrays[k])
+    call(settings[0], operands, at(settings, 3), at(settings, 4), pointer_to(np.int8, settings[1]))
     return 0
 
 

@@ -22,6 +22,9 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 TOLERANCE = {4: 2e-5, 8: 1e-10}
 # Digits and the relative step of the differences. Each is tried if the one before does not agree.
 PRECISIONS = [(70, "1e-20"), (130, "1e-25"), (300, "1e-60"), (750, "1e-170"), (2400, "1e-700")]
+# These take their values from SciPy's loops, and are checked by the table of operations.
+BY_SCIPY = """gammaincinv gammainccinv betaincinv betainccinv stdtrit ndtri_exp owens_t chdtri fdtri
+gdtria gdtrix"""
 FAR = mp.mpf(10) ** 700  # stands for infinity
 
 
@@ -32,6 +35,7 @@ def test_every_scalar_function_has_a_row():
 
     wanted = {x for x in vars(np).values() if is_scalar(x)} - {np.spacing}
     wanted |= {x for name, x in vars(special).items() if name in special.__all__}
+    wanted -= {getattr(special, name) for name in BY_SCIPY.split()}
     assert not {x for x in wanted if find_rule(x)} - {row.function for row in ROWS}
 
 

@@ -6,10 +6,11 @@ from tracejit.ops.scalars.special import (
     entropy,
     error,
     gamma,
-    incomplete,
+    inverses,
     kernels,
     quotients,
     robust,
+    shapes,
     zeta,
 )
 
@@ -19,9 +20,10 @@ __all__ = [
     "entropy",
     "error",
     "gamma",
-    "incomplete",
+    "inverses",
     "kernels",
     "quotients",
     "robust",
+    "shapes",
     "zeta",
 ]

@@ -40,18 +40,20 @@ class CalledAs(Source):
     parameters: dict[str, list[str]]
 
 
-def unavailable(name: str, parameter: str) -> Partial:
+def unavailable(name: str, parameter: str, beyond: int = 0) -> Partial:
     """A partial derivative that has no formula here. It raises only if it is wanted."""
-    UNAVAILABLE.setdefault(name, []).append(parameter)
+    if not beyond:
+        UNAVAILABLE.setdefault(name, []).append(parameter)
 
     def refuse(*_: Term) -> Term:
         source, function, names = current_builder().source, f"scipy.special.{name}", [parameter]
         if isinstance(source, CalledAs) and source.parameters.get(parameter):
             function, names = source.function, source.parameters[parameter]
         shown = " or ".join(f"`{each}`" for each in names)
+        order = f" beyond order {beyond}" if beyond else ""
         raise TraceError(
             f"{source or 'The function'} needs the derivative of {function} with respect to "
-            f"{shown}, which tracejit does not have. Keep {shown} fixed with "
+            f"{shown}{order}, which tracejit does not have. Keep {shown} fixed with "
             "tracejit.stop_gradient, or give the function a rule with tracejit.custom_vjp."
         )
 

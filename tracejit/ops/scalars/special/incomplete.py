@@ -1,6 +1,7 @@
 """The regularised incomplete gamma and beta functions, by series and continued fractions.
 
-Each computes the smaller tail directly, and the other as its complement.
+Each computes the smaller tail directly, and the other as its complement. `shapes.py` enters
+them in the table, with their derivatives.
 """
 
 import math
@@ -13,12 +14,11 @@ from tracejit.ops.scalars.arithmetic import scale, where
 from tracejit.ops.scalars.formulas import iterate, polynomial, where_needed
 from tracejit.ops.scalars.special import coefficients
 from tracejit.ops.scalars.special.differences import log_minus_linear
-from tracejit.ops.scalars.special.entries import define_special, in_float64, unavailable
 from tracejit.ops.scalars.special.gamma import LARGE, log_gamma_near_two, stirling_error
 
 _CONVERGED = 2.0**-52
 _MOST_STEPS = 200_000  # a fraction that needs more gives NaN
-_UNIFORM_FROM = 1e5  # three terms of Temme's expansion are enough for a shape this large
+UNIFORM_FROM = 1e5  # three terms of Temme's expansion are enough for a shape this large
 _TINY = 1e-300  # stands in for a zero denominator
 
 
@@ -43,7 +43,7 @@ def _continued_fraction(
     return where(k < _MOST_STEPS, value, np.nan)
 
 
-def _gamma_weight(a: Term, x: Term, deviance: Term) -> Term:
+def gamma_weight(a: Term, x: Term, deviance: Term) -> Term:
     """x**a exp(-x) / gamma(a + 1)."""
     far = call("exp", -deviance - stirling_error(a)) / call("sqrt", 2 * math.pi * a)
     return where(a < LARGE, call("exp", a * call("log", x) - x - call("gammaln", a + 1)), far)
@@ -79,10 +79,10 @@ def _uniform_tail(a: Term, excess: Term, deviance: Term) -> Term:
     return call("exp", -deviance) * (leading + where(excess < 0, -correction, correction))
 
 
-def _incomplete_gamma(a: Term, x: Term, upper: bool) -> Term:
+def incomplete_gamma(a: Term, x: Term, upper: bool) -> Term:
     excess = (x - a) / a
     deviance = -a * log_minus_linear(excess, x / a)
-    weight, uniform = _gamma_weight(a, x, deviance), a >= _UNIFORM_FROM
+    weight, uniform = gamma_weight(a, x, deviance), a >= UNIFORM_FROM
     below = x < where(uniform, a, a + 1)
     summed = ~uniform & (a > 0) & (x > 0) & (weight > 0)
     fraction = _continued_fraction(
@@ -99,7 +99,7 @@ def _incomplete_gamma(a: Term, x: Term, upper: bool) -> Term:
     return where((a >= 0) & (x >= 0) & ~(at_limit & a.equals(x)), result, np.nan)
 
 
-def _beta_weight(a: Term, b: Term, x: Term, shift: Term) -> Term:
+def beta_weight(a: Term, b: Term, x: Term, shift: Term) -> Term:
     """x**a (1 - x)**b / beta(a, b), where `shift` is (a + b) x - a."""
     total = a + b
 
@@ -113,10 +113,10 @@ def _beta_weight(a: Term, b: Term, x: Term, shift: Term) -> Term:
     return where_needed((a >= LARGE) & (b >= LARGE), large, usual)
 
 
-def _incomplete_beta(a: Term, b: Term, x: Term, upper: bool) -> Term:
+def incomplete_beta(a: Term, b: Term, x: Term, upper: bool) -> Term:
     """The fraction is DiDonato and Morris's, in which `shift` carries the only cancellation."""
     shift = b * x - a * (1 - x)
-    weight, below = _beta_weight(a, b, x, shift), x * (a + b + 2) < a + 1
+    weight, below = beta_weight(a, b, x, shift), x * (a + b + 2) < a + 1
     p, q = where(below, a, b), where(below, b, a)
     z, rest = where(below, x, 1 - x), where(below, 1 - x, x)
     lead = 1 + where(below, -shift, shift)
@@ -136,7 +136,7 @@ def _incomplete_beta(a: Term, b: Term, x: Term, upper: bool) -> Term:
     return where((a >= 0) & (b >= 0) & (x >= 0) & (x <= 1) & ~(at_zero & at_one), result, np.nan)
 
 
-def _gamma_density(a: Term, x: Term) -> Term:
+def gamma_density(a: Term, x: Term) -> Term:
     """At zero the power stays out of the exponent, where it would lose its own derivative."""
     rest = -x - call("gammaln", a)
     inside = call("exp", call("gamma_kernel", a, x, x, call("xlogy", a - 1, x) + rest))
@@ -144,41 +144,9 @@ def _gamma_density(a: Term, x: Term) -> Term:
     return where(x.equals(np.inf), 0, where(x.equals(0), at_zero, inside))
 
 
-def _beta_density(a: Term, b: Term, x: Term) -> Term:
+def beta_density(a: Term, b: Term, x: Term) -> Term:
     rest = -call("betaln", a, b)
     plain = call("xlogy", a - 1, x) + call("xlog1py", b - 1, -x) + rest
     inside = call("exp", call("beta_kernel", a, b, x, 1 - x, x * (1 - x), plain))
     at_end = scale(call("power", x, a - 1) * call("power", 1 - x, b - 1), call("exp", rest))
     return where(x.equals(0) | x.equals(1), at_end, inside)
-
-
-define_special(
-    "gammainc",
-    unavailable("gammainc", "a"),
-    lambda t, a, x, out: scale(t, in_float64(_gamma_density)(a, x)),
-    routine=in_float64(lambda a, x: _incomplete_gamma(a, x, upper=False)),
-    cost=1500,
-)
-define_special(
-    "gammaincc",
-    unavailable("gammaincc", "a"),
-    lambda t, a, x, out: scale(t, -in_float64(_gamma_density)(a, x)),
-    routine=in_float64(lambda a, x: _incomplete_gamma(a, x, upper=True)),
-    cost=1500,
-)
-define_special(
-    "betainc",
-    unavailable("betainc", "a"),
-    unavailable("betainc", "b"),
-    lambda t, a, b, x, out: scale(t, in_float64(_beta_density)(a, b, x)),
-    routine=in_float64(lambda a, b, x: _incomplete_beta(a, b, x, upper=False)),
-    cost=2500,
-)
-define_special(
-    "betaincc",
-    unavailable("betaincc", "a"),
-    unavailable("betaincc", "b"),
-    lambda t, a, b, x, out: scale(t, -in_float64(_beta_density)(a, b, x)),
-    routine=in_float64(lambda a, b, x: _incomplete_beta(a, b, x, upper=True)),
-    cost=2500,
-)

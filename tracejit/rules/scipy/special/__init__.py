@@ -3,10 +3,11 @@
 from tracejit.rules.scipy.special import (
     combinatorics,
     cumulative,
+    hosted,
     integrals,
     orthogonal,
     softmax,
     ufuncs,
 )
 
-__all__ = ["combinatorics", "cumulative", "integrals", "orthogonal", "softmax", "ufuncs"]
+__all__ = ["combinatorics", "cumulative", "hosted", "integrals", "orthogonal", "softmax", "ufuncs"]

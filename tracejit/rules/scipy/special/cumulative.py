@@ -10,7 +10,7 @@ from scipy import special
 from tracejit import ops
 from tracejit.ir import Value
 from tracejit.ops.elementwise import Term
-from tracejit.ops.primitive import Tangents, Values, accumulate
+from tracejit.ops.primitive import Tangents, Values
 from tracejit.ops.scalars.arithmetic import scale
 from tracejit.ops.surrogates import Surrogate
 from tracejit.rules.scipy.special.combinatorics import log_gamma_excess
@@ -20,24 +20,27 @@ from tracejit.tracing.array import as_array, to_value, wrap
 
 @dataclass(frozen=True)
 class Integral(Surrogate):
-    """Takes `(result, result, x, density)`. The result was computed from `x` held constant."""
+    """Takes `(result, held, x, density, free)`: a probability with `x` held constant, and not.
+
+    The held one has a tangent only if a shape moves. That tangent would have no slope in `x`.
+    """
 
     def tangent(self, result: Value, arguments: Values, tangents: Tangents) -> Value | None:
-        of_shapes, of_x, _ = tangents
-        if not of_x:
-            return of_shapes
-        return accumulate(of_shapes, scale(Term(of_x), Term(arguments[2])).value)
+        of_shapes, of_x, _, of_all = tangents
+        if of_shapes or not of_x:
+            return of_all
+        return scale(Term(of_x), Term(arguments[2])).value
 
 
-def integral(probability: Any, x: Any, density: Any) -> Any:
-    """`probability`, with the slope `density` in `x`."""
-    value = to_value(probability)
-    operands = [ops.broadcast(to_value(each), value.shape) for each in (x, density)]
+def integral(held: Any, x: Any, density: Any, free: Any) -> Any:
+    """A probability, with the slope `density` in `x` as long as nothing else moves."""
+    value = to_value(held)
+    operands = [ops.broadcast(to_value(each), value.shape) for each in (x, density, free)]
     return wrap(Integral()(value, value, *operands))
 
 
 def count_of(k: Any) -> Any:
-    """`floor(k)`, as a number with no derivative at all: the incomplete functions lack some."""
+    """`floor(k)`, as a number with no derivative at all, so that none in a shape is computed."""
     return entry("stop_gradient")(np.floor(k))
 
 
@@ -70,16 +73,6 @@ def _f_tail(m: Any, n: Any, x: Any, upper: bool) -> Any:
     return _if_defined((m > 0) & (n > 0) & (x >= 0), tail)
 
 
-@formula(special.stdtr)
-def _stdtr(df: Any, t: Any) -> Any:
-    df, t = df.astype(float), t.astype(float)
-    held = entry("stop_gradient")(t)
-    tail = beta_below(df / 2, 0.5, *_shares(held * held, df)[::-1]) / 2
-    value = np.where(df == np.inf, special.ndtr(held), np.where(t < 0, tail, 1 - tail))
-    density = np.exp(student_log_density(t * t, df, 1))
-    return _if_defined(df > 0, integral(value, t, np.where(np.isinf(t), 0, density)))
-
-
 formula(special.chdtr)(lambda df, x: special.gammainc(df / 2, x / 2))
 formula(special.chdtrc)(lambda df, x: special.gammaincc(df / 2, x / 2))
 formula(special.fdtr)(lambda m, n, x: _f_tail(m, n, x, False))
@@ -88,3 +81,13 @@ formula(special.gdtr)(lambda a, b, x: _if_defined(x >= 0, special.gammainc(b, a 
 formula(special.gdtrc)(lambda a, b, x: _if_defined(x >= 0, special.gammaincc(b, a * x)))
 formula(special.pdtr)(lambda k, m: _if_defined(k >= 0, special.gammaincc(count_of(k) + 1, m)))
 formula(special.pdtrc)(lambda k, m: _if_defined(k >= 0, special.gammainc(count_of(k) + 1, m)))
+formula(special.chdtri)(lambda df, p: 2 * special.gammainccinv(df / 2, p))
+formula(special.gdtrix)(lambda a, b, p: _if_defined(a >= 0, special.gammaincinv(b, p) / a))
+formula(special.gdtria)(lambda p, b, x: _if_defined(x >= 0, special.gammaincinv(b, p) / x))
+
+
+@formula(special.fdtri)
+def _fdtri(m: Any, n: Any, p: Any) -> Any:
+    m, n, p = (each.astype(float) for each in (m, n, p))
+    share, rest = special.betaincinv(m / 2, n / 2, p), special.betainccinv(n / 2, m / 2, p)
+    return _if_defined((m > 0) & (n > 0), n * share / (m * rest))

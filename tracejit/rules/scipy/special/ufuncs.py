@@ -10,7 +10,6 @@ from tracejit import ops
 from tracejit.errors import TraceError
 from tracejit.ir import Value
 from tracejit.ops.surrogates import differentiated_as
-from tracejit.rules.scipy.naming import called_as
 from tracejit.tracing.array import as_array, call, rule, to_value, ufunc_rule, wrap
 from tracejit.tracing.array.coercion import operand
 from tracejit.tracing.core.refusal import refuse
@@ -19,19 +18,7 @@ Formula = Callable[..., Any]
 
 _ENTRIES = """erf erfc erfcx erfinv erfcinv ndtr log_ndtr ndtri expit logit log_expit gamma rgamma
 gammaln gammasgn digamma beta betaln xlogy xlog1py entr rel_entr kl_div exprel i0 i1 i0e i1e j0 j1
-gammainc gammaincc betainc betaincc pseudo_huber log1p expm1 exp2 cbrt"""
-
-
-# As SciPy's manual names them, for the formulas that lack a derivative in some.
-_PARAMETERS = {
-    "chdtr": "v x",
-    "chdtrc": "v x",
-    "fdtr": "dfn dfd x",
-    "fdtrc": "dfn dfd x",
-    "gdtr": "a b x",
-    "gdtrc": "a b x",
-    "stdtr": "df t",
-}
+gammainc gammaincc betainc betaincc stdtr pseudo_huber log1p expm1 exp2 cbrt"""
 
 
 def formula(ufunc: Any) -> Callable[[Formula], Formula]:
@@ -44,12 +31,7 @@ def formula(ufunc: Any) -> Callable[[Formula], Formula]:
                     f"calls scipy.special.{ufunc.__name__} on complex numbers",
                     "Use real arguments, or give the call a rule with tracejit.custom_vjp.",
                 )
-            operands, names = list(map(wrap, values)), _PARAMETERS.get(ufunc.__name__)
-            if names is None:
-                return to_value(compute(*operands), values[-1].dtype)
-            named = dict(zip(names.split(), operands, strict=True))
-            with called_as(f"scipy.special.{ufunc.__name__}", named):
-                return to_value(compute(*operands), values[-1].dtype)
+            return to_value(compute(*map(wrap, values)), values[-1].dtype)
 
         ufunc_rule(ufunc, on_values)
         return compute

@@ -136,7 +136,7 @@ def by_incomplete_function(
     slope: Callable[..., Any] = lambda self, *args: self._pdf(*args),
     varied: int = 0,
 ) -> Methods:
-    """For tails that have a derivative in one argument alone, that of index `varied`.
+    """For tails whose slope in the argument of index `varied` has a formula of its own.
 
     `tails(*args)` gives the lower and the upper one. `slope(self, *args)` is the derivative of the
     lower, and `log_kernel(self, *args)` is their kernel.
@@ -147,7 +147,8 @@ def by_incomplete_function(
             scalar_function("stop_gradient", x) if k == varied else x for k, x in enumerate(args)
         ]
         density = slope(self, *args)
-        return integral(tails(*held)[side].probability, args[varied], -density if side else density)
+        fixed, free = (tails(*each)[side].probability for each in (held, args))
+        return integral(fixed, args[varied], -density if side else density, free)
 
     def logarithm(side: int, self: Any, *args: Any) -> Any:
         own, other = probability(side, self, *args), probability(1 - side, self, *args)
