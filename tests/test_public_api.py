@@ -58,3 +58,9 @@ def test_importing_loads_no_heavy_or_optional_package():
     code = "import sys, tracejit; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], cwd=PINNED.parents[1], text=True)
     assert "tracejit.dask" in loaded.split() and heavy.isdisjoint(loaded.split())
+
+
+def test_a_gradient_with_no_library_routine_starts_neither_numba_nor_scipy():
+    code = "import sys, numpy, tracejit; tracejit.grad(numpy.tanh)(1.0); print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], cwd=PINNED.parents[1], text=True)
+    assert "llvmlite" in loaded.split() and {"numba", "scipy"}.isdisjoint(loaded.split())

@@ -23,7 +23,6 @@ from numba.core import serialize
 from numba.core.caching import NullCache
 from numba.core.ccallback import CFunc
 from numba.core.compiler import CompileResult
-from numba.core.registry import CPUDispatcher
 
 from tracejit.runtime import disk_cache
 
@@ -39,15 +38,6 @@ def _jit_enabled() -> Iterator[None]:
         yield
     finally:
         settings["DISABLE_JIT"] = before
-
-
-@_jit_enabled()
-def python_callable(function: Callable[..., Any], signature: Any, **options: Any) -> Any:
-    """What `numba.njit` makes of `function` for one signature, with no dispatch on types."""
-    dispatcher = CPUDispatcher(function, targetoptions={"nopython": True, **options})
-    dispatcher._cache = _Cache(function)
-    _kept.append(dispatcher)
-    return dispatcher.compile(signature)
 
 
 @_jit_enabled()

@@ -20,10 +20,10 @@ class Arena(NamedTuple):
 _idle: list[Arena] = []
 
 
-def with_arena(launch: Callable[[int, int, int, int], int], size: int) -> Callable[..., int]:
+def with_arena(launch: Callable[[int, Any, int], int], size: int) -> Callable[..., int]:
     """`launch`, given an arena of at least `size` bytes in place of its last argument."""
 
-    def launch_in_arena(entry: int, plan: int, arguments: int, _: int) -> int:
+    def launch_in_arena(plan: int, arguments: tuple[Any, ...], _: int) -> int:
         try:
             arena = _idle.pop()
         except IndexError:
@@ -32,7 +32,7 @@ def with_arena(launch: Callable[[int, int, int, int], int], size: int) -> Callab
             del arena
             arena = _allocate(size)
         try:
-            return launch(entry, plan, arguments, arena.address)
+            return launch(plan, arguments, arena.address)
         finally:
             if arena.size <= KEPT_BYTES:
                 _idle.append(arena)

@@ -16,6 +16,7 @@ from tracejit.ops.contraction import Contract
 from tracejit.ops.primitive import Array, Primitive
 from tracejit.runtime.cpu.arenas import with_arena
 from tracejit.runtime.cpu.host import Processor, host
+from tracejit.runtime.cpu.launcher import launcher
 from tracejit.runtime.cpu.machine_code import compile_assembly, link, on_compiler_thread
 from tracejit.runtime.cpu.support import STACK_ARENA_BYTES, support
 from tracejit.runtime.executable import Description, Executable, Layout
@@ -96,8 +97,6 @@ class LoadedStep:
         self._plan = self._table([*header, len(expected), *expected])
 
     def executable(self) -> Executable:
-        from tracejit.runtime.cpu.launcher import launcher  # imports Numba
-
         launch = launcher()
         if self.scratch_bytes > STACK_ARENA_BYTES:
             launch = with_arena(launch, self.scratch_bytes)
@@ -106,8 +105,7 @@ class LoadedStep:
         lines = [f"def run({inputs}):"]
         lines += [f" r{k} = empty({shape}, dtype{k})" for k, (shape, _) in enumerate(self._results)]
         lines += [
-            f" arguments = ({inputs}{results})",
-            f" if not launch({support()['tracejit_enter']}, {self._plan}, id(arguments), 0):",
+            f" if not launch({self._plan}, ({inputs}{results}), 0):",
             f"  return ({results})",
         ]
         names: dict[str, Any] = {"empty": np.empty, "launch": launch, "step": self}

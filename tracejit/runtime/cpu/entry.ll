@@ -12,6 +12,10 @@
 %plan = type { ptr, ptr, i64, i64, i64, i64, [0 x ptr] }
 
 declare i64 @PyLong_AsLongLongAndOverflow(ptr, ptr)
+declare ptr @PyLong_AsVoidPtr(ptr)
+declare ptr @PyLong_FromLongLong(i64)
+declare ptr @PyEval_SaveThread()
+declare void @PyEval_RestoreThread(ptr)
 declare i32 @PyGILState_Ensure()
 declare void @PyGILState_Release(i32)
 declare i32 @PyErr_CheckSignals()
@@ -122,11 +126,19 @@ no:
   ret i1 false
 }
 
-; Runs a step on a tuple of inputs and results. With no arena, it uses a small one on the stack.
-; Returns 0 when done, 1 if a Python exception is pending, or 2 if an input is not as expected.
-define i64 @tracejit_enter(ptr %plan, ptr %tuple, ptr %given) "probe-stack"="inline-asm" {
+; The built-in function `launch(plan, arguments, arena)`, of two addresses and a tuple of inputs and
+; results. It runs a step without the GIL. With no arena, it uses a small one on the stack. It
+; returns 0 when done, and 2 if an input is not as expected or the step gave up.
+define ptr @tracejit_launch(ptr %self, ptr %operands, i64 %three) "probe-stack"="inline-asm" {
 entry:
   %small = alloca [$stack_arena x i8], align 128
+  %tuple_at = getelementptr ptr, ptr %operands, i64 1
+  %given_at = getelementptr ptr, ptr %operands, i64 2
+  %plan_number = load ptr, ptr %operands
+  %tuple = load ptr, ptr %tuple_at
+  %given_number = load ptr, ptr %given_at
+  %plan = call ptr @PyLong_AsVoidPtr(ptr %plan_number)
+  %given = call ptr @PyLong_AsVoidPtr(ptr %given_number)
   %links_at = getelementptr %plan, ptr %plan, i64 0, i32 1
   %items_at = getelementptr %plan, ptr %plan, i64 0, i32 2
   %workspace_at = getelementptr %plan, ptr %plan, i64 0, i32 3
@@ -152,7 +164,7 @@ argument:
   %out = getelementptr ptr, ptr %pointers, i64 %k
   %fits = call i1 @unpack(ptr %object, ptr %expected, i64 %foreign, ptr %spare, ptr %out)
   %next = add i64 %k, 1
-  br i1 %fits, label %arguments, label %unexpected
+  br i1 %fits, label %arguments, label %done
 run:
   %step = load ptr, ptr %plan
   %links = load ptr, ptr %links_at
@@ -160,10 +172,17 @@ run:
   %none_given = icmp eq ptr %given, null
   %arena = select i1 %none_given, ptr %small, ptr %given
   %workspace = getelementptr i8, ptr %arena, i64 %workspace_offset
+  %thread = call ptr @PyEval_SaveThread()
   %status = call i64 %step(ptr %pointers, ptr %links, ptr %arena, ptr %workspace)
-  ret i64 %status
-unexpected:
-  ret i64 2
+  call void @PyEval_RestoreThread(ptr %thread)
+  %raised = icmp eq i64 %status, 1
+  br i1 %raised, label %failed, label %done
+done:
+  %outcome = phi i64 [ %status, %run ], [ 2, %argument ]
+  %number = call ptr @PyLong_FromLongLong(i64 %outcome)
+  ret ptr %number
+failed:
+  ret ptr null
 }
 
 @one_address = private constant [2 x i8] c"n\00"

@@ -1,42 +1,34 @@
-"""The Numba function that runs a step with the GIL released.
+"""The built-in function through which Python runs every step: `tracejit_launch` of `entry.ll`.
 
-Numba never frees code and takes long over large functions, so it does not hold the loops itself:
-it calls them, as object code, by address. One launcher therefore serves every step.
+It is made as an extension module would make it, with calls from Python's stable ABI alone. So it
+needs neither a C compiler nor Numba, and costs less to call than a function of ctypes.
 """
 
+import ctypes
 from collections.abc import Callable
 from functools import cache
 from typing import Any
 
-import numba
-from llvmlite import ir
-from numba.extending import intrinsic
+from tracejit.runtime.cpu.support import support
 
-from tracejit.runtime.numba_cache import python_callable
-
-_WORD = numba.int64
+_METH_FASTCALL = 0x80
 
 
-@intrinsic
-def enter(typing: Any, entry: Any, plan: Any, arguments: Any, arena: Any) -> Any:
-    """Call `tracejit_enter`, and pass on the Python exception if it leaves one pending."""
-
-    def generate(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
-        word = ir.IntType(64)
-        function = builder.inttoptr(operands[0], ir.FunctionType(word, [word] * 3).as_pointer())
-        status = builder.call(function, operands[1:])
-        with builder.if_then(builder.icmp_signed("==", status, word(1)), likely=False):
-            context.call_conv.return_exc(builder)
-        return status
-
-    return _WORD(_WORD, _WORD, _WORD, _WORD), generate
-
-
-def _launch(entry: int, plan: int, arguments: int, arena: int) -> int:
-    return enter(entry, plan, arguments, arena)
+class _MethodDefinition(ctypes.Structure):
+    _fields_ = (
+        ("name", ctypes.c_char_p),
+        ("function", ctypes.c_void_p),
+        ("flags", ctypes.c_int),
+        ("documentation", ctypes.c_char_p),
+    )
 
 
 @cache
-def launcher() -> Callable[[int, int, int, int], int]:
+def launcher() -> Callable[[int, tuple[Any, ...], int], int]:
     """Call this on the compiler thread."""
-    return python_callable(_launch, _WORD(_WORD, _WORD, _WORD, _WORD), nogil=True, _nrt=False)
+    definition = _MethodDefinition(b"launch", support()["tracejit_launch"], _METH_FASTCALL, None)
+    # The function points to its definition, and may outlive this module while Python exits.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(definition))
+    signature = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)
+    make = signature(("PyCFunction_NewEx", ctypes.pythonapi))
+    return make(ctypes.addressof(definition), None, None)

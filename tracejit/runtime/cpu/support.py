@@ -11,7 +11,7 @@ from tracejit.runtime.cpu.host import host
 from tracejit.runtime.cpu.machine_code import compile_assembly, link
 
 STACK_ARENA_BYTES = 32 * 1024
-_SYMBOLS = "enter", "call_python", "give_up", "poll", "parallel", "clear_pool"
+_SYMBOLS = "launch", "call_python", "give_up", "poll", "parallel", "clear_pool"
 
 
 @cache
