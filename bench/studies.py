@@ -15,6 +15,7 @@ import numpy as np
 
 import tracejit as tj
 from bench import machine
+from bench.back_ends import back_ends
 from bench.beside_numba import nests, passes
 from bench.dialect import Dialect
 from bench.findings import Finding, growth
@@ -174,6 +175,7 @@ STUDIES = {
         layouts,
         products,
         start,
+        back_ends,
         solvers,
     )
 }

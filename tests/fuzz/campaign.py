@@ -40,6 +40,7 @@ MINIMISING_SECONDS = 20
 # Hypothesis remembers every choice of a run, so a long campaign is made of short runs.
 PROGRAMS_PER_DRAW = 300
 # Odd, so that it meets both CPU targets. The simulator needs Linux.
+NUMBA_EVERY = 23  # Numba takes about a second over each graph
 CUDA_EVERY = 31 if sys.platform == "linux" else 0
 COMPILE_OBJECTS_EVERY = 40
 COMPILE_LOOPS_EVERY = 10
@@ -136,6 +137,7 @@ def _options():
     add("--seed", type=int, default=0, help="another seed gives other programs")
     add("--seconds", type=float, default=float("inf"), help="stop early")
     add("--cuda-every", type=int, default=CUDA_EVERY, metavar="N", help="0 leaves CUDA out")
+    add("--numba-every", type=int, default=NUMBA_EVERY, metavar="N", help="0 leaves Numba out")
     add("--backends", nargs="+", choices=list(BACKENDS), help="run every program on just these")
     add("--record", type=Path, default=Path(os.devnull), help="a file of programs not to repeat")
     add("--replay", type=Program.from_token, metavar="TOKEN", help="run just this program")
@@ -153,6 +155,8 @@ def _options():
 
 def _labels(program, number, options):
     cuda_every = options.cuda_every
+    if options.numba_every and (number + 1) % options.numba_every == 0:
+        return ["numpy", ("numba", "numba-small")[number // options.numba_every % 2]]
     if isinstance(program, LoopScript):
         turn, is_interpreted = divmod(number, options.compile_every)
         if is_interpreted:

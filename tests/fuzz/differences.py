@@ -61,6 +61,8 @@ BACKENDS = {
     "numpy": ("numpy", nullcontext),
     "cpu": ("cpu", nullcontext),
     "cpu-small": ("cpu", _tiny_caches),
+    "numba": ("numba", nullcontext),
+    "numba-small": ("numba", _tiny_caches),
     "cuda": ("cuda", _small_gpu),
 }
 

@@ -1,6 +1,8 @@
 """Every row of `rows/` against NumPy and finite differences, under vmap and on each back end."""
 
 import importlib
+import os
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +19,7 @@ FAMILIES = {
     for path in sorted(Path(__file__).with_name("rows").glob("[a-z]*.py"))
 }
 STEP = 1e-5
+NUMBA_EVERY = int(os.environ.get("TRACEJIT_NUMBA_EVERY", "60"))  # 1 runs every row on Numba
 
 
 def rows(wanted=lambda row: True):
@@ -192,6 +195,12 @@ def test_cpu(row, backend="cpu"):
             row.tolerance,
             compiled=lambda *arrays: compiled(list(arrays))[0],
         )
+
+
+@pytest.mark.slow
+@rows(lambda row: zlib.crc32(row.name.encode()) % NUMBA_EVERY == 0)
+def test_numba(row):
+    test_cpu(row, "numba")
 
 
 def test_the_checks_notice_a_wrong_value_and_a_wrong_derivative():

@@ -8,9 +8,10 @@ from tracejit.dispatch.long_loops import compiling_long_loops
 from tracejit.dispatch.lowering import lower
 from tracejit.ir import format_graph
 from tracejit.runtime import backends
-from tracejit.runtime.executable import layout_of, readable
+from tracejit.runtime.executable import Context, layout_of, readable
 from tracejit.tracing.recording import Call, dry_trace
 from tracejit.transforms.autodiff.control import long_logs
+from tracejit.transforms.autodiff.zeros import NanInDerivative
 
 
 @dataclass(frozen=True, repr=False)
@@ -59,15 +60,18 @@ class Report:
 def explain(call: Call, cache: Cache) -> Report:
     with compiling_long_loops(cache.backend), long_logs(cache.allows_long_logs(call)):
         recording = dry_trace(call, cache.policy.hints)
-    graph = lower(recording).quick
+    lowered = lower(recording)
+    graph, again = lowered.quick, lowered.rerun
+    labels = [item.place.label for item in recording.inputs]
+    context = Context(labels, (NanInDerivative, lambda: again().quick) if again else None)
     layouts = [layout_of(readable(item.original)) for item in recording.inputs]
-    description = backends.describe(cache.backend, graph, layouts, recording.on_device)
+    description = backends.describe(cache.backend, graph, layouts, recording.on_device, context)
     guards = [
         f"{source} needs a traced value: a call where it differs is traced again"
         for source in recording.guards
     ]
     return Report(
-        format_graph(graph, [item.place.label for item in recording.inputs]),
+        format_graph(graph, labels),
         list(description.kernels),
         description.source,
         description.scratch_bytes,

@@ -15,9 +15,9 @@ from tracejit.ir import Graph
 from tracejit.ops.devices import on_host
 from tracejit.ops.primitive import Array
 from tracejit.runtime import nans
-from tracejit.runtime.executable import Description, Executable, Layout, fits
+from tracejit.runtime.executable import Context, Description, Executable, Layout, fits
 
-BACKENDS = {"cpu": "cpu.backend", "cuda": "cuda", "numpy": "interpreted"}
+BACKENDS = {"cpu": "cpu.backend", "numba": "numba_loops", "cuda": "cuda", "numpy": "interpreted"}
 
 
 class Backend(Protocol):
@@ -35,11 +35,17 @@ def find_backend(name: str) -> Backend:
 
 
 def describe(
-    name: str | None, graph: Graph, layouts: Sequence[Layout], on_device: bool
+    name: str | None,
+    graph: Graph,
+    layouts: Sequence[Layout],
+    on_device: bool,
+    context: Context,
 ) -> Description:
-    """Like `load`, but needs no device."""
+    """Like `load`, but needs no device. Only Numba's source stands alone, and uses `context`."""
     name = _chosen(name, on_device)
     moved = [x.dense(x.container) if _must_move(x, name) else x for x in layouts]
+    if name == "numba":
+        return cast(Any, find_backend(name)).describe(graph, moved, context)
     return find_backend(name).describe(graph, moved)
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from tracejit.ir import Graph
 from tracejit.ops.devices import is_device_type
 from tracejit.ops.primitive import Array
 
@@ -44,6 +45,16 @@ class Description:
     source: str = ""
     scratch_bytes: int = 0
     notes: Sequence[str] = ()
+
+
+class Context(NamedTuple):
+    """What source needs in order to stand alone. `labels` are the user's names for the inputs.
+
+    Where the graph raises the error in `rerun`, the call is answered by the graph that it makes.
+    """
+
+    labels: Sequence[str] = ()
+    rerun: tuple[type[Exception], Callable[[], Graph]] | None = None
 
 
 # Takes the inputs, and returns a new C-ordered array for each output (0-d ones too). If an input

@@ -30,7 +30,7 @@ _kept: list[Any] = []  # code is called by address, so its owners must stay
 
 
 @contextlib.contextmanager
-def _jit_enabled() -> Iterator[None]:
+def jit_enabled() -> Iterator[None]:
     """`NUMBA_DISABLE_JIT` is for the user's own code, but also breaks built-ins such as `min`."""
     settings = vars(numba.config)
     before, settings["DISABLE_JIT"] = settings["DISABLE_JIT"], 0
@@ -40,7 +40,7 @@ def _jit_enabled() -> Iterator[None]:
         settings["DISABLE_JIT"] = before
 
 
-@_jit_enabled()
+@jit_enabled()
 def c_address(function: Callable[..., Any], signature: Any, **options: Any) -> int:
     """The address of what `numba.cfunc` makes of `function`."""
     compiled: Any = CFunc(function, (signature.args, signature.return_type), {}, options)

@@ -38,11 +38,18 @@ from tracejit.schedule.target import Target
 def schedule(graph: Graph, strides: Sequence[tuple[int, ...]], target: Target) -> Program:
     """The program for inputs with these strides. Its arguments are the inputs, then the results."""
     with ex.sharing():
-        graph = run_passes(graph, [write_out_small_matrices, plan_transforms])
-        graph = expand(mark_bounds(graph))
-        outline, uses, notes = lower_and_group(graph, strides, target, _refined)
-        steps = hoist(_plan(outline, uses, target))
+        steps, notes = plan_steps(graph, strides, target)
         return Program(steps, assign_memory(steps, target), notes)
+
+
+def plan_steps(
+    graph: Graph, strides: Sequence[tuple[int, ...]], target: Target
+) -> tuple[list[Step], list[str]]:
+    """The steps, whose buffers have no memory yet, and the notes. Call it under `ex.sharing`."""
+    graph = run_passes(graph, [write_out_small_matrices, plan_transforms])
+    graph = expand(mark_bounds(graph))
+    outline, uses, notes = lower_and_group(graph, strides, target, _refined)
+    return hoist(_plan(outline, uses, target)), notes
 
 
 def _refined(steps: list[Step], target: Target) -> list[Step]:
