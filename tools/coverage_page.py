@@ -16,8 +16,8 @@ NAMESPACES = """numpy numpy.ndarray numpy.linalg numpy.fft numpy.emath numpy.lib
 numpy.polynomial numpy.polynomial.polynomial numpy.polynomial.chebyshev numpy.polynomial.legendre
 numpy.polynomial.laguerre numpy.polynomial.hermite numpy.polynomial.hermite_e math cmath
 scipy.special scipy.stats scipy.linalg scipy.fft scipy.fftpack scipy.integrate scipy.interpolate
-scipy.optimize scipy.signal scipy.ndimage scipy.spatial scipy.spatial.distance scipy.sparse
-scipy.sparse.linalg""".split()  # noqa: SIM905
+scipy.optimize scipy.signal scipy.ndimage scipy.spatial scipy.spatial.distance
+scipy.spatial.transform scipy.sparse scipy.sparse.linalg""".split()  # noqa: SIM905
 
 INTRODUCTION = """\
 # Coverage
@@ -28,6 +28,9 @@ reaches it. An option that a listed function cannot honour also raises `TraceErr
 
 `python -m tools.coverage_page` writes this page from the table of rules, here for {versions}.
 
+A listed class may be made in the function from traced values, or be captured and applied to them.
+The methods of a captured `ShortTimeFFT` take traced values too.
+
 ## Where results may differ
 
 | Function | Difference |
@@ -36,6 +39,9 @@ reaches it. An option that a listed function cannot honour also raises `TraceErr
 | `searchsorted`, `interp` | Only sorted tables give NumPy's answer |
 | `einsum` | Operands are multiplied two at a time, and summed as early as possible. So an infinite operand may give infinity where NumPy's order gives NaN |
 | Fourier, cosine and sine transforms | An infinite element may give NaN where the library gives infinity, or the reverse |
+| `RegularGridInterpolator` and `interpn`, with a spline method | One that is made from traced values solves for its spline directly. SciPy's default solver stops at a relative residual of 1e-5 |
+| `Rotation.as_euler` | At gimbal lock there is no warning, and the derivative is NaN |
+| `Rotation.mean` | The quaternion may have the other sign |
 | Copies of a byte-swapped array, such as `x.copy()` and `x[indices]` | They hold the same values in the machine's byte order, which is also what `x.dtype` reports |
 
 ## Memory layout
@@ -70,7 +76,12 @@ each radius of `gaussian_filter` with a traced `sigma`, and each degree of an or
 | `poly1d`, `roots`, arithmetic on series | A traced end coefficient of exactly zero, which NumPy drops along with its derivative |
 | `scipy.special` | No complex arguments. `zeta(s)` needs s >= 1, and `kv` and its kin need x to be 0, or above 1e-16 for orders up to 2.5 and above 1e-4 for orders up to 30. No derivative in the shape parameters of `gammainc`, `betainc` and the distribution functions built on them |
 | `scipy.stats` | Univariate distributions have `pdf` or `pmf`, `cdf`, `sf`, their logarithms, and `ppf` and `isf`, each where it has a closed form. The commonest also have `mean`, `var` and `std`. Multivariate ones have densities. Summaries take only `nan_policy="propagate"` |
-| `interp1d`, `CubicSpline` | One that the function builds has no quadratic kind or periodic ends if it is given traced values. A captured one has both |
+| `splrep`, `UnivariateSpline`, `RectBivariateSpline`, `make_smoothing_spline` | From traced data, only with `s=0`, given knots or a given `lam`. A captured spline may be of any kind |
+| `RBFInterpolator` | No `neighbors` |
+| `Rotation` | No Davenport angles or `reduce` |
+| `lti` and its kin | No traced leading coefficient of exactly zero in a denominator, or in a numerator whose `num` or `zeros` is read. Responses allow one in the numerator |
+| `butter` and its kin, `firwin`, `ShortTimeFFT` | Cut-offs and signals may be traced, but not ripples or windows. No analog `sos` |
+| An interpolator or `Slerp` that is made from traced values | Only a B-spline can be returned or stored |
 | `scipy.sparse`, `scipy.optimize`, `scipy.integrate` | See [Solvers](solvers.md) |
 """  # noqa: E501
 

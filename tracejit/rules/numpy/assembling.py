@@ -22,6 +22,8 @@ from tracejit.tracing.core.refusal import refuse
 
 borrow(np.atleast_1d, np.atleast_2d, np.atleast_3d)
 borrow(np.hstack, np.vstack, np.dstack, np.column_stack, np.block)
+if "row_stack" in vars(np):  # deprecated, so a later NumPy will lack it
+    borrow(vars(np)["row_stack"])
 borrow(np.trim_zeros)
 borrow(np.fliplr, np.flipud, np.rot90, np.rollaxis)
 borrow(np.split, np.hsplit, np.vsplit, np.dsplit, np.unstack)

@@ -82,6 +82,12 @@ def probe_layouts(*functions: Any) -> None:
             _PROBED.add(RULES[function])
 
 
+def with_own_layout(composite: Rule) -> Rule:
+    """Exempt a rule from probing, as one must be if its function does not check its arguments."""
+    _PROBED.add(composite)
+    return composite
+
+
 def _probed(function: Any, composite: Rule) -> Rule:
     @functools.wraps(composite)
     def probed(*args: Any, **options: Any) -> Any:

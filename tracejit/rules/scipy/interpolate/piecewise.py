@@ -1,7 +1,4 @@
-"""Interpolation in one dimension: `interp1d`, and piecewise cubics such as `CubicSpline`.
-
-An interpolant may be captured, or built while tracing, when its knots and heights have derivatives.
-"""
+"""Piecewise cubics such as `CubicSpline`, and `interp1d`."""
 
 import functools
 import math
@@ -13,19 +10,13 @@ import numpy as np
 from scipy import interpolate, linalg
 
 from tracejit.rules.numpy.sorting import element
+from tracejit.rules.scipy.interpolate.bsplines import Spline
+from tracejit.rules.scipy.interpolate.fitting import interpolating_spline, solve_cyclic
+from tracejit.rules.scipy.objects import when_traced
+from tracejit.rules.scipy.tables import against, placed
 from tracejit.tracing.array import as_array, call, result_type, rule, static
 from tracejit.tracing.array.coercion import require
 from tracejit.tracing.core.refusal import refuse
-
-
-def _against(x: Any, rank: int) -> Any:
-    """`x` with new last axes, to broadcast against heights of `rank` dimensions."""
-    return x[(..., *[None] * (rank - 1))]
-
-
-def _placed(values: Any, point_rank: int, axis: int) -> Any:
-    """`values`, whose first axes are the points', with those moved to `axis`."""
-    return np.moveaxis(values, range(point_rank), range(axis, axis + point_rank))
 
 
 def _require_class(self: Any, kind: Any) -> None:
@@ -53,14 +44,14 @@ def _evaluate(self: Any, x: Any, nu: Any = 0, extrapolate: Any = None) -> Any:
         x = knots[0] + (x - knots[0]) % (knots[-1] - knots[0])
     direction = np.sign(knots[-1] - knots[0])
     piece = np.searchsorted(direction * knots[1:-1], direction * x, "right")
-    offset = _against(x - element(knots, piece), table.ndim - 1)
+    offset = against(x - element(knots, piece), table.ndim - 1)
     values = call(np.zeros, x.shape + table.shape[2:], table.dtype)
     for k, power in enumerate(range(len(table) - 1, nu - 1, -1)):
         term = math.perm(power, nu) * element(table[k], piece)
         values = values * offset + term if k else term
     inside = x == x if extrapolate else (x - knots[0]) * (knots[-1] - x) >= 0
-    values = np.where(_against(inside, table.ndim - 1), values, np.nan)
-    return _placed(values, x.ndim, operator.index(self.axis))
+    values = np.where(against(inside, table.ndim - 1), values, np.nan)
+    return placed(values, x.ndim, operator.index(self.axis))
 
 
 class Piecewise:
@@ -83,7 +74,7 @@ class Piecewise:
         if nu <= 0:
             return self.derivative(-nu)
         rows = [row / (len(self.c) - k) for k, row in enumerate(self.c)]
-        widths = _against(np.diff(self.x), self.c.ndim - 1)
+        widths = against(np.diff(self.x), self.c.ndim - 1)
         areas = np.polyval(np.stack(rows), widths) * widths
         starts = np.concatenate([np.zeros_like(areas[:1]), areas[:-1].cumsum(0)])
         extrapolate = False if isinstance(self.extrapolate, str) else self.extrapolate
@@ -116,7 +107,7 @@ def _samples(x: Any, y: Any, axis: Any) -> tuple[Any, Any, int]:
 
 
 def _chords(x: Any, y: Any) -> tuple[Any, Any]:
-    widths = _against(np.diff(x), y.ndim)
+    widths = against(np.diff(x), y.ndim)
     return widths, np.diff(y, axis=0) / widths
 
 
@@ -155,6 +146,27 @@ def monotone_spline(x: Any, y: Any, axis: Any = 0, extrapolate: Any = None) -> P
     return _hermite(x, y, np.concatenate([at_end(0, 1), inner, at_end(-1, -2)]), extrapolate, axis)
 
 
+@when_traced(interpolate.Akima1DInterpolator)
+def akima_spline(
+    x: Any, y: Any, axis: Any = 0, *, method: Any = "akima", extrapolate: Any = None
+) -> Piecewise:
+    if method not in ("akima", "makima"):
+        raise NotImplementedError(f"`method`={method} is unsupported.")
+    x, y, axis = _samples(x, y, axis)
+    if y.dtype.kind == "c":
+        raise ValueError("`Akima1DInterpolator` only works with real values for `y`.")
+    m, extrapolate = _chords(x, y)[1], False if extrapolate is None else extrapolate
+    if len(x) == 2:
+        return _hermite(x, y, np.concatenate([m, m]), extrapolate, axis)
+    for _ in range(2):
+        m = np.concatenate([2 * m[:1] - m[1:2], m, 2 * m[-1:] - m[-2:-1]])
+    bends = abs(np.diff(m, axis=0)) + (abs(m[1:] + m[:-1]) / 2 if method == "makima" else 0)
+    total = bends[2:] + bends[:-2]
+    is_bent = total > 1e-9 * total.max(initial=0)
+    weighted = m[1:-2] + bends[:-2] / np.where(is_bent, total, 1) * (m[2:-1] - m[1:-2])
+    return _hermite(x, y, np.where(is_bent, weighted, (m[3:] + m[:-3]) / 2), extrapolate, axis)
+
+
 def _end_equation(condition: Any, h: Any, chords: Any, outward: int) -> tuple[Any, Any, Any]:
     """The factors of the end's slope and its neighbour's, and the right side. Rows run inward."""
     if isinstance(condition, str):
@@ -173,13 +185,24 @@ def _end_equation(condition: Any, h: Any, chords: Any, outward: int) -> tuple[An
     return 2.0, 1.0, 3 * chords[0] + outward * h[0] * as_array(value) / 2
 
 
+def _periodic_slopes(x: Any, y: Any) -> Any:
+    is_closed = np.isclose(y[0], y[-1], rtol=1e-15, atol=1e-15)
+    require(is_closed, "The first and last `y` point must be identical when bc_type='periodic'.")
+    h, (widths, chords) = np.diff(x), _chords(x, y)
+    sides = 3 * (widths * np.roll(chords, 1, 0) + np.roll(widths, 1, 0) * chords)
+    entries = np.stack([h, 2 * (h + np.roll(h, 1)), np.roll(h, 1)])
+    slopes = solve_cyclic(as_array(np.arange(len(h)) + np.c_[-1:2]), entries, sides, 1)
+    return np.concatenate([slopes, slopes[:1]])
+
+
 @rule(interpolate.CubicSpline)
 def cubic_spline(
     x: Any, y: Any, axis: Any = 0, bc_type: Any = "not-a-knot", extrapolate: Any = None
 ) -> Piecewise:
-    if isinstance(bc_type, str) and bc_type == "periodic":
-        refuse("builds a periodic spline on traced values", "Repeat a few knots beyond each end.")
     x, y, axis = _samples(x, y, axis)
+    if isinstance(bc_type, str) and bc_type == "periodic":
+        extrapolate = "periodic" if extrapolate is None else extrapolate
+        return _hermite(x, y, _periodic_slopes(x, y), extrapolate, axis)
     first, last = (bc_type, bc_type) if isinstance(bc_type, str) else bc_type
     h, (widths, chords) = np.diff(x), _chords(x, y)
     head, tail = _end_equation(first, h, chords, -1), _end_equation(last, h[::-1], chords[::-1], 1)
@@ -222,23 +245,20 @@ class Interpolant:
         self.bounds_error = not extrapolates if bounds_error is None else bounds_error
         order = np.argsort(x)
         self.x, self.y = (x, y) if assume_sorted else (x[order], y.take(order, self.axis))
-        if self._kind not in _KINDS:
-            _refuse_kind(kind)
+        if self._kind not in _KINDS and not isinstance(self._kind, int):
+            raise NotImplementedError(f"{kind} is unsupported")
         self._built_on = self.x.copy(), call(np.moveaxis, self.y, self.axis, 0).copy()
 
     def __call__(self, x: Any) -> Any:
         knots, heights = self._built_on  # of which SciPy keeps what it has worked out
-        if self._kind not in ("cubic", 3):
+        if _DEGREES.get(self._kind, self._kind) in (0, 1, *_KINDS):
             heights = call(np.moveaxis, self.y, self.axis, 0)
         curve = _curve(self._kind, self.x if self._kind == "linear" else knots, heights)
         return _interpolate(self, x, self._kind, curve)
 
 
-_KINDS = ("linear", "slinear", 1, "cubic", 3, "nearest", "nearest-up", "previous", "next")
-
-
-def _refuse_kind(kind: Any) -> None:
-    refuse(f"interpolates with kind={kind!r}", "Use linear, cubic, nearest, previous or next.")
+_DEGREES = {"zero": 0, "slinear": 1, "quadratic": 2, "cubic": 3}
+_KINDS = ("linear", "nearest", "nearest-up", "previous", "next", *_DEGREES)
 
 
 @rule(interpolate.interp1d.__call__)
@@ -251,8 +271,7 @@ def _call_captured(self: Any, x: Any) -> Any:
     if kind == "spline":
         if self._call.__name__ != "_call_spline":
             refuse("interpolates a spline through NaN", "Leave those points out.")
-        spline = self._spline
-        curve = functools.partial(_b_spline, spline.t, spline.c, static(spline.k), y.shape[1:])
+        curve = functools.partial(_b_spline, self._spline, y.shape[1:])
     elif kind == "linear":
         curve = _curve(kind, as_array(self.x), y)
     else:
@@ -263,17 +282,9 @@ def _call_captured(self: Any, x: Any) -> Any:
     return _interpolate(self, x, kind, curve)
 
 
-def _b_spline(knots: Any, table: Any, degree: int, shape: Any, t: Any) -> Any:
-    """De Boor's recurrence. The rows of `table` are heights of this `shape`, flattened."""
-    knots, table = as_array(knots), as_array(table)
-    piece = np.searchsorted(knots[degree + 1 : len(knots) - degree - 1], t, "right")
-    points = [element(table, piece + k) for k in range(degree + 1)]
-    for level in range(1, degree + 1):
-        for k in range(degree, level - 1, -1):
-            low, high = element(knots, piece + k), element(knots, piece + k + 1 + degree - level)
-            weight = ((t - low) / (high - low))[..., None]
-            points[k] = (1 - weight) * points[k - 1] + weight * points[k]
-    return points[degree].reshape(t.shape + shape)
+def _b_spline(spline: Any, shape: Any, t: Any) -> Any:
+    """The spline's heights are of this `shape`, flattened."""
+    return Spline.of(spline)(t).reshape(t.shape + shape)
 
 
 def _steps(edges: Any, side: Any, y: Any, t: Any) -> Any:
@@ -283,7 +294,7 @@ def _steps(edges: Any, side: Any, y: Any, t: Any) -> Any:
 def _lines(x: Any, y: Any, t: Any) -> Any:
     piece = np.searchsorted(x[1:-1], t, "right")
     start, end = element(x, piece), element(x, piece + 1)
-    near, far = (_against(part / (end - start), y.ndim) for part in (end - t, t - start))
+    near, far = (against(part / (end - start), y.ndim) for part in (end - t, t - start))
     return far * element(y, piece + 1) + near * element(y, piece)
 
 
@@ -292,6 +303,8 @@ def _curve(kind: Any, x: Any, y: Any) -> Callable[[Any], Any]:
         if len(x) < 4:
             raise ValueError("cubic interpolation needs at least 4 points")
         return cubic_spline(x, y)
+    if isinstance(degree := _DEGREES.get(kind, kind), int) and degree != 1:
+        return interpolating_spline(x, y, degree, check_finite=False)
     if kind in ("nearest", "nearest-up"):
         side = "left" if kind == "nearest" else "right"
         return functools.partial(_steps, x[:-1] / 2 + x[1:] / 2, side, y)
@@ -315,5 +328,5 @@ def _interpolate(self: Any, points: Any, kind: Any, curve: Callable[[Any], Any])
             as_array(end, values.dtype)
             for end in (fill if isinstance(fill, tuple) and len(fill) == 2 else (fill, fill))
         ]
-    below, above = (_against(outside, rank) for outside in (t < x[0], t > x[-1]))
-    return _placed(np.where(below, ends[0], np.where(above, ends[1], values)), t.ndim, axis)
+    below, above = (against(outside, rank) for outside in (t < x[0], t > x[-1]))
+    return placed(np.where(below, ends[0], np.where(above, ends[1], values)), t.ndim, axis)

@@ -25,7 +25,7 @@ _BOUNDARIES = {
 }
 
 borrow(signal.fftconvolve, signal.hilbert, signal.filtfilt, signal.lfilter_zi)
-borrow(signal.detrend, signal.freqs, signal.resample, signal.sosfiltfilt)
+borrow(signal.detrend, signal.resample, signal.sosfiltfilt)
 rule(signal.oaconvolve)(borrowed(signal.fftconvolve))
 
 

@@ -32,7 +32,7 @@ borrow(ndimage.laplace, ndimage.sobel, ndimage.prewitt)
 
 
 @helper("_normalize_sequence")
-def _for_each_axis(value: Any, rank: int) -> list[Any]:
+def for_each_axis(value: Any, rank: int) -> list[Any]:
     """SciPy's takes a traced number for a sequence."""
     values = [value] * rank if isinstance(value, str) or not np.iterable(value) else list(value)
     if len(values) != rank:
