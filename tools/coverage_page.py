@@ -78,7 +78,7 @@ each radius of `gaussian_filter` with a traced `sigma`, and each degree of an or
 | `scipy.stats` | Univariate distributions have `pdf` or `pmf`, `cdf`, `sf`, their logarithms, and `ppf` and `isf`, each where it has a closed form. The commonest also have `mean`, `var` and `std`. Multivariate ones have densities. Summaries take only `nan_policy="propagate"` |
 | `splrep`, `UnivariateSpline`, `RectBivariateSpline`, `make_smoothing_spline` | From traced data, only with `s=0`, given knots or a given `lam`. A captured spline may be of any kind |
 | `RBFInterpolator` | No `neighbors` |
-| `Rotation` | No Davenport angles or `reduce` |
+| `Rotation` | No `as_davenport` or `reduce` |
 | `lti` and its kin | No traced leading coefficient of exactly zero in a denominator, or in a numerator whose `num` or `zeros` is read. Responses allow one in the numerator |
 | `butter` and its kin, `firwin`, `ShortTimeFFT` | Cut-offs and signals may be traced, but not ripples or windows. No analog `sos` |
 | An interpolator or `Slerp` that is made from traced values | Only a B-spline can be returned or stored |

@@ -83,12 +83,18 @@ def rewritten(p):
     splrep=lambda p: [si.splrep(moved(p), p, k=k) for k in (1, 2, 3)],
     splrep_knots=lambda p: si.splev(AT, si.splrep(X, p, t=[2.5 + p[0]]), 1),
     splrep_periodic=lambda p: si.splev(AT, si.splrep(X, closed(p), per=True)),
-    splev=lambda p: (si.splev(3 + p, TCK), si.splint(p[0], 4, TCK), si.splev(p, (TCK[0], [TCK[1]] * 2, 3))),
+    splev=lambda p: (
+        si.splev(3 + p, TCK),
+        si.splint(p[0], 4, TCK),
+        si.splev(p, (TCK[0], [TCK[1]] * 2, 3)),
+    ),
     univariate=lambda p: fitpack(si.InterpolatedUnivariateSpline(moved(p), p), p),
     captured_univariate=lambda p: fitpack(SMOOTH, p),
     bivariate=lambda p: surface(si.RectBivariateSpline(moved(p), X[:7], TABLE * p[:7], kx=2), p),
     captured_bivariate=lambda p: surface(SURFACE, p),
     tensor=lambda p: si.NdBSpline((KNOTS, KNOTS), np.outer(p, P), 3)(POINTS + p[0], nu=(1, 0)),
+    powers=lambda p: areas(si.PPoly(np.outer(p[:3], P[1:]), moved(p)), p)[::2],
+    monotone=lambda p: si.pchip_interpolate(X, p, AT, [0, 1]),
     akima=lambda p: [
         si.Akima1DInterpolator(moved(p), p, method=how)(AT[1:-1]) for how in ("akima", "makima")
     ],

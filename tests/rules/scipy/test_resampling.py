@@ -58,6 +58,11 @@ def test_compiled_to_second_order_on_the_grid():
     assert_slopes(lambda p: ndimage.shift(IMAGE, p, mode="mirror"), np.zeros(2), 2, backend=None)
 
 
+@pytest.mark.parametrize("mode", ["constant", "nearest", "mirror"])
+def test_a_coordinate_of_nan(mode):
+    assert_values(lambda x: ndimage.map_coordinates(P, x, None, 1, mode, 3.0), [[np.nan, 1.5]])
+
+
 def test_the_last_pixel_has_the_slope_inside():
     slope = tj.grad(lambda x: ndimage.map_coordinates(P, x, order=1).sum(), backend="numpy")
     assert_allclose(slope(np.array([[0.0, 5.0]])), [np.diff(P)[[0, -1]]])

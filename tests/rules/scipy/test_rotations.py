@@ -44,6 +44,7 @@ def chained(v):
 @cases(
     vectors=lambda v: (forms(Rotation.from_rotvec(v)), forms(Rotation.from_rotvec(v[0], True))),
     quaternions=lambda v: Rotation.from_quat(v.T, scalar_first=True).as_quat(),
+    davenport=lambda v: Rotation.from_davenport(FIXED[0].as_matrix(), "i", v).as_quat(),
     mrp=lambda v: Rotation.from_mrp(v).as_quat(),
     euler=lambda v: [Rotation.from_euler(s, v[:, : len(s)]).as_quat() for s in ("z", "XY", "zxz")],
     matrix=lambda v: Rotation.from_matrix(Rotation.from_rotvec(v).as_matrix()).as_quat(),

@@ -43,14 +43,23 @@ def matrices(s):
 
 def short_time(plan, p):
     z = plan.stft(wave(p)[0], padding="odd")
-    return z, plan.istft(z * p[2]), plan.istft(z, 7, 40), plan.spectrogram(wave(p)[1], detr="linear")
+    return (
+        z,
+        plan.istft(z * p[2]),
+        plan.istft(z, 7, 40),
+        plan.spectrogram(wave(p)[1], detr="linear"),
+    )
 
 
 @pytest.mark.slow
 @cases(
     welch=lambda p: signal.welch(wave(p), p[2], nperseg=16),
-    median=lambda p: signal.welch(wave(p).T, 2, "hamming", 9, 2, 11, "linear", axis=0, average="median"),
-    periodogram=lambda p: [signal.periodogram(wave(p), nfft=n, scaling="spectrum") for n in (9, 64)],
+    median=lambda p: signal.welch(
+        wave(p).T, 2, "hamming", 9, 2, 11, "linear", axis=0, average="median"
+    ),
+    periodogram=lambda p: [
+        signal.periodogram(wave(p), nfft=n, scaling="spectrum") for n in (9, 64)
+    ],
     csd=lambda p: signal.csd(wave(p) + 1j * X, X[:, :50], window=np.hanning(8) + p[2]),
     coherence=lambda p: signal.coherence(wave(p), X[::-1], nperseg=12),
     spectrogram=lambda p: [
@@ -70,7 +79,11 @@ def short_time(plan, p):
     captured=lambda p: (signal.lsim(PLANT, p[0] * U, T), PLANT.bode(p), PLANT.step(T=T * p[0])),
     step=lambda p: (signal.step(ratio(p), T=T), space(p).impulse(T=T), space(p).step(N=9)),
     zpk=lambda p: signal.lti([-p[0]], [-p[1] + 1j, -p[1] - 1j], p[2]).step(T=T),
-    bode=lambda p: (signal.bode(ratio(p), W), space(p).freqresp(W), signal.lti(*ratio(p)).bode(n=5)),
+    bode=lambda p: (
+        signal.bode(ratio(p), W),
+        space(p).freqresp(W),
+        signal.lti(*ratio(p)).bode(n=5),
+    ),
     dlsim=lambda p: (signal.dlsim(sampled(p), U), sampled(p).to_ss().output(U, T, p[:2])),
     dstep=lambda p: (sampled(p).step(n=8), signal.dimpulse(sampled(p), n=8), sampled(p).bode(W)),
     discretise=lambda p: [

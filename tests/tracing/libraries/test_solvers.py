@@ -83,13 +83,13 @@ def test_a_custom_rule_gives_such_a_solver_its_derivative():
         np.testing.assert_allclose(both(a), [2 * by_comparing(Distance(a)), 2])
 
 
-TABLE = interpolate.RegularGridInterpolator([np.arange(2.0)], np.arange(2.0))
+TABLE = interpolate.FloaterHormannInterpolator(np.arange(4.0), np.arange(4.0))
 
 
 @pytest.mark.parametrize(
     ("f", "text"),
     [
-        (lambda a: TABLE([a])[0], "`TABLE`, a scipy.interpolate.RegularGridInterpolator"),
+        (lambda a: TABLE([a])[0], "`TABLE`, a scipy.interpolate.FloaterHormannInterpolator"),
         (lambda a: interpolate.Rbf([0, 1], [0, 1])(a), "a scipy.interpolate.Rbf"),
         (lambda a: stats.gaussian_kde([0, 1]).logpdf(a), "scipy.stats.gaussian_kde.logpdf"),
         (lambda a: stats.kappa3.pdf(1.0, a), "scipy.stats.kappa3.pdf"),

@@ -4,6 +4,7 @@ SciPy itself makes and uses an object until an argument of the compiled function
 there on a `StandIn` does the work, and a real object that meets a traced value is read into one.
 """
 
+import copy
 import functools
 from collections.abc import Callable
 from typing import Any, ClassVar, Self, TypeVar
@@ -31,7 +32,7 @@ class StandIn(Compound):
     def of(cls, item: Any) -> Self:
         """`item`, or a stand-in that shares the arrays of that real object."""
         if issubclass(type(item), cls):
-            return item  # type: ignore[no-any-return]
+            return item
         if not item.__class__.__module__.startswith("scipy."):
             refuse(
                 f"passes a traced value to a {item.__class__.__name__}, which extends a class of"
@@ -49,7 +50,7 @@ class StandIn(Compound):
         return self._real
 
     def held(self) -> list[Any]:
-        return list(vars(self).values())
+        return [vars(self)[name] for name in self._fields]
 
     def recipe(self) -> tuple[Callable[..., Any], list[Any]]:
         refuse(
@@ -73,9 +74,10 @@ class StandIn(Compound):
         vars(self)[name] = item
 
     def __copy__(self) -> Self:
-        duplicate = object.__new__(type(self))
-        vars(duplicate).update(vars(self))
-        return duplicate
+        return type(self)(*self.held())
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return type(self)(*copy.deepcopy(self.held(), memo))
 
 
 Kind = TypeVar("Kind", bound=type[StandIn])

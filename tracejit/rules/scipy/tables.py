@@ -29,7 +29,7 @@ def placed(values: Any, point_rank: int, axis: int) -> Any:
 
 
 def weighted_sum(table: Any, axes: Sequence[Taps]) -> Any:
-    """Over the first axes of `table`. The result has the points' axes, and then the table's rest."""
+    """Over the first axes of `table`, whose place the points' axes take."""
     lengths, rest = table.shape[: len(axes)], table.shape[len(axes) :]
     rows = table.reshape(math.prod(lengths), *rest)
     is_unrolled = math.prod(len(taps.places) for taps in axes) <= _UNROLLED

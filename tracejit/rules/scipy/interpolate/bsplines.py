@@ -1,4 +1,4 @@
-"""B-splines in one dimension and in several. A point on a knot belongs to the piece on its right."""
+"""B-splines in one or more dimensions. A point on a knot belongs to the piece on its right."""
 
 from __future__ import annotations
 
@@ -64,6 +64,13 @@ def checked_knots(t: Any, k: int) -> Any:
     return t
 
 
+def across_periods(primitive: Any, a: Any, b: Any, low: Any, high: Any) -> Any:
+    """The integral from `a` to `b`, given an antiderivative over one period."""
+    turns, rests = np.divmod(as_array([a, b], float) - low, high - low)
+    values = primitive(np.append(np.clip(low + rests, low, high), [low, high]))
+    return as_array(values[1] - values[0] + (turns[1] - turns[0]) * (values[3] - values[2]))
+
+
 def _padded(c: Any, length: int) -> Any:
     return call(np.pad, c, [(0, max(length - len(c), 0))] + [(0, 0)] * (c.ndim - 1))
 
@@ -123,13 +130,10 @@ class Spline(StandIn):
         t, c, k = self._parts()
         extrapolate = self.extrapolate if extrapolate is None else extrapolate
         primitive, (low, high) = Spline(t, c, k, True, 0).antiderivative(), ends(t, k)
-        limits = as_array([a, b], float)
         if isinstance(extrapolate, str):
-            turns, rests = np.divmod(limits - low, high - low)
-            whole = primitive(high) - primitive(low)
-            values = primitive(low + rests) + against(turns, c.ndim) * whole
-        else:
-            values = primitive(limits if extrapolate else np.clip(limits, low, high))
+            return across_periods(primitive, a, b, low, high)
+        limits = as_array([a, b], float)
+        values = primitive(limits if extrapolate else np.clip(limits, low, high))
         return as_array(values[1] - values[0])
 
     @staticmethod

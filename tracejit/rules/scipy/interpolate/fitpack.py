@@ -210,7 +210,7 @@ class Surface(StandIn):
         return self._real._from_tck, [(*self.tck, *self.degrees)]
 
     def __call__(self, x: Any, y: Any, dx: Any = 0, dy: Any = 0, grid: Any = True) -> Any:
-        points = [as_array(x, float), as_array(y, float)]
+        points: Any = [as_array(x, float), as_array(y, float)]
         points = [p.ravel() for p in points] if grid else list(np.broadcast_arrays(*points))
         axes, shape = [], []
         for p, t, k, nu in zip(points, self.tck, self.degrees, (dx, dy), strict=False):

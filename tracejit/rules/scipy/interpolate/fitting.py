@@ -82,8 +82,8 @@ def _conditions(end: Any, k: int, like: Any) -> list[tuple[int, Any]]:
         if end not in _NAMED_ENDS:
             raise ValueError(f"Unknown boundary condition : {end}")
         end = [(_NAMED_ENDS[end], np.zeros_like(like))]
-    pairs = [] if end is None else list(end)
-    if not all(np.iterable(pair) and 0 <= pair[0] <= k for pair in pairs):
+    pairs: Any = [] if end is None else list(end)
+    if not all(hasattr(pair, "__len__") and 0 <= pair[0] <= k for pair in pairs):
         raise ValueError(f"`bc_type` must hold pairs of an order from 0 to {k}, and a value.")
     return [(int(order), as_array(value).reshape(1, *like.shape)) for order, value in pairs]
 

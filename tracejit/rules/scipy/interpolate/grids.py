@@ -156,7 +156,7 @@ def on_grid(
     for axis, knots in enumerate(given):
         known = known_contents(knots.value)
         descends = knots[0] > knots[-1] if known is None else bool(known[0] > known[-1])
-        knots = knots if descends is False else np.where(descends, knots[::-1], knots)
+        knots = knots if descends is False else call(np.where, descends, knots[::-1], knots)
         message = f"The points in dimension {axis} must be strictly ascending or descending"
         require(knots[1:] > knots[:-1], message)
         grid.append(knots)

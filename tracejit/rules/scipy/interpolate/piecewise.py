@@ -10,9 +10,9 @@ import numpy as np
 from scipy import interpolate, linalg
 
 from tracejit.rules.numpy.sorting import element
-from tracejit.rules.scipy.interpolate.bsplines import Spline
+from tracejit.rules.scipy.interpolate.bsplines import Spline, across_periods, doubles
 from tracejit.rules.scipy.interpolate.fitting import interpolating_spline, solve_cyclic
-from tracejit.rules.scipy.objects import when_traced
+from tracejit.rules.scipy.objects import StandIn, stands_in, when_traced
 from tracejit.rules.scipy.tables import against, placed
 from tracejit.tracing.array import as_array, call, result_type, rule, static
 from tracejit.tracing.array.coercion import require
@@ -27,12 +27,6 @@ def _require_class(self: Any, kind: Any) -> None:
             f"passes a traced value to a {self.__class__.__name__}, which tracejit cannot trace",
             "Use CubicSpline, PPoly or interp1d, or give the call a rule with tracejit.custom_vjp.",
         )
-
-
-@rule(interpolate.PPoly.__call__)
-def _call_piecewise(self: Any, *args: Any, **options: Any) -> Any:
-    _require_class(self, interpolate.PPoly)
-    return _evaluate(self, *args, **options)
 
 
 def _evaluate(self: Any, x: Any, nu: Any = 0, extrapolate: Any = None) -> Any:
@@ -54,12 +48,20 @@ def _evaluate(self: Any, x: Any, nu: Any = 0, extrapolate: Any = None) -> Any:
     return placed(values, x.ndim, operator.index(self.axis))
 
 
-class Piecewise:
+@stands_in()
+class Piecewise(StandIn):
     """What `PPoly` and its subclasses give while tracing."""
 
+    _real = interpolate.PPoly
+    _fields = ("c", "x", "extrapolate", "axis")
+
     def __init__(self, c: Any, x: Any, extrapolate: Any, axis: int) -> None:
-        self.c, self.x, self.axis = c, x, axis
-        self.extrapolate = True if extrapolate is None else extrapolate
+        super().__init__(
+            as_array(c), as_array(x), True if extrapolate is None else extrapolate, axis
+        )
+
+    def recipe(self) -> tuple[Any, list[Any]]:
+        return self._real.construct_fast, self.held()
 
     __call__ = _evaluate
 
@@ -82,18 +84,27 @@ class Piecewise:
         return once.antiderivative(nu - 1)
 
     def integrate(self, a: Any, b: Any, extrapolate: Any = None) -> Any:
-        if isinstance(self.extrapolate if extrapolate is None else extrapolate, str):
-            refuse("integrates a periodic spline", "Use its antiderivative within one period.")
-        primitive = self.antiderivative()
-        return as_array(primitive(b, 0, extrapolate) - primitive(a, 0, extrapolate))
+        extrapolate = self.extrapolate if extrapolate is None else extrapolate
+        primitive = Piecewise(self.c, self.x, extrapolate, 0).antiderivative()
+        if isinstance(extrapolate, str):
+            return across_periods(primitive, a, b, self.x[0], self.x[-1])
+        return as_array(primitive(b) - primitive(a))
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not hasattr(interpolate.PPoly, name):
-            raise AttributeError(name)
-        refuse(
-            f"uses `{name}` of a spline that it built itself",
-            "Build it outside the compiled function.",
-        )
+
+@rule(interpolate.PPoly.__call__)
+def _call_piecewise(self: Any, *args: Any, **options: Any) -> Any:
+    _require_class(self, interpolate.PPoly)
+    return _evaluate(self, *args, **options)
+
+
+@when_traced(interpolate.PPoly)
+def _from_table(c: Any, x: Any, extrapolate: Any = None, axis: Any = 0) -> Piecewise:
+    c, x, axis = doubles(c), as_array(x, float), operator.index(axis)
+    if x.ndim != 1 or len(x) < 2 or not 0 <= axis < c.ndim - 1 or c.shape[axis + 1] != len(x) - 1:
+        raise ValueError("`x` must be a vector, and `c` must have a column for each interval")
+    require((np.diff(x) >= 0).all() | (np.diff(x) <= 0).all(), "`x` must be monotonic.")
+    table = call(np.ascontiguousarray, np.moveaxis(c, (axis, axis + 1), (0, 1)))
+    return Piecewise(table, call(np.ascontiguousarray, x), extrapolate, axis)
 
 
 def _samples(x: Any, y: Any, axis: Any) -> tuple[Any, Any, int]:
@@ -165,6 +176,12 @@ def akima_spline(
     is_bent = total > 1e-9 * total.max(initial=0)
     weighted = m[1:-2] + bends[:-2] / np.where(is_bent, total, 1) * (m[2:-1] - m[1:-2])
     return _hermite(x, y, np.where(is_bent, weighted, (m[3:] + m[:-3]) / 2), extrapolate, axis)
+
+
+@when_traced(interpolate.pchip_interpolate)
+def _monotone_values(xi: Any, yi: Any, x: Any, der: Any = 0, axis: Any = 0) -> Any:
+    curve = monotone_spline(xi, yi, axis)
+    return [curve(x, nu) for nu in der] if np.iterable(der) else curve(x, der)
 
 
 def _end_equation(condition: Any, h: Any, chords: Any, outward: int) -> tuple[Any, Any, Any]:

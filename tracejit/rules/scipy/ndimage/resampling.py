@@ -98,7 +98,7 @@ def _steps(n: Any) -> Any:
     return call(np.arange, operator.index(n), dtype=float)
 
 
-def _mapped(matrix: Any, offset: Any, shape: Sequence[Any]) -> list[Any]:
+def _mapped(matrix: Any, offset: Any, shape: Any) -> list[Any]:
     steps = [against(_steps(n), len(shape) - axis) for axis, n in enumerate(shape)]
     return [
         sum(map(operator.mul, steps, row), start) for row, start in zip(matrix, offset, strict=True)
@@ -243,7 +243,10 @@ def rotate(
     plane = sorted(normalize_axis_tuple([int(axis) for axis in axes], image.ndim))
     if len(plane) != 2:
         raise ValueError("axes should contain exactly two values")
-    stack, (c, s) = np.moveaxis(image, plane, (0, 1)), _cosine_and_sine(as_array(angle, float))
+    stack, (c, s) = (
+        call(np.moveaxis, image, plane, (0, 1)),
+        _cosine_and_sine(as_array(angle, float)),
+    )
     matrix, old = as_array([[c, s], [-s, c]]), np.array(stack.shape[:2])
     new = static((abs(matrix) @ old + 0.5).astype(int)) if reshape else old
     offset = (old - 1) / 2 - matrix @ ((new - 1) / 2)

@@ -101,7 +101,7 @@ def taps(x: Any, n: int, order: int, mode: str) -> tuple[Taps, Any]:
     if mode == "constant":
         x = np.clip(x, 0, n - 1)
     elif mode in ("nearest", "grid-constant"):
-        x = np.clip(x, -order - 1, n + order)
+        x, is_inside = np.clip(x, -order - 1, n + order), np.ones_like(x, bool)
     elif mode == "wrap":
         turns = np.where(x < 0, np.trunc(x / max(n - 1, 1)) - 1, np.trunc(x / max(n - 1, 1)))
         x = x - (n - 1) * turns * ((x < 0) | (x > n - 1))
@@ -111,8 +111,8 @@ def taps(x: Any, n: int, order: int, mode: str) -> tuple[Taps, Any]:
         if not order and mode != "grid-wrap":  # SciPy rounds a tie after it has reflected it
             is_reflected = np.where(is_negative, x > n - 1 + edge, x >= n)
             x = np.where(is_reflected, period - edge - x, x)
-    x = np.where(np.isfinite(x), x if order % 2 else x + 0.5, 0.0)
-    piece = np.floor(x)
+    x = x if order % 2 else x + 0.5
+    piece = np.where(np.isfinite(x), np.floor(x), 0.0)
     if order == 1 and mode in ("constant", "wrap"):
         piece = np.minimum(piece, n - 2)  # the last point has a slope on its left only
     first = piece.astype(np.int64) - order // 2

@@ -5,6 +5,14 @@ transforms. `forms` converts a linear system, `responses` gives its frequency re
 `systems` its classes and its response in time.
 """
 
-from tracejit.rules.scipy.signal import design, filters, forms, responses, short_time, spectra, systems
+from tracejit.rules.scipy.signal import (
+    design,
+    filters,
+    forms,
+    responses,
+    short_time,
+    spectra,
+    systems,
+)
 
 __all__ = ["design", "filters", "forms", "responses", "short_time", "spectra", "systems"]

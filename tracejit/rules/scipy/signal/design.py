@@ -35,8 +35,9 @@ def _cutoffs(given: Any, fs: Any, is_analog: Any) -> Any:
     return edges
 
 
-def _moved(z: Any, p: Any, k: Any, band: str, edges: Any) -> tuple[Any, Any, Any]:
+def _moved(prototype: Any, band: str, edges: Any) -> tuple[Any, Any, Any]:
     """From the low-pass prototype to an analog filter with these edges."""
+    z, p, k = prototype
     excess, width = len(p) - len(z), edges[-1] - edges[0] if len(edges) == 2 else edges[0]
     if band in ("highpass", "bandstop"):
         k = k * np.real(np.prod(-z) / np.prod(-p))
@@ -104,7 +105,7 @@ def _recursive(function: Any, *args: Any, **options: Any) -> Any:
         )
     fixed = {name: static(item) for name, item in fixed.items()}
     prototype = function(**fixed, Wn=1.0, btype="lowpass", analog=True, output="zpk")
-    z, p, k = _moved(*prototype, band, edges if is_analog else 4 * np.tan(np.pi * edges / 2))
+    z, p, k = _moved(prototype, band, edges if is_analog else 4 * np.tan(np.pi * edges / 2))
     if not is_analog:  # the bilinear transform
         k = k * np.real(np.prod(4 - z) / np.prod(4 - p))
         z, p = np.append((4 + z) / (4 - z), -np.ones(len(p) - len(z))), (4 + p) / (4 - p)

@@ -12,7 +12,7 @@ from scipy import linalg, signal
 from tracejit.errors import TraceError
 from tracejit.rules.scipy.objects import when_traced
 from tracejit.rules.scipy.special.ufuncs import entry, with_derivative_of
-from tracejit.tracing.array import Tracer, as_array, call
+from tracejit.tracing.array import as_array, call
 from tracejit.tracing.array.coercion import require
 from tracejit.tracing.core.refusal import refuse
 from tracejit.tracing.libraries.calls import LibraryCalls
@@ -153,7 +153,7 @@ def zpk2ss(z: Any, p: Any, k: Any) -> tuple[Any, ...]:
 
 @when_traced(signal.ss2zpk)
 def ss2zpk(A: Any, B: Any, C: Any, D: Any, input: Any = 0) -> tuple[Any, Any, Any]:
-    return tf2zpk(*polynomials_of(*matrices(A, B, C, D), input))
+    return tf2zpk(*polynomials_of(A, B, C, D, input))
 
 
 def holds(a: Any, b: Any, dt: Any, with_ramp: bool) -> tuple[Any, Any, Any]:
@@ -165,7 +165,8 @@ def holds(a: Any, b: Any, dt: Any, with_ramp: bool) -> tuple[Any, Any, Any]:
     return whole[:n, :n], whole[:n, n : n + inputs], whole[:n, n + inputs :]
 
 
-def discretised(a: Any, b: Any, c: Any, d: Any, dt: Any, method: Any, alpha: Any) -> Any:
+def discretised(system: Any, dt: Any, method: Any, alpha: Any) -> Any:
+    a, b, c, d = map(as_array, system)
     if method == "zoh":
         return *holds(a, b, dt, False)[:2], c, d
     if method == "foh":
@@ -181,5 +182,5 @@ def discretised(a: Any, b: Any, c: Any, d: Any, dt: Any, method: Any, alpha: Any
     require((alpha >= 0) & (alpha <= 1), "Alpha parameter must be within the interval [0,1]")
     back = np.eye(len(a)) - alpha * dt * a
     step, level = np.linalg.solve(back, back + dt * a), np.linalg.solve(back, dt * b)
-    through = d if not isinstance(alpha, Tracer) and not alpha else d + alpha * (c @ level)
+    through = d if _is_zero(alpha) else d + alpha * (c @ level)
     return step, level, np.linalg.solve(back.T, c.T).T, through

@@ -57,7 +57,9 @@ def freqz(
     b, a = call(np.atleast_1d, b), call(np.atleast_1d, a)
     a = a if a.dtype.kind in "fc" else a.astype(float)
     dtype = np.result_type(b.dtype, a.dtype)
-    w = _angles(worN, whole, fs, np.finfo(dtype).dtype if _is_count(worN) else dtype, include_nyquist)
+    w = _angles(
+        worN, whole, fs, np.finfo(dtype).dtype if _is_count(worN) else dtype, include_nyquist
+    )
     size = len(w) if whole else 2 * (len(w) - bool(include_nyquist))
 
     def at_angles(c: Any) -> Any:
@@ -103,7 +105,7 @@ def _frequencies(num: Any, den: Any, worN: Any, kind: str) -> Any:
 @when_traced(signal.freqs)
 def freqs(b: Any, a: Any, worN: Any = 200, plot: Any = None) -> tuple[Any, Any]:
     w = _frequencies(b, a, worN, "ba")
-    above, below = (np.polyval(call(np.atleast_1d, c), 1j * w) for c in (b, a))
+    above, below = (np.polyval(as_array(c), 1j * w) for c in (b, a))
     return _plotted(w, above / below, plot)
 
 

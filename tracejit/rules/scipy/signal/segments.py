@@ -60,5 +60,3 @@ def doubling(size: int, factor: float = 2.0) -> Any:
 
 def power(z: Any) -> Any:
     return z.real**2 + z.imag**2
-
-

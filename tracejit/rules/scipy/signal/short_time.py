@@ -60,7 +60,9 @@ class Transform(StandIn):
         first, last = static(plan.p_range(x.shape[-1], static(p0), static(p1)))
         start = first * hop - length // 2 + static(k_offset)
         end = start + (last - first) * hop + length
-        x = extended(x[..., max(start, 0) : end], max(-start, 0), max(end - x.shape[-1], 0), padding)
+        x = extended(
+            x[..., max(start, 0) : end], max(-start, 0), max(end - x.shape[-1], 0), padding
+        )
         segments = detrended(segments_of(x, length, hop)[..., : last - first, :], detr)
         segments = np.roll(extended(segments * np.conj(plan.win), 0, size - length), -turn, -1)
         z = call(fft.rfft if is_half else fft.fft, segments) * self._gains(size)
@@ -74,7 +76,8 @@ class Transform(StandIn):
     def istft(
         self, S: Any, k0: Any = 0, k1: Any = None, *, f_axis: Any = -2, t_axis: Any = -1
     ) -> Any:
-        plan, z, (hop, length, size, turn) = self._plan, as_array(S), self._sizes()
+        z: Any = as_array(S)
+        plan, (hop, length, size, turn) = self._plan, self._sizes()
         f_axis, t_axis = (normalize_axis_index(static(k), z.ndim) for k in (f_axis, t_axis))
         z, reach = np.moveaxis(z, (t_axis, f_axis), (-2, -1)), length - length // 2
         if z.shape[-1] != plan.f_pts or z.shape[-2] < plan.p_num(reach):

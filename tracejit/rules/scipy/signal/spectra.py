@@ -1,6 +1,5 @@
 """`stft`, its inverse, and the spectra made of it, such as `welch`."""
 
-import operator
 import warnings
 from typing import Any
 
@@ -8,9 +7,15 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 from scipy import fft, signal
 
-from tracejit.rules.numpy.sorting import element
-from tracejit.rules.scipy.objects import StandIn, stands_in, when_traced
-from tracejit.rules.scipy.signal.segments import detrended, doubling, extended, overlapped, power, segments_of
+from tracejit.rules.scipy.objects import when_traced
+from tracejit.rules.scipy.signal.segments import (
+    detrended,
+    doubling,
+    extended,
+    overlapped,
+    power,
+    segments_of,
+)
 from tracejit.tracing.array import as_array, call, static
 from tracejit.tracing.core.refusal import refuse
 from tracejit.tracing.libraries.calls import LibraryCalls

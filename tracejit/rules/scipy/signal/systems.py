@@ -94,7 +94,7 @@ class System(StandIn):
         return self._converted(4)
 
     def to_discrete(self, dt: Any, method: Any = "zoh", alpha: Any = None) -> System:
-        parts = forms.discretised(*_given(self, False)._in_form(4), dt, method, alpha)
+        parts = forms.discretised(_given(self, False)._in_form(4), dt, method, alpha)
         return _system(System(parts, dt)._in_form(len(self._parts)), dt)
 
     def output(self, *args: Any, **options: Any) -> Any:
@@ -137,7 +137,7 @@ class System(StandIn):
         return _system([a, b, np.dot(other, c), np.dot(other, d)], self.dt)
 
     def __truediv__(self, other: Any) -> System:
-        return self * (1 / as_array(other).reshape(()))  # type: ignore[no-any-return]
+        return self * (1 / as_array(other).reshape(()))
 
     def __neg__(self) -> System:
         return -1.0 * self
@@ -145,17 +145,19 @@ class System(StandIn):
     def __add__(self, other: Any) -> System:
         (e, f, g, h), (a, b, c, d) = self._operand(other), self._parts
         if d.shape != h.shape:
-            raise ValueError(f"Cannot add systems with incompatible dimensions {d.shape}, {h.shape}")
+            raise ValueError(
+                f"Cannot add systems with incompatible dimensions {d.shape}, {h.shape}"
+            )
         both = call(linalg.block_diag, a, e)
         return _system([both, call(np.vstack, [b, f]), call(np.hstack, [c, g]), d + h], self.dt)
 
     __radd__ = __add__
 
     def __sub__(self, other: Any) -> System:
-        return self + -other  # type: ignore[no-any-return]
+        return self + -other
 
     def __rsub__(self, other: Any) -> System:
-        return -self + other  # type: ignore[no-any-return]
+        return -self + other
 
 
 def _system(parts: Any, dt: Any) -> System:
@@ -198,7 +200,7 @@ for _count, _form in _FORMS.items():
 def cont2discrete(system: Any, dt: Any, method: Any = "zoh", alpha: Any = None) -> Any:
     if _is_system(system):
         return System.of(system).to_discrete(dt, method, alpha)
-    parts = forms.discretised(*_system(system, None)._in_form(4), dt, method, alpha)
+    parts = forms.discretised(_system(system, None)._in_form(4), dt, method, alpha)
     if len(system) == 4:
         return *parts, dt
     return *(forms.ss2tf if len(system) == 2 else forms.ss2zpk)(*parts), dt

@@ -120,7 +120,7 @@ def nearest(m: Any) -> Any:
 def projected(m: Any) -> Any:
     """`nearest`, but with SciPy's very quaternion for a matrix that it takes to be orthogonal."""
     fixed, q = entry("stop_gradient")(m), nearest(m)
-    is_orthogonal = np.isclose(fixed @ fixed.mT, np.eye(3), atol=1e-12).all((-2, -1))
+    is_orthogonal: Any = np.isclose(fixed @ fixed.mT, np.eye(3), atol=1e-12).all((-2, -1))
     direct = from_orthogonal(fixed)
     sign = np.where(is_orthogonal & ((q * direct).sum(-1) < 0), -1.0, 1.0)[..., None]
     return with_derivative_of(np.where(is_orthogonal[..., None], direct, q), sign * q)

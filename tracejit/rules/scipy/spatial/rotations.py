@@ -16,7 +16,6 @@ from tracejit.rules.scipy.spatial.quaternions import dot, joined, parts
 from tracejit.rules.scipy.special.ufuncs import entry
 from tracejit.tracing.array import as_array, call, static
 from tracejit.tracing.array.coercion import require
-from tracejit.tracing.core.refusal import refuse
 
 
 def _ending_in(x: Any, name: str, *shape: int) -> Any:
@@ -84,6 +83,18 @@ class Turn(StandIn):
         angles = _radians(_ending_in(call(np.atleast_1d, angles), "angles", len(axes)), degrees)
         turns = list(map(quaternions.about_axis, axes, parts(angles)))
         return Turn(quaternions.chained(turns, is_extrinsic))
+
+    @staticmethod
+    def from_davenport(axes: Any, order: Any, angles: Any, degrees: Any = False) -> Turn:
+        axes = np.atleast_2d(_ending_in(axes, "axes", 3))
+        if order not in ("e", "extrinsic", "i", "intrinsic") or not 1 <= axes.shape[-2] <= 3:
+            raise ValueError("Expected up to 3 axes, and the order 'extrinsic' or 'intrinsic'.")
+        angles = _ending_in(call(np.atleast_1d, angles), "angles", axes.shape[-2])
+        axes = axes / np.linalg.norm(axes, axis=-1, keepdims=True)
+        cosines = (axes[..., 1:, :] * axes[..., :-1, :]).sum(-1)
+        require(~(abs(cosines) > 1e-7), "Consecutive axes must be orthogonal.")
+        turns = quaternions.from_vector(_radians(angles, degrees)[..., None] * axes)
+        return Turn(quaternions.chained(list(np.moveaxis(turns, -2, 0)), order[0] == "e"))
 
     @staticmethod
     def concatenate(rotations: Any) -> Turn:
@@ -186,13 +197,14 @@ class Turn(StandIn):
     def __bool__(self) -> bool:
         return True
 
+    def __copy__(self) -> Turn:
+        return Turn(self._q.copy())
+
     def __iter__(self) -> Iterator[Turn]:
         return map(Turn, self._rows())
 
     def __getitem__(self, indexer: Any) -> Turn:
-        if isinstance(indexer, tuple):
-            refuse("indexes a traced Rotation with a tuple", "Index one axis at a time.")
-        return Turn(self._rows()[indexer].copy())
+        return Turn(self._rows()[indexer, ...].copy())
 
     def __setitem__(self, indexer: Any, value: Any) -> None:
         if not isinstance(value, Rotation):
@@ -234,7 +246,7 @@ class Path(StandIn):
         piece = as_array(np.searchsorted(knots[1:-1], t))
         part = (t - element(knots, piece)) / element(as_array(self.timedelta), piece)
         onward = Turn.from_rotvec(element(as_array(self.rotvecs), piece) * part[..., None])
-        return Turn(element(Turn.of(self.rotations)._q, piece)) * onward  # type: ignore[no-any-return]
+        return Turn(element(Turn.of(self.rotations)._q, piece)) * onward
 
 
 @when_traced(Slerp)
