@@ -9,8 +9,8 @@ import pytest
 from scipy.sparse.csgraph import connected_components
 
 PACKAGE = Path(__file__).parent.parent / "tracejit"
-TRACING = ["core", "array", "trees", "capture", "libraries", "effects", "control", "routing"]
-TRACING += ["recording"]
+TRACING = ["core", "array", "trees", "capture", "libraries", "labelled", "effects", "control"]
+TRACING += ["routing", "recording"]
 FRONT_END = ["transforms", *(f"tracing.{part}" for part in TRACING), "tracing", "rules"]
 BACK_END = ["schedule", "codegen", "runtime"]
 LAYERS = ["errors", "memory_limit", "ir", "ops", "ranges", *FRONT_END, *BACK_END, "dispatch", "api"]

@@ -16,7 +16,7 @@ from tests.comparison import assert_same
 
 X = np.array([1.0, -2.0, 3.0])
 STREAM = iter(range(10))
-MATRIX = np.ma.masked_less(X, 0)
+MATRIX = np.eye(3).view(np.matrix)
 
 
 def jit(function):
@@ -59,7 +59,7 @@ def pooled(x):
         (lambda x: x * np.loadtxt(["1"]), "loadtxt"),
         (lambda x: x * next(STREAM), "iterator"),
         (lambda x: np.random.poisson(x**2), "distribution"),
-        (lambda x: x * MATRIX, "MaskedArray"),
+        (lambda x: x * MATRIX, "matrix"),
         (lambda x: lambda: x, "function"),
         (lambda x: (v for v in x), "generator"),
         (pooled, "ThreadPoolExecutor"),
@@ -70,7 +70,7 @@ def test_what_cannot_be_repeated_is_refused(f, text):
         jit(f)(X)
 
 
-@pytest.mark.parametrize("x", [MATRIX, np.eye(2).view(np.matrix), X.astype(np.float16)])
+@pytest.mark.parametrize("x", [MATRIX, X.astype(np.float16)])
 def test_unsupported_arguments_are_refused_on_warm_calls_too(x):
     g = jit(lambda v: v * v)
     g(np.asarray(x, float))

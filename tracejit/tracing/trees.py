@@ -18,6 +18,7 @@ import numpy as np
 from tracejit.ir import ArrayType
 from tracejit.ops.devices import is_device_type
 from tracejit.tracing.array import Flavour
+from tracejit.tracing.array.compounds import Labelled
 from tracejit.tracing.core.user_code import is_user_module
 
 
@@ -77,6 +78,8 @@ class Structure(NamedTuple):
         if self.keys is None:
             return self.detail
         children = [child._build(leaves) for child in self.children]
+        if kind is Labelled:
+            return self.detail(children)
         if kind in (tuple, list):
             return kind(children)
         # The user's constructor already ran for the original, and might change the values.
@@ -103,6 +106,11 @@ def flatten(tree: Any) -> tuple[list[Any], Structure]:
     leaves: list[Any] = []
 
     def visit(node: Any) -> Structure:
+        if issubclass(type(node), Labelled):
+            arrays, rebuild = node.flattened()
+            return Structure(
+                Labelled, tuple(range(len(arrays))), tuple(map(visit, arrays)), rebuild
+            )
         if isinstance(node, _LEAVES) or is_device_type(type(node)):
             leaves.append(node)
             return Structure()

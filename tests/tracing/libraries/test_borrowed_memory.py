@@ -139,7 +139,7 @@ def view_with_no_base(x):
     return b * x
 
 
-@among(REFUSED)
+@among(FOLLOWED)
 def traced_values_under_a_masked_array(x):
     a = np.ones(3)
     m = np.ma.masked_array(a)

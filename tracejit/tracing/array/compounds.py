@@ -16,3 +16,15 @@ class Compound:
     def held(self) -> Sequence[Any]:
         """All in it that may be traced."""
         return self.recipe()[1]
+
+
+class Labelled(Compound):
+    """Stands for an object of pandas or xarray, or a masked or text array: see `labelled/`."""
+
+    def code(self) -> str | None:
+        """Its name in the script, if that has it before the graph runs."""
+        return None
+
+    def flattened(self) -> tuple[list[Any], Callable[[Sequence[Any]], Any]]:
+        """Its arrays of numbers, and a function that makes its like from others."""
+        raise NotImplementedError

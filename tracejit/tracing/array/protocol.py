@@ -15,6 +15,7 @@ import numpy as np
 
 from tracejit.ir import Shape, Value
 from tracejit.ops.primitive import Array
+from tracejit.tracing.array.compounds import Labelled
 from tracejit.tracing.array.registry import call
 from tracejit.tracing.core.refusal import refuse
 from tracejit.tracing.core.state import Dependence, active_trace, current_trace
@@ -76,6 +77,8 @@ class Tracer:
 
     def _meets(self, ufunc: np.ufunc, other: Any) -> bool:
         """Whether an operator is ours to do. If not, Python asks `other`."""
+        if issubclass(type(other), Labelled):
+            return False
         if isinstance(other, _OPERANDS) and other.__class__ is not np.matrix:
             return not getattr(type(other), "is_union", False) or self.flavour is Flavour.ARRAY
         if isinstance(other, list | tuple | range):

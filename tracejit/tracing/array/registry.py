@@ -41,6 +41,17 @@ class RuleAdapter(TracePart):
         raise NotImplementedError
 
 
+class LabelledCalls(TracePart):
+    """Takes the calls that are given labelled objects. A trace has one once it has met any."""
+
+    def are_among(self, args: Any, kwargs: Any) -> bool:
+        raise NotImplementedError
+
+    def call(self, function: Any, args: Any, kwargs: Any, proceed: Rule) -> Any:
+        """`proceed` makes the call with other arguments, which are not labelled."""
+        raise NotImplementedError
+
+
 def rule(*functions: Any) -> Callable[[Composite], Composite]:
     """Register a composite as the way to trace each of `functions`."""
 
@@ -76,7 +87,10 @@ def _composite(function: Any) -> Rule | None:
 
 def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """Trace a call to `function`, whether or not an argument is a tracer."""
-    current_trace().locate()
+    trace = current_trace()
+    trace.locate()
+    if (labelled := trace.parts.get(LabelledCalls)) and labelled.are_among(args, kwargs):
+        return labelled.call(function, args, kwargs, functools.partial(call, function))
     composite = RULES.get(function) or _composite(function)
     if composite is None:
         refuse(

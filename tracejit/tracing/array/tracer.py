@@ -18,6 +18,7 @@ from tracejit import ops
 from tracejit.ir import Builder, Shape, Value, current_builder
 from tracejit.ops.primitive import Array
 from tracejit.tracing.array.cells import Cell
+from tracejit.tracing.array.compounds import Labelled
 from tracejit.tracing.array.layout import Strides, explicit
 from tracejit.tracing.array.loans import Loans
 from tracejit.tracing.array.protocol import (
@@ -48,7 +49,8 @@ def _attribute(real_class: type, tracer: Tracer, name: str) -> Any:
 
 def _in_place(ufunc: np.ufunc) -> Method:
     def operate(self: ArrayTracer, other: Any) -> Any:
-        return call(ufunc, self, other, out=self) if self._meets(ufunc, other) else NotImplemented
+        is_ours = self._meets(ufunc, other) or issubclass(type(other), Labelled)
+        return call(ufunc, self, other, out=self) if is_ours else NotImplemented
 
     return operate
 

@@ -17,6 +17,10 @@ NUMBERS = (int, float, complex)
 
 _ATOMS = frozenset({*NUMBERS, bool, str, bytes, range, type(None), type(...), type(NotImplemented)})
 _FROZEN_MODULES = frozenset({"datetime", "decimal", "fractions", "re", "typing"})
+_PANDAS_VALUES = frozenset(
+    {"BaseOffset", "ExtensionDtype", "Interval", "NAType", "NaTType", "Period", "Timedelta"}
+    | {"Timestamp"}
+)
 _BITS = struct.Struct("d").pack
 _MAKE_MEMBERS = frozenset({"__init__", "__new__", "__new_member__", "_new_member_"})
 
@@ -33,7 +37,10 @@ def is_constant(item: Any) -> bool:
         return is_plain_enumeration(kind)
     if issubclass(kind, np.generic | np.dtype):
         return not issubclass(kind, np.void)
-    return str(kind.__module__).partition(".")[0] in _FROZEN_MODULES and kind is not Context
+    package = str(kind.__module__).partition(".")[0]
+    if package == "pandas":
+        return not _PANDAS_VALUES.isdisjoint(base.__name__ for base in kind.__mro__)
+    return package in _FROZEN_MODULES and kind is not Context
 
 
 def same(found: Any, expected: Any) -> bool:

@@ -1,14 +1,14 @@
 """Tells the user's code from libraries', and finds the user's line on the stack.
 
-User code is any Python code outside the standard library, NumPy, SciPy, CuPy and tracejit, so a
-package that the user installed counts as theirs.
+User code is any Python code outside the standard library, NumPy, SciPy, CuPy, pandas, xarray and
+tracejit, so a package that the user installed counts as theirs.
 """
 
 import os
 import sys
 from types import FrameType
 
-LIBRARIES = frozenset({"numpy", "scipy", "cupy", "cupyx", "tracejit"})
+LIBRARIES = frozenset({"numpy", "scipy", "cupy", "cupyx", "pandas", "xarray", "tracejit"})
 
 _STANDARD_FOLDER = os.path.dirname(os.__file__) + os.sep
 

@@ -18,7 +18,7 @@ import numpy as np
 from tracejit.ir import Value
 from tracejit.tracing import trees
 from tracejit.tracing.array import ArrayTracer, Cell, NumberTracer, Tracer
-from tracejit.tracing.array.compounds import Compound
+from tracejit.tracing.array.compounds import Compound, Labelled
 from tracejit.tracing.array.unions import UnionTracer, real_number
 from tracejit.tracing.capture.constants import is_constant
 from tracejit.tracing.capture.containers import FROZEN_MAPPINGS, ListStandIn
@@ -137,6 +137,8 @@ class Results(TracePart):
             return self._tracer(item)
         if type(item) in PROXIES:
             return self._proxy(item)
+        if issubclass(type(item), Labelled) and (code := item.code()):
+            return str(code)
         if issubclass(type(item), Compound):
             make, arguments = item.recipe()
             return self._define(item, script.call(make, *map(self.export, arguments)))

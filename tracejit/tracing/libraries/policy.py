@@ -55,9 +55,7 @@ _PROXIED_BUILTINS = frozenset(
 _IMPURE_BUILTINS = frozenset(
     {"breakpoint", "delattr", "eval", "exec", "globals", "input", "open", "print", "setattr"}
 )
-_OTHER_ARRAYS = frozenset(
-    {"astropy", "dask", "jax", "jaxlib", "numba", "pandas", "pint", "polars", "torch", "xarray"}
-)
+_OTHER_ARRAYS = frozenset({"astropy", "dask", "jax", "jaxlib", "numba", "pint", "polars", "torch"})
 _PURE_SCIPY = frozenset(
     {"constants", "fft", "fftpack", "integrate", "interpolate", "linalg", "ndimage", "optimize"}
     | {"signal", "sparse", "spatial", "special", "stats"}

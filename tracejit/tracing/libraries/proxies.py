@@ -181,8 +181,7 @@ class Unsupported(Foreign):
     @staticmethod
     def at(capture: Capture, original: Any, place: Place, cause: str, remedy: str) -> Unsupported:
         capture.script.require_type(place, original)
-        is_frame = type(original).__module__.partition(".")[0] == "pandas"
-        proxy = (Frame if is_frame else Unsupported)(capture, original, place)
+        proxy = Unsupported(capture, original, place)
         vars(proxy)["_refusal"] = f"uses `{place.label}`, {cause}", remedy
         if place.role is Role.ARGUMENT:
             refuse(f"passes as `{place.label}` {cause}", remedy)
@@ -198,34 +197,6 @@ class Unsupported(Foreign):
 for _name in _SPECIAL:
     setattr(Foreign, _name, _forward(_name))
     setattr(Unsupported, _name, Unsupported.reject)
-
-
-class Frame(Unsupported):
-    """A captured pandas object. Each call picks the columns and takes their arrays anew."""
-
-    _place: Place
-
-    def __getitem__(self, key: Any) -> Any:
-        key = list(key) if isinstance(key, list) else key
-        if not all(type(name) is str for name in (key if type(key) is list else [key])):
-            self.reject()
-        return self._read(operator.itemgetter(key), key)
-
-    def __getattr__(self, name: str) -> Any:
-        if name == "to_numpy":
-            return self._to_numpy
-        is_column = name in getattr(self._original, "columns", ())
-        if name != "values" and (not is_column or hasattr(self.__class__, name)):
-            self.reject()
-        return self._read(operator.attrgetter(name), name)
-
-    def _to_numpy(self, dtype: Any = None) -> Any:
-        return self._read(operator.methodcaller("to_numpy", original_of(dtype)), "values")
-
-    def _read(self, step: Any, name: Any) -> Any:
-        script, item, place = self._capture.script, step(self._original), self._place
-        code = script.read(script.call(step, place.code), item)
-        return self._capture.mirror(item, Place(code, place.named(name), place.role))
 
 
 class ForeignClass(type):
@@ -293,7 +264,7 @@ def _refuse_draw(*args: Any, **kwargs: Any) -> NoReturn:
 
 
 PROXIES = frozenset(
-    {Foreign, ForeignIterator, CallableForeign, BoundMethod, Unsupported, Frame, ForeignClass}
+    {Foreign, ForeignIterator, CallableForeign, BoundMethod, Unsupported, ForeignClass}
 )
 
 

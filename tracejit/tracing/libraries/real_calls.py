@@ -35,14 +35,13 @@ from tracejit.tracing.libraries.proxies import (
     BoundMethod,
     Foreign,
     ForeignClass,
-    Frame,
     Unsupported,
 )
 from tracejit.tracing.libraries.records import Records
 from tracejit.tracing.libraries.sharing import Link, SharedArrays
 from tracejit.tracing.libraries.steering import is_steered_by_derivative
 
-_REPLACED = frozenset({CapturedDict, ForeignClass, Unsupported, Frame})
+_REPLACED = frozenset({CapturedDict, ForeignClass, Unsupported})
 
 
 class ConcreteCall:
@@ -259,7 +258,7 @@ def plain(item: Any) -> Any:
     """A real class, list or dict in place of a stand-in for one. Its elements stay mirrors."""
     if type(item) not in _REPLACED and not issubclass(type(item), ListStandIn):
         return item
-    if type(item) in (Unsupported, Frame):
+    if type(item) is Unsupported:
         item.reject()
     return item._original if type(item) is ForeignClass else item.data
 

@@ -19,6 +19,7 @@ from tracejit.tracing.control.hooks import pick
 from tracejit.tracing.control.loops.folds import over, reduced, total_of
 from tracejit.tracing.control.merger import SHORT, Merger
 from tracejit.tracing.core.refusal import refuse, user_source
+from tracejit.tracing.labelled.stand_in import Operations, StandIn
 from tracejit.tracing.libraries.proxies import PROXIES, ForeignClass, original_of
 
 _STAND_INS = (Tracer, ListStandIn, CapturedDict)
@@ -41,6 +42,8 @@ def _convert(kind: type, capture: Capture, *args: Any, **kwargs: Any) -> Any:
     if len(args) == 1 and not kwargs and isinstance(args[0], Tracer):
         is_needed = kind is bool and capture.trace.hints.compares_truth
         return bool(args[0]) if is_needed else to_number(args[0], kind)
+    if len(args) == 1 and type(args[0]) is StandIn and kind is float:
+        return Operations.current().method(args[0], "__float__", (), {})
     if kind is complex and len(args) == 2 and any(isinstance(x, Tracer) for x in args):
         return _convert(complex, capture, args[0]) + _convert(complex, capture, args[1]) * 1j
     if kind in (float, complex):
@@ -73,6 +76,8 @@ def _type(capture: Capture, *args: Any, **kwargs: Any) -> Any:
         return type(args[0], tuple(map(original_of, args[1])), *args[2:], **kwargs)
     item = settled(args[0])
     kind = type(item)
+    if kind is StandIn:
+        return capture.library(item.__class__)
     if issubclass(kind, _STAND_INS) or kind in PROXIES:
         kind = type if kind is ForeignClass else item.__class__
     return capture.library(kind) if kind.__module__ in ("builtins", "numpy") else kind

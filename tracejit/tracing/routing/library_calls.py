@@ -23,6 +23,7 @@ from tracejit.tracing.array.loans import Loans
 from tracejit.tracing.capture.containers import ListStandIn
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.script import Place, Role
+from tracejit.tracing.capture.tables import ABSENT
 from tracejit.tracing.control.lists.stacking import joined
 from tracejit.tracing.control.loops.draws import draw_in_loops
 from tracejit.tracing.core.refusal import attempt, raise_refusal, refuse
@@ -30,6 +31,7 @@ from tracejit.tracing.core.state import Dependence
 from tracejit.tracing.effects import draws
 from tracejit.tracing.effects.messages import Messages
 from tracejit.tracing.effects.repeats import repeat
+from tracejit.tracing.labelled import calls as labelled
 from tracejit.tracing.libraries import attributes
 from tracejit.tracing.libraries.calls import LibraryCalls
 from tracejit.tracing.libraries.holdings import Holdings, arrays_in
@@ -66,6 +68,8 @@ class Router(LibraryCalls):
         if function is print:
             return self._messages.print(*args, **kwargs)
         capture.trace.locate()
+        if (result := labelled.routed(capture, function, args, kwargs, self.call)) is not ABSENT:
+            return result
         # A rule would copy a buffer of which the function itself gives a view.
         has_buffer = bool(args) and type(args[0]) in (bytearray, memoryview)
         is_real = has_buffer and package_of(function) == "numpy"
@@ -96,6 +100,9 @@ class Router(LibraryCalls):
     def call_method(self, owner: Foreign, method: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         capture, original, place = self._capture, owner._original, owner._place
         capture.trace.locate()
+        again = functools.partial(self.call_method, owner)
+        if (result := labelled.routed(capture, method, args, kwargs, again, owner)) is not ABSENT:
+            return result
         name = getattr(method, "__name__", "")
         if draws.is_draw(method, owner):
             return self._draw(method, owner, args, kwargs)
@@ -142,6 +149,7 @@ class Router(LibraryCalls):
         return attributes.release(self._capture, owner)
 
     def finish(self) -> None:
+        labelled.finish(self.trace)
         self._records.verify()
         self._shared.verify()
         self._loans.verify()

@@ -27,6 +27,7 @@ from tracejit.tracing.capture.script import Place, Role
 from tracejit.tracing.capture.tables import ABSENT
 from tracejit.tracing.core.state import Trace
 from tracejit.tracing.core.user_code import is_user_module
+from tracejit.tracing.labelled import calls as labelled
 from tracejit.tracing.libraries import exports, policy
 from tracejit.tracing.routing import wrappers
 
@@ -49,6 +50,8 @@ class Mirrors(Capture):
         is_unique = not is_array or self.trace.hints.compares_identity
         if is_unique and (known := self.recall(item, place)) is not ABSENT:
             return known
+        if labelled.is_labelled(item):
+            return labelled.mirror(self, item, place)
         if is_array:
             return exports.mirror_array(self, item, place)
         if kind in containers.CONTAINERS:
@@ -80,6 +83,8 @@ class Mirrors(Capture):
         return containers.mirror_elements(self, keys, place._replace(role=Role.STATIC))
 
     def library(self, item: Any) -> Any:
+        if labelled.is_labelled(item) and type(item) is not np.ndarray and not callable(item):
+            return labelled.adopt(self.trace, item)
         if id(item) not in self._libraries:
             self._libraries[id(item)] = item, exports.mirror_export(self, item)
         return self._libraries[id(item)][1]
