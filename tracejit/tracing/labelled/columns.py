@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -11,6 +12,7 @@ import numpy as np
 from tracejit.ir import Value
 from tracejit.ops.primitive import DTYPE_CODES
 from tracejit.tracing.array import ArrayTracer, as_array
+from tracejit.tracing.array.cells import clock
 from tracejit.tracing.capture.inputs import Inputs
 from tracejit.tracing.core.refusal import refuse, user_source
 from tracejit.tracing.core.state import Trace, TracePart, current_trace
@@ -66,7 +68,8 @@ class Ledger(TracePart):
         sources = [source for x, value, source in self.views if x.cell.value is not value]
         written = [column for column in self.columns if column.is_written()]
         for column in written:
-            others = [x for other in self.columns if other is not column for x in other.memory()]
+            readers = [x for x in self.columns if x is not column and x.used > (column.since or 0)]
+            others = [x for reader in readers for x in reader.memory()]
             others += [x for whole in self.unsplit.values() for x in kinds.memory_of(whole.real)]
             sources += [column.source] * _overlap(column.memory(), others)
             memory += column.memory()
@@ -104,6 +107,7 @@ class Column:
 
     Its tracer is its memory, so a write into what `values` gave changes it. `probes` are real
     arrays that stood for it in a library's call: they show which columns NumPy would have shared.
+    It may have been written to at any time `since` one, and was last `used` at another.
     """
 
     def __init__(
@@ -121,6 +125,8 @@ class Column:
         self._is_replaced = False
         self.probes: list[Datum] = []
         self.source = None
+        self.used: float = 0
+        self.since: int | None = None
         self.copy_of: Column | None = None
         if is_held:
             Ledger.current().columns[self] = None
@@ -141,10 +147,15 @@ class Column:
         return [x.cell.value for x in (self._values, self._missing) if x is not None]
 
     def is_intact(self) -> bool:
-        return not self._is_replaced and all(map(operator.is_, self._state(), self._first))
+        self.used = max(self.used, clock())
+        return not self.is_written()
 
     def is_written(self) -> bool:
-        return not self.is_intact()
+        return self._is_replaced or not all(map(operator.is_, self._state(), self._first))
+
+    def lend(self) -> None:
+        """The traced code gets its tracer, and may use that at any time."""
+        self.used, self.since = math.inf, self.since or clock()
 
     def memory(self) -> list[Any]:
         held = [*self.probes, *filter(None, [self._data])] if self._read is None else []
@@ -152,7 +163,7 @@ class Column:
 
     @property
     def data(self) -> Datum | None:
-        return self._data if self._values is None or self.is_intact() else None
+        return self._data if self.is_intact() or self._values is None else None
 
     def equals(self, data: Datum) -> None:
         """Note another way to compute it, for work that has no rule."""
@@ -178,6 +189,7 @@ class Column:
 
     def values(self) -> Any:
         """What lies under a mask is arbitrary."""
+        self.used = max(self.used, clock())
         if self._read:
             return self._read()
         if self._values is None:
@@ -220,6 +232,7 @@ class Column:
     def overwrite(self, other: Column) -> None:
         """In place. The two have one type and one shape."""
         self.source = user_source()  # type: ignore[assignment]
+        self.since = self.since or clock()
         if self.type[0] is None:
             self.probes += filter(None, [self._data])
             self._data, self._loads, self._is_replaced = other.data, other.data, True

@@ -114,6 +114,7 @@ def to_array(
         if this._kind is Kind.FRAME and not parts.matrix:  # it may or may not be a copy
             return Ledger.current().forbid_writes(x)
         return read_only_view(x, lambda value: value, x.layout)
+    column.lend()
     return x if this._kind is not Kind.FRAME or parts.matrix else Ledger.current().forbid_writes(x)
 
 

@@ -225,7 +225,12 @@ def _dot(*arrays: Any, dim: Any = None) -> Any:
     names = [key for x in arrays for key in x.dims]
     dim = [key for key in dict.fromkeys(names) if names.count(key) > 1] if dim is None else dim
     product = functools.reduce(operator.mul, arrays)
-    return product.sum(list(_named(dim, product.dims)), skipna=False)
+    name = mirrored(Datum.of(_name_of_product, *blank(arrays)))
+    return product.sum(list(_named(dim, product.dims)), skipna=False).rename(name)
+
+
+def _name_of_product(*arrays: Any) -> Any:
+    return kinds.xarray().dot(*[kinds.xarray().DataArray(0, name=x.name) for x in arrays]).name
 
 
 @rule(Kind.DATA_ARRAY, "dot", first=True)

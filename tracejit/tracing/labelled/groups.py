@@ -72,7 +72,11 @@ class Groups(NamedTuple):
                 squares = combined(np.add, 0, (x - result[codes]) ** 2)
                 result, min_count = squares / np.where(sizes > ddof, sizes - ddof, 1), ddof + 1
                 result = result / np.maximum(sizes, 1) if name == "sem" else result
-                result = result if name == "var" else np.sqrt(result)
+                result = (
+                    result
+                    if name == "var"
+                    else np.sqrt(np.where((sizes == 1) & (result == 0), 0, result))
+                )
         result, is_enough = result[:-1], count[:-1] >= min_count
         if name == "count" or (result.dtype.kind != "f" and np.all(is_enough)):
             return result

@@ -10,7 +10,7 @@ import numpy as np
 
 from tracejit.tracing.array import ArrayTracer, Tracer, as_array, call
 from tracejit.tracing.capture.interface import Capture
-from tracejit.tracing.labelled.arithmetic import missing_in, operand, values
+from tracejit.tracing.labelled.arithmetic import OPERATORS, missing_in, operand, values
 from tracejit.tracing.labelled.columns import Column, Unfit, usually
 from tracejit.tracing.labelled.data import Datum
 from tracejit.tracing.labelled.kinds import Kind
@@ -83,6 +83,8 @@ def _operands(items: Any) -> tuple[list[Any], Any]:
 
 def _binary(name: str, left: Any, right: Any) -> Any:
     """Under the mask the result has the left operand's data. Python's numbers are not weak here."""
+    if isinstance(left, np.generic) and name in _OPERATORS:  # a scalar does not defer to it
+        return ufunc(next(key for key, x in OPERATORS.items() if x == name), left, right)
     given, mask = _operands([left, right])
     a, b = map(as_array, given) if name in _OPERATORS else given
     with np.errstate(all="ignore"):
@@ -190,6 +192,7 @@ def _masked_if(name: str, x: Any, value: Any) -> Any:
 @rule(Kind.MASKED, ".data", first=True)
 @rule(MODULE, "getdata", first=True)
 def _data(a: Any) -> Any:
+    _lend(a)
     return split(a)[0]
 
 
@@ -197,7 +200,13 @@ def _data(a: Any) -> Any:
 @rule(MODULE, "getmask")
 @rule(MODULE, "getmaskarray", first=True)
 def _mask(a: Any) -> Any:
+    _lend(a)
     return split(a)[1]
+
+
+def _lend(a: Any) -> None:
+    if is_stand_in(a, Kind.MASKED):
+        a._column.lend()
 
 
 @rule(_BOTH, "filled", first=True)

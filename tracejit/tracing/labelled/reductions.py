@@ -50,6 +50,9 @@ def reduced(name: str, x: Any, absent: Any, axis: Any, ddof: Any = 1, min_count:
             if name == "mean":
                 return mean
             gaps = kept - (mean if axis is None else np.expand_dims(mean, axis))
+            if ddof < 1:  # the spread of one number is zero nearby too, so its root has a slope
+                alone = (count if axis is None else np.expand_dims(count, axis)) == 1
+                absent = alone & np.isfinite(x) | (False if absent is None else absent)
             gaps = gaps if absent is None else np.where(absent, 0, gaps)
             squares = np.sum(abs(gaps) ** 2 if x.dtype.kind == "c" else gaps * gaps, axis)
             spread = np.where(count > ddof, squares / (count - ddof), np.nan)[()]

@@ -272,7 +272,9 @@ def _chosen(name: str, this: StandIn, *args: Any, ignore_index: bool = False, **
         keys = next(iter(args[name in ("nlargest", "nsmallest") :]), None)
     read = this._parts.columns
     if this._kind is Kind.FRAME and keys is not None:
-        positions: Any = [column_position(this, x) for x in (keys if type(keys) is list else [keys])]
+        positions: Any = [
+            column_position(this, x) for x in (keys if type(keys) is list else [keys])
+        ]
         if None in positions:
             raise Unfit("by a level of the index")
         read = [read[k] for k in positions]
