@@ -90,8 +90,8 @@ def test_the_cache_is_bounded_and_many_shapes_give_one_warning(monkeypatch):
     monkeypatch.setattr(cache, "MAX_VARIANTS", 4)
     g = jit(lambda x: x + 1)
     with pytest.warns(tj.PerformanceWarning, match="shape") as caught:
-        for size in range(recompiling.MANY_SIGNATURES + 5):
-            g(np.zeros(size))
+        for rank in range(recompiling.MANY_SIGNATURES + 5):
+            g(np.zeros((1,) * rank))
     assert len(caught) == 1 and g.cache_info().currsize == 4
 
 

@@ -93,8 +93,8 @@ def test_code_is_freed_with_its_variant_and_with_its_function(monkeypatch):
     monkeypatch.setattr(machine_code, "_LIBRARIES_PER_LINKER", 2)
     before, f = steps(), tj.jit(lambda x: x + 1)
     for n in range(1, 9):
-        f(np.ones(n))
+        f(np.ones((2,) * n))
     assert steps() == before + 3
-    assert f(np.ones(6)).sum() == 12 and f.cache_info().hits == 1  # from a retired linker
+    assert f(np.ones((2,) * 6)).sum() == 128 and f.cache_info().hits == 1  # from a retired linker
     del f
     assert steps() == before

@@ -206,10 +206,25 @@ class Generator:
         return self.bounded(results[0]) if self.rng.random() < 0.5 else results[0]
 
 
-def random_case(seed):
+class _Steady(random.Random):
+    """Takes one draw for each choice, however many options it has."""
+
+    def random(self):
+        return super().random()
+
+
+def stretched_cases(seed):
+    """One program, as a rule, at several lengths: one axis grows, and then two."""
+    for growth in ((0, 0, 0), (3, 0, 0), (1, 0, 0), (6, 0, 0), (4, 5, 0), (2, 1, 0), (21, 2, 0)):
+        yield random_case(seed, growth)
+
+
+def random_case(seed, growth=None):
     """A graph, with its gradient half of the time, and inputs in assorted layouts."""
-    rng, numbers = random.Random(seed), np.random.default_rng(seed)
+    rng, numbers = (_Steady if growth else random.Random)(seed), np.random.default_rng(seed)
     lengths, dtype = rng.sample(LENGTHS, 3), np.dtype(rng.choice(["f8", "f8", "f4"]))
+    if growth:
+        lengths = [n + more for n, more in zip(sorted(lengths)[::-1], growth, strict=True)]
     arrays = []
     while len(arrays) < 3:
         shape = [rng.choice(lengths) for _ in range(rng.choice([0, 1, 2, 2, 2, 3]))]

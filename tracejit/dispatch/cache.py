@@ -18,10 +18,11 @@ import numpy as np
 
 from tracejit import rules  # noqa: F401 (registers the composites)
 from tracejit.dispatch.collector import collector_paused
+from tracejit.dispatch.families import Families
 from tracejit.dispatch.long_loops import compiling_long_loops
 from tracejit.dispatch.lowering import Lowered, Partition, Steps, lower
 from tracejit.dispatch.recompiling import RecompilePolicy
-from tracejit.dispatch.variants import Miss, Variant, conclude, until_done
+from tracejit.dispatch.variants import Miss, SharedVariant, Variant, conclude, until_done
 from tracejit.errors import PerformanceWarning
 from tracejit.runtime import forks, nans  # noqa: F401 (forks registers its hooks)
 from tracejit.runtime.executable import Layout, layout_of, readable
@@ -67,7 +68,7 @@ class Cache:
         _caches.add(self)
 
     def clear(self) -> None:
-        self.policy = RecompilePolicy()
+        self.policy, self._families = RecompilePolicy(), Families(self.backend)
         self._variants: list[Variant] = []
         self._misses = self._retired_hits = 0
         self._enter(self._on_first_call)
@@ -75,12 +76,13 @@ class Cache:
     def discard_code(self) -> None:
         with self._lock:
             self._keep([])
+            self._families = Families(self.backend)
             self.policy.forget_paths()
 
     def info(self) -> CacheInfo:
         variants = self._variants
         hits = self._retired_hits + sum(variant.hits for variant in variants)
-        return CacheInfo(hits, self._misses, MAX_VARIANTS, len(variants))
+        return CacheInfo(hits, self._misses, MAX_VARIANTS, sum(x.size for x in variants))
 
     def allows_long_logs(self, call: Call) -> bool:
         """They count on memory that costs nothing until it is touched, and on no more batching."""
@@ -168,7 +170,11 @@ class Cache:
             inputs = [readable(item.original) for item in recording.inputs]
             layouts = [layout_of(item) for item in inputs]
             if self.policy.should_compile(recording, layouts):
-                steps = lowered.compile(self.backend, layouts)
+                steps = lowered.compile(
+                    self.backend, layouts, None if partition else self._families
+                )
+                if not steps.shared:
+                    self.policy.count_compilation()
                 self._add(recording, steps)
         except BaseException:
             recording.rewind()
@@ -201,12 +207,12 @@ class Cache:
         return result
 
     def _add(self, recording: Recording, steps: Steps) -> None:
-        self._keep([Variant(recording, steps, self._on_miss), *self._variants][:MAX_VARIANTS])
+        variant = SharedVariant.serving(recording, steps, self._on_miss, self._variants)
+        self._keep([variant, *[x for x in self._variants if x is not variant]][:MAX_VARIANTS])
 
     def _withdraw(self, steps: Steps | None) -> None:
-        run = steps and steps.run
         with self._lock:
-            self._keep([variant for variant in self._variants if variant.run is not run])
+            self._keep([x for x in self._variants if not (steps and x.withdraw(steps))])
 
     def _keep(self, variants: list[Variant]) -> None:
         self._retired_hits += sum(old.hits for old in self._variants if old not in variants)
@@ -245,6 +251,7 @@ def _results(traced: _Traced, backend: str | None) -> Any:
 def _after_fork() -> None:
     for cache in _caches:
         cache._lock = threading.RLock()  # the thread that held the old one is not in the child
+        cache._families.lock = threading.RLock()
 
 
 os.register_at_fork(after_in_child=_after_fork)

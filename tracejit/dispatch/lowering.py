@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracejit.dispatch.collector import collector_paused
+from tracejit.dispatch.families import Families, Shared
 from tracejit.ir import Graph
 from tracejit.ops.traps import Trap
 from tracejit.runtime import backends
@@ -29,10 +30,14 @@ Partition = Callable[[Graph], Graph]
 
 
 class Steps(NamedTuple):
-    """`rerun` is for a call where `run` raises `NanInDerivative`. Its first call compiles it."""
+    """`rerun` is for a call where `run` raises `NanInDerivative`. Its first call compiles it.
+
+    If `run` starts with general code, `shared` holds that code and the step that it was bound to.
+    """
 
     run: Executable
     rerun: Executable
+    shared: tuple[Shared, Executable] | None = None
 
     def complete(self, *inputs: Any) -> Any:
         try:
@@ -53,11 +58,18 @@ class Lowered(NamedTuple):
     on_device: bool
     rerun: Callable[[], "Lowered"] | None
 
-    def compile(self, backend: str | None, layouts: Sequence[Layout]) -> Steps:
-        run = backends.load(backend, self.quick, layouts, self.on_device)
+    def compile(
+        self, backend: str | None, layouts: Sequence[Layout], families: Families | None = None
+    ) -> Steps:
+        if shared := families and families.share(self.quick, layouts, self.on_device):
+            run = shared.executable()
+        else:
+            run = backends.load(backend, self.quick, layouts, self.on_device)
+        bound = (shared, run) if shared else None
         if self.quick is not self.exact:
             run = _with_fallback(run, backends.load("numpy", self.exact, layouts, False))
-        return Steps(run, _on_demand(self.rerun, lambda x: x.compile(backend, layouts)))
+        rerun = _on_demand(self.rerun, lambda x: x.compile(backend, layouts, families))
+        return Steps(run, rerun, bound)
 
     def interpret(self, layouts: Sequence[Layout]) -> Steps:
         run = backends.load("numpy", self.exact, layouts, self.on_device)

@@ -29,6 +29,7 @@ class RecompilePolicy:
     """
     _paths    How many traces each signature has had.
     _repeats  How many traces each path has had.
+    _compiled The first signatures that got code of their own.
     _handled  How many calls were interpreted because the function caught an error.
     """
 
@@ -37,7 +38,8 @@ class RecompilePolicy:
         self.long_logs = True  # until one overflows
         self._paths: Counter[int] = Counter()
         self._repeats: Counter[int] = Counter()
-        self._handled = 0
+        self._handled = self._signature = 0
+        self._compiled: set[int] = set()
         self._pinned: dict[str, Any] = {}
         self._guards: dict[Source | None, int] = {}
         self._has_warned = False
@@ -69,7 +71,7 @@ class RecompilePolicy:
         if len(self._repeats) > _REMEMBERED:
             self.forget_paths()
         labels = tuple(item.place.label for item in recording.inputs)
-        signature = hash((tuple(layouts), labels, repr(recording.static)))
+        signature = self._signature = hash((tuple(layouts), labels, repr(recording.static)))
         path = hash((signature, tuple(recording.guards.values()), repr(recording.pinned)))
         self._paths[signature] += 1
         self._repeats[path] += 1
@@ -80,13 +82,18 @@ class RecompilePolicy:
         if self._paths[signature] > MAX_PATHS:
             self._warn_of_paths(earlier_pinned, earlier_guards)
             return self._repeats[path] == REPEATS
-        if len(self._paths) > MANY_SIGNATURES:
+        return True
+
+    def count_compilation(self) -> None:
+        """The trace that `should_compile` last saw got code of its own."""
+        if len(self._compiled) <= MANY_SIGNATURES:
+            self._compiled.add(self._signature)
+        if len(self._compiled) > MANY_SIGNATURES:
             self._warn(
                 "calls a function that is compiled again for each new shape or static value",
                 "Pad its arrays to a few fixed shapes, and mask the padding with np.where.",
                 user_source(),
             )
-        return True
 
     def _warn_of_paths(self, pinned: dict[str, Any], guards: dict[Source | None, int]) -> None:
         """Name what differs between the newest trace and the one before, which had these."""

@@ -6,17 +6,22 @@ result. Until the step has run, it does nothing that it cannot undo.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import partial
+import re
+from collections.abc import Callable, Sequence, Set
+from functools import lru_cache, partial
+from types import CodeType
 from typing import Any, NamedTuple
 
 from tracejit.dispatch.lowering import Steps
-from tracejit.runtime.executable import Executable, readable
+from tracejit.dispatch.script_constants import differing_numbers, is_plain
+from tracejit.dispatch.shapes import Key, StepsByShape
+from tracejit.runtime.executable import readable
 from tracejit.tracing.core.state import GuardMiss
 from tracejit.tracing.effects.commits import Conflict, in_turn
 from tracejit.tracing.effects.draw_log import DrawLog, open_log, replaying, rewind
 from tracejit.tracing.recording import Recording
 from tracejit.transforms.autodiff.zeros import NanInDerivative
+from tracejit.transforms.traps import MayTrap
 
 _TEMPLATE = """
 def make(missed):
@@ -31,8 +36,8 @@ def make(missed):
             try:
                 try:
                     results = run({inputs})
-                except NanInDerivative:
-                    results = rerun({inputs})
+                except GaveUp:
+                    results = {rerun}
             except Exception as error:
                 failure = error.with_traceback(None)
             else:
@@ -43,17 +48,18 @@ def make(missed):
 {after}
                     except Conflict:
                         hits -= 1
-                        return missed(args, kwargs, Miss(run, Conflict()), {log})
+                        return missed(args, kwargs, Miss(step, Conflict()), {log})
                 failure = None
-        return missed(args, kwargs, Miss(run, failure, needs_eager), {log})
+        return missed(args, kwargs, Miss(step, failure, needs_eager), {log})
     return call
 """
+_NAME = re.compile(r"\b[kv]\d+\b")
 
 
 class Miss(NamedTuple):
     """The variant with the step `run` does not fit a call. `failure` is what the step raised."""
 
-    run: Executable | None = None
+    run: object = None
     failure: Exception | None = None
     needs_eager: bool = False
 
@@ -67,10 +73,18 @@ class Miss(NamedTuple):
         return self.is_error and not self.needs_eager
 
 
-class Variant:
-    """Called by `entry`, which hands a miss to `missed`, or by `attempt`, which returns it."""
+class _Text(NamedTuple):
+    """All that a variant's source is made from."""
 
-    def __init__(self, recording: Recording, steps: Steps, missed: Callable[..., Any]) -> None:
+    before: list[str]
+    inputs: list[str]
+    outputs: str
+    after: list[str]
+    draws: bool
+    needs_eager: bool
+
+    @classmethod
+    def of(cls, recording: Recording) -> _Text:
         script, inputs = recording.script, []
         for item in recording.inputs:
             if readable(item.original) is item.original:
@@ -78,24 +92,126 @@ class Variant:
             else:
                 script.require_type(item.place, item.original)
                 inputs.append(script.call(readable, item.place.code))
-        draws = bool(recording.generators)
-        source = _TEMPLATE.format(
-            start=f"log = {script.call(open_log)}" if draws else "",
-            before=_block(script.before, 3),
-            inputs=", ".join(inputs),
-            outputs=_outputs(recording),
-            after=_block(["if log.spare: log.settle()"] * draws + script.after, 6),
-            log="log" if draws else "None",
+        draws, outputs = bool(recording.generators), _outputs(recording)
+        return cls(script.before, inputs, outputs, script.after, draws, recording.needs_eager)
+
+
+class Variant:
+    """Called by `entry`, which hands a miss to `missed`, or by `attempt`, which returns it."""
+
+    def __init__(self, recording: Recording, steps: Steps, missed: Callable[..., Any]) -> None:
+        text = _Text.of(recording)
+        names = {"run": steps.run, "rerun": steps.rerun, "GaveUp": NanInDerivative}
+        self.run: object = steps.run
+        self._define(
+            text, f"rerun({', '.join(text.inputs)})", recording.script.constants | names, missed
         )
-        names = {**steps._asdict(), "hits": 0, "needs_eager": recording.needs_eager}
-        names |= {"Miss": Miss, "NanInDerivative": NanInDerivative}
-        self.run, self._names = steps.run, _execute(source, script.constants, **names)
-        make = self._names.pop("make")  # or it would form a cycle with its globals
-        self.entry, self.attempt = make(partial(until_done, missed)), make(_give_up)
 
     @property
     def hits(self) -> int:
         return self._names["hits"]
+
+    @property
+    def size(self) -> int:
+        """How many traces it stands for."""
+        return 1
+
+    def withdraw(self, steps: Steps) -> bool:
+        """Forget these steps, if it has them. Returns whether that leaves it with none."""
+        return self.run is steps.run
+
+    def _define(
+        self, text: _Text, rerun: str, constants: dict[str, Any], missed: Callable[..., Any]
+    ) -> None:
+        source = _TEMPLATE.format(
+            start="log = open_log()" if text.draws else "",
+            before=_block(text.before, 3),
+            inputs=", ".join(text.inputs),
+            rerun=rerun,
+            outputs=text.outputs,
+            after=_block(["if log.spare: log.settle()"] * text.draws + text.after, 6),
+            log="log" if text.draws else "None",
+        )
+        names = {"step": self.run, "hits": 0, "needs_eager": text.needs_eager}
+        self._names = _execute(_compiled(source), constants, Miss=Miss, open_log=open_log, **names)
+        make = self._names.pop("make")  # or it would form a cycle with its globals
+        self.entry, self.attempt = make(partial(until_done, missed)), make(_give_up)
+
+
+class SharedVariant(Variant):
+    """One script for many lengths. It looks up a step, and its `varying` constants, by shape.
+
+    An entry is used only by the script that was traced with it, and its step checks every input.
+    So the choice of the shapes to look up by decides how soon it is found, and nothing else.
+    """
+
+    def __init__(
+        self, recording: Recording, steps: Steps, missed: Callable[..., Any], varying: Set[str]
+    ) -> None:
+        assert steps.shared
+        text = self._text = _Text.of(recording)
+        self._constants, self._varying = recording.script.constants, sorted(varying)
+        self.run = self._table = StepsByShape()
+        # The size of a draw is such a constant, and is needed before all inputs are there.
+        lines = text.before
+        place = next((k for k, x in enumerate(lines) if varying & {*_NAME.findall(x)}), len(lines))
+        while place < len(lines) and lines[place].startswith((" ", "el", "except", "finally")):
+            place -= 1
+        known = {name for line in lines[:place] for name in _NAME.findall(line)}
+        self._inputs = steps.shared[0].code.varying
+        self._keyed = [k for k in self._inputs if recording.inputs[k].place.code in known]
+        shapes = "".join(f"{recording.inputs[k].place.code}.shape, " for k in self._keyed)
+        lookup = f"[{', '.join(['run', *self._varying])}] = step[(key := ({shapes}))]"
+        text = text._replace(before=[*lines[:place], lookup, *lines[place:]])
+        names = self._constants | {"GaveUp": (NanInDerivative, MayTrap)}
+        self._define(text, "step.unshare(key)", names, missed)
+        self._add(recording, steps)
+
+    @property
+    def size(self) -> int:
+        return self._table.count
+
+    @classmethod
+    def serving(
+        cls,
+        recording: Recording,
+        steps: Steps,
+        missed: Callable[..., Any],
+        known: Sequence[Variant],
+    ) -> Variant:
+        """One of the `known` variants, with these steps added to it, or else a new one."""
+        if not steps.shared:
+            return Variant(recording, steps, missed)
+        text, constants, varying = _Text.of(recording), recording.script.constants, set[str]()
+        alike = [x for x in known if isinstance(x, cls) and x._text == text]
+        if any(x._table.is_unshared(x._key(recording)) for x in alike):
+            return Variant(recording, steps, missed)
+        for variant in alike:
+            names = differing_numbers(variant._constants, recording.script)
+            if names is None or variant._inputs != steps.shared[0].code.varying:
+                continue
+            if variant._table.knows(variant._key(recording)):
+                continue
+            if not all(is_plain(constants[name]) for name in variant._varying):
+                continue
+            if names.issubset(variant._varying):
+                variant._add(recording, steps)
+                return variant
+            varying.update(names, variant._varying)
+        return cls(recording, steps, missed, varying)
+
+    def withdraw(self, steps: Steps) -> bool:
+        if steps.shared:
+            self._table.remove(steps.shared[1])
+        return not self.size
+
+    def _key(self, recording: Recording) -> Key:
+        return tuple([recording.inputs[k].value.shape for k in self._keyed])
+
+    def _add(self, recording: Recording, steps: Steps) -> None:
+        assert steps.shared
+        constants = [recording.script.constants[name] for name in self._varying]
+        self._table.add(self._key(recording), *steps.shared, constants)
 
 
 def conclude(recording: Recording, results: Sequence[Any]) -> Any:
@@ -105,7 +221,9 @@ def conclude(recording: Recording, results: Sequence[Any]) -> Any:
     if log := recording.generators:
         log.settle()
     try:
-        return _execute(source, script.constants, **script.variables).pop("finish")(*results)
+        return _execute(_compiled_once(source), script.constants, **script.variables).pop("finish")(
+            *results
+        )
     except Conflict:
         rewind(log)
         raise
@@ -129,10 +247,17 @@ def _give_up(args: Any, kwargs: Any, miss: Miss, log: DrawLog | None) -> Miss:
     return miss
 
 
-def _execute(source: str, constants: dict[str, Any], **names: Any) -> dict[str, Any]:
+def _execute(code: CodeType, constants: dict[str, Any], **names: Any) -> dict[str, Any]:
     namespace = {**constants, **names, "Conflict": Conflict, "__name__": __name__}
-    exec(compile(source, "<tracejit call>", "exec"), namespace)
+    exec(code, namespace)
     return namespace
+
+
+def _compiled(source: str) -> CodeType:
+    return compile(source, "<tracejit call>", "exec")
+
+
+_compiled_once = lru_cache(maxsize=8)(_compiled)  # each new length ends its first call alike
 
 
 def _outputs(recording: Recording) -> str:

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tracejit.ir import ArrayType, Shape, Value
+from tracejit.ir.lengths import total, varies
 from tracejit.ops.elementwise import apply, convert
 from tracejit.ops.primitive import (
     INDEX,
@@ -47,7 +48,8 @@ class Slice(Linear):
     def infer(self, *operands: ArrayType) -> Sequence[ArrayType]:
         (x,) = operands
         for start, step, count, n in zip(self.starts, self.steps, self.shape, x.shape, strict=True):
-            if not step or (count and not (0 <= start < n and 0 <= start + step * (count - 1) < n)):
+            is_inside = 0 <= start < n and 0 <= start + step * (count - 1) < n
+            if not step or (count and not is_inside and not varies((start, count, n))):
                 raise ValueError(f"{self} reaches outside {x}")
         return [ArrayType(self.shape, x.dtype)]
 
@@ -144,7 +146,7 @@ class Concatenate(Primitive):
                 raise ValueError(f"cannot concatenate shapes {shape} and {x.shape} on axis {axis}")
             if x.dtype != dtype:
                 raise TypeError(f"cannot concatenate {dtype} and {x.dtype}")
-        length = sum(x.shape[axis] for x in operands)
+        length = total(*[x.shape[axis] for x in operands])
         return [ArrayType((*shape[:axis], length, *shape[axis + 1 :]), dtype)]
 
     def evaluate(self, *operands: Array) -> Sequence[Array]:

@@ -1,6 +1,5 @@
 """Constants, and the primitives that only rearrange elements: broadcast, transpose, reshape."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tracejit.ir import ArrayType, Shape, Value
+from tracejit.ir.lengths import product
 from tracejit.ops.primitive import INDEX, Array, Flags, Linear, Primitive, Values, producer
 
 _COMPARED_BY_CONTENT = 4096  # bytes; larger constants are equal only to themselves
@@ -118,7 +118,7 @@ class Reshape(Linear):
 
     def infer(self, *operands: ArrayType) -> Sequence[ArrayType]:
         (x,) = operands
-        if math.prod(x.shape) != math.prod(self.shape) or (self.shape and min(self.shape) < 0):
+        if product(*x.shape) != product(*self.shape) or (self.shape and min(self.shape) < 0):
             raise ValueError(f"cannot reshape array of size {x.size} into shape {self.shape}")
         return [ArrayType(self.shape, x.dtype)]
 

@@ -13,15 +13,19 @@ import numpy as np
 
 from tracejit.ir import Graph
 from tracejit.ops.devices import on_host
+from tracejit.ops.general import Binding
 from tracejit.ops.primitive import Array
 from tracejit.runtime import nans
-from tracejit.runtime.executable import Context, Description, Executable, Layout, fits
+from tracejit.runtime.executable import Binder, Context, Description, Executable, Layout, fits
 
 BACKENDS = {"cpu": "cpu.backend", "numba": "numba_loops", "cuda": "cuda", "numpy": "interpreted"}
 
 
 class Backend(Protocol):
-    """Both functions take a simplified graph, and the layout of each of its inputs."""
+    """Both functions take a simplified graph, and the layout of each of its inputs.
+
+    A back end that can run a general graph has a `load_general` too.
+    """
 
     def load(self, graph: Graph, layouts: Sequence[Layout]) -> Executable: ...
 
@@ -54,18 +58,51 @@ def load(name: str | None, graph: Graph, layouts: Sequence[Layout], on_device: b
     return nans.watched(_load(_chosen(name, on_device), graph, layouts, on_device), graph)
 
 
+def has_general_code(name: str | None, on_device: bool) -> bool:
+    return hasattr(find_backend(_chosen(name, on_device)), "load_general")
+
+
+def load_general(
+    name: str | None, graph: Graph, layouts: Sequence[Layout], on_device: bool
+) -> Binder | None:
+    """`load` for a graph and layouts with `Length`s. None if its scratch would be too large."""
+    chosen = _chosen(name, on_device)
+    bind = cast(Any, find_backend(chosen)).load_general(graph, _moved(chosen, layouts))
+    if not bind or _is_in_place(chosen, layouts, on_device):
+        return bind
+
+    def bind_and_move(binding: Binding) -> Executable:
+        return _moving(bind(binding), chosen, [x.bound(binding) for x in layouts], on_device)
+
+    return bind_and_move
+
+
 def _load(name: str, graph: Graph, layouts: Sequence[Layout], on_device: bool) -> Executable:
-    moves = [_must_move(layout, name) for layout in layouts]
-    if not any(moves) and on_device == (name == "cuda"):
+    if _is_in_place(name, layouts, on_device):
         return find_backend(name).load(graph, layouts)
-    cupy = importlib.import_module("tracejit.runtime.cuda.device").require_cupy()
+    return _moving(find_backend(name).load(graph, _moved(name, layouts)), name, layouts, on_device)
+
+
+def _is_in_place(name: str, layouts: Sequence[Layout], on_device: bool) -> bool:
+    return on_device == (name == "cuda") and not any(_must_move(x, name) for x in layouts)
+
+
+def _cupy() -> Any:
+    return importlib.import_module("tracejit.runtime.cuda.device").require_cupy()
+
+
+def _moved(name: str, layouts: Sequence[Layout]) -> list[Layout]:
+    container = _cupy().ndarray if name == "cuda" else np.ndarray
+    return [x.dense(container) if _must_move(x, name) else x for x in layouts]
+
+
+def _moving(inner: Executable, name: str, layouts: Sequence[Layout], on_device: bool) -> Executable:
+    moves, cupy = [_must_move(layout, name) for layout in layouts], _cupy()
 
     def upload(x: Array) -> Any:
         return cupy.asarray(np.asarray(x, order="C"))
 
-    move, container = (upload, cupy.ndarray) if name == "cuda" else (on_host, np.ndarray)
-    moved = [x.dense(container) if must else x for x, must in zip(layouts, moves, strict=True)]
-    inner = find_backend(name).load(graph, moved)
+    move = upload if name == "cuda" else on_host
 
     def run(*inputs: Any) -> tuple[Array, ...] | None:
         if not all(map(fits, inputs, layouts)):

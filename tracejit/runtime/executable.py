@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -10,7 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracejit.ir import Graph
+from tracejit.ir.lengths import c_strides
 from tracejit.ops.devices import is_device_type
+from tracejit.ops.general import Binding
 from tracejit.ops.primitive import Array
 
 
@@ -33,8 +34,14 @@ class Layout(NamedTuple):
     def dense(self, container: type) -> Layout:
         """The layout of a copy in C order."""
         shape, has_elements = self.shape, all(self.shape)
-        strides = (math.prod(shape[k + 1 :]) * (n > 1) * has_elements for k, n in enumerate(shape))
+        steps = zip(shape, c_strides(shape), strict=True)
+        strides = [stride if n > 1 and has_elements else 0 for n, stride in steps]
         return Layout(container, self.dtype, shape, tuple(strides))
+
+    def bound(self, binding: Binding) -> Layout:
+        """The real layout, where this one is of an input of a general graph."""
+        shape, strides = binding.shape(self.shape), binding.shape(self.strides)
+        return Layout(self.container, self.dtype, shape, strides)
 
 
 @dataclass(frozen=True)
@@ -60,6 +67,13 @@ class Context(NamedTuple):
 # Takes the inputs, and returns a new C-ordered array for each output (0-d ones too). If an input
 # does not have the layout that it was made for, it returns None and has done nothing.
 Executable = Callable[..., tuple[Array, ...] | None]
+
+# The compiled code of a general graph: it gives the step for one binding, and compiles nothing.
+Binder = Callable[[Binding], Executable]
+
+# The scratch of a general graph is sized for its bounds. Past this it is compiled for each length,
+# which then takes about as long as a call.
+GENERAL_SCRATCH_BYTES = 1 << 30
 
 
 def readable(x: Any) -> Any:

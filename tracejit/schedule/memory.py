@@ -145,7 +145,8 @@ def with_offsets(nest: Nest) -> Nest:
 
 def _offset(buffer: Buffer, indices: Sequence[Expression]) -> Expression:
     assert buffer.strides is not None
-    terms = list(zip(indices, buffer.strides, strict=True))
+    assert len(indices) == len(buffer.strides)
+    terms = [(ex.weighted(indices, buffer.strides), 1)]
     terms += [(tile.start, -buffer.strides[axis]) for axis, tile in buffer.window.items()]
     if buffer.panel:
         # Its loops step a panel at a time, so the first lane's index tells which panel it is in.

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from tracejit.codegen.cpu.assembly import CodeSection, Module
+from tracejit.ir.lengths import Length, Parameter
 from tracejit.schedule.loop_ir.expressions import Expression
 from tracejit.schedule.loop_ir.program import Buffer
 
@@ -18,7 +19,7 @@ class Function:
         self.body = CodeSection(module)
         self._slots = self.body.nested()
         self.entry = self.body.nested()
-        self.counters: dict[Expression, str] = {}
+        self.counters: dict[Expression | Parameter, str] = {}
         self._pointers: dict[Buffer, str] = {}
         self._scratch_words: dict[str, int] = {}
 
@@ -58,9 +59,21 @@ class Function:
             block.add(f"store {word}, ptr {entry_of(block, table, k)}")
         return table
 
-    def counter(self, variable: Expression) -> str:
-        """The value of a variable that is not one of the current nest's."""
+    def counter(self, variable: Expression | Parameter) -> str:
+        """The value of a parameter, or of a variable that is not one of the current nest's."""
         return self.counters[variable]
+
+    def length(self, n: int) -> int | str:
+        """An int as it is, and a `Length` computed in `entry`."""
+        if type(n) is not Length:
+            return n
+        result: int | str = 0
+        for parameters, coefficient in n.terms:
+            term: int | str = coefficient
+            for parameter in parameters:
+                term = self.entry.assign(f"mul i64 {term}, {self.counter(parameter)}")
+            result = self.entry.assign(f"add i64 {result}, {term}")
+        return result
 
     @contextmanager
     def loop(

@@ -13,10 +13,11 @@ from tracejit.codegen.cpu.function import Function
 from tracejit.codegen.cpu.lanes import shuffle, splat
 from tracejit.codegen.cpu.scalars import emit_function
 from tracejit.codegen.cpu.values import Copy, Level, Values
+from tracejit.ir.lengths import Length
 from tracejit.ops.primitive import BOOL, INDEX
 from tracejit.schedule.fuse.nests import loads_of
 from tracejit.schedule.loop_ir.expressions import Expression, is_true, linear, slope
-from tracejit.schedule.loop_ir.program import Buffer, Nest, Stage
+from tracejit.schedule.loop_ir.program import Buffer, Loop, Nest, Stage
 
 
 def emit_nest(function: Function, block: CodeSection, nest: Nest) -> None:
@@ -77,7 +78,13 @@ class _NestWriter:
         held = [stage for stage in self.nest.stages if self.nest.held_from(stage) == depth]
         for stage in held:
             self._open_sums(stage, depth)
-        (self._limited_loop if self.nest.loops[depth].stop else self._loop)(depth)
+        loop = self.nest.loops[depth]
+        if loop.stop:
+            self._limited_loop(depth)
+        elif type(loop.variable.extent) is Length and loop.lengths != [1]:
+            self._varying_loop(depth)
+        else:
+            self._loop(depth)
         for stage in held:
             self._close_sums(stage, depth)
 
@@ -117,12 +124,31 @@ class _NestWriter:
             whole = block.assign(f"select {self.values.of(loop.regular, copy)}, i64 {whole}, i64 0")
             with function.loop(block, 0, whole, step) as counter:
                 self._step(counter, step, loop.decided)
-        with function.loop(block, whole, stop.name, loop.lanes) as counter:
+        self._single_steps(loop, whole, stop.name)
+
+    def _varying_loop(self, depth: int) -> None:
+        """Along a `Length`, or a tile of one: full steps, and then what remains."""
+        loop, block, function = self.nest.loops[depth], self.block, self.function
+        step, start, stop = loop.lanes * loop.copies, "0", function.length(loop.variable.extent)
+        if loop.tile and loop.tile.end:
+            start, stop = function.counter(loop.tile.start), function.counter(loop.tile.end)
+        whole = start
+        if 1 < step <= loop.lengths[0]:
+            left = block.assign(f"urem i64 {block.assign(f'sub i64 {stop}, {start}')}, {step}")
+            whole = block.assign(f"sub i64 {stop}, {left}")
+            with function.loop(block, start, whole, step) as counter:
+                self._full_step(counter, step, depth)
+        self._single_steps(loop, whole, str(stop))
+
+    def _single_steps(self, loop: Loop, start: str, stop: str) -> None:
+        """One value at a time, or one vector under a mask."""
+        block = self.block
+        with self.function.loop(block, start, stop, loop.lanes) as counter:
             if loop.reverse:
-                counter = block.assign(f"sub i64 {block.assign(f'sub {stop}, 1')}, {counter}")
+                counter = block.assign(f"sub i64 {block.assign(f'sub i64 {stop}, 1')}, {counter}")
             tail = None
             if loop.lanes > 1:
-                left = splat(block, block.compute(f"sub {stop}, {counter}", INDEX), loop.lanes)
+                left = splat(block, block.compute(f"sub i64 {stop}, {counter}", INDEX), loop.lanes)
                 tail = emit_function(block, "less", [literals(range(loop.lanes), INDEX), left])
             self._step(counter, loop.lanes, tail=tail)
 
@@ -134,9 +160,11 @@ class _NestWriter:
         if not loop.interior:
             self._step(first, count)
             return
-        low, high = loop.interior
+        low, high = (self.values.of(end, ()).name for end in loop.interior)
         distance = block.assign(f"sub i64 {first}, {low}")
-        inside = block.assign(f"icmp ult i64 {distance}, {max(0, high - low - count + 1)}")
+        room = block.assign(f"sub i64 {block.assign(f'sub i64 {high}, {low}')}, {count - 1}")
+        room = block.call("llvm.smax.i64", "i64", f"i64 {room}", "i64 0")
+        inside = block.assign(f"icmp ult i64 {distance}, {room}")
         with self.function.when(block, inside, likely=True) as at_an_edge:
             self._step(first, count, loop.decided)
             self.block = at_an_edge

@@ -5,14 +5,16 @@ LLVM's time grows faster than a function does, so a long region is printed as se
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
+from functools import reduce
 
 from tracejit.codegen.cpu.assembly import CodeSection
 from tracejit.codegen.cpu.function import Function, entry_of
 from tracejit.codegen.cpu.nest import emit_nest
+from tracejit.ir.lengths import Parameter
 from tracejit.schedule.loop_ir.expressions import Expression
-from tracejit.schedule.loop_ir.program import LONG_REGION, Buffer, Nest, Region
+from tracejit.schedule.loop_ir.program import LONG_REGION, Buffer, Nest, Region, Tile
 
 
 def emit_region(function: Function, block: CodeSection, region: Region) -> None:
@@ -24,7 +26,15 @@ def emit_region(function: Function, block: CodeSection, region: Region) -> None:
     frame = part.close(block)
     if region.parts == 1:
         block.call(part.name, "void", frame, "i64 0")
-    else:
+        return
+    with ExitStack() as scope:
+        if region.threaded_work:
+            pays = block.assign(
+                f"icmp sge i64 {function.length(region.work)}, {region.threaded_work}"
+            )
+            alone = scope.enter_context(function.when(block, pays))
+            with function.loop(alone, 0, region.parts) as number:
+                alone.call(part.name, "void", frame, f"i64 {number}")
         block.call("tracejit_parallel", "void", f"ptr @{part.name}", frame, f"i64 {region.parts}")
 
 
@@ -67,7 +77,7 @@ class _Outlined(Function):
             return super().locate(buffer)
         return self._capture("ptr", lambda block: self._caller.pointer(buffer, block))
 
-    def counter(self, variable: Expression) -> str:
+    def counter(self, variable: Expression | Parameter) -> str:
         if variable not in self.counters:
             self.counters[variable] = self._capture("i64", lambda _: self._caller.counter(variable))
         return self.counters[variable]
@@ -85,9 +95,34 @@ class _Outlined(Function):
         return self.entry.assign(f"load {type}, ptr {word}")
 
 
+def _cut(function: Function, tile: Tile, parts: int) -> tuple[int | str, int | str]:
+    """The size and the number of the tiles along one axis."""
+    if not tile.end:
+        return tile.size, tile.count
+    block, extent = function.entry, function.length(tile.extent)
+
+    def pieces(count: int | str, size: int | str) -> str:
+        last = block.assign(f"udiv i64 {block.assign(f'sub i64 {count}, 1')}, {size}")
+        return block.assign(f"add i64 {last}, 1")
+
+    def round_up(count: int | str, multiple: int) -> str:
+        return block.assign(f"mul i64 {pieces(count, multiple)}, {multiple}")
+
+    size: int | str = tile.size
+    if tile.few:
+        count = pieces(extent, size)
+        even = round_up(pieces(extent, round_up(count, parts)), tile.granule)
+        are_few = block.assign(f"icmp slt i64 {count}, {tile.few}")
+        size = block.assign(f"select i1 {are_few}, i64 {even}, i64 {size}")
+        size = block.call("llvm.smin.i64", "i64", f"i64 {size}", f"i64 {tile.size}")
+    return size, pieces(extent, size)
+
+
 def _walk_tiles(function: Function, block: CodeSection, region: Region) -> None:
-    row = region.tiles[-1].count if region.keeps_rows else 1
-    count = math.prod(tile.count for tile in region.tiles) // row
+    cuts = {tile: _cut(function, tile, region.parts) for tile in region.tiles}
+    counts = [count for _, count in cuts.values()]
+    row = counts.pop() if region.keeps_rows else 1
+    count = reduce(lambda a, b: block.assign(f"mul i64 {a}, {b}"), counts or [1])
 
     def start_of(part: str) -> str:
         rows = block.assign(f"udiv i64 {block.assign(f'mul i64 {part}, {count}')}, {region.parts}")
@@ -98,10 +133,15 @@ def _walk_tiles(function: Function, block: CodeSection, region: Region) -> None:
     with function.loop(block, first, stop) as number:
         rest = number
         for tile in reversed(region.tiles):
-            index = block.assign(f"urem i64 {rest}, {tile.count}")
-            rest = block.assign(f"udiv i64 {rest}, {tile.count}")
+            size, along = cuts[tile]
+            index = block.assign(f"urem i64 {rest}, {along}")
+            rest = block.assign(f"udiv i64 {rest}, {along}")
             index = number if len(region.tiles) == 1 else index
-            function.counters[tile.start] = block.assign(f"mul nsw i64 {index}, {tile.size}")
+            start = function.counters[tile.start] = block.assign(f"mul nsw i64 {index}, {size}")
+            if tile.end:
+                ends = block.assign(f"add nsw i64 {start}, {size}"), function.length(tile.extent)
+                operands = [f"i64 {end}" for end in ends]
+                function.counters[tile.end] = block.call("llvm.smin.i64", "i64", *operands)
         _emit_nests(function, block, region.nests)
         if region.settling:
             # Counting back from the part's last tile settles after that one too.

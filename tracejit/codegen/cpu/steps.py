@@ -3,8 +3,9 @@
     i64 step(ptr arguments, ptr links, ptr arena, ptr workspace)
 
 It returns nonzero if a Python exception is pending. `arguments` holds the address of each input and
-result. `links` holds two words for each entry of `Assembly.links`: a constant's address, or a
-routine's and its settings'. No address is in the code, so that the code can be cached.
+result. `links` holds two words for each entry of `Assembly.links`: a constant's address, a
+routine's and its settings', or the value of a parameter. No address is in the code, so that it
+can be cached.
 """
 
 from __future__ import annotations
@@ -15,6 +16,7 @@ from dataclasses import dataclass
 from tracejit.codegen.cpu.assembly import CodeSection, Module
 from tracejit.codegen.cpu.function import Function, entry_of
 from tracejit.codegen.cpu.outlined import emit_region
+from tracejit.ir.lengths import Parameter
 from tracejit.ops.checks import Check
 from tracejit.ops.primitive import INDEX
 from tracejit.schedule.loop_ir.expressions import Expression
@@ -27,7 +29,7 @@ _BETWEEN_POLLS = 1 << 20  # a multiple of every loop's period
 @dataclass(frozen=True)
 class Assembly:
     text: str
-    links: list[Buffer | Call]
+    links: list[Buffer | Call | Parameter]
 
 
 def emit_program(program: Program, features: frozenset[str]) -> Assembly:
@@ -45,7 +47,7 @@ def emit_program(program: Program, features: frozenset[str]) -> Assembly:
 class _Step(Function):
     def __init__(self, module: Module) -> None:
         super().__init__(module)
-        self.links: list[Buffer | Call] = []
+        self.links: list[Buffer | Call | Parameter] = []
         self._traded: dict[Buffer, str] = {}
         self._progress = self.slot("i64")
         self.entry.add(f"store i64 0, ptr {self._progress}")
@@ -63,6 +65,12 @@ class _Step(Function):
         else:
             word = entry_of(self.entry, "%links", self._link(buffer))
         return self.entry.assign(f"load ptr, ptr {word}")
+
+    def counter(self, variable: Expression | Parameter) -> str:
+        if isinstance(variable, Parameter) and variable not in self.counters:
+            word = entry_of(self.entry, "%links", self._link(variable))
+            self.counters[variable] = self.entry.assign(f"load i64, ptr {word}")
+        return self.counters[variable]
 
     def pointer(self, buffer: Buffer, block: CodeSection) -> str:
         if not buffer.ring:
@@ -86,7 +94,7 @@ class _Step(Function):
                     self.run(block, step.if_true)
                     self.run(otherwise, step.if_false)
 
-    def _link(self, target: Buffer | Call) -> int:
+    def _link(self, target: Buffer | Call | Parameter) -> int:
         self.links.append(target)
         return 2 * len(self.links) - 2
 
@@ -150,7 +158,7 @@ class _Step(Function):
 
     def _count(self, block: CodeSection, repeat: Repeat, counter: Expression) -> None:
         """A loop that looks for Ctrl-C runs in strips, and looks only between them."""
-        length: int | str = counter.extent
+        length = self.length(counter.extent)
         if repeat.count:
             length = block.assign(f"load i64, ptr {self.pointer(repeat.count, block)}")
         last = block.assign(f"sub i64 {length}, 1") if repeat.reverse else None

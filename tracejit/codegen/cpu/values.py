@@ -148,6 +148,8 @@ class Values:
         lanes = self.lanes if self.vector in expression.variables else 1
         if kind == "constant":
             return literal(expression.data, dtype)
+        if kind == "parameter":
+            return Register(self.function.counter(expression.data), INDEX)
         if expression in level.decided:
             return literal(level.decided[expression], BOOL, lanes)
         if kind == "variable":

@@ -1,7 +1,7 @@
 """Names and declares what a kernel's body mentions: its parameters, and its own arrays.
 
 A kernel takes the address of each buffer that it touches in device memory, the numbers among the
-inputs by value, and the counter of each loop that the host drives.
+inputs by value, the counter of each loop that the host drives, and the parameters of its lengths.
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tracejit.codegen.cuda.text import Text, type_name
+from tracejit.ir import lengths
 from tracejit.schedule.gpu.kernels import Kernel
 from tracejit.schedule.loop_ir.expressions import Expression
 from tracejit.schedule.loop_ir.program import Buffer, Repeat, all_steps
@@ -24,7 +25,8 @@ class Number(NamedTuple):
     part: int
 
 
-Parameter = Buffer | Expression | Number
+Named = Buffer | Expression | lengths.Parameter
+Parameter = Named | Number
 
 
 @dataclass
@@ -55,25 +57,37 @@ class Declarations:
         self._kernel, self._buffers, self._text = kernel, buffers, text
         self.parameters: dict[Parameter, str] = {}
         self.lines: list[str] = []
-        self.names: dict[Buffer | Expression, str] = {}
+        self.names: dict[Named, str] = {}
         loops = (step for step in all_steps(kernel.steps) if isinstance(step, Repeat))
         self.traded = list(dict.fromkeys(buffer for loop in loops for buffer, _ in loop.trades))
         self._written = {*kernel.writes, buffers.status}
         self._restricted = self._written if kernel.threads == 1 else _stored_once(kernel)
 
-    def name(self, what: Buffer | Expression) -> str:
-        """Of a buffer or a counter, which is declared when it is first used."""
+    def name(self, what: Named) -> str:
+        """Of a buffer, a counter or a parameter, which is declared when it is first used."""
         if what not in self.names:
             if isinstance(what, Buffer):
                 self.names[what] = self._buffers.name(what)
                 self._declare(what, self.names[what])
             else:
-                self.names[what] = self._text.fresh("pass")
+                self.names[what] = self._text.fresh(
+                    "pass" if isinstance(what, Expression) else "size"
+                )
                 self.parameters[what] = f"i64 {self.names[what]}"
         return self.names[what]
 
+    def length(self, n: int) -> str:
+        """An int, or the formula of a `Length`."""
+        if type(n) is not lengths.Length:
+            return str(n)
+        terms = [[str(c)] * (c != 1 or not ps) + list(map(self.name, ps)) for ps, c in n.terms]
+        text = " + ".join(map(" * ".join, terms))
+        return text if text.isalnum() else f"({text})"
+
     def _declare(self, buffer: Buffer, name: str) -> None:
         type, count = type_name(buffer.dtype), buffer.nbytes // buffer.dtype.itemsize
+        is_exact = not lengths.varies(buffer.shape) or buffer.home == "temporary"
+        room = f" /* {count} */" * is_exact
         if buffer in self._kernel.local:
             self.lines.append(f"__align__(16) {type} {name}[{count}];")
         elif buffer in self._kernel.shared:
@@ -95,9 +109,9 @@ class Declarations:
             self.lines.append(f"{type}* {name} = {name}_home;")
         elif buffer in self._written:
             restrict = " __restrict__" if buffer in self._restricted else ""
-            self.parameters[buffer] = f"{type}*{restrict} {name} /* {count} */"
+            self.parameters[buffer] = f"{type}*{restrict} {name}{room}"
         else:
-            extent = "" if buffer.home == "argument" else f" /* {count} */"
+            extent = "" if buffer.home == "argument" else room
             self.parameters[buffer] = f"const {type}* __restrict__ {name}{extent}"
 
 

@@ -18,6 +18,7 @@ from tracejit.codegen.cuda.nest import NestWriter
 from tracejit.codegen.cuda.scalars import Scalars
 from tracejit.codegen.cuda.text import Text, index_type
 from tracejit.codegen.cuda.values import Values
+from tracejit.ir.lengths import varies
 from tracejit.ops.checks import Check
 from tracejit.schedule.gpu.kernels import Kernel, block_nests, kernels_of
 from tracejit.schedule.gpu.target import WARP
@@ -30,6 +31,7 @@ from tracejit.schedule.loop_ir.program import (
     Region,
     Repeat,
     Step,
+    Tile,
     all_steps,
 )
 
@@ -121,7 +123,7 @@ class _KernelWriter:
                     self._run(step.if_false)
 
     def _writers(self, nests: Sequence[Nest]) -> list[NestWriter]:
-        values = Values(self.text, self.unit.scalars, self._name, {})
+        values = Values(self.text, self.unit.scalars, self._name, self.declared.length, {})
         return [NestWriter(nest, values, self.kernel.threads) for nest in block_nests(nests)]
 
     def _nests(self, writers: Sequence[NestWriter]) -> None:
@@ -138,7 +140,8 @@ class _KernelWriter:
         self._nests(self._writers(region.opening))
         for writer in writers:
             writer.open_lasting()
-        header = f"for ({index_type(count)} tile = blockIdx.x; tile < {count}; tile += {blocks})"
+        stop = self._count_of(region.tiles)
+        header = f"for ({index_type(count)} tile = blockIdx.x; tile < {stop}; tile += {blocks})"
         with text.block(header):
             for line in self._tile_starts(region, count):
                 text.add(line)
@@ -150,12 +153,18 @@ class _KernelWriter:
             writer.close_lasting()
         self._nests(self._writers(region.settling))
 
+    def _count_of(self, tiles: Sequence[Tile]) -> str:
+        fixed = math.prod(tile.count for tile in tiles if not tile.end)
+        ends = [(self.declared.length(tile.extent), tile.size) for tile in tiles if tile.end]
+        factors = [f"(({n} + {size - 1}) / {size})" for n, size in ends]
+        return f"({' * '.join([str(fixed), *factors])})" if factors else str(fixed)
+
     def _tile_starts(self, region: Region, count: int) -> Iterator[str]:
         for k, tile in enumerate(region.tiles):
             name = self.declared.names[tile.start] = f"start{k}"
-            type, inner = index_type(tile.extent), math.prod(t.count for t in region.tiles[k + 1 :])
-            number = f"tile / {inner}" if inner > 1 else "tile"
-            number = f"{number} % {tile.count}" if k else number
+            type, inner = index_type(tile.extent), self._count_of(region.tiles[k + 1 :])
+            number = f"tile / {inner}" if inner != "1" else "tile"
+            number = f"{number} % {self._count_of([tile])}" if k else number
             number = number if type == index_type(count) else f"{type}({number})"
             yield f"const {type} {name} = {number} * {tile.size};"
 
@@ -177,6 +186,8 @@ class _KernelWriter:
             self._barrier()
             name = self.declared.names[repeat.counter] = text.fresh("pass")
             length: int | str = repeat.counter.extent
+            if varies([repeat.counter.extent]):
+                length = self.declared.length(repeat.counter.extent)
             type = index_type(repeat.counter.extent)
             if repeat.count:
                 count = f"{self._name(repeat.count)}[0]"

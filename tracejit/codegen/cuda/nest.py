@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager, nullcontext
 
 from tracejit.codegen.cuda.text import index_type, literal, type_name
 from tracejit.codegen.cuda.values import Values
+from tracejit.ir.lengths import varies
 from tracejit.schedule.fuse.nests import loads_of
 from tracejit.schedule.gpu.kernels import ACROSS_TILES, BlockNest, ThreadLoop
 from tracejit.schedule.gpu.target import WARP
@@ -79,13 +80,15 @@ class NestWriter:
         position = self._position(loop, f"step{k}" if type == "int" else f"i64(step{k})")
         if loop.copies > 1:
             position = f"{loop.copies} * " + (position if position.isalnum() else f"({position})")
+        extent, is_open = values.length(loop.variable.extent), varies([loop.variable.extent])
         if loop.reverse:
-            position = f"{loop.variable.extent - 1} - ({position})"
+            last = f"{extent} - 1" if is_open else loop.variable.extent - 1
+            position = f"{last} - ({position})"
         if loop.tile:
             position = f"{values.of(loop.tile.start)} + {position}".removesuffix(" + 0")
         name = values.known[loop.variable] = f"first{k}" if loop.copies > 1 else f"at{k}"
-        ragged = len(loop.lengths) > 1 or loop.lengths[0] % (loop.lanes * loop.copies)
-        test = f"{name} >= 0" if loop.reverse else f"{name} < {loop.variable.extent}"
+        ragged = is_open or len(loop.lengths) > 1 or loop.lengths[0] % (loop.lanes * loop.copies)
+        test = f"{name} >= 0" if loop.reverse else f"{name} < {extent}"
         with ExitStack() as scope:
             if loop.steps > 1:
                 scope.enter_context(self.text.loop(f"step{k}", loop.steps, loop.unrolled))
@@ -104,7 +107,7 @@ class NestWriter:
     @contextmanager
     def _copies(self, values: Values, vector: ThreadLoop) -> Iterator[Conditions]:
         """The loop over a thread's adjacent values, like `_loop`."""
-        name, extent = f"at{self.nest.loops.index(vector)}", vector.variable.extent
+        name, extent = f"at{self.nest.loops.index(vector)}", values.length(vector.variable.extent)
         position = f"{values.known.pop(vector.variable)} + k"
         values.promised = {vector.variable: (name, position)}
         with self.text.loop("k", vector.copies, vector.copies):
@@ -117,7 +120,7 @@ class NestWriter:
             return
         inner, count = values.inner(), ""
         if _splits_a_pack(vector):
-            count = f", {vector.variable.extent} - {values.known[vector.variable]}"
+            count = f", {values.length(vector.variable.extent)} - {values.known[vector.variable]}"
         for fetch in loads_of(self.nest.stages):
             if (fetch.data, fetch.operands[0]) in self.nest.packed:
                 start = values.place(fetch.data, fetch.operands[0])
@@ -227,7 +230,7 @@ class NestWriter:
 
 
 def _splits_a_pack(loop: ThreadLoop) -> bool:
-    return any(length % loop.copies for length in loop.lengths)
+    return varies([loop.variable.extent]) or any(length % loop.copies for length in loop.lengths)
 
 
 def _combiner(stage: Stage) -> str:

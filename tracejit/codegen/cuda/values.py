@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
+from tracejit.codegen.cuda.declarations import Named
 from tracejit.codegen.cuda.scalars import Scalars, conversion
 from tracejit.codegen.cuda.text import Text, index_type, literal, type_name
 from tracejit.ops.primitive import INDEX
@@ -16,12 +17,14 @@ from tracejit.schedule.loop_ir.program import Buffer
 class Values:
     """One scope of C++. `known` holds what it can name, and `outside` names buffers and counters.
 
-    `promised` has a name and a value for variables that are declared only if they are needed.
+    `length` prints an extent. `promised` has a name and a value for variables that are declared
+    only if they are needed.
     """
 
     text: Text
     scalars: Scalars
-    outside: Callable[[Buffer | Expression], str]
+    outside: Callable[[Named], str]
+    length: Callable[[int], str]
     known: dict[Expression, str]
     promised: Mapping[Expression, tuple[str, str]] = field(default_factory=dict)
 
@@ -79,6 +82,8 @@ class Values:
         if kind == "fetch":
             element, mask = self.place(expression.data, operands[0]), operands[1]
             return element if is_true(mask) else f"{self.known[mask]} ? {element} : 0"
+        if kind == "parameter":
+            return self.outside(expression.data)
         names = [self.known[operand] for operand in operands]
         if kind == "length":
             return names[0]

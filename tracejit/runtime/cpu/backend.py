@@ -5,21 +5,30 @@ from __future__ import annotations
 import ctypes
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tracejit.codegen.cpu.steps import Assembly, emit_program
-from tracejit.ir import Graph, Node
+from tracejit.ir import ArrayType, Graph, Node
+from tracejit.ir.lengths import Parameter
 from tracejit.ops.checks import Check
 from tracejit.ops.contraction import Contract
+from tracejit.ops.general import Binding
 from tracejit.ops.primitive import Array, Primitive
 from tracejit.runtime.cpu.arenas import with_arena
 from tracejit.runtime.cpu.host import Processor, host
 from tracejit.runtime.cpu.launcher import launcher
 from tracejit.runtime.cpu.machine_code import compile_assembly, link, on_compiler_thread
 from tracejit.runtime.cpu.support import STACK_ARENA_BYTES, support
-from tracejit.runtime.executable import Description, Executable, Layout
+from tracejit.runtime.executable import (
+    GENERAL_SCRATCH_BYTES,
+    Binder,
+    Description,
+    Executable,
+    Layout,
+)
 from tracejit.runtime.routines import Routine, find_routine, gemm_routine, syrk_routine
 from tracejit.schedule.listing import list_kernels
 from tracejit.schedule.loop_ir.program import Buffer, Call, Program
@@ -47,11 +56,29 @@ def load_step(
     gives_up_on: type[Exception] | None = None,
 ) -> LoadedStep:
     """A check with the error `gives_up_on` does not raise it: the step only stops."""
-    processor = processor or host()
-    program, assembly = _translate(graph, layouts, processor, target or processor.target())
-    return on_compiler_thread(
-        lambda: LoadedStep(graph, layouts, program, assembly, processor, gives_up_on)
-    )
+    code = _compile(graph, layouts, processor, target)
+    return on_compiler_thread(lambda: LoadedStep(code, Binding(), gives_up_on))
+
+
+def load_general(
+    graph: Graph,
+    layouts: Sequence[Layout],
+    processor: Processor | None = None,
+    target: Target | None = None,
+) -> Binder | None:
+    code = _compile(graph, layouts, processor, target)
+    if code.arena_bytes > GENERAL_SCRATCH_BYTES:
+        return None
+    on_compiler_thread(launcher)
+    calls = [entry.node.operation for entry in code.links if isinstance(entry, Call)]
+    may_compile = not all(isinstance(operation, Check) for operation in calls)
+
+    def bind(binding: Binding) -> Executable:
+        if may_compile:
+            return on_compiler_thread(lambda: LoadedStep(code, binding, None)).executable()
+        return LoadedStep(code, binding, None).executable()
+
+    return bind
 
 
 def describe(graph: Graph, layouts: Sequence[Layout]) -> Description:
@@ -70,66 +97,93 @@ def _translate(
     return program, emit_program(program, processor.features)
 
 
+class _Code(NamedTuple):
+    """Machine code, and what its tables are made from."""
+
+    library: Any
+    links: Sequence[Buffer | Call | Parameter]
+    arena_bytes: int
+    layouts: Sequence[Layout]
+    results: Sequence[ArrayType]
+
+
+def _compile(
+    graph: Graph, layouts: Sequence[Layout], processor: Processor | None, target: Target | None
+) -> _Code:
+    chosen = processor or host()
+    program, assembly = _translate(graph, layouts, chosen, target or chosen.target())
+    library = on_compiler_thread(
+        lambda: link(compile_assembly(assembly.text, chosen), ["step"], support())
+    )
+    results = [value.type for value in graph.outputs]
+    return _Code(library, assembly.links, program.arena_bytes, layouts, results)
+
+
 class LoadedStep:
     """Loaded code and the tables that `entry.ll` reads. It keeps alive all that they point to."""
 
-    def __init__(
-        self,
-        graph: Graph,
-        layouts: Sequence[Layout],
-        program: Program,
-        assembly: Assembly,
-        processor: Processor,
-        gives_up_on: type[Exception] | None,
-    ) -> None:
-        self._gives_up_on = gives_up_on
-        self._results, self._inputs = [value.type for value in graph.outputs], len(layouts)
-        self._library = link(compile_assembly(assembly.text, processor), ["step"], support())
+    def __init__(self, code: _Code, binding: Binding, gives_up_on: type[Exception] | None) -> None:
+        self._gives_up_on, self._library, self.arena_bytes = (
+            gives_up_on,
+            code.library,
+            code.arena_bytes,
+        )
+        self._results, self._inputs = list(map(binding.type, code.results)), len(code.layouts)
         self._kept: list[Any] = []
         self._workspace_bytes = 0
-        links = self._table([word for entry in assembly.links for word in self._link(entry)])
-        self.scratch_bytes = program.arena_bytes + self._workspace_bytes
-        expected = [self._table(_expectation(layout)) for layout in layouts]
+        links = self._table([word for entry in code.links for word in self._link(entry, binding)])
+        self.scratch_bytes = code.arena_bytes + self._workspace_bytes
+        expected = [self._table(_expectation(layout.bound(binding))) for layout in code.layouts]
         expected += [self._table([id(np.ndarray), 0, 0, 0, -1])] * len(self._results)
         foreign = ord(">" if sys.byteorder == "little" else "<")
-        header = self._library["step"], links, tuple.__basicsize__, program.arena_bytes, foreign
-        self.address, self.links, self.arena_bytes = header[0], links, program.arena_bytes
+        header = self._library["step"], links, tuple.__basicsize__, code.arena_bytes, foreign
+        self.address, self.links = header[0], links
         self._plan = self._table([*header, len(expected), *expected])
 
     def executable(self) -> Executable:
         launch = launcher()
         if self.scratch_bytes > STACK_ARENA_BYTES:
             launch = with_arena(launch, self.scratch_bytes)
-        inputs = "".join(f"x{k}, " for k in range(self._inputs))
-        results = "".join(f"r{k}, " for k in range(len(self._results)))
-        lines = [f"def run({inputs}):"]
-        lines += [f" r{k} = empty({shape}, dtype{k})" for k, (shape, _) in enumerate(self._results)]
-        lines += [
-            f" if not launch({self._plan}, ({inputs}{results}), 0):",
-            f"  return ({results})",
-        ]
-        names: dict[str, Any] = {"empty": np.empty, "launch": launch, "step": self}
-        names |= {f"dtype{k}": dtype for k, (_, dtype) in enumerate(self._results)}
-        exec(compile("\n".join(lines), "<tracejit step>", "exec"), names)
-        return names.pop("run")
+        make = _runner(self._inputs, len(self._results))
+        run = make(launch, self._plan, *[part for type in self._results for part in type])
+        run.step = self
+        return run
 
     def _table(self, words: Sequence[int]) -> int:
         self._kept.append((ctypes.c_int64 * len(words))(*words))
         return ctypes.addressof(self._kept[-1])
 
-    def _link(self, entry: Buffer | Call) -> tuple[int, int]:
+    def _link(self, entry: Buffer | Call | Parameter, binding: Binding) -> tuple[int, int]:
+        if isinstance(entry, Parameter):
+            return binding.parameters[entry.position], 0
         if isinstance(entry, Buffer):
-            self._kept.append(np.ascontiguousarray(entry.contents))
+            self._kept.append(entry.contents_in(binding))
             return self._kept[-1].ctypes.data, 0
-        operation = entry.node.operation
+        node = binding.node(entry.node)
+        operation = node.operation
         if isinstance(operation, Check) and operation.error is self._gives_up_on:
             return support()["tracejit_give_up"], 0
-        routine = _native_routine(entry.node)
+        routine = _native_routine(node)
         if routine is None:
-            self._kept.append(_callback(entry.node))
+            self._kept.append(_callback(node))
             routine = Routine(support()["tracejit_call_python"], (id(self._kept[-1]),), 0)
         self._workspace_bytes = max(self._workspace_bytes, routine.workspace_bytes)
         return routine.address, self._table(routine.settings)
+
+
+@lru_cache(maxsize=64)
+def _runner(inputs: int, results: int) -> Callable[..., Any]:
+    """Takes `launch`, a plan, and each result's shape and dtype. Gives the executable."""
+    xs, rs = (
+        "".join(f"{name}{k}, " for k in range(n)) for name, n in (("x", inputs), ("r", results))
+    )
+    types = "".join(f"shape{k}, dtype{k}, " for k in range(results))
+    lines = [f"def make(launch, plan, {types}):", f" def run({xs}):"]
+    lines += [f"  r{k} = empty(shape{k}, dtype{k})" for k in range(results)]
+    lines += [f"  if not launch(plan, ({xs}{rs}), 0):", f"   return ({rs})", " return run"]
+    names: dict[str, Any] = {"empty": np.empty}
+    exec(compile("\n".join(lines), "<tracejit step>", "exec"), names)
+    return names.pop("make")
 
 
 def _native_routine(node: Node) -> Routine | None:

@@ -12,11 +12,19 @@ from typing import Any
 
 from tracejit.codegen.cuda.module import Module, emit_module
 from tracejit.ir import Graph
+from tracejit.ops.general import Binding
 from tracejit.ops.primitive import Array
 from tracejit.runtime.cuda.device import processor_count, require_cupy
-from tracejit.runtime.cuda.launches import Launcher
+from tracejit.runtime.cuda.launches import Code, Launcher
 from tracejit.runtime.cuda.libraries import host_trips, warn_of_host_trips
-from tracejit.runtime.executable import Description, Executable, Layout, fits
+from tracejit.runtime.executable import (
+    GENERAL_SCRATCH_BYTES,
+    Binder,
+    Description,
+    Executable,
+    Layout,
+    fits,
+)
 from tracejit.schedule.gpu.listing import list_launches
 from tracejit.schedule.gpu.pipeline import schedule_for_gpu
 from tracejit.schedule.gpu.target import GpuTarget
@@ -29,27 +37,50 @@ def load(graph: Graph, layouts: Sequence[Layout], target: GpuTarget | None = Non
     A call compiles the graph if it is the first on its device, or the first with its arrays
     aligned as they are: a view such as `x[1:]` cannot be read 128 bits at a time.
     """
+    return _binder(graph, layouts, target)(Binding())
+
+
+def load_general(
+    graph: Graph, layouts: Sequence[Layout], target: GpuTarget | None = None
+) -> Binder | None:
+    """Planned once ahead, to learn whether it can be."""
+    program, _ = _translate(graph, layouts, target or _current_target())
+    return _binder(graph, layouts, target) if program.arena_bytes <= GENERAL_SCRATCH_BYTES else None
+
+
+def _binder(graph: Graph, general: Sequence[Layout], target: GpuTarget | None) -> Binder:
     cupy = require_cupy()
-    arrays = [k for k, layout in enumerate(layouts) if layout.is_array]
-    launchers: dict[tuple[int, frozenset[int]], Launcher] = {}
+    arrays = [k for k, layout in enumerate(general) if layout.is_array]
+    codes: dict[tuple[int, frozenset[int]], Code] = {}
 
-    def run(*inputs: Any) -> tuple[Array, ...] | None:
-        if not all(map(fits, inputs, layouts)):
-            return None
-        devices = {inputs[k].data.device_id for k in arrays}
-        if len(devices) > 1:
-            return None
-        unaligned = frozenset(k for k in arrays if inputs[k].data.ptr % GpuTarget.vector_bytes)
-        with cupy.cuda.Device(*devices) as device:
-            if (device.id, unaligned) not in launchers:
-                chosen = replace(target or _current_target(), unaligned=unaligned)
-                program, module = _translate(graph, layouts, chosen)
-                if not launchers:
-                    warn_of_host_trips(program)
-                launchers[device.id, unaligned] = Launcher(graph, layouts, program, module)
-            return launchers[device.id, unaligned].run(inputs)
+    def code_for(device: int, unaligned: frozenset[int]) -> Code:
+        if (device, unaligned) not in codes:
+            chosen = replace(target or _current_target(), unaligned=unaligned)
+            program, module = _translate(graph, general, chosen)
+            if not codes:
+                warn_of_host_trips(program)
+            codes[device, unaligned] = Code.load(graph, program, module)
+        return codes[device, unaligned]
 
-    return run
+    def bind(binding: Binding) -> Executable:
+        layouts = [layout.bound(binding) for layout in general]
+        launchers: dict[tuple[int, frozenset[int]], Launcher] = {}
+
+        def run(*inputs: Any) -> tuple[Array, ...] | None:
+            if not all(map(fits, inputs, layouts)):
+                return None
+            devices = {inputs[k].data.device_id for k in arrays}
+            if len(devices) > 1:
+                return None
+            unaligned = frozenset(k for k in arrays if inputs[k].data.ptr % GpuTarget.vector_bytes)
+            with cupy.cuda.Device(*devices) as device:
+                if (key := (device.id, unaligned)) not in launchers:
+                    launchers[key] = Launcher(code_for(*key), layouts, binding)
+                return launchers[key].run(inputs)
+
+        return run
+
+    return bind
 
 
 def describe(graph: Graph, layouts: Sequence[Layout]) -> Description:

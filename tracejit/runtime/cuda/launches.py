@@ -8,16 +8,17 @@ it must branch on, or the status of the checks.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from tracejit.codegen.cuda.declarations import Number, Parameter
 from tracejit.codegen.cuda.module import DETAIL_WORDS, Module
-from tracejit.ir import ArrayType, Graph
+from tracejit.ir import ArrayType, Graph, lengths
 from tracejit.ops.checks import Check
 from tracejit.ops.control import COUNT, FLAG
+from tracejit.ops.general import Binding
 from tracejit.ops.primitive import Array
 from tracejit.runtime.cuda import libraries
 from tracejit.runtime.cuda.device import load_kernels, require_cupy
@@ -40,25 +41,39 @@ class _Frame:
 Action = Callable[[_Frame], None]
 
 
+class Code(NamedTuple):
+    """A program's kernels, loaded on one device."""
+
+    results: Sequence[ArrayType]
+    program: Program
+    module: Module
+    kernels: Any
+
+    @classmethod
+    def load(cls, graph: Graph, program: Program, module: Module) -> Code:
+        kernels = load_kernels(module.source, [name for name, _ in module.signatures.values()])
+        return cls([value.type for value in graph.outputs], program, module, kernels)
+
+
 class Launcher:
     """Make it, and run it, with its device current. It holds nothing that a call changes."""
 
-    def __init__(
-        self, graph: Graph, layouts: Sequence[Layout], program: Program, module: Module
-    ) -> None:
-        self._cupy, self._module = require_cupy(), module
+    def __init__(self, code: Code, layouts: Sequence[Layout], binding: Binding) -> None:
+        results, program, module, self._kernels = code
+        self._cupy, self._module, self._binding = require_cupy(), module, binding
         self._device = self._cupy.cuda.Device().id
-        self._results = [value.type for value in graph.outputs]
+        self._results = list(map(binding.type, results))
         self._arena_bytes = program.arena_bytes
         self._numbers = {k: x.dtype for k, x in enumerate(layouts) if not x.is_array}
-        self._kernels = load_kernels(
-            module.source, [name for name, _ in module.signatures.values()]
-        )
+        passed = (each for _, parameters in module.signatures.values() for each in parameters)
+        self._sizes = {
+            p: binding.parameters[p.position] for p in passed if isinstance(p, lengths.Parameter)
+        }
         buffers = dict.fromkeys(b for step in program.steps for b in (*step.reads, *step.writes))
         self._arguments = [b for b in buffers if b.home == "argument" and not self._is_number(b)]
         self._temporaries = [b for b in buffers if b.home not in ("argument", "constant")]
         self._tables = {
-            buffer: self._cupy.asarray(np.ascontiguousarray(buffer.contents))
+            buffer: self._cupy.asarray(buffer.contents_in(binding))
             for buffer in buffers
             if buffer.home == "constant"
         }
@@ -74,6 +89,7 @@ class Launcher:
         values: dict[Parameter, Any] = {b: start + b.place for b in self._temporaries}
         values.update({buffer: arguments[buffer.place].data.ptr for buffer in self._arguments})
         values.update({buffer: table.data.ptr for buffer, table in self._tables.items()})
+        values.update(self._sizes.items())
         for position, dtype in self._numbers.items():
             number = dtype.type(inputs[position])
             parts = (number.real, number.imag) if dtype.kind == "c" else (number,)
@@ -104,7 +120,8 @@ class Launcher:
             kernel, grid, block = self._kernels[name], (step.blocks,), (step.threads,)
             return lambda frame: kernel(grid, block, tuple([frame.values[p] for p in parameters]))
         if isinstance(step, Call):
-            return lambda frame: self._call(step, frame)
+            call = replace(step, node=self._binding.node(step.node))
+            return lambda frame: self._call(call, frame)
         if isinstance(step, Repeat):
             body = self._sequence(step.body)
             return lambda frame: self._repeat(step, body, frame)
@@ -121,7 +138,8 @@ class Launcher:
 
         if repeat.counter:
             count = self._scalar(repeat.count, COUNT, frame) if repeat.count else None
-            passes = range(repeat.counter.extent if count is None else count)
+            extent = lengths.value_of(repeat.counter.extent, self._binding.parameters)
+            passes = range(extent if count is None else count)
             for position in passes[:: -1 if repeat.reverse else 1]:
                 values[repeat.counter] = position
                 one_pass()
@@ -170,5 +188,6 @@ class Launcher:
         for k, (buffer, value) in enumerate(zip(call.reads[1:], call.node.inputs[1:], strict=True)):
             words = status[1 + DETAIL_WORDS * k :][: buffer.size]
             details.append(words.astype(f"u{buffer.dtype.itemsize}").view(value.dtype).reshape(()))
-        assert isinstance(call.node.operation, Check)
-        call.node.operation.evaluate(np.array(False), *details)
+        check = self._binding.node(call.node).operation
+        assert isinstance(check, Check)
+        check.evaluate(np.array(False), *details)

@@ -205,7 +205,7 @@ class _Padding:
             v, (index, n) = self._variable_of(test), test.operands
             assert v
             stop = ex.affine([(n, 1), (index, -1), (v, 1)])
-            stops[v] = ex.apply("minimum", stops.get(v, ex.constant(v.extent)), stop)
+            stops[v] = ex.apply("minimum", stops.get(v, ex.size(v.extent)), stop)
         limits = tuple((v, stops[v]) for v in stage.variables if v in stops)
         return replace(_given(stage, tests, True), limits=limits) if tests else stage
 

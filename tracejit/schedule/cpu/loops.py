@@ -61,7 +61,7 @@ def _loops(choice: Choice, tiles: Sequence[Tile], chooser: Chooser) -> tuple[Loo
     if loops and loops[-1].lanes > 1 and not loops[-1].stop:
         last, outer = loops[-1], loops[:-1]
         if not last.tile and _moves_at_run_time(last.variable, choice):
-            loops[-1] = _with_stop(last, ex.constant(last.variable.extent), outer, choice)
+            loops[-1] = _with_stop(last, ex.size(last.variable.extent), outer, choice)
         else:
             loops[-1] = _with_interior(last, choice)
     return tuple(loops)
@@ -129,7 +129,7 @@ def _is_end_of_strip(test: Expression, v: Expression) -> bool:
     if test.kind != "less" or v not in test.operands[0].variables or not _is_interval(test, v):
         return False
     terms = ex.linear(ex.affine(zip(test.operands, (1, -1), strict=True)))[0]
-    return terms.get(v) == 1 and len(terms) > 1
+    return terms.get(v) == 1 and sum(term.kind != "parameter" for term in terms) > 1
 
 
 def _is_interval(test: Expression, v: Expression) -> bool:
@@ -145,30 +145,46 @@ def _is_interval(test: Expression, v: Expression) -> bool:
 def _with_interior(loop: Loop, choice: Choice) -> Loop:
     """The loop, told the longest stretch over which comparisons of its index do not change."""
     extent, tests = loop.variable.extent, _index_tests(choice, loop.variable)
-    cuts = {0, extent}
+    cuts = []
     for test, (sign, offset) in tests.items():
-        tie = -sign * offset  # where the two sides are equal
         changes_after_tie = (test.kind == "less") == (sign < 0)
-        cuts.add(min(max(tie + changes_after_tie, 0), extent))
-    low, high = max(itertools.pairwise(sorted(cuts)), key=lambda pair: pair[1] - pair[0])
+        cuts.append(ex.affine([(offset, -sign)], changes_after_tie))
+    places = {0, int(extent), *[min(max(_planned(cut), 0), int(extent)) for cut in cuts]}
+    low, high = max(itertools.pairwise(sorted(places)), key=lambda pair: pair[1] - pair[0])
     if not tests or high - low < 6 * loop.lanes:
         return loop
     decided = {
-        test: bool(SCALAR_FUNCTIONS[test.kind].evaluate(sign * low + offset, 0))
+        test: bool(SCALAR_FUNCTIONS[test.kind].evaluate(sign * low + _planned(offset), 0))
         for test, (sign, offset) in tests.items()
     }
+    # Each test keeps the answer that it has in the plan for as long as its cut stays on one side.
+    moving = [cut for cut in cuts if cut.kind != "constant"]
+    fixed = [int(cut.data) for cut in cuts if cut.kind == "constant"]
+    start = ex.constant(max([0, *[cut for cut in fixed if cut <= low]]))
+    stop = ex.constant(min([int(extent), *[cut for cut in fixed if cut > low]]))
+    interior = (
+        ex.fold("maximum", [start, *[cut for cut in moving if _planned(cut) <= low]]),
+        ex.fold("minimum", [stop, *[cut for cut in moving if _planned(cut) > low]]),
+    )
     # The body is printed twice, so it is unrolled only if a panel's width requires it.
     copies = loop.copies if choice.stages[0].buffer.panel else 1
-    return replace(loop, copies=copies, interior=(low, high), decided=decided)
+    return replace(loop, copies=copies, interior=interior, decided=decided)
 
 
-def _index_tests(choice: Choice, variable: Expression) -> dict[Expression, tuple[int, int]]:
+def _planned(index: Expression) -> int:
+    """A sum of parameters, at the values that the code is tuned for."""
+    terms, offset = ex.linear(index)
+    return offset + sum(factor * term.data.planned for term, factor in terms.items())
+
+
+def _index_tests(choice: Choice, variable: Expression) -> dict[Expression, tuple[int, Expression]]:
     """Comparisons whose left side less their right is `sign * variable + offset`."""
     tests = {}
     for e in expressions_of(choice.stages):
         compares = e.kind in ("less", "less_equal") and e.variables == {variable}
         if compares and all(side.bounds for side in e.operands):  # neither side wraps
             terms, offset = ex.linear(ex.affine(zip(e.operands, (1, -1), strict=True)))
-            if terms in ({variable: 1}, {variable: -1}):
-                tests[e] = terms[variable], offset
+            sign = terms.pop(variable, 0)
+            if abs(sign) == 1 and all(term.kind == "parameter" for term in terms):
+                tests[e] = sign, ex.affine(terms.items(), offset)
     return tests

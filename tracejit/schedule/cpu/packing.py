@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from tracejit.ir import dense_strides
+from tracejit.ir.lengths import varies
 from tracejit.schedule.cpu.loops import build_nests
 from tracejit.schedule.cpu.vectors import Choice, Chooser, contiguous_axis, lay_out, panel_copies
 from tracejit.schedule.fuse.fusion import Placement
@@ -78,7 +79,8 @@ class Packer:
         is_reused = first.size >= target.panel_reuse * operand.size and operand not in self.private
         needs_panels = in_use > target.near_cache_bytes and vector.extent > width
         if needs_panels and (load in wanted or is_reused):
-            wanted[load] = axis, 0 if vector in first.tiled else width  # a tile is one panel
+            # A tile is one panel, and the last steps along a `Length` are narrower than a panel.
+            wanted[load] = axis, 0 if vector in first.tiled or varies([vector.extent]) else width
         return wanted
 
     def _far_operands(

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
+from tracejit.ir.lengths import varies
 from tracejit.schedule.cpu.vectors import Choice
 from tracejit.schedule.fuse.fusion import Placement
 from tracejit.schedule.fuse.nests import product_sides
@@ -54,12 +55,12 @@ class TileSizer:
         *outer, extent = (v.extent for v in self.stages[0].tiled)
         size = max(1, min(wanted, longest))
         count = pieces(extent, size)
-        if not outer and count < target.uneven_tiles * self.parts:
+        if not outer and not varies([extent]) and count < target.uneven_tiles * self.parts:
             count = round_up(count, self.parts)
             counts = [count, count + self.parts] if granule > 1 else [count]
             sizes = [min(extent, round_up(pieces(extent, n), granule)) for n in counts]
             return min(sizes, key=lambda size: self._busiest(extent, size))
-        return min(extent, power_below(size))
+        return min(int(extent), power_below(size))
 
     def _busiest(self, extent: int, size: int) -> int:
         """The most rows that a thread gets, with each of its tiles counted as some more."""

@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 
 from tracejit.ir import dense_strides
+from tracejit.ir.lengths import product, varies
 from tracejit.schedule.cpu.accumulators import Accumulator, privatise
 from tracejit.schedule.cpu.loops import build_nests
 from tracejit.schedule.cpu.packing import Packer
@@ -65,9 +66,22 @@ class _Planner:
         nests = self._nests(packer.apply(choices), chooser)
         nests = with_prefetches(nests, self.tiles, self._shared(), self.target)
         region = Region(nests, self.tiles, self.parts, part, keeps_rows=bool(owned))
+        if self.parts > 1:
+            self._share_out_at_run_time(region)
         after = self._accumulate(region, accumulators, chooser)
         self._lay_out(chooser, accumulators)
         return [*clearing, *packer.before, *([region] if region.nests else []), *after]
+
+    def _share_out_at_run_time(self, region: Region) -> None:
+        """Where lengths vary, the work may be far less than the region was planned for."""
+        target, tile = self.target, self.tiles[-1]
+        heaviest = max(self.stages, key=lambda stage: _instructions(stage, target))
+        work = product(*[v.extent for v in heaviest.variables])
+        if varies([work]):
+            region.work, region.threaded_work = work, int(work * target.threaded_cost / self.work)
+        if tile.end and len(self.tiles) == 1:
+            tile.few = target.uneven_tiles * self.parts
+            tile.granule = max(min(tile.size, 8), min(tile.size // 8, target.vector_bytes))
 
     def _owned_sums(self, whole: Sequence[Buffer]) -> set[Buffer]:
         """Those that one stage adds to, in rows that no two threads share."""

@@ -156,7 +156,7 @@ class _GridPlanner:
         left = power_below(int(rows))
         for v in (v for v in order if v in largest.tiled):
             tile = self.tiles[largest.tiled.index(v)]
-            tile.size = min(tile.extent, left)
+            tile.size = int(min(tile.extent, left))
             left //= power_above(tile.size)
 
     def _is_contested(self, result: Buffer) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 
 from tracejit import ops
 from tracejit.ir import ArrayType, Graph, Operation, Value, rewrite
+from tracejit.ir.lengths import varies
 from tracejit.ops.contraction import Contract
 from tracejit.ops.indexing import Scatter
 from tracejit.ops.primitive import INDEX
@@ -90,6 +91,8 @@ def _in_chunks(operation: Cumulative, x: Value, target: GpuTarget) -> Value | No
         return None
     if x.size // length >= WARP * target.threads:  # each row has a warp, and they fill the device
         return None
+    if varies([length]):
+        raise TypeError("chunks need a fixed length")
 
     def along(y: Value, axis: int) -> Value:
         return ops.cumulative(combine, y, axis, operation.reverse)

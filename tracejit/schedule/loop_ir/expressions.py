@@ -15,6 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tracejit.ir.lengths import Length, varies
 from tracejit.ops.elementwise import SCALAR_FUNCTIONS
 from tracejit.ops.primitive import BOOL, INDEX
 
@@ -33,6 +34,7 @@ class Expression:
 
     constant   `data` is a NumPy scalar
     variable   a loop counter, from 0 to `extent - 1`
+    parameter  `data` is a `Parameter` of the lengths in a general graph
     affine     `data` is (coefficients, offset), a coefficient for each operand
     quotient   the operand divided by `data`, rounded down; `residue` is what remains
     bounded    the operand, which is proved to be within the `bounds` in `data`
@@ -112,6 +114,25 @@ def constant(number: Any, dtype: np.dtype[Any] = INDEX) -> Expression:
 
 def variable(name: object, extent: int) -> Expression:
     return make("variable", (), INDEX, (name, extent), (0, max(extent - 1, 0)))
+
+
+def size(n: int) -> Expression:
+    """An int, or what a `Length` comes to at run time."""
+    if type(n) is not Length:
+        return constant(n)
+    terms = []
+    for parameters, coefficient in n.terms:
+        factors = [make("parameter", (), INDEX, p, (p.low, p.high)) for p in parameters]
+        terms.append((fold("multiply", [constant(1), *factors]), coefficient))
+    return affine(terms)
+
+
+def weighted(indices: Iterable[Expression], strides: Sequence[int]) -> Expression:
+    """The sum of each index times its stride, which may be a `Length`."""
+    pairs = zip(indices, strides, strict=False)
+    if not varies(strides):
+        return affine(pairs)
+    return affine([(apply("multiply", index, size(stride)), 1) for index, stride in pairs])
 
 
 def axes(shape: Sequence[int]) -> Indices:
@@ -314,10 +335,35 @@ def within(indices: Sequence[Expression], shape: Sequence[int]) -> Expression:
     """Whether each index is from 0 to its axis's length less one."""
     mask = constant(True, BOOL)
     for index, n in zip(indices, shape, strict=True):
-        if not (index.bounds and index.bounds[0] >= 0 and index.bounds[1] < n):
+        if type(n) is Length:
+            last = affine([(size(n), 1)], -1)
+            if not _never_negative(index):
+                mask = apply("bitwise_and", mask, apply("less_equal", constant(0), index))
+            if not _never_negative(affine([(last, 1), (index, -1)])):
+                mask = apply("bitwise_and", mask, apply("less", index, size(n)))
+        elif not (index.bounds and index.bounds[0] >= 0 and index.bounds[1] < n):
             mask = apply("bitwise_and", mask, apply("less_equal", constant(0), index))
             mask = apply("bitwise_and", mask, apply("less", index, constant(n)))
     return mask
+
+
+def _never_negative(index: Expression) -> bool:
+    bounds = index.bounds and _extreme(index, -1).bounds
+    return bool(bounds and bounds[0] >= 0)
+
+
+def _extreme(index: Expression, sign: int) -> Expression:
+    """An index's highest value, or lowest for the sign -1, with loops ending at their lengths."""
+    terms, offset = linear(index)
+    ends = []
+    for term, factor in terms.items():
+        is_highest = sign * factor > 0
+        if term.kind == "variable":
+            term = affine([(size(term.extent), 1)], -1) if is_highest else constant(0)
+        elif term.kind == "quotient":
+            term = quotient(_extreme(term.operands[0], 1 if is_highest else -1), term.data)
+        ends.append((term, factor))
+    return affine(ends, offset)
 
 
 def may_meet(first: Indices, second: Indices) -> bool:

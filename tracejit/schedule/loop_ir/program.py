@@ -15,6 +15,8 @@ from typing import Any, Literal
 import numpy as np
 
 from tracejit.ir import Node, Shape, Source, dense_strides
+from tracejit.ir.lengths import Length, c_strides
+from tracejit.ops.general import Binding
 from tracejit.ops.primitive import Array
 from tracejit.ops.reductions import identity
 from tracejit.schedule.loop_ir.expressions import (
@@ -36,7 +38,8 @@ Home = Literal["argument", "constant", "temporary", "stack", "tile"]
 class Buffer:
     """Memory for a real array, with no unit axes. A complex array has a last axis of two.
 
-    home     "argument": input or result number `place`. "constant": holds `contents`.
+    home     "argument": input or result number `place`. "constant": holds `contents`, or with
+             none of them item `place` of a binding.
              "temporary": `place` bytes into the arena. "stack": small enough for registers.
              "tile": `place` bytes into the workspace of the thread that runs its region.
     strides  In elements. None while the scheduler is still free to choose.
@@ -61,9 +64,15 @@ class Buffer:
     def size(self) -> int:
         return math.prod(self.shape)
 
+    def contents_in(self, binding: Binding) -> Array:
+        """A constant's elements, in C order."""
+        if self.contents is None:
+            return binding.contents(self.place, self.dtype)
+        return np.ascontiguousarray(self.contents)
+
     def fix_layout(self) -> None:
         """End the scheduler's freedom to choose the strides: C order, unless it has chosen."""
-        self.strides = self.strides or dense_strides(self.shape)
+        self.strides = self.strides or c_strides(self.shape)
 
     @property
     def contiguous_axis(self) -> int | None:
@@ -230,15 +239,23 @@ def store(
 
 @dataclass(eq=False)
 class Tile:
-    """An axis of `extent` that a region walks `size` at a time. `start` is the current position."""
+    """An axis of `extent` that a region walks `size` at a time. `start` is the current position.
+
+    Along a `Length`, the current tile stops at `end`. If such tiles come to fewer than `few`, they
+    are shortened to a multiple of `granule`, so that threads get equal shares.
+    """
 
     start: Expression
     extent: int
     size: int = 1
+    end: Expression | None = None
+    few: int = 0
+    granule: int = 1
 
     @classmethod
     def over(cls, extent: int, size: int = 1) -> Tile:
-        return cls(variable(object(), extent), extent, size)
+        end = variable(object(), extent + 1) if type(extent) is Length else None
+        return cls(variable(object(), extent), extent, int(size), end)
 
     @property
     def count(self) -> int:
@@ -258,7 +275,7 @@ class Loop:
     lanes: int = 1
     copies: int = 1
     reverse: bool = False
-    interior: tuple[int, int] | None = None
+    interior: tuple[Expression, Expression] | None = None
     decided: Mapping[Expression, bool] = field(default_factory=dict)
     stop: Expression | None = None
     regular: Expression | None = None
@@ -317,6 +334,7 @@ class Region:
 
     Each part runs `opening` first, `nests` for each of its tiles, and `settling` after every
     `settle_every` tiles and at its end. `workspace` has a part's tile buffers in each row.
+    One thread runs all the parts unless the `work`, a `Length`, reaches `threaded_work`.
     """
 
     nests: list[Nest]
@@ -329,6 +347,8 @@ class Region:
     workspace: Buffer | None = None
     repacks: bool = False  # it only copies a whole buffer into another layout
     keeps_rows: bool = False  # one part gets all the tiles along the last axis
+    work: int = 0
+    threaded_work: int = 0
 
     @property
     def all_nests(self) -> list[Nest]:

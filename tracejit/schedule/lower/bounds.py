@@ -10,6 +10,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tracejit.ir import ArrayType, Graph, Node, Value, replay
+from tracejit.ir.lengths import varies
+from tracejit.ops.control import Scan
 from tracejit.ops.elementwise import Map
 from tracejit.ops.indexing import Gather, Scatter
 from tracejit.ops.primitive import INDEX, Array, Primitive, Values, producer
@@ -42,7 +44,18 @@ def mark_bounds(graph: Graph) -> Graph:
     """For a back end that runs nothing after a check has failed."""
     if not any(node.operation.subgraphs for node in graph.nodes):
         return graph
-    return _Marker()(graph)
+    return graph if _is_general(graph) else _Marker()(graph)
+
+
+def _is_general(graph: Graph) -> bool:
+    """Range analysis takes every length to be exact."""
+    values = (*graph.inputs, *(value for node in graph.nodes for value in node.outputs))
+    operations = [node.operation for node in graph.nodes]
+    return (
+        varies(n for value in values for n in value.shape)
+        or varies(loop.length for loop in operations if isinstance(loop, Scan))
+        or any(_is_general(body) for operation in operations for body in operation.subgraphs)
+    )
 
 
 class _Marker(RangeRewriter):

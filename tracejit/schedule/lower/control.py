@@ -4,7 +4,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import chain
 
-from tracejit.ir import Node, Value, dense_strides
+from tracejit.ir import Node, Value
+from tracejit.ir.lengths import c_strides
 from tracejit.ops.control import Cond, Scan, Trips, While
 from tracejit.schedule.loop_ir import expressions as ex
 from tracejit.schedule.loop_ir.program import ENDLESS, Branch, Buffer, Repeat
@@ -59,7 +60,7 @@ def _at(place: Place, value: Value) -> Recipe:
 def _count(loop: Scan, count: Recipe, scope: Scope) -> Buffer:
     """Held to the bound, since accesses at the index have no masks."""
     if loop.trips is Trips.BOUNDED:
-        count = replace(count, element=ex.apply("minimum", count.element, ex.constant(loop.length)))
+        count = replace(count, element=ex.apply("minimum", count.element, ex.size(loop.length)))
     return scope.copy(count)
 
 
@@ -134,7 +135,7 @@ def _update_carries(
         moves.setdefault(first, path[-1])
         ring = list(dict.fromkeys(member for buffer in path for member in buffer.ring or [buffer]))
         for member in ring:
-            member.ring, member.strides = ring, dense_strides(member.shape)
+            member.ring, member.strides = ring, c_strides(member.shape)
     return list(moves.items())
 
 

@@ -7,9 +7,11 @@ from dataclasses import replace
 from functools import singledispatch
 
 from tracejit.ir import Graph, Node, Operation, Shape, Value, dense_strides
+from tracejit.ir.lengths import c_strides, product, total, varies
 from tracejit.ops.checks import Check
 from tracejit.ops.contraction import Contract
 from tracejit.ops.elementwise import Convert, Map
+from tracejit.ops.general import Given, Size
 from tracejit.ops.indexing import Concatenate, Gather, Record, Scatter, Slice, Update
 from tracejit.ops.library import Library
 from tracejit.ops.prefixes import Prefix
@@ -20,7 +22,6 @@ from tracejit.schedule.loop_ir.expressions import Expression, Indices
 from tracejit.schedule.loop_ir.program import Buffer, Call, Step, may_regroup
 from tracejit.schedule.lower.recipes import (
     Recipe,
-    flat_index,
     in_reals,
     is_affine,
     made_from,
@@ -45,14 +46,14 @@ def lower_function(
         is_spare = buffer in scope.owned and buffer.home == "temporary" and not buffer.ring
         if not (buffer and is_spare and buffer.nbytes > choices.target.stack_bytes):
             buffer = scope.copy(recipe)
-        buffer.home, buffer.place, buffer.strides = "argument", place, dense_strides(buffer.shape)
+        buffer.home, buffer.place, buffer.strides = "argument", place, c_strides(buffer.shape)
     return scope.steps
 
 
 def _argument(place: int, value: Value, strides: tuple[int, ...]) -> Recipe:
     shape, dtype = in_reals(value.type)
     if value.dtype.kind == "c":
-        strides = (*(2 * stride for stride in strides), 1)
+        strides = (*(product(2, stride) for stride in strides), 1)
     strides = tuple(stride for stride, n in zip(strides, shape, strict=True) if n != 1)
     return whole_of(Buffer(squeezed(shape), dtype, "argument", strides, place), shape)
 
@@ -81,6 +82,18 @@ def _constant(operation: Constant, node: Node, scope: Scope) -> Recipes:
     contents = operation.array.reshape(-1).view(dtype).reshape(squeezed(shape))
     buffer = Buffer(contents.shape, dtype, "constant", dense_strides(contents.shape), 0, contents)
     return [made_from(shape, whole_of(buffer).element, [])]
+
+
+@lower.register
+def _given(operation: Given, node: Node, scope: Scope) -> Recipes:
+    shape, dtype = in_reals(operation.type)
+    held = squeezed(shape)
+    return [whole_of(Buffer(held, dtype, "constant", c_strides(held), operation.slot), shape)]
+
+
+@lower.register
+def _size(operation: Size, node: Node, scope: Scope) -> Recipes:
+    return [Recipe((), ex.size(operation.length))]
 
 
 @lower.register
@@ -114,7 +127,7 @@ def _slice(operation: Slice, node: Node, scope: Scope) -> Recipes:
 
 def _places(region: Slice) -> list[Expression]:
     steps = zip(ex.axes(region.shape), region.starts, region.steps, strict=True)
-    return [ex.affine([(axis, step)], start) for axis, start, step in steps]
+    return [ex.affine([(axis, step), (ex.size(start), 1)]) for axis, start, step in steps]
 
 
 @lower.register
@@ -122,11 +135,7 @@ def _reshape(operation: Reshape, node: Node, scope: Scope) -> Recipes:
     x, shape = scope[node.inputs[0]], operation.shape
     if squeezed(shape) == squeezed(x.shape):
         return [Recipe(shape, x.element, x.cost, x.buffers)]
-    rest, indices = flat_index(shape), list[Expression]()
-    for n in reversed(x.shape[1:]):
-        indices.insert(0, ex.residue(rest, n))
-        rest = ex.quotient(rest, n)
-    indices.insert(0, rest)
+    indices = _reshaped_indices(x.shape, shape)
     result = x.viewed(shape, indices)
     if not any(e.kind == "quotient" for e in ex.walk(indices)):
         return [result]
@@ -135,6 +144,21 @@ def _reshape(operation: Reshape, node: Node, scope: Scope) -> Recipes:
     for buffer in result.buffers:  # in another layout, the divisions would not cancel
         buffer.fix_layout()
     return [result]
+
+
+def _reshaped_indices(old: Shape, new: Shape) -> list[Expression]:
+    """Dividing by a `Length` is slow, so the axes that stay as they are keep their own indices."""
+    axes, first, last = ex.axes(new), 0, 0
+    if varies((*old, *new)):
+        most = min(len(old), len(new)) - 1
+        first = next((k for k in range(most) if old[k] != new[k]), most)
+        last = next((k for k in range(most - first) if old[~k] != new[~k]), most - first)
+    middle, indices = slice(first, len(new) - last), list[Expression]()
+    rest = ex.weighted(axes[middle], c_strides(new[middle]))
+    for n in reversed(old[first + 1 : len(old) - last]):
+        indices.insert(0, ex.apply("remainder", rest, ex.size(n)))
+        rest = ex.apply("floor_divide", rest, ex.size(n))
+    return [*axes[:first], rest, *indices, *axes[middle.stop :]]
 
 
 def _still_divides(element: Expression) -> bool:
@@ -263,10 +287,11 @@ def _cumulative(operation: Cumulative, node: Node, scope: Scope) -> Recipes:
 def _concatenate(operation: Concatenate, node: Node, scope: Scope) -> Recipes:
     (out,), axis = node.outputs, operation.axis
     parts = [scope[value] for value in node.inputs if value.size]
-    starts = list(itertools.accumulate((part.shape[axis] for part in parts), initial=0))[:-1]
+    starts = list(itertools.accumulate((x.shape[axis] for x in parts), total, initial=0))[:-1]
 
-    def shifted(axes: Indices, distance: int) -> Indices:
-        return (*axes[:axis], ex.affine([(axes[axis], 1)], distance), *axes[axis + 1 :])
+    def shifted(axes: Indices, distance: int, sign: int = 1) -> Indices:
+        index = ex.affine([(axes[axis], 1), (ex.size(distance), sign)])
+        return (*axes[:axis], index, *axes[axis + 1 :])
 
     are_cheap = len(parts) <= 3 and all(part.cost <= scope.target.repeated_cost for part in parts)
     # Every part is evaluated at the edges, so nearly all of the result should be one part.
@@ -276,8 +301,8 @@ def _concatenate(operation: Concatenate, node: Node, scope: Scope) -> Recipes:
         axes = ex.axes(out.shape)
         element = parts[0].at(axes)
         for part, start in zip(parts[1:], starts[1:], strict=True):
-            before = ex.apply("less", axes[axis], ex.constant(start))
-            element = ex.apply("where", before, element, part.at(shifted(axes, -start)))
+            before = ex.apply("less", axes[axis], ex.size(start))
+            element = ex.apply("where", before, element, part.at(shifted(axes, start, -1)))
         return [made_from(out.shape, element, parts, len(parts) - 1)]
     buffer = scope.allocate(out.type)
     for part, start in zip(parts, starts, strict=True):
@@ -295,7 +320,7 @@ def _update(operation: Update, node: Node, scope: Scope) -> Recipes:
     if is_most and not scope.is_last_write(node):
         # Most of the array changes, so a choice between old and new costs little, and it fuses.
         starts = zip(ex.axes(out.shape), operation.starts, strict=True)
-        indices = [ex.affine([(axis, 1)], -start) for axis, start in starts]
+        indices = [ex.affine([(axis, 1), (ex.size(start), -1)]) for axis, start in starts]
         # Adding -0.0 changes nothing, and adding 0.0 only the sign of a zero.
         nothing = ex.constant(0 if node.derived else -0.0, out.dtype)
         outside = nothing if operation.combine else base.element

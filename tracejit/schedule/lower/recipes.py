@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tracejit.ir import ArrayType, Shape, dense_strides
+from tracejit.ir.lengths import c_strides, varies
 from tracejit.ops.primitive import INDEX
 from tracejit.schedule.loop_ir import expressions as ex
 from tracejit.schedule.loop_ir.expressions import Expression
@@ -56,6 +57,8 @@ class Recipe:
         if element.kind != "load" or not ex.is_true(element.operands[-1]):
             return None
         buffer: Buffer = element.data
+        if varies((*self.shape, *buffer.shape, *(buffer.strides or ()))):
+            return self.backing() if buffer.strides in (None, c_strides(buffer.shape)) else None
         strides = buffer.strides or dense_strides(buffer.shape)
         offset = ex.affine(zip(element.operands, strides, strict=False))
         same = buffer.size == math.prod(self.shape) and offset is flat_index(self.shape)
@@ -95,7 +98,7 @@ def without_unit_axes(indices: Sequence[Expression], shape: Shape) -> list[Expre
 
 
 def flat_index(shape: Shape) -> Expression:
-    return ex.affine(zip(ex.axes(shape), dense_strides(shape), strict=True))
+    return ex.weighted(ex.axes(shape), c_strides(shape))
 
 
 def whole_of(buffer: Buffer, shape: Shape | None = None) -> Recipe:

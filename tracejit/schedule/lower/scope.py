@@ -12,7 +12,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from tracejit.ir import ArrayType, Graph, Node, Source, Value, dense_strides
+from tracejit.ir import ArrayType, Graph, Node, Source, Value
+from tracejit.ir.lengths import c_strides
 from tracejit.ops.contraction import Contract
 from tracejit.ops.elementwise import Map
 from tracejit.ops.indexing import Gather, Scatter, Slice, Update
@@ -94,7 +95,7 @@ class Scope:
     def allocate(self, type: ArrayType, dense: bool = False) -> Buffer:
         shape, dtype = in_reals(type)
         buffer = Buffer(squeezed(shape), dtype)
-        buffer.strides = dense_strides(buffer.shape) if dense else None
+        buffer.strides = c_strides(buffer.shape) if dense else None
         self.owned.add(buffer)
         return buffer
 

@@ -32,13 +32,17 @@ class Place(NamedTuple):
 
 
 class Script:
-    """`variables` holds what each variable is in the traced call. It is dropped after that call."""
+    """`variables` holds what each variable is in the traced call. It is dropped after that call.
+
+    `by_identity` names the constants that are the user's own objects, which no copy can replace.
+    """
 
     def __init__(self) -> None:
         self.before: list[str] = []
         self.after: list[str] = []
         self.constants: dict[str, Any] = {}
         self.variables: dict[str, Any] = {}
+        self.by_identity: set[str] = set()
         self._names: dict[int, str] = {}
         self._conditions: set[str] = set()
 
@@ -50,6 +54,7 @@ class Script:
 
     def fixed(self, item: Any, label: str = "") -> Place:
         """The place of an object that is the same on every call."""
+        self.by_identity.add(self.constant(item))
         return Place(self.constant(item), label, Role.CAPTURED)
 
     def is_fixed(self, place: Place) -> bool:
@@ -101,7 +106,7 @@ class Script:
 
     def require_identity(self, place: Place, item: Any) -> None:
         if not self.is_fixed(place):
-            self.require(f"{place.code} is {self.constant(item)}")
+            self.require(f"{place.code} is {self.fixed(item).code}")
 
     def variable(self, item: Any) -> str:
         name = f"v{len(self.variables)}"
