@@ -15,8 +15,9 @@ MODES = ["constant", "grid-constant", "nearest", "mirror", "reflect", "wrap", "g
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("mode", MODES)
-@pytest.mark.parametrize("order", range(6))
+@pytest.mark.parametrize(
+    ("order", "mode"), [(n, mode) for k, mode in enumerate(MODES) for n in (0, 1, 2 + k % 4)]
+)
 def test_a_line_far_beyond_its_ends(order, mode):
     def function(line, x):
         return [

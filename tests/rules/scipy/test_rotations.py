@@ -95,6 +95,19 @@ def test_gimbal_lock_has_no_derivative():
     assert np.isnan(slope(np.array([0.3, np.pi / 2, 0.5]))).all()
 
 
+def test_a_loop_carries_a_rotation():
+    rates = RNG.normal(size=(200, 3))
+
+    def attitude(bias):
+        total = FIXED[0]
+        for rate in rates:
+            total = total * Rotation.from_rotvec((rate - bias) / 100)
+        return total.as_quat()
+
+    assert_values(attitude, V[0])
+    assert 0 < str(tj.trace(attitude, V[0])).count("cos(") < 5
+
+
 def test_a_rotation_goes_in_and_comes_out():
     compiled = tj.jit(lambda r, v: r * Rotation.from_rotvec(v), backend="numpy")
     for r in (FIXED, FIXED.inv(), FIXED[0]):

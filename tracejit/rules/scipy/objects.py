@@ -13,6 +13,7 @@ from tracejit.tracing.array import rule
 from tracejit.tracing.array.compounds import Compound
 from tracejit.tracing.array.probing import with_own_layout
 from tracejit.tracing.array.registry import Composite, Rule
+from tracejit.tracing.control.journal import current_journal
 from tracejit.tracing.core.refusal import attempt, refuse
 from tracejit.tracing.core.state import current_trace
 from tracejit.tracing.libraries.calls import LibraryCalls
@@ -22,11 +23,15 @@ from tracejit.tracing.libraries.proxies import original_of
 class StandIn(Compound):
     """`_fields` names the attributes that it shares with a real object of the class `_real`."""
 
+    _is_record = True
     _real: ClassVar[Any]
     _fields: ClassVar[tuple[str, ...]]
 
     def __init__(self, *values: Any) -> None:
         vars(self).update(zip(self._fields, values, strict=True))
+        if journal := current_journal.get():
+            journal.add_fresh(self)
+            journal.add_fresh(vars(self))
 
     @classmethod
     def of(cls, item: Any) -> Self:

@@ -8,6 +8,7 @@ class Compound:
     """It becomes the real object where it leaves the trace, or meets a function with no rule."""
 
     __array_ufunc__ = None  # NumPy's arrays and scalars on the left defer to it
+    _is_record = False  # whether its attributes are all its state, so that a loop can carry them
 
     def recipe(self) -> tuple[Callable[..., Any], Sequence[Any]]:
         """A function that makes the real object, and its arguments, which may be traced."""

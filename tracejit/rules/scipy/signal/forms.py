@@ -68,8 +68,8 @@ def _real_if_paired(roots: Any) -> Any:
     if roots.dtype.kind != "c":
         return expanded(roots)
     held = entry("stop_gradient")(roots)
-    gaps = abs(held[:, None] - held.conj()).min(0, initial=np.inf)
-    return expanded(roots).real if (gaps <= 0).all() else expanded(roots)
+    own, mirrored = ((held[:, None] == x).sum(0) for x in (held, held.conj()))
+    return expanded(roots).real if (own == mirrored).all() else expanded(roots)
 
 
 def _characteristic(a: Any) -> Any:

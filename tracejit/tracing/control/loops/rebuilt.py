@@ -15,6 +15,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from tracejit.ir import Source
+from tracejit.tracing.array.compounds import Compound
 from tracejit.tracing.capture.classes import is_python
 from tracejit.tracing.capture.constants import is_constant
 from tracejit.tracing.control.arms import Arm, are_like_tuples
@@ -157,6 +158,8 @@ def _store_of(item: Any) -> Store | None:
     kind = type(item)
     if kind in (list, dict):
         return ListStore(item) if kind is list else DictStore(item)
+    if issubclass(kind, Compound) and kind._is_record:
+        return DictStore(vars(item))
     objects = Objects.current()
     classes = [objects.original(base) for base in kind.__mro__[:-1]]
     is_own = classes and all(is_python(x) and is_user_module(x.__module__) for x in classes)
