@@ -1,6 +1,8 @@
 import os
 import tempfile
 
+import pytest
+
 # A fresh folder, so that the tests run the compiler and leave nothing in the user's cache.
 _cache = tempfile.TemporaryDirectory(prefix="tracejit-tests-")
 os.environ["TRACEJIT_CACHE_DIR"] = _cache.name
@@ -10,3 +12,15 @@ def pytest_configure():
     from tracejit.ir import verifier  # only now that the cache folder is set
 
     verifier.enabled = True
+
+
+@pytest.fixture
+def opaque_airy_and_struve(monkeypatch):
+    """Takes away their rules, so that they stand for compiled code that tracejit cannot trace."""
+    from scipy import special
+
+    from tracejit.tracing.array.registry import RULES, find_rule
+
+    for function in (special.airy, special.struve):
+        assert find_rule(function)
+        monkeypatch.delitem(RULES, function)

@@ -10,6 +10,8 @@ from scipy import optimize, special
 
 import tracejit as tj
 
+pytestmark = pytest.mark.usefixtures("opaque_airy_and_struve")
+
 X = np.array([0.3, 1.2, 2.0])
 NUMPY = {"backend": "numpy"}
 quietly = pytest.mark.filterwarnings("ignore::tracejit.PerformanceWarning")

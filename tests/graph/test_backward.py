@@ -6,6 +6,8 @@ from scipy import special
 
 import tracejit as tj
 
+pytestmark = pytest.mark.usefixtures("opaque_airy_and_struve")
+
 generator = np.random.default_rng(0)
 X, W, V = (generator.normal(size=shape) for shape in [(50, 3), (3, 8), (8, 2)])
 

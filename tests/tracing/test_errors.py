@@ -14,6 +14,8 @@ import scipy.stats
 import tracejit as tj
 from tests.comparison import assert_same
 
+pytestmark = pytest.mark.usefixtures("opaque_airy_and_struve")
+
 X = np.array([1.0, -2.0, 3.0])
 STREAM = iter(range(10))
 MATRIX = np.eye(3).view(np.matrix)

@@ -12,6 +12,8 @@ from tracejit import Parameter, Variable, nn
 from tracejit.dispatch.cache import Cache
 from tracejit.variable import computations
 
+pytestmark = pytest.mark.usefixtures("opaque_airy_and_struve")
+
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(4, 3))
 

@@ -33,6 +33,7 @@ from tracejit.ops.primitive import operands, producer
 from tracejit.ops.reductions import Cumulative, Reduce
 from tracejit.ops.shapes import Broadcast, Constant, Iota, Reshape, Transpose
 from tracejit.ops.sorting import Argsort
+from tracejit.ops.ufuncs import SciPyUfunc
 from tracejit.transforms.dependence import carry_count, carry_offsets
 
 
@@ -163,6 +164,8 @@ def _label(node: Node, rows: int) -> _Labels | None:
     match node.operation:
         case Map() | Convert() | Broadcast() | Iota():
             return _Labels([_aligned(shape, result) for shape in shapes], [same])
+        case SciPyUfunc():
+            return _Labels([same] * len(shapes), [same] * len(node.outputs))
         case Transpose(axes):
             return _Labels([same], [axes])
         case Reshape() if math.prod(result):

@@ -1,6 +1,6 @@
 """Refuses the derivative of a param from which Python computed some of a graph's constants.
 
-`special.airy(w)` has no rule, so it runs while tracing, and the graph holds its result with a check
+`linalg.ldl(w)` has no rule, so it runs while tracing, and the graph holds its result with a check
 that `w` is unchanged. The chain rule would miss that path from `w`.
 """
 

@@ -17,11 +17,13 @@ from tracejit.errors import TraceError
 from tracejit.ir import ArrayType, Value, current_builder, emit
 from tracejit.ops.elementwise import Term, convert
 from tracejit.ops.library import Library
-from tracejit.ops.primitive import Array, Flags, Tangents, Values, accumulate, is_differentiable
+from tracejit.ops.primitive import Array, Flags, Tangents, Values, accumulate
 from tracejit.ops.shapes import batch_all, broadcast, broadcast_shapes, constant
 
 # Takes the operands and then the results, and gives the partial derivative of each result.
-Slope = Callable[..., Term | Sequence[Term]]
+# One that is not holomorphic gives a `Change` instead, from the operand's tangent to the results'.
+Change = Callable[[Term], Sequence[Term]]
+Slope = Callable[..., Term | Sequence[Term] | Change]
 
 # For each function, the slope in each operand, under the name that SciPy's manual gives that.
 SLOPES: dict[str, dict[str, Slope | None]] = {}
@@ -30,8 +32,7 @@ SLOPES: dict[str, dict[str, Slope | None]] = {}
 @functools.cache
 def find_ufunc(name: str) -> np.ufunc:
     """SciPy is imported at first use, to keep importing tracejit quick."""
-    special = importlib.import_module("scipy.special")
-    found = getattr(special, name, None) or getattr(special._ufuncs, name)
+    found = getattr(importlib.import_module("scipy.special._ufuncs"), name)
     assert isinstance(found, np.ufunc)
     return found
 
@@ -73,10 +74,9 @@ class SciPyUfunc(Library):
             if slope is None:
                 raise missing_derivative(self.name, parameter)
             found = slope(*map(Term, (*inputs, *outputs)))
-            for k, factor in enumerate([found] if isinstance(found, Term) else found):
-                if is_differentiable(out := outputs[k]):
-                    change = Term(tangent).astype(out.dtype) * factor.astype(out.dtype)
-                    totals[k] = accumulate(totals[k], change.value)
+            t = Term(tangent).astype(outputs[0].dtype)
+            changes = found(t) if callable(found) else [t * x for x in each_result(found)]
+            totals = [accumulate(x, y.value) for x, y in zip(totals, changes, strict=True)]
         return totals
 
     def batch(self, inputs: Values, batched: Flags) -> Values:
@@ -84,6 +84,11 @@ class SciPyUfunc(Library):
 
     def __str__(self) -> str:
         return f"scipy.special.{self.name}"
+
+
+def each_result(slopes: Term | Sequence[Term] | Change) -> Sequence[Term]:
+    assert not callable(slopes)
+    return [slopes] if isinstance(slopes, Term) else slopes
 
 
 def hosted_results(name: str, *operands: Term | float) -> list[Term]:

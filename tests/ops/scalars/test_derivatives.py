@@ -5,7 +5,6 @@ import pytest
 from scipy import special
 
 from tracejit import ops
-from tracejit.errors import TraceError
 from tracejit.ir import ArrayType, build_graph
 from tracejit.ops.elementwise import SCALAR_FUNCTIONS, Map
 from tracejit.transforms.autodiff.entry import Gradients
@@ -16,10 +15,10 @@ POSITIVE += " log1pmx gammaln_rise digamma_rise trigamma_rise log_ratio pseudo_h
 UNIT = "arcsin arccos arctanh logit erfinv erfcinv ndtri betainc betaincc"
 DOMAINS = dict.fromkeys(POSITIVE.split(), (0.2, 3)) | dict.fromkeys(UNIT.split(), (0.1, 0.9))
 DOMAINS |= dict.fromkeys(["arccosh", "zeta", "gammainc", "gammaincc", "beta", "betaln"], (1.3, 4))
-FIXED = {"where": [0], "held": [0], "ldexp": [1], "zeta": [0]}
+FIXED = {"where": [0], "held": [0], "ldexp": [1]}
 NO_DERIVATIVE = {"stop_gradient", "spacing", "product_error"}
 # Operands of these are functions of one another. They are checked through those that use them.
-NO_DERIVATIVE |= {"leg_share", "gamma_kernel", "beta_kernel"}
+NO_DERIVATIVE |= {"leg_share", "gamma_kernel", "beta_kernel", "kv_moment", "kve_moment"}
 # Derivatives in shapes are checked as those of the functions that they are taken from.
 NO_DERIVATIVE |= {name for name in SCALAR_FUNCTIONS if name.split("_")[-1].isdigit()}
 CASES = [
@@ -176,8 +175,3 @@ def test_zero_wins_leaves_higher_orders_whole():
         body = pulled_back(body, 0)
         derivatives.append(evaluate(body, 0.0))
     assert derivatives == [0, 2, 0, -8]
-
-
-def test_a_missing_partial_is_refused():
-    with pytest.raises(TraceError, match=r"derivative of scipy\.special\.zeta with respect to"):
-        evaluate(pulled_back(function_of("zeta"), 0), 2.0, 0.5)

@@ -200,12 +200,10 @@ def test_derivatives_where_a_library_takes_a_short_cut(function, point):
     np.testing.assert_allclose(tj.grad(function, backend="numpy")(point), want, 1e-5, 1e-7)
 
 
-def test_bessel_k_is_accurate_or_refused():
-    compiled, x = tj.jit(special.kv, backend="numpy"), np.logspace(-4, 2.5, 14)
+def test_bessel_k_is_accurate_down_to_zero():
+    compiled, x = tj.jit(special.kv, backend="numpy"), np.logspace(-40, 2.5, 44)
     orders = np.array([[0], [0.5], [2.5], [-7], [30]])
     np.testing.assert_allclose(compiled(orders, x), special.kv(orders, x), 1e-12)
-    with pytest.raises(tj.TraceError, match="so small an x"):
-        compiled(orders, x * 1e-40)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import integrate, special
 
-from tests.table.row import integers, positive, real, row, unit
+from tests.table.row import complexes, integers, positive, real, row, unit
 
 ON_REALS = """erf erfc erfcx ndtr log_ndtr expit log_expit gamma rgamma gammaln gammasgn digamma
 exprel i0 i1 i0e i1e j0 j1 expm1 exp2 exp10 cbrt cosm1"""
@@ -47,7 +47,7 @@ ROWS = [
             (1, positive, "gammainc gammaincc chdtr chdtrc"),
             (2, positive, "fdtr fdtrc gdtr gdtrc"),
             (1, unit, "gammaincinv gammainccinv chdtri stdtrit"),
-            (2, unit, "betainc betaincc betaincinv betainccinv fdtri gdtrix"),
+            (2, unit, "betainc betaincc betaincinv betainccinv gdtrix"),
         ]
         for name in names.split()
     ],
@@ -65,7 +65,16 @@ ROWS = [
     *[row(getattr(special, name), real(4, low=-3, high=0.9)) for name in ("ellipk", "ellipe")],
     *[row(getattr(special, name), positive(4)) for name in ("ellipkm1", "k0", "k1", "k0e", "k1e")],
     *[row(f, real(3), positive(3)) for f in (special.kv, special.kve)],
-    row(special.zeta, lambda q: special.zeta(2.5, q), positive(3)),
+    row(special.zeta, real(3, low=1.6, high=4), positive(3)),
+    row(special.zeta, real(4, low=-3, high=0.4)),
+    row(special.jv, lambda x: special.jv([[-1], [2.5]], x), positive(3)),
+    row(special.yve, lambda z: special.yve(1.5, z), complexes(3)),
+    row(special.spherical_jn, lambda x: special.spherical_jn([0, 1, 4], x), real(3)),
+    *[row(f, complexes(3)) for f in (special.loggamma, special.lambertw)],
+    *[row(f, positive(3)) for f in (special.airy, special.sici)],
+    row(special.hyp1f1, real(3), positive(3), real(3)),
+    row(special.bdtr, lambda p: special.bdtr([0, 2, 5], 5, p), unit(3)),
+    row(special.sph_harm_y, lambda t, p: special.sph_harm_y([0, 2, 3], -1, t, p), real(3), real(3)),
     row(
         special.polygamma,
         lambda x: (special.polygamma(1, x), special.polygamma([0, 2, 3], x)),

@@ -20,6 +20,8 @@ import scipy.special
 import tracejit as tj
 from tests.comparison import assert_same
 
+pytestmark = pytest.mark.usefixtures("opaque_airy_and_struve")
+
 X = np.array([1.0, -2.0, 3.0])
 GAIN = 2.0
 FIRST = [1]

@@ -9,6 +9,8 @@ import scipy.special
 import tracejit as tj
 from tests.comparison import assert_same
 
+pytestmark = pytest.mark.usefixtures("opaque_airy_and_struve")
+
 TABLE = np.array([10.0, 20.0, 30.0])
 GOOD, BAD = np.array([0, 2]), np.array([1, 7])
 

@@ -27,7 +27,7 @@ def routine_graph(name: str, dtype: np.dtype[Any]) -> Graph:
     )
 
 
-def define_formula(name: str, *partials: Partial, kinds: str = "f", **fields: Any) -> None:
+def define_formula(name: str, *partials: Partial | None, kinds: str = "f", **fields: Any) -> None:
     """Add a function that no library has. NumPy evaluates its formula."""
     define(name, len(partials), kinds, *partials, evaluate=partial(_evaluate, name), **fields)
 

@@ -18,6 +18,7 @@ declare ptr @PyEval_SaveThread()
 declare void @PyEval_RestoreThread(ptr)
 declare i32 @PyGILState_Ensure()
 declare void @PyGILState_Release(i32)
+declare ptr @PyErr_Occurred()
 declare i32 @PyErr_CheckSignals()
 declare ptr @PyObject_CallFunction(ptr, ptr, ...)
 declare void @Py_DecRef(ptr)
@@ -175,7 +176,10 @@ run:
   %thread = call ptr @PyEval_SaveThread()
   %status = call i64 %step(ptr %pointers, ptr %links, ptr %arena, ptr %workspace)
   call void @PyEval_RestoreThread(ptr %thread)
-  %raised = icmp eq i64 %status, 1
+  %pending = call ptr @PyErr_Occurred() ; a ufunc's loop sets an error without saying so
+  %is_pending = icmp ne ptr %pending, null
+  %reported = icmp eq i64 %status, 1
+  %raised = or i1 %reported, %is_pending
   br i1 %raised, label %failed, label %done
 done:
   %outcome = phi i64 [ %status, %run ], [ 2, %argument ]

@@ -16,15 +16,19 @@ from scipy import special
 import tracejit as tj
 from tests.exact import IS_EXHAUSTIVE, exact_jets
 from tests.ops.scalars.ranges.rows import ROWS, Density
+from tests.rules.scipy.special_cases import CASES
+from tracejit.rules.scipy.special.hosted import BY_SCIPY
 from tracejit.tracing.array.registry import find_rule
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 TOLERANCE = {4: 2e-5, 8: 1e-10}
 # Digits and the relative step of the differences. Each is tried if the one before does not agree.
 PRECISIONS = [(70, "1e-20"), (130, "1e-25"), (300, "1e-60"), (750, "1e-170"), (2400, "1e-700")]
-# These take their values from SciPy's loops, and are checked by the table of operations.
-BY_SCIPY = """gammaincinv gammainccinv betaincinv betainccinv stdtrit ndtri_exp owens_t chdtri fdtri
-gdtria gdtrix"""
+# Formulas in other special functions, which tests/rules/scipy/test_special.py compares with SciPy.
+COMPOSED = """chdtri fdtri gdtria gdtrix bdtr bdtrc bdtri nbdtr nbdtrc nbdtri pdtri round smirnov
+smirnovi eval_chebyc eval_chebys eval_sh_chebyt eval_sh_chebyu eval_sh_jacobi eval_sh_legendre
+assoc_laguerre sph_legendre_p legendre_p_all assoc_legendre_p_all sph_legendre_p_all
+sph_harm_y_all"""
 FAR = mp.mpf(10) ** 700  # stands for infinity
 
 
@@ -35,8 +39,9 @@ def test_every_scalar_function_has_a_row():
 
     wanted = {x for x in vars(np).values() if is_scalar(x)} - {np.spacing}
     wanted |= {x for name, x in vars(special).items() if name in special.__all__}
-    wanted -= {getattr(special, name) for name in BY_SCIPY.split()}
-    assert not {x for x in wanted if find_rule(x)} - {row.function for row in ROWS}
+    wanted -= {getattr(special, name) for name in COMPOSED.split()} | {x[0] for x in CASES}
+    wanted = {x for x in wanted if find_rule(x) and x not in BY_SCIPY}
+    assert not wanted - {row.function for row in ROWS}
 
 
 def forward(function, k):

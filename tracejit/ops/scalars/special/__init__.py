@@ -1,4 +1,4 @@
-"""Special functions, under SciPy's names. They evaluate as SciPy's and compile from formulas."""
+"""Special functions, under SciPy's names. All but `hosted` compile from formulas."""
 
 from tracejit.ops.scalars.special import (
     bessel,
@@ -6,8 +6,9 @@ from tracejit.ops.scalars.special import (
     entropy,
     error,
     gamma,
-    inverses,
+    hosted,
     kernels,
+    macdonald,
     quotients,
     robust,
     shapes,
@@ -20,8 +21,9 @@ __all__ = [
     "entropy",
     "error",
     "gamma",
-    "inverses",
+    "hosted",
     "kernels",
+    "macdonald",
     "quotients",
     "robust",
     "shapes",

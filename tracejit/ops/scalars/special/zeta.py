@@ -1,12 +1,13 @@
 """The derivatives of log(gamma): digamma, trigamma, and Hurwitz's zeta for all higher ones."""
 
 import math
+from functools import partial
 
 import numpy as np
 
-from tracejit.ops.elementwise import Term, call
+from tracejit.ops.elementwise import Partial, Term, call
 from tracejit.ops.scalars.arithmetic import scale, where
-from tracejit.ops.scalars.formulas import iterate, polynomial, where_needed
+from tracejit.ops.scalars.formulas import define_formula, iterate, polynomial, where_needed
 from tracejit.ops.scalars.special import coefficients
 from tracejit.ops.scalars.special.entries import (
     define_special,
@@ -15,6 +16,7 @@ from tracejit.ops.scalars.special.entries import (
     unavailable,
 )
 from tracejit.ops.scalars.special.gamma import LARGE, alternating, is_pole, is_whole, sine_over_pi
+from tracejit.ops.scalars.special.jets import Jet
 
 
 def _digamma(x: Term) -> Term:
@@ -102,10 +104,45 @@ define_special(
     routine=in_float64(_trigamma),
     cost=110,
 )
-define_special(
-    "zeta",
-    unavailable("zeta", "x"),
-    lambda t, s, q, out: scale(t, -s * call("zeta", s + 1, q)),
-    routine=in_float64(_zeta),
-    cost=2000,
-)
+
+
+def _by_exponent(n: int, s: Term, q: Term) -> Term:
+    """The nth derivative: `_positive_zeta` on Taylor coefficients. It needs a positive `q`."""
+    order, steps = (n,), 2 * len(coefficients.BERNOULLI) + 8
+    exponent = Jet.variable(order, s, 0)
+
+    def power(a: Term) -> Jet:
+        return (exponent * -call("log", a)).exp(call("power", a, -s))
+
+    # The terms that Euler and Maclaurin's formula cannot take are negligible if s is large.
+    count = call("maximum", call("ceil", call("minimum", s, 60) + steps - q), 0)
+    a, zero = q + count, exponent.lift(0)
+    total = iterate(
+        lambda total, k: k < count,
+        lambda total, k: (total + power(q + k).derivative(), k + 1),
+        zero.value,
+        zero.value,
+    )[0]
+    rising, series = exponent / a, zero.lift(a) / (exponent - 1) + 0.5
+    for j, bernoulli in enumerate(coefficients.BERNOULLI):
+        series = series + rising * bernoulli
+        rising = rising * ((exponent + (2 * j + 1)) / a) * ((exponent + (2 * j + 2)) / a)
+    rest = where(power(a).value > 0, (power(a) * series).derivative(), 0)
+    return where((s > 1) & (q > 0), total + rest, np.nan)
+
+
+def _partials(n: int) -> list[Partial]:
+    def by_offset(t: Term, s: Term, q: Term, out: Term) -> Term:
+        slope = s * call(_NAMES[n], s + 1, q)
+        return scale(t, -(slope + n * call(_NAMES[n - 1], s + 1, q) if n else slope))
+
+    if n + 1 == len(_NAMES):
+        return [unavailable("zeta", "x", n), by_offset]
+    return [lambda t, s, q, out: scale(t, call(_NAMES[n + 1], s, q)), by_offset]
+
+
+_NAMES = ["zeta", "zeta_1", "zeta_2", "zeta_3"]  # by the order of the derivative in the exponent
+define_special("zeta", *_partials(0), routine=in_float64(_zeta), cost=2000)
+for _n in range(1, len(_NAMES)):
+    _routine = in_float64(partial(_by_exponent, _n))
+    define_formula(_NAMES[_n], *_partials(_n), routine=_routine, cost=4000)

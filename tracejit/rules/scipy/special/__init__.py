@@ -1,8 +1,10 @@
-"""Composites for `scipy.special`, on real numbers. Error reporting (`errstate`) is not traced."""
+"""Composites for `scipy.special`. Error reporting (`errstate`) is not traced."""
 
 from tracejit.rules.scipy.special import (
+    bessel,
     combinatorics,
     cumulative,
+    harmonics,
     hosted,
     integrals,
     orthogonal,
@@ -10,4 +12,14 @@ from tracejit.rules.scipy.special import (
     ufuncs,
 )
 
-__all__ = ["combinatorics", "cumulative", "hosted", "integrals", "orthogonal", "softmax", "ufuncs"]
+__all__ = [
+    "bessel",
+    "combinatorics",
+    "cumulative",
+    "harmonics",
+    "hosted",
+    "integrals",
+    "orthogonal",
+    "softmax",
+    "ufuncs",
+]

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,7 @@ from tracejit.ops.primitive import Tangents, Values
 from tracejit.ops.scalars.arithmetic import scale
 from tracejit.ops.surrogates import Surrogate
 from tracejit.rules.scipy.special.combinatorics import log_gamma_excess
-from tracejit.rules.scipy.special.ufuncs import entry, formula, log1p_ratio
+from tracejit.rules.scipy.special.ufuncs import entry, formula, log1p_ratio, whole_part
 from tracejit.tracing.array import as_array, to_value, wrap
 
 
@@ -91,3 +92,38 @@ def _fdtri(m: Any, n: Any, p: Any) -> Any:
     m, n, p = (each.astype(float) for each in (m, n, p))
     share, rest = special.betaincinv(m / 2, n / 2, p), special.betainccinv(n / 2, m / 2, p)
     return _if_defined((m > 0) & (n > 0), n * share / (m * rest))
+
+
+def _binomial(function: Any, k: Any, n: Any, p: Any, at_end: float) -> Any:
+    k, n = count_of(k.astype(float)), whole_part(n)
+    inside = function(k + 1, n - k, p.astype(float))
+    return _if_defined((p >= 0) & (p <= 1) & (k >= 0) & (k <= n), np.where(k == n, at_end, inside))
+
+
+def _negative_binomial(function: Any, k: Any, n: Any, p: Any) -> Any:
+    k, n = whole_part(k), whole_part(n)
+    return _if_defined((k >= 0) & (n > 0), function(n, k + 1, p.astype(float)))
+
+
+formula(special.bdtr)(lambda k, n, p: _binomial(special.betaincc, k, n, p, 1))
+formula(special.bdtri)(lambda k, n, y: _binomial(special.betainccinv, k, n, y, np.nan))
+formula(special.nbdtr)(partial(_negative_binomial, special.betainc))
+formula(special.nbdtrc)(partial(_negative_binomial, special.betaincc))
+
+
+@formula(special.nbdtri)
+def _nbdtri(k: Any, n: Any, y: Any) -> Any:
+    is_end = (whole_part(k) >= 0) & (whole_part(n) <= 0) & ((y == 0) | (y == 1))
+    return np.where(is_end, y, _negative_binomial(special.betaincinv, k, n, y))
+
+
+@formula(special.bdtrc)
+def _bdtrc(k: Any, n: Any, p: Any) -> Any:
+    is_sure = (k < 0) & (k < whole_part(n) + 1) & (p >= 0) & (p <= 1)
+    return np.where(is_sure, 1, _binomial(special.betainc, k, n, p, 0))
+
+
+@formula(special.pdtri)
+def _pdtri(k: Any, y: Any) -> Any:
+    k = whole_part(k)
+    return _if_defined((k >= 0) & (y < 1), special.gammainccinv(k + 1, y.astype(float)))

@@ -1,26 +1,40 @@
-"""Every ufunc of `scipy.special` that has no formula here takes its values from SciPy's loop."""
+"""Every ufunc of `scipy.special` takes its values from SciPy's loop, unless it has a formula.
+
+The modules of formulas are imported here, so that they come first.
+"""
 
 from functools import partial
 from typing import Any
 
-from tracejit import ops
-from tracejit.ir import Value
-from tracejit.ops.elementwise import Term
-from tracejit.ops.primitive import WIDER
-from tracejit.ops.ufuncs import find_ufunc, hosted_results
-from tracejit.tracing.array import ufunc_rule
+import numpy as np
+from scipy import special
+
+from tracejit.ops.ufuncs import SLOPES
+from tracejit.rules.scipy.special import bessel, combinatorics, cumulative, integrals, orthogonal
+from tracejit.rules.scipy.special.ufuncs import by_scipy, formula, whole_part
+from tracejit.tracing.array import ufunc_rule, wrap
+from tracejit.tracing.array.borrowing import borrow
+from tracejit.tracing.array.registry import RULES
+
+__all__ = ["BY_SCIPY", "bessel", "combinatorics", "cumulative", "integrals", "orthogonal"]
+
+_PRIVATE = [name for name in SLOPES if name.startswith(("_lambertw", "_riemann", "_spherical"))]
+_FOUND = [(getattr(special._ufuncs, name, None), name) for name in (*special.__all__, *_PRIVATE)]
+BY_SCIPY = {
+    ufunc: name if name in _PRIVATE else ufunc.__name__
+    for ufunc, name in _FOUND
+    if isinstance(ufunc, np.ufunc) and not ufunc.signature and ufunc not in RULES
+}
+for _ufunc, _name in BY_SCIPY.items():
+    ufunc_rule(_ufunc, partial(by_scipy, _name))
 
 
-def by_scipy(name: str, *values: Value) -> Any:
-    """Single precision is widened, since the slopes are differences of such functions."""
-    ufunc = find_ufunc(name)
-    dtypes = ufunc.resolve_dtypes((*[x.dtype for x in values], *[None] * ufunc.nout))[ufunc.nin :]
-    wide = [Term(x).astype(WIDER.get(x.dtype, x.dtype)) for x in values]
-    pairs = zip(hosted_results(name, *wide), dtypes, strict=True)
-    results = tuple(ops.convert(x.value, dtype) for x, dtype in pairs)
-    return results if ufunc.nout > 1 else results[0]
+def _of_whole_order(name: str, n: Any, x: Any) -> Any:
+    """SciPy's loop for floats would warn as it truncates, which a step cannot pass on."""
+    return wrap(by_scipy(name, whole_part(n).value, x.astype(float).value))
 
 
-_INVERSES = "gammaincinv gammainccinv betaincinv betainccinv stdtrit ndtri_exp owens_t"
-for _name in _INVERSES.split():
-    ufunc_rule(find_ufunc(_name), partial(by_scipy, _name))
+for _name in ("yn", "expn", "smirnov", "smirnovi"):
+    formula(getattr(special, _name))(partial(_of_whole_order, _name))
+formula(special.round)(np.rint)
+borrow(special.lambertw)

@@ -1,21 +1,19 @@
-"""Complete elliptic integrals and the Bessel functions K, by fixed numbers of smooth steps.
+"""Elliptic integrals and Voigt's profile, whose derivatives come from smooth formulas."""
 
-Derivatives of every order, and in the order of K too, come from differentiating those steps.
-"""
-
+import math
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import special
 
-from tracejit import ops
-from tracejit.errors import TraceError
-from tracejit.rules.scipy.special.ufuncs import entry, formula
-from tracejit.tracing.array import call
+from tracejit.ops.elementwise import Term
+from tracejit.ops.scalars.formulas import polynomial
+from tracejit.ops.scalars.special.hosted import elliptic, faddeeva
+from tracejit.rules.scipy.special.ufuncs import Formula, formula, modelled
+from tracejit.tracing.array import wrap
 
 _MEANS = 13  # The arithmetic and geometric means of 1 and any float64 root agree by then.
-_NODES = 192
-_NEGLIGIBLE = 40.0  # how far the logarithm of the integrand falls before it is cut off
 
 
 def _elliptic(complement: Any) -> tuple[Any, Any]:
@@ -37,30 +35,48 @@ formula(special.ellipkm1)(lambda p: _elliptic(p)[0])
 formula(special.ellipe)(lambda m: _elliptic(1 - m)[1])
 
 
-def _bessel_k(order: Any, x: Any, scaled: bool) -> Any:
-    """The trapezoid rule on `exp(-x cosh t) cosh(order t)`, which converges geometrically."""
-    v, x = order.astype(float), x.astype(float)
-    reach = np.zeros_like(v + x)
-    for _ in range(4):
-        reach = 2 * np.arcsinh(np.sqrt((_NEGLIGIBLE + abs(v) * reach) / (2 * x)))
-    step = entry("stop_gradient")(reach / _NODES)
-    coarse = (step > 0.27) | (step * step * np.hypot(v, x) > 0.3)
-    message = (
-        "tracejit cannot compute a Bessel function K accurately at so small an x for its order."
-    )
-    ops.check((~(coarse & (x > 0) & np.isfinite(v + x))).value, TraceError, message)
-    t = step[..., None] * call(np.arange, 0.5, _NODES)
-    decay = -2 * x[..., None] * np.sinh(t / 2) ** 2 - (0 if scaled else x[..., None])
-    growth = v[..., None] * t
-    # From 20 on, cosh is an exponential. What is beyond that joins the other, lest it overflow.
-    beyond = entry("stop_gradient")(growth - np.clip(growth, -20, 20))
-    total = step * (np.exp(decay + abs(beyond)) * np.cosh(growth - beyond)).sum(-1)
-    return np.where(x == 0, np.inf, np.where((x == np.inf) & (v == v), 0, total))
+def _by_roots(integral: Formula, *squares: Any, rest: tuple[Any, ...] = ()) -> Any:
+    operands = [*map(np.sqrt, squares), *rest]
+    return wrap(integral(*[Term(x.value) for x in operands]).value)
 
 
-formula(special.kv)(lambda v, x: _bessel_k(v, x, False))
-formula(special.kve)(lambda v, x: _bessel_k(v, x, True))
-formula(special.k0)(lambda x: _bessel_k(np.zeros_like(x), x, False))
-formula(special.k1)(lambda x: _bessel_k(np.ones_like(x), x, False))
-formula(special.k0e)(lambda x: _bessel_k(np.zeros_like(x), x, True))
-formula(special.k1e)(lambda x: _bessel_k(np.ones_like(x), x, True))
+modelled(special.elliprf)(partial(_by_roots, elliptic.carlson_f))
+modelled(special.elliprd)(partial(_by_roots, elliptic.carlson_d))
+modelled(special.elliprj)(lambda x, y, z, p: _by_roots(elliptic.carlson_j, x, y, z, rest=(p,)))
+
+
+@modelled(special.elliprc)
+def _elliprc(x: Any, y: Any) -> Any:
+    """A negative `y` asks for the principal value."""
+    is_principal = y < 0
+    moved, size = np.where(is_principal, x - y, x), abs(y)
+    factor = np.sqrt(np.where(is_principal, x / moved, 1))
+    return factor * _by_roots(elliptic.carlson_f, moved, size, size)
+
+
+@modelled(special.elliprg)
+def _elliprg(x: Any, y: Any, z: Any) -> Any:
+    """A sum of positive terms. A zero argument would make one of them zero times infinity."""
+    x, y, z = (np.where(each == 0, 1e-100 * (x + y + z), each) for each in (x, y, z))
+    turns = [(x, y, z), (y, z, x), (z, x, y)]
+    return sum(c * (a + b) * _by_roots(elliptic.carlson_d, a, b, c) for a, b, c in turns) / 6
+
+
+@modelled(special.agm)
+def _agm(a: Any, b: Any) -> Any:
+    return a * (np.pi / 2) / _elliptic((b / a) ** 2)[0]
+
+
+@modelled(special.voigt_profile)
+def _voigt_profile(x: Any, sigma: Any, gamma: Any) -> Any:
+    """Far from the Gaussian core it is a series in sigma**2, which starts with Cauchy's density."""
+    place, width = x + 1j * gamma, math.sqrt(2) * sigma
+    is_far = (abs(place) > faddeeva.FAR * width) & (sigma >= 0) & (gamma >= 0)
+    inverse = 1 / np.where(is_far, place, 1)
+    series = polynomial(Term(((sigma * inverse) ** 2).value), faddeeva.DOUBLE_FACTORIALS)
+    far = -(inverse * wrap(series.value)).imag / np.pi
+    has_core = ~is_far | (gamma < width)
+    width = np.where(has_core, width, 1)
+    bell = np.exp(-((x / width) ** 2)) * has_core
+    near = special.wofz(np.where(is_far, 0, place) / width).real
+    return np.where(is_far, far, 0) + np.where(is_far, bell, near) / (math.sqrt(np.pi) * width)

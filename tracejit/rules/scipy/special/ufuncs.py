@@ -7,12 +7,13 @@ import numpy as np
 from scipy import special
 
 from tracejit import ops
-from tracejit.errors import TraceError
 from tracejit.ir import Value
+from tracejit.ops.elementwise import Term
+from tracejit.ops.primitive import WIDER
 from tracejit.ops.surrogates import differentiated_as
+from tracejit.ops.ufuncs import find_ufunc, hosted_results
 from tracejit.tracing.array import as_array, call, rule, to_value, ufunc_rule, wrap
 from tracejit.tracing.array.coercion import operand
-from tracejit.tracing.core.refusal import refuse
 
 Formula = Callable[..., Any]
 
@@ -21,16 +22,26 @@ gammaln gammasgn digamma beta betaln xlogy xlog1py entr rel_entr kl_div exprel i
 gammainc gammaincc betainc betaincc stdtr pseudo_huber log1p expm1 exp2 cbrt"""
 
 
-def formula(ufunc: Any) -> Callable[[Formula], Formula]:
-    """Trace `ufunc` as a formula on tracers, which have the dtypes of the loop that SciPy picks."""
+def by_scipy(name: str, *values: Value) -> Any:
+    """The results of SciPy's own loop. It runs in double precision, since slopes may cancel."""
+    ufunc = find_ufunc(name)
+    dtypes = ufunc.resolve_dtypes((*[x.dtype for x in values], *[None] * ufunc.nout))[ufunc.nin :]
+    wide = [Term(x).astype(WIDER.get(x.dtype, x.dtype)) for x in values]
+    pairs = zip(hosted_results(name, *wide), dtypes, strict=True)
+    results = tuple(ops.convert(x.value, dtype) for x, dtype in pairs)
+    return results if ufunc.nout > 1 else results[0]
+
+
+def formula(ufunc: Any, *, takes_complex: bool = False) -> Callable[[Formula], Formula]:
+    """Trace `ufunc` as a formula on tracers, which have the dtypes of the loop that SciPy picks.
+
+    Complex numbers go to SciPy's loop, unless the formula takes them.
+    """
 
     def register(compute: Formula) -> Formula:
-        def on_values(*values: Value) -> Value:
-            if any(x.dtype.kind == "c" for x in values):
-                refuse(
-                    f"calls scipy.special.{ufunc.__name__} on complex numbers",
-                    "Use real arguments, or give the call a rule with tracejit.custom_vjp.",
-                )
+        def on_values(*values: Value) -> Any:
+            if not takes_complex and any(x.dtype.kind == "c" for x in values):
+                return by_scipy(ufunc.__name__, *values)
             return to_value(compute(*map(wrap, values)), values[-1].dtype)
 
         ufunc_rule(ufunc, on_values)
@@ -39,8 +50,31 @@ def formula(ufunc: Any) -> Callable[[Formula], Formula]:
     return register
 
 
+def modelled(ufunc: Any) -> Callable[[Formula], Formula]:
+    """Trace `ufunc` with SciPy's own values, and the derivatives of a formula in float64."""
+
+    def register(model: Formula) -> Formula:
+        formula(ufunc)(lambda *operands: with_scipy_value(ufunc, model, *operands))
+        return model
+
+    return register
+
+
+def with_scipy_value(ufunc: Any, model: Formula, *operands: Any) -> Any:
+    held = [ops.apply("stop_gradient", x.value) for x in operands]
+    value = wrap(by_scipy(ufunc.__name__, *held))
+    return with_derivative_of(
+        value, model(*[x.astype(float) for x in operands]).astype(value.dtype)
+    )
+
+
 def entry(name: str) -> Formula:
     return lambda *operands: wrap(ops.apply(name, *[x.value for x in operands]))
+
+
+def whole_part(n: Any) -> Any:
+    """What SciPy makes of a number where it wants an integer, as a float64 with no derivative."""
+    return entry("stop_gradient")(np.trunc(n.astype(float)))
 
 
 def with_derivative_of(value: Any, model: Any) -> Any:
@@ -55,9 +89,8 @@ for _name in _ENTRIES.split():
 @rule(special.zeta)
 def zeta(x: Any, q: Any = None, out: Any = None) -> Any:
     if q is None:
-        message = "tracejit computes scipy.special.zeta(s) only for s >= 1."
-        ops.check((~(as_array(x) < 1)).value, TraceError, message)
-    return call(special._ufuncs._zeta, operand(x), 1.0 if q is None else q, out=out)
+        return call(special._ufuncs._riemann_zeta, operand(x), out=out)
+    return call(special._ufuncs._zeta, operand(x), q, out=out)
 
 
 formula(special._ufuncs._zeta)(entry("zeta"))

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from tracejit.rules.scipy.naming import called_as
 from tracejit.rules.scipy.special.ufuncs import with_derivative_of
 from tracejit.rules.scipy.stats.formulas import standard_form
-from tracejit.tracing.array import ArrayTracer, as_array, call, rule
+from tracejit.tracing.array import as_array, call, rule
 from tracejit.tracing.array.masks import keeps_masks
 from tracejit.tracing.array.registry import Rule
 from tracejit.tracing.core.refusal import refuse
@@ -96,11 +95,7 @@ def _method(name: str, method: str) -> Rule:
         form = standard_form(name)
         shapes, loc, scale = form._parse_args(*args, **kwds)
         compute = functools.partial(_quantile if first == "q" else _probability, form, method)
-        names = [first, "loc", "scale", *(form.shapes or "").replace(",", " ").split()]
-        given = [*map(as_array, (x, loc, scale, *shapes))]
-        unmasked = {k: x for k, x in zip(names, given, strict=True) if type(x) is ArrayTracer}
-        with called_as(f"scipy.stats.{name}.{method}", unmasked):
-            return keeps_masks(compute)(*given)
+        return keeps_masks(compute)(*map(as_array, (x, loc, scale, *shapes)))
 
     return composite
 

@@ -23,6 +23,7 @@ from tracejit.ops.reductions import Cumulative, Reduce
 from tracejit.ops.shapes import Broadcast, Reshape, Transpose
 from tracejit.ops.sparse import Pattern
 from tracejit.ops.surrogates import Surrogate
+from tracejit.ops.ufuncs import SciPyUfunc
 from tracejit.transforms.dependence import Filter, passes_derivative
 
 Reach = Any  # a CSR array of bools
@@ -147,6 +148,8 @@ class _Analysis:
         if isinstance(operation, Scan) and operation.is_exact:
             if operation.length * len(operation.body.nodes) <= _MOST_FOLLOWED:
                 return self._through_loop(operation, node)
+        elif isinstance(operation, SciPyUfunc):
+            return [self._through_function(node)] * len(node.outputs)
         elif isinstance(operation, Convert | Map) or type(operation) is Surrogate:
             found = self._through_function(node)
         elif isinstance(operation, Reduce | Cumulative):

@@ -28,6 +28,7 @@ from tracejit.ops.reductions import Reduce
 from tracejit.ops.scalars.arithmetic import where
 from tracejit.ops.shapes import Broadcast, broadcast_shapes, uniform_value
 from tracejit.ops.surrogates import Surrogate, differentiated_as
+from tracejit.ops.ufuncs import SciPyUfunc
 from tracejit.transforms.autodiff.forward import instantiate, jvp
 from tracejit.transforms.autodiff.kinks.survey import name_of
 from tracejit.transforms.autodiff.kinks.switches import Switches
@@ -37,7 +38,7 @@ from tracejit.transforms.storage import VIEWS
 _MOST_VALUES = 200  # that are searched behind an arm
 _ROUNDING = 64  # units in the last place, within which two arms are the same
 _TERMS = 3  # of a series, which make it right to second order
-_ELEMENTWISE = (Broadcast, Convert, Map, Surrogate)
+_ELEMENTWISE = (Broadcast, Convert, Map, SciPyUfunc, Surrogate)
 _STEEP = ("arccos", "arccosh", "arcsin", "cbrt", "entr", "power", "sqrt")
 
 

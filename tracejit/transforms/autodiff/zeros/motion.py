@@ -25,6 +25,7 @@ from tracejit.ops.reductions import Cumulative, Reduce
 from tracejit.ops.scalars.arithmetic import where
 from tracejit.ops.shapes import Broadcast, Empty, Reshape, Transpose
 from tracejit.ops.surrogates import Surrogate
+from tracejit.ops.ufuncs import SciPyUfunc
 from tracejit.transforms.autodiff.zeros.saturation import OVERFLOW, UNDERFLOW, Exposed
 
 _SATURATED, _MOVING = 1e-20, 1e-3
@@ -86,6 +87,9 @@ def motions_of(operation: Operation, operands: Sequence[Operand], outputs: Value
             pairs = (a.motion, b.counts()), (a.counts(), b.motion)
             level = reduce(Term.__add__, [Term(operation(x, y)) for x, y in pairs if x and y])
             level = _at_most_one(level)
+        case SciPyUfunc():
+            level = _largest([x.level.astype(np.float64) for x in operands if x.motion])
+            return [as_motion(level, x) for x in outputs]
         case Surrogate() if all(x.shape == out.shape for x in inputs):
             level = _largest([x.level.astype(np.float64) for x in operands if x.motion])
     if level is not None:
