@@ -17,7 +17,9 @@ def marginal_likelihood(name):
     return process.log_marginal_likelihood, kernel.theta + 0.1
 
 
-@objective("sklearn", "mean_squared_error", "mean_absolute_error", "r2_score", "mean_gamma_deviance")
+@objective(
+    "sklearn", "mean_squared_error", "mean_absolute_error", "r2_score", "mean_gamma_deviance"
+)
 def metric(name):
     from sklearn import metrics
 

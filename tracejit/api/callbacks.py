@@ -61,7 +61,7 @@ def trace_or_call_back(
             )
             raise_refusal(refusal)
         if before.has_changed():  # effects cannot be taken back
-            untraceable = trace.hints.untraceable | {key}
+            untraceable = {**trace.hints.untraceable, key: str(refusal)}
             trace.retrace(f"{_name(function)} must be called back", untraceable=untraceable)
         return called_back()
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from tracejit.errors import TraceError
 from tracejit.ir import ArrayType, Graph
 from tracejit.ops.devices import is_device_type, on_host
 from tracejit.ops.interpreter import interpret
@@ -128,3 +129,13 @@ class Callback(Library):
             f"{self.name} cannot be traced, so it has no derivative of its own. Move the code "
             "that cannot be traced into a function with a custom_vjp or custom_jvp rule."
         )
+
+
+@dataclass(frozen=True)
+class Untraced(Callback):
+    """A call that has no rule. `refusal` is the message for a derivative that reaches it."""
+
+    refusal: str = field(default="", repr=False)
+
+    def jvp(self, inputs: Values, outputs: Values, tangents: Tangents) -> Tangents:
+        raise TraceError(self.refusal)

@@ -5,6 +5,8 @@ its error carries them to the caller, where they become the traceback.
 """
 
 import linecache
+import os
+import sys
 from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -65,6 +67,13 @@ def current_site() -> Site:
 def take_site(error: BaseException) -> Site | None:
     """The site that `error` was marked with. The mark is removed."""
     return vars(error).pop(_ATTRIBUTE, None)
+
+
+def is_librarys(source: Source | None) -> bool:
+    """Whether this line is in NumPy's or SciPy's own Python."""
+    files = [getattr(sys.modules.get(name), "__file__", None) for name in ("numpy", "scipy")]
+    folders = tuple(os.path.dirname(file) + os.sep for file in files if file)
+    return source is not None and source.file.startswith(folders)
 
 
 def at_line(cause: str, remedy: str, source: Source | None, called: str | None = None) -> str:

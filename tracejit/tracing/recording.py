@@ -231,6 +231,7 @@ def _record(capture: Capture, call: Call) -> Recording:
         f"{site or 'Each branch'} is guarded and not merged: {reason}"
         for site, reason in trace.hints.unmerged.items()
     ]
+    ErrorState.of(trace).finish()
     Results.of(trace).finish(result, Merger.of(trace).aliases.restore)
     LibraryCalls.of(trace).finish()
     graph, strays = close(trace.builder, Results.of(trace).outputs)

@@ -169,6 +169,17 @@ def isclose(a: Any, b: Any, *, rel_tol: Any = 1e-9, abs_tol: Any = 0.0) -> Numbe
     return NumberTracer(((a == b) | (near & np.isfinite(a) & np.isfinite(b))).value)
 
 
+@math_rule(math.remainder)
+def remainder(x: Any, y: Any, /) -> NumberTracer:
+    """Exact, as `fmod` is. A tie goes to the even multiple of `y`."""
+    x, size = as_float(x), abs(as_float(y))
+    _require_domain((np.isinf(x) | (size == 0)) & (x == x) & (size == size))
+    rest = np.fmod(x, size)
+    is_odd = abs(np.fmod(x, 2 * size)) >= size
+    is_past = (abs(rest) > size - abs(rest)) | ((abs(rest) == size - abs(rest)) & is_odd)
+    return NumberTracer(np.where(is_past, rest - np.copysign(size, x), rest).value)
+
+
 @math_rule(math.modf)
 def modf(x: Any, /) -> tuple[NumberTracer, ...]:
     return tuple(NumberTracer(part.value) for part in call(np.modf, as_float(x)))

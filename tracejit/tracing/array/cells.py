@@ -41,6 +41,12 @@ class Cell:
         self.value = value
 
 
+def is_new(cell: Cell) -> bool:
+    """Whether it was made since the innermost recording of writes began."""
+    journals = _journals.get()
+    return bool(journals) and cell.born > journals[-1][0] and not cell.is_input
+
+
 @contextmanager
 def recorded_writes() -> Iterator[dict[Cell, Value]]:
     """Collect each older cell that the block writes to, with the value that it had before."""

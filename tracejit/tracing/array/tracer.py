@@ -8,6 +8,7 @@ function of the same name.
 from __future__ import annotations
 
 import functools
+import gc
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -17,8 +18,8 @@ import numpy as np
 from tracejit import ops
 from tracejit.ir import Builder, Shape, Value, current_builder
 from tracejit.ops.primitive import Array
-from tracejit.tracing.array.cells import Cell
 from tracejit.tracing.array.compounds import Labelled
+from tracejit.tracing.array.cells import Cell, is_new
 from tracejit.tracing.array.layout import Strides, explicit
 from tracejit.tracing.array.loans import Loans
 from tracejit.tracing.array.protocol import (
@@ -155,7 +156,24 @@ class ArrayTracer(Tracer):
 
     @shape.setter
     def shape(self, shape: Any) -> None:
-        refuse("sets the shape of a traced array", "Write `x = x.reshape(shape)`.")
+        """This tracer becomes a view of a twin, which takes its place as the parent of others."""
+        trace = current_trace()
+        is_old = trace.speculative and not is_new(self.cell)
+        if is_old or (self.cell.is_input and self.parent is None):
+            refuse(
+                "sets the shape of an array that comes from outside the call, a loop or a branch",
+                "Write `x = x.reshape(shape)`.",
+            )
+        twin = _same_as(self, object.__new__(ArrayTracer))
+        if (reshaped := twin.reshape(shape)).cell is not self.cell and self.size:
+            raise AttributeError(
+                "Incompatible shape for in-place modification. Use `.reshape()` to make a copy with"
+                " the desired shape."
+            )
+        for view in gc.get_referrers(self):
+            if type(view) is ArrayTracer and view.parent is self:
+                view.parent = twin
+        _same_as(reshaped, self)
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -234,6 +252,12 @@ class ArrayTracer(Tracer):
     __ilshift__, __irshift__ = _in_place(np.left_shift), _in_place(np.right_shift)
     __iand__, __ior__ = _in_place(np.bitwise_and), _in_place(np.bitwise_or)
     __ixor__ = _in_place(np.bitwise_xor)
+
+
+def _same_as(source: ArrayTracer, target: ArrayTracer) -> ArrayTracer:
+    for name in ArrayTracer.__slots__:
+        setattr(target, name, getattr(source, name))
+    return target
 
 
 class _Immutable(Tracer):

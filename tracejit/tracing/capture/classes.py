@@ -10,14 +10,20 @@ import abc
 import argparse
 from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Iterable
-from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, SimpleNamespace
+from types import (
+    FunctionType,
+    GetSetDescriptorType,
+    MemberDescriptorType,
+    MethodType,
+    SimpleNamespace,
+)
 from typing import Any
 
 from tracejit.tracing.capture.constants import is_constant, own_attributes
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.tables import ABSENT, Export, Table
 from tracejit.tracing.core.state import active_trace
-from tracejit.tracing.core.user_code import is_user_module
+from tracejit.tracing.core.user_code import LIBRARIES, is_user_module
 
 # Libraries' classes whose instances are mirrored as the user's are.
 NAMESPACES = (SimpleNamespace, argparse.Namespace, ChainMap, UserDict, UserList)
@@ -72,9 +78,21 @@ def is_python(kind: type) -> bool:
 
 
 class ParallelClass:
-    """`private` stands for `original`, and reads each of its attributes at the first use."""
+    """`private` stands for `original`, and reads each of its attributes at the first use.
 
-    def __init__(self, capture: Capture, original: type) -> None:
+    One that `is_open` is of a library's class, whose own Python is being traced.
+    """
+
+    @staticmethod
+    def of_library(capture: Capture, kind: type) -> type:
+        known = next((x for x in capture.classes.values() if x.original is kind), None)
+        if known is None:
+            with capture.second_mirror(kind):
+                known = ParallelClass(capture, kind, is_open=True)
+        return known.private
+
+    def __init__(self, capture: Capture, original: type, is_open: bool = False) -> None:
+        self.is_open = is_open
         self.capture, self.original, script = capture, original, capture.script
         self.place = script.fixed(original, original.__name__)
         self.table = Table(
@@ -155,7 +173,8 @@ class ParallelClass:
 
     def _parallel(self, kind: type) -> type:
         if not is_user_module(kind.__module__):
-            return kind
+            is_opened = self.is_open and kind.__module__.partition(".")[0] in LIBRARIES
+            return self.of_library(self.capture, kind) if is_opened else kind
         return self.capture.mirror(kind, self.capture.script.fixed(kind))
 
     def _inherited(self, instance: Any, name: str) -> Any:
@@ -263,6 +282,8 @@ class _Attribute:
         if _is_parallel(owner) and owner not in self._owner.capture.classes:
             return self  # it is still being made, and ABCMeta is looking for abstract methods
         item = self.mirror(owner)
+        if type(vars(self._owner.original)[self._name]) is FunctionType and self._owner.is_open:
+            return item if instance is None else MethodType(item, instance)  # it is a proxy
         bind = getattr(type(item), "__get__", None)
         return bind(item, instance, owner) if bind else item
 

@@ -21,7 +21,9 @@ from tracejit.tracing.core.state import Trace
 
 _HANDLER, _IDENTITY = dis.opmap["PUSH_EXC_INFO"], dis.opmap["IS_OP"]
 _DELETION = dis.opmap["DELETE_GLOBAL"]
-_UNHOOKED = frozenset({"vars", "__dict__", "__getattribute__", "__wrapped__"})
+_INSPECTING = frozenset({"getfullargspec", "signature", "unwrap"})  # of `inspect`, which reads
+_INSPECTED = frozenset({"__signature__", "__wrapped__"})
+_UNHOOKED = frozenset({"vars", "__dict__", "__getattribute__", "__wrapped__"}) | _INSPECTING
 
 
 class Variable:
@@ -125,11 +127,14 @@ def clone_function(capture: Capture, function: FunctionType, place: Place, own: 
 
 def _copy_attributes(capture: Capture, function: FunctionType, place: Place, clone: Any) -> None:
     """Nothing tells when code looks for an attribute of a function, so all are read at once."""
-    names = vars(function)
+    names, mentions = vars(function), capture.trace.hints.mentions
+    if not mentions.isdisjoint(_INSPECTING):
+        clone.__annotations__ = function.__annotations__
     capture.script.require(f"len({place.code}) == {len(names)}" if names else f"not {place.code}")
     table = Table(capture, names, place, vars(clone))
     for name in names:
-        if not name.startswith("__") or name in capture.trace.hints.mentions:
+        is_inspected = name in _INSPECTED and not mentions.isdisjoint(_INSPECTING)
+        if not name.startswith("__") or name in mentions or is_inspected:
             table.load(name)
 
 

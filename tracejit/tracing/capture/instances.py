@@ -16,10 +16,10 @@ from tracejit.tracing.core.refusal import refuse
 _MUTABLE = (dict, list, set, deque)
 
 
-def mirror_instance(capture: Capture, original: Any, place: Place) -> Any:
+def mirror_instance(capture: Capture, original: Any, place: Place, parallel: Any = None) -> Any:
     kind = type(original)
     capture.script.require_type(place, original)
-    parallel = _parallel_class(capture, kind)
+    parallel = parallel or _parallel_class(capture, kind)
     is_tree = hasattr(kind, "__dataclass_fields__") or isinstance(original, (tuple, *_MUTABLE))
     if place.role is Role.ARGUMENT and not is_tree:
         place = place._replace(role=Role.CAPTURED)

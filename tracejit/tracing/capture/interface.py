@@ -5,7 +5,8 @@ Which kind of mirror an object gets is decided above, in `routing/mirrors.py`.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from operator import is_
 from types import CodeType, FunctionType
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -109,6 +110,16 @@ class Capture(TracePart):
             self.script.require(f"{place.code} is {origin.code}")
             self.recalled.add(id(origin.mirror))
         return origin.mirror
+
+    @contextmanager
+    def second_mirror(self, original: Any) -> Iterator[None]:
+        """A mirror that the block makes is not the one that `recall` gives afterwards."""
+        first = self._mirrors.pop(id(original), None)
+        try:
+            yield
+        finally:
+            self._mirrors.pop(id(original), None)
+            self._mirrors.update({id(original): first} if first else {})
 
     def share(self, original: dict[Any, Any], table: Table) -> Table:
         """Note `table` as a copy of `original`, which may be an object's dict and a plain one."""

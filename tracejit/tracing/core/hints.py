@@ -34,7 +34,7 @@ class Hints:
                Whether some function could not be rewritten, and so does not log its writes.
     unmerged   The branches that stay guarded, each with the reason. None stands for all of them.
     untraceable
-               The code of custom rules that had effects before they failed to trace.
+               The calls and the custom rules that are called back at once, each with the cause.
     memo_free  Digests of the paths that were found to use no remembered result.
     fills      By derivative and label, the places that a path filled with a part of its result.
     reasons    Why the function was traced again, for `explain`.
@@ -64,7 +64,7 @@ class Hints:
     ranges: Mapping[Source, range] = field(default_factory=dict)
     has_unlogged_code: bool = False
     unmerged: Mapping[Source | None, str] = field(default_factory=dict)
-    untraceable: frozenset[Any] = frozenset()
+    untraceable: Mapping[Any, str] = field(default_factory=dict)
     memo_free: frozenset[int] = frozenset()
     fills: Mapping[tuple[int, str], Any] = field(default_factory=dict)
     reasons: tuple[str, ...] = ()

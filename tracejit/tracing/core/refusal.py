@@ -12,7 +12,12 @@ from tracejit.errors import PerformanceWarning, TraceError
 from tracejit.ir import Source
 from tracejit.ops.sites import at_line
 from tracejit.tracing.core.stacks import called_at
-from tracejit.tracing.core.user_code import user_frame
+from tracejit.tracing.core.user_code import is_installed, is_users_own, user_frame
+
+_IN_A_PACKAGE = (
+    "To leave the package as it is, call it from a function that has a tracejit.custom_vjp rule:"
+    " what cannot be traced there is called back."
+)
 
 Result = TypeVar("Result")
 refusals: ContextVar[list[TraceError] | None] = ContextVar("tracejit_refusals", default=None)
@@ -20,8 +25,19 @@ refusals: ContextVar[list[TraceError] | None] = ContextVar("tracejit_refusals", 
 
 def refuse(cause: str, remedy: str, source: Source | None = None) -> NoReturn:
     """`cause` continues "model.py:41 ...", with no full stop. `remedy` is whole sentences."""
-    source = source or user_source()
-    raise_refusal(TraceError(at_line(cause, remedy, source, called_at(source))))
+    raise_refusal(TraceError(refusal_text(cause, remedy, source)))
+
+
+def refusal_text(cause: str, remedy: str, source: Source | None = None) -> str:
+    """If the line is inside a package, the text starts with the user's line that led there."""
+    source, frame = source or user_source(), user_frame()
+    text = at_line(cause, remedy, source, called_at(source))
+    while frame and not is_users_own(frame):
+        frame = frame.f_back
+    if not (frame and source and is_installed(source.file)):
+        return text
+    own = Source(frame.f_code.co_filename, frame.f_lineno)
+    return at_line("calls into a package", f"There, {text}\n{_IN_A_PACKAGE}", own)
 
 
 def raise_refusal(error: TraceError) -> NoReturn:

@@ -25,6 +25,16 @@ def is_user_module(name: object) -> bool:
     return file is not None and file.endswith(".py") and not file.startswith(_STANDARD_FOLDER)
 
 
+def is_installed(file: str) -> bool:
+    """Whether this file is a package's, and so not the user's to change."""
+    return "-packages" + os.sep in file or file.startswith(_STANDARD_FOLDER)
+
+
+def is_users_own(frame: FrameType) -> bool:
+    file = frame.f_code.co_filename
+    return is_user_module(frame.f_globals.get("__name__", "tracejit")) and not is_installed(file)
+
+
 class PrivateGlobals(dict[str, object]):
     """The globals of a function's private clone. They mark the frames of traced user code."""
 

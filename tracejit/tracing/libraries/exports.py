@@ -44,7 +44,7 @@ def mirror_export(capture: Capture, item: Any) -> Any:
     if package in ON_DEVICE and not (isinstance(item, type) and issubclass(item, Exception)):
         return cupy.mirror_export(capture, item)
     if isinstance(item, type):
-        is_kept = issubclass(item, BaseException | np.dtype | np.ufunc) or item is np.ndarray
+        is_kept = issubclass(item, BaseException | np.dtype | np.ufunc)
         is_kept |= issubclass(item, np.ndarray) and is_user_module(item.__module__)
         return item if is_kept or is_plain(item) else ForeignClass.of(capture, item)
     if item is not builtins and is_plain(item):

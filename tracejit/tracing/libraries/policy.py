@@ -43,7 +43,7 @@ COMPUTING = frozenset({"cmath", "math", "numpy", "scipy", "statistics"})
 ON_DEVICE = frozenset({"cupy", "cupyx"})
 _ARRANGING = frozenset(
     {"__future__", "abc", "bisect", "builtins", "collections", "contextlib", "copy", "dataclasses"}
-    | {"decimal", "enum", "fractions", "functools", "itertools", "numbers", "operator"}
+    | {"decimal", "enum", "fractions", "functools", "inspect", "itertools", "numbers", "operator"}
     | {"re", "string", "textwrap", "tracejit", "types", "typing"}
 )
 # These compute too. Their functions are handed out as they are, but a patched one must be seen.
@@ -58,14 +58,16 @@ _IMPURE_BUILTINS = frozenset(
 _OTHER_ARRAYS = frozenset({"astropy", "dask", "jax", "jaxlib", "numba", "pint", "polars", "torch"})
 _PURE_SCIPY = frozenset(
     {"constants", "fft", "fftpack", "integrate", "interpolate", "linalg", "ndimage", "optimize"}
-    | {"signal", "sparse", "spatial", "special", "stats"}
+    | {"_lib", "_external", "cluster", "signal", "sparse", "spatial", "special", "stats"}
 )
+# The Python of these searches for its answer, and the derivative of its steps is not the answer's.
+_SEARCHING = ("scipy.cluster", "scipy.integrate", "scipy.optimize", "scipy.sparse", "numpy.ma")
 # These parts of NumPy reach files, compilers or raw memory.
 _IMPURE_NUMPY = ("ctypeslib", "distutils", "f2py", "lib._datasource", "lib.format", "lib.npyio")
 _EFFECTS = frozenset(
     {"dump", "fromfile", "fromregex", "genfromtxt", "load", "load_npz", "loadtxt", "open_memmap"}
     | {"save", "save_npz", "savetxt", "savez", "savez_compressed", "memmap", "tofile"}
-    | {"geterr", "geterrcall", "getbufsize", "seterr", "seterrcall", "setbufsize"}
+    | {"geterrcall", "getbufsize", "seterrcall", "setbufsize"}
     | {"set_printoptions", "set_default_printstyle", "register_backend", "set_global_backend"}
     | {"nditer", "nested_iters", "now", "today", "utcnow"}
     | {"may_share_memory", "shares_memory"}  # a real call would be given copies
@@ -103,6 +105,7 @@ class Treatment(enum.Enum):
     READ = enum.auto()  # the script makes it before the graph runs
     ARRANGE = enum.auto()  # it runs on tracers as they are
     RUN = enum.auto()  # it runs once, on real values
+    CALL_BACK = enum.auto()  # the step makes it, since nothing is known of it
     REFUSE = enum.auto()
 
 
@@ -118,7 +121,22 @@ def treatment(function: Any, args: Any = (), captured: Any = None) -> Treatment:
         return Treatment.ARRANGE
     if type(function) is MethodWrapperType and is_function(function.__self__):
         function = function.__self__
-    return Treatment.RUN if _is_pure(function) else Treatment.REFUSE
+    if _is_pure(function):
+        return Treatment.RUN
+    is_extension = (
+        is_user_module(module_of(function)) and captured is None and _is_compiled(function)
+    )
+    return Treatment.CALL_BACK if is_extension else Treatment.REFUSE
+
+
+def may_trace_inside(function: Any) -> bool:
+    """Whether the library's own Python may stand in for a rule."""
+    module = module_of(function)
+    return module.partition(".")[0] in COMPUTING and not module.startswith(_SEARCHING)
+
+
+def is_computing(function: Any) -> bool:
+    return package_of(function) in COMPUTING
 
 
 def setting_read_by(function: Any) -> Any:
@@ -237,7 +255,7 @@ def is_named(item: Any) -> bool:
         return not is_closure(item)
     if is_user_module(kind.__module__):
         # Cython's functions and SciPy's multimethods are of classes that name other packages.
-        return callable(item) and package_of(item) in COMPUTING | ON_DEVICE
+        return callable(item) and (package_of(item) in COMPUTING | ON_DEVICE or _is_compiled(item))
     package = package_of(kind)
     if package in ON_DEVICE:
         return callable(item)
@@ -306,6 +324,12 @@ def is_opaque(kind: type) -> bool:
         base for base in kind.__mro__ if not is_python(base) or "__pyx_vtable__" in vars(base)
     ]
     return not all(base in _TRANSPARENT or base.__module__ == "typing" for base in compiled)
+
+
+def _is_compiled(function: Any) -> bool:
+    """Whether this is a function of an extension module, written in C or Cython."""
+    is_cythons = type(function).__name__ in ("cython_function_or_method", "fused_cython_function")
+    return is_cythons or type(function) is BuiltinFunctionType
 
 
 def _fortran_module(routine: Any) -> str:

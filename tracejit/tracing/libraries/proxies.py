@@ -240,7 +240,9 @@ class ForeignClass(type):
         )
 
     def __instancecheck__(cls, instance: Any) -> bool:
-        return isinstance(instance, cls._original)
+        parallel = cls._capture.classes.get(type(instance))
+        is_parallel = parallel is not None and issubclass(parallel.original, cls._original)
+        return is_parallel or isinstance(instance, cls._original)
 
     def __subclasscheck__(cls, subclass: type) -> bool:
         return issubclass(original_of(subclass), cls._original)

@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.ir import Node, Value, current_builder, emit
+from tracejit.ir import Builder, Node, Value, current_builder, emit
 from tracejit.ops.elementwise import Map
 from tracejit.ops.sites import current_site
 from tracejit.ops.traps import Settings, Trap, Watch, active_filters
@@ -30,8 +30,10 @@ from tracejit.tracing.array.protocol import POWER_OPERATOR
 from tracejit.tracing.array.registry import CallWatcher, Rule
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.script import Script
+from tracejit.tracing.core.refusal import refuse
 from tracejit.tracing.core.user_code import PrivateGlobals
 from tracejit.tracing.effects.messages import Messages, users_caller
+from tracejit.tracing.effects.results import Results
 from tracejit.tracing.routing.lanes import covers, kept_lanes
 from tracejit.tracing.routing.library_warnings import sign_of_warning
 from tracejit.tracing.routing.real_forms import NotRepeatable, RealCall, form_of
@@ -73,8 +75,29 @@ class ErrorState(CallWatcher):
         self._key: Any = None
         self._settings = Settings()
         self._silenced: list[tuple[Any, Settings]] = []
+        self._script, self._callers_modes = capture.script, np.geterr()
+        self._before_bodies: dict[Builder, tuple[Any, Any]] = {}
         if follows_caller:
             _require_modes(capture.script, self.callers)
+
+    def set_modes(self, *args: Any, **kwargs: Any) -> Any:
+        """`np.seterr`. The trace has a context of its own, so the caller's modes do not change."""
+        script, before = self._script, np.seterr(*args, **kwargs)
+        script.require(f"{script.call(np.geterr)} == {script.constant(self._callers_modes)}")
+        if self.trace.speculative:
+            first, _ = self._before_bodies.get(current_builder(), (dict(before), None))
+            self._before_bodies[current_builder()] = first, np.geterr()
+        return before
+
+    def finish(self) -> None:
+        """Have the script leave the modes as the function does."""
+        if any(before != after for before, after in self._before_bodies.values()):
+            refuse(
+                "calls np.seterr in code that may run any number of times, and does not undo it",
+                "Use a `with np.errstate(...)` block there.",
+            )
+        if np.geterr() != self._callers_modes:
+            Results.of(self.trace).defer(self._script.constant(np.seterr), (), dict(np.geterr()))
 
     @contextmanager
     def suspended(self) -> Iterator[None]:

@@ -46,6 +46,9 @@ from tracejit.tracing.libraries.records import Records, field_in_place, is_numer
 from tracejit.tracing.libraries.settings import Settings
 from tracejit.tracing.libraries.sharing import SharedArrays
 from tracejit.tracing.routing.builtins import SUBSTITUTES, require_not_formatted
+from tracejit.tracing.routing.error_state import ErrorState
+from tracejit.tracing.routing.library_code import LibraryCode
+from tracejit.tracing.routing.no_rule import call_without_rule
 from tracejit.tracing.routing.running import name_of, really_call
 
 
@@ -60,6 +63,7 @@ class Router(LibraryCalls):
         self._capture, self._messages = capture, Messages(capture)
         self._records, self._loans = Records(capture.trace), Loans(capture.trace)
         self._settings, self._shared = Settings(capture), SharedArrays(capture.trace)
+        LibraryCode(capture)
 
     def call(self, function: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         capture = self._capture
@@ -89,13 +93,15 @@ class Router(LibraryCalls):
             return self._set_filter(function, args, kwargs)
         if function is np.errstate:
             return np.errstate(*args, **kwargs)
+        if function is np.seterr or function is np.geterr:
+            return ErrorState.of(capture.trace).set_modes(*args, **kwargs)
         if kind is Treatment.READ:
             return self.read_again(function, args, kwargs)
         if kind is Treatment.ARRANGE:  # but only in a real list
             return function(*map(plain, args), **kwargs)
         if draws.is_draw(function):
             return self._draw(function, None, args, kwargs)
-        return self.really_call(function, None, args, kwargs)
+        return call_without_rule(capture, function, None, args, kwargs)
 
     def call_method(self, owner: Foreign, method: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         capture, original, place = self._capture, owner._original, owner._place
@@ -106,6 +112,8 @@ class Router(LibraryCalls):
         name = getattr(method, "__name__", "")
         if draws.is_draw(method, owner):
             return self._draw(method, owner, args, kwargs)
+        if place and name == "__iter__" and isinstance(original, tuple):
+            return iter(self.read_again(tuple, (owner,), {}))
         kind = treatment(method, args, original if place else None)
         if place and kind is Treatment.LOG:
             code = f"getattr({place.code}, {capture.script.constant(name)})"
@@ -125,7 +133,7 @@ class Router(LibraryCalls):
             if is_field and self._records.is_written(original):
                 return self.read_again(field_in_place, (owner, *args), kwargs)[()]
             return self.read_again(getattr(type(original), name), (owner, *args), kwargs)
-        return self.really_call(method, owner, args, kwargs)
+        return call_without_rule(capture, method, owner, args, kwargs)
 
     def really_call(self, function: Any, owner: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return really_call(self._capture, function, owner, args, kwargs)

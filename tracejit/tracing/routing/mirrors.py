@@ -30,6 +30,7 @@ from tracejit.tracing.core.user_code import is_user_module
 from tracejit.tracing.labelled import calls as labelled
 from tracejit.tracing.libraries import exports, policy
 from tracejit.tracing.routing import wrappers
+from tracejit.tracing.routing.numba_helpers import mirror_numba
 
 
 class Mirrors(Capture):
@@ -72,6 +73,8 @@ class Mirrors(Capture):
             self.remember(item, place, rebuilt)
             wrappers.mirror_attributes(self, item, place, rebuilt)
             return rebuilt
+        if (helper := mirror_numba(self, item, place)) is not ABSENT:
+            return helper
         if isinstance(item, ModuleType | type | enum.Enum) or policy.is_named(item):
             self.script.require_identity(place, item)
             return self._mirror_named(item)

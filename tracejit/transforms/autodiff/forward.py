@@ -7,6 +7,7 @@ from functools import singledispatch
 
 from tracejit.ir import Graph, Node, Value, current_builder, replay, verifier
 from tracejit.ops import zeros
+from tracejit.ops.calls import Untraced
 from tracejit.ops.control import Cond, Scan, While, cond, split, while_loop
 from tracejit.ops.primitive import Flags, Primitive, Tangents, Values, is_differentiable
 from tracejit.transforms.dependence import passes_derivative, reached, reached_in_loop
@@ -23,13 +24,26 @@ def jvp(graph: Graph, inputs: Values, tangents: Tangents) -> tuple[list[Value], 
     carry = _carry.get() or _with_tangents
     values = dict(zip(graph.inputs, inputs, strict=True))
     changes = dict(zip(graph.inputs, tangents, strict=True))
+    idle = _idle_calls(graph)
     for node in graph.nodes:
         operands = [values[x] for x in node.inputs]
-        results, outgoing = carry(node, operands, [changes.get(x) for x in node.inputs])
+        incoming = [None if node in idle else changes.get(x) for x in node.inputs]
+        results, outgoing = carry(node, operands, incoming)
         values.update(zip(node.outputs, results, strict=True))
         pairs = zip(node.outputs, outgoing, strict=True)
         changes.update((x, tangent) for x, tangent in pairs if is_differentiable(x))
     return [values[x] for x in graph.outputs], [changes.get(x) for x in graph.outputs]
+
+
+def _idle_calls(graph: Graph) -> set[Node]:
+    """The calls with no derivative whose tangents no output would need."""
+    idle = {node for node in graph.nodes if type(node.operation) is Untraced}
+    needed = set(graph.outputs)
+    for node in reversed(graph.nodes) if idle else ():
+        if any(x in needed and passes_derivative(x) for x in node.outputs):
+            needed.update(node.inputs)
+            idle.discard(node)
+    return idle
 
 
 @contextmanager

@@ -31,6 +31,7 @@ from tracejit.ops.checks import Check, escaped
 from tracejit.ops.control import Cond, While
 from tracejit.ops.elementwise import Map
 from tracejit.ops.primitive import Array, is_differentiable, operands
+from tracejit.ops.sites import is_librarys
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.control.memos import stored
 from tracejit.tracing.control.memos.trials import FAR, NEAR, for_trial, nudge
@@ -98,7 +99,7 @@ class Tests:
             node.outputs[0]
             for node in (self.graph.nodes if self.sources else ())
             if (found := short_cut_of(node)) and node.outputs[0] in self._varying
-            if all(x in self._varying or x not in self._of_stored for x in found[0])
+            if is_librarys(node.source) or self._of_stored.isdisjoint({*found[0]} - self._varying)
             if not any(x.node and _name(x.node) == "stop_gradient" for x in found[0])
         ]
         keyed = dependents(ties, self.graph.nodes) if ties else ()

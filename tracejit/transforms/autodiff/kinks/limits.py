@@ -43,11 +43,17 @@ _STEEP = ("arccos", "arccosh", "arcsin", "cbrt", "entr", "power", "sqrt")
 
 
 class Tie(NamedTuple):
-    """The point where `moving` equals `other`, or zero."""
+    """The point where `moving` equals `other`, or zero.
+
+    One that `is_band` has a tolerance, within which the arm as written is right if no limit is.
+    One that `is_strict` is in a library's code, where any arm that is NaN has a limit.
+    """
 
     moving: Value
     other: Value | None = None
     is_short_cut: bool = True
+    is_band: bool = False
+    is_strict: bool = False
 
 
 def under_views(value: Value) -> list[Value]:
@@ -82,7 +88,8 @@ def chosen_beside(
     atoms = [x for switch in found if switch for x in switch.atoms.values()]
     measured = list(filter(None, map(measured_by, atoms)))
     wholes = [whole for x in (*atoms, *measured) for whole in under_views(x)]
-    if not any(_between(wholes, arm, switches) for arm in arms):
+    is_strict = any(tie.is_strict for tie in ties)
+    if not is_strict and not any(_between(wholes, arm, switches) for arm in arms):
         return result
     paths = [_between(atoms, arm, switches) for arm in arms]
     numbers = [x for x in map(uniform_value, arms) if x is not None]
@@ -93,13 +100,16 @@ def chosen_beside(
     if not any(_is_steep(x, path) for path in paths for x in path):
         formula = where(differs & are_close(there, here), there, here)
     divides = [any(_divides(x, path) for x in path) for path in paths]
-    if any(divides) and all(tie.is_short_cut for tie in ties):
+    if not any(divides) and is_strict and not all(paths):
+        is_lost = differs & there.differs(there)
+        formula += reduce(Term.__add__, [_without_slope(tie, is_lost, here) for tie in ties])
+    elif any(divides) and all(tie.is_short_cut for tie in ties):
         k = divides.index(True)
         is_open = differs & Term(test).equals(k == 1) & ~call("isinf", there)
         # The arm for the point stands if it may be a series, or if it only gives a term of zero.
         is_series = all(_between([x], arms[1 - k], switches) for x in atoms)
-        stands = is_series or _adds_to(arms[k], arms[1 - k])
-        is_lost = is_open & here.differs(0) & ~are_close(there, here) & (not stands)
+        stands = is_series or _adds_to(arms[k], arms[1 - k]) or any(x.is_band for x in ties)
+        is_lost = is_open & (here.differs(0) | is_strict) & ~are_close(there, here) & (not stands)
         limit = _limit(arms[k], ties[0], twins, switches) if len(ties) == 1 else None
         if limit is not None:
             is_rerun, is_known = Term(IsStill()(ops.constant(0.0))), limit.equals(limit)

@@ -8,6 +8,8 @@ chooses another arm, and that has the same value, the derivative is that arm's.
 from collections.abc import Sequence
 from functools import partial
 
+import numpy as np
+
 from tracejit import ops
 from tracejit.ir import Node, Value, current_builder, inline, replay
 from tracejit.ops.contraction import Contract
@@ -17,6 +19,7 @@ from tracejit.ops.primitive import Values, operands, producer
 from tracejit.ops.reductions import Reduce
 from tracejit.ops.scalars.arithmetic import where
 from tracejit.ops.shapes import uniform_value
+from tracejit.ops.sites import is_librarys
 from tracejit.ops.surrogates import differentiated_as
 from tracejit.transforms.autodiff.kinks.limits import (
     Tie,
@@ -32,6 +35,7 @@ from tracejit.transforms.storage import VIEWS
 from tracejit.transforms.subgraphs import may_not_end, without_effects
 
 _FLAT_IN_PLACES = ("clip", "fmax", "fmin", "heaviside", "maximum", "minimum", "sign", "where")
+_NARROW = 2e-5  # the widest tolerance that is taken for equality: np.isclose's, at 1
 _BESIDE = {"sign": (-1, 1), "heaviside": (0, 1), "signbit": (True, False)}  # below and above zero
 _OPPOSITE = {"greater": "greater_equal", "less": "less_equal"}
 _OPPOSITE |= {b: a for a, b in _OPPOSITE.items()}
@@ -53,7 +57,36 @@ def short_cut_of(node: Node) -> tuple[Values, bool] | None:
         if uniform_value(smaller) == 0 and (measured := measured_by(larger)):
             is_plain = name_of(larger.node) in ("absolute", "fabs") and measured.type == larger.type
             return [operands(larger)[0] if is_plain else larger], name in ("greater", "less")
+    return _narrow_band(node)
+
+
+def _narrow_band(node: Node) -> tuple[Values, bool] | None:
+    """`abs(a - b) < 1e-8` stands for `a == b`."""
+    name = name_of(node)
+    if name not in _OPPOSITE:
+        return None
+    for size, width in (node.inputs, node.inputs[::-1]):
+        if name_of(size.node) in ("absolute", "fabs") and 0 < _constant(width) <= _NARROW:
+            (gap,) = operands(size)
+            pair = operands(gap) if name_of(gap.node) == "subtract" else [gap]
+            is_outside = name.startswith("greater") == (size is node.inputs[0])
+            return (pair, is_outside) if gap.dtype.kind == "f" else None
     return None
+
+
+def _constant(value: Value, depth: int = 5) -> float:
+    """NaN unless it is a real number that short arithmetic makes of constants."""
+    if value.dtype.kind == "c" or not depth:
+        return np.nan
+    if (number := uniform_value(value)) is not None:
+        return float(number)
+    operation = producer(value, Map) or producer(value, Convert)
+    given = [np.array(_constant(x, depth - 1)) for x in operands(value)] if operation else []
+    if not operation or np.isnan(given).any():
+        return np.nan
+    typed = [x.astype(y.dtype) for x, y in zip(given, operands(value), strict=True)]
+    with np.errstate(all="ignore"):
+        return float(operation.evaluate(*typed)[0])
 
 
 class Twins:
@@ -111,7 +144,9 @@ class Twins:
         test = _settled(node, inputs)
         ordered = sorted(pair, key=lambda x: x not in self._survey.active)
         moving, *other = (new.get(x, x) for x in ordered)
-        tie = Tie(moving, other[0] if other else None)
+        is_strict = is_librarys(node.source)
+        is_band = _narrow_band(node) is not None and not is_strict
+        tie = Tie(moving, other[0] if other else None, True, is_band, is_strict)
         twin = ops.full(test.shape, answer, bool)
         if _finds_nan(node):  # of which there are other causes
             with current_builder().on_behalf_of(node, derived=True):
@@ -135,6 +170,7 @@ class Twins:
         found = [self._twins.get(x) for x in inputs]
         beside = [twin or x for x, twin in zip(inputs, found, strict=True)]
         ties = tuple(dict.fromkeys(tie for x in inputs for tie in self._ties.get(x, ())))
+        ties = tuple(tie for tie in ties if tie.is_band or tie._replace(is_band=True) not in ties)
         if name_of(node) == "multiply" and inputs[0].dtype.kind == "f" and found.count(None) == 1:
             # Against a factor of zero the twin gives the same product.
             k = found.index(None)

@@ -1,0 +1,140 @@
+"""Mirrors of what Numba exports and compiles. A compiled helper is traced through its Python.
+
+Numba's code may differ from that source: it freezes globals, converts to a declared signature and
+has its own random stream. So one that Numba has already compiled is checked against it.
+"""
+
+from __future__ import annotations
+
+import copy
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from tracejit.tracing import trees
+from tracejit.tracing.array import ArrayTracer, Tracer, as_array, call, to_value
+from tracejit.tracing.capture.functions import nested_codes
+from tracejit.tracing.capture.interface import Capture
+from tracejit.tracing.capture.script import Place
+from tracejit.tracing.capture.tables import ABSENT
+from tracejit.tracing.core.refusal import attempt, refuse
+from tracejit.tracing.core.state import outside_trace
+from tracejit.tracing.libraries.policy import package_of
+
+_TOLERANCE = 1e-4  # of the largest result: `fastmath` and float32 stay within it
+
+
+def mirror_numba(capture: Capture, item: Any, place: Place) -> Any:
+    """ABSENT unless `item` is Numba's, and has a meaning in plain Python."""
+    kind = item if isinstance(item, type) else type(item)
+    if "numba" not in sys.modules or package_of(kind) != "numba":
+        return ABSENT
+    numba = sys.modules["numba"]
+    if item is numba.prange:
+        mirror = capture.library(range)
+    elif item is kind and kind.__name__ == "List":
+        mirror = list
+    elif isinstance(item, numba.types.Number | numba.types.Boolean):
+        mirror = capture.library(np.dtype(item.name).type)
+    elif kind.__name__ == "CPUDispatcher":
+        mirror = _Helper(capture, item, _source(capture, item, place))
+    elif kind.__name__ == "DUFunc":
+        source = _source(capture, item._dispatcher, place)
+        mirror = _Helper(capture, item, lambda *args, **kw: _elementwise(item, source, *args, **kw))
+    else:
+        return ABSENT
+    capture.script.require_identity(place, item)
+    return capture.remember(item, place, mirror)
+
+
+def _source(capture: Capture, dispatcher: Any, place: Place) -> Callable[..., Any]:
+    """Mirrored at the first call, since it may name itself."""
+    function = dispatcher.py_func
+
+    def run(*args: Any, **kwargs: Any) -> Any:
+        for code in nested_codes(function.__code__):
+            modules = [function.__globals__.get(name) for name in code.co_names]
+            if "random" in code.co_names and any(
+                x is sys.modules["random"] or (x is np and not _has_generator(args))
+                for x in modules
+            ):
+                refuse(
+                    f"calls `{place.label}`, which draws from Numba's own random stream",
+                    "Draw the numbers beforehand and pass them in, or pass a NumPy generator.",
+                )
+        clone = capture.mirror(function, capture.script.fixed(function, place.label))
+        return clone(*args, **kwargs)
+
+    return run
+
+
+def _has_generator(args: Any) -> bool:
+    return any(isinstance(x, np.random.Generator) for x in args)
+
+
+def _elementwise(ufunc: Any, function: Callable[..., Any], *args: Any, out: Any = None) -> Any:
+    """One pass for all elements, whose branches are merged."""
+    vmap = sys.modules["tracejit"].vmap
+    args, (out,) = args[: ufunc.nin], args[ufunc.nin :] or [out]
+    arrays = call(np.broadcast_arrays, *map(as_array, args))
+    result = vmap(function)(*(x.reshape(-1) for x in arrays)).reshape(arrays[0].shape)[()]
+    if out is None:
+        return result
+    out[...] = result
+    return out
+
+
+class _Helper:
+    def __init__(self, capture: Capture, original: Any, source: Callable[..., Any]) -> None:
+        self._capture, self._original, self.py_func = capture, original, source
+        self.__name__ = original.__name__
+
+    def __get__(self, instance: Any, owner: type) -> Any:
+        return self if instance is None else lambda *args, **kw: self(instance, *args, **kw)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        original = self._original
+        is_compiled = bool(
+            getattr(original, "signatures", None) or getattr(original, "types", None)
+        )
+        checked = self._capture.trace.parts.setdefault(_Helper, set())
+        given = self._real([args, kwargs]) if is_compiled and id(original) not in checked else None
+        checked.add(id(original))
+        result = self.py_func(*args, **kwargs)
+        if given is not None and (found := self._real([result, args])) is not None:
+            expected = outside_trace(original, *given[0], **given[1])
+            if not _agree(found, [expected, given[0]]):
+                refuse(
+                    f"calls `{self.__name__}`, whose source gives another result than Numba's code",
+                    "Numba freezes globals when it compiles, and converts to a declared signature."
+                    " Pass such values as arguments, or call its `py_func`.",
+                )
+        return result
+
+    def _real(self, item: Any) -> Any:
+        """With the contents of this call, or None if some part has none."""
+        trace = self._capture.trace
+        leaves, structure = trees.flatten(item)
+        if any(part is not None for part in structure.fixed_parts()):
+            return None
+
+        def contents(x: Any) -> Any:
+            if not isinstance(x, Tracer):
+                return copy.copy(x)
+            array = np.array(trace.peek(to_value(x)))
+            return array if isinstance(x, ArrayTracer) else x._from_concrete(array)
+
+        return attempt(lambda: structure.build(map(contents, leaves)), lambda _: None)
+
+
+def _agree(first: Any, second: Any) -> bool:
+    ours, theirs = (trees.flatten(x)[0] for x in (first, second))
+    if len(ours) != len(theirs):
+        return True  # one of Numba's own containers
+    for a, b in zip(ours, theirs, strict=True):
+        size = np.abs(np.where(np.isfinite(b), b, 0) + 0.0).max(initial=0)
+        if np.shape(a) != np.shape(b) or not np.allclose(a, b, 0, _TOLERANCE * size + 1e-12, True):
+            return False
+    return True
