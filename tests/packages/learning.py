@@ -53,6 +53,8 @@ def predict(name):
     model = dict(all_estimators("regressor"))[name]()
     if name == "MLPRegressor":
         model.set_params(hidden_layer_sizes=5, activation="tanh", max_iter=20, random_state=0)
+    if name == "GaussianProcessRegressor":
+        model.set_params(optimizer=None, alpha=0.1)
     model.fit(x, random.normal(size=30))
     return lambda points: np.sum(model.predict(points) ** 2), x[:4] + 0.2
 

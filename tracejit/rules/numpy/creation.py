@@ -13,7 +13,7 @@ import numpy as np
 from tracejit import ops
 from tracejit.ir import Shape, Value
 from tracejit.ops.primitive import DTYPE_CODES, INDEX
-from tracejit.tracing.array import as_array, rule, static, to_value
+from tracejit.tracing.array import as_array, call, rule, static, to_value
 from tracejit.tracing.array.ambiguous import view_or_copy
 from tracejit.tracing.array.coercion import fitted, require, supported
 from tracejit.tracing.array.keys import is_run_time_integer
@@ -110,6 +110,18 @@ def ascontiguousarray(a: Any, dtype: Any = None, *, like: Any = None) -> ArrayTr
 @rule(np.asfortranarray)
 def asfortranarray(a: Any, dtype: Any = None, *, like: Any = None) -> ArrayTracer:
     return array(a, dtype, copy=None, order="F", ndmin=1)
+
+
+@rule(np.from_dlpack)
+def from_dlpack(x: Any, /, *, device: Any = None, copy: Any = None) -> ArrayTracer:
+    return as_array(x).copy("K") if copy else as_array(x)[...]
+
+
+@rule(np.ndarray)
+def ndarray(shape: Any, dtype: Any = float, buffer: Any = None, *, order: Any = None) -> Any:
+    if buffer is not None:
+        refuse("makes an array on a buffer", "Use np.frombuffer, or reshape the array.")
+    return call(np.empty, shape, dtype, order or "C")
 
 
 @rule(np.copy)

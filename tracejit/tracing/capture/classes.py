@@ -10,13 +10,7 @@ import abc
 import argparse
 from collections import ChainMap, UserDict, UserList, deque
 from collections.abc import Iterable
-from types import (
-    FunctionType,
-    GetSetDescriptorType,
-    MemberDescriptorType,
-    MethodType,
-    SimpleNamespace,
-)
+from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, SimpleNamespace
 from typing import Any
 
 from tracejit.tracing.capture.constants import is_constant, own_attributes
@@ -282,8 +276,6 @@ class _Attribute:
         if _is_parallel(owner) and owner not in self._owner.capture.classes:
             return self  # it is still being made, and ABCMeta is looking for abstract methods
         item = self.mirror(owner)
-        if type(vars(self._owner.original)[self._name]) is FunctionType and self._owner.is_open:
-            return item if instance is None else MethodType(item, instance)  # it is a proxy
         bind = getattr(type(item), "__get__", None)
         return bind(item, instance, owner) if bind else item
 

@@ -10,6 +10,7 @@ import copy
 import inspect
 import operator
 from collections.abc import Iterator
+from types import FunctionType, MethodType
 from typing import Any, NoReturn
 
 import numpy as np
@@ -156,6 +157,10 @@ class CallableForeign(Foreign):
             return libraries.call_method(self, original.__call__, args, kwargs)
         return libraries.call(original, args, kwargs)
 
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        is_bound = instance is not None and type(self._original) is FunctionType
+        return MethodType(self, instance) if is_bound else self
+
     @property
     def __signature__(self) -> inspect.Signature:
         return inspect.signature(self._original)
@@ -230,6 +235,8 @@ class ForeignClass(type):
 
     def __getattr__(cls, name: str) -> Any:
         if name.startswith("__"):
+            if cls._original is np.ndarray:
+                return getattr(np.ndarray, name)
             raise AttributeError(name)
         return LibraryCalls.of(cls._capture.trace).attribute(cls, name)
 

@@ -112,7 +112,7 @@ class Router(LibraryCalls):
         name = getattr(method, "__name__", "")
         if draws.is_draw(method, owner):
             return self._draw(method, owner, args, kwargs)
-        if place and name == "__iter__" and isinstance(original, tuple):
+        if place and name == "__iter__" and isinstance(original, tuple | list):
             return iter(self.read_again(tuple, (owner,), {}))
         kind = treatment(method, args, original if place else None)
         if place and kind is Treatment.LOG:

@@ -93,6 +93,7 @@ def newton(function: Any, given: dict[str, Any]) -> Any:
     like, is_full = shaped_like(given["x0"], flat=False), static(given.get("full_output"))
     if like.type.size > 1 and is_full:
         refuse("asks newton for the full output of several roots", "Leave it out.")
+    given = {**given, "args": tuple(given.get("args", ()))}  # SciPy's unpacks any sequence
     found = search(function, given, like if like.type.shape else scalar(), _read_scalar, _FLOOR)
     x = wrap(_root(found))
     return (x, _scalar_outcome(x, found.report)) if is_full else x

@@ -51,21 +51,14 @@ def _note_unlogged(code: CodeType, is_rewritten: bool) -> None:
         trace.retrace(reason, has_unlogged_code=True)
 
 
-@functools.lru_cache(maxsize=256)
+@functools.lru_cache(maxsize=2048)
 def _rewrite(code: CodeType, file: str, text: str, merge: bool) -> CodeType | None:
     # The user saw the compiler's warnings on import. `catch_warnings` is not safe among threads.
     warnings.filterwarnings("ignore", module=_FILE)
-    statements = _parse(text).body
-    enclosing = [
-        s for s in statements if _first_line(s) <= code.co_firstlineno <= (s.end_lineno or 0)
-    ]
+    statements, imports = _parse(text)
+    enclosing = _around(code.co_firstlineno, statements)
     # A call on an imported name compiles differently, and a notebook compiles each statement alone.
-    others = [
-        s
-        for s in statements
-        if s not in enclosing and not isinstance(s, ast.FunctionDef | ast.ClassDef)
-    ]
-    for context in (others, []):
+    for context in ([s for s in imports if s not in enclosing], []):
         originals = _namesakes(code, context, enclosing)
         if code in originals:
             changed = [Formats().visit(copy.deepcopy(statement)) for statement in enclosing]
@@ -78,9 +71,23 @@ def _rewrite(code: CodeType, file: str, text: str, merge: bool) -> CodeType | No
     return None
 
 
-@functools.lru_cache(maxsize=8)
-def _parse(text: str) -> ast.Module:
-    return ast.parse(text, _FILE)
+@functools.lru_cache(maxsize=64)
+def _parse(text: str) -> tuple[list[ast.stmt], list[ast.stmt]]:
+    """A file's statements, and those of them that import a global name."""
+    statements = ast.parse(text, _FILE).body
+    plain = [s for s in statements if not isinstance(s, ast.FunctionDef | ast.ClassDef | ast.Assign)]
+    kinds = ast.Import | ast.ImportFrom
+    return statements, [s for s in plain if any(isinstance(x, kinds) for x in ast.walk(s))]
+
+
+def _around(line: int, statements: list[ast.stmt]) -> list[ast.stmt]:
+    """Those that hold this line. A class is cut down likewise, since it may be very long."""
+    found = [s for s in statements if _first_line(s) <= line <= (s.end_lineno or 0)]
+    for k, statement in enumerate(found):
+        if isinstance(statement, ast.ClassDef) and (body := _around(line, statement.body)):
+            found[k] = statement = copy.copy(statement)
+            statement.body = body
+    return found
 
 
 def _first_line(statement: ast.stmt) -> int:

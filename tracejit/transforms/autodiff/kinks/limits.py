@@ -46,7 +46,7 @@ class Tie(NamedTuple):
     """The point where `moving` equals `other`, or zero.
 
     One that `is_band` has a tolerance, within which the arm as written is right if no limit is.
-    One that `is_strict` is in a library's code, where any arm that is NaN has a limit.
+    One that `is_strict` is in a library's code, where an arm that is not finite hides a limit.
     """
 
     moving: Value
@@ -101,7 +101,7 @@ def chosen_beside(
         formula = where(differs & are_close(there, here), there, here)
     divides = [any(_divides(x, path) for x in path) for path in paths]
     if not any(divides) and is_strict and not all(paths):
-        is_lost = differs & there.differs(there)
+        is_lost = differs & ~call("isfinite", there)
         formula += reduce(Term.__add__, [_without_slope(tie, is_lost, here) for tie in ties])
     elif any(divides) and all(tie.is_short_cut for tie in ties):
         k = divides.index(True)
