@@ -75,7 +75,7 @@ def array(
 ) -> ArrayTracer:
     source = object if isinstance(object, ArrayTracer) else as_array(object, dtype)
     same_type = dtype is None or (source.dtype == dtype and not source.cell.is_byte_swapped)
-    if isinstance(copy, np._CopyMode):  # type: ignore[attr-defined]
+    if isinstance(copy, np._CopyMode):
         copy = {"ALWAYS": True, "NEVER": False}.get(copy.name)
     fits = same_type and not copy and is_in_order(order, _for_contiguity(source))
     if copy is False and not (fits and isinstance(object, np.ndarray)):

@@ -16,6 +16,7 @@ import numpy as np
 from tracejit.ir import Shape, Value
 from tracejit.ops.primitive import Array
 from tracejit.tracing.array.compounds import Labelled
+from tracejit.tracing.array.compounds import Subclassed
 from tracejit.tracing.array.registry import call
 from tracejit.tracing.core.refusal import refuse
 from tracejit.tracing.core.state import Dependence, active_trace, current_trace
@@ -149,17 +150,21 @@ class Tracer:
         return hash(self.concrete())
 
     def __format__(self, specification: str) -> str:
-        return self._note_formatted(format(self.concrete(), specification))
+        return self._formatted(lambda x: format(x, specification))
 
     def __str__(self) -> str:
-        return self._note_formatted(str(self.concrete()))
+        return self._formatted(str)
 
     def __repr__(self) -> str:
         if active_trace() is None:
             return f"<traced {self.dtype.name}, {self.ndim}-d>"
-        return self._note_formatted(repr(self.concrete()))
+        return self._formatted(repr)
 
-    def _note_formatted(self, text: str) -> str:
+    def _formatted(self, how: Callable[[Any], str]) -> str:
+        trace = current_trace()
+        if not trace.hints.delays_text and self._has_derivative():
+            trace.retrace("a string is made from a traced value", delays_text=True)
+        text = how(self.concrete())
         current_trace().has_printed_array |= self.flavour is Flavour.ARRAY
         if self._has_derivative():
             current_trace().formatted.add(text.strip())
@@ -190,4 +195,4 @@ class Tracer:
     __ne__: Method = binary(np.not_equal)[0]
 
 
-_OPERANDS = (Tracer, *PYTHON_NUMBERS, np.ndarray, np.number, np.bool_)
+_OPERANDS = (Tracer, Subclassed, *PYTHON_NUMBERS, np.ndarray, np.number, np.bool_)

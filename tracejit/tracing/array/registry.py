@@ -52,6 +52,13 @@ class LabelledCalls(TracePart):
         raise NotImplementedError
 
 
+class SubclassCalls(TracePart):
+    """Lets a rule take subclasses of `np.ndarray`. A trace has one once it has met any."""
+
+    def adapt(self, function: Any, rule: Rule) -> Rule:
+        raise NotImplementedError
+
+
 def rule(*functions: Any) -> Callable[[Composite], Composite]:
     """Register a composite as the way to trace each of `functions`."""
 
@@ -105,10 +112,19 @@ def _apply(function: Any, composite: Rule, args: Any, kwargs: Any, is_operator: 
     source, outer = current_builder().source, library_call.get()
     if outer and outer[1] is source:
         return composite(*args, **kwargs)
+    if subclasses := current_trace().parts.get(SubclassCalls):
+        watched = functools.partial(_watched, function, composite, is_operator)
+        return subclasses.adapt(function, watched)(*args, **kwargs)
+    return _watched(function, composite, is_operator, *args, **kwargs)
+
+
+def _watched(
+    function: Any, composite: Rule, is_operator: bool, /, *args: Any, **kwargs: Any
+) -> Any:
     parts = current_trace().parts
     if adapter := parts.get(RuleAdapter):
         composite = adapter.adapt(function, composite, args, kwargs)
-    token, watcher = library_call.set((function, source)), parts.get(CallWatcher)
+    token, watcher = library_call.set((function, current_builder().source)), parts.get(CallWatcher)
     try:
         try:
             if watcher:

@@ -13,6 +13,9 @@ from collections.abc import Iterable
 from types import FunctionType, GetSetDescriptorType, MemberDescriptorType, SimpleNamespace
 from typing import Any
 
+import numpy as np
+
+from tracejit.tracing.array.subclasses import ArrayBase, Unwrapping, only_adds
 from tracejit.tracing.capture.constants import is_constant, own_attributes
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.tables import ABSENT, Export, Table
@@ -41,10 +44,12 @@ def can_mirror(kind: type) -> bool:
     """Whether all the state of an instance is in attributes or in a plain container."""
     if issubclass(kind, BaseException):
         return _needs_parallel(kind)
+    if issubclass(kind, np.ndarray) and not only_adds(kind):
+        return False
     return all(
         is_python(base)
         if is_user_module(base.__module__)
-        else base in (object, type, tuple, dict, list, set, deque)
+        else base in (object, type, tuple, dict, list, set, deque, np.ndarray)
         or base.__module__.startswith(_PLAIN_MODULES)
         for base in kind.__mro__
     )
@@ -166,6 +171,9 @@ class ParallelClass:
         ]
 
     def _parallel(self, kind: type) -> type:
+        if kind is np.ndarray:
+            Unwrapping(self.capture.trace)
+            return ArrayBase
         if not is_user_module(kind.__module__):
             is_opened = self.is_open and kind.__module__.partition(".")[0] in LIBRARIES
             return self.of_library(self.capture, kind) if is_opened else kind

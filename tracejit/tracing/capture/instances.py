@@ -6,6 +6,8 @@ from collections import deque
 from types import MemberDescriptorType, SimpleNamespace
 from typing import Any
 
+import numpy as np
+
 from tracejit.tracing.capture.classes import NAMESPACES, ParallelClass, is_python
 from tracejit.tracing.capture.containers import fill, mirror_elements
 from tracejit.tracing.capture.interface import Capture
@@ -17,7 +19,7 @@ _MUTABLE = (dict, list, set, deque)
 
 
 def mirror_instance(capture: Capture, original: Any, place: Place, parallel: Any = None) -> Any:
-    kind = type(original)
+    kind, given = type(original), place
     capture.script.require_type(place, original)
     parallel = parallel or _parallel_class(capture, kind)
     is_tree = hasattr(kind, "__dataclass_fields__") or isinstance(original, (tuple, *_MUTABLE))
@@ -28,6 +30,10 @@ def mirror_instance(capture: Capture, original: Any, place: Place, parallel: Any
     else:
         mirror = blank(parallel)
     capture.remember(original, place, mirror)
+    if isinstance(original, np.ndarray):
+        array, script = np.asarray(original), capture.script
+        code = script.read(script.call(np.asarray, place.code), array)
+        object.__setattr__(mirror, "_array", capture.mirror(array, given._replace(code=code)))
     if isinstance(original, _MUTABLE):
         fill(capture, original, place, mirror)
     if table := _attribute_table(capture, original, place, mirror):

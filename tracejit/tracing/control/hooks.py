@@ -6,11 +6,13 @@ On a value that is not traced, each behaves exactly as the code that it replaces
 import functools
 import sys
 from collections.abc import Callable
+from types import FunctionType, MethodType
 from typing import Any
 
 from tracejit import ops
-from tracejit.tracing.array import Flavour, NumberTracer, Tracer, to_number, unions
+from tracejit.tracing.array import ArrayTracer, Flavour, NumberTracer, Tracer, to_number, unions
 from tracejit.tracing.capture import containers
+from tracejit.tracing.capture.constants import is_constant
 from tracejit.tracing.control.barriers import seen
 from tracejit.tracing.control.branches import Branch, Site
 from tracejit.tracing.control.identity import is_, is_not
@@ -21,8 +23,9 @@ from tracejit.tracing.control.loops.statements import For, While
 from tracejit.tracing.control.merger import Merger
 from tracejit.tracing.core.refusal import user_source
 from tracejit.tracing.core.state import active_trace, current_trace
+from tracejit.tracing.effects.messages import OUTPUTS, TAKES_TEXT
 from tracejit.tracing.effects.results import Text
-from tracejit.tracing.libraries.proxies import PROXIES
+from tracejit.tracing.libraries.proxies import PROXIES, original_of
 
 # Rewritten code finds these here as well.
 __all__ = ["Branch", "For", "While", "is_", "is_not", "lazily", "lazily_with"]
@@ -124,4 +127,36 @@ def pick(test: Any, x: Any, y: Any) -> Any:
 def format_later(callee: Any, method: str, template: str, /, *args: Any, **kwargs: Any) -> Any:
     """A formatted argument of `callee`. Only a library's `print` and its kin can wait for it."""
     text = Text(method, template, args, kwargs)
+    if callee is None and (kept := _kept(args)) is not None and not kwargs:
+        return text._replace(args=kept)  # it goes to a variable or to `text_for`
     return text if type(callee) in PROXIES else str(text)
+
+
+def _kept(items: tuple[Any, ...]) -> tuple[Any, ...] | None:
+    """The values as they are now, unless one is an object that might change."""
+    kept = []
+    for item in items:
+        if type(item) is tuple:
+            if (item := _kept(item)) is None:
+                return None
+        elif not (isinstance(item, Tracer) or is_constant(item)):
+            return None
+        kept.append(item.copy() if type(item) is ArrayTracer else item)
+    return tuple(kept)
+
+
+def text_now(item: Any) -> Any:
+    return str(item) if type(item) is Text else item
+
+
+def text_for(callee: Any, key: int | str, item: Any) -> Any:
+    """An argument that may be a waiting string, which only some callees can take."""
+    function = callee.__func__ if type(callee) is MethodType else callee
+    if type(function) is not FunctionType:
+        name = getattr(original_of(callee), "__name__", "")
+        is_output = type(callee) in PROXIES and type(key) is int and name in OUTPUTS
+        return item if is_output else text_now(item)
+    code = function.__code__
+    names = code.co_varnames[function is not callee : code.co_argcount]
+    name = names[key] if isinstance(key, int) and key < len(names) else str(key)
+    return item if TAKES_TEXT + name in code.co_consts else text_now(item)

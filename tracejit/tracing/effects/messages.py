@@ -27,6 +27,9 @@ from tracejit.tracing.core.user_code import user_frame
 from tracejit.tracing.effects.results import Results, Text
 from tracejit.tracing.libraries.proxies import PROXIES
 
+OUTPUTS = frozenset({"critical", "debug", "error", "info", "print", "warn", "warning"})
+TAKES_TEXT = "\0takes text: "  # a constant of rewritten code, before a parameter's name
+
 _CALL = (lambda function, /, *args, **kwargs: function(*args, **kwargs)).__code__
 
 

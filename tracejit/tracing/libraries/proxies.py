@@ -18,6 +18,7 @@ import numpy as np
 from tracejit.ir import Builder
 from tracejit.tracing.array import ArrayTracer
 from tracejit.tracing.array.registry import RULES
+from tracejit.tracing.array.subclasses import ArrayBase
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.script import Place, Role
 from tracejit.tracing.core.refusal import refuse
@@ -236,7 +237,7 @@ class ForeignClass(type):
     def __getattr__(cls, name: str) -> Any:
         if name.startswith("__"):
             if cls._original is np.ndarray:
-                return getattr(np.ndarray, name)
+                return getattr(ArrayBase if name == "__new__" else np.ndarray, name)
             raise AttributeError(name)
         return LibraryCalls.of(cls._capture.trace).attribute(cls, name)
 
@@ -252,7 +253,8 @@ class ForeignClass(type):
         return is_parallel or isinstance(instance, cls._original)
 
     def __subclasscheck__(cls, subclass: type) -> bool:
-        return issubclass(original_of(subclass), cls._original)
+        parallel = cls._capture.classes.get(subclass)
+        return issubclass(parallel.original if parallel else original_of(subclass), cls._original)
 
     def __eq__(cls, other: Any) -> bool:
         return bool(cls._original == original_of(other))

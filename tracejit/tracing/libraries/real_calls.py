@@ -17,9 +17,10 @@ import numpy as np
 
 from tracejit.ir import Builder, current_builder
 from tracejit.tracing.array import ArrayTracer, NumberTracer, Tracer, as_array
-from tracejit.tracing.array.compounds import Compound
+from tracejit.tracing.array.compounds import Compound, Subclassed
 from tracejit.tracing.array.layout import unknown_stride
 from tracejit.tracing.array.probing import rescaled, strided_zeros
+from tracejit.tracing.array.subclasses import plain_array
 from tracejit.tracing.capture.constants import is_constant
 from tracejit.tracing.capture.containers import CapturedDict, ListStandIn
 from tracejit.tracing.capture.inputs import Inputs
@@ -67,6 +68,8 @@ class ConcreteCall:
         kind = type(item)
         if isinstance(item, Tracer):
             return self._contents(item)
+        if issubclass(kind, Subclassed):
+            return self._contents(plain_array(item))
         if issubclass(kind, Compound):
             make, arguments = item.recipe()
             return make(*map(self.real, arguments))

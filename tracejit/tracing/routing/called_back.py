@@ -17,8 +17,9 @@ from tracejit.ir import ArrayType, Source, emit
 from tracejit.ops.calls import Untraced
 from tracejit.ops.primitive import DTYPE_CODES, Array
 from tracejit.tracing.array import ArrayTracer, Flavour, Tracer, flavour_of, to_value, wrap
-from tracejit.tracing.array.compounds import Compound
+from tracejit.tracing.array.compounds import Compound, Subclassed
 from tracejit.tracing.array.layout import layout_of
+from tracejit.tracing.array.subclasses import plain_array
 from tracejit.tracing.array.unions import settled
 from tracejit.tracing.capture.constants import is_constant, same
 from tracejit.tracing.capture.interface import Capture
@@ -162,7 +163,9 @@ def call_back(
 
 def _extent(x: Any) -> Any:
     """Equal for an array and a view of all of it."""
-    return (x.ctypes.data, x.shape, x.strides, x.dtype) if type(x) is np.ndarray and x.size else id(x)
+    return (
+        (x.ctypes.data, x.shape, x.strides, x.dtype) if type(x) is np.ndarray and x.size else id(x)
+    )
 
 
 def _forbid_writes(array: ArrayTracer, name: str) -> None:
@@ -196,7 +199,7 @@ class _Operands(list[Any]):
 
     def builder(self, item: Any, call: ConcreteCall) -> Build:
         """What makes the real `item` from the contents of the tracers, in order."""
-        item = settled(plain(item))
+        item = plain_array(item) if issubclass(type(item), Subclassed) else settled(plain(item))
         kind = type(item)
         if isinstance(item, Tracer):
             self.append(item)

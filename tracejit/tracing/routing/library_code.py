@@ -109,8 +109,12 @@ class LibraryCode(TracePart):
 
 def _is_open(kind: type) -> bool:
     """Whether all the state of an instance is in attributes or in a plain container."""
-    return not hasattr(kind, "__del__") and is_python(kind) and all(
-        is_python(base) and "__pyx_vtable__" not in vars(base)
-        for base in kind.__mro__
-        if base not in (object, tuple, dict, list) and base.__module__ != "typing"
+    return (
+        not hasattr(kind, "__del__")
+        and is_python(kind)
+        and all(
+            is_python(base) and "__pyx_vtable__" not in vars(base)
+            for base in kind.__mro__
+            if base not in (object, tuple, dict, list) and base.__module__ != "typing"
+        )
     )

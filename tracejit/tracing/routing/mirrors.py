@@ -47,7 +47,9 @@ class Mirrors(Capture):
         if is_constant(item):
             return self._mirror_constant(item, place)
         # One array in two places is two inputs, unless the code could tell: they may part later.
-        is_array = isinstance(item, np.ndarray) or is_device_type(kind)
+        is_array = is_device_type(kind) or (
+            isinstance(item, np.ndarray) and not self._is_users(kind)
+        )
         is_unique = not is_array or self.trace.hints.compares_identity
         if is_unique and (known := self.recall(item, place)) is not ABSENT:
             return known

@@ -15,11 +15,12 @@ from tracejit.tracing.capture.functions import nested_codes
 from tracejit.tracing.control import barriers, hooks
 from tracejit.tracing.control.merger import Merger
 from tracejit.tracing.control.objects import is_generated
-from tracejit.tracing.control.rewriting.formats import OUTPUTS, Formats
+from tracejit.tracing.control.rewriting.formats import Formats, Unshown
 from tracejit.tracing.control.rewriting.instrumenter import Instrumenter
 from tracejit.tracing.control.rewriting.rewriter import Rewriter
 from tracejit.tracing.control.rewriting.syntax import BARRIERS, HOOKS, MARK
 from tracejit.tracing.core.state import current_trace
+from tracejit.tracing.effects.messages import OUTPUTS
 
 _FLAGS = __future__.annotations.compiler_flag
 _FILE = "<tracejit source>"
@@ -29,12 +30,12 @@ _UNLOGGED = frozenset({"eval", "exec", "is_", "is_not", "locals", "vars"})
 
 def rewritten_code(function: FunctionType, merge: bool) -> CodeType:
     """The code to run in the function's clone: its own, if its source is missing or has changed."""
-    code = function.__code__
-    if not merge and all(OUTPUTS.isdisjoint(inner.co_names) for inner in nested_codes(code)):
+    code, delays = function.__code__, current_trace().hints.delays_text
+    if not (merge or delays) and all(OUTPUTS.isdisjoint(x.co_names) for x in nested_codes(code)):
         return code
     text, rewritten = "".join(linecache.getlines(code.co_filename, function.__globals__)), None
     with suppress(SyntaxError, RecursionError):  # among them, Python's limit on nested blocks
-        rewritten = _rewrite(code, code.co_filename, text, merge)
+        rewritten = _rewrite(code, code.co_filename, text, merge, delays)
     if merge and not is_generated(code):
         _note_unlogged(code, is_rewritten=rewritten is not None)
     return rewritten or code
@@ -52,7 +53,7 @@ def _note_unlogged(code: CodeType, is_rewritten: bool) -> None:
 
 
 @functools.lru_cache(maxsize=2048)
-def _rewrite(code: CodeType, file: str, text: str, merge: bool) -> CodeType | None:
+def _rewrite(code: CodeType, file: str, text: str, merge: bool, delays: bool) -> CodeType | None:
     # The user saw the compiler's warnings on import. `catch_warnings` is not safe among threads.
     warnings.filterwarnings("ignore", module=_FILE)
     statements, imports = _parse(text)
@@ -62,6 +63,8 @@ def _rewrite(code: CodeType, file: str, text: str, merge: bool) -> CodeType | No
         originals = _namesakes(code, context, enclosing)
         if code in originals:
             changed = [Formats().visit(copy.deepcopy(statement)) for statement in enclosing]
+            if delays:
+                changed = list(map(Unshown().visit, changed))
             if merge:
                 module = Rewriter(file).visit(ast.Module(changed, []))
                 changed = Instrumenter().visit(ast.fix_missing_locations(module)).body
@@ -75,7 +78,9 @@ def _rewrite(code: CodeType, file: str, text: str, merge: bool) -> CodeType | No
 def _parse(text: str) -> tuple[list[ast.stmt], list[ast.stmt]]:
     """A file's statements, and those of them that import a global name."""
     statements = ast.parse(text, _FILE).body
-    plain = [s for s in statements if not isinstance(s, ast.FunctionDef | ast.ClassDef | ast.Assign)]
+    plain = [
+        s for s in statements if not isinstance(s, ast.FunctionDef | ast.ClassDef | ast.Assign)
+    ]
     kinds = ast.Import | ast.ImportFrom
     return statements, [s for s in plain if any(isinstance(x, kinds) for x in ast.walk(s))]
 

@@ -1,0 +1,161 @@
+"""Habits of real code: Numba helpers, subclasses of arrays, `seterr` and messages in waiting."""
+
+import numba
+import numpy as np
+import pytest
+
+import tracejit as tj
+from tests.comparison import assert_same
+
+X = np.linspace(0.5, 2, 6)
+STIFFNESS = 2.0
+
+
+@numba.njit(parallel=True)
+def springs(x, rest):
+    terms = np.empty(len(x) - 1, numba.float64)
+    for i in numba.prange(len(x) - 1):
+        terms[i] = stretch(x[i + 1] - x[i], rest)
+    return terms.sum()
+
+
+@numba.njit
+def stretch(length, rest):
+    return STIFFNESS * (length - rest) ** 2
+
+
+@numba.vectorize
+def ramp(x, knee):
+    if x > knee:
+        return x * x
+    return -x
+
+
+def test_numba_helpers_are_traced_through_their_source():
+    value, slope = tj.value_and_grad(lambda rest: springs(X, rest), backend="numpy")(0.1)
+    assert np.allclose([value, slope], [10 * 0.2**2, -20 * 0.2])
+    assert_same(tj.grad(lambda x: ramp(x, 1.0).sum())(X), np.where(X > 1, 2 * X, -1))
+
+
+@pytest.mark.slow
+def test_a_helper_whose_code_differs_from_its_source_is_refused():
+    rate = 2.0
+    scaled, whole = numba.njit(lambda x: rate * x), numba.njit("int64(float64)")(lambda x: x)
+    assert_same(tj.jit(lambda x: scaled(x))(X), scaled(X))
+    rate = 3.0
+    for helper in (scaled, whole):
+        with pytest.raises(tj.TraceError, match="another result than Numba's"):
+            tj.jit(lambda x, helper=helper: helper(x[0]))(X)
+
+
+def test_a_draw_from_numbas_stream_is_refused():
+    noisy = numba.njit(lambda x: x + np.random.normal())
+    with pytest.raises(tj.TraceError, match="Numba's own random stream"):
+        tj.jit(lambda x: noisy(x))(X)
+
+
+class Measured(np.ndarray):
+    def __new__(cls, values, unit=1.0):
+        made = np.asarray(values).view(cls)
+        made.unit = unit
+        return made
+
+    def __array_finalize__(self, source):
+        self.unit = getattr(source, "unit", 1.0)
+
+    @property
+    def value(self):
+        return np.asarray(self) * self.unit
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda m, x: (m * x).value,
+        lambda m, x: (x - m[::-1]).unit,
+        lambda m, x: np.exp(m).reshape(2, 3).T,
+        lambda m, x: np.concatenate([m, x]),
+        lambda m, x: np.array([m, x]) @ m,
+        lambda m, x: Measured(x * x, x[0])[1:],
+        lambda m, x: (isinstance(m, np.ndarray), isinstance(np.asarray(m), Measured), len(m)),
+        lambda m, x: (x.__iadd__(m), m.__imul__(2), m.__setitem__(0, x[1]))[1] is m,
+    ],
+)
+def test_a_subclass_that_adds_attributes(use):
+    compiled = tj.jit(use, backend="numpy")
+    for unit in (2.0, 3.0):
+        (m, x), (n, y) = ((Measured(X * unit, unit), X.copy()) for _ in range(2))
+        found, expected = compiled(m, x), use(n, y)
+        assert type(found) is type(expected)
+        assert getattr(found, "unit", 0) == getattr(expected, "unit", 0)
+        for pair in ((found, expected), (m, n), (x, y)):
+            np.testing.assert_allclose(*pair)
+
+
+def test_a_subclass_with_its_own_arithmetic_is_refused():
+    class Odd(np.ndarray):
+        def __mul__(self, other):
+            return self + other
+
+    odd = X.view(Odd)
+    with pytest.raises(tj.TraceError, match="operators differ"):
+        tj.jit(lambda x: odd * x)(X)
+
+
+def test_an_array_that_is_made_and_shaped_in_place():
+    def table(x):
+        cells = np.ndarray(6)
+        cells[:] = x
+        tail = cells[4:]
+        cells.shape = 2, -1
+        cells[1] *= 2
+        tail += 1
+        return cells, tail
+
+    assert_same(tj.jit(table)(X), table(X))
+    with pytest.raises(tj.TraceError, match="sets the shape"):
+        tj.jit(lambda x: setattr(x, "shape", (2, 3)))(X)
+
+
+def test_seterr_acts_until_it_is_undone_and_outlasts_the_call():
+    def logarithm(x, is_undone):
+        before = np.seterr(divide="raise")
+        result = np.log(x)
+        if is_undone:
+            np.seterr(**before)
+        return result / 0
+
+    compiled = tj.jit(logarithm, backend="numpy")
+    with np.errstate(divide="ignore"):
+        with pytest.raises(FloatingPointError):
+            compiled(0 * X, True)
+        assert np.geterr()["divide"] == "raise"
+    for mode in ("ignore", "print"):
+        with np.errstate(divide=mode, invalid="ignore"):
+            assert np.isinf(compiled(X + 1, True)).all() and np.geterr()["divide"] == mode
+
+
+def require(holds, message):
+    if not holds:
+        raise ValueError(message)
+
+
+def test_a_message_that_is_not_shown_needs_no_guard():
+    def loss(x):
+        x = x.copy()
+        message = f"{x} has the least value {x.min():.2f}"
+        require(x.max() < 9, "the largest is %.1f" % x.max())  # noqa: UP031
+        x += 1
+        require(x.min() > 0, message=message)
+        return x @ x
+
+    compiled = tj.grad(loss, backend="numpy")
+    for scale in (1, 2, 3):
+        assert_same(compiled(scale * X), 2 * (scale * X + 1))
+    assert compiled.cache_info().misses == 1
+    for x in (-X, 5 * X, -2 * X):
+        with pytest.raises(ValueError) as plain:
+            loss(x)
+        with pytest.raises(ValueError) as traced:
+            compiled(x)
+        assert str(traced.value) == str(plain.value)
