@@ -1,6 +1,7 @@
 """`custom_vjp`, `custom_jvp` and `checkpoint`, alone and under the other transforms."""
 
 import functools
+import time
 import warnings
 
 import numpy as np
@@ -131,7 +132,7 @@ def test_a_callback_runs_once_a_call_and_warns_once():
 def test_a_callback_that_raises_or_changes_shape_is_an_error():
     @tj.custom_vjp
     def moody(x):
-        if special.airy(x[0])[0] > 0.4:
+        if time.time() and special.airy(x[0])[0] > 0.4:
             raise ArithmeticError("too low")
         return x[x > 1]
 

@@ -8,6 +8,7 @@ import traceback
 import numpy as np
 import pytest
 import scipy.linalg
+import scipy.ndimage
 import scipy.special
 import scipy.stats
 
@@ -27,13 +28,13 @@ def jit(function):
 
 def test_a_refusal_has_the_line_the_cause_a_remedy_and_only_the_users_frames():
     def tail(alpha):
-        return scipy.special.struve(1, alpha)
+        return scipy.ndimage.rank_filter(alpha, 1, 3)
 
     with pytest.raises(tj.TraceError) as caught:
         tj.grad(lambda params: np.sum(tail(params * 2)))(X)
     first, quoted, remedy = str(caught.value).splitlines()
     assert first.startswith(f"{__file__}:{tail.__code__.co_firstlineno + 1} passes a traced value")
-    assert "scipy.special.struve" in first and quoted.strip().startswith("return scipy")
+    assert "scipy.ndimage.rank_filter" in first and quoted.strip().startswith("return scipy")
     assert "`params`" in remedy and "custom_vjp" in remedy
     frames = traceback.extract_tb(caught.value.__traceback__)
     assert [frame.name for frame in frames[-2:]] == ["<lambda>", "tail"]
@@ -42,7 +43,7 @@ def test_a_refusal_has_the_line_the_cause_a_remedy_and_only_the_users_frames():
 
 def swallowing(x):
     try:
-        return scipy.special.struve(1, x)
+        return x * time.perf_counter()
     except BaseException:
         return x
 
@@ -55,7 +56,7 @@ def pooled(x):
 @pytest.mark.parametrize(
     ("f", "text"),
     [
-        (swallowing, "struve"),
+        (swallowing, "perf_counter"),
         (lambda x: x * time.time(), "time.time"),
         (lambda x: x * len(open(__file__).read()), "open"),  # noqa: SIM115
         (lambda x: x * np.loadtxt(["1"]), "loadtxt"),

@@ -15,6 +15,7 @@ from tracejit.ops.devices import is_device_type, on_host
 from tracejit.ops.interpreter import interpret
 from tracejit.ops.library import Library
 from tracejit.ops.primitive import Array, Primitive, Tangents, Values
+from tracejit.ops.sites import Site
 
 HIGHEST_ORDER = 3  # of derivatives through a rule that calls its own function
 
@@ -136,6 +137,7 @@ class Untraced(Callback):
     """A call that has no rule. `refusal` is the message for a derivative that reaches it."""
 
     refusal: str = field(default="", repr=False)
+    site: Site = field(default=Site(), repr=False)
 
     def jvp(self, inputs: Values, outputs: Values, tangents: Tangents) -> Tangents:
-        raise TraceError(self.refusal)
+        raise self.site.mark(TraceError(self.refusal))

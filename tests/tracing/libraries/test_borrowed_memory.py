@@ -131,7 +131,7 @@ def buffer_as_an_array(x):
     return a + x
 
 
-@among(REFUSED)
+@among(FOLLOWED)
 def view_with_no_base(x):
     a = np.ones(3)
     b = np.from_dlpack(a)
@@ -200,4 +200,4 @@ def test_what_cannot_be_followed_is_refused(f):
 )
 def test_a_refusal_names_the_routine(f, name):
     with pytest.raises(tj.TraceError, match=name):
-        tj.jit(f, backend="numpy")(X)
+        tj.grad(f, backend="numpy")(X)

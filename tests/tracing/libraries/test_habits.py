@@ -43,9 +43,9 @@ def test_a_helper_whose_code_differs_from_its_source_is_refused():
     scaled, whole = numba.njit(lambda x: rate * x), numba.njit("int64(float64)")(lambda x: x)
     assert_same(tj.jit(lambda x: scaled(x))(X), scaled(X))
     rate = 3.0
-    for helper in (scaled, whole):
+    for helper, x in ((scaled, X), (whole, 0.5)):
         with pytest.raises(tj.TraceError, match="another result than Numba's"):
-            tj.jit(lambda x, helper=helper: helper(x[0]))(X)
+            tj.jit(lambda x, helper=helper: helper(x))(x)
 
 
 def test_a_draw_from_numbas_stream_is_refused():
@@ -123,12 +123,13 @@ def test_seterr_acts_until_it_is_undone_and_outlasts_the_call():
         result = np.log(x)
         if is_undone:
             np.seterr(**before)
-        return result / 0
+        return result / 0 if is_undone else result
 
     compiled = tj.jit(logarithm, backend="numpy")
     with np.errstate(divide="ignore"):
         with pytest.raises(FloatingPointError):
             compiled(0 * X, True)
+        compiled(X, False)
         assert np.geterr()["divide"] == "raise"
     for mode in ("ignore", "print"):
         with np.errstate(divide=mode, invalid="ignore"):

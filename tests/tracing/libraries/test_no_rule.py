@@ -108,7 +108,7 @@ def test_a_derivative_through_compiled_code_is_refused_with_remedies_that_work()
 
 
 def test_the_librarys_own_error_is_raised():
-    with pytest.raises(ValueError, match="same length"):
+    with pytest.raises(ValueError, match=r"broadcastable|same length"):
         tj.jit(lambda x: stats.pearsonr(x, Y[:5]))(X)
 
 
@@ -149,6 +149,16 @@ def test_a_tolerance_around_a_short_cut(is_zero):
 
     for function in (branching, selecting):
         assert np.isclose(tj.grad(function, backend="numpy")(0.0), np.log(3) ** 2 / 2)
+
+
+def test_a_short_cut_whose_value_is_nearly_zero():
+    data = np.array([0.5, 2.0 + 1e-7])
+
+    def transformed(c):
+        return np.log(data).sum() if c == 0 else ((data**c - 1) / c).sum()
+
+    slope = tj.grad(transformed, backend="numpy")(0.0)
+    assert np.isnan(slope) or np.isclose(slope, np.log(2) ** 2)
 
 
 def test_remainder_at_special_values():

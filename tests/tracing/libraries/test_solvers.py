@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 import pytest
-from scipy import integrate, interpolate, ndimage, optimize, stats
+from scipy import integrate, ndimage, optimize, spatial
 from scipy.sparse.linalg import LinearOperator, tfqmr
 
 import tracejit as tj
@@ -83,17 +83,15 @@ def test_a_custom_rule_gives_such_a_solver_its_derivative():
         np.testing.assert_allclose(both(a), [2 * by_comparing(Distance(a)), 2])
 
 
-TABLE = interpolate.FloaterHormannInterpolator(np.arange(4.0), np.arange(4.0))
+TREE = spatial.cKDTree(np.eye(2))
 
 
+@pytest.mark.filterwarnings("ignore::tracejit.PerformanceWarning")
 @pytest.mark.parametrize(
     ("f", "text"),
     [
-        (lambda a: TABLE([a])[0], "`TABLE`, a scipy.interpolate.FloaterHormannInterpolator"),
-        (lambda a: interpolate.Rbf([0, 1], [0, 1])(a), "a scipy.interpolate.Rbf"),
-        (lambda a: stats.gaussian_kde([0, 1]).logpdf(a), "scipy.stats.gaussian_kde.logpdf"),
-        (lambda a: stats.kappa3.pdf(1.0, a), "scipy.stats.kappa3.pdf"),
-        (lambda a: stats.gamma.ppf(0.5, a), "scipy.stats.gamma.ppf"),
+        (lambda a: TREE.query([a, a])[0], "scipy.spatial.cKDTree.query"),
+        (lambda a: spatial.ConvexHull([[a, 0], [0, 1], [1, 1]]).area, "scipy.spatial.ConvexHull"),
         (lambda a: integrate.nquad(Distance(a), [(0, 1)])[0], "scipy.integrate.nquad"),
     ],
 )

@@ -29,6 +29,8 @@ class Labelled(Compound):
     def flattened(self) -> tuple[list[Any], Callable[[Sequence[Any]], Any]]:
         """Its arrays of numbers, and a function that makes its like from others."""
         raise NotImplementedError
+
+
 class Subclassed(Compound):
     """Stands for an instance of a subclass of `np.ndarray`: see `subclasses`."""
 

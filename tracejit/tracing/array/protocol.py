@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import enum
 import operator
+import sys
 from collections.abc import Callable
 from typing import Any, ClassVar
 
@@ -15,11 +16,11 @@ import numpy as np
 
 from tracejit.ir import Shape, Value
 from tracejit.ops.primitive import Array
-from tracejit.tracing.array.compounds import Labelled
-from tracejit.tracing.array.compounds import Subclassed
+from tracejit.tracing.array.compounds import Labelled, Subclassed
 from tracejit.tracing.array.registry import call
 from tracejit.tracing.core.refusal import refuse
 from tracejit.tracing.core.state import Dependence, active_trace, current_trace
+from tracejit.tracing.core.user_code import PrivateGlobals
 
 PYTHON_NUMBERS = (bool, int, float, complex)
 # Keys in the registry of rules, for the operations that have no library function of their own.
@@ -141,6 +142,8 @@ class Tracer:
         return operator.index(self.concrete())
 
     def __float__(self) -> float:
+        if isinstance(sys._getframe(1).f_globals, PrivateGlobals):  # as `%` does
+            self._let_text_wait()
         return float(self._escape("a plain float"))
 
     def __complex__(self) -> complex:
@@ -150,20 +153,23 @@ class Tracer:
         return hash(self.concrete())
 
     def __format__(self, specification: str) -> str:
-        return self._formatted(lambda x: format(x, specification))
+        return self.formatted_with(lambda x: format(x, specification))
 
     def __str__(self) -> str:
-        return self._formatted(str)
+        return self.formatted_with(str)
 
     def __repr__(self) -> str:
         if active_trace() is None:
             return f"<traced {self.dtype.name}, {self.ndim}-d>"
-        return self._formatted(repr)
+        return self.formatted_with(repr)
 
-    def _formatted(self, how: Callable[[Any], str]) -> str:
+    def _let_text_wait(self) -> None:
         trace = current_trace()
         if not trace.hints.delays_text and self._has_derivative():
             trace.retrace("a string is made from a traced value", delays_text=True)
+
+    def formatted_with(self, how: Callable[[Any], str]) -> str:
+        self._let_text_wait()
         text = how(self.concrete())
         current_trace().has_printed_array |= self.flavour is Flavour.ARRAY
         if self._has_derivative():

@@ -18,8 +18,8 @@ import numpy as np
 from tracejit import ops
 from tracejit.ir import Builder, Shape, Value, current_builder
 from tracejit.ops.primitive import Array
-from tracejit.tracing.array.compounds import Labelled
 from tracejit.tracing.array.cells import Cell, is_new
+from tracejit.tracing.array.compounds import Labelled
 from tracejit.tracing.array.layout import Strides, explicit
 from tracejit.tracing.array.loans import Loans
 from tracejit.tracing.array.protocol import (

@@ -10,9 +10,9 @@ from typing import NoReturn, TypeVar
 
 from tracejit.errors import PerformanceWarning, TraceError
 from tracejit.ir import Source
-from tracejit.ops.sites import at_line
+from tracejit.ops.sites import at_line, is_librarys
 from tracejit.tracing.core.stacks import called_at
-from tracejit.tracing.core.user_code import is_installed, is_users_own, user_frame
+from tracejit.tracing.core.user_code import PrivateGlobals, is_installed, is_user_module, user_frame
 
 _IN_A_PACKAGE = (
     "To leave the package as it is, call it from a function that has a tracejit.custom_vjp rule:"
@@ -29,15 +29,31 @@ def refuse(cause: str, remedy: str, source: Source | None = None) -> NoReturn:
 
 
 def refusal_text(cause: str, remedy: str, source: Source | None = None) -> str:
-    """If the line is inside a package, the text starts with the user's line that led there."""
-    source, frame = source or user_source(), user_frame()
-    text = at_line(cause, remedy, source, called_at(source))
-    while frame and not is_users_own(frame):
-        frame = frame.f_back
-    if not (frame and source and is_installed(source.file)):
+    """A line of NumPy's or SciPy's gives way to its caller. A package's follows the user's own."""
+    source = source or user_source()
+    called = called_at(source)
+    if is_librarys(source):
+        source, called = way_in(is_librarys)
+    text = at_line(cause, remedy, source, called)
+    if not (source and is_installed(source)):
         return text
-    own = Source(frame.f_code.co_filename, frame.f_lineno)
-    return at_line("calls into a package", f"There, {text}\n{_IN_A_PACKAGE}", own)
+    own, entry = way_in(is_installed)
+    return at_line(f"calls {entry}", f"There, {text}\n{_IN_A_PACKAGE}", own) if own else text
+
+
+def way_in(is_inside: Callable[[Source], bool]) -> tuple[Source | None, str]:
+    """The innermost line of the user's that is not inside, and the name of what it called."""
+    frame, entry = user_frame(), "a package"
+    while frame:
+        source = Source(frame.f_code.co_filename, frame.f_lineno)
+        module = str(frame.f_globals.get("__name__", "tracejit"))
+        if is_user_module(module) and not is_inside(source):
+            return source, entry
+        if isinstance(frame.f_globals, PrivateGlobals):
+            public = [part for part in module.split(".") if not part.startswith("_")]
+            entry = ".".join([*public, frame.f_code.co_qualname])
+        frame = frame.f_back
+    return None, entry
 
 
 def raise_refusal(error: TraceError) -> NoReturn:

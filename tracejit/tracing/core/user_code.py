@@ -8,6 +8,8 @@ import os
 import sys
 from types import FrameType
 
+from tracejit.ir import Source
+
 LIBRARIES = frozenset({"numpy", "scipy", "cupy", "cupyx", "pandas", "xarray", "tracejit"})
 
 _STANDARD_FOLDER = os.path.dirname(os.__file__) + os.sep
@@ -25,14 +27,9 @@ def is_user_module(name: object) -> bool:
     return file is not None and file.endswith(".py") and not file.startswith(_STANDARD_FOLDER)
 
 
-def is_installed(file: str) -> bool:
-    """Whether this file is a package's, and so not the user's to change."""
-    return "-packages" + os.sep in file or file.startswith(_STANDARD_FOLDER)
-
-
-def is_users_own(frame: FrameType) -> bool:
-    file = frame.f_code.co_filename
-    return is_user_module(frame.f_globals.get("__name__", "tracejit")) and not is_installed(file)
+def is_installed(source: Source) -> bool:
+    """Whether this line is a package's, and so not the user's to change."""
+    return "-packages" + os.sep in source.file or source.file.startswith(_STANDARD_FOLDER)
 
 
 class PrivateGlobals(dict[str, object]):

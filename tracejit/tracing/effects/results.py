@@ -17,7 +17,7 @@ import numpy as np
 
 from tracejit.ir import Value
 from tracejit.tracing import trees
-from tracejit.tracing.array import ArrayTracer, Cell, NumberTracer, Tracer
+from tracejit.tracing.array import ArrayTracer, Cell, NumberTracer, Tracer, static
 from tracejit.tracing.array.compounds import Compound, Labelled
 from tracejit.tracing.array.unions import UnionTracer, real_number
 from tracejit.tracing.capture.constants import is_constant
@@ -53,7 +53,12 @@ class Text(NamedTuple):
     kwargs: dict[str, Any]
 
     def __str__(self) -> str:
-        return getattr(self.template, self.method)(*self.args, **self.kwargs)
+        if self.method == "format":
+            return self.template.format(*self.args, **self.kwargs)
+        (given,) = self.args  # `%` would ask for plain floats
+        if isinstance(given, Tracer):
+            return given.formatted_with(self.template.__mod__)
+        return self.template % (static(given) if type(given) is tuple else given)
 
 
 class Results(TracePart):

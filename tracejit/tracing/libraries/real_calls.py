@@ -9,13 +9,13 @@ It may not change a captured object, nor any older object in code that may not r
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from types import MethodType
 from typing import Any, NoReturn
 
 import numpy as np
 
-from tracejit.ir import Builder, current_builder
+from tracejit.ir import Builder, Value, current_builder
 from tracejit.tracing.array import ArrayTracer, NumberTracer, Tracer, as_array
 from tracejit.tracing.array.compounds import Compound, Subclassed
 from tracejit.tracing.array.layout import unknown_stride
@@ -27,7 +27,7 @@ from tracejit.tracing.capture.inputs import Inputs
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.script import Role
 from tracejit.tracing.core.refusal import refuse
-from tracejit.tracing.core.state import Dependence
+from tracejit.tracing.core.state import Dependence, Trace
 from tracejit.tracing.libraries import policy
 from tracejit.tracing.libraries.captured import Copier
 from tracejit.tracing.libraries.holdings import Holdings, arrays_in, is_view, memory_of, parts
@@ -194,10 +194,7 @@ class ConcreteCall:
         trace = self._trace
         is_count = type(tracer) is NumberTracer and tracer.dtype.kind in "bi"
         if not is_count and trace.dependence(tracer.value) is Dependence.ARGUMENT:
-            behind = set(trace.contents.inputs_behind(tracer.value))
-            places = [item.place for item in Inputs.of(trace).all if item.value in behind]
-            labels = [f"`{place.label}`" for place in places if place.role is Role.ARGUMENT]
-            origin = f"That value depends on {', '.join(labels[:3])}. " if labels else ""
+            origin = arguments_behind(trace, [tracer.value])
             refuse(
                 f"passes a traced value to {self.name()}, which tracejit cannot trace",
                 f"{origin}Write it with other NumPy functions, or give it a rule with"
@@ -255,6 +252,14 @@ def adopt(capture: Capture, item: Any, home: Builder | None, made: list[Any]) ->
         vars(mirror).update(_is_made=not mirror._place, _home=home)
     made.append(item)
     return mirror
+
+
+def arguments_behind(trace: Trace, values: Iterable[Value]) -> str:
+    """A sentence that names the arguments on which the values depend."""
+    behind = {x for value in values for x in trace.contents.inputs_behind(value)}
+    places = [item.place for item in Inputs.of(trace).all if item.value in behind]
+    labels = [f"`{place.label}`" for place in places if place.role is Role.ARGUMENT]
+    return f"That value depends on {', '.join(labels[:3])}. " if labels else ""
 
 
 def plain(item: Any) -> Any:

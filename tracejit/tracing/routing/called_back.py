@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -16,6 +16,7 @@ import numpy as np
 from tracejit.ir import ArrayType, Source, emit
 from tracejit.ops.calls import Untraced
 from tracejit.ops.primitive import DTYPE_CODES, Array
+from tracejit.ops.sites import current_site, is_librarys
 from tracejit.tracing.array import ArrayTracer, Flavour, Tracer, flavour_of, to_value, wrap
 from tracejit.tracing.array.compounds import Compound, Subclassed
 from tracejit.tracing.array.layout import layout_of
@@ -33,7 +34,7 @@ from tracejit.tracing.core.refusal import (
 from tracejit.tracing.core.state import GuardMiss, outside_trace
 from tracejit.tracing.libraries import policy
 from tracejit.tracing.libraries.holdings import Holdings, is_traced, parts
-from tracejit.tracing.libraries.real_calls import ConcreteCall, plain
+from tracejit.tracing.libraries.real_calls import ConcreteCall, arguments_behind, plain
 from tracejit.tracing.routing.library_draws import DrawWatch
 
 Build = Callable[[Iterator[Array]], Any]
@@ -133,22 +134,25 @@ def call_back(
         viewed += [y for y in (x, *shared) if shared]
     types = [ArrayType(np.shape(x), np.asarray(x).dtype) for x in leaves]
     types += [values[k].type for k in call.written]
+    site = current_site()
+    site = replace(site, frames=tuple(x for x in site.frames if not is_librarys(Source(*x[:2]))))
     text = refusal_text(
         f"passes a traced value to {name}, which tracejit cannot trace, and needs its derivative",
-        f"{reason}Write it with other NumPy functions, or give it a rule with tracejit.custom_vjp."
-        " If it is meant as a constant, pass it through tracejit.stop_gradient.",
+        f"{reason}{arguments_behind(capture.trace, values)}Write it with other NumPy functions, or"
+        " give it a rule with tracejit.custom_vjp. If it is meant as a constant, pass it through"
+        " tracejit.stop_gradient.",
     )
-    outputs = emit(Untraced(call, tuple(types), name, refusal=text), *values)
+    outputs = emit(Untraced(call, tuple(types), name, refusal=text, site=site), *values)
     for k, new in zip(call.written, outputs[len(leaves) :], strict=True):
         if sum(getattr(x, "cell", None) is tracers[k].cell for x in tracers) > 1:
             concrete.refuse("writes into one of two operands that overlap")
         tracers[k].write(new)
-    if call.source not in _warned:
-        _warned.add(call.source)
+    if site.source not in _warned:
+        _warned.add(site.source)
         warn_of_slowness(
             f"calls {name}, which cannot be traced and so runs in Python on each call",
             "If it is slow, write it with the functions that tracejit covers.",
-            call.source,
+            site.source,
         )
     traced = [
         ArrayTracer(value, layout_of(x)) if type(x) is np.ndarray else wrap(value, flavour_of(x))

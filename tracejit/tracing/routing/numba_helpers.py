@@ -15,6 +15,7 @@ import numpy as np
 
 from tracejit.tracing import trees
 from tracejit.tracing.array import ArrayTracer, Tracer, as_array, call, to_value
+from tracejit.tracing.capture.constants import is_constant
 from tracejit.tracing.capture.functions import nested_codes
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.script import Place
@@ -117,7 +118,7 @@ class _Helper:
         """With the contents of this call, or None if some part has none."""
         trace = self._capture.trace
         leaves, structure = trees.flatten(item)
-        if any(part is not None for part in structure.fixed_parts()):
+        if not all(map(is_constant, structure.fixed_parts())):
             return None
 
         def contents(x: Any) -> Any:

@@ -39,6 +39,7 @@ class Finding:
     value      The result of this path at the point of the call.
     slope      How that changes between two nudges.
     ahead      What it is at one of them.
+    closer     What it is at a hundredth of that nudge.
     shifted    What it is when each array that equals an argument is nudged alike.
     mirrored   What it is when each such array is negated, which turns most one-sided terms on.
     """
@@ -51,6 +52,7 @@ class Finding:
     value: Array
     slope: Array
     ahead: Array
+    closer: Array
     shifted: Array
     mirrored: Array
 
@@ -96,6 +98,7 @@ def examine(
             result(0),
             ahead - result(-NEAR),
             ahead,
+            result(NEAR / 100),
             alike(lambda x: x + nudge(x, NEAR)),
             np.nan_to_num(alike(np.negative), posinf=0, neginf=0),
         )
@@ -133,11 +136,19 @@ def loses_slope(here: Finding, ahead: Finding | None, behind: Finding | None) ->
         return False
     if any(x.replaced or x.grown for x in (ahead, behind)) and here.used.keys() - ahead.used.keys():
         return False  # a stored result, which is for `remembered` to judge
-    is_quotient = bool(np.isnan(ahead.value).any()) and agree(here.value, ahead.ahead, 20 * NEAR)
+    is_quotient = has_limit(ahead, here)
     meets = is_quotient or agree(here.value, ahead.value, 1e-9)
     if not meets or agree(ahead.slope, here.slope, 1e-5):
         return False
     return not agree(here.value + ahead.slope, here.value + here.slope, 1e-8 * is_quotient)
+
+
+def has_limit(side: Finding | None, here: Finding) -> bool:
+    """Whether the path of a nudge has no value at the point, but comes close to this one's."""
+    if not side or np.isfinite(side.value).all() or side.ahead.shape != here.value.shape:
+        return False
+    far, near = (np.abs(x - here.value).max() for x in (side.ahead, side.closer))
+    return agree(here.value, side.ahead, 20 * NEAR) or bool(near < far / 10 < np.inf)
 
 
 def is_outside(side: Finding | None, here: Finding) -> bool:

@@ -28,6 +28,7 @@ from tracejit.tracing.control.memos.findings import (
     Finding,
     agree,
     examine,
+    has_limit,
     is_outside,
     is_short_cut,
     loses_slope,
@@ -162,7 +163,7 @@ def _probe(
     here = search.findings[0] if search.findings else None
     search = replace(search, beside=(*search.beside[-1:], finding))
     if here and step and is_outside(finding, here):
-        if here.used:
+        if here.used and not has_limit(finding, here):
             _keep_inside(trace, search, tuple(answers), is_penalty=not (finding and finding.used))
         finding = None
     route = search.route if search.findings else tuple(answers)

@@ -105,10 +105,11 @@ def chosen_beside(
         formula += reduce(Term.__add__, [_without_slope(tie, is_lost, here) for tie in ties])
     elif any(divides) and all(tie.is_short_cut for tie in ties):
         k = divides.index(True)
-        is_open = differs & Term(test).equals(k == 1) & ~call("isinf", there)
+        is_open = differs & Term(test).equals(k == 1) & (~call("isinf", there) | is_strict)
         # The arm for the point stands if it may be a series, or if it only gives a term of zero.
         is_series = all(_between([x], arms[1 - k], switches) for x in atoms)
-        stands = is_series or _adds_to(arms[k], arms[1 - k]) or any(x.is_band for x in ties)
+        stands = is_series or _adds_to(arms[k], arms[1 - k])
+        stands = is_series if is_strict else stands or any(x.is_band for x in ties)
         is_lost = is_open & (here.differs(0) | is_strict) & ~are_close(there, here) & (not stands)
         limit = _limit(arms[k], ties[0], twins, switches) if len(ties) == 1 else None
         if limit is not None:

@@ -144,8 +144,7 @@ class Twins:
         test = _settled(node, inputs)
         ordered = sorted(pair, key=lambda x: x not in self._survey.active)
         moving, *other = (new.get(x, x) for x in ordered)
-        is_strict = is_librarys(node.source)
-        is_band = _narrow_band(node) is not None and not is_strict
+        is_band, is_strict = _narrow_band(node) is not None, is_librarys(node.source)
         tie = Tie(moving, other[0] if other else None, True, is_band, is_strict)
         twin = ops.full(test.shape, answer, bool)
         if _finds_nan(node):  # of which there are other causes
@@ -170,7 +169,8 @@ class Twins:
         found = [self._twins.get(x) for x in inputs]
         beside = [twin or x for x, twin in zip(inputs, found, strict=True)]
         ties = tuple(dict.fromkeys(tie for x in inputs for tie in self._ties.get(x, ())))
-        ties = tuple(tie for tie in ties if tie.is_band or tie._replace(is_band=True) not in ties)
+        banded = {tie.moving for tie in ties if tie.is_band}  # np.isclose tests equality too
+        ties = tuple(tie for tie in ties if tie.is_band or tie.moving not in banded)
         if name_of(node) == "multiply" and inputs[0].dtype.kind == "f" and found.count(None) == 1:
             # Against a factor of zero the twin gives the same product.
             k = found.index(None)
