@@ -168,9 +168,11 @@ def test_the_exponential_at_any_size(size):
         lambda a: scipy.linalg.lstsq(a, a, lapack_driver="gelsy"),
     ],
 )
-def test_options_with_no_rule_are_refused(function):
+@pytest.mark.filterwarnings("ignore::tracejit.PerformanceWarning")
+def test_options_with_no_rule_have_values_and_no_derivative(function):
+    np.testing.assert_array_equal(tj.jit(function, backend="numpy")(GOOD)[0], function(GOOD)[0])
     with pytest.raises(tj.TraceError, match=r"test_linear_algebra\.py"):
-        tj.jit(function)(GOOD)
+        tj.grad(lambda a: np.sum(function(a)[0].real))(GOOD)
 
 
 def test_a_stack_of_no_matrices_raises_where_scipy_does():

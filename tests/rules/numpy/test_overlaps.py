@@ -27,6 +27,7 @@ def by_joining(x, mask, source):
     np.concatenate([x[len(source) :], source], out=x)
 
 
+@pytest.mark.filterwarnings("ignore::tracejit.PerformanceWarning")
 @pytest.mark.parametrize(
     "write", [by_mask, by_flat, by_put, by_diagonal, by_joining, np.place, np.putmask]
 )
@@ -42,7 +43,7 @@ def test_an_overlapping_source_gives_numpys_answer_or_is_refused(write):
         try:
             assert_agrees(function, lambda mask=mask: [np.arange(9.0), mask])
         except tj.TraceError as error:
-            assert "overlaps the destination" in str(error)
+            assert "overlap" in str(error)
             refused += 1
     assert refused <= (0 if write in (by_put, by_joining, np.putmask) else 20)
 

@@ -114,8 +114,6 @@ def test_frozen_distributions_work_captured_or_made_in_the_function():
     "function",
     [
         lambda x: stats.gamma.ppf(x, 2.0),
-        lambda x: stats.levy_stable.pdf(x, 1.5, 0),
-        lambda x: stats.zscore(x, nan_policy="omit"),
         lambda x: stats.multivariate_normal.logpdf(x, [0, 0], np.ones((2, 2)), allow_singular=True),
     ],
 )

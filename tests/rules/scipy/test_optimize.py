@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.optimize import brentq
-from scipy.special import jv
+from scipy.special import struve
 
 import tracejit as tj
 
@@ -45,13 +45,14 @@ def test_failures_raise_as_in_scipy():
         root(8.0, 2)
 
 
-def test_a_function_with_no_rule_is_left_to_scipy_unless_an_argument_reaches_it():
+@pytest.mark.filterwarnings("ignore::tracejit.PerformanceWarning")
+def test_a_function_with_no_rule_has_roots_but_no_derivative(opaque_airy_and_struve):
     def scaled(c):
-        return c * brentq(lambda x: jv(2, x), 4, 6)
+        return c * brentq(lambda x: struve(0, x), 4, 6)
 
     assert tj.jit(scaled, backend="numpy")(2.0) == scaled(2.0)
-    with pytest.raises(tj.TraceError, match="jv"):
-        tj.jit(lambda c: brentq(lambda x: jv(2, x) - c, 4, 6), backend="numpy")(0.1)
+    with pytest.raises(tj.TraceError, match="struve"):
+        tj.grad(lambda c: brentq(lambda x: struve(0, x) - c, 4, 6), backend="numpy")(0.1)
 
 
 @pytest.mark.parametrize(

@@ -48,7 +48,7 @@ from tracejit.tracing.libraries.sharing import SharedArrays
 from tracejit.tracing.routing.builtins import SUBSTITUTES, require_not_formatted
 from tracejit.tracing.routing.error_state import ErrorState
 from tracejit.tracing.routing.library_code import LibraryCode
-from tracejit.tracing.routing.no_rule import call_without_rule
+from tracejit.tracing.routing.no_rule import call_without_rule, is_passed_over, pass_over_rule
 from tracejit.tracing.routing.running import name_of, really_call
 
 
@@ -212,7 +212,7 @@ class Router(LibraryCalls):
             script.require(f"{entry} in {script.call(active_filters)}")
 
     def _trace(self, composite: Any, function: Any, owner: Any, args: Any, kwargs: Any) -> Any:
-        """Where a rule refuses its options, the function itself may still take constants."""
+        """Where a rule refuses its options, the call is treated as one that has none."""
 
         def given(item: Any) -> Any:
             is_list = issubclass(type(item), ListStandIn)
@@ -227,8 +227,12 @@ class Router(LibraryCalls):
         def for_real(refusal: TraceError) -> Any:
             items = [plain(item) for item in (*args, *kwargs.values())]
             is_code = [callable(x) and not isinstance(x, type) for x in items]
-            if self.varies(items) or any(is_code) or any(isinstance(x, Iterator) for x in items):
+            if any(is_code) or any(isinstance(x, Iterator) for x in items):
                 raise_refusal(refusal)
+            if self.varies(items):
+                pass_over_rule(self._capture, function, owner, items, refusal)
             return self.really_call(function, owner, args, kwargs)
 
+        if is_passed_over(self.trace, function):
+            return call_without_rule(self._capture, function, owner, args, kwargs)
         return attempt(by_rule, for_real)

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
+import numpy as np
+
+from tracejit.errors import TraceError
 from tracejit.ops.sites import is_librarys
-from tracejit.tracing.array import NumberTracer, Tracer
+from tracejit.tracing.array import ArrayTracer, NumberTracer, ScalarTracer, Tracer
 from tracejit.tracing.array.compounds import Compound
+from tracejit.tracing.capture.constants import is_constant
 from tracejit.tracing.capture.interface import Capture
-from tracejit.tracing.core.refusal import attempt, refuse, user_source
-from tracejit.tracing.core.state import Dependence
+from tracejit.tracing.core.refusal import attempt, raise_refusal, refuse, user_source
+from tracejit.tracing.core.state import Dependence, Trace
 from tracejit.tracing.libraries import policy
 from tracejit.tracing.libraries.policy import Treatment, treatment
 from tracejit.tracing.libraries.proxies import PROXIES, Foreign
@@ -18,6 +22,8 @@ from tracejit.tracing.libraries.real_calls import plain
 from tracejit.tracing.routing.called_back import call_back, raises_too
 from tracejit.tracing.routing.library_code import LibraryCode
 from tracejit.tracing.routing.running import name_of, really_call
+
+_PLAIN = (ArrayTracer, NumberTracer, ScalarTracer)
 
 
 def call_without_rule(
@@ -46,18 +52,20 @@ def call_without_rule(
         is_needed |= policy.module_of(function).startswith(("scipy._lib", "scipy._external"))
     if kind is not Treatment.RUN or not (is_needed or has_code) or (has_code and not is_inside):
         return really_call(capture, function, owner, args, kwargs)
-    key = name_of(function, owner), site
-    own = None if key in trace.hints.untraceable else code.traceable(function, owner)
+    key, known = (name_of(function, owner), site), trace.hints.untraceable
+    # A rule may have refused in order to keep a derivative, which the library's code would lose.
+    cause = known.get(("rule", id(function), site)) or known.get(key)
+    own = None if cause else code.traceable(function, owner)
     if own is None and has_code:
         return really_call(capture, function, owner, args, kwargs)
     if own is None:
-        return by_callback(trace.hints.untraceable.get(key, ""))
+        return by_callback(cause or "")
     if is_inside:
         return own(*args, **kwargs)
 
     def give_up(error: Exception) -> Any:  # what the code has done so far cannot be taken back
         cause = str(error).rpartition("There, ")[2].partition("\n")[0]
-        found = {**trace.hints.untraceable, key: f"Its own code stops: {cause}\n"}
+        found = {**known, key: f"Its own code stops: {cause}\n"}
         trace.retrace(f"{key[0]} must be called back", untraceable=found)
 
     try:
@@ -66,6 +74,24 @@ def call_without_rule(
         if trace.is_abandoned or raises_too(capture, type(error), *real_call()):
             raise
         return give_up(error)
+
+
+def pass_over_rule(
+    capture: Capture, function: Any, owner: Foreign | None, given: list[Any], refusal: TraceError
+) -> NoReturn:
+    """After a rule has refused: trace again without it, if the call has plain arguments."""
+    trace, key = capture.trace, ("rule", id(function), user_source())
+    is_plain = all(type(x) in _PLAIN or is_constant(x) for x in _leaves(given))
+    is_function = owner is None and not isinstance(function, type | np.ufunc)
+    if trace.speculative or not (is_plain and is_function and treatment(function) is Treatment.RUN):
+        raise_refusal(refusal)
+    found = {**trace.hints.untraceable, key: f"Its rule stops: {refusal}\n"}
+    trace.retrace(f"the rule of {name_of(function, None)} does not serve", untraceable=found)
+
+
+def is_passed_over(trace: Trace, function: Any) -> bool:
+    known = trace.hints.untraceable
+    return bool(known) and ("rule", id(function), user_source()) in known
 
 
 class _Method:

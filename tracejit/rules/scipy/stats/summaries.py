@@ -1,4 +1,4 @@
-"""Summaries and transformations of samples. NaN propagates: other policies are refused."""
+"""The summaries of samples whose own Python would lose a derivative, or need guards."""
 
 import math
 from typing import Any
@@ -48,13 +48,6 @@ def entropy(
     return total / np.log(base)
 
 
-@rule(stats.zscore)
-def zscore(a: Any, axis: Any = 0, ddof: Any = 0, nan_policy: Any = "propagate") -> Any:
-    x = _sample(a, nan_policy)
-    mean, spread = x.mean(axis, keepdims=True), x.std(axis, ddof=ddof, keepdims=True)
-    return np.where(spread <= abs(np.finfo(x.dtype).eps * mean), np.nan, (x - mean) / spread)
-
-
 def _standardised_moment(x: Any, order: int, axis: Any, keepdims: Any) -> Any:
     deviation = x - x.mean(axis, keepdims=True)
     second, higher = ((deviation**k).mean(axis, keepdims=keepdims) for k in (2, order))
@@ -68,7 +61,13 @@ def _standardised_moment(x: Any, order: int, axis: Any, keepdims: Any) -> Any:
 
 @rule(stats.skew)
 def skew(
-    a: Any, axis: Any = 0, bias: Any = True, nan_policy: Any = "propagate", *, keepdims: Any = False
+    a: Any,
+    axis: Any = 0,
+    bias: Any = True,
+    nan_policy: Any = "propagate",
+    *,
+    keepdims: Any = False,
+    _no_deco: Any = False,
 ) -> Any:
     x = _sample(a, nan_policy)
     n, value = _count(x, axis), _standardised_moment(x, 3, axis, keepdims)
@@ -84,54 +83,13 @@ def kurtosis(
     nan_policy: Any = "propagate",
     *,
     keepdims: Any = False,
+    _no_deco: Any = False,
 ) -> Any:
     x = _sample(a, nan_policy)
     n, value = _count(x, axis), _standardised_moment(x, 4, axis, keepdims)
     if not bias and n > 3:
         value = ((n * n - 1) * value - 3 * (n - 1) ** 2) / ((n - 2) * (n - 3)) + 3
     return value - 3 if fisher else value
-
-
-@rule(stats.sem)
-def sem(
-    a: Any, axis: Any = 0, ddof: Any = 1, nan_policy: Any = "propagate", *, keepdims: Any = False
-) -> Any:
-    x = _sample(a, nan_policy)
-    return x.std(axis, ddof=ddof, keepdims=keepdims) / math.sqrt(_count(x, axis))
-
-
-def _mean(x: Any, axis: Any, weights: Any, keepdims: Any) -> Any:
-    if weights is None:
-        return x.mean(axis, keepdims=keepdims)
-    x, weights = np.broadcast_arrays(x, as_array(weights, result_type(x, weights)))
-    return (x * weights).sum(axis, keepdims=keepdims) / weights.sum(axis, keepdims=keepdims)
-
-
-@rule(stats.gmean)
-def gmean(
-    a: Any,
-    axis: Any = 0,
-    dtype: Any = None,
-    weights: Any = None,
-    *,
-    nan_policy: Any = "propagate",
-    keepdims: Any = False,
-) -> Any:
-    return np.exp(_mean(np.log(_sample(a, nan_policy, dtype)), axis, weights, keepdims))
-
-
-@rule(stats.hmean)
-def hmean(
-    a: Any,
-    axis: Any = 0,
-    dtype: Any = None,
-    *,
-    weights: Any = None,
-    nan_policy: Any = "propagate",
-    keepdims: Any = False,
-) -> Any:
-    x = _sample(a, nan_policy, dtype)
-    return 1 / _mean(1 / np.where(x < 0, np.nan, x), axis, weights, keepdims)
 
 
 @rule(stats.rankdata)
