@@ -4,7 +4,7 @@ PYTHON ?= python3
 VENV := .venv
 RUN := $(VENV)/bin/python
 
-.PHONY: demo test fuzz test-slow test-install test-oldest test-newest test-models test-gpu bench lint clean
+.PHONY: demo test fuzz test-slow test-install test-oldest test-newest test-packages test-models test-gpu bench lint clean
 # Two installs into one environment must not overlap.
 .NOTPARALLEL:
 
@@ -20,7 +20,7 @@ test-slow: $(VENV)/has-test $(VENV)/bare-cupy
 		$(RUN) -m pytest --numprocesses logical --dist worksteal -m slow $(ARGS)
 
 # Each of these makes fresh environments of its own: see tools/environments.py.
-test-install test-oldest test-newest: test-%:
+test-install test-oldest test-newest test-packages: test-%:
 	$(PYTHON) tools/environments.py $*
 
 # The same tests on a real GPU. Its driver must be for CUDA 13.

@@ -4,6 +4,7 @@ install  A wheel and a git URL each install, and run the README's first example 
 oldest   The core tests pass on the lowest versions that pyproject.toml allows.
 newest   The tracer's tests pass on the newest Python that Numba supports. If that is not
          installed, micromamba fetches it; failing that, the newest at hand is used.
+packages Objectives inside published packages are differentiated, beside the pandas that they allow.
 """
 
 import argparse
@@ -85,6 +86,13 @@ def newest(scratch: Path) -> None:
         print(f"NOT TESTED: Numba supports Python 3.{minor}. Install it, or micromamba.")
 
 
+def packages(scratch: Path) -> None:
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    python = environment(scratch, *dependencies(), *TEST_TOOLS, "xarray")
+    pip(python, "install", "--no-compile", *project["optional-dependencies"]["packages"])
+    test(python, ["-m", "slow or not slow", "tests/packages", "tests/tracing/labelled"])
+
+
 def newest_for_numba(scratch: Path) -> int:
     """The highest minor version of Python for which Numba has a wheel."""
     minor = sys.version_info.minor
@@ -118,7 +126,7 @@ def succeeds(*command: object) -> bool:
 
 
 def main() -> None:
-    checks = {check.__name__: check for check in (install, oldest, newest)}
+    checks = {check.__name__: check for check in (install, oldest, newest, packages)}
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

@@ -13,7 +13,12 @@ from tests.packages.objectives import OBJECTIVES
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore")]
 
 # Each of these must be refused, with a message that holds these words.
-REFUSED = {}
+REFUSED = {
+    "arch-model-GARCH": "garch_recursion",
+    "lmfit-composite_model": "time.time",
+    "sklearn-predict-SVR": "libsvm.predict",
+    "statsmodels-state_space": "statespace",
+}
 
 
 @pytest.mark.parametrize("name", OBJECTIVES)
