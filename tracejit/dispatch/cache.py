@@ -21,6 +21,7 @@ from tracejit.dispatch.collector import collector_paused
 from tracejit.dispatch.families import Families
 from tracejit.dispatch.long_loops import compiling_long_loops
 from tracejit.dispatch.lowering import Lowered, Partition, Steps, lower
+from tracejit.dispatch.progress import showing_progress
 from tracejit.dispatch.recompiling import RecompilePolicy
 from tracejit.dispatch.variants import Miss, SharedVariant, Variant, conclude, until_done
 from tracejit.errors import PerformanceWarning
@@ -148,6 +149,13 @@ class Cache:
 
     @collector_paused()
     def _trace(self, call: Call, eager: bool) -> _Traced:
+        with showing_progress(call.function, "tracing") as progress:
+            recording = self._record(call, eager)
+            progress.stage = "compiling"
+            with np.errstate(all="ignore"):  # the caller's settings are not for the compiler's sums
+                return self._compile(recording, getattr(call.transform, "partition", None))
+
+    def _record(self, call: Call, eager: bool) -> Recording:
         self._misses += 1
         if nans.is_on():
             call = call._replace(transform=getattr(call.transform, "showing_nans", call.transform))
@@ -158,8 +166,7 @@ class Cache:
         if isinstance(recording.error, TapeFull) or getattr(failed, "error", None) is TapeFull:
             recording.rewind()
             raise TapeFull
-        with np.errstate(all="ignore"):  # the caller's settings are not for the compiler's sums
-            return self._compile(recording, getattr(call.transform, "partition", None))
+        return recording
 
     def _compile(self, recording: Recording, partition: Partition | None) -> _Traced:
         steps = None

@@ -13,6 +13,8 @@ import numpy as np
 
 from tracejit.dispatch.collector import collector_paused
 from tracejit.dispatch.families import Families, Shared
+from tracejit.dispatch.progress import showing_progress
+from tracejit.dispatch.stacked import load_stacked
 from tracejit.ir import Graph
 from tracejit.ops.traps import Trap
 from tracejit.runtime import backends
@@ -61,10 +63,10 @@ class Lowered(NamedTuple):
     def compile(
         self, backend: str | None, layouts: Sequence[Layout], families: Families | None = None
     ) -> Steps:
-        if shared := families and families.share(self.quick, layouts, self.on_device):
+        run, shared = load_stacked(backend, self.quick, layouts, self.on_device), None
+        if not run and families and (shared := families.share(self.quick, layouts, self.on_device)):
             run = shared.executable()
-        else:
-            run = backends.load(backend, self.quick, layouts, self.on_device)
+        run = run or backends.load(backend, self.quick, layouts, self.on_device)
         bound = (shared, run) if shared else None
         if self.quick is not self.exact:
             run = _with_fallback(run, backends.load("numpy", self.exact, layouts, False))
@@ -108,7 +110,8 @@ def _on_demand(rerun: Callable[[], Lowered] | None, load: Callable[[Lowered], St
     @cache
     def loaded() -> Executable:
         assert rerun
-        with collector_paused(), np.errstate(all="ignore"):
+        progress = showing_progress(None, "compiling a derivative that met a NaN")
+        with collector_paused(), np.errstate(all="ignore"), progress:
             return load(rerun()).run
 
     def run(*inputs: Any) -> Any:

@@ -6,6 +6,7 @@ from tracejit.dispatch.cache import Cache
 from tracejit.dispatch.collector import collector_paused
 from tracejit.dispatch.long_loops import compiling_long_loops
 from tracejit.dispatch.lowering import lower
+from tracejit.dispatch.stacked import stacked_form
 from tracejit.ir import format_graph
 from tracejit.runtime import backends
 from tracejit.runtime.executable import Context, layout_of, readable
@@ -65,7 +66,9 @@ def explain(call: Call, cache: Cache) -> Report:
     labels = [item.place.label for item in recording.inputs]
     context = Context(labels, (NanInDerivative, lambda: again().quick) if again else None)
     layouts = [layout_of(readable(item.original)) for item in recording.inputs]
-    description = backends.describe(cache.backend, graph, layouts, recording.on_device, context)
+    stacked = stacked_form(cache.backend, graph, layouts, recording.on_device)
+    compiled = (stacked[0].graph, stacked[1]) if stacked else (graph, layouts)
+    description = backends.describe(cache.backend, *compiled, recording.on_device, context)
     guards = [
         f"{source} needs a traced value: a call where it differs is traced again"
         for source in recording.guards

@@ -9,7 +9,7 @@ from dataclasses import replace
 from tracejit.ir import Graph, run_passes
 from tracejit.schedule.cpu.hoist import hoist
 from tracejit.schedule.cpu.limits import limit_loops
-from tracejit.schedule.cpu.polling import polling_period
+from tracejit.schedule.cpu.polling import add_polls, polling_period
 from tracejit.schedule.cpu.tiling import plan
 from tracejit.schedule.fuse.outline import (
     Outline,
@@ -83,7 +83,9 @@ def _plan(outline: Outline, uses: Counter[Buffer], target: Target) -> list[Step]
             private = private_buffers(step.stages, uses)
             for buffer in count_uses(step.stages).keys() - private:
                 buffer.fix_layout()
-            planned += plan(step, private, target)
+            for region in plan(step, private, target):
+                add_polls(region, target)
+                planned.append(region)
             continue
         if isinstance(step, Repeat):
             step = replace(step, poll_every=polling_period(step, target))

@@ -59,8 +59,10 @@ class Target:
 
     # Ctrl-C, in scalar operations
     unpolled_work: int = 1 << 30  # a loop with no more than this in all never looks for it
+    unpolled_region: int = 1 << 28  # the same for a region, of which a step may have many
     polled_work: int = 1 << 24  # between two looks
     most_passes_per_poll: int = 4096
+    most_tiles_per_poll: int = 64
     most_calls_per_poll: int = 256  # of a library, whose time is only guessed
 
     # Products

@@ -23,8 +23,10 @@ from tracejit.transforms.loops.ranges import use_ranges
 from tracejit.transforms.loops.reroll import reroll
 from tracejit.transforms.loops.scalar.branches import branch_around_arithmetic, branch_around_work
 from tracejit.transforms.loops.scalar.registers import forward_stores, hold_fixed_elements
+from tracejit.transforms.repeats import merge_repeats
 from tracejit.transforms.simplify import simplify
 from tracejit.transforms.subgraphs import has_subgraphs
+from tracejit.transforms.write_forwarding import forward_writes
 
 # Loop fission leaves loops that only add up terms, and new invariants, for a second round.
 _CODE_MOTION = (hoist_invariants, drop_unused, distribute, hoist_invariants, drop_unused)
@@ -62,8 +64,9 @@ def prepare(graph: Graph, wanted: Flags = ()) -> tuple[Graph, list[str]]:
     notes: list[str] = []
 
     def reroll_loops(graph: Graph) -> Graph:
-        graph, notes[:] = reroll(graph)
-        return graph
+        # Merging hides the pattern of a loop, so it comes first only if it gains far more.
+        graph, notes[:] = reroll(merge_repeats(graph, most_kept=0.25) if any(wanted) else graph)
+        return merge_repeats(graph, most_kept=0.8) if any(wanted) else graph
 
     def settle_kinks(graph: Graph) -> Graph:
         flags = [*wanted, *[False] * (len(graph.inputs) - len(wanted))]
@@ -81,7 +84,9 @@ def finish(graph: Graph, is_rerun: bool = False) -> Graph:
     """
     if has_subgraphs(graph):
         graph = run_passes(graph, [inline_calls, use_ranges, drop_unused])
-    graph = run_passes(graph, [with_structural_zeros if is_rerun else with_nan_checks])
+    graph = run_passes(
+        graph, [with_structural_zeros if is_rerun else with_nan_checks, forward_writes]
+    )
     return run_passes(graph, _WITH_CONTROL_FLOW if has_subgraphs(graph) else _STRAIGHT_LINE)
 
 

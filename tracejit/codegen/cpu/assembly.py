@@ -6,6 +6,7 @@ It writes text directly, which is several times quicker than building llvmlite's
 from __future__ import annotations
 
 import itertools
+import re
 import struct
 from collections import Counter
 from collections.abc import Sequence
@@ -15,6 +16,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 DType = np.dtype[Any]
+# What `Module.fresh` numbered: a register or a label.
+_LOCAL_NAME = re.compile(r"(?<=[%\n])([a-z]+\d+)\b")
 
 
 @cache
@@ -84,6 +87,7 @@ class Module:
         self.features = features
         self.definitions: dict[str, str] = {}
         self.calls: Counter[str] = Counter()
+        self._by_text: dict[tuple[str | int, ...], str] = {}
         self._numbers = itertools.count()
 
     def fresh(self, prefix: str = "v") -> str:
@@ -92,6 +96,17 @@ class Module:
     def define(self, symbol: str, header: str, body: CodeSection) -> None:
         """Add a function. `header` is what stands between `define` and the opening brace."""
         self.definitions[symbol] = "\n".join([f"define {header} {{", *body.lines(), "}"])
+
+    def merge_with_twin(self, symbol: str) -> str | None:
+        """If an earlier function differs only in its names, drop this one and give that one's."""
+        pieces, numbers = _LOCAL_NAME.split(self.definitions[symbol]), dict[str, int]()
+        names = [numbers.setdefault(name, len(numbers)) for name in pieces[1::2]]
+        pieces[0] = pieces[0].replace(f"@{symbol}(", "(")
+        twin = self._by_text.setdefault((*pieces[::2], *names), symbol)
+        if twin == symbol:
+            return None
+        del self.definitions[symbol]
+        return twin
 
     def limit_inlining(self, lines: int) -> None:
         """Stop inlining the most copied functions, until the copies come to at most `lines`."""

@@ -14,6 +14,8 @@ from tracejit.schedule.loop_ir.program import Buffer
 class Function:
     """`entry` runs first and has no labels. Mutable values live in slots, which LLVM promotes."""
 
+    leaving = "ret void"  # the instruction that ends it early
+
     def __init__(self, module: Module) -> None:
         self.module = module
         self.body = CodeSection(module)
@@ -51,6 +53,16 @@ class Function:
     def base(self, home: str) -> str:
         """The address that the places of "temporary" or "tile" buffers count from."""
         raise NotImplementedError
+
+    def stop_flag(self) -> str:
+        """The address of the word that tells all threads of a call that Ctrl-C has ended it."""
+        raise NotImplementedError
+
+    def leave_if_interrupted(self, block: CodeSection) -> None:
+        status = block.call("tracejit_interrupted", "i64", f"ptr {self.stop_flag()}")
+        with self.when(block, block.assign(f"icmp ne i64 {status}, 0"), likely=False):
+            block.add(self.leaving)
+            block.label(self.module.fresh("never"))
 
     def table(self, block: CodeSection, words: Sequence[str]) -> str:
         """A stack array filled with typed words, which lasts until the next is made."""

@@ -179,6 +179,8 @@ class _NestWriter:
         tail: Register | None = None,
     ) -> None:
         levels = self.values.levels
+        if self.nest.polled == len(levels) - 1:
+            self.function.leave_if_interrupted(self.block)
         innermost = len(levels) == len(self.nest.loops)
         block = self.block if innermost else self.block.nested()
         levels.append(Level(block, first, count, decided, tail))

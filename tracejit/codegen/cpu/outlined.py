@@ -1,11 +1,13 @@
 """Code that gets a function of its own: a region's part, for threads to call, or a run of nests.
 
 LLVM's time grows faster than a function does, so a long region is printed as several functions.
+Regions that differ only in their buffers, as a network's layers do, share one function.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import ExitStack
 from functools import reduce
 
@@ -14,15 +16,43 @@ from tracejit.codegen.cpu.function import Function, entry_of
 from tracejit.codegen.cpu.nest import emit_nest
 from tracejit.ir.lengths import Parameter
 from tracejit.schedule.loop_ir.expressions import Expression
-from tracejit.schedule.loop_ir.program import LONG_REGION, Buffer, Nest, Region, Tile
+from tracejit.schedule.loop_ir.program import (
+    LONG_REGION,
+    Buffer,
+    Nest,
+    Region,
+    Step,
+    Tile,
+    all_steps,
+)
 
 
-def emit_region(function: Function, block: CodeSection, region: Region) -> None:
+def repeated_regions(steps: Sequence[Step]) -> set[Region]:
+    """The tiled regions that look like another. Only their text will show if they are equal."""
+
+    def outline(nest: Nest) -> Hashable:
+        loops = [(x.variable.extent, x.lanes, x.copies) for x in nest.loops]
+        return *loops, *[(stage.buffer.shape, stage.cost) for stage in nest.stages]
+
+    alike = defaultdict(list)
+    for step in all_steps(steps):
+        if isinstance(step, Region) and step.tiles:
+            alike[tuple(map(outline, step.nests))].append(step)
+    return {region for regions in alike.values() if len(regions) > 1 for region in regions}
+
+
+def emit_region(function: Function, block: CodeSection, region: Region, is_repeated: bool) -> None:
     if not region.tiles:
         _emit_nests(function, block, region.nests)
         return
-    part = _Outlined(function, region)
+    part = _Outlined(function, region, is_repeated)
     _walk_tiles(part, part.body, region)
+    _call_parts(function, block, region, part)
+    if part.may_stop:
+        function.leave_if_interrupted(block)
+
+
+def _call_parts(function: Function, block: CodeSection, region: Region, part: _Outlined) -> None:
     frame = part.close(block)
     if region.parts == 1:
         block.call(part.name, "void", frame, "i64 0")
@@ -35,7 +65,9 @@ def emit_region(function: Function, block: CodeSection, region: Region) -> None:
             alone = scope.enter_context(function.when(block, pays))
             with function.loop(alone, 0, region.parts) as number:
                 alone.call(part.name, "void", frame, f"i64 {number}")
-        block.call("tracejit_parallel", "void", f"ptr @{part.name}", frame, f"i64 {region.parts}")
+        flag = function.stop_flag() if part.may_stop else "null"
+        operands = f"ptr @{part.name}", frame, f"i64 {region.parts}", f"ptr {flag}"
+        block.call("tracejit_share_out", "void", *operands)
 
 
 def _emit_nests(function: Function, block: CodeSection, nests: Sequence[Nest]) -> None:
@@ -49,14 +81,24 @@ def _emit_nests(function: Function, block: CodeSection, nests: Sequence[Nest]) -
         while pending and stages < LONG_REGION // 4:
             stages += len(pending[-1].stages)
             emit_nest(chunk, chunk.body, pending.pop())
-        block.call(chunk.name, "void", chunk.close(block), "i64 0")
+        frame = chunk.close(block)
+        block.call(chunk.name, "void", frame, "i64 0")
+        if chunk.may_stop:
+            function.leave_if_interrupted(block)
 
 
 class _Outlined(Function):
-    """`void name(ptr frame, i64 part)`. The frame holds what it needs from its caller."""
+    """`void name(ptr frame, i64 part)`. The frame holds what it needs from its caller.
 
-    def __init__(self, caller: Function, region: Region | None = None) -> None:
+    If it `is_repeated`, that includes the address of each temporary, and not only the arena's.
+    """
+
+    def __init__(
+        self, caller: Function, region: Region | None = None, is_repeated: bool = False
+    ) -> None:
         super().__init__(caller.module)
+        self.is_repeated: bool = is_repeated or getattr(caller, "is_repeated", False)
+        self._earlier_calls = self.module.calls.copy() if is_repeated else None
         self.name, self._caller = self.module.fresh("region"), caller
         self._words: list[Callable[[CodeSection], str]] = []
         self._bases: dict[str, str] = {}
@@ -72,8 +114,18 @@ class _Outlined(Function):
             self._bases[home] = self._capture("ptr", lambda _: self._caller.base(home))
         return self._bases[home]
 
+    @property
+    def may_stop(self) -> bool:
+        return "stop" in self._bases
+
+    def stop_flag(self) -> str:
+        if not self.may_stop:
+            self._bases["stop"] = self._capture("ptr", lambda _: self._caller.stop_flag())
+        return self._bases["stop"]
+
     def locate(self, buffer: Buffer) -> str:
-        if buffer.home in ("temporary", "tile") and not buffer.ring:
+        is_placed = buffer.home == "tile" or (buffer.home == "temporary" and not self.is_repeated)
+        if is_placed and not buffer.ring:
             return super().locate(buffer)
         return self._capture("ptr", lambda block: self._caller.pointer(buffer, block))
 
@@ -87,6 +139,10 @@ class _Outlined(Function):
         self.body.add("ret void")
         header = f"internal void @{self.name}(ptr noalias %frame, i64 %part) noinline nounwind"
         self.define(self.name, header)
+        if self.is_repeated and (twin := self.module.merge_with_twin(self.name)):
+            self.name = twin
+            if self._earlier_calls is not None:  # its calls are not inlined a second time
+                self.module.calls = self._earlier_calls
         return f"ptr {self._caller.table(block, [word(block) for word in self._words])}"
 
     def _capture(self, type: str, find: Callable[[CodeSection], str]) -> str:
@@ -142,6 +198,10 @@ def _walk_tiles(function: Function, block: CodeSection, region: Region) -> None:
                 ends = block.assign(f"add nsw i64 {start}, {size}"), function.length(tile.extent)
                 operands = [f"i64 {end}" for end in ends]
                 function.counters[tile.end] = block.call("llvm.smin.i64", "i64", *operands)
+        if region.poll_every:
+            phase = block.assign(f"and i64 {number}, {region.poll_every - 1}")
+            with function.when(block, block.assign(f"icmp eq i64 {phase}, 0")):
+                function.leave_if_interrupted(block)
         _emit_nests(function, block, region.nests)
         if region.settling:
             # Counting back from the part's last tile settles after that one too.

@@ -10,12 +10,12 @@ can be cached.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
 from tracejit.codegen.cpu.assembly import CodeSection, Module
 from tracejit.codegen.cpu.function import Function, entry_of
-from tracejit.codegen.cpu.outlined import emit_region
+from tracejit.codegen.cpu.outlined import emit_region, repeated_regions
 from tracejit.ir.lengths import Parameter
 from tracejit.ops.checks import Check
 from tracejit.ops.primitive import INDEX
@@ -33,7 +33,7 @@ class Assembly:
 
 
 def emit_program(program: Program, features: frozenset[str]) -> Assembly:
-    step = _Step(Module(features))
+    step = _Step(Module(features), repeated_regions(program.steps))
     step.run(step.body, program.steps)
     step.body.add("ret i64 0")
     step.body.label("failed")
@@ -45,8 +45,11 @@ def emit_program(program: Program, features: frozenset[str]) -> Assembly:
 
 
 class _Step(Function):
-    def __init__(self, module: Module) -> None:
+    leaving = "ret i64 1"
+
+    def __init__(self, module: Module, repeated: Set[Region]) -> None:
         super().__init__(module)
+        self._repeated, self._stop_flag = repeated, ""
         self.links: list[Buffer | Call | Parameter] = []
         self._traded: dict[Buffer, str] = {}
         self._progress = self.slot("i64")
@@ -54,6 +57,12 @@ class _Step(Function):
 
     def base(self, home: str) -> str:
         return "%arena"
+
+    def stop_flag(self) -> str:
+        if not self._stop_flag:
+            self._stop_flag = self.slot("i64", 8)
+            self.entry.add(f"store i64 0, ptr {self._stop_flag}")
+        return self._stop_flag
 
     def locate(self, buffer: Buffer) -> str:
         if buffer.home == "stack":
@@ -83,7 +92,7 @@ class _Step(Function):
     def run(self, block: CodeSection, steps: Sequence[Step]) -> None:
         for step in steps:
             if isinstance(step, Region):
-                emit_region(self, block, step)
+                emit_region(self, block, step, step in self._repeated)
             elif isinstance(step, Call):
                 self._call(block, step)
             elif isinstance(step, Repeat):

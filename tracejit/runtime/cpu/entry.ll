@@ -229,3 +229,28 @@ poll:
 later:
   ret i64 0
 }
+
+declare ptr @PyGILState_GetThisThreadState()
+
+; The same inside a region. Only the calling thread is Python's, and it tells the others by `%flag`.
+define i64 @tracejit_interrupted(ptr %flag) {
+entry:
+  %stopped = load atomic i64, ptr %flag monotonic, align 8
+  %goes_on = icmp eq i64 %stopped, 0
+  br i1 %goes_on, label %ask, label %stop
+ask:
+  %thread = call ptr @PyGILState_GetThisThreadState()
+  %is_worker = icmp eq ptr %thread, null
+  br i1 %is_worker, label %go, label %poll
+poll:
+  %status = call i64 @tracejit_poll()
+  %quiet = icmp eq i64 %status, 0
+  br i1 %quiet, label %go, label %tell
+tell:
+  store atomic i64 1, ptr %flag monotonic, align 8
+  br label %stop
+stop:
+  ret i64 1
+go:
+  ret i64 0
+}

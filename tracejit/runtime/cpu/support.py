@@ -11,7 +11,16 @@ from tracejit.runtime.cpu.host import host
 from tracejit.runtime.cpu.machine_code import compile_assembly, link
 
 STACK_ARENA_BYTES = 32 * 1024
-_SYMBOLS = "launch", "call_python", "give_up", "poll", "parallel", "clear_pool"
+_SYMBOLS = (
+    "launch",
+    "call_python",
+    "give_up",
+    "poll",
+    "interrupted",
+    "parallel",
+    "share_out",
+    "clear_pool",
+)
 
 
 @cache

@@ -122,6 +122,12 @@ done:
 }
 
 define void @tracejit_parallel(ptr %function, ptr %frame, i64 %parts) {
+  call void @tracejit_share_out(ptr %function, ptr %frame, i64 %parts, ptr null)
+  ret void
+}
+
+; With a `%flag`, the caller goes on looking for Ctrl-C while it waits for the workers.
+define void @tracejit_share_out(ptr %function, ptr %frame, i64 %parts, ptr %flag) noinline {
 entry:
   %attempt = cmpxchg ptr @pool, i64 0, i64 1 acquire monotonic
   %ours = extractvalue { i64, i1 } %attempt, 1
@@ -175,7 +181,7 @@ take_back:
   call void %function(ptr %frame, i64 %theirs)
   br label %collecting
 watch:
-  %spins = phi i64 [ 0, %collect ], [ %spun, %spin ], [ %spun, %yield ]
+  %spins = phi i64 [ 0, %collect ], [ %spun, %spin ], [ %spun, %yield ], [ %spun, %listen ]
   %state = load atomic i64, ptr %other acquire, align 8
   %finished = icmp eq i64 %state, 0
   br i1 %finished, label %collecting, label %spin
@@ -185,6 +191,10 @@ spin:
   br i1 %soon, label %watch, label %yield
 yield: ; the worker may need this very core
   call i32 @sched_yield()
+  %is_deaf = icmp eq ptr %flag, null
+  br i1 %is_deaf, label %watch, label %listen
+listen:
+  call i64 @tracejit_interrupted(ptr %flag)
   br label %watch
 done:
   store atomic i64 0, ptr @pool release, align 8

@@ -308,12 +308,14 @@ class Nest:
 
     A reduction is held in registers across the innermost loops that it reduces over. If
     `settle_every` is set, sums are folded into a compensated total after that many steps.
+    If `polled` is set, each step of the loop at that position looks for Ctrl-C.
     """
 
     loops: tuple[Loop, ...]
     stages: tuple[Stage, ...]
     settle_every: int = 0
     prefetches: tuple[Prefetch, ...] = ()
+    polled: int | None = None
 
     def held_from(self, stage: Stage) -> int:
         """How many loops lie outside those that `stage` is held in registers across."""
@@ -349,6 +351,7 @@ class Region:
     keeps_rows: bool = False  # one part gets all the tiles along the last axis
     work: int = 0
     threaded_work: int = 0
+    poll_every: int = 0  # tiles between two looks for Ctrl-C, if it takes any
 
     @property
     def all_nests(self) -> list[Nest]:

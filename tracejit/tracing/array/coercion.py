@@ -29,6 +29,16 @@ from tracejit.tracing.core.state import current_trace
 
 _DTYPES = frozenset(map(np.dtype, DTYPE_CODES))
 
+# These make an array of a list before all else, as every ufunc does.
+_ON_ARRAYS = frozenset(
+    {"array", "asanyarray", "asarray", "ascontiguousarray", "fromiter", "ravel", "reshape"}
+    | {"all", "amax", "amin", "any", "argmax", "argmin", "max", "min", "ptp", "sort"}
+    | {"average", "mean", "median", "percentile", "prod", "quantile", "std", "sum", "var"}
+    | {"nanmax", "nanmean", "nanmin", "nanstd", "nansum", "nanvar", "clip", "where"}
+    | {"cumprod", "cumsum", "diff", "interp", "trapezoid", "cov", "corrcoef", "transpose"}
+    | {"dot", "inner", "norm", "outer", "vdot", "logsumexp", "softmax", "shape", "size"}
+)
+
 
 class LongList:
     """A list that can give itself as an array, with no look at each item."""
@@ -36,6 +46,14 @@ class LongList:
     def argument_of(self, function: Any) -> Any:
         """What the rule of a library's function, which only reads it, is given in its place."""
         raise NotImplementedError
+
+    def for_conversion(self, dtype: DTypeLike | None) -> Any:
+        """What `np.array` converts to this dtype in its place."""
+        return self.argument_of(np.array)
+
+
+def takes_array(function: Any) -> bool:
+    return isinstance(function, np.ufunc) or getattr(function, "__name__", "") in _ON_ARRAYS
 
 
 def supported(dtype: DTypeLike) -> np.dtype[Any]:
@@ -52,7 +70,7 @@ def supported(dtype: DTypeLike) -> np.dtype[Any]:
 def to_value(x: Any, dtype: DTypeLike | None = None) -> Value:
     """The contents of `np.array(x, dtype)`."""
     if isinstance(x, LongList):
-        x = x.argument_of(np.array)
+        x = x.for_conversion(dtype)
     if type(x) is UnionTracer and dtype is not None:
         is_real = x.wide.dtype.kind != "c" or np.dtype(dtype).kind == "c"
         x = x.widened() if is_real or unions.shares_dtype() else x.settled()

@@ -1,7 +1,8 @@
 """Mirrors of tuples, lists, dicts, sets and deques.
 
 An argument is copied whole, since its structure is part of the signature. A captured list or dict
-is read only as far as the code looks, so that a growing history or a large table costs nothing.
+is read only as far as the code looks, so that a growing history or a large table costs nothing. So
+is a long list of numbers among the arguments, which is one array for as long as it is only read.
 """
 
 from __future__ import annotations
@@ -16,9 +17,12 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.tracing.array import Tracer, as_array, static, to_number
-from tracejit.tracing.array.coercion import LongList
+from tracejit.ir import Value
+from tracejit.tracing.array import ArrayTracer, Tracer, as_array, static, to_number
+from tracejit.tracing.array.coercion import LongList, takes_array
+from tracejit.tracing.capture import number_lists
 from tracejit.tracing.capture.constants import is_constant, same
+from tracejit.tracing.capture.inputs import Inputs
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.script import Place, Role, Script
 from tracejit.tracing.capture.tables import (
@@ -33,6 +37,8 @@ from tracejit.tracing.capture.tables import (
 CONTAINERS = frozenset({tuple, list, dict, set, deque, OrderedDict, defaultdict, Counter})
 # Python has `frozendict` from 3.15 on.
 FROZEN_MAPPINGS = (MappingProxyType, getattr(builtins, "frozendict", MappingProxyType))
+_LARGE = 64  # items of a container that is not read whole for its length, or for a few items
+_CONSTRUCTORS = "array", "asarray", "asanyarray", "ascontiguousarray"
 
 
 def mirror_elements(capture: Capture, items: Any, place: Place) -> list[Any]:
@@ -89,14 +95,21 @@ def mirror_container(capture: Capture, original: Any, place: Place) -> Any:
     script.require_type(place, original)
     if kind is tuple:
         return capture.remember(original, place, tuple(mirror_elements(capture, original, place)))
-    if place.role is not Role.ARGUMENT:
-        if kind is list:
-            return capture.remember(original, place, CapturedList(capture, original, place))
-        if kind is dict and all(map(is_constant, original)):
-            return capture.remember(original, place, CapturedDict(capture, original, place))
+    if kind is list and (place.role is not Role.ARGUMENT or _table(capture, original, place)):
+        return capture.remember(original, place, CapturedList(capture, original, place))
+    if kind is dict and place.role is not Role.ARGUMENT and all(map(is_constant, original)):
+        return capture.remember(original, place, CapturedDict(capture, original, place))
     private = kind()
     fill(capture, original, place, capture.remember(original, place, private))
     return private
+
+
+def _table(capture: Capture, items: list[Any], place: Place) -> Any:
+    """The array and the form of a long list whose numbers are run-time values, or None."""
+    may_pack = place.role is Role.ARGUMENT and Inputs.of(capture.trace).packs_arguments
+    if len(items) < number_lists.LONG or not may_pack or capture.trace.hints.compares_identity:
+        return None
+    return number_lists.as_table(items)
 
 
 def elements(items: Any, indices: Iterable[Any]) -> list[Any]:
@@ -162,13 +175,15 @@ class ListStandIn(_StandIn, UserList[Any], LongList):
 
 
 class CapturedList(ListStandIn):
-    """Appending, and reading the length or the last element, leave the rest of the list unread."""
+    """Appending, and reading the length or a few items, leave the rest of the list unread."""
 
     def __init__(self, capture: Capture, original: list[Any], place: Place) -> None:
         self._capture, self._original, self.place = capture, original, place
         self._appended: Any = []
         self._private: list[Any] | None = None
         self._conditions: list[str] = []
+        self._items: dict[int, Any] = {}
+        self._table = _table(capture, original, place)
         capture.copies.append(self)
 
     @property
@@ -202,11 +217,61 @@ class CapturedList(ListStandIn):
         return list(self._appended if type(self._appended) is list else self._appended.held())
 
     def __getitem__(self, index: Any) -> Any:
+        is_integer = isinstance(index, Tracer) and not index.ndim and index.dtype.kind in "iu"
+        is_inside = type(index) is int and -len(self._original) <= index < len(self._original)
+        if (is_integer or is_inside) and self.has_rows():
+            return self.item(index)
         if isinstance(index, Tracer):
             return element(self.data, index)
-        if self._private is not None or type(index) is not int or index != -1 or not self:
+        if self._private is not None or type(index) is not int:
             return self.data[index]
-        return self._appended[-1] if self._appended else self._last
+        if index == -1 and self:
+            return self._appended[-1] if self._appended else self._read(index)
+        is_few = len(self._items) < _LARGE < len(self._original)
+        return self._read(index) if is_inside and index >= 0 and is_few else self.data[index]
+
+    def has_rows(self) -> bool:
+        return self.is_table() and self._table[0].ndim == len(self._table[1].kinds) == 1
+
+    def item(self, index: Any) -> Any:
+        if not self.has_rows():
+            return self[index]
+        (kind,), number = self._table[1].kinds, ArrayTracer(self._numbers)[index]
+        return to_number(number, kind) if kind in (bool, int, float) else number
+
+    def length_test(self) -> Callable[[], bool]:
+        count = len(self._original)
+        return lambda: self.length() == count
+
+    def argument_of(self, function: Any) -> Any:
+        if not self.is_table() or not takes_array(function) or function is np.fromiter:
+            return self.data
+        return self if function.__name__ in _CONSTRUCTORS else ArrayTracer(self._numbers)
+
+    def for_conversion(self, dtype: Any) -> Any:
+        """NumPy checks that each number of a list fits an integer dtype, and casts an array's."""
+        if not self.is_table():
+            return self.data
+        is_unchecked = dtype is None or np.dtype(dtype).kind in "bfc"
+        is_cast = is_unchecked or np.dtype(dtype) == self._table[1].dtype
+        return ArrayTracer(self._numbers) if is_cast else self.data
+
+    def is_table(self) -> bool:
+        """Whether it is still as it was passed. Another name could have changed one of its rows."""
+        is_plain = self._private is None and type(self._appended) is list and not self._appended
+        if not (self._table and is_plain) or self._items:
+            return False
+        if not self._table[1].has_lists:
+            return True
+        lists = (x for x in self._capture.copies if isinstance(x, Collection | CapturedList))
+        return not self._capture.trace.speculative and not any(x.changes() for x in lists)
+
+    @cached_property
+    def _numbers(self) -> Value:
+        script, (table, form) = self._capture.script, self._table
+        code = script.call(number_lists.table_of, self.place.code, script.constant(form))
+        place = self.place._replace(code=script.read(code, table))
+        return Inputs.of(self._capture.trace).small(table, place).value
 
     def length(self) -> Any:
         """Like any captured number, this is a run-time value once it is seen to change."""
@@ -219,16 +284,26 @@ class CapturedList(ListStandIn):
     @cached_property
     def _first_length(self) -> Any:
         count, place = len(self._original), self.place
+        if place.role is Role.ARGUMENT:  # its length is part of the signature
+            self._capture.script.require(f"len({place.code}) == {count}")
+            return count
         code = self._capture.script.read(f"len({place.code})", count)
         self._conditions.append(f"len({place.code}) == {code}")
         return self._capture.mirror(count, Place(code, f"len({place.label})", place.role))
 
-    @cached_property
-    def _last(self) -> Any:
-        item, place = self._original[-1], self.place
-        code = self._capture.script.read(f"{place.code}[-1]", item)
-        self._conditions.append(f"{place.code} and {place.code}[-1] is {code}")
-        return self._capture.mirror(item, Place(code, place.named(-1), place.role))
+    def _read(self, index: int) -> Any:
+        if index not in self._items:
+            item, place = self._original[index], self.place
+            code = self._capture.script.read(f"{place.code}[{index}]", item)
+            is_there = f"len({place.code}) > {max(index, 0)}"
+            self._conditions.append(f"{is_there} and {place.code}[{index}] is {code}")
+            place = Place(code, place.named(index), place.role)
+            self._items[index] = self._capture.mirror(item, place)
+        return self._items[index]
+
+    def __len__(self) -> int:
+        is_known = self.place.role is Role.ARGUMENT and type(self._appended) is list
+        return self.length() if is_known else len(self.data)
 
     def __bool__(self) -> bool:
         if self._private is not None or self._appended:
@@ -237,6 +312,8 @@ class CapturedList(ListStandIn):
         return bool(self._original)
 
     def __iter__(self) -> Iterator[Any]:
+        if self.has_rows():
+            self._capture.trace.trace_loops_once(f"`{self.place.label}` is a long list")
         return iter(self.data)
 
     def changes(self) -> list[Any]:
@@ -286,7 +363,24 @@ class CapturedDict(_StandIn, MutableMapping[Any, Any]):
         return reversed(self.data)
 
     def __len__(self) -> int:
-        return len(self.data)
+        table = self._table
+        if len(table.original) <= _LARGE or not self._has_its_keys():
+            return len(self.data)
+        table.capture.script.require(f"len({table.source}) == {len(table.original)}")
+        return len(table.original)
+
+    def __bool__(self) -> bool:
+        table = self._table
+        if not (table.original and self._has_its_keys()):
+            return bool(self.data)
+        table.capture.script.require(table.source)
+        return True
+
+    def _has_its_keys(self) -> bool:
+        """Whether the copy is partial, and the code has added no key and deleted none."""
+        table = self._table
+        is_plain = type(table.original) is dict and not table.complete
+        return is_plain and dict.keys(table.private) == table.loaded.keys()
 
     def __or__(self, other: Any) -> Any:
         return self.data | dict(other)

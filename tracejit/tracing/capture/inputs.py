@@ -36,7 +36,7 @@ class Inputs(TracePart):
 
     def __init__(self, capture: Capture, packs_arguments: bool = True) -> None:
         super().__init__(capture.trace)
-        self._capture, self._packs_arguments = capture, packs_arguments
+        self._capture, self.packs_arguments = capture, packs_arguments
         self.all: list[Input] = []
         self.by_cell: dict[Cell, Input] = {}
         self.row_labels: dict[Value, list[str]] = {}
@@ -60,7 +60,7 @@ class Inputs(TracePart):
         kind = type(item), array.shape, array.dtype, place.role
         self._counts[kind] += 1
         row = self._counts[kind] - packs.SINGLES - 1
-        is_apart = place.role is Role.ARGUMENT and not self._packs_arguments
+        is_apart = place.role is Role.ARGUMENT and not self.packs_arguments
         if row < 0 or is_apart or array.size > packs.LARGEST_ROW:
             value = self._declare(item, place).value
         else:

@@ -20,7 +20,7 @@ from tracejit.ops.traps import active_filters
 from tracejit.tracing.array import Tracer, find_rule, rule
 from tracejit.tracing.array.compounds import Compound
 from tracejit.tracing.array.loans import Loans
-from tracejit.tracing.capture.containers import ListStandIn
+from tracejit.tracing.capture.containers import CapturedList, ListStandIn
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.script import Place, Role
 from tracejit.tracing.capture.tables import ABSENT
@@ -176,6 +176,8 @@ class Router(LibraryCalls):
             return self._capture.trace.dependence(item.value) is Dependence.ARGUMENT
         if issubclass(type(item), Compound):
             item = item.held()
+        if type(item) is CapturedList and item.is_table():
+            return True
         return isinstance(item, list | tuple) and any(map(self.varies, item))
 
     def _draw(self, function: Any, owner: Foreign | None, args: Any, kwargs: dict[str, Any]) -> Any:

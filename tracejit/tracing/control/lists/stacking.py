@@ -11,20 +11,6 @@ from tracejit.tracing.capture.containers import ListStandIn
 from tracejit.tracing.control.lists.rows import HOLE, Rows
 from tracejit.tracing.core.state import current_trace
 
-# These make an array of a list before all else, as every ufunc does.
-_ON_ARRAYS = frozenset(
-    {"array", "asanyarray", "asarray", "ascontiguousarray", "fromiter", "ravel", "reshape"}
-    | {"all", "amax", "amin", "any", "argmax", "argmin", "max", "min", "ptp", "sort"}
-    | {"average", "mean", "median", "percentile", "prod", "quantile", "std", "sum", "var"}
-    | {"nanmax", "nanmean", "nanmin", "nanstd", "nansum", "nanvar", "clip", "where"}
-    | {"cumprod", "cumsum", "diff", "interp", "trapezoid", "cov", "corrcoef", "transpose"}
-    | {"dot", "inner", "norm", "outer", "vdot", "logsumexp", "softmax", "shape", "size"}
-)
-
-
-def takes_array(function: Any) -> bool:
-    return isinstance(function, np.ufunc) or getattr(function, "__name__", "") in _ON_ARRAYS
-
 
 def stacked(rows: Rows, count: int) -> ArrayTracer | None:
     """`np.array` of the first `count` items, if that is one operation."""

@@ -16,7 +16,7 @@ from tracejit.ir import Source, Value, current_builder
 from tracejit.ops.primitive import BOOL, INDEX
 from tracejit.tracing.array import ArrayTracer, Flavour, NumberTracer, to_value
 from tracejit.tracing.array.cells import clock
-from tracejit.tracing.array.coercion import require
+from tracejit.tracing.array.coercion import require, takes_array
 from tracejit.tracing.array.views import Position
 from tracejit.tracing.capture.containers import ListStandIn, element
 from tracejit.tracing.capture.script import Script
@@ -227,7 +227,7 @@ class TracedList(ListStandIn):
 
     def argument_of(self, function: Any) -> Any:
         rows = self._buffered()
-        found = rows and stacking.takes_array(function) and stacking.stacked(rows, len(self))
+        found = rows and takes_array(function) and stacking.stacked(rows, len(self))
         return found if isinstance(found, ArrayTracer) else list(self)
 
     def expression(self, script: Script, export: Export) -> str:

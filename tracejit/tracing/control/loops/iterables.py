@@ -97,7 +97,7 @@ def indexed(items: Any) -> Indexed | None:
         return _range(lambda: items, items.start, items.stop, items.step)
     if isinstance(items, ArrayTracer) and items.ndim:
         return Indexed([known(length(items))], items.__getitem__, lambda: items)
-    if kind in (list, tuple, CapturedList):
+    if kind in (list, tuple) or (kind is CapturedList and not items.has_rows()):
         return _table(items.data if kind is CapturedList else items, lambda: items)
     if issubclass(kind, ListStandIn) and (items.has_rows() or len(items) >= _SHORTEST_TABLE):
         return Indexed([items.length()], items.item, lambda: items, [items.length_test()])
