@@ -19,6 +19,7 @@ from bench.back_ends import back_ends
 from bench.beside_numba import nests, passes
 from bench.dialect import Dialect
 from bench.findings import Finding, growth
+from bench.frames import frames
 from bench.markdown import number, table
 from bench.products import products
 from bench.solvers import solvers
@@ -177,6 +178,7 @@ STUDIES = {
         start,
         back_ends,
         solvers,
+        frames,
     )
 }
 

@@ -26,6 +26,10 @@ class Labelled(Compound):
         """Its name in the script, if that has it before the graph runs."""
         return None
 
+    def indexed(self) -> tuple[int, Callable[[Any], Any], Callable[[], Any]] | None:
+        """For a loop: the count, the item at a position that may be traced, and an iterable."""
+        return None
+
     def flattened(self) -> tuple[list[Any], Callable[[Sequence[Any]], Any]]:
         """Its arrays of numbers, and a function that makes its like from others."""
         raise NotImplementedError

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 import functools
+import operator
 from typing import Any
 
 from tracejit.tracing.array.compounds import Labelled
 from tracejit.tracing.capture.constants import is_constant
 from tracejit.tracing.core.refusal import refuse
 from tracejit.tracing.labelled import tables, writes
+from tracejit.tracing.labelled.alignment import labels
+from tracejit.tracing.labelled.columns import Column
 from tracejit.tracing.labelled.data import Datum, Opening, leaves, mapped
 from tracejit.tracing.labelled.kinds import Kind
 from tracejit.tracing.labelled.operations import (
     RULES,
+    Method,
     Through,
     blank,
     lifted,
@@ -20,7 +24,7 @@ from tracejit.tracing.labelled.operations import (
     require_pure,
     unwrapped,
 )
-from tracejit.tracing.labelled.stand_in import StandIn, is_stand_in
+from tracejit.tracing.labelled.stand_in import StandIn, is_stand_in, series
 
 INDEXERS = frozenset({"loc", "iloc", "at", "iat"})
 
@@ -79,6 +83,23 @@ class Accessor(Labelled):
 
     def __truediv__(self, other: Any) -> Any:
         return self._call("__truediv__", other)
+
+
+class Categories(Labelled):
+    """`series.cat`, whose codes are read in place, as any column of numbers is."""
+
+    def __init__(self, owner: Any) -> None:
+        self._owner = owner
+
+    def recipe(self) -> Any:
+        refuse("uses what `cat` gives as a value", "Use one of its attributes.")
+
+    def __getattr__(self, name: str) -> Any:
+        owner = self._owner
+        if name == "codes":
+            codes = Column(data=owner._column.data.view(operator.attrgetter("_ndarray")))
+            return series(labels(owner, 0), None, codes)
+        return getattr(perform("Series.cat", Method("cat", False), [], [owner], {}), name)
 
 
 def _examples(item: Any) -> Any:

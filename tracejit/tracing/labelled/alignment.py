@@ -6,6 +6,8 @@ the script asks whether they are equal, and only if they are not does the librar
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -66,6 +68,8 @@ def aligned(first: StandIn, second: StandIn, join: str, axis: int = 1) -> tuple[
         raise Unfit("of objects whose labels differ")
     along = axis if first._kind is not second._kind else None
     new_first, new_second = moved(_align, [first, second], ((join, along), {}))
+    if join == "left" and shape_of(new_first) != shape_of(first):
+        raise Unfit("with labels that repeat")
     return first if join == "left" else new_first, new_second
 
 
@@ -97,6 +101,10 @@ def of_tables(operands: Sequence[Any], join: str, axis: int) -> tuple[StandIn, R
         )
     for table in tables:
         table._column.values()
+    if labels(model, 0).is_deferred and all(
+        is_stand_in(x, Kind.SERIES) or not np.ndim(x) for x in operands
+    ):
+        return model, Rows([operands], [])  # to ask for the length would guard it
     return model, Rows([operands], [model._column.shape])
 
 
@@ -153,11 +161,10 @@ def _align_grids(grids: list[Any], join: str) -> Any:
     return kinds.xarray().align(*grids, join=join)
 
 
-def _combined(join: str, first: Any, *others: Any) -> Any:
-    result = first
-    for other in others:
-        result = result == other if join == "truth" else result * other
-    return result
+def _combined(keeps_name: bool, first: Any, *others: Any) -> Any:
+    result = functools.reduce(operator.mul, others, first)
+    is_named = keeps_name and kinds.kind_of(result) is Kind.DATA_ARRAY
+    return result.rename(first.name) if is_named else result
 
 
 def aligned_grids(operands: Sequence[Any], join: str) -> list[Any]:
@@ -176,18 +183,14 @@ def along(values: Any, own: Sequence[Any], dims: Sequence[Any]) -> Any:
     return ordered[tuple(slice(None) if name in own else None for name in dims)]
 
 
-def of_grids(operands: Sequence[Any], join: str) -> tuple[StandIn, Rows]:
+def of_grids(operands: Sequence[Any], join: str, keeps_name: bool) -> tuple[StandIn, Rows]:
     operands = aligned_grids(operands, join)
     grids = [x for x in operands if is_stand_in(x, *GRIDS)]
     if len(grids) == 1 and join == "left":
         model = grids[0]
     else:
-        model = labels_from(_combined, join, *blank(grids), *[1] * (len(grids) == 1))
-        if (
-            any(x._parts.coordinates is grids[0]._parts.coordinates for x in grids[1:])
-            or not grids[1:]
-        ):
-            model = _sharing_coordinates(model, grids)
+        model = labels_from(_combined, keeps_name, *blank(grids), *[1] * (len(grids) == 1))
+        model = _sharing_coordinates(model, grids)
     rows = Rows([], [])
     for name, (dims, column) in variables(model).items():
         row = []

@@ -85,10 +85,12 @@ def nullable(result: Any, missing: Any) -> Column:
     return Column(result, np.broadcast_to(missing, result.shape).copy())
 
 
-def elementwise(compute: Compute, operands: Sequence[Any], join: str, axis: int = 1) -> StandIn:
+def elementwise(
+    compute: Compute, operands: Sequence[Any], join: str, axis: int = 1, keeps_name: bool = False
+) -> StandIn:
     """`compute` takes numbers and columns. `join` is as in `alignment`."""
     if any(is_stand_in(x, *GRIDS) for x in operands):
-        model, rows = alignment.of_grids(operands, join)
+        model, rows = alignment.of_grids(operands, join, keeps_name or join == "left")
     else:
         model, rows = alignment.of_tables(operands, join, axis)
     columns = [compute(*map(operand, row)) for row in rows.operands]
@@ -195,7 +197,7 @@ def _round(this: StandIn, decimals: Any = 0, out: None = None) -> Any:
 def absence(name: str, this: StandIn) -> Any:
     def compute(column: Column) -> Column:
         absent = column.absent()
-        absent = call(np.zeros, column.shape, bool) if absent is None else absent.copy()
+        absent = np.zeros_like(column.values(), bool) if absent is None else absent.copy()
         return Column(absent if name.startswith("is") else ~absent)
 
     result = elementwise(compute, [this], "left")
@@ -245,7 +247,9 @@ def _as_pandas(old: Column, new: Column) -> Column:
 def _where_in_grid(this: StandIn, cond: Any, other: Any = np.nan) -> Any:
     cond, other = (x(this) if callable(x) else x for x in (cond, other))
     join = "inner" if other is np.nan else "exact"
-    return elementwise(lambda x, test, y: _chosen(test, x, y), [this, cond, other], join)
+    return elementwise(
+        lambda x, test, y: _chosen(test, x, y), [this, cond, other], join, keeps_name=True
+    )
 
 
 @rule("xarray", "where", first=True)
@@ -299,7 +303,7 @@ def _clip(
         for bound, extreme in ((low, np.maximum), (high, np.minimum)):
             if bound is not None:  # one that is NaN is no bound
                 x = np.where(call(np.isnan, bound), x, extreme(x, bound))
-        return _as_pandas(column, Column(x, column.missing))
+        return _as_pandas(column, nullable(x.copy(), column.missing))
 
     return elementwise(compute, [this, *bounds], "left", axis_of(axis))
 

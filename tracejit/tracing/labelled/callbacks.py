@@ -1,4 +1,4 @@
-"""Rows one at a time, and the methods that call a function of the user's: `map`, `apply`, `pipe`.
+"""The methods that run code of the user's: `map`, `apply`, `pipe` and `query`.
 
 The function is traced once for each element, row or column. The library then puts the results
 together, by running the method again with a function that only hands them out in turn.
@@ -6,8 +6,6 @@ together, by running the method again with a function that only hands them out i
 
 from __future__ import annotations
 
-import collections
-import itertools
 import re
 from typing import Any
 
@@ -19,12 +17,12 @@ from tracejit.tracing.core.refusal import refuse
 from tracejit.tracing.core.user_code import user_frame
 from tracejit.tracing.labelled import kinds
 from tracejit.tracing.labelled.alignment import labels, shape_of
-from tracejit.tracing.labelled.columns import Cells, Column, Unfit
-from tracejit.tracing.labelled.conversions import python_numbers
+from tracejit.tracing.labelled.columns import Column, Unfit
 from tracejit.tracing.labelled.data import Datum
 from tracejit.tracing.labelled.kinds import GRIDS, TABLES, Kind
 from tracejit.tracing.labelled.operations import Method, blank, lifted, mirrored, rule, unwrapped
 from tracejit.tracing.labelled.positions import moved
+from tracejit.tracing.labelled.rows import cells
 from tracejit.tracing.labelled.stand_in import StandIn, is_stand_in, series
 from tracejit.tracing.labelled.tables import column_at, columns_at
 from tracejit.tracing.libraries.proxies import original_of
@@ -40,38 +38,6 @@ def _pipe(this: StandIn, func: Any, /, *args: Any, **kwargs: Any) -> Any:
     if type(func) is tuple:
         return func[0](*args, **{func[1]: this}, **kwargs)
     return func(this, *args, **kwargs)
-
-
-def _cells(column: Column) -> list[Any]:
-    if column.data and (column.type[0] is None or column.type[1]):
-        return mirrored(Datum.of(_listed, column.data))
-    return python_numbers(column)
-
-
-def _listed(array: Any) -> list[Any]:
-    return list(kinds.pandas().Series(array))
-
-
-@rule(Kind.FRAME, "itertuples", first=True)
-def _tuples(this: StandIn, index: bool = True, name: Any = "Pandas") -> Any:
-    fields, columns = list(labels(this, 1).pinned()), list(map(_cells, this._parts.columns))
-    if index:
-        fields, columns = ["Index", *fields], [labels(this, 0).view(list).pinned(), *columns]
-    rows = zip(*columns, strict=True)
-    if name is None:
-        return list(rows)
-    return list(itertools.starmap(collections.namedtuple(name, fields, rename=True), rows))
-
-
-@rule(Kind.FRAME, "iterrows", first=True)
-def _rows(this: StandIn) -> Any:
-    header, names = Datum(labels(this, 1).pinned()), labels(this, 0).view(list).pinned()
-    types = {column.type for column in this._parts.stored}
-    if all(dtype is not None and dtype.kind != "b" and not has_mask for dtype, has_mask in types):
-        columns = [Column(row.copy()) for row in this._dense().values()]
-    else:
-        columns = [Cells(row) for row in zip(*map(_cells, this._parts.columns), strict=True)]
-    return [(name, series(header, name, row)) for name, row in zip(names, columns, strict=True)]
 
 
 def _is_number(item: Any) -> bool:
@@ -109,7 +75,7 @@ def _map(
         x
         if na_action and Capture.current().library(kinds.pandas().isna)(x)
         else as_traced(func)(x, *args, **kwargs)
-        for x in _cells(this._column)
+        for x in cells(this._column)
     ]
     if any(map(is_stand_in, results)):
         return moved(handing_out, [blank(this), results], ((None, name), {}))
@@ -138,7 +104,7 @@ def _apply(
         return func(this, *args, **kwargs)
     options = {"axis": axis, "result_type": kwargs.pop("result_type", None)}
     by_row = axis in (1, "columns")
-    parts = [part for _, part in (_rows(this) if by_row else this.items())]
+    parts = [part for _, part in (this.iterrows() if by_row else this.items())]
     results = unwrapped([func(x.to_numpy() if raw else x, *args, **kwargs) for x in parts])
     if all(map(_is_number, results)) and options["result_type"] != "broadcast":
         return _gathered(labels(this, int(not by_row)), None, results)
@@ -151,6 +117,21 @@ def _apply(
 def _map_frame(this: StandIn, func: Any, **kwargs: Any) -> Any:
     count = len(this._parts.columns)
     return this._holding([column_at(this, k).map(func, **kwargs)._column for k in range(count)])
+
+
+@rule(Kind.FRAME, "fillna astype round isna isnull notna notnull", named=True)
+def _by_column(name: str, this: StandIn, option: Any = None) -> Any:
+    """Beside columns of text, or with an option for each column in a dict."""
+    if is_stand_in(option):
+        raise Unfit
+    columns = []
+    for key, column in this.items():
+        if type(option) is not dict:
+            column = getattr(column, name)(*[option] * (option is not None))
+        elif key in option:
+            column = getattr(column, name)(option[key])
+        columns.append(column._column.copy())
+    return this._holding(columns)
 
 
 @rule(TABLES, "agg aggregate")

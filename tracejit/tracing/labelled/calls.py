@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import sys
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
+from tracejit.tracing.array.compounds import Compound
 from tracejit.tracing.capture.constants import is_constant
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.script import Place
@@ -14,10 +14,10 @@ from tracejit.tracing.capture.tables import ABSENT
 from tracejit.tracing.core.refusal import refuse
 from tracejit.tracing.core.state import Trace
 from tracejit.tracing.labelled import callbacks, functions, grids, kinds, masked, snapshots, writes  # noqa: F401 (some only register rules)
-from tracejit.tracing.labelled.accessors import INDEXERS, Accessor
+from tracejit.tracing.labelled.accessors import INDEXERS, Accessor, Categories
 from tracejit.tracing.labelled.alignment import labels
 from tracejit.tracing.labelled.columns import Ledger
-from tracejit.tracing.labelled.data import Datum, Opening, leaves, mapped
+from tracejit.tracing.labelled.data import Datum, Opening, leaves
 from tracejit.tracing.labelled.kinds import GRIDS, TABLES, Kind
 from tracejit.tracing.labelled.operations import (
     RULES,
@@ -29,7 +29,7 @@ from tracejit.tracing.labelled.operations import (
     require_pure,
     unwrapped,
 )
-from tracejit.tracing.labelled.stand_in import ARITHMETIC, Operations, StandIn, is_stand_in
+from tracejit.tracing.labelled.stand_in import ARITHMETIC, Operations, StandIn
 from tracejit.tracing.libraries import policy
 from tracejit.tracing.libraries.proxies import Unsupported
 
@@ -42,7 +42,7 @@ def is_labelled(item: Any) -> bool:
     cls = type(item)
     if cls is np.ndarray:
         return item.dtype.kind in "OT"
-    if any(kinds.package(base) in kinds.PACKAGES for base in cls.__mro__):
+    if kinds.is_theirs(cls):
         return not (is_constant(item) or isinstance(item, type))
     return cls is np.ma.MaskedArray and item.dtype.kind in "biufc"
 
@@ -71,6 +71,10 @@ def adopt(trace: Trace, item: Any) -> Any:
 
 
 class Calls(Operations):
+    """`passed` is a function that is about to be given stand-ins as they are."""
+
+    passed: Any = None
+
     @classmethod
     def begun(cls, trace: Trace) -> Any:
         return trace.parts.get(cls) or cls(trace)
@@ -83,9 +87,15 @@ class Calls(Operations):
         cls, kind = owner.__class__, owner._kind
         member = next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
         if member is None and kind is not Kind.OTHER:
+            if (whole := owner._whole) and whole.is_live and whole.view(_has_own, name).pinned():
+                return Capture.current().mirror_attribute(
+                    whole.place(), name, getattr(whole.real, name)
+                )
             if name.startswith("_") or not _has_item(owner, name):
                 raise AttributeError(f"{cls.__name__!r} object has no attribute {name!r}")
             return owner[name]
+        if kind is Kind.SERIES and name == "cat" and _is_categorical(owner):
+            return Categories(owner)
         if kind in (*TABLES, *GRIDS) and name in INDEXERS:
             return Accessor(owner, Opening(name, None, None, None))
         if kind in (*TABLES, *GRIDS) and name in _GROUPINGS:
@@ -96,7 +106,8 @@ class Calls(Operations):
             return lambda *args, **kwargs: self.method(owner, name, args, kwargs)
         require_pure(name, {})
         rules = RULES.get((kind, f".{name}"), [])
-        return perform(f"{cls.__name__}.{name}", Method(name, False), rules, [owner], {})
+        result = perform(f"{cls.__name__}.{name}", Method(name, False), rules, [owner], {})
+        return _Unchanging(result) if name in ("attrs", "encoding") else result
 
     def method(self, owner: StandIn, name: str, args: Any, kwargs: dict[str, Any]) -> Any:
         cls, rules = owner.__class__, RULES.get((owner._kind, name), [])
@@ -143,6 +154,18 @@ class Calls(Operations):
         return functions.call(function, args, kwargs, proceed)
 
 
+class _Unchanging(dict[Any, Any], Compound):
+    """A copy of an object's `attrs`, from which a write would not reach the object."""
+
+    def recipe(self) -> Any:
+        return dict, [dict(self)]
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        refuse("changes the `attrs` of an object in place", "Use `assign_attrs`, or do it outside.")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+
 def routed(
     capture: Capture, function: Any, args: Any, kwargs: Any, again: Any, owner: Any = None
 ) -> Any:
@@ -159,14 +182,12 @@ def routed(
     calls = trace.parts.get(Calls)
     if not (calls and calls.are_among(args, kwargs)):
         return ABSENT
-    if package not in policy.COMPUTING:
+    passed, calls.passed = calls.passed, None
+    if package not in policy.COMPUTING or passed is function:
         return ABSENT
 
     def proceed(*args: Any, **kwargs: Any) -> Any:
-        if calls.are_among(args, kwargs):
-            args, kwargs = mapped(
-                lambda x: calls.pinned(x) if is_stand_in(x) else x, (args, kwargs)
-            )
+        calls.passed = function if calls.are_among(args, kwargs) else None
         return again(function, args, kwargs)
 
     if owner is not None and (owner._place or owner._is_made):  # the script has no such method
@@ -180,11 +201,8 @@ def finish(trace: Trace) -> None:
 
 
 def _is_of_masked_arrays(function: Any) -> bool:
-    return (
-        getattr(sys.modules.get(masked.MODULE), getattr(function, "__name__", ""), None)
-        is function
-        is not getattr(np, function.__name__, None)
-    )
+    name = getattr(function, "__name__", "")
+    return getattr(np.ma, name, None) is function and vars(np).get(name) is not function
 
 
 def _call_of_package(
@@ -205,6 +223,15 @@ def _has_item(owner: StandIn, name: str) -> bool:
     if owner._kind is Kind.SERIES:
         return bool(Datum.of(_holds_name, labels(owner, 0), name).pinned())
     return owner._kind in GRIDS and Datum.of(hasattr, blank(owner), name).pinned()
+
+
+def _is_categorical(series: StandIn) -> bool:
+    data = series._column.data
+    return data is not None and data.view(type).pinned().__name__ == "Categorical"
+
+
+def _has_own(real: Any, name: str) -> bool:
+    return name in getattr(real, "__dict__", ())
 
 
 def _holds_name(index: Any, name: str) -> bool:

@@ -38,15 +38,18 @@ def usually(condition: Any) -> bool:
 
 class Ledger(TracePart):
     """
-    origins   The datum that a traced value is known to equal.
-    captured  The user's objects.
-    made      The data and the columns that the traced code has held.
-    views     Tracers that stand for another object's memory, and their first values.
+    origins     The datum that a traced value is known to equal.
+    selections  For an index and a traced mask, the mask and the labels that it keeps, as data.
+    captured    The user's objects.
+    columns     Those that objects hold.
+    unsplit     The objects that have not been taken apart into columns.
+    views       Tracers that stand for another object's memory, and their first values.
     """
 
     def __init__(self, trace: Trace) -> None:
         super().__init__(trace)
         self.origins: dict[Value, Datum] = {}
+        self.selections: dict[tuple[Datum, Value], tuple[Datum, Datum]] = {}
         self.captured: list[Datum] = []
         self.columns: dict[Column, None] = {}
         self.unsplit: dict[int, Datum] = {}
@@ -138,8 +141,10 @@ class Column:
     @staticmethod
     def within(matrix: Column, position: int) -> Column:
         """A view, which is taken again at each use, since that may be in another subgraph."""
-        column = Column()
+        column = Column(is_held=False)
         column._read = lambda: matrix.values()[:, position]
+        column._state, column.lend = matrix._state, matrix.lend  # type: ignore[method-assign]
+        column._first = matrix._state()
         column.probes = matrix.probes
         return column
 
@@ -163,11 +168,12 @@ class Column:
 
     @property
     def data(self) -> Datum | None:
-        return self._data if self.is_intact() or self._values is None else None
+        return self._data if self.is_intact() or self._is_replaced else None
 
     def equals(self, data: Datum) -> None:
         """Note another way to compute it, for work that has no rule."""
-        self._data = self._data or data
+        if self._data is None and self._read is None:
+            self._data = data
 
     @property
     def type(self) -> tuple[Any, bool]:
@@ -233,6 +239,7 @@ class Column:
         """In place. The two have one type and one shape."""
         self.source = user_source()  # type: ignore[assignment]
         self.since = self.since or clock()
+        other.retire()
         if self.type[0] is None:
             self.probes += filter(None, [self._data])
             self._data, self._loads, self._is_replaced = other.data, other.data, True
@@ -247,7 +254,7 @@ class Cells(Column):
 
     def __init__(self, items: Any) -> None:
         super().__init__(is_held=False)
-        self.items = list(items)
+        self.items = items
 
     type = property(lambda self: (None, False))
     shape = property(lambda self: (len(self.items),))

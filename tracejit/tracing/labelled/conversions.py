@@ -12,7 +12,7 @@ from tracejit.tracing.array.tracer import PYTHON_TYPES
 from tracejit.tracing.labelled import kinds
 from tracejit.tracing.labelled.alignment import are_equal, is_uniform, labels, shape_of
 from tracejit.tracing.labelled.arithmetic import LABELLED, absence
-from tracejit.tracing.labelled.columns import Cells, Column, Ledger, Unfit, holds
+from tracejit.tracing.labelled.columns import Cells, Column, Unfit, holds
 from tracejit.tracing.labelled.data import Datum, leaves
 from tracejit.tracing.labelled.kinds import GRIDS, TABLES, VECTORS, Kind
 from tracejit.tracing.labelled.operations import (
@@ -33,6 +33,8 @@ _ABSENT: Any = object()
 
 @rule(_ARRAYS, ".shape .ndim .size __len__", first=True, named=True)
 def _size(name: str, this: StandIn) -> Any:
+    if name == ".ndim" and this._kind in TABLES:
+        return 1 if this._kind is Kind.SERIES else 2
     if name == "__len__" and this._kind in TABLES and this._whole is not None:
         return labels(this, 0).view(len).pinned()
     shape = shape_of(this)
@@ -110,12 +112,16 @@ def to_array(
         return x.copy("K") if x is held else x
     if this._kind is Kind.FRAME and not parts.matrix and not is_uniform(this):
         return x
+    is_stacked = this._kind is Kind.FRAME and not parts.matrix  # so it may or may not be a copy
     if kinds.copies_on_write(this._kind):
-        if this._kind is Kind.FRAME and not parts.matrix:  # it may or may not be a copy
-            return Ledger.current().forbid_writes(x)
-        return read_only_view(x, lambda value: value, x.layout)
+        return x if is_stacked else read_only_view(x, lambda value: value, x.layout)
+    if is_stacked:
+        column.probes.append(Datum(np.zeros(1)))
+        for each in parts.columns:
+            each.probes.append(column.probes[0])
+            column.probes += filter(None, [each.data])
     column.lend()
-    return x if this._kind is not Kind.FRAME or parts.matrix else Ledger.current().forbid_writes(x)
+    return x
 
 
 def operand_for(item: Any) -> Any:

@@ -91,7 +91,8 @@ class Datum:
         self._views: dict[Any, Datum] = {}
         self._stable: str | None = None
         self._input: ArrayTracer | None = None
-        self._is_pinned = False
+        self._is_pinned = self.is_deferred = False
+        self._make: Callable[[], Datum] | None = None
 
     @staticmethod
     def of(function: Any, /, *args: Any, **kwargs: Any) -> Datum:
@@ -104,6 +105,13 @@ class Datum:
         datum.label = next((x.label for x in sources if x.label), "")
         if any(x.role is Role.ARGUMENT for x in sources):
             datum.role = Role.ARGUMENT
+        return datum
+
+    @staticmethod
+    def deferred(make: Callable[[], Datum]) -> Datum:
+        """What `make()` gives, which adds a guard, and so is called only if there is need."""
+        datum = Datum()
+        datum.is_fixed, datum.is_deferred, datum._make = False, True, make
         return datum
 
     def view(self, function: Any, *args: Any) -> Datum:
@@ -142,7 +150,7 @@ class Datum:
             raise
 
     def code(self) -> str:
-        """Its name in the script, under a guard on its class."""
+        """Its name in the script."""
         script, _ = Capture.current().script, self.real
         for datum in self._behind(lambda x: x._code is None and not x.is_fixed):
             if datum.is_live:
@@ -187,7 +195,7 @@ class Datum:
         """Of an array of numbers. Each is a new one, and no write to it reaches the array."""
         if self._input is None:
             # The script works on snapshots, which may be laid out otherwise than the originals.
-            read = self if self.is_live else Datum.of(np.array, self, order="C")
+            read = self if self.is_live else Datum.of(_contiguous, self)
             self._input = Inputs.current().array(read.real, read.place())
         tracer = ArrayTracer(self._input.value, layout_of(self.real))
         tracer.cell.is_input = True
@@ -199,11 +207,23 @@ class Datum:
         pending = [self] if is_wanted(self) else []
         while pending:
             top = pending[-1]
+            if top._make:
+                top._sources, top._make = [top._make()], None
+                top._step = _Step(_same, ((_Hole(0),), {}))
             if missing := [x for x in top._sources if x not in found and is_wanted(x)]:
                 pending += missing
             else:
                 found[pending.pop()] = None
         return list(found)
+
+
+def _contiguous(array: Any) -> Any:
+    """Anything but an array is left for the step to turn down."""
+    return np.array(array, order="C") if type(array) is np.ndarray else array
+
+
+def _same(item: Any) -> Any:
+    return item
 
 
 def _raises(kind: type, step: _Step, *data: Any) -> bool:

@@ -15,7 +15,7 @@ from tracejit.tracing.core.refusal import refuse
 from tracejit.tracing.core.stacks import public_name
 from tracejit.tracing.core.state import outside_trace
 from tracejit.tracing.labelled import arithmetic, kinds, masked, reductions
-from tracejit.tracing.labelled.alignment import shape_of
+from tracejit.tracing.labelled.alignment import are_equal, labels, shape_of
 from tracejit.tracing.labelled.columns import Unfit
 from tracejit.tracing.labelled.conversions import to_array
 from tracejit.tracing.labelled.data import Datum, leaves, mapped
@@ -23,26 +23,26 @@ from tracejit.tracing.labelled.kinds import TABLES, Kind
 from tracejit.tracing.labelled.operations import (
     RULES,
     Rule,
+    as_data,
+    is_code,
+    lift,
     lifted,
     perform,
     unwrapped,
 )
+from tracejit.tracing.labelled.snapshots import private_copy
 from tracejit.tracing.labelled.stand_in import is_stand_in
 from tracejit.tracing.libraries import policy
+from tracejit.tracing.libraries.policy import DRAWING_METHODS, Treatment
 
 # NumPy hands these to the method of the same name, with its own defaults.
-_DELEGATED = {
-    **{
-        getattr(np, name): name
-        for name in ["sum", "prod", "mean", "std", "var", "min", "max", "any", "all"]
-    },
-    **{
-        getattr(np, name): name
-        for name in ["cumsum", "cumprod", "clip", "round", "argmin", "argmax"]
-    },
-    **{np.amin: "min", np.amax: "max", np.around: "round", np.squeeze: "squeeze"},
-    **{np.transpose: "transpose", np.take: "take", np.repeat: "repeat", np.argsort: "argsort"},
-}
+_METHODS = "sum prod mean std var min max any all cumsum cumprod clip round argmin argmax"
+_METHODS += " argsort squeeze transpose take repeat"
+_DELEGATED = {getattr(np, name): name for name in _METHODS.split()}
+_DELEGATED |= {np.amin: "min", np.amax: "max", np.around: "round"}
+# These are known to take only an object's array. The first ones do so even of a masked array.
+_CONVERSIONS = np.asarray, np.array, np.ascontiguousarray
+_ON_ARRAYS = np.dot, np.where, np.stack, np.column_stack, np.concatenate, np.bincount, np.interp
 _SIZES = {np.shape: "shape", np.ndim: "ndim", np.size: "size"}
 
 
@@ -50,24 +50,49 @@ def call(function: Any, args: Any, kwargs: dict[str, Any], proceed: Any) -> Any:
     first = args[0] if args else None
     if function in _SIZES and is_stand_in(first) and len(args) == 1 and not kwargs:
         return getattr(first, _SIZES[function])
+    if (
+        function is np.asanyarray
+        and is_stand_in(first, Kind.MASKED)
+        and len(args) + len(kwargs) == 1
+    ):
+        return first
     if function in _DELEGATED and is_stand_in(first) and hasattr(first, _DELEGATED[function]):
         return _delegated(_DELEGATED[function], *args, **kwargs)
+    if isinstance(function, np.ufunc) and len(args) > function.nin:
+        args, kwargs = args[: function.nin], {**kwargs, "out": tuple(args[function.nin :])}
     if isinstance(function, np.ufunc) and kwargs.get("out") is not None:
         return _into(function, args, kwargs, proceed)
     if function is np.ndarray.__setitem__ or function is np.ndarray.__getitem__:
         return proceed(*as_arrays(args, True))
-    rules = list(RULES.get((policy.package_of(function), getattr(function, "__name__", "")), []))
+    if any(map(is_code, (*args, *kwargs.values()))):  # what is nested is meant for that code
+        convert = functools.partial(_as_array, is_forced=True)
+        return proceed(*map(convert, args), **{key: convert(x) for key, x in kwargs.items()})
+    name, is_pure = getattr(function, "__name__", ""), policy.treatment(function) is Treatment.RUN
+    if (
+        not is_pure
+        or policy.is_random(function)
+        or name in DRAWING_METHODS
+        or _writes(name, kwargs)
+    ):
+        return proceed(*as_arrays(args, True), **as_arrays(kwargs, True))
+    on_arrays = functools.partial(_on_arrays, function, proceed)
+    if policy.may_draw(function, ()):  # so the script could not keep its result
+        with contextlib.suppress(Unfit):
+            return on_arrays(*unwrapped(args), **unwrapped(kwargs))
+        args, kwargs = mapped(lambda x: _pinned(x, function), (args, kwargs))
+        return proceed(*args, **kwargs)
+    rules = list(RULES.get(("numpy", name), []))
     if isinstance(function, np.ufunc):
         rules += [Rule(functools.partial(_ufunc, function), True)]
-    is_pure = policy.treatment(function) is policy.Treatment.RUN and not policy.is_random(function)
-    if not is_pure or _writes(function, kwargs):
-        return proceed(*as_arrays(args, True), **as_arrays(kwargs, True))
-    is_traceable = (
-        find_rule(function) or not policy.is_function(function) or hasattr(function, "__self__")
-    )
-    if is_traceable or lifted(unwrapped((args, kwargs))) is None:
-        rules += [Rule(functools.partial(_on_arrays, function, proceed), True)]
+    if find_rule(function) or lifted(unwrapped((args, kwargs))) is None:
+        rules += [Rule(on_arrays, True)]
     return perform(public_name(function), function, rules, args, kwargs)
+
+
+def _pinned(item: Any, function: Any) -> Any:
+    if not is_stand_in(item):
+        return item
+    return private_copy(as_data([item], public_name(function))[0].pinned())
 
 
 def _into(function: Any, args: Any, kwargs: dict[str, Any], proceed: Any) -> Any:
@@ -84,9 +109,12 @@ def _into(function: Any, args: Any, kwargs: dict[str, Any], proceed: Any) -> Any
     return given[0]._like(result) if is_kept else result
 
 
-def _writes(function: Any, kwargs: dict[str, Any]) -> bool:
+def _writes(name: str, kwargs: dict[str, Any]) -> bool:
     names = ("at", "copyto", "fill", "fill_diagonal", "place", "put", "put_along_axis", "putmask")
-    return getattr(function, "__name__", "") in names or kwargs.get("out") is not None
+    is_in_place = name == "nan_to_num" and kwargs.get("copy") is False
+    return (
+        name in names or is_in_place or kwargs.get("out") is not None or "overwrite_input" in kwargs
+    )
 
 
 def _delegated(name: str, this: Any, /, *args: Any, **kwargs: Any) -> Any:
@@ -123,90 +151,105 @@ def _ufunc(function: Any, *operands: Any) -> Any:
 
 
 def as_arrays(item: Any, is_forced: bool = False) -> Any:
-    def convert(x: Any) -> Any:
-        if not is_stand_in(x):
-            return x
-        if is_forced:
-            with contextlib.suppress(Unfit):
-                return to_array("", x)
-            return perform("numpy.asarray", np.asarray, [], [x], {})
-        if x._kind is Kind.OTHER:
-            raise Unfit
-        return to_array("", x)
+    return mapped(functools.partial(_as_array, is_forced=is_forced), item)
 
-    return mapped(convert, item)
+
+def _as_array(item: Any, is_forced: bool) -> Any:
+    """If it `is_forced`, what holds no numbers becomes a real array, under a guard."""
+    if not is_stand_in(item):
+        return item
+    try:
+        return to_array("", item)
+    except Unfit:
+        if not is_forced:
+            raise
+    array = perform("numpy.asarray", np.asarray, [], [item], {})
+    return _pinned(array, np.asarray)
 
 
 def _on_arrays(function: Any, proceed: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Most functions begin with np.asarray. A trial on samples shows whether this one does."""
     given = [x for x in leaves((args, kwargs)) if is_stand_in(x)]
-    is_traced = lifted((args, kwargs)) is None
-    arrays = as_arrays((args, kwargs), is_traced)
-    if any(is_stand_in(x) for x in leaves(arrays)):
-        raise Unfit
-    trial = _trial(function, args, kwargs)
-    if trial is _DIFFERS:
-        raise Unfit("with labels or missing values, which it treats unlike an array's")
-    result = proceed(*arrays[0], **arrays[1])
-    kind = kinds.kind_of(trial)
+    arrays = as_arrays((args, kwargs), lifted((args, kwargs)) is None)
+    trial = _trial(function, args, kwargs, given)
+    result, kind = proceed(*arrays[0], **arrays[1]), kinds.kind_of(trial)
     if kind is Kind.OTHER or not isinstance(result, Tracer):
         return result
     models = [x for x in given if x._kind is kind and shape_of(x) == result.shape]
-    if not models or kind is Kind.MASKED:
+    is_aligned = kind not in TABLES or all(
+        are_equal(labels(models[0], 0), labels(x, 0)) for x in models
+    )
+    if not models or kind is Kind.MASKED or not is_aligned:
         raise Unfit("and the labels of its result")
-    if kind in TABLES and len(models) > 1:
-        with contextlib.suppress(Unfit):
-            first = arithmetic.elementwise(lambda *_: models[0]._dense(), models, "exact")
-            return first._like(result)
-        raise Unfit("with labels that differ")
     return models[0]._like(result)
 
 
-_DIFFERS = object()
-
-
-def _trial(function: Any, args: Any, kwargs: Any) -> Any:
-    """What the function gives for samples, or `_DIFFERS` if their bare arrays give another."""
-    if function in (np.asarray, np.array, np.dot, np.where, np.stack, np.column_stack):
-        is_masked = any(is_stand_in(x, Kind.MASKED) for x in args)
-        if not is_masked or function in (np.asarray, np.array):
-            return None
-    generator = np.random.default_rng(0)
-
-    def numbers(shape: Any, dtype: Any) -> Any:
-        return (
-            generator.uniform(0.1, 0.9, shape).astype(dtype)
-            if dtype.kind in "fc"
-            else np.ones(shape, dtype)
+def _trial(function: Any, args: Any, kwargs: Any, given: list[Any]) -> Any:
+    """What the function gives for samples. It must give the same numbers for their bare arrays."""
+    is_masked = any(x._kind is Kind.MASKED for x in given)
+    if function in _CONVERSIONS or (function in _ON_ARRAYS and not is_masked):
+        return None
+    tables = [x for x in given if x._kind in TABLES]
+    for other in tables[1:]:  # a trial with equal labels says nothing of others
+        are_equal(labels(tables[0], 0), labels(other, 0))
+    results = []
+    for has_gap in (True, False):
+        try:
+            samples = mapped(_Sampler(has_gap), (args, kwargs))
+            result, expected = (_tried(function, *x) for x in (samples, mapped(_bare, samples)))
+        except Exception:  # it takes only some values, or what is not data
+            result = expected = None
+        is_number = isinstance(expected, np.ndarray | np.number) and expected.dtype.kind in "biufc"
+        is_alike = not is_number or (
+            np.shape(result) == np.shape(expected) and np.allclose(result, expected, equal_nan=True)
         )
+        if not is_alike or (is_masked and expected is None):
+            raise Unfit("with labels or missing values, which it treats unlike an array's")
+        results.append(result)
+    return results[-1]
 
-    def sample(x: Any) -> Any:
-        if isinstance(x, Tracer):
-            return x._from_concrete(np.asarray(numbers(x.shape, x.dtype)))
-        if not is_stand_in(x):
-            return mapped(lambda y: y.real if type(y) is Datum else y, lifted([x]))[0]
+
+def _tried(function: Any, args: Any, kwargs: Any) -> Any:
+    """Quietly, and with no lasting effect on NumPy's generator."""
+    state = np.random.get_state()
+    try:
+        with warnings.catch_warnings(), np.errstate(all="ignore"):
+            warnings.simplefilter("ignore")
+            return outside_trace(function, *args, **kwargs)
+    finally:
+        np.random.set_state(state)
+
+
+def _bare(item: Any) -> Any:
+    return item if kinds.kind_of(item) is Kind.OTHER else np.asarray(item)
+
+
+class _Sampler:
+    """Gives a real object like an argument. With `has_gap`, a labelled one lacks a value."""
+
+    def __init__(self, has_gap: bool) -> None:
+        self._has_gap, self._generator = has_gap, np.random.default_rng(0)
+
+    def __call__(self, item: Any) -> Any:
+        if isinstance(item, Tracer):
+            return item._from_concrete(self._numbers(item.shape, item.dtype))
+        if not is_stand_in(item):
+            data = lift(item)
+            return data.real if type(data) is Datum else data
         arrays = []
-        for column in x._parts.stored:
-            dtype, has_mask = column.type
-            array = np.asarray(numbers(column.shape, dtype))
-            mask = np.arange(array.size).reshape(array.shape) == (
-                1 if x._kind is Kind.MASKED else -1
+        for column in item._parts.stored:
+            (dtype, has_mask), shape = column.type, column.shape
+            array = self._numbers(shape, dtype)
+            is_gap = (np.arange(array.size) == 0).reshape(shape) & (
+                self._has_gap or item._kind is Kind.MASKED
             )
-            arrays.append(kinds.with_mask(x._kind, array, mask) if has_mask else array)
-        return x._built(arrays).real
+            if not has_mask and dtype.kind == "f":
+                array[is_gap] = np.nan
+            arrays.append(kinds.with_mask(item._kind, array, is_gap) if has_mask else array)
+        return item._built(arrays).real
 
-    def bare(x: Any) -> Any:
-        return x if kinds.kind_of(x) is Kind.OTHER else np.asarray(x)
-
-    with warnings.catch_warnings(), np.errstate(all="ignore"), contextlib.suppress(Exception):
-        warnings.simplefilter("ignore")
-        real = mapped(sample, (args, kwargs))
-        result = outside_trace(function, *real[0], **real[1])
-        plain = mapped(bare, real)
-        expected = outside_trace(function, *plain[0], **plain[1])
-        if isinstance(expected, np.ndarray | np.number):
-            is_alike = np.shape(result) == np.shape(expected)
-            if not (is_alike and np.allclose(result, expected, equal_nan=True)):
-                return _DIFFERS
-        return result
-    return _DIFFERS if any(is_stand_in(x, Kind.MASKED) for x in leaves(args)) else None
+    def _numbers(self, shape: Any, dtype: Any) -> Any:
+        is_float = dtype.kind in "fc"
+        return np.array(
+            self._generator.uniform(0.1, 0.9, shape) if is_float else np.ones(shape), dtype
+        )

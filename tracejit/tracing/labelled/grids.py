@@ -27,7 +27,7 @@ from tracejit.tracing.labelled.operations import (
     rule,
 )
 from tracejit.tracing.labelled.positions import moved
-from tracejit.tracing.labelled.reductions import reduced, running
+from tracejit.tracing.labelled.reductions import complete_sum, reduced, running
 from tracejit.tracing.labelled.stand_in import StandIn, is_stand_in
 from tracejit.tracing.labelled.windows import windowed
 
@@ -162,6 +162,9 @@ def _reduce(
 
     def compute(x: Any, own: Dimensions) -> Any:
         axes = tuple(map(own.index, _named(dim, own)))
+        is_total = name in ("sum", "mean") and len(axes) == x.ndim and not min_count
+        if is_total and (total := complete_sum(x)) is not None:
+            return total if name == "sum" else total / x.size, ()
         absent = _absent(x, name == "count" or (skipna if name not in ("any", "all") else False))
         kept = tuple(key for k, key in enumerate(own) if k not in axes)
         is_untouched = not axes and own

@@ -25,7 +25,7 @@ from tracejit.tracing.labelled.operations import (
     unwrapped,
 )
 from tracejit.tracing.labelled.positions import array, moved
-from tracejit.tracing.labelled.reductions import RUNNING, neutral, reduced, running
+from tracejit.tracing.labelled.reductions import RUNNING, complete_sum, neutral, reduced, running
 from tracejit.tracing.labelled.stand_in import StandIn, is_stand_in
 from tracejit.tracing.labelled.tables import column_position, require_data, with_data
 from tracejit.tracing.libraries.proxies import original_of
@@ -58,7 +58,11 @@ class Groups(NamedTuple):
             )
             return total
 
-        count = combined(np.add, 0, call(np.ones, x.shape, int))
+        if absent is None or complete_sum(x) is not None:
+            absent, count = None, array(self.codes.view(_sizes, self.number))
+            count = np.broadcast_to(count[(..., *[None] * (x.ndim - 1))], shape).copy()
+        else:
+            count = combined(np.add, 0, call(np.ones, x.shape, int))
         if name in ("min", "max"):
             start = neutral(name, x.dtype)
             result, min_count = combined(np.minimum if name == "min" else np.maximum, start, x), 1
@@ -72,11 +76,8 @@ class Groups(NamedTuple):
                 squares = combined(np.add, 0, (x - result[codes]) ** 2)
                 result, min_count = squares / np.where(sizes > ddof, sizes - ddof, 1), ddof + 1
                 result = result / np.maximum(sizes, 1) if name == "sem" else result
-                result = (
-                    result
-                    if name == "var"
-                    else np.sqrt(np.where((sizes == 1) & (result == 0), 0, result))
-                )
+                if name != "var":  # the spread of one number is zero nearby too
+                    result = np.where(sizes > 1, np.sqrt(np.where(sizes > 1, result, 1)), result)
         result, is_enough = result[:-1], count[:-1] >= min_count
         if name == "count" or (result.dtype.kind != "f" and np.all(is_enough)):
             return result
@@ -116,6 +117,10 @@ class Groups(NamedTuple):
         return np.where(codes < self.number, rows, np.nan)
 
 
+def _sizes(codes: Any, number: int) -> Any:
+    return np.bincount(codes, minlength=number + 1)
+
+
 def _has(codes: Any, code: int) -> bool:
     return bool(np.any(codes == code))
 
@@ -148,7 +153,7 @@ def _grouped_rows(table: Any, opening: Opening) -> tuple[Any, int]:
     firsts, own = (x.fillna(-1).to_numpy(int) for x in (grouped.min(), grouped.transform("min")))
     codes = np.full(len(rows) + 1, len(firsts))
     codes[firsts[firsts >= 0]] = np.flatnonzero(firsts >= 0)
-    return codes[own], len(firsts)
+    return codes[own].astype(np.int32 if len(rows) < 2**31 else int), len(firsts)
 
 
 def _first(pair: Any) -> Any:

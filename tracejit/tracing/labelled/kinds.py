@@ -48,6 +48,11 @@ def package(cls: type) -> str:
     return str(cls.__module__).partition(".")[0]
 
 
+def is_theirs(cls: type) -> bool:
+    """Whether a class is, or extends, one of pandas or xarray."""
+    return "pandas" in sys.modules and any(package(base) in PACKAGES for base in cls.__mro__)
+
+
 def kind_of(real: Any) -> Kind:
     return _kind_of_class(type(real))  # type: ignore[arg-type]
 
@@ -105,7 +110,7 @@ def count_of(kind: Kind, header: Any) -> int:
 
 
 def array_of(real: Any, position: int) -> Any:
-    """With no copy. This is on the warm path, where making a Series would cost 20 microseconds."""
+    """With no copy, and by way of no Series, which would cost a warm call 20 microseconds."""
     match kind_of(real):
         case Kind.FRAME:
             return real._get_column_array(position)
@@ -116,6 +121,11 @@ def array_of(real: Any, position: int) -> Any:
         case Kind.DATASET:
             return real.variables[list(real.data_vars)[position]].values
     return real
+
+
+def reader(kind: Kind) -> Any:
+    """`array_of` for one kind."""
+    return class_of(kind)._get_column_array if kind is Kind.FRAME else array_of
 
 
 def arrays_of(real: Any) -> list[Any]:

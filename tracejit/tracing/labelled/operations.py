@@ -20,6 +20,7 @@ import numpy as np
 
 from tracejit.ops.primitive import DTYPE_CODES
 from tracejit.tracing.array import ArrayTracer, Tracer, as_array
+from tracejit.tracing.array.compounds import Compound, Labelled
 from tracejit.tracing.array.unions import settled
 from tracejit.tracing.capture.constants import is_constant
 from tracejit.tracing.capture.inputs import Inputs
@@ -115,6 +116,9 @@ def perform(title: str, function: Any, rules: Sequence[Rule], args: Any, kwargs:
                 result = candidate(*args, **kwargs)
             except Unfit as unfit:
                 reason = f" {unfit}" if str(unfit) else reason
+            except (TypeError, ValueError, LookupError):
+                if datum is None:  # else the library has the last word
+                    raise
             else:
                 return _equating(result, datum) if datum else result
     if datum is None:
@@ -138,7 +142,10 @@ def unwrapped(item: Any) -> Any:
     """With real containers in place of their stand-ins, and of iterators."""
 
     def unwrap(x: Any) -> Any:
-        inner = list(x) if type(x) in _ITERABLES else plain(x)
+        is_rows = issubclass(type(x), Labelled) and hasattr(type(x), "__next__")
+        if isinstance(x, dict) and issubclass(type(x), Compound):
+            return mapped(unwrap, dict(x))
+        inner = list(x) if is_rows or type(x) in _ITERABLES else plain(x)
         return settled(x) if inner is x else mapped(unwrap, inner)
 
     return mapped(unwrap, item)

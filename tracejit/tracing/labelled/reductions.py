@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.tracing.array import as_array, call
+from tracejit.tracing.array import ArrayTracer, as_array, call
+from tracejit.tracing.core.refusal import attempt
+from tracejit.tracing.core.state import current_trace
 from tracejit.tracing.labelled import alignment, kinds
 from tracejit.tracing.labelled.alignment import labels
 from tracejit.tracing.labelled.arithmetic import axis_of, filled, nullable, operand
@@ -18,6 +20,7 @@ from tracejit.tracing.labelled.stand_in import FEW_COLUMNS, Parts, StandIn, is_s
 
 REDUCTIONS = "sum prod mean var std sem min max count any all median"
 RUNNING = {"cumsum": np.add, "cumprod": np.multiply, "cummax": np.maximum, "cummin": np.minimum}
+_LONG = 1 << 15
 
 
 def neutral(name: str, dtype: Any) -> Any:
@@ -31,8 +34,7 @@ def neutral(name: str, dtype: Any) -> Any:
 
 def reduced(name: str, x: Any, absent: Any, axis: Any, ddof: Any = 1, min_count: int = 0) -> Any:
     """Of the elements that are not `absent`. It is NaN where there are too few."""
-    total = int(np.prod(np.atleast_1d(x.shape if axis is None else np.take(x.shape, axis))))
-    count = np.sum(call(np.ones, x.shape, bool) if absent is None else ~absent, axis)
+    count = np.sum(np.ones_like(x, bool) if absent is None else ~absent, axis)
     if name == "count":
         return count
     if name == "median":
@@ -57,13 +59,32 @@ def reduced(name: str, x: Any, absent: Any, axis: Any, ddof: Any = 1, min_count:
             squares = np.sum(abs(gaps) ** 2 if x.dtype.kind == "c" else gaps * gaps, axis)
             spread = np.where(count > ddof, squares / (count - ddof), np.nan)[()]
             return spread if name == "var" else np.sqrt(spread / count if name == "sem" else spread)
-        least = 1 if name in ("min", "max") else min_count
-        if not total and least:
-            return count * np.nan
-        result = getattr(np, name)(kept, axis)
-        if least and ((absent is not None and x.dtype.kind == "f") or total < least):
-            return np.where(count >= least, result, np.nan)[()]
-        return result
+        is_extreme = name in ("min", "max")
+        options = {"initial": neutral(name, x.dtype)} if is_extreme else {}
+        result, least = getattr(np, name)(kept, axis, **options), 1 if is_extreme else min_count
+        if not least or (
+            x.dtype.kind != "f" and (absent is not None or usually(np.all(count >= least)))
+        ):
+            return result
+        return np.where(count >= least, result, np.nan)[()]
+
+
+def complete_sum(x: Any) -> Any:
+    """The sum of a long array that has no NaN now, under a guard that it has none. Or else None.
+
+    To skip NaN, a mean must count before its backward pass can start, which takes a second pass
+    over memory. A call that fails the guard is traced with that count, and then with no guard.
+    """
+    trace = current_trace()
+    if type(x) is not ArrayTracer or x.size < _LONG or trace.speculative or trace.hints.is_export:
+        return None
+    if x.dtype.kind != "f" or trace.hints.in_loop:  # to look would run the loops before it
+        return None
+    total = np.sum(x)
+    if attempt(lambda: bool(np.isnan(trace.peek(total.value))), lambda _: True):
+        return None
+    trace.assume((total == total).value)
+    return total
 
 
 def running(name: str, x: Any, absent: Any, axis: int) -> Any:
@@ -108,6 +129,9 @@ def _reduce(
     x, has_mask = column.values(), column.missing is not None
     if has_mask and (not skipna or min_count):
         raise Unfit("with these arguments, on a nullable dtype")
+    is_total = name in ("sum", "mean") and along is None and not (has_mask or min_count)
+    if is_total and (total := complete_sum(x)) is not None:
+        return total if name == "sum" else total / x.size
     absent = column.absent() if skipna or name == "count" else None
     result = reduced(name, x, absent, along, ddof, min_count)
     if has_mask and name in ("mean", "var", "std", "sem", "min", "max", "median"):

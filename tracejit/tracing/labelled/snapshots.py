@@ -174,6 +174,16 @@ class Pin:
 
     def __init__(self, item: Any) -> None:
         self._kept = frozen(state_of(item))
+        self._last: tuple[Any, ...] = (object(),)
 
     def __call__(self, item: Any) -> bool:
-        return is_unchanged(state_of(item), self._kept)
+        """The names of a frame's columns are tested on each call, so they have a short cut."""
+        last = self._last
+        if item is last[0] and item.name is last[1] and last[2].tobytes() == last[3]:
+            return True
+        if not is_unchanged(state_of(item), self._kept):
+            return False
+        if type(item).__name__ == "Index" and item.size < _SHORT:
+            array = next(iter(kinds.memory_of(item)), np.empty(0))
+            self._last = item, item.name, array, array.tobytes(), array.copy()
+        return True

@@ -13,9 +13,11 @@ from typing import Any
 import numpy as np
 
 from tracejit.ir import current_builder
+from tracejit.tracing.array import to_number
 from tracejit.tracing.array.coercion import LongList
 from tracejit.tracing.array.compounds import Labelled
 from tracejit.tracing.array.registry import LabelledCalls
+from tracejit.tracing.array.tracer import PYTHON_TYPES
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.core.refusal import refuse
 from tracejit.tracing.labelled import kinds
@@ -28,6 +30,7 @@ ARITHMETIC = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"
 ARITHMETIC += ["and", "or", "xor"]
 COMPARISONS = ["eq", "ne", "lt", "le", "gt", "ge"]
 UNARY = ["neg", "pos", "abs", "invert"]
+_columns = operator.attrgetter("columns")
 FEW_COLUMNS = 16  # beyond which a frame's columns are not worth reading one by one
 
 
@@ -69,6 +72,7 @@ class StandIn(Labelled, LongList):
     """`_home` is the builder in which it was made, or None if a transform made it."""
 
     __pandas_priority__ = 5000
+    __hash__ = None  # type: ignore[assignment]
     _kind: Kind
     _whole: Datum | None
     _split: Parts | None
@@ -90,11 +94,12 @@ class StandIn(Labelled, LongList):
             assert whole is not None
             if self._kind is Kind.OTHER:
                 raise Unfit(f"beside a {type(whole.real).__name__}")
-            whole.view(type).pinned()
-            header = whole.view(kinds.header_of)
+            if not whole.is_live:  # else it was guarded where it was found
+                whole.view(type).pinned()
+            header = whole.view(_columns if self._kind is Kind.FRAME else kinds.header_of)
             has_several = self._kind in (Kind.FRAME, Kind.DATASET)
             count = kinds.count_of(self._kind, header.pinned() if has_several else None)
-            columns = [Column(data=whole.view(kinds.array_of, k)) for k in range(count)]
+            columns = [Column(data=whole.view(kinds.reader(self._kind), k)) for k in range(count)]
             vars(self)["_split"] = Parts(whole.view(kinds.coordinates_of), header, columns)
             Ledger.current().unsplit.pop(id(whole), None)
         assert self._split is not None
@@ -182,6 +187,13 @@ class StandIn(Labelled, LongList):
 
     def argument_of(self, function: Any) -> Any:
         return Operations.current().method(self, "__array__", (), {})
+
+    def indexed(self) -> tuple[int, Callable[[Any], Any], Callable[[], Any]] | None:
+        if self._kind is not Kind.SERIES or self._column.type[0] is None or self._column.type[1]:
+            return None
+        values = self._column.values()
+        cls = PYTHON_TYPES.get(values.dtype.kind, int)
+        return len(values), lambda position: to_number(values[position], cls), lambda: self
 
     def flattened(self) -> tuple[list[Any], Any]:
         stored = [] if self._kind is Kind.OTHER else self._parts.stored
@@ -313,7 +325,7 @@ for _name in (
     setattr(StandIn, f"__{_name}__", _forward(f"__{_name}__"))
 for _name, _convert in {"len": int, "contains": bool, "bool": bool, "int": int}.items():
     setattr(StandIn, f"__{_name}__", _forward(f"__{_name}__", _convert))
-for _function in (repr, str, format, hash, float, operator.index):
+for _function in (repr, str, format, float, operator.index):
     setattr(StandIn, f"__{_function.__name__}__", _on_real(_function))
 
 

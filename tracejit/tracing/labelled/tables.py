@@ -7,16 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.tracing.array import Tracer, as_array
+from tracejit.tracing.array import ArrayTracer, Tracer, as_array
 from tracejit.tracing.array.coercion import require
 from tracejit.tracing.capture.constants import is_constant
 from tracejit.tracing.labelled import kinds
-from tracejit.tracing.labelled.alignment import labels
+from tracejit.tracing.labelled.alignment import are_equal, labels, shape_of
 from tracejit.tracing.labelled.arithmetic import axis_of
-from tracejit.tracing.labelled.columns import Cells, Column, Unfit
+from tracejit.tracing.labelled.columns import Cells, Column, Ledger, Unfit
 from tracejit.tracing.labelled.data import Datum
 from tracejit.tracing.labelled.kinds import TABLES, VECTORS, Kind
-from tracejit.tracing.labelled.operations import Method, Through, as_data, mirrored, rule
+from tracejit.tracing.labelled.operations import Method, Through, as_data, lifted, mirrored, rule
 from tracejit.tracing.labelled.positions import moved
 from tracejit.tracing.labelled.stand_in import Parts, StandIn, is_stand_in, series
 
@@ -154,16 +154,63 @@ def resolved(this: Any, key: Any) -> Any:
     return key(this) if callable(key) else key
 
 
+def _selected(this: StandIn, key: Any) -> StandIn | None:
+    """The rows where a traced mask holds. Only code that needs their labels will guard the mask."""
+    if this._kind not in TABLES or not (
+        is_stand_in(key, Kind.SERIES) or isinstance(key, ArrayTracer)
+    ):
+        return None
+    if (
+        lifted([key])
+        or key.ndim != 1
+        or (is_stand_in(key) and key._column.type != (np.dtype(bool), False))
+    ):
+        return None
+    index = labels(this, 0)
+    if index.is_deferred or (is_stand_in(key) and not are_equal(index, labels(key, 0))):
+        return None
+    mask = key._column.values() if is_stand_in(key) else key
+    if mask.dtype.kind != "b" or mask.shape != shape_of(this)[:1]:
+        return None
+    known = Ledger.current().selections
+    if (index, mask.value) not in known:
+        kept = ArrayTracer(mask.value)
+        rows = Datum.deferred(lambda: Datum(kept.concrete()))
+        known[index, mask.value] = (
+            rows,
+            Datum.deferred(lambda: Datum.of(operator.getitem, index, rows)),
+        )
+    rows, chosen = known[index, mask.value]
+
+    def select(column: Column) -> Column:
+        if column.type[0] is None:
+            return Column(data=Datum.of(operator.getitem, column.data, rows))
+        return Column(
+            column.values()[mask], None if column.missing is None else column.missing[mask]
+        )
+
+    if any(type(column) is Cells for column in this._parts.columns):
+        return None
+    return StandIn(
+        this._kind, None, Parts(chosen, labels(this, 1), list(map(select, this._parts.columns)))
+    )
+
+
 @rule(("loc", "at", "iloc", "iat"), "__getitem__")
 def _gathered(this: StandIn, opening: Any, key: Any) -> Any:
-    return moved(Through("__getitem__"), [this], ((opening, resolved(this, key)), {}))
+    key = resolved(this, key)
+    if opening.name == "loc" and (selected := _selected(this, key)) is not None:
+        return selected
+    return moved(Through("__getitem__"), [this], ((opening, key), {}))
 
 
 @rule((*TABLES, *VECTORS), "__getitem__")
 def _picked(this: StandIn, key: Any) -> Any:
     if is_stand_in(key, Kind.FRAME):
         return this.where(key)
-    return moved(operator.getitem, [this], ((resolved(this, key),), {}))
+    if (selected := _selected(this, key := resolved(this, key))) is not None:
+        return selected
+    return moved(operator.getitem, [this], ((key,), {}))
 
 
 @rule(TABLES, _MOVING, named=True)

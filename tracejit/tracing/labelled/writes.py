@@ -18,7 +18,7 @@ from tracejit.tracing.core.refusal import refuse
 from tracejit.tracing.core.state import current_trace
 from tracejit.tracing.labelled import kinds
 from tracejit.tracing.labelled.alignment import aligned, labels, shape_of
-from tracejit.tracing.labelled.columns import Column, Unfit, refuse_write
+from tracejit.tracing.labelled.columns import Column, Ledger, Unfit, refuse_write
 from tracejit.tracing.labelled.conversions import copied, taken
 from tracejit.tracing.labelled.data import Datum, Opening
 from tracejit.tracing.labelled.kinds import GRIDS, TABLES, Kind
@@ -66,17 +66,24 @@ def become(this: StandIn, new: StandIn, in_place: bool = False) -> None:
             if after.copy_of is before:
                 columns[k] = before
             elif (repr(before.type), before.shape) == (repr(after.type), after.shape):
+                if before.type[0] is None:  # it has no tracer, whose writes could be undone
+                    _require_made_here(this)
                 before.overwrite(after)
                 columns[k] = before
         if len(columns) == len(old.columns) and all(map(operator.is_, columns, old.columns)):
             return
         parts = Parts(parts.coordinates, parts.header, columns)
+    _require_made_here(this)
+    Ledger.current().unsplit.pop(id(this._whole), None)
+    vars(this).update(_whole=None, _split=parts)
+
+
+def _require_made_here(this: StandIn) -> None:
     if current_trace().speculative and this._home is not current_builder():
         refuse(
             f"changes a {this.__class__.__name__} in code that may run any number of times",
             "Keep what changes in an array, or change a copy that is made there.",
         )
-    vars(this).update(_whole=None, _split=parts)
 
 
 def change(this: StandIn, opening: Opening | None, name: str, args: Any, kwargs: Any) -> Any:

@@ -18,6 +18,7 @@ import numpy as np
 from tracejit import ops
 from tracejit.ops.primitive import INDEX
 from tracejit.tracing.array import ArrayTracer, NumberTracer, Tracer, length, to_number, to_value
+from tracejit.tracing.array.compounds import Labelled
 from tracejit.tracing.array.unions import INT, NUMPY, UnionTracer
 from tracejit.tracing.capture.containers import CapturedList, ListStandIn, elements
 from tracejit.tracing.control.barriers import callee, made
@@ -95,6 +96,8 @@ def indexed(items: Any) -> Indexed | None:
         return items
     if kind is range:
         return _range(lambda: items, items.start, items.stop, items.step)
+    if issubclass(kind, Labelled) and (found := items.indexed()):
+        return Indexed([found[0]], found[1], found[2])
     if isinstance(items, ArrayTracer) and items.ndim:
         return Indexed([known(length(items))], items.__getitem__, lambda: items)
     if kind in (list, tuple) or (kind is CapturedList and not items.has_rows()):
