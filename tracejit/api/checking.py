@@ -9,6 +9,9 @@ from tracejit.api.compiled import Compiled
 from tracejit.api.derivatives import jvp, vjp
 from tracejit.api.wrappers import Function
 from tracejit.tracing import trees
+from tracejit.tracing.array.compounds import Labelled
+from tracejit.tracing.capture.interface import Capture
+from tracejit.tracing.labelled.calls import is_labelled
 
 # For each precision: the step, and the tolerance.
 _DEFAULTS = {np.dtype(np.float32): (1e-2, 5e-3), np.dtype(np.float64): (1e-5, 1e-5)}
@@ -72,11 +75,27 @@ def check_grads(
                 # The seed is held fixed, since a derivative is linear in it.
                 check(Compiled(derivative, _With(seed)), point, order - 1, label)
 
-    leaves, structure = trees.flatten(tuple(args))
+    held = {k: x for k, x in enumerate(args) if is_labelled(x)}
+    leaves, structure = trees.flatten(tuple(x for k, x in enumerate(args) if k not in held))
     start = structure.build(float(x) if type(x) is int else x for x in leaves)
     if not leaves or any(x.dtype.kind not in "fc" for x in _arrays(start)):
         raise TypeError("check_grads differentiates all of args, so each must be floating-point")
-    check(f, start, order, getattr(f, "__name__", "the function"))
+    check(Compiled(f, _Unlabelled(held)), start, order, getattr(f, "__name__", "the function"))
+
+
+class _Unlabelled:
+    """Data frames and their kin are held fixed as arguments, and are their arrays as results."""
+
+    def __init__(self, held: dict[int, Any]) -> None:
+        self._held = held
+
+    def __call__(self, function: Function, *point: Any) -> Any:
+        capture, args = Capture.current(), list(point)
+        for k, item in self._held.items():
+            args.insert(k, capture.mirror(item, capture.script.fixed(item, f"args[{k}]")))
+        result = function(*args)
+        is_plain = not any(issubclass(type(x), Labelled) for x in trees.walk(result))
+        return result if is_plain else trees.flatten(result)[0]
 
 
 class _With:

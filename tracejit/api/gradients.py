@@ -19,6 +19,7 @@ from tracejit.api.wrappers import Function
 from tracejit.ir import Value, current_builder
 from tracejit.tracing import trees
 from tracejit.tracing.array import Tracer, flavour_of, to_value, wrap
+from tracejit.tracing.array.compounds import Labelled
 from tracejit.tracing.array.unions import widened
 from tracejit.tracing.capture.inputs import Inputs
 from tracejit.tracing.control.memos import trace_differentiated
@@ -171,7 +172,8 @@ class Gradient:
     def _split(self, result: Any) -> tuple[Any, Any]:
         loss, aux = split_aux(result, self.has_aux)
         loss = widened(loss)
-        if not isinstance(loss, np.ndarray | np.generic | int | float | complex):
+        is_labelled = issubclass(type(loss), Labelled) and getattr(loss, "ndim", None) == 0
+        if not (is_labelled or isinstance(loss, np.ndarray | np.generic | int | float | complex)):
             hint = "; pass has_aux=True to return more" if isinstance(loss, tuple) else ""
             raise TypeError(
                 f"a gradient needs a scalar loss, not a {loss.__class__.__name__}{hint}"

@@ -164,6 +164,7 @@ def test_parameters_in_a_series_have_a_gradient_with_their_labels():
         assert_alike(gradient(p), pd.Series(slopes, p.index, name="start"))
 
 
+@pytest.mark.slow
 def test_transforms_and_solvers_reach_through_a_frame():
     frame = make_frame()
 
@@ -180,6 +181,39 @@ def test_transforms_and_solvers_reach_through_a_frame():
     for transform, point in [(tj.hessian, POINT), (tj.vmap, np.outer(POINT, POINT))]:
         assert_alike(*(jit(transform(f))(point) for f in (loss, plain)))
     assert_alike(tj.grad(mean, backend="numpy")(POINT), np.array([x.mean(), 0, 0]))
+
+
+def test_the_jacobian_of_a_series_is_an_array():
+    frame = make_frame()
+    found = tj.jacobian(lambda t: frame.y - t[0] * frame.x - t[1], backend="numpy")(POINT[:2])
+    assert_alike(found, -np.column_stack([frame.x, np.ones(6)]))
+
+
+@pytest.mark.slow
+def test_derivatives_hold_to_second_order_in_both_modes():
+    def summaries(t, frame):
+        r = np.exp(t[0] * frame.x.shift()) - t[1] * frame.y
+        return r.groupby(frame.arm).std(), r.ewm(alpha=t[2] / 2).mean().iloc[1:], r.var()
+
+    tj.check_grads(summaries, (POINT, make_frame()), order=2)
+
+
+def test_a_missing_value_in_a_long_column_is_skipped_whenever_it_comes():
+    frame = pd.DataFrame({"x": np.ones(40_000)})
+    step = tj.value_and_grad(lambda a: (a * frame.x).mean(), backend="numpy")
+    for first in (1.0, np.nan, 5.0, np.nan):
+        frame.loc[0, "x"] = first
+        assert np.allclose(step(2.0), (2 * frame.x.mean(), frame.x.mean()), rtol=1e-12)
+    assert step.cache_info().misses == 2
+
+
+def test_a_compiled_step_reads_the_columns_in_place():
+    frame = make_frame()
+    compiled = tj.jit(lambda t: residuals(t, frame))
+    for _ in range(3):
+        assert_alike(compiled(POINT), residuals(POINT, frame))
+        frame.iloc[0, 0] += 1
+    assert compiled.cache_info().misses == 1
 
 
 def test_a_draw_beside_a_series_is_new_on_each_call():
@@ -236,6 +270,7 @@ def by_rows(t, f):
     return level
 
 
+@pytest.mark.slow
 def test_a_long_loop_may_read_text_and_use_up_its_rows():
     def total(t, frame):
         rows, level = frame.itertuples(), 0.0

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from tests.tracing.labelled.idioms import check, function_of, read
+import tracejit as tj
+from tests.tracing.labelled.idioms import POINT, assert_alike, check, function_of, read
 
 IDIOMS = read("masked_idioms.txt")
 
@@ -35,3 +36,19 @@ def idiom(source):
 @pytest.mark.parametrize("source", IDIOMS)
 def test_an_idiom_gives_what_numpy_does(source):
     check(idiom(source), make_data)
+
+
+def test_changes_to_masks_and_text_are_seen_and_compile_nothing():
+    d = make_data(0)
+
+    def loss(t):
+        return ((d.m - t) ** 2).mean() + np.sum(t[0] * (d.names == "a") * np.arange(5))
+
+    compiled = tj.jit(loss, backend="numpy")
+    for change in ("pass", "d.m[1, 1] = 4", "d.m[3] = np.ma.masked", "d.names[:2] = 'a', 'z'"):
+        exec(change, {"d": d, "np": np})
+        assert_alike(compiled(POINT), loss(POINT))
+    assert compiled.cache_info().misses == 1
+    for write in (lambda t: d.m.__setitem__(0, t), lambda t: d.names.fill("b")):
+        with pytest.raises(tj.TraceError, match="changes `d"):
+            tj.jit(write)(POINT)

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from tests.tracing.labelled.idioms import check, function_of, read
+import tracejit as tj
+from tests.tracing.labelled.idioms import POINT, assert_alike, check, function_of, read
 
 xr = pytest.importorskip("xarray")
 
@@ -40,3 +41,52 @@ def idiom(source):
 @pytest.mark.parametrize("source", IDIOMS)
 def test_an_idiom_gives_what_xarray_does(source):
     check(idiom(source), make_data)
+
+
+def test_a_loss_may_be_a_data_array_and_sees_its_data_change():
+    ds = make_data(0).ds
+
+    def loss(t):
+        return ((ds.a - xr.DataArray(t, {"site": ["p", "q", "r"]})) ** 2).mean()
+
+    step = tj.value_and_grad(loss, backend="numpy")
+    for change in (
+        "pass",
+        "ds.a[0, 1] = 4.0",
+        "ds['a'] = ds.b",
+        "ds['site'] = ds.site.values[::-1]",
+    ):
+        exec(change, {"ds": ds})
+        value, gradient = step(POINT)
+        slopes = [(loss(POINT + h) - loss(POINT - h)).item() / 2e-6 for h in 1e-6 * np.eye(3)]
+        assert_alike(value, loss(POINT))
+        assert np.allclose(gradient, slopes)
+    with pytest.raises(tj.TraceError, match="changes `ds`"):
+        tj.jit(lambda t: ds.b.values.fill(t[0]))(POINT)
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "v = r[0]; r[0, 1] = 5.0; v",
+        "v = r[0]; w = r[:, 1]; v += 1; w",
+        "v = r[0]; r.values[0, 1] = 5.0; v",
+        "v = r[0].values; v[1] = 5.0; r",
+        "v = r[0]; x = v.values; r += 1; x",
+        "e = a.copy(); v = e[0]; v += t[0]; e",
+        "e = a.copy(); v = e.T; e[0] = 1.0; v",
+        "v = r[0]; r[0, 1] = 5.0; v += 1; r",
+        "v = r[0][1:]; r[0, 1] = 5.0; v",
+        "u = r[0]; v = u[1:]; v += 1; u, r",
+        "v = a[0]; v += t[0]; v",
+    ],
+)
+def test_a_write_shows_in_each_view_or_is_refused(source):
+    function = idiom(source)
+    try:
+        found = tj.jit(function, backend="numpy")(POINT, data := make_data(0))
+    except tj.TraceError as error:
+        assert "copy" in str(error)
+    else:
+        assert_alike(found, function(POINT, expected := make_data(0)))
+        assert_alike(data.ds, expected.ds)

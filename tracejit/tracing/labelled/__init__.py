@@ -6,6 +6,6 @@ still decides the labels and where each element goes, and the graph computes the
 
 Reading order: `kinds` (the real objects, taken apart), `snapshots` and `data` (what the script
 computes), `columns`, `stand_in`, `operations` (which way a call goes) and `positions`. The rules
-are in `arithmetic`, `reductions`, `conversions`, `tables`, `writes`, `callbacks`, `groups`,
-`windows`, `grids` and `masked`. `calls` is the way in.
+are in `arithmetic`, `reductions`, `conversions`, `tables`, `writes`, `rows`, `callbacks`,
+`groups`, `windows`, `grids` and `masked`. `calls` is the way in, with `accessors` and `functions`.
 """

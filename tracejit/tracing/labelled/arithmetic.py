@@ -40,6 +40,8 @@ def operand(item: Any) -> Any:
         return item
     if is_stand_in(item):
         return item._dense()
+    if type(item) is dict:
+        raise Unfit("beside a dict")
     if not all(
         isinstance(x, np.ndarray | np.number | np.bool_ | complex | float | int)
         for x in leaves(item)

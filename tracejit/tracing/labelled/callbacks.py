@@ -126,7 +126,9 @@ def _by_column(name: str, this: StandIn, option: Any = None) -> Any:
         raise Unfit
     columns = []
     for key, column in this.items():
-        if type(option) is not dict:
+        if name == "round" and column._column.type[0] is None:
+            pass
+        elif type(option) is not dict:
             column = getattr(column, name)(*[option] * (option is not None))
         elif key in option:
             column = getattr(column, name)(option[key])

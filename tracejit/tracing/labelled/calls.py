@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any, NoReturn
 
 import numpy as np
@@ -211,7 +212,8 @@ def _call_of_package(
     Calls.begun(trace)
     name = getattr(function, "__name__", "")
     require_pure(name, kwargs)
-    if any(type(x) is str and x.lower() in ("now", "today") for x in leaves((args, kwargs))):
+    texts = [x.lower() for x in leaves((args, kwargs)) if type(x) is str]
+    if re.search("[Dd]ate|[Tt]ime|[Pp]eriod", name) and ("now" in texts or "today" in texts):
         require_pure("now", {})
     rules = RULES.get((package, name), [])
     return perform(f"{package}.{name}", function, rules, args, kwargs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import math
 import operator
 from collections.abc import Callable
@@ -71,7 +72,7 @@ class Ledger(TracePart):
         sources = [source for x, value, source in self.views if x.cell.value is not value]
         written = [column for column in self.columns if column.is_written()]
         for column in written:
-            readers = [x for x in self.columns if x is not column and x.used > (column.since or 0)]
+            readers = [x for x in self.columns if x is not column and column.outdates(x)]
             others = [x for reader in readers for x in reader.memory()]
             others += [x for whole in self.unsplit.values() for x in kinds.memory_of(whole.real)]
             sources += [column.source] * _overlap(column.memory(), others)
@@ -110,7 +111,8 @@ class Column:
 
     Its tracer is its memory, so a write into what `values` gave changes it. `probes` are real
     arrays that stood for it in a library's call: they show which columns NumPy would have shared.
-    It may have been written to at any time `since` one, and was last `used` at another.
+    One that is a `view` of another, at some flat positions, passes its writes on to that one.
+    `fresh` is when it last had its memory's contents, and `used` when it was last read.
     """
 
     def __init__(
@@ -129,7 +131,10 @@ class Column:
         self.probes: list[Datum] = []
         self.source = None
         self.used: float = 0
-        self.since: int | None = None
+        self.fresh = clock()
+        self.view: tuple[Column, Callable[[], Any]] | None = None
+        self._writes: list[int] = []
+        self._known: list[Value] | None = None
         self.copy_of: Column | None = None
         if is_held:
             Ledger.current().columns[self] = None
@@ -160,7 +165,23 @@ class Column:
 
     def lend(self) -> None:
         """The traced code gets its tracer, and may use that at any time."""
-        self.used, self.since = math.inf, self.since or clock()
+        self.used = math.inf
+
+    def outdates(self, other: Column) -> bool:
+        """Whether `other` may have been read after a write into this one that it did not see."""
+        if not all(map(operator.is_, self._state(), self._known or self._first)):
+            return other.used > self.fresh  # its tracer was written to, at no known time
+        later = self._writes[bisect.bisect(self._writes, other.fresh) :]
+        return bool(later) and other.used > later[0]
+
+    def _is_current(self) -> bool:
+        """Whether a view has seen every write into the columns that it is a view of."""
+        base = self
+        while base.view:
+            base = base.view[0]
+            if base.outdates(self):
+                return False
+        return True
 
     def memory(self) -> list[Any]:
         held = [*self.probes, *filter(None, [self._data])] if self._read is None else []
@@ -238,15 +259,26 @@ class Column:
     def overwrite(self, other: Column) -> None:
         """In place. The two have one type and one shape."""
         self.source = user_source()  # type: ignore[assignment]
-        self.since = self.since or clock()
         other.retire()
         if self.type[0] is None:
             self.probes += filter(None, [self._data])
             self._data, self._loads, self._is_replaced = other.data, other.data, True
+            self._writes.append(clock())
             return
+        is_known = all(map(operator.is_, self._state(), self._known or self._first))
         self.values()[...] = other.values()
         if self._missing is not None:
             self._missing[...] = other.missing
+        if self.view and is_known and self._is_current() and not current_trace().speculative:
+            base, positions = self.view
+            flat = base.values().flatten()
+            flat[positions()] = other.values()
+            base.overwrite(Column(flat.reshape(base.shape)))
+            self.probes += filter(None, [self._data])
+            self._data, self._first, self.fresh = None, self._state(), clock()
+        elif is_known:
+            self._writes.append(clock())
+            self._known = self._state()
 
 
 class Cells(Column):

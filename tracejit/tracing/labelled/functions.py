@@ -43,6 +43,7 @@ _DELEGATED |= {np.amin: "min", np.amax: "max", np.around: "round"}
 # These are known to take only an object's array. The first ones do so even of a masked array.
 _CONVERSIONS = np.asarray, np.array, np.ascontiguousarray
 _ON_ARRAYS = np.dot, np.where, np.stack, np.column_stack, np.concatenate, np.bincount, np.interp
+_SOLVERS = "fit", "interpolate", "linalg", "optimize", "signal"  # LAPACK complains aloud of NaN
 _SIZES = {np.shape: "shape", np.ndim: "ndim", np.size: "size"}
 
 
@@ -193,7 +194,10 @@ def _trial(function: Any, args: Any, kwargs: Any, given: list[Any]) -> Any:
     for other in tables[1:]:  # a trial with equal labels says nothing of others
         are_equal(labels(tables[0], 0), labels(other, 0))
     results = []
-    for has_gap in (True, False):
+    is_solver = any(
+        x in policy.module_of(function) + getattr(function, "__name__", "") for x in _SOLVERS
+    )
+    for has_gap in (False,) if is_solver else (True, False):
         try:
             samples = mapped(_Sampler(has_gap), (args, kwargs))
             result, expected = (_tried(function, *x) for x in (samples, mapped(_bare, samples)))

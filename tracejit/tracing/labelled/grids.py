@@ -112,6 +112,11 @@ def _moved(name: str, this: StandIn, /, *args: Any, **kwargs: Any) -> Any:
     return moved(Method(name), [this], (args, kwargs))
 
 
+@rule(Kind.DATA_ARRAY, "sortby")
+def _sorted(this: StandIn, variables: Any, ascending: bool = True) -> Any:
+    return moved(Method("sortby"), [this], ((variables, ascending), {}))
+
+
 @rule(Kind.DATA_ARRAY, ".T")
 def _transposed(this: Any) -> Any:
     return this.transpose()

@@ -58,6 +58,7 @@ class _Coder:
     def __init__(self, every: bool) -> None:
         self._every = every
         self._sources: list[Column] = []
+        self._probes: list[Datum] = []
         self._starts = [1]
 
     def encode(self, item: Any) -> _Pair:
@@ -87,6 +88,7 @@ class _Coder:
         self._sources.append(column)
         self._starts.append(start + int(np.prod(shape)))
         column.probes.append(Datum(1j * np.arange(start, self._starts[-1]).reshape(shape)))
+        self._probes.append(column.probes[-1])
         return column.probes[-1]
 
     def decode(self, result: Datum, sample: Datum) -> Any:
@@ -168,6 +170,10 @@ class _Coder:
                 values = np.where(positions < 0, rest.astype(dtype), values)
             column = Column(as_array(values, dtype), missing)
         column.probes.append(codes)
+        is_plain = len(sources) == 1 and not (has_rest or has_mask or self._every)
+        if is_plain and np.may_share_memory(codes.real, self._probes[used[0]].real):
+            column.probes += sources[0].probes
+            column.view = sources[0], lambda: array(found.view(_item, 3))
         return column
 
 

@@ -6,6 +6,7 @@ use goes to `Operations`. Its own members begin with an underscore so as not to 
 
 from __future__ import annotations
 
+import itertools
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.ir import current_builder
-from tracejit.tracing.array import to_number
+from tracejit.tracing.array import as_array, to_number
 from tracejit.tracing.array.coercion import LongList
 from tracejit.tracing.array.compounds import Labelled
 from tracejit.tracing.array.registry import LabelledCalls
@@ -25,6 +26,7 @@ from tracejit.tracing.labelled.columns import Column, Ledger, Unfit
 from tracejit.tracing.labelled.data import Datum
 from tracejit.tracing.labelled.kinds import Kind
 from tracejit.tracing.labelled.snapshots import are_alike, private_copy
+from tracejit.tracing.trees import Abstract
 
 ARITHMETIC = ["add", "sub", "mul", "truediv", "floordiv", "mod", "pow", "matmul"]
 ARITHMETIC += ["and", "or", "xor"]
@@ -197,7 +199,13 @@ class StandIn(Labelled, LongList):
 
     def flattened(self) -> tuple[list[Any], Any]:
         stored = [] if self._kind is Kind.OTHER else self._parts.stored
-        return [column.values() for column in stored if column.type[0] is not None], _Shell(self)
+        pairs = [(x.values(), x.missing) for x in stored if x.type[0] is not None]
+        if not pairs:
+            refuse(
+                f"hands a {self.__class__.__name__} with no numbers in it to a transform",
+                "Let the function read it from outside, in place of taking it as an argument.",
+            )
+        return [x for pair in pairs for x in pair if x is not None], _Shell(self)
 
     @property  # type: ignore[misc]
     def __class__(self) -> Any:
@@ -236,34 +244,50 @@ class _Shell:
     """All of a stand-in but its numbers. It is equal to another that has the same labels."""
 
     def __init__(self, model: StandIn) -> None:
-        self._model = model
-        self._parts = None if model._kind is Kind.OTHER else model._parts
+        self._model, self._parts = model, model._parts
+        self._types = [(x.shape, *x.type) for x in self._parts.stored]
 
     def __call__(self, leaves: Sequence[Any]) -> Any:
+        """One array with other axes than the labels, as a Jacobian has, stays an array."""
         model, parts, remaining = self._model, self._parts, iter(leaves)
-        if parts is None or not leaves:
-            return model
-        columns = [
-            x if x.type[0] is None else Column(next(remaining), x.missing) for x in parts.stored
+        shapes = [x.type.shape if type(x) is Abstract else np.shape(x) for x in leaves]
+        wanted = [
+            shape
+            for shape, dtype, has_mask in self._types
+            if dtype is not None
+            for _ in range(1 + has_mask)
         ]
-        if [x.shape for x in columns] != [x.shape for x in parts.stored]:
+        is_one_array = len(leaves) == 1 and model._kind not in (Kind.FRAME, Kind.DATASET)
+        if is_one_array and shapes != wanted:
+            return leaves[0]
+        if shapes != wanted or not all(isinstance(x, np.ndarray | np.generic) for x in leaves):
             refuse(
-                f"needs a {model.__class__.__name__} with other axes than its labels have",
-                "Pass its values, as `to_numpy` gives them.",
+                f"maps over, or carries through a loop, a {model.__class__.__name__}",
+                "Pass its values, as `to_numpy` or `filled` gives them.",
             )
+
+        def take() -> Any:
+            return Ledger.current().forbid_writes(as_array(next(remaining)))
+
+        columns = [
+            old if dtype is None else Column(take(), take() if has_mask else None)
+            for old, (_, dtype, has_mask) in zip(parts.stored, self._types, strict=True)
+        ]
         held = columns[0] if parts.matrix else columns
         rebuilt = StandIn(model._kind, None, Parts(parts.coordinates, parts.header, held))
         vars(rebuilt)["_home"] = None
         return rebuilt
 
+    def _data(self) -> list[Any]:
+        parts, has_several = self._parts, self._model._kind is not Kind.SERIES
+        texts = [x.data for x in parts.stored if x.type[0] is None]
+        return [parts.coordinates, *[parts.header] * has_several, *texts]
+
     def __eq__(self, other: Any) -> bool:
         if type(other) is not _Shell or self._model._kind is not other._model._kind:
             return False
-        if self._parts is None or other._parts is None:
-            return self._model is other._model
-        names = ["coordinates", "header"][: 1 + (self._model._kind in (Kind.FRAME, Kind.DATASET))]
-        pairs = [(getattr(self._parts, name), getattr(other._parts, name)) for name in names]
-        return all(a is b or a.joint(are_alike, b).pinned() for a, b in pairs)
+        pairs = itertools.zip_longest(self._data(), other._data())
+        return all(a and b and (a is b or a.joint(are_alike, b).pinned()) for a, b in pairs)
 
     def __hash__(self) -> int:
         return hash(self._model._kind)
