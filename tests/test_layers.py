@@ -14,7 +14,7 @@ TRACING += ["routing", "recording"]
 FRONT_END = ["transforms", *(f"tracing.{part}" for part in TRACING), "tracing", "rules"]
 BACK_END = ["schedule", "codegen", "runtime"]
 LAYERS = ["errors", "memory_limit", "ir", "ops", "ranges", *FRONT_END, *BACK_END, "dispatch", "api"]
-LAYERS += ["nn", "optim", "graph", "onnx", "variable", "storage", "dask"]
+LAYERS += ["tree", "nn", "optim", "graph", "onnx", "variable", "storage", "dask"]
 LARGEST_CYCLE = 8
 
 

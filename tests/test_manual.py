@@ -88,7 +88,7 @@ def test_the_readme_links_every_page():
 
 def test_the_reference_has_every_public_name():
     public = set(tj.__all__)
-    for module in ("dask", "nn", "onnx", "optim"):
+    for module in ("dask", "nn", "onnx", "optim", "tree"):
         public.remove(module)
         public |= {f"{module}.{name}" for name in getattr(tj, module).__all__}
     assert public <= set(re.findall(r"`([\w.]+)", read(ROOT / "docs" / "api.md")))

@@ -1,6 +1,7 @@
 """The optimisers against their formulas, alone and inside a compiled training step."""
 
 import copy
+import math
 import pickle
 
 import numpy as np
@@ -153,3 +154,77 @@ ONES = {"w": np.ones(2)}
 def test_bad_arguments_are_named(call, error, text):
     with pytest.raises(error, match=text):
         call()
+
+
+def by_hand(step):
+    if step < 5:
+        return 0.01 * (step + 1)
+    return 0.05 * 0.5 ** (step // 10) * math.cos(step / 20)
+
+
+SCHEDULES = {
+    "a function with a branch": (by_hand, [by_hand(k) for k in range(20)]),
+    "warm-up, then cosine": (
+        optim.warmup(optim.cosine_decay(0.05, 10, final=0.01), 4),
+        [0, 0.0125, 0.025, 0.0375, *0.03 + 0.02 * np.cos(np.linspace(0, np.pi, 11)), *[0.01] * 5],
+    ),
+}
+
+
+@pytest.mark.parametrize("name", SCHEDULES)
+def test_adamw_follows_a_schedule_without_compiling_for_each_step(name):
+    schedule, rates = SCHEDULES[name]
+    optimizer = optim.adamw(schedule, 0.8, 0.99, weight_decay=0.3)
+
+    @tj.jit
+    def step(params, state):
+        gradient = optim.clip_by_global_norm(tj.grad(loss)(params), 7.5)
+        return optimizer.update(params, gradient, state)
+
+    params, x, mean, square = start(np.float32), flat(start()), 0, 0
+    state = optimizer.init(params)
+    for k, rate in enumerate(rates, 1):
+        params, state = step(params, state)
+        slope = slopes(x) * min(1, 7.5 / np.linalg.norm(slopes(x)))
+        mean, square = 0.8 * mean + 0.2 * slope, 0.99 * square + 0.01 * slope**2
+        x = x - rate * (0.3 * x + mean / (1 - 0.8**k) / np.sqrt(square / (1 - 0.99**k)))
+    np.testing.assert_allclose(flat(params), x, atol=1e-5)
+    assert flat(params).dtype == np.float32
+    assert step.cache_info().misses <= (2 if schedule is by_hand else 1)
+
+
+def test_schedules_take_arrays_of_steps_and_are_saved_with_their_optimiser(tmp_path):
+    schedule, rates = SCHEDULES["warm-up, then cosine"]
+    tj.save(optim.adamw(schedule), tmp_path / "optimizer")
+    for twin in (tj.load(tmp_path / "optimizer").learning_rate, copy.deepcopy(schedule)):
+        np.testing.assert_allclose(twin(np.arange(20)), rates)
+    assert (optim.warmup(0.5, 0)(0), optim.cosine_decay(0.5, 0)(0)) == (0.5, 0)
+    with pytest.raises(TypeError, match="one real number"):
+        optim.sgd(lambda step: None).update(1.0, 1.0, {"step": 0})
+
+
+def test_a_change_to_a_schedule_is_seen():
+    schedule = optim.warmup(1.0, 2)
+    optimizer = optim.sgd(schedule)
+    for steps in (2, 4, 8):
+        schedule.steps = steps
+        assert optimizer.update(1.0, 1.0, {"step": 1})[0] == 1 - 1 / steps
+
+
+@pytest.mark.parametrize("wrap", [lambda f: f, lambda f: tj.jit(f, backend="numpy")])
+def test_clipping_at_awkward_norms(wrap):
+    clip = wrap(optim.clip_by_global_norm)
+    for size, limit, want in [(1e30, 5, 1), (1, 9.0, 1), (0, 0, 0), (1, 0, 0), (2, np.inf, 2)]:
+        real, imaginary = clip([np.float32([3 * size]), np.complex64([4j * size])], limit)
+        assert (real.dtype, imaginary.dtype) == (np.float32, np.complex64)
+        np.testing.assert_allclose([real, imaginary], [[3 * want], [4j * want]], rtol=1e-6)
+    assert np.isnan(clip([np.nan, 1.0], 1.0)).all()
+    with pytest.raises(ValueError, match="at least 0"):
+        clip(1.0, -1.0)
+
+
+def test_clipping_has_derivatives_and_takes_variables():
+    both = lambda x: [optim.clip_by_global_norm(y, 1.0) for y in (x, x / 10, 0 * x)]
+    tj.check_grads(both, (TARGET,), order=2)
+    (clipped,) = optim.clip_by_global_norm([tj.Variable([3.0, 4.0])], 1.0)
+    np.testing.assert_allclose(clipped.data, [0.6, 0.8])

@@ -1,6 +1,6 @@
 """Compiled gradients of ordinary NumPy code."""
 
-from tracejit import dask, nn, onnx, optim
+from tracejit import dask, nn, onnx, optim, tree
 from tracejit.api.checking import check_grads
 from tracejit.api.control import cond, fori_loop, scan, while_loop
 from tracejit.api.custom import checkpoint, custom_jvp, custom_vjp
@@ -44,6 +44,7 @@ __all__ = [
     "set_num_threads",
     "stop_gradient",
     "trace",
+    "tree",
     "value_and_grad",
     "vjp",
     "vmap",

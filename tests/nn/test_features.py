@@ -40,6 +40,10 @@ FORMULAS = {
         lambda x: nn.layer_norm(x, GAIN.astype(x.dtype), 2.0, eps=0.1),
         lambda x: (x - x.mean(1)[:, None]) / np.sqrt(x.var(1) + 0.1)[:, None] * GAIN + 2,
     ),
+    "rms_norm": (
+        lambda x: nn.rms_norm(x, GAIN.astype(x.dtype)),
+        lambda x: x / np.sqrt(np.mean(x**2, 1))[:, None] * GAIN,
+    ),
     "l2_normalize": (lambda x: nn.l2_normalize(x, 0), lambda x: x / np.linalg.norm(x, axis=0)),
 }
 

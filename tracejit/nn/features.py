@@ -1,9 +1,11 @@
 """Activations, normalisations, the bilinear layer and the classification loss, on tracers."""
 
 import math
+import operator
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
 
 from tracejit import ops
 from tracejit.api.gradients import stop_gradient
@@ -21,7 +23,7 @@ def relu(x: Any) -> Any:
 @layer
 def gelu(x: Any, approximate: bool = False) -> Any:
     """`x` times the normal distribution function of `x`, or the usual tanh approximation to it."""
-    x, approximate = _floats(x, "gelu"), static(approximate)
+    x, approximate = floats(x, "gelu"), static(approximate)
     if approximate not in (False, True):
         raise ValueError(f"approximate must be True or False, not {approximate!r}")
     if approximate:
@@ -33,13 +35,13 @@ def gelu(x: Any, approximate: bool = False) -> Any:
 
 @layer
 def softmax(x: Any, axis: int = -1) -> Any:
-    weights = np.exp(_less_maximum(_floats(x, "softmax"), axis))
+    weights = np.exp(_less_maximum(floats(x, "softmax"), axis))
     return weights / np.sum(weights, axis, keepdims=True)
 
 
 @layer
 def log_softmax(x: Any, axis: int = -1) -> Any:
-    shifted = _less_maximum(_floats(x, "log_softmax"), axis)
+    shifted = _less_maximum(floats(x, "log_softmax"), axis)
     # The largest terms are 1. Without them in the sum, a result near 0 keeps its digits.
     ones = (shifted == 0).astype(shifted.dtype)
     others = np.sum(np.exp(shifted) - ones, axis, keepdims=True)
@@ -47,18 +49,22 @@ def log_softmax(x: Any, axis: int = -1) -> Any:
 
 
 @layer
-def cross_entropy(logits: Any, labels: Any) -> Any:
+def cross_entropy(logits: Any, labels: Any, axis: int = 1, ignore_index: int | None = None) -> Any:
     """The mean over examples of minus the log-probability of the label.
 
-    `logits` are (C,), (N, C) or (N, C, ...). `labels` are class numbers, without the axis C, or
-    else probabilities in the shape of `logits`.
+    The classes are on `axis` of `logits`, or on its only axis. `labels` are class numbers, without
+    that axis, or else probabilities in the shape of `logits`. An example whose label is
+    `ignore_index` does not count.
     """
-    logits, labels = _floats(logits, "cross_entropy"), as_array(labels)
+    logits, labels = floats(logits, "cross_entropy"), as_array(labels)
     if logits.ndim == 0:
         raise ValueError("logits need an axis for the classes")
-    axis = min(1, logits.ndim - 1)
-    classes, examples = logits.shape[axis], logits.shape[:axis] + logits.shape[axis + 1 :]
+    axis, ignore_index = static(axis), static(ignore_index)
+    axis = 0 if axis == logits.ndim == 1 else normalize_axis_index(axis, logits.ndim)
+    examples = logits.shape[:axis] + logits.shape[axis + 1 :]
     if labels.dtype.kind == "f" and labels.shape == logits.shape:
+        if ignore_index is not None:
+            raise ValueError("ignore_index needs class numbers as labels, not probabilities")
         logs = log_softmax(logits, axis)
         is_masked = (labels == 0) & (logs == -np.inf)  # adds nothing, where the product is NaN
         return -np.mean(np.sum(labels * np.where(is_masked, 0, logs), axis))
@@ -71,6 +77,16 @@ def cross_entropy(logits: Any, labels: Any) -> Any:
         raise ValueError(
             f"logits of shape {logits.shape} need labels of shape {examples}, not {labels.shape}"
         )
+    if ignore_index is None:
+        return np.mean(_losses(logits, labels, axis))
+    counts = labels != operator.index(ignore_index)
+    losses = np.where(counts, _losses(logits, np.where(counts, labels, 0), axis), 0)
+    return np.sum(losses) / np.sum(counts).astype(losses.dtype)
+
+
+def _losses(logits: Any, labels: Any, axis: int) -> Any:
+    """The cross-entropy of each example, from class numbers."""
+    classes = logits.shape[axis]
     if labels.size:
         for extreme in (np.min(labels), np.max(labels)):
             is_known = to_value((extreme >= 0) & (extreme < classes))
@@ -84,13 +100,13 @@ def cross_entropy(logits: Any, labels: Any) -> Any:
     # With the label's own term held, its slope is the others' share, which `1 - share` would lose.
     held = stop_gradient(chosen)
     others = others * np.exp(wrap(ops.apply("gap", to_value(held), to_value(chosen))))
-    return np.mean(np.log1p(others + np.expm1(held)) - held)
+    return np.log1p(others + np.expm1(held)) - held
 
 
 @layer
 def layer_norm(x: Any, gain: Any = None, bias: Any = None, eps: float = 1e-5) -> Any:
     """Zero mean and unit variance along the last axis, then times `gain` and plus `bias`."""
-    x = _floats(x, "layer_norm")
+    x = floats(x, "layer_norm")
     centred = x - np.mean(x, -1, keepdims=True)
     y = centred * (1 / np.sqrt(np.mean(centred * centred, -1, keepdims=True) + eps))
     y = y if gain is None else y * gain
@@ -98,9 +114,18 @@ def layer_norm(x: Any, gain: Any = None, bias: Any = None, eps: float = 1e-5) ->
 
 
 @layer
+def rms_norm(x: Any, gain: Any = None, eps: float | None = None) -> Any:
+    """Unit mean square along the last axis, then times `gain`. `eps` is the dtype's by default."""
+    x = floats(x, "rms_norm")
+    eps = float(np.finfo(x.dtype).eps) if eps is None else eps
+    y = x * (1 / np.sqrt(np.mean(x * x, -1, keepdims=True) + eps))
+    return y if gain is None else y * gain
+
+
+@layer
 def l2_normalize(x: Any, axis: int = -1, eps: float = 1e-12) -> Any:
     """`x` over its length along `axis`, or over `eps` where that is larger."""
-    x = _floats(x, "l2_normalize")
+    x = floats(x, "l2_normalize")
     length = np.sqrt(np.sum(x * x, axis, keepdims=True))
     return x / np.where(length < eps, eps, length)
 
@@ -132,7 +157,7 @@ def _real(x: Any, name: str) -> Any:
     return as_array(x)
 
 
-def _floats(x: Any, name: str) -> Any:
+def floats(x: Any, name: str) -> Any:
     return as_array(_real(x, name), result_type(x, 1.0))
 
 

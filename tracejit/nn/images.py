@@ -1,4 +1,4 @@
-"""Convolution, pooling and columns for batches of images: checks the arguments for `windows`."""
+"""Convolution, pooling and columns for images and sequences: checks the arguments for `windows`."""
 
 import math
 import operator
@@ -16,7 +16,21 @@ from tracejit.tracing.array import promote, static, to_value, wrap
 
 Pair = int | Sequence[int]
 
-_ROW_AXIS = {"NCHW": 2, "NHWC": 1}
+_LAYOUTS = {1: ("NCL", "NLC"), 2: ("NCHW", "NHWC")}  # by the number of swept axes
+
+
+@layer
+def conv1d(
+    x: Any,
+    w: Any,
+    stride: int = 1,
+    padding: int = 0,
+    dilation: int = 1,
+    groups: int = 1,
+    layout: str = "NCL",
+) -> Any:
+    """Cross-correlation of sequences with `w`, which is (out, in / groups, k) in both layouts."""
+    return _convolve(x, w, stride, padding, dilation, groups, layout, rank=1)
 
 
 @layer
@@ -30,10 +44,51 @@ def conv2d(
     layout: str = "NCHW",
 ) -> Any:
     """Cross-correlation of images with `w`, which is (out, in / groups, kh, kw) in both layouts."""
+    return _convolve(x, w, stride, padding, dilation, groups, layout, rank=2)
+
+
+@layer
+def conv_transpose2d(
+    x: Any,
+    w: Any,
+    stride: Pair = 1,
+    padding: Pair = 0,
+    output_padding: Pair = 0,
+    groups: int = 1,
+    dilation: Pair = 1,
+    layout: str = "NCHW",
+) -> Any:
+    """The adjoint of `conv2d` with the same `w`, which is thus (in, out / groups, kh, kw).
+
+    `output_padding` adds rows and columns at the end, which a strided `conv2d` would not reach.
+    """
     images, weights = map(_numeric, promote(x, w))
     if weights.ndim != 4:
-        raise ValueError(f"w must be (out, in / groups, kh, kw), not of shape {weights.shape}")
+        raise ValueError(f"w must be (in, out / groups, kh, kw), not of shape {weights.shape}")
     sweeps = _sweeps(images.shape, weights.shape[2:], stride, padding, dilation, layout)
+    groups, channels = operator.index(groups), images.shape[layout.index("C")]
+    if weights.shape[0] != channels:
+        raise ValueError(
+            f"w of shape {weights.shape} takes {weights.shape[0]} channels, "
+            f"but x of shape {images.shape} in {layout} has {channels}"
+        )
+    if groups < 1 or channels % groups:
+        raise ValueError(f"{channels} input channels do not split into {groups} groups")
+    extras = _each(output_padding, "output_padding", 0, 2)
+    if any(n >= max(s.stride, s.dilation) for s, n in zip(sweeps, extras, strict=True)):
+        raise ValueError(f"output_padding {extras} must be below the stride or the dilation")
+    sweeps = [s._replace(after=s.after - n) for s, n in zip(sweeps, extras, strict=True)]
+    return wrap(windows.convolve_transposed(images, weights, sweeps, groups))
+
+
+def _convolve(
+    x: Any, w: Any, stride: Pair, padding: Pair, dilation: Pair, groups: int, layout: str, rank: int
+) -> Any:
+    images, weights = map(_numeric, promote(x, w))
+    if weights.ndim != 2 + rank:
+        window = "k" if rank == 1 else "kh, kw"
+        raise ValueError(f"w must be (out, in / groups, {window}), not of shape {weights.shape}")
+    sweeps = _sweeps(images.shape, weights.shape[2:], stride, padding, dilation, layout, rank)
     groups, channels = operator.index(groups), images.shape[layout.index("C")]
     if groups < 1 or weights.shape[0] % groups:
         raise ValueError(f"{weights.shape[0]} output channels do not split into {groups} groups")
@@ -94,17 +149,25 @@ def col2im(
 
 
 def _sweeps(
-    shape: Shape, size: Pair, stride: Pair, padding: Pair, dilation: Pair = 1, layout: str = "NCHW"
+    shape: Shape,
+    size: Pair,
+    stride: Pair,
+    padding: Pair,
+    dilation: Pair = 1,
+    layout: str = "NCHW",
+    rank: int = 2,
 ) -> list[Sweep]:
-    if layout not in _ROW_AXIS:
-        raise ValueError(f"layout must be 'NCHW' or 'NHWC', not {layout!r}")
-    if len(shape) != 4 or min(shape) < 0:
-        raise ValueError(f"images have the four axes {layout}, and these have shape {shape}")
-    sizes, strides = _pair(size, "the window's size", 1), _pair(stride, "stride", 1)
-    pads, dilations = _pair(padding, "padding", 0), _pair(dilation, "dilation", 1)
+    channels_first, channels_last = _LAYOUTS[rank]
+    if layout not in _LAYOUTS[rank]:
+        raise ValueError(f"layout must be {channels_first!r} or {channels_last!r}, not {layout!r}")
+    if len(shape) != len(layout) or min(shape) < 0:
+        what = "sequences have the three" if rank == 1 else "images have the four"
+        raise ValueError(f"{what} axes {layout}, and these have shape {shape}")
+    sizes, strides = _each(size, "the window's size", 1, rank), _each(stride, "stride", 1, rank)
+    pads, dilations = _each(padding, "padding", 0, rank), _each(dilation, "dilation", 1, rank)
+    first = 2 if layout == channels_first else 1
     return [
-        Sweep(_ROW_AXIS[layout] + k, sizes[k], strides[k], pads[k], pads[k], dilations[k])
-        for k in range(2)
+        Sweep(first + k, sizes[k], strides[k], pads[k], pads[k], dilations[k]) for k in range(rank)
     ]
 
 
@@ -118,16 +181,19 @@ def _pool_sweeps(
     return sweeps
 
 
-def _pair(given: Any, name: str, least: int) -> tuple[int, int]:
-    """A setting for rows and for columns, from one integer or two."""
+def _each(given: Any, name: str, least: int, rank: int) -> tuple[int, ...]:
+    """A setting for each of `rank` axes, from one integer or that many."""
     given = static(given)
     try:
-        rows, columns = map(operator.index, given if np.ndim(given) else (given, given))
+        found = tuple(map(operator.index, given if np.ndim(given) else [given] * rank))
     except (TypeError, ValueError):
-        raise TypeError(f"{name} must be an integer or a pair of them, not {given!r}") from None
-    if min(rows, columns) < least:
+        found = ()
+    if len(found) != rank:
+        wanted = "an integer" if rank == 1 else "an integer or a pair of them"
+        raise TypeError(f"{name} must be {wanted}, not {given!r}")
+    if min(found) < least:
         raise ValueError(f"{name} must be at least {least}, not {given!r}")
-    return rows, columns
+    return found
 
 
 def _numeric(value: Value) -> Value:

@@ -84,6 +84,30 @@ def convolve(x: Value, w: Value, sweeps: Sequence[Sweep], groups: int = 1) -> Va
     return ops.reshape(ops.contract(parts, labels, w, weight_labels, result_labels), shape)
 
 
+def convolve_transposed(x: Value, w: Value, sweeps: Sequence[Sweep], groups: int = 1) -> Value:
+    """The transpose of `convolve` in its `x`. The sweeps' padding is cut off the result."""
+    (channel,) = set(range(1, x.ndim)) - {sweep.axis for sweep in sweeps}
+    inputs, outputs, *window = w.shape
+    shape = [groups * outputs if k == channel else n for k, n in enumerate(x.shape)]
+    parts_shape = (*shape, *window)
+    for sweep in sweeps:
+        reach = (x.shape[sweep.axis] - 1) * sweep.stride + sweep.dilation * (sweep.size - 1) + 1
+        shape[sweep.axis] = reach - sweep.before - sweep.after
+        if shape[sweep.axis] < 1 or not x.shape[sweep.axis]:
+            raise ValueError(f"nothing is left of axis {sweep.axis} of shape {x.shape}")
+    *labels, output, group = range(len(parts_shape) + 2)
+    before, after, within = labels[:channel], labels[channel + 1 : x.ndim], labels[x.ndim :]
+    split = groups, inputs // groups
+    parts = ops.contract(
+        ops.reshape(x, (*x.shape[:channel], *split, *x.shape[channel + 1 :])),
+        [*before, group, channel, *after],
+        ops.reshape(w, (*split, outputs, *window)),
+        [group, channel, output, *within],
+        [*before, group, output, *after, *within],
+    )
+    return add_windows(ops.reshape(parts, parts_shape), tuple(shape), sweeps)
+
+
 def sum_pool(x: Value, sweeps: Sequence[Sweep]) -> Value:
     return ops.reduce("add", windows(x, sweeps), range(x.ndim, x.ndim + len(sweeps)))
 

@@ -10,7 +10,7 @@ from __future__ import annotations
 import collections
 import dataclasses
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -102,10 +102,14 @@ class Structure(NamedTuple):
         return f"{self.kind.__name__}({', '.join(parts)})"
 
 
-def flatten(tree: Any) -> tuple[list[Any], Structure]:
+def flatten(tree: Any, is_leaf: Callable[[Any], bool] | None = None) -> tuple[list[Any], Structure]:
+    """`is_leaf` picks further leaves."""
     leaves: list[Any] = []
 
     def visit(node: Any) -> Structure:
+        if is_leaf and is_leaf(node):
+            leaves.append(node)
+            return Structure()
         if issubclass(type(node), Labelled):
             arrays, rebuild = node.flattened()
             return Structure(

@@ -7,9 +7,9 @@ A state is a dict of arrays and trees like the params, so `save` can store it.
 from __future__ import annotations
 
 import numbers
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any
 
 import numpy as np
 
@@ -17,37 +17,20 @@ from tracejit.api.compiled import Compiled
 from tracejit.api.deferred import Deferred, find_deferred, replace_deferred
 from tracejit.api.leaves import leaves_like
 from tracejit.ops.devices import is_device_type
+from tracejit.optim.settings import Settings
 from tracejit.tracing import trees
-from tracejit.tracing.array import Flavour, Tracer, call, result_type, to_value, wrap
-from tracejit.tracing.core.refusal import refuse
+from tracejit.tracing.array import Flavour, call, result_type, to_value, wrap
 from tracejit.tracing.core.state import active_trace
-
-__all__ = ["adam", "sgd"]
 
 State = dict[str, Any]
 
 
-class _Optimizer:
-    """The base of dataclasses whose fields are settings, which may be changed between steps.
+class _Optimizer(Settings):
+    """Its `learning_rate` is a number, or a function of the step, which counts from 0."""
 
-    They have slots, so that a misspelt setting is an error and `save` sees only the settings.
-    """
-
-    __slots__ = ("__weakref__", "_compiled", "_is_mirror")
-    __dataclass_fields__: ClassVar[dict[str, Any]]
-    _fractions: ClassVar[tuple[str, ...]] = ()
+    __slots__ = ("_compiled",)
     _compiled: Compiled
-    _is_mirror: bool
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        if getattr(self, "_is_mirror", False):
-            refuse(
-                f"sets an optimiser's {name} inside a compiled function, where it would not last",
-                "Set it between calls, or make the optimiser in the function from a traced value.",
-            )
-        if name in self.__dataclass_fields__ and not isinstance(value, Tracer):
-            value = _setting(name, value, limit=1 if name in self._fractions else np.inf)
-        object.__setattr__(self, name, value)
+    learning_rate: Any
 
     def init(self, params: Any) -> State:
         """The state before the first step."""
@@ -80,19 +63,11 @@ class _Optimizer:
         """The names of the trees in the state."""
         raise NotImplementedError
 
-    def _advance(self, step: Any, gradient: Any, *moments: Any) -> tuple[Any, ...]:
+    def _advance(
+        self, rate: Any, step: Any, param: Any, gradient: Any, *moments: Any
+    ) -> tuple[Any, ...]:
         """For one leaf: what to subtract from it, then its new moments."""
         raise NotImplementedError
-
-    def __mirror__(self, read: Callable[[str], Any]) -> Self:
-        twin = object.__new__(type(self))
-        for name in self.__dataclass_fields__:
-            object.__setattr__(twin, name, read(name))
-        twin._is_mirror = True
-        return twin
-
-    def __reduce__(self) -> Any:
-        return type(self), tuple(getattr(self, name) for name in self.__dataclass_fields__)
 
 
 @dataclass(eq=False, slots=True)
@@ -105,11 +80,13 @@ class sgd(_Optimizer):
     def _moments(self) -> Sequence[str]:
         return ["velocity"] if self.momentum else []
 
-    def _advance(self, step: Any, gradient: Any, *moments: Any) -> tuple[Any, ...]:
+    def _advance(
+        self, rate: Any, step: Any, param: Any, gradient: Any, *moments: Any
+    ) -> tuple[Any, ...]:
         if not moments:
-            return (self.learning_rate * gradient,)
+            return (rate * gradient,)
         velocity = self.momentum * moments[0] + gradient
-        return self.learning_rate * velocity, velocity
+        return rate * velocity, velocity
 
 
 @dataclass(eq=False, slots=True)
@@ -125,22 +102,39 @@ class adam(_Optimizer):
     def _moments(self) -> Sequence[str]:
         return "mean", "mean_square"
 
-    def _advance(self, step: Any, gradient: Any, *moments: Any) -> tuple[Any, ...]:
+    def _advance(
+        self, rate: Any, step: Any, param: Any, gradient: Any, *moments: Any
+    ) -> tuple[Any, ...]:
         mean = self.b1 * moments[0] + (1 - self.b1) * gradient
         square = np.real(gradient * np.conjugate(gradient))
         mean_square = self.b2 * np.real(moments[1]) + (1 - self.b2) * square
-        rate = (self.learning_rate / (1 - self.b1**step)).astype(square.dtype)
+        rate = (rate / (1 - self.b1**step)).astype(square.dtype)
         correction = (1 / np.sqrt(1 - self.b2**step)).astype(square.dtype)
         return rate * mean / (np.sqrt(mean_square) * correction + self.eps), mean, mean_square
 
 
-def _setting(name: str, value: Any, limit: float) -> float:
-    number = value[()] if isinstance(value, np.ndarray) else value
-    if not isinstance(number, numbers.Real):
-        raise TypeError(f"{name} must be a real number, not {type(value).__name__}")
-    if not 0 <= float(number) < limit:
-        raise ValueError(f"{name} must be at least 0 and below {limit}, not {value}")
-    return float(number)
+@dataclass(eq=False, slots=True)
+class adamw(adam):
+    """Adam, and a decay of each param by `learning_rate * weight_decay` of itself."""
+
+    weight_decay: Any = 0.01
+
+    def _advance(
+        self, rate: Any, step: Any, param: Any, gradient: Any, *moments: Any
+    ) -> tuple[Any, ...]:
+        change, *rest = adam._advance(self, rate, step, param, gradient, *moments)
+        return change + rate * self.weight_decay * param, *rest
+
+
+def _rate_at(step: Any, learning_rate: Any) -> Any:
+    """A schedule takes and gives Python numbers, so that float32 params stay in float32."""
+    if not callable(learning_rate):
+        return learning_rate
+    rate = learning_rate(wrap(to_value(step, np.dtype(np.int64)), Flavour.PYTHON))
+    is_number = isinstance(rate, numbers.Real | np.ndarray)
+    if not is_number or np.ndim(rate) or np.iscomplexobj(rate):
+        raise TypeError("a schedule must give one real number, the learning rate for its step")
+    return wrap(to_value(rate, np.dtype(np.float64)), Flavour.PYTHON)
 
 
 def _update(optimizer: _Optimizer, params: Any, grads: Any, state: State) -> tuple[Any, State]:
@@ -154,13 +148,14 @@ def _update(optimizer: _Optimizer, params: Any, grads: Any, state: State) -> tup
     remedy = "Give it the structure of the params."
     columns = [leaves_like(grads, structure, "grads", remedy)]
     columns += [leaves_like(state[name], structure, f"a state's {name}", remedy) for name in names]
+    rate = _rate_at(state["step"], optimizer.learning_rate)
     step, rows = call(np.add, state["step"], 1), []
     for name, param, *parts in zip(structure.names("params"), leaves, *columns, strict=True):
         for what, part in zip(["gradient", *names], parts, strict=True):
             _require_fit(name, param, what, part)
         dtype = result_type(param, 1.0)
         gradient, *moments = (_typed(part, dtype) for part in parts)
-        change, *moments = optimizer._advance(step, gradient, *moments)
+        change, *moments = optimizer._advance(rate, step, param, gradient, *moments)
         results = zip([param - change, *moments], [param, *parts[1:]], strict=True)
         rows.append([_typed(new, dtype, isinstance(old, np.ndarray)) for new, old in results])
     params, *moments = (structure.build(row[k] for row in rows) for k in range(1 + len(names)))
