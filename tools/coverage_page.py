@@ -75,7 +75,7 @@ each radius of `gaussian_filter` with a traced `sigma`, and each degree of an or
 | `histogram` | No rule such as `bins="auto"` |
 | `poly1d`, `roots`, arithmetic on series | A traced end coefficient of exactly zero, which NumPy drops along with its derivative |
 | `scipy.special` | No complex arguments. `zeta(s)` needs s >= 1, and `kv` and its kin need x to be 0, or above 1e-16 for orders up to 2.5 and above 1e-4 for orders up to 30. No derivative in the shape parameters of `gammainc`, `betainc` and the distribution functions built on them |
-| `scipy.stats` | Univariate distributions have `pdf` or `pmf`, `cdf`, `sf`, their logarithms, and `ppf` and `isf`, each where it has a closed form. The commonest also have `mean`, `var` and `std`. Multivariate ones have densities. Summaries take only `nan_policy="propagate"` |
+| `scipy.stats` | See [Distributions](distributions.md). Summaries take only `nan_policy="propagate"` |
 | `splrep`, `UnivariateSpline`, `RectBivariateSpline`, `make_smoothing_spline` | From traced data, only with `s=0`, given knots or a given `lam`. A captured spline may be of any kind |
 | `RBFInterpolator` | No `neighbors` |
 | `Rotation` | No `as_davenport` or `reduce` |

@@ -1,4 +1,4 @@
-"""Each distribution's values and first and second derivatives against mpmath, over its range.
+"""Common distributions' values and first and second derivatives against mpmath, over their range.
 
 An error must be small next to the result itself, or else no more than moving the arguments by a few
 units of their last place would cause.
@@ -16,7 +16,6 @@ from scipy import stats
 import tracejit as tj
 from tests.exact import IS_EXHAUSTIVE, JETS, exact_jets, exponential, flattened, precision
 from tests.rules.scipy.exact_distributions import CONTINUOUS, DISCRETE, SIGNED
-from tracejit.rules.scipy.stats import univariate
 
 ROWS = CONTINUOUS | DISCRETE
 LEVELS = [1e-30, 1e-9, 1e-3, 0.25, 0.5 - 2**-24, 0.5, 0.875, 1 - 2**-20, 1 - 2**-45]
@@ -25,22 +24,6 @@ UNDERFLOW = -744  # of a logarithm. Beyond it SciPy may give -inf, and so may tr
 # The relative error that is allowed, and the range of the results that are judged.
 LIMITS = {np.float64: (1e-8, 1e-150, 1e150), np.float32: (1e-6, 1e-36, 1e36)}
 GROUPS = {"density": "logpdf pdf", "tails": "logcdf logsf cdf sf", "quantile": "ppf isf"}
-
-
-def test_every_traced_distribution_has_a_row():
-    assert set(CONTINUOUS) == set(univariate.CONTINUOUS.split())
-    assert set(DISCRETE) == set(univariate.DISCRETE.split())
-
-
-@pytest.mark.parametrize("name", ROWS)
-def test_a_row_leaves_out_only_what_is_refused(name):
-    row = ROWS[name]
-    missing = [] if row.tails else GROUPS["tails"].split()
-    missing += [] if row.quantile else GROUPS["quantile"].split()
-    for method in missing:
-        with pytest.raises(tj.TraceError):
-            call = functools.partial(getattr(getattr(stats, name), method))
-            tj.jit(lambda x, f=call: f(x, *row.shapes[0]), backend="numpy")(0.5)
 
 
 def short(x):

@@ -1,4 +1,4 @@
-"""Every method of every traced distribution against SciPy, inside and outside the support."""
+"""The commonest distributions against SciPy, inside and outside the support."""
 
 import numpy as np
 import pytest
@@ -8,7 +8,7 @@ from scipy.spatial import distance
 import tracejit as tj
 from tests.comparison import assert_agrees
 from tests.exact import JETS, flattened
-from tracejit.rules.scipy.stats.univariate import CONTINUOUS, DISCRETE, WITH_MOMENTS
+from tests.rules.scipy.exact_distributions import CONTINUOUS, DISCRETE
 
 POINTS = np.array([-np.inf, -4, -1, -0.3, 0, 0.2, 0.5, 0.9, 1, 2, 3, 7, 30, np.inf, np.nan])
 LEVELS = np.array([-0.1, 0, 1e-6, 0.3, 0.5, 0.9, 1, 1.1, np.nan])
@@ -23,11 +23,6 @@ SHAPES = {
     "triang": [0.3],
     "truncnorm": [-0.5, 2.5],
 }
-NO_CLOSED_FORM = {
-    "beta betaprime chi chi2 exponnorm f gamma gennorm invgamma invgauss maxwell nakagami "
-    "skewnorm t truncnorm vonmises": "ppf isf",
-    "betabinom skewnorm vonmises": "cdf logcdf sf logsf",
-}
 
 
 def shapes_of(name):
@@ -35,16 +30,18 @@ def shapes_of(name):
 
 
 def methods_of(name):
-    own = "pmf logpmf" if name in DISCRETE.split() else "pdf logpdf ppf isf"
-    missing = " ".join(found for names, found in NO_CLOSED_FORM.items() if name in names.split())
-    return [m for m in f"{own} cdf logcdf sf logsf".split() if m not in missing.split()]
+    own = "pmf logpmf" if name in DISCRETE else "pdf logpdf"
+    row = (CONTINUOUS | DISCRETE)[name]
+    return (
+        f"{own} {'cdf logcdf sf logsf' * bool(row.tails)} {'ppf isf' * bool(row.quantile)}".split()
+    )
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("name", [*CONTINUOUS.split(), *DISCRETE.split()])
+@pytest.mark.parametrize("name", [*CONTINUOUS, *DISCRETE])
 def test_values_match_with_one_trace(name):
     distribution, methods = getattr(stats, name), methods_of(name)
-    placed = {"loc": 1} if name in DISCRETE.split() else {"loc": 0.5, "scale": 2}
+    placed = {"loc": 1} if name in DISCRETE else {"loc": 0.5, "scale": 2}
 
     def evaluate(x, q, shapes):
         return {
@@ -60,7 +57,7 @@ def test_values_match_with_one_trace(name):
     assert compiled.cache_info().misses == 1
 
 
-@pytest.mark.parametrize("name", CONTINUOUS.split())
+@pytest.mark.parametrize("name", CONTINUOUS)
 @pytest.mark.parametrize("shift", [0, -0.5], ids=["general", "whole"])
 def test_log_densities_have_derivatives_in_every_parameter(name, shift):
     distribution = getattr(stats, name)
@@ -78,7 +75,7 @@ def test_log_densities_have_derivatives_in_every_parameter(name, shift):
     np.testing.assert_allclose(tj.grad(likelihood, backend="numpy")(point), want, 1e-5, 1e-6)
 
 
-@pytest.mark.parametrize("name", WITH_MOMENTS.split())
+@pytest.mark.parametrize("name", ["beta", "gamma", "lognorm", "norm", "t", "weibull_min"])
 def test_moments(name):
     distribution = getattr(stats, name)
 
@@ -110,16 +107,9 @@ def test_frozen_distributions_work_captured_or_made_in_the_function():
     assert_agrees(densities, lambda: [np.array([0.5, 1.5])], compiled=compiled)
 
 
-@pytest.mark.parametrize(
-    "function",
-    [
-        lambda x: stats.gamma.ppf(x, 2.0),
-        lambda x: stats.multivariate_normal.logpdf(x, [0, 0], np.ones((2, 2)), allow_singular=True),
-    ],
-)
-def test_the_rest_is_refused(function):
+def test_a_distribution_with_no_formula_has_no_derivative():
     with pytest.raises(tj.TraceError):
-        tj.jit(function, backend="numpy")(np.array([0.2, 0.2]))
+        tj.grad(lambda x: stats.levy_stable.pdf(x, 1.5, 0), backend="numpy")(0.2)
 
 
 def _truncated(p):

@@ -74,7 +74,8 @@ ROWS = {
 def test_every_traced_distribution_has_a_row():
     generic = type(stats.multivariate_normal).__mro__[1]
     traced = {name for name, x in vars(stats).items() if isinstance(x, generic) and find_rule(x)}
-    assert traced == set(ROWS)
+    in_joint = "dirichlet_multinomial invwishart matrix_normal vonmises_fisher wishart"
+    assert traced == {*ROWS, *in_joint.split()}  # those are in test_joint_distributions.py
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
@@ -144,8 +145,3 @@ def test_covariances_are_judged_one_by_one_under_vmap():
     )
     with pytest.raises(np.linalg.LinAlgError):
         batched(np.array([np.eye(2), np.diag([1, 1e-12])]))
-
-
-def test_the_density_that_scipy_gives_a_singular_shape_is_refused():
-    with pytest.raises(tj.TraceError, match="singular"):
-        tj.jit(stats.multivariate_t.logpdf)(np.zeros(2), np.zeros(2), np.diag([1, 1e-12]))

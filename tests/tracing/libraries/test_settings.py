@@ -203,10 +203,10 @@ def write_then_draw(x):
 
 def draw_then_change(x):
     shapes = np.ones(2)
-    frozen = stats.kappa3(shapes)
+    frozen = stats.ksone(shapes)
     drawn = frozen.rvs()
     shapes *= 2
-    return drawn * frozen.cdf(1.0)
+    return drawn * stats.kstest([0.3, 0.5], frozen.cdf).statistic
 
 
 @pytest.mark.parametrize(

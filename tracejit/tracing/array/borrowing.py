@@ -22,6 +22,8 @@ _LIBRARIES = ("numpy", "scipy")
 # For the libraries' private helpers, which go by name since they move between releases.
 _HELPERS: dict[str, Any] = {}
 _CLASSES: dict[type, type] = {}
+# By class, what makes the twin that borrowed code gets for an object such as `stats.norm`.
+TWINS: dict[type, Callable[[Any], Any]] = {}
 
 
 def borrow(*functions: Any) -> None:
@@ -73,6 +75,8 @@ def _is_library_code(item: Any) -> bool:
 def _mirror(name: str, item: Any) -> Any:
     if name in _HELPERS:
         return _HELPERS[name]
+    if type(item) in TWINS:
+        return TWINS[type(item)](item)
     if isinstance(item, ModuleType):
         return _Module(item) if item.__name__.startswith(_LIBRARIES) else item
     if isinstance(item, type):

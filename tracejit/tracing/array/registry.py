@@ -83,6 +83,8 @@ def _composite(function: Any) -> Rule | None:
             load()
     if function in RULES:
         return RULES[function]
+    if isinstance(function, type) and (make := RULES.get(("subclass", function.__base__))):
+        return functools.partial(make, function)  # for the classes that a library makes as it runs
     name, owner = getattr(function, "__name__", ""), getattr(function, "__self__", None)
     if isinstance(owner, np.ufunc) and name in _UFUNC_METHODS and _composite(owner):
         method = RULES.get(getattr(np.ufunc, name))

@@ -11,10 +11,18 @@ from typing import Any
 import numpy as np
 
 from tracejit import ops
-from tracejit.tracing.array import as_array, call, static, to_number
+from tracejit.errors import TraceError
+from tracejit.ir import Value, emit
+from tracejit.ops.control import cond
+from tracejit.ops.linalg.triangular import Cholesky, TriangularSolve
+from tracejit.ops.surrogates import differentiated_as
+from tracejit.tracing.array import as_array, call, static, to_number, wrap
+from tracejit.tracing.array.coercion import require
 from tracejit.tracing.capture.containers import element, elements
 
 Draw = Callable[..., Any]
+
+_TIED = 1e-9  # a gap between eigenvalues, as a share of the largest
 
 
 def _shifted(draw: Draw, method: str, loc: Any, scale: Any, size: Any) -> Any:
@@ -51,6 +59,50 @@ def _exponential(draw: Draw, scale: Any = 1.0, size: Any = None) -> Any:
 
 def _laplace(draw: Draw, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
     return _shifted(draw, "laplace", loc, scale, size)
+
+
+def multivariate_normal(
+    draw: Draw,
+    mean: Any,
+    cov: Any,
+    size: Any = None,
+    check_valid: str = "warn",
+    tol: float = 1e-8,
+    *,
+    method: str = "svd",
+) -> Any:
+    """NumPy's factor of the covariance is also what is differentiated, unless it is not unique."""
+    mean, cov = as_array(mean, np.float64), as_array(cov, np.float64)
+    if mean.ndim != 1 or cov.shape != mean.shape * 2 or method not in ("svd", "eigh", "cholesky"):
+        raise ValueError("mean must be a vector, cov square and as long, and the method known")
+    shape = (*np.broadcast_shapes(() if size is None else static(size)), len(mean))
+    if method == "cholesky":
+        return mean + draw("standard_normal", shape) @ np.linalg.cholesky(cov).T
+
+    def factor(matrix: Any) -> tuple[Any, Any]:
+        if method == "eigh":
+            values, vectors = np.linalg.eigh(matrix)
+        else:
+            vectors, values, _ = np.linalg.svd(matrix)
+        return vectors * np.sqrt(abs(values)), values
+
+    def transported() -> list[Value]:
+        lower = wrap(emit(Cholesky(), cov.value)[0])
+        turn = wrap(emit(TriangularSolve(lower=True), _held(lower).value, root.value)[0])
+        return [differentiated_as(root.value, (lower @ turn).value)]
+
+    root, values = factor(_held(cov))
+    if check_valid != "ignore":
+        error = ValueError if check_valid == "raise" else TraceError
+        is_valid = np.isclose(root @ root.T, cov, tol, tol)
+        require(is_valid, "covariance is not symmetric positive-semidefinite.", error)
+    is_tied = (abs(np.diff(values)) <= _TIED * values.max()).any()
+    (moving,) = cond(is_tied.value, transported, lambda: [factor(cov)[0].value])
+    return mean + draw("standard_normal", shape) @ wrap(moving).T
+
+
+def _held(x: Any) -> Any:
+    return wrap(ops.apply("stop_gradient", x.value))
 
 
 def _permutation(draw: Draw, x: Any, axis: int = 0) -> Any:

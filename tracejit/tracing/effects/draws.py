@@ -19,9 +19,11 @@ from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.script import Place, Role
 from tracejit.tracing.core.refusal import refuse
 from tracejit.tracing.core.state import Trace, TracePart
-from tracejit.tracing.effects.distributions import NUMPY_FORMS, PYTHON_FORMS
+from tracejit.tracing.effects.distributions import NUMPY_FORMS, PYTHON_FORMS, multivariate_normal
 from tracejit.tracing.effects.draw_log import STATEFUL, DrawLog, open_log, rewind
+from tracejit.tracing.effects.late_draws import LateDraws, parameters_of
 from tracejit.tracing.effects.repeats import repeat
+from tracejit.tracing.libraries.calls import LibraryCalls
 from tracejit.tracing.libraries.policy import is_random, package_of
 from tracejit.tracing.libraries.proxies import PROXIES, Foreign, was_made_here
 
@@ -92,16 +94,19 @@ def call(
     in_loops: Callable[[Request], Any] | None = None,
 ) -> Any:
     """Call a function for which `is_draw` holds. In a loop's body, `in_loops` makes each draw."""
-    script, name = capture.script, function.__name__
+    trace, script, name = capture.trace, capture.script, function.__name__
     generator = getattr(function, "__self__", None)
     if generator is None and name in ("ranf", "sample", "seed"):
         generator = np.random.rand.__self__  # type: ignore[attr-defined]
     if kwargs.get("out") is not None or len(args) > _OUT_POSITIONS.get(name, len(args)):
         refuse(f"has {name} write into its argument", "Use the result of a call that returns one.")
     place = owner._place if owner is not None and owner._place else script.fixed(generator)
-    is_kept = _keep_states(capture, name, generator, place.code, [*args, *kwargs.values()])
+    is_kept = _keep_states(capture, name, generator, place.code, args, kwargs)
 
-    def draw(method: str, *args: Any, **kwargs: Any) -> Any:
+    def draw(method: str, /, *args: Any, **kwargs: Any) -> Any:
+        is_numpys = isinstance(generator, np.random.Generator | np.random.RandomState)
+        if is_numpys and (LateDraws.has(trace, generator) or parameters_of(method, args, kwargs)):
+            return _late(trace, Request(generator, place.code, is_kept, method, args, kwargs))
         if capture.trace.speculative:
             if not (in_loops and _has_state(generator) and hasattr(generator, method)):
                 refuse(
@@ -123,19 +128,42 @@ def call(
         return _mirror(capture, result, Place(code, f"the draw of {method}", Role.ARGUMENT))
 
     forms = PYTHON_FORMS if isinstance(generator, random.Random) else NUMPY_FORMS
+    if name == "multivariate_normal" and LibraryCalls.of(trace).varies([*args, *kwargs.values()]):
+        return multivariate_normal(draw, *args, **kwargs)
     if name in forms and (name == "shuffle" or _has_object([*args, *kwargs.values()])):
         return forms[name](draw, *args, **kwargs)
     return draw(name, *args, **kwargs)
 
 
-def _keep_states(capture: Capture, name: str, owner: Any, code: str, given: list[Any]) -> bool:
+def _late(trace: Trace, request: Request) -> Any:
+    generator, code, is_kept, method, args, kwargs = request
+    if trace.speculative:
+        refuse(
+            "draws with traced parameters in code that may run any number of times",
+            "Draw uniform numbers beforehand, and pass them to the distribution's `ppf`.",
+        )
+    late = LateDraws.of(trace) if LateDraws in trace.parts else LateDraws(trace)
+    if not LateDraws.has(trace, generator):
+        late.begin(generator, code, Generators.of(trace).logged if is_kept else lambda *x: x)
+    function = _order if method == "order" else getattr(type(generator), method)
+    return late.draw(generator, code, method, function, args, kwargs)
+
+
+def _keep_states(
+    capture: Capture, name: str, owner: Any, code: str, args: Any, kwargs: Any
+) -> bool:
     """Save each generator that a method of `owner` may advance. Gives whether there is one."""
+    given, has_seed = [*args, *kwargs.values()], kwargs.get("random_state") is not None
     steps = {"rvs": ["random_state"], "spawn": ["bit_generator", "seed_seq"]}.get(name, [])
     for step in steps:
         if hasattr(owner, step):
             owner, code = getattr(owner, step), f"{code}.{step}"
     proxies = [item for item in given if type(item) in PROXIES and item._place]
     is_kept = False
+    is_own = not steps and isinstance(owner, np.random.Generator | np.random.RandomState)
+    is_idle = name == "rvs" and has_seed  # its own generator is left alone
+    for item in [*[owner] * (not is_own and not is_idle), *(x._original for x in proxies)]:
+        LateDraws.require_early(capture.trace, item)
     for item, at in [(owner, code), *((x._original, x._place.code) for x in proxies)]:
         if _has_state(item) or (name == "spawn" and isinstance(item, np.random.SeedSequence)):
             is_kept |= Generators.of(capture.trace).keep(item, at)

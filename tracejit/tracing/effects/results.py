@@ -69,6 +69,7 @@ class Results(TracePart):
         self._capture, self._script = capture, capture.script
         self.outputs: list[Value] = []
         self.has_effects = False
+        self.conditions: list[str] = []  # under which the deferred calls lose no update
         self._deferred: list[str] = []
         self._names: dict[int, tuple[str, Any]] = {}
         self._arrays: dict[Cell, list[tuple[str, ArrayTracer]]] = defaultdict(list)
@@ -108,7 +109,7 @@ class Results(TracePart):
 
         stores = [line for each in changed for line in each.statements(export)]
         capture.require_distinct(changed)
-        conditions, writes = [], []
+        conditions, writes = list(self.conditions), []
         for x, new in Inputs.of(capture.trace).finish():
             unwritten, count = commits.count_write(self._script, x.place.code, x.original)
             conditions.append(unwritten)

@@ -20,6 +20,7 @@ from tracejit.ops.traps import active_filters
 from tracejit.tracing.array import Tracer, find_rule, rule
 from tracejit.tracing.array.compounds import Compound
 from tracejit.tracing.array.loans import Loans
+from tracejit.tracing.array.registry import RULES
 from tracejit.tracing.capture.containers import CapturedList, ListStandIn
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.script import Place, Role
@@ -29,6 +30,7 @@ from tracejit.tracing.control.loops.draws import draw_in_loops
 from tracejit.tracing.core.refusal import attempt, raise_refusal, refuse
 from tracejit.tracing.core.state import Dependence
 from tracejit.tracing.effects import draws
+from tracejit.tracing.effects.late_draws import LateDraws
 from tracejit.tracing.effects.messages import Messages
 from tracejit.tracing.effects.repeats import repeat
 from tracejit.tracing.labelled import calls as labelled
@@ -39,6 +41,7 @@ from tracejit.tracing.libraries.policy import Treatment, package_of, treatment
 from tracejit.tracing.libraries.proxies import (
     PROXIES,
     Foreign,
+    original_of,
     was_made_here,
 )
 from tracejit.tracing.libraries.real_calls import ConcreteCall, adopt, plain
@@ -182,6 +185,8 @@ class Router(LibraryCalls):
 
     def _draw(self, function: Any, owner: Foreign | None, args: Any, kwargs: dict[str, Any]) -> Any:
         """The script draws before the call's writes land, and long after the trace has gone on."""
+        if function.__name__ == "rvs" and (composite := self._traced_rvs(function, args, kwargs)):
+            return composite(function.__self__ if owner is None else owner, *args, **kwargs)
         given: list[Any] = [owner, *args, *kwargs.values()]
         for item in given:
             if was_made_here(item):
@@ -195,6 +200,17 @@ class Router(LibraryCalls):
                     "Pass the parameters to the function that draws.",
                 )
         return draws.call(self._capture, function, owner, args, kwargs, draw_in_loops)
+
+    def _traced_rvs(self, method: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        """The rule that serves if a parameter is traced, or if the generator has to wait."""
+        subject, source = method.__self__, original_of(kwargs.get("random_state"))
+        source = getattr(subject, "random_state", None) if source is None else source
+        parameters = [*args, *(x for k, x in kwargs.items() if k not in ("size", "random_state"))]
+        is_frozen = hasattr(subject, "dist")
+        if LateDraws.has(self.trace, source) or (self.varies(parameters) and not is_frozen):
+            keys = [key for kind in type(subject).__mro__ if find_rule(key := ("rvs", kind))]
+            return RULES[keys[0]] if keys else None
+        return None
 
     def _is_written(self, captured: Any) -> bool:
         records = self._records

@@ -1,5 +1,25 @@
-"""Composites for `scipy.stats`: densities and distribution functions, and summaries of samples."""
+"""Composites for `scipy.stats`: distributions, and summaries of samples.
 
-from tracejit.rules.scipy.stats import multivariate, power_transforms, summaries, univariate
+Reading order: `univariate` leads a call to a form, whose public methods are in `interface`.
+`formulas` puts a form together from SciPy's code, the formulas of other modules, and `general`.
+"""
 
-__all__ = ["multivariate", "power_transforms", "summaries", "univariate"]
+from tracejit.rules.scipy.stats import (
+    kde,
+    multivariate,
+    power_transforms,
+    sampling,
+    summaries,
+    univariate,
+    variable_calls,
+)
+
+__all__ = [
+    "kde",
+    "multivariate",
+    "power_transforms",
+    "sampling",
+    "summaries",
+    "univariate",
+    "variable_calls",
+]

@@ -1,7 +1,7 @@
-"""The standard forms of univariate distributions: `_logpdf`, `_cdf` and the like.
+"""The standard forms of univariate distributions: `_logpdf`, `_cdf`, `_munp` and the like.
 
-SciPy's own are borrowed where they trace, and where their derivatives are accurate over the whole
-range. The others are written in `elementary`, `gaussian`, `gamma_beta` and `discrete`.
+SciPy's own are borrowed where they trace, and where they take no short cut that would lose a
+derivative. The others are written in the modules of `_OWN`, or else come from `general`.
 """
 
 import functools
@@ -10,17 +10,33 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from tracejit.rules.scipy.stats import discrete, elementary, gamma_beta, gaussian
+from tracejit.rules.scipy.stats import (
+    discrete,
+    elementary,
+    families,
+    gamma_beta,
+    gaussian,
+    general,
+    moments,
+    noncentral,
+    series,
+)
+from tracejit.rules.scipy.stats.interface import Interface
 from tracejit.rules.scipy.stats.logarithms import UNDERFLOW, exp
 from tracejit.rules.scipy.stats.tails import Methods
 from tracejit.tracing.array import call
-from tracejit.tracing.array.borrowing import borrowed_class, helper
-from tracejit.tracing.core.refusal import refuse
+from tracejit.tracing.array.borrowing import TWINS, borrowed_class, helper
 
-_OWN = elementary.FORMS | gaussian.FORMS | gamma_beta.FORMS | discrete.FORMS
-_NO_QUANTILES = """beta betaprime chi chi2 exponnorm f gamma gennorm invgamma invgauss maxwell
-nakagami skewnorm t truncnorm vonmises"""
-_NO_TAILS = "betabinom skewnorm vonmises"
+_OWN = (elementary, gaussian, gamma_beta, families, noncentral, series, discrete, moments)
+_SAME_AS = {"erlang": "gamma", "reciprocal": "loguniform"}
+# Their functions are compiled code of SciPy's, with no short formula.
+_LEFT_OUT = "ksone kstwo landau levy_stable nchypergeom_wallenius studentized_range"
+
+DISTRIBUTIONS = {
+    name: item
+    for name, item in vars(stats).items()
+    if isinstance(item, stats.rv_continuous | stats.rv_discrete) and name not in _LEFT_OUT.split()
+}
 
 
 @helper("apply_where")
@@ -31,21 +47,12 @@ def _apply_where(
     return call(np.where, cond, f1(*args), f2(*args) if f2 else fill_value)
 
 
-def _log_cdf(self: Any, *args: Any) -> Any:
-    below = self._cdf(*args)
-    return np.where(below < 0.5, np.log(below), np.log1p(-self._sf(*args)))
-
-
-def _log_sf(self: Any, *args: Any) -> Any:
-    above = self._sf(*args)
-    return np.where(above < 0.5, np.log(above), np.log1p(-self._cdf(*args)))
-
-
-def _no_closed_form(self: Any, *args: Any) -> Any:
-    refuse(
-        f"needs a function of scipy.stats.{self.name} that has no closed form",
-        "Give the call a rule with tracejit.custom_vjp.",
-    )
+@helper("_lazyselect")
+def _lazyselect(condlist: Any, choicelist: Any, arrays: Any, default: Any = 0) -> Any:
+    result = default
+    for condition, choice in zip(condlist, choicelist, strict=True):
+        result = call(np.where, condition, choice(*arrays), result)
+    return result
 
 
 def _underflowing(method: Any) -> Any:
@@ -58,25 +65,49 @@ def _underflowing(method: Any) -> Any:
     return logarithm
 
 
-def _methods(name: str, kind: type) -> Methods:
+def completed(kind: type, own: Methods) -> Methods:
+    """`own`, and a general method for each that the class leaves to SciPy's general ones."""
+    is_discrete = issubclass(kind, stats.rv_discrete)
+    base = stats.rv_discrete if is_discrete else stats.rv_continuous
+
+    def lacks(name: str) -> bool:
+        return getattr(kind, name, None) is getattr(base, name, None)
+
+    defaults = dict(general.DISCRETE if is_discrete else general.CONTINUOUS)
+    if lacks("_cdf") and "_cdf" not in own:
+        defaults |= general.SUMMED if is_discrete else general.INTEGRATED
+    if not is_discrete and lacks("_ppf") and "_ppf" not in own:
+        defaults |= general.SEARCHED
+    methods = {name: method for name, method in defaults.items() if lacks(name)}
+    return methods | (general.DISCRETE_QUANTILES if is_discrete else {}) | own
+
+
+def _own_methods(name: str, kind: type) -> Methods:
     is_discrete = issubclass(kind, stats.rv_discrete)
     base, density = (stats.rv_discrete, "pmf") if is_discrete else (stats.rv_continuous, "pdf")
-    own = dict(_OWN.get(name, {}))
+    own: Methods = {}
+    for key in (_SAME_AS.get(name), name):
+        for module in _OWN:
+            own |= module.FORMS.get(key or "", {})
     if f"_log{density}" in own:
         own.setdefault(f"_{density}", lambda self, *args: exp(own[f"_log{density}"](self, *args)))
-    for method, default in (("_logcdf", _log_cdf), ("_logsf", _log_sf)):
-        if getattr(kind, method) is getattr(base, method):
-            own[method] = _underflowing(own[method]) if method in own else default
-    missing = ["_ppf", "_isf"] * (name in _NO_QUANTILES.split())
-    missing += ["_cdf", "_sf"] * (name in _NO_TAILS.split())
-    return own | dict.fromkeys(missing, _no_closed_form)
+    for method in ("_logcdf", "_logsf"):
+        if method in own and getattr(kind, method) is getattr(base, method):
+            own[method] = _underflowing(own[method])
+    return own
 
 
 @functools.cache
 def standard_form(name: str) -> Any:
-    """A twin of the distribution `scipy.stats.<name>`, whose private methods take tracers."""
-    original = getattr(stats, name)
-    methods = _methods(name, type(original))
-    twin: Any = object.__new__(type(name, (borrowed_class(type(original)),), methods))
+    """A twin of the distribution `scipy.stats.<name>`, whose methods take tracers."""
+    original = DISTRIBUTIONS[name]
+    kind = type(original)
+    methods = completed(kind, _own_methods(name, kind))
+    twin: Any = object.__new__(type(name, (Interface, borrowed_class(kind)), methods))
     vars(twin).update({k: x for k, x in vars(original).items() if k not in methods})
+    twin.original, twin.sibling = original, standard_form
+    twin._stats_has_moments &= "_stats" not in methods
     return twin
+
+
+TWINS.update(dict.fromkeys(map(type, DISTRIBUTIONS.values()), lambda x: standard_form(x.name)))

@@ -138,20 +138,40 @@ def _gennorm_tails(x: Any, beta: Any) -> tuple[Tail, Tail]:
     )
 
 
+def _gennorm_quantile(self: Any, q: Any, beta: Any) -> Any:
+    """Near the median the power underflows, and the density is flat."""
+    is_low, flat = q < 0.5, (2 * q - 1) * special.gamma(1 + 1 / beta)
+    is_flat = abs(flat) ** beta < 1e-20
+    beyond = np.where(is_flat, 0.5, 2 * np.where(is_low, q, 1 - q))
+    size = special.gammainccinv(1 / beta, beyond) ** (1 / beta)
+    return np.where(is_flat, flat, np.where(is_low, -size, size))
+
+
 def _maxwell(x: Any) -> Any:
     return 2 * np.log(x) - 0.5 * x * x + math.log(2 / math.pi) / 2
 
 
 FORMS: dict[str, Methods] = {
-    "beta": _from_beta(lambda x, a, b: (a, b, x, 1 - x, x * (1 - x)), _beta),
-    "betaprime": _from_beta(lambda x, a, b: (a, b, 1 / (1 + 1 / x), 1 / (1 + x), x), _beta_prime),
+    "beta": {
+        **_from_beta(lambda x, a, b: (a, b, x, 1 - x, x * (1 - x)), _beta),
+        "_ppf": lambda self, q, a, b: special.betaincinv(a, b, q),
+    },
+    "betaprime": {
+        **_from_beta(lambda x, a, b: (a, b, 1 / (1 + 1 / x), 1 / (1 + x), x), _beta_prime),
+        "_ppf": lambda self, q, a, b: special.betaincinv(a, b, q) / special.betainccinv(b, a, q),
+        "_isf": lambda self, q, a, b: 1 / self._ppf(q, b, a),
+    },
+    "erlang": {"_argcheck": lambda self, a: a > 0},
     "chi": _from_gamma(lambda x, df: (df / 2, x * x / 2, x / 2), _chi),
     "chi2": _from_gamma(
         lambda x, df: (df / 2, x / 2, x), lambda x, df: _gamma(x / 2, df / 2) - LOG_TWO
     ),
-    "f": _from_beta(
-        lambda x, m, n: (m / 2, n / 2, 1 / (1 + n / (m * x)), 1 / (1 + m * x / n), x), _f
-    ),
+    "f": {
+        **_from_beta(
+            lambda x, m, n: (m / 2, n / 2, 1 / (1 + n / (m * x)), 1 / (1 + m * x / n), x), _f
+        ),
+        "_isf": lambda self, q, m, n: 1 / self._ppf(q, n, m),
+    },
     "gamma": _from_gamma(lambda x, a: (a, x, x), _gamma),
     "gennorm": {
         "_logpdf": lambda self, x, beta: (
@@ -160,6 +180,7 @@ FORMS: dict[str, Methods] = {
         **by_incomplete_function(
             _gennorm_tails, lambda self, x, beta: self._logpdf(x, beta) + np.log(abs(x) / beta)
         ),
+        "_ppf": _gennorm_quantile,
     },
     "invgamma": _from_gamma(
         lambda x, a: (a, 1 / x, x),

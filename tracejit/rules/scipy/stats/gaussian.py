@@ -11,19 +11,23 @@ import numpy as np
 from scipy import special
 
 from tracejit.rules.scipy.special.ufuncs import with_derivative_of
+from tracejit.rules.scipy.stats import general
 from tracejit.rules.scipy.stats.logarithms import (
     LOG_TWO,
     exp,
+    held,
     horner,
     log_bell,
     log_complement,
     one_minus_exp,
 )
+from tracejit.rules.scipy.stats.quadrature import lifted
 from tracejit.rules.scipy.stats.tails import Methods, Scaled, by_lesser_tail, logarithms_only
 
 _ROOT_HALF = math.sqrt(0.5)
 _FAR = 12.0  # from here on, this series in 1 / t**2 gives t times Mills' ratio, less 1
 _SHORTFALL = [0, *[(-1) ** k * math.prod(range(1, 2 * k, 2)) for k in range(1, 14)]]
+_LAGUERRE_RULE = np.polynomial.laguerre.laggauss(24)
 _GAUSS_RULE = ((0.5 - math.sqrt(0.15), 5 / 18), (0.5, 8 / 18), (0.5 + math.sqrt(0.15), 5 / 18))
 
 
@@ -118,7 +122,53 @@ def _halfnorm_quantile(below: Any, above: Any) -> Any:
     return np.where(below < 0.5, special.erfinv(below) / _ROOT_HALF, -special.ndtri(above / 2))
 
 
+def _truncnorm_guess(self: Any, below: Any, above: Any, a: Any, b: Any) -> Any:
+    low, high = (
+        below * special.ndtr(side * b) + above * special.ndtr(side * a) for side in (1, -1)
+    )
+    return np.where(low < high, special.ndtri(low), -special.ndtri(high))
+
+
+def _skewnorm_below(self: Any, x: Any, a: Any) -> Any:
+    """In the short tail the two terms would cancel, so their difference is integrated."""
+    is_short = (a * x < -2.5) & (x < 0)
+    square, slope = lifted(np.where(is_short, x * x, 1), np.where(is_short, a, 1))
+    nodes, weights = _LAGUERRE_RULE
+    t = slope * slope + 2 * nodes / square
+    share = (weights / (math.pi * square * np.sqrt(t) * (1 + t))).sum(-1)
+    short = share * exp(-x * x * (1 + a * a) / 2)
+    return np.where(is_short, short, special.ndtr(x) - 2 * special.owens_t(x, a))
+
+
+def _double_pareto_terms(x: Any, u: Any, s: Any, a: Any, b: Any) -> tuple[Any, Any, Any]:
+    """The normal variate, and the logarithms of the density's two terms without their weights."""
+    z = (np.log(x) - u) / s
+
+    def term(rate: Any, t: Any) -> Any:
+        far = log_bell(t) + _log_mills(rate - t)
+        return np.where(rate - t > 0, far, rate * (rate / 2 - t) + special.log_ndtr(t - rate))
+
+    return z, term(a * s, z), term(b * s, -z)
+
+
+def _double_pareto(self: Any, x: Any, u: Any, s: Any, a: Any, b: Any) -> Any:
+    level = np.logaddexp(*_double_pareto_terms(x, u, s, a, b)[1:]) + np.log(a * b / (a + b) / x)
+    return np.where((x == 0) | (x == np.inf), -np.inf, level)
+
+
+def _double_pareto_tails(x: Any, u: Any, s: Any, a: Any, b: Any) -> tuple[Scaled, Scaled]:
+    z, upper, lower = _double_pareto_terms(x, u, s, a, b)
+
+    def tail(normal: Any, sign: int) -> Scaled:
+        top = held(np.maximum(normal, np.maximum(upper, lower)))
+        shift = (b * exp(upper - top) - a * exp(lower - top)) / (a + b)
+        return Scaled(exp(normal - top) + sign * shift, top)
+
+    return tail(special.log_ndtr(z), -1), tail(special.log_ndtr(-z), 1)
+
+
 FORMS: dict[str, Methods] = {
+    "dpareto_lognorm": {"_logpdf": _double_pareto, **by_lesser_tail(_double_pareto_tails)},
     "exponnorm": {
         "_logpdf": lambda self, *args: _exponnorm(*args),
         **by_lesser_tail(_exponnorm_tails),
@@ -131,6 +181,8 @@ FORMS: dict[str, Methods] = {
     "invgauss": {
         "_logpdf": lambda self, x, mu: _invgauss_bell(x, mu) - 1.5 * np.log(x),
         **by_lesser_tail(_invgauss_tails),
+        **general.SEARCHED,
+        "_guess": lambda self, below, above, mu: np.minimum(mu, 1),
     },
     "levy": {
         "_logpdf": lambda self, x: -0.5 / x - 1.5 * np.log(x) + log_bell(0),
@@ -140,9 +192,13 @@ FORMS: dict[str, Methods] = {
     "skewnorm": {
         "_logpdf": lambda self, x, a: special.log_ndtr(a * x) + log_bell(x) + LOG_TWO,
         "_pdf": lambda self, x, a: 2 * special.ndtr(a * x) * exp(log_bell(x)),
+        "_cdf": _skewnorm_below,
+        **general.SEARCHED,
     },
     "truncnorm": {
         "_logpdf": lambda self, x, a, b: log_bell(x) - _mass(a, b).logarithm(),
         **by_lesser_tail(_truncnorm_tails),
+        **general.SEARCHED,
+        "_guess": _truncnorm_guess,
     },
 }

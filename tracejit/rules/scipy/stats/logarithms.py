@@ -24,6 +24,11 @@ def scalar_function(name: str, *operands: Any) -> Any:
     return wrap(ops.apply(name, *[to_value(x, np.dtype(float)) for x in operands]))
 
 
+def held(x: Any) -> Any:
+    """`x` as a float with no derivative."""
+    return scalar_function("stop_gradient", x)
+
+
 def horner(x: Any, coefficients: Sequence[float]) -> Any:
     total: Any = coefficients[-1]
     for coefficient in coefficients[-2::-1]:

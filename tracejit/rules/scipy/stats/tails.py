@@ -18,7 +18,7 @@ from tracejit.rules.scipy.stats.logarithms import (
     scalar_function,
 )
 
-Methods = dict[str, Callable[..., Any]]
+Methods = dict[str, Any]  # by name, functions whose first argument is the form
 
 _FAR = 1e-30  # a probability whose continued fraction needs no more than `_DEPTH` terms
 _DEPTH = 8

@@ -1,127 +1,123 @@
-"""The methods of univariate distributions, frozen or not: location, scale, support and validity.
-
-Each formula is computed everywhere and then selected, so no count of valid points is guarded.
-"""
+"""Leads each method of a univariate distribution, frozen or not, to the distribution's form."""
 
 import functools
-import itertools
+from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
 from scipy import stats
 
-from tracejit.rules.scipy.special.ufuncs import with_derivative_of
-from tracejit.rules.scipy.stats.formulas import standard_form
-from tracejit.tracing.array import as_array, call, rule
-from tracejit.tracing.array.masks import keeps_masks
+from tracejit.rules.scipy.stats.formulas import DISTRIBUTIONS, standard_form
+from tracejit.rules.scipy.stats.subclasses import form_of_instance
+from tracejit.tracing.array import Tracer, as_array, rule
+from tracejit.tracing.array.compounds import Compound
+from tracejit.tracing.array.probing import with_own_layout
 from tracejit.tracing.array.registry import Rule
-from tracejit.tracing.core.refusal import refuse
+from tracejit.tracing.core.refusal import attempt, refuse
+from tracejit.tracing.core.state import Dependence, current_trace
 from tracejit.tracing.libraries.calls import LibraryCalls
+from tracejit.tracing.libraries.proxies import original_of
 
-CONTINUOUS = """beta betaprime cauchy chi chi2 expon exponnorm exponweib f fisk gamma genextreme
-gennorm genpareto gompertz gumbel_l gumbel_r halfcauchy halfnorm invgamma invgauss laplace
-laplace_asymmetric levy logistic lognorm loguniform lomax maxwell nakagami norm pareto powerlaw
-rayleigh skewnorm t triang truncexpon truncnorm uniform vonmises weibull_max weibull_min"""
-DISCRETE = "bernoulli betabinom binom geom nbinom poisson randint"
-
-WITH_MOMENTS = (
-    "beta chi2 expon gamma gumbel_r halfnorm laplace logistic lognorm norm rayleigh uniform"
-)
-
-# The result below the support, and above it.
-_OUTSIDE = {
-    "pdf": (0.0, 0.0),
-    "pmf": (0.0, 0.0),
-    "logpdf": (-np.inf, -np.inf),
-    "logpmf": (-np.inf, -np.inf),
-    "cdf": (0.0, 1.0),
-    "logcdf": (-np.inf, 0.0),
-    "sf": (1.0, 0.0),
-    "logsf": (0.0, -np.inf),
-}
+_DENSITIES = "pdf logpdf pmf logpmf"
+_TAILS = "cdf logcdf sf logsf"
+_QUANTILES = "ppf isf"
+_SUMMARIES = "median interval support mean var std stats moment entropy nnlf expect"
+_FIRST_ARGUMENTS = ("x", "k", "q", "confidence", "order")
 
 
-def _standardised(x: Any, loc: Any, scale: Any) -> Any:
-    """Rounded as in SciPy, which decides the ends of the support, but with float64's range."""
-    z = (x - loc) / scale
-    if z.dtype == float:
-        return z
-    return with_derivative_of(z.astype(float), (x.astype(float) - loc) / scale)
+def form_of(dist: Any) -> Any:
+    """`dist` is one of SciPy's distributions, or the proxy of a copy of one or of the user's."""
+    known = DISTRIBUTIONS.get(name := dist.name)
+    if known is None or known.__class__ is not dist.__class__:
+        return form_of_instance(dist)
+    if original_of(dist) is not known and (dist.a, dist.b) != (known.a, known.b):
+        refuse(f"uses a {name} distribution with a support of its own", "Write its formula.")
+    return standard_form(name)
 
 
-def _probability(form: Any, method: str, x: Any, loc: Any, scale: Any, *shapes: Any) -> Any:
-    scale, shapes, z = scale.astype(float), _widened(shapes), _standardised(x, loc, scale)
-    low, high = form._get_support(*shapes)
-    below, above = _OUTSIDE[method]
-    result = getattr(form, f"_{method}")(z, *shapes)
-    if method in ("pdf", "logpdf"):
-        result = result / scale if method == "pdf" else result - np.log(scale)
-        result = np.where(form._support_mask(z, *shapes), result, below)
-    elif method in ("pmf", "logpmf"):
-        result = np.where((z >= low) & (z <= high) & (np.floor(z) == z), result, below)
-    else:
-        under = z < low if isinstance(form, stats.rv_discrete) else z <= low
-        result = np.where(under, below, np.where(z >= high, above, result))
-    valid = _is_valid(form, scale, shapes) & (z == z)
-    if method == "logcdf" and isinstance(form, stats.rv_discrete):
-        # SciPy gives 0 there whatever the parameters are.
-        valid, result = valid | (z >= high), np.where(z >= high, 0, result)
-    return np.where(valid, result, np.nan)[()]
+def _tracers(item: Any) -> list[Any]:
+    if isinstance(item, list | tuple):
+        return [tracer for part in item for tracer in _tracers(part)]
+    return [item] if isinstance(item, Tracer) else []
 
 
-def _quantile(form: Any, method: str, q: Any, loc: Any, scale: Any, *shapes: Any) -> Any:
-    q, shapes = q.astype(float), _widened(shapes)
-    first, last = form._get_support(*shapes)[:: 1 if method == "ppf" else -1]
-    inner = getattr(form, f"_{method}")(q, *shapes)
-    result = np.where(q == 0, first, np.where(q == 1, last, inner)) * scale + loc
-    return np.where(_is_valid(form, scale, shapes) & (q >= 0) & (q <= 1), result, np.nan)[()]
+def _apply(dist: Any, method: str, /, *args: Any, **kwds: Any) -> Any:
+    """SciPy itself gives a quantile of constants, and a summary of what no argument reaches."""
+    calls, given = LibraryCalls.current(), [*args, *kwds.values()]
+
+    def by_scipy() -> Any:
+        owner = None if dist is original_of(dist) else dist
+        return calls.really_call(getattr(original_of(dist), method), owner, args, kwds)
+
+    def by_form(_: object = None) -> Any:
+        return getattr(form_of(dist), method)(*args, **kwds)
+
+    if method in _QUANTILES.split() or method in _SUMMARIES.split():
+        found = {current_trace().dependence(x.value) for x in _tracers(given)}
+        allowed = {Dependence.CONSTANT, *[Dependence.CAPTURED] * (method in _SUMMARIES.split())}
+        if found <= allowed and (dist.name in DISTRIBUTIONS or method != "nnlf"):
+            return attempt(by_scipy, by_form)
+    return by_form()
 
 
-def _widened(shapes: Any) -> Any:
-    return [shape.astype(float) for shape in shapes]
+def _private(dist: Any, method: str, /, *args: Any) -> Any:
+    form = form_of(dist)
+    if form.is_discrete and method[1:] in _TAILS.split():  # their formulas hold only in the support
+        return getattr(form, method[1:])(*args)
+    return as_array(getattr(form, method)(*[as_array(x, float) for x in args]))[()]
 
 
-def _is_valid(form: Any, scale: Any, shapes: Any) -> Any:
-    return np.logical_and(form._argcheck(*shapes), scale > 0)
+def routed(dist: Any, method: str, /, *args: Any, **kwds: Any) -> Any:
+    """Call a method as the user's code would."""
+    if dist is not original_of(dist):
+        return getattr(dist, method)(*args, **kwds)
+    return LibraryCalls.current().call(getattr(dist, method), args, kwds)
 
 
-def _method(name: str, method: str) -> Rule:
-    first = "q" if method in ("ppf", "isf") else "k" if name in DISCRETE.split() else "x"
-
-    def composite(*args: Any, **kwds: Any) -> Any:
-        if not args and first not in kwds:
-            raise TypeError(f"{method}() missing 1 required positional argument: '{first}'")
-        x, *args = args or [kwds.pop(first)]  # type: ignore[assignment]
-        form = standard_form(name)
-        shapes, loc, scale = form._parse_args(*args, **kwds)
-        compute = functools.partial(_quantile if first == "q" else _probability, form, method)
-        return keeps_masks(compute)(*map(as_array, (x, loc, scale, *shapes)))
-
-    return composite
-
-
-def _moment(name: str, method: str) -> Rule:
-    """`mean`, `var` or `std`."""
-
-    def composite(*args: Any, **kwds: Any) -> Any:
-        form = standard_form(name)
-        shapes, loc, scale = form._parse_args(*args, **kwds)
-        loc, scale, *shapes = (as_array(x, float) for x in (loc, scale, *shapes))
-        options = {"moments": "mv"} if form._stats_has_moments else {}
-        mean, variance = form._stats(*shapes, **options)[:2]
-        value = mean * scale + loc if method == "mean" else variance * scale * scale
-        value = np.where(_is_valid(form, scale, shapes) & (loc == loc), value, np.nan)
-        return (np.sqrt(value) if method == "std" else value)[()]
-
-    return composite
+def _of_frozen(self: Any, method: str, /, *args: Any, **options: Any) -> Any:
+    """`self` is a `Frozen`, or the proxy of one of SciPy's frozen distributions."""
+    if method == "stats":  # its own argument comes after the parameters
+        moments = (lambda moments="mv": moments)(*args, **options)
+        return routed(self.dist, method, *self.args, **self.kwds, moments=moments)
+    if method == "expect":
+        shapes, loc, scale = original_of(self.dist)._parse_args(*self.args, **self.kwds)
+        place = (loc,) if isinstance(self.dist, stats.rv_discrete) else (loc, scale)
+        function = args[0] if args else options.pop("func", None)
+        return routed(self.dist, method, function, shapes, *place, *args[1:], **options)
+    points = [*args, *(options.pop(key) for key in _FIRST_ARGUMENTS if key in options)]
+    count = method in f"{_DENSITIES} {_TAILS} {_QUANTILES} interval moment".split()
+    if options or len(points) != count:
+        raise TypeError(f"{method}() of a frozen distribution takes {count:d} arguments")
+    return routed(self.dist, method, *points, *self.args, **self.kwds)
 
 
-class Frozen:
-    """A distribution that was given its parameters while tracing."""
+class Frozen(Compound):
+    """A distribution that was given traced parameters."""
 
     def __init__(self, dist: Any, /, *args: Any, **kwds: Any) -> None:
-        dist._parse_args(*args, **kwds)  # for SciPy's errors
+        form_of(dist)._parse_args(*args, **kwds)  # for SciPy's errors
         self.dist, self.args, self.kwds = dist, args, kwds
+
+    def recipe(self) -> tuple[Callable[..., Any], Sequence[Any]]:
+        return _frozen, [self.dist, self.args, self.kwds]
+
+    def held(self) -> Sequence[Any]:
+        return [*self.args, *self.kwds.values()]
+
+    @property
+    def a(self) -> Any:
+        return self._ends()[0]
+
+    @property
+    def b(self) -> Any:
+        return self._ends()[1]
+
+    def _ends(self) -> Any:
+        form = form_of(self.dist)
+        return form._get_support(*map(as_array, form._parse_args(*self.args, **self.kwds)[0]))
+
+    def rvs(self, size: Any = None, random_state: Any = None) -> Any:
+        options = {**self.kwds, "size": size, "random_state": random_state}
+        return routed(self.dist, "rvs", *self.args, **options)
 
     def __setattr__(self, name: str, item: Any) -> None:
         if name == "random_state":
@@ -132,59 +128,43 @@ class Frozen:
         super().__setattr__(name, item)
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or not callable(getattr(self.dist, name)):
+        if name not in _PUBLIC or not hasattr(self.dist.__class__, name):
             raise AttributeError(name)
-        if name == "rvs":
-            return lambda size=None, random_state=None: self._call(
-                name, size=size, random_state=random_state
-            )
-        if name == "stats":  # its own argument comes after the parameters
-            return lambda moments="mv": self._call(name, moments=moments)
-        if name == "expect":
-            return LibraryCalls.current().really_call(self.dist, None, self.args, self.kwds).expect
-
-        def method(*args: Any, **named: Any) -> Any:
-            point = [
-                named.pop(key) for key in ("x", "k", "q", "confidence", "order") if key in named
-            ]
-            if named or len(args) + len(point) > 1:
-                raise TypeError(f"{name}() of a frozen distribution got unexpected arguments")
-            return self._call(name, *args, *point)
-
-        return method
-
-    def _call(self, name: str, /, *args: Any, **options: Any) -> Any:
-        calls = LibraryCalls.current()
-        return calls.call(getattr(self.dist, name), (*args, *self.args), {**self.kwds, **options})
+        return functools.partial(_of_frozen, self, name)
 
 
-def _frozen_method(method: str) -> Rule:
-    def composite(self: Any, *args: Any, **options: Any) -> Any:
-        name = self.dist.name
-        if _CLASSES.get(name) is not self.dist.__class__:
-            refuse(
-                f"uses the distribution {self.dist.name}, which tracejit cannot trace",
-                "Write its formula.",
-            )
-        points = [*args, *options.values()]
-        if len(points) != 1:
-            raise TypeError(f"{method}() takes one argument")
-        return call(getattr(getattr(stats, name), method), *points, *self.args, **self.kwds)
-
-    return composite
+def _frozen(dist: Any, args: Any, kwds: Any) -> Any:
+    return dist(*args, **kwds)
 
 
-_CLASSES = {name: type(getattr(stats, name)) for name in (CONTINUOUS + " " + DISCRETE).split()}
-for _names, _methods, _frozen in (
-    (CONTINUOUS, "pdf logpdf cdf logcdf sf logsf ppf isf", type(stats.norm())),
-    (DISCRETE, "pmf logpmf cdf logcdf sf logsf", type(stats.poisson(1))),
-):
-    for _name in _methods.split():
-        rule(getattr(_frozen, _name))(_frozen_method(_name))
-    for _name in _names.split():
-        _distribution = getattr(stats, _name)
-        rule(_distribution)(functools.partial(Frozen, _distribution))
-        for _each in _methods.split():
-            rule(getattr(_distribution, _each))(_method(_name, _each))
-for _name, _each in itertools.product(WITH_MOMENTS.split(), ("mean", "var", "std")):
-    rule(getattr(getattr(stats, _name), _each))(_moment(_name, _each))
+def _freeze(dist: Any, /, *args: Any, **kwds: Any) -> Any:
+    if dist is original_of(dist) or _tracers([*args, *kwds.values()]):
+        return Frozen(dist, *args, **kwds)
+    return LibraryCalls.current().really_call(original_of(dist).freeze, dist, args, kwds)
+
+
+def _method(route: Rule, name: str) -> Rule:
+    return with_own_layout(lambda self, /, *args, **kwds: route(self, name, *args, **kwds))
+
+
+def _register(owner: Any, names: Sequence[str], route: Rule) -> None:
+    """`owner` is a class, whose rules serve its captured objects, or one of SciPy's objects."""
+    for name in (name for name in names if hasattr(owner, name)):
+        if isinstance(owner, type):
+            rule(getattr(owner, name))(_method(route, name))
+        else:
+            rule(getattr(owner, name))(with_own_layout(functools.partial(route, owner, name)))
+
+
+_AT_POINTS = f"{_DENSITIES} {_TAILS} {_QUANTILES}".split()
+_PUBLIC = [*_AT_POINTS, *_SUMMARIES.split()]
+_PRIVATE = [f"_{name}" for name in _AT_POINTS]
+
+for _owner in (stats.rv_continuous, stats.rv_discrete, *DISTRIBUTIONS.values()):
+    _register(_owner, _PUBLIC, _apply)
+    _register(_owner, _PRIVATE, _private)
+for _owner in (stats.norm(), stats.poisson(1)):
+    _register(type(_owner), _PUBLIC, _of_frozen)
+for _owner in DISTRIBUTIONS.values():
+    rule(_owner, _owner.freeze)(with_own_layout(functools.partial(_freeze, _owner)))
+rule(stats.rv_continuous.freeze, stats.rv_continuous.__call__)(with_own_layout(_freeze))
