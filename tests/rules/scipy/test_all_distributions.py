@@ -21,6 +21,10 @@ SLOW_IN_SCIPY = "argus recipinvgauss vonmises vonmises_line genexpon"
 ALWAYS_DIFFERENTIATED = "burr12 crystalball dpareto_lognorm gamma johnsonsb truncnorm zipf"
 
 
+def mostly_slow(names, *quick):
+    return [x if x in quick else pytest.param(x, marks=pytest.mark.slow) for x in names]
+
+
 def traced(function):
     return tj.jit(function, backend="numpy")
 
@@ -155,6 +159,7 @@ def test_discrete_quantiles_are_scipys_at_ties():
     assert_agrees(quantiles, lambda: [0.5], compiled=traced(quantiles))
 
 
+@pytest.mark.slow
 def test_likelihoods_expectations_and_private_methods():
     data = np.array([0.5, 1.5, 4.0])
 

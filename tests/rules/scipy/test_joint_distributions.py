@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from tests.rules.scipy.test_all_distributions import assert_differentiates, traced
+from tests.rules.scipy.test_all_distributions import assert_differentiates, mostly_slow, traced
 
 RANDOM = np.random.default_rng(0)
 POINTS, DATA = RANDOM.normal(size=(4, 3)), RANDOM.normal(size=(2, 9))
@@ -108,7 +108,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", mostly_slow(CASES, "wishart", "low rank", "estimate"))
 def test_values_and_derivatives(name):
     assert_differentiates(CASES[name], [0.4, 0.7])
 

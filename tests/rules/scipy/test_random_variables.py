@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from tests.rules.scipy.test_all_distributions import assert_differentiates, traced
+from tests.rules.scipy.test_all_distributions import assert_differentiates, mostly_slow, traced
 
 X = np.array([0.2, 0.9, 1.4])
 Weibull = stats.make_distribution(stats.weibull_min)
@@ -19,14 +19,12 @@ VARIABLES = {
     "truncated": lambda p: stats.truncate(stats.Normal(mu=p[0]), p[0] - 1, 1 + p[1]),
     "exponential": lambda p: stats.exp(stats.Normal(mu=p[0], sigma=p[1])),
     "mixture": lambda p: stats.Mixture(
-        [stats.Normal(mu=p[0]), stats.Normal() * p[1] + 2], weights=[p[1], 1 - p[1]]
+        [stats.Normal(mu=p[0]), stats.Normal(mu=2, sigma=p[1])], weights=[p[1], 1 - p[1]]
     ),
 }
 
 
-@pytest.mark.parametrize(
-    "name", ["normal", *[pytest.param(x, marks=pytest.mark.slow) for x in list(VARIABLES)[1:]]]
-)
+@pytest.mark.parametrize("name", mostly_slow(VARIABLES, "normal"))
 def test_values_and_derivatives(name):
     def methods(p):
         law = VARIABLES[name](p)

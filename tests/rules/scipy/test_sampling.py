@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import tracejit as tj
-from tests.rules.scipy.test_all_distributions import SHAPES, assert_differentiates, slope, traced
+from tests.rules.scipy.test_all_distributions import SHAPES, assert_differentiates, mostly_slow, slope, traced
 from tracejit.rules.scipy.stats.formulas import DISTRIBUTIONS
 
 REFUSED = ("argus", "genhyperbolic", "geninvgauss", "irwinhall")
@@ -50,7 +50,7 @@ PATHWISE = {
 }
 
 
-@pytest.mark.parametrize("name", PATHWISE)
+@pytest.mark.parametrize("name", mostly_slow(PATHWISE, "by the quantile", "normal"))
 def test_a_smooth_draw_has_the_plain_functions_slope(name):
     assert_differentiates(PATHWISE[name], [0.3, 0.7])
 
@@ -75,6 +75,7 @@ def test_a_draw_by_rejection_moves_as_its_quantile(dist, draw):
     np.testing.assert_allclose(got, slope(lambda a: dist(a).ppf(levels), 2.5, 1) @ [1, 2, 3, 4])
 
 
+@pytest.mark.slow
 def test_a_kept_generator_goes_on_as_in_the_plain_function():
     def run(transform):
         rng = np.random.default_rng(8)
