@@ -5,7 +5,13 @@ import pytest
 from scipy import stats
 
 import tracejit as tj
-from tests.rules.scipy.test_all_distributions import SHAPES, assert_differentiates, mostly_slow, slope, traced
+from tests.rules.scipy.test_all_distributions import (
+    SHAPES,
+    assert_differentiates,
+    mostly_slow,
+    slope,
+    traced,
+)
 from tracejit.rules.scipy.stats.formulas import DISTRIBUTIONS
 
 REFUSED = ("argus", "genhyperbolic", "geninvgauss", "irwinhall")
