@@ -89,19 +89,20 @@ def test_a_malformed_graph_is_reported(body, message, tmp_path):
 
 
 def test_one_error_lists_all_that_is_unsupported(tmp_path):
-    text = """(float[2] x, bool c, seq(float[2]) s) => (float16[2] y) {
-        a = NonZero(x)
-        b = NonZero(a)
+    text = """(float[2] x, bool c, seq(float[2]) s) => (string[2] y) {
+        a = RegexFullMatch(x)
+        b = RegexFullMatch(a)
         d = com.vendor.Fused(b)
         e = Relu<slope = 2>(d)
-        y = If(c) <then_branch = t () => (f) { f = Unique(e) },
-                   else_branch = u () => (g) { g = Cast<to = 16>(e) }>
+        y = If(c) <then_branch = t () => (f) { f = StringConcat(e, e) },
+                   else_branch = u () => (g) { g = Cast<to = 17>(e) }>
     }"""
     with pytest.raises(NotImplementedError) as caught:
         tj.onnx.load(saved(tmp_path, build(text)))
     assert str(caught.value).splitlines()[1:] == [
-        "  operators: NonZero (2 nodes), Relu with the attribute slope, Unique, com.vendor.Fused",
-        "  dtypes: bfloat16, float16",
+        "  operators: RegexFullMatch (2 nodes), Relu with the attribute slope, StringConcat,"
+        " com.vendor.Fused",
+        "  dtypes: float8e4m3fn, string",
         "  inputs or outputs that are not tensors: sequence",
     ]
 
@@ -117,6 +118,42 @@ def test_a_sparse_initializer_becomes_a_dense_param(tmp_path):
     parts = numpy_helper.from_array(np.float32([5]), "b"), numpy_helper.from_array(np.array([1]))
     model.graph.sparse_initializer.append(helper.make_sparse_tensor(*parts, [2]))
     assert tj.onnx.load(saved(tmp_path, model)).params["b"].tolist() == [0, 5]
+
+
+@pytest.mark.parametrize("is_external", [False, True])
+@pytest.mark.parametrize(
+    ("kind", "dtype"),
+    [("FLOAT16", "f4"), ("BFLOAT16", "f4"), ("FLOAT8E4M3FN", "f4"), ("INT4", "i1")],
+)
+def test_narrow_weights_are_widened(kind, dtype, is_external, tmp_path):
+    stored = helper.tensor_dtype_to_np_dtype(onnx.TensorProto.DataType.Value(kind))
+    text = "(float[3] x) => (float[3] y) { v = Cast<to = 1>(w)\ny = Mul(x, v) }"
+    model = build(text, 21, w=np.array([-3, 0, 5]).astype(stored))
+    graph = tj.onnx.load(
+        saved(tmp_path, with_external_data(tmp_path, model) if is_external else model)
+    )
+    np.testing.assert_array_equal(graph.params["w"], np.array([-3, 0, 5], dtype), strict=True)
+    assert graph.compile("numpy")({"x": np.float32([1, 2, 3])})["y"].tolist() == [-3, 0, 15]
+
+
+def test_quantising_to_a_narrow_type_is_refused(tmp_path):
+    zero = np.zeros((), helper.tensor_dtype_to_np_dtype(onnx.TensorProto.INT4))
+    text = f"{UNARY} {{ q = QuantizeLinear(x, s, z)\ny = DequantizeLinear(q, s, z) }}"
+    with pytest.raises(NotImplementedError, match="dtypes: int4"):
+        tj.onnx.load(saved(tmp_path, build(text, 21, s=np.float32(1), z=zero)))
+
+
+@pytest.mark.parametrize("code", [onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16])
+def test_a_cast_to_sixteen_bits_rounds_and_passes_the_gradient_on(code, tmp_path):
+    text = f"(float[n] x) => (float[n] y) {{ h = Cast<to = {code}>(x)\ny = Cast<to = 1>(h) }}"
+    run = tj.onnx.load(saved(tmp_path, build(text))).compile()
+    x = np.random.default_rng(0).integers(0, 2**32, 2000, np.uint32).view(np.float32)
+    x = np.append(x[~np.isnan(x)], np.float32([0, np.inf, np.nan, 65519, 65520, 2049, 257, 3.4e38]))
+    with np.errstate(over="ignore"):
+        want = x.astype(helper.tensor_dtype_to_np_dtype(code)).astype(np.float32)
+    np.testing.assert_array_equal(run({"x": x})["y"], want, strict=True)
+    slope = tj.grad(lambda x: run({"x": x})["y"].sum(), backend="numpy")
+    assert slope(np.float32([0, 0.3])).tolist() == [1, 1]
 
 
 def test_the_onnx_package_is_needed_only_to_load():

@@ -147,11 +147,12 @@ def test_a_node_that_does_not_fit_its_inputs_is_named(load):
         ("y = Sin(k)", "cannot be int64"),
         ("y = Reshape(x, k)", "is not a shape"),
         ("y = Tile(x, huge)", "would have the shape"),
-        ("y = Dropout(x, , on)", "evaluation mode"),
+        ("s = SequenceConstruct(x)\ny = Neg(s)", "cannot be a sequence"),
+        ("y = SequenceConstruct(x)", "is a sequence, not a tensor"),
     ],
 )
 def test_a_node_with_no_meaning_is_named_and_the_graph_still_prints(node, cause, load):
-    graph = load(build(f"(float[2] x) => (y) {{ {node} }}", k=[-2], huge=[2**61], on=True))
+    graph = load(build(f"(float[2] x) => (y) {{ {node} }}", k=[-2], huge=[2**61]))
     with pytest.raises((ValueError, NotImplementedError), match=cause):
         graph.compile("numpy")({"x": np.ones(2, np.float32)})
     assert "Not listed" in graph._repr_mimebundle_()["text/plain"]

@@ -22,9 +22,30 @@ PARAMS = {
     "low": np.array([-100]),
     "two": np.array([2]),
     "sizes": np.array([2, 4, 9, 3]),
+    "rows": np.array([6, 8, 5]),
+    "lengths": np.int32([6, 1, 3, 0, 5, 6, 2, 4]),
+    "start": generator.normal(size=(2, 8, 2)),
+    "peep": generator.normal(size=(2, 6)),
+    **{f"w{n}": generator.normal(size=(2, 2 * n, 5)) for n in (1, 3, 4)},
+    **{f"r{n}": generator.normal(size=(2, 2 * n, 2)) for n in (1, 3, 4)},
+    **{f"b{n}": generator.normal(size=(2, 4 * n)) for n in (1, 3, 4)},
+    "grid": generator.uniform(-3, 3, (2, 3, 7, 2)),
+    "boxes": np.array([[0.3, 0.4, 3.9, 5.1], [-2.2, 1.1, 7.3, 1.8], [2.1, 2.2, 1.3, 1.4]]),
+    "images": np.array([1, 0, 1]),
+    "signals": np.array([6, 40, 1]),
+    "hop": np.array(3),
+    "count": np.array(4),
+    "image": np.array([3, 5]),
+    "block": np.array([2, 4]),
+    "codes": generator.integers(-128, 128, (4, 5)).astype(np.int8),
+    "yes": np.array(True),
+    "large": np.array(50.0),
 }
 SINGLE = {"scales": np.float32([1, 1, 0.7, 2.5]), "none": np.float32([])}
 POOL = "kernel_shape = [3, 2], strides = [2, 2]"
+BOTH = 'hidden_size = 2, direction = "bidirectional"'
+STEPS = "s = Reshape(x, rows)\n"
+PASS = "b (int64 i, bool go, a) => (bool again, next, row)"
 
 NODES = [
     (9, "y = Clip<min = -0.5, max = 0.2>(x)"),
@@ -72,6 +93,71 @@ NODES = [
     (23, "y = Attention<is_causal = 1>(x, x, x)"),
     (11, "u = Selu(x)\nv = Softplus(u)\ny = PRelu(x, v)"),
 ]
+SAMPLERS = [
+    f'mode = "{mode}", padding_mode = "{padding}", align_corners = {corners}'
+    for mode in ("bilinear", "bicubic", "nearest")
+    for padding in ("zeros", "border", "reflection")
+    for corners in (0, 1)
+]
+SLOW_NODES = [
+    (14, f"{STEPS}y = LSTM<{BOTH}>(s, w4, r4, b4, lengths, start, start, peep)"),
+    (14, f"{STEPS}u, v, y = LSTM<{BOTH}, clip = 0.7>(s, w4, r4, b4, lengths, start, start)"),
+    (14, f"{STEPS}u, y = LSTM<{BOTH}, clip = 0.7, input_forget = 1>(s, w4, r4, b4, , , start)"),
+    (14, f"{STEPS}y = GRU<{BOTH}, linear_before_reset = 1>(s, w3, r3, b3, lengths, start)"),
+    (14, f"{STEPS}u, y = GRU<{BOTH}, clip = 0.7>(s, w3, r3, b3, lengths, start)"),
+    (
+        14,
+        f'{STEPS}y = GRU<{BOTH}, activations = ["HardSigmoid", "Tanh", "Sigmoid", "LeakyRelu"],'
+        " activation_alpha = [0.3, 0.1], activation_beta = [0.4]>(s, w3, r3)",
+    ),
+    (14, f"{STEPS}y = RNN<{BOTH}>(s, w1, r1, b1, lengths, start)"),
+    *((16, f"y = GridSample<{settings}>(x, grid)") for settings in SAMPLERS),
+    (16, "y = RoiAlign<output_height = 2, output_width = 3>(x, boxes, images)"),
+    (11, "y = RoiAlign<output_height = 2, spatial_scale = 0.9>(x, boxes, images)"),
+    (11, 'y = RoiAlign<mode = "max", output_width = 2, sampling_ratio = 2>(x, boxes, images)'),
+    (17, "s = Reshape(x, signals)\ny = STFT(s, hop, c)"),
+    (17, "y = DFT<inverse = 1, axis = 2>(grid, count)"),
+    (18, f"{STEPS}y = Col2Im<pads = [1, 0, 2, 3], dilations = [5, 1]>(s, image, block)"),
+    (13, "y = DequantizeLinear<axis = 0>(codes, c)"),
+    (13, "m = Greater(x, edge)\nk = NonZero(m)\nt = Transpose(k)\ny = GatherND(x, t)"),
+    (
+        13,
+        "s = SplitToSequence<axis = 3>(x, hop)\nt = SequenceErase(s)\n"
+        "y = ConcatFromSequence<axis = 1, new_axis = 1>(t)",
+    ),
+]
+LOOPS = [
+    # A fixed count, a count that the data decide, both with and without stacked outputs.
+    *(
+        f"{outputs} = Loop({limit}, yes, x) <body = {PASS} "
+        f"{{ next = {update}\nrow = Sin(a)\n{test} }}>"
+        for outputs in ("y, u", "u, y")
+        for limit, update, test in [
+            ("count", "Mul(a, edge)", "again = Identity(go)"),
+            ("", "Add(a, a)", "m = ReduceMax<keepdims = 0>(next)\nagain = Less(m, large)"),
+        ]
+    ),
+    """y = Loop(, yes, x) <body = b (int64 i, bool go, a) => (bool again, next) {
+        next = Add(a, a)\nm = ReduceMax<keepdims = 0>(next)\nagain = Less(m, large) }>""",
+    # A carry that grows, a slice that the pass decides, a branch, and a loop in a loop.
+    """y = Loop(hop, yes, x) <body = b (int64 i, bool go, a) => (bool again, next) {
+        s = Sin(a)\nnext = Concat<axis = 0>(s, x)\nagain = Identity(go) }>""",
+    f"""u, y = Loop(count, yes, x) <body = {PASS} {{ k = Reshape(i, last)\nnext = Sin(a)
+        s = Slice(a, low, k, last)\nrow = ReduceSum(s)\nagain = Identity(go) }}>""",
+    f"""u, y = Loop(count, yes, x) <body = {PASS} {{ early = Less(i, hop)
+        next = If(early) <then_branch = t () => (p) {{ p = Sin(a) }},
+                          else_branch = e () => (q) {{ q = Mul(a, x) }}>
+        row = Cos(next)\nagain = Identity(go) }}>""",
+    """y = Loop(count, yes, x) <body = b (int64 i, bool go, a) => (bool again, next) {
+        again = Identity(go)
+        next = Loop(i, yes, a) <body = inner (int64 j, bool on, p) => (bool more, q) {
+            more = Identity(on)\nq = Sin(p) }> }>""",
+    """u, y = Scan(c, x) <num_scan_inputs = 1, scan_input_axes = [-2], scan_input_directions = [1],
+        scan_output_axes = [1], scan_output_directions = [1], body = b (a, s) => (next, row) {
+        m = ReduceMean<axes = [0, 2], keepdims = 0>(s)\nnext = Mul(a, m)\nrow = Sin(next) }>""",
+]
+NODES += [pytest.param(*row, marks=pytest.mark.slow) for row in SLOW_NODES]
+NODES += [pytest.param(16, nodes, marks=pytest.mark.slow) for nodes in LOOPS]
 
 
 @pytest.mark.parametrize(("opset", "nodes"), NODES)

@@ -22,7 +22,7 @@ from tests.onnx.random_models import RECIPES, random_model
 
 EXAMPLES = int(os.environ.get("TRACEJIT_FUZZ", "150"))
 fuzzing = settings(max_examples=EXAMPLES, derandomize=True, deadline=None, database=None)
-CAUSES = "node .*cannot take|the input|no input|out of bounds|training mode|negative integer power"
+CAUSES = "node .*cannot take|the input|no input|out of bounds|is a sequence|negative integer power"
 randoms = st.randoms(use_true_random=True)
 
 

@@ -1,4 +1,4 @@
-"""A ResNet and a transformer encoder, against ONNX Runtime and against finite differences."""
+"""A ResNet, a transformer encoder and a voice, against ONNX Runtime and finite differences."""
 
 import numpy as np
 import onnx
@@ -137,3 +137,41 @@ def test_a_sentence_encoder():
         assert_matches_onnx_runtime(path, run, inputs)
     assert_gradients_match_differences(graph, run, inputs, step=1.0)
     assert_fused_matches_halves(graph, inputs, 1e-3)
+
+
+def test_a_quantised_sentence_encoder():
+    """The model rounds its activations to bytes, so its result jumps with their last bit.
+
+    Most inputs match to float32's precision. In the others a byte has rounded the other way, and
+    later layers spread that: ONNX Runtime with and without its optimisations then differs from
+    itself by 2 to 3%. The quantisation itself moves the result by 16 to 21%.
+    """
+    hub = pytest.importorskip("huggingface_hub")
+    path = hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model_quantized.onnx")
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.x64quantprecision", "1")  # AVX2's sums saturate
+    session, run = onnxruntime.InferenceSession(path, options), tj.onnx.load(path).compile()
+    mask, errors = np.array([[1] * 5 + [0]]), []
+    for tokens in np.random.default_rng(0).integers(1000, 20000, (20, *mask.shape)):
+        inputs = {"input_ids": tokens, "attention_mask": mask, "token_type_ids": 0 * mask}
+        (want,), (got,) = session.run(None, inputs), run(inputs).values()
+        errors.append(np.linalg.norm(got - want) / np.linalg.norm(want))
+    assert np.median(errors) < 1e-5
+    assert max(errors) < 0.08
+
+
+def test_a_voice():
+    """The tolerance, 1e-4, is three steps of the 16-bit audio that is made from the samples.
+
+    ONNX Runtime with and without its optimisations differs from itself by 5e-6.
+    """
+    hub = pytest.importorskip("huggingface_hub")
+    name = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+    path = hub.hf_hub_download("rhasspy/piper-voices", name)
+    hello = np.array([[1, 0, 20, 0, 59, 0, 24, 0, 120, 0, 27, 0, 100, 0, 2]])
+    inputs = {"input": hello, "input_lengths": np.array([15]), "scales": np.float32([0, 1, 0])}
+    run = tj.onnx.load(path).compile()
+    assert_matches_onnx_runtime(path, run, inputs)
+    noisy = {**inputs, "scales": np.float32([0.667, 1, 0])}
+    first, second = (run({**noisy, "@SEED": seed})["output"] for seed in (0, 1))
+    assert np.abs(first - second).max() > 0.01

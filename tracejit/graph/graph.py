@@ -21,6 +21,12 @@ from tracejit.ir import Value
 from tracejit.ops.primitive import Array
 from tracejit.tracing.array import to_value, wrap
 from tracejit.tracing.array.tracer import is_python_number
+from tracejit.tracing.capture.interface import Capture
+from tracejit.tracing.core.state import active_trace
+from tracejit.tracing.effects import draws
+
+# The input that all of a model's random numbers follow from. A call that leaves it out draws it.
+SEED = "@SEED"
 
 
 class Graph:
@@ -29,10 +35,12 @@ class Graph:
     `params` maps names to arrays. The graphs that are derived from this one share that dict.
     """
 
-    def __init__(self, program: Program, params: dict[str, Array]) -> None:
+    def __init__(self, program: Program, params: dict[str, Array], is_random: bool = False) -> None:
         self.params = params
         self._program = program
-        self._input_names = [name for name in program.inputs if name not in params]
+        self._is_random = is_random
+        optional = {*params, SEED} if is_random else params
+        self._input_names = [name for name in program.inputs if name not in optional]
         self._identity = uuid.uuid4().hex
 
     @property
@@ -56,7 +64,7 @@ class Graph:
 
         They are outputs named `NAME@GRAD`, one for each float input and param not in `no_grad`.
         """
-        return Graph(backward.append(self._program, no_grad), self.params)
+        return Graph(backward.append(self._program, no_grad), self.params, self._is_random)
 
     def split_backward(self, no_grad: Iterable[str] = ()) -> tuple[Graph, Graph]:
         """`(forward, backward)`, which compile and run apart.
@@ -66,7 +74,7 @@ class Graph:
         and param not in `no_grad`.
         """
         first, second = backward.split(self._program, no_grad)
-        return Graph(first, self.params), Graph(second, {})
+        return Graph(first, self.params, self._is_random), Graph(second, {})
 
     def to_dot(self) -> str:
         """The source of a Graphviz picture."""
@@ -131,6 +139,8 @@ class CompiledGraph:
         if not self._accepted.issuperset(inputs):
             unknown = listed(name for name in inputs if name not in self._accepted)
             raise ValueError(f"the graph has no input {unknown}; it has {listed(names)}")
+        if self._graph._is_random and SEED not in inputs:
+            inputs = {**inputs, SEED: _new_seed()}
         try:
             return [inputs[name] if name in inputs else params[name] for name in names]
         except KeyError:
@@ -148,6 +158,14 @@ def from_ir(
     names, given = distinct(input_names), params or {}
     arrays = {names[key] if isinstance(key, int) else key: given[key] for key in given}
     return Graph(stored(graph, names, distinct(output_names)), arrays)
+
+
+def _new_seed() -> Any:
+    """From NumPy's global generator. Inside a compiled function, each of its calls draws one."""
+    arguments: Any = 0, 2**63, (), "int64"
+    if trace := active_trace():
+        return draws.call(Capture.of(trace), np.random.randint, None, arguments, {})
+    return np.random.randint(*arguments)
 
 
 def _run(program: Program, _: Any, /, *arguments: Any) -> dict[str, Any]:

@@ -5,6 +5,7 @@ Whatever is wrong with the contents raises `Damaged`. Only files in the model's 
 
 import math
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,19 @@ _SUPPORTED = (
 DTYPES: dict[int, np.dtype[Any]] = {
     code: np.dtype(helper.tensor_dtype_to_np_dtype(code))
     for code in map(TensorProto.DataType.Value, _SUPPORTED.split())
+}
+# They are held in float32. Each has its digits, its least normal exponent and its largest number.
+HALVES: dict[int, tuple[int, int, float]] = {
+    TensorProto.FLOAT16: (11, -13, 65504.0),
+    TensorProto.BFLOAT16: (8, -125, (2 - 2**-7) * 2.0**127),
+}
+DTYPES.update(dict.fromkeys(HALVES, np.dtype(np.float32)))
+
+# Types for stored weights only: the bits of an element, and the dtype that it is widened to.
+NARROW: dict[int, tuple[int, np.dtype[Any]]] = {
+    code: (int(match[2]), np.dtype({"FLOAT": "f4", "INT": "i1", "UINT": "u1"}[match[1]]))
+    for name, code in TensorProto.DataType.items()
+    if code not in DTYPES and (match := re.match(r"(FLOAT|U?INT)([248])(E|$)", name))
 }
 
 
@@ -78,11 +92,16 @@ def to_array(tensor: TensorProto | SparseTensorProto, folder: Path) -> Array:
             return _dense(tensor, folder)
         if tensor.data_location == TensorProto.EXTERNAL:
             return _external(tensor, folder)
-        return np.array(numpy_helper.to_array(tensor))
+        return _widened(tensor)
     except Damaged:
         raise
     except (ValueError, TypeError, IndexError) as error:
         raise Damaged(f"the data of the tensor {name!r} do not fit it ({error})") from error
+
+
+def _widened(tensor: TensorProto) -> Array:
+    code = tensor.data_type
+    return numpy_helper.to_array(tensor).astype(DTYPES[code] if code in DTYPES else NARROW[code][1])
 
 
 def _dense(sparse: SparseTensorProto, folder: Path) -> Array:
@@ -106,11 +125,18 @@ def _external(tensor: TensorProto, folder: Path) -> Array:
         raise Damaged(f"{subject}, which leads outside the model's folder")
     if not os.path.isfile(file):
         raise FileNotFoundError(f"{subject}, but there is no such file in {folder}")
-    dtype, count = DTYPES[tensor.data_type], math.prod(shape)
-    offset, size = int(entries.get("offset", 0)), count * dtype.itemsize
+    code, count = tensor.data_type, math.prod(shape)
+    bits = (
+        NARROW[code][0] if code in NARROW else 16 if code in HALVES else 8 * DTYPES[code].itemsize
+    )
+    offset, size = int(entries.get("offset", 0)), -(-count * bits // 8)
     if offset < 0 or int(entries.get("length", size)) != size:
         raise Damaged(f"{subject} with an offset or a length that does not fit its shape {shape}")
     if file.stat().st_size < offset + size:
         raise Damaged(f"{subject}, which is cut short")
+    if code in NARROW or code in HALVES:
+        raw = np.fromfile(file, np.uint8, size, offset=offset).tobytes()
+        return _widened(TensorProto(dims=shape, data_type=code, raw_data=raw))
+    dtype = DTYPES[code]
     stored = np.fromfile(file, dtype.newbyteorder("<"), count, offset=offset)
     return stored.astype(dtype, copy=False).reshape(shape)

@@ -9,15 +9,17 @@ import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
 from onnx import ModelProto, ValueInfoProto, defs, inliner, shape_inference, version_converter
 
 from tracejit import ops
-from tracejit.graph import Graph
+from tracejit.graph.graph import SEED, Graph
 from tracejit.graph.program import Named, Program
 from tracejit.graph.signature import InputType, check_types, listed
 from tracejit.ir import ArrayType, Value
 from tracejit.onnx.files import DTYPES, Damaged, read_model
 from tracejit.onnx.nodes import Reader
+from tracejit.onnx.operators.draws import DRAWING
 from tracejit.onnx.steps import NodeSequence
 from tracejit.onnx.support import STANDARD_DOMAINS, unsupported
 from tracejit.ops.checks import escaped
@@ -26,6 +28,8 @@ from tracejit.ops.primitive import Array
 
 OLDEST_OPSET = 11
 _READS_ONLY_SHAPES = ("Shape", "Size")
+# How many of the first inputs decide which nodes run.
+_CONTROLLING = {"If": 1, "Loop": 2}
 
 
 def load_graph(path: str | os.PathLike[str], shapes: Mapping[str, Sequence[int]]) -> Graph:
@@ -35,21 +39,35 @@ def load_graph(path: str | os.PathLike[str], shapes: Mapping[str, Sequence[int]]
         if lacking := unsupported(model, opset):
             lines = "".join(f"\n  {line}" for line in lacking)
             raise NotImplementedError(f"{file} needs what tracejit does not support:{lines}")
-        block = Reader(file, opset).block(model.graph, [x.name for x in model.graph.input])
+        block = Reader(file, opset).block(model.graph, ())
         params = block.initializers
         inputs = {x.name: _declared(x) for x in model.graph.input if x.name not in params}
     except Damaged as error:
         raise ValueError(f"{file} is not a valid ONNX model: {error}") from error.__cause__
     inputs.update(_fixed(inputs, shapes))
     inputs.update({name: InputType(x.shape, x.dtype) for name, x in params.items()})
+    if is_random := _draws(block):
+        inputs[SEED] = InputType((), np.dtype(np.int64))
     constants = {name: params[name].copy() for name in _shaping(block)}
     emit = functools.partial(_emit, block._replace(initializers={}), constants)
-    return Graph(Program(emit, inputs, tuple(dict.fromkeys(block.outputs))), params)
+    return Graph(Program(emit, inputs, tuple(dict.fromkeys(block.outputs))), params, is_random)
 
 
 def _emit(block: NodeSequence, constants: Mapping[str, Array], given: Named) -> Named:
     fixed = {name: _constant(name, contents, given) for name, contents in constants.items()}
-    return block.run({**given, **fixed})
+    values = block.run({**given, **fixed})
+    if sequences := [name for name in block.outputs if not isinstance(values[name], Value)]:
+        raise NotImplementedError(f"the output {listed(sequences)} is a sequence, not a tensor")
+    return {name: value for name, value in values.items() if isinstance(value, Value)}
+
+
+def _draws(block: NodeSequence) -> bool:
+    """Whether a node may draw random numbers, as a Dropout does unless it is switched off."""
+    steps = block.nested_steps
+    stored = {x.outputs[0]: x.attributes.get("value", True) for x in steps if x.kind == "Constant"}
+    stored.update(block.initializers)
+    switches = [name for x in steps if x.kind == "Dropout" for name in x.static_inputs if name]
+    return any(x.kind in DRAWING for x in steps) or any(np.any(stored.get(k, 1)) for k in switches)
 
 
 def _normalised(model: ModelProto, file: Path) -> tuple[ModelProto, int]:
@@ -65,6 +83,9 @@ def _normalised(model: ModelProto, file: Path) -> tuple[ModelProto, int]:
         model = _inlined(model, opset)
     if opset >= OLDEST_OPSET:
         return model, opset
+    if opset < 9 and any(node.op_type == "Scan" for node in model.graph.node):
+        # The converter would drop the batch axis from the model's inputs and outputs.
+        raise NotImplementedError(f"{file} has a Scan of opset 8; export it with a newer opset")
     try:
         return version_converter.convert_version(model, OLDEST_OPSET), OLDEST_OPSET
     except Exception as error:  # the converter raises many unrelated classes
@@ -125,8 +146,8 @@ def _shaping(block: NodeSequence) -> list[str]:
     """The initializers whose contents are needed to trace, and that no gradient could reach."""
     needed: set[str] = set()
     computed_with = set(block.outputs)
-    for step in reversed(block.steps):
-        needed.update(step.static_inputs)
+    for step in reversed(block.nested_steps):
+        needed.update(step.static_inputs, step.inputs[: _CONTROLLING.get(step.kind, 0)])
         others = [name for name in step.reads if name not in step.static_inputs]
         if not needed.isdisjoint(step.outputs) and step.kind not in _READS_ONLY_SHAPES:
             needed.update(others)

@@ -15,7 +15,7 @@ from tracejit.onnx.operators import EXPANDED, find_operator
 from tracejit.onnx.schemas import TENSORS, check_form, constraints
 from tracejit.onnx.steps import BoundNode, NodeSequence
 from tracejit.onnx.support import STANDARD_DOMAINS
-from tracejit.tracing.array import ArrayTracer, to_value
+from tracejit.tracing.array import to_value
 
 
 class Reader(NamedTuple):
@@ -28,7 +28,8 @@ class Reader(NamedTuple):
         folder = self.file.parent
         initializers = {x.name: to_array(x, folder) for x in graph.initializer}
         initializers.update({x.values.name: to_array(x, folder) for x in graph.sparse_initializer})
-        defined, steps = {"", *outer, *initializers}, []
+        inputs = [x.name for x in graph.input if x.name not in initializers]
+        defined, steps = {"", *outer, *inputs, *initializers}, []
         for number, node in enumerate(graph.node):
             label = f"the {node.op_type} node " + (repr(node.name) if node.name else f"{number}")
             if undefined := [name for name in node.input if name not in defined]:
@@ -41,7 +42,7 @@ class Reader(NamedTuple):
         outputs = [x.name for x in graph.output]
         if undefined := [name for name in outputs if not name or name not in defined]:
             raise Damaged(f"nothing defines its output {undefined[0]!r}")
-        return NodeSequence(initializers, steps, outputs)
+        return NodeSequence(initializers, steps, outputs, inputs)
 
     def _step(
         self, node: NodeProto, label: str, source: Source | None, defined: Collection[str]
@@ -69,9 +70,11 @@ class Reader(NamedTuple):
             return to_array(item, self.file.parent)
         if attribute.type == AttributeProto.GRAPH:
             return self.block(item, defined)
+        if attribute.type == AttributeProto.STRINGS:
+            return [text.decode(errors="replace") for text in item]
         return item.decode(errors="replace") if isinstance(item, bytes) else item
 
-    def _expand(self, node: NodeProto, *operands: Any) -> list[ArrayTracer | None]:
+    def _expand(self, node: NodeProto, *operands: Any) -> list[Any]:
         """Run an operator as the function of other operators that the standard defines it to be."""
         schema = defs.get_schema(node.op_type, self.opset)
         values = [None if x is None else to_value(x) for x in operands]
@@ -90,10 +93,11 @@ class Reader(NamedTuple):
         opset = max(x.version for x in function.opset_import if x.domain in STANDARD_DOMAINS)
         given = {k: x for k, x in zip(function.input, values, strict=False) if x is not None}
         reader, absent = self._replace(opset=opset), set(function.input) - given.keys()
-        steps = [
-            reader._step(_bound(inner, settings, absent), f"its {inner.op_type}", None, ())
-            for inner in function.node
-        ]
+        steps, defined = [], set(given)
+        for inner in function.node:
+            bound = _bound(inner, settings, absent)
+            steps.append(reader._step(bound, f"its {inner.op_type}", None, defined))
+            defined.update(inner.output)
         return NodeSequence({}, steps, list(function.output)).results(given)
 
 

@@ -18,6 +18,7 @@ TENSORS = (AttributeProto.TENSOR, AttributeProto.SPARSE_TENSOR)
 _FLAGS = frozenset(
     {"allowzero", "antialias", "ceil_mode", "count_include_pad", "exclude_outside", "exclusive"}
     | {"fmod", "keepdims", "largest", "noop_with_empty_axes", "reverse", "select_last_index"}
+    | {"align_corners", "center_point_box", "input_forget", "layout", "new_axis", "onesided"}
     | {"storage_order", "training_mode", "upper"}
 )
 # From an old opset, the converter gives these float32 bounds or fill whatever the data's dtype.
@@ -28,6 +29,7 @@ _KINDS = {"bool": "b", "int": "iu", "uint": "iu", "float": "f", "double": "f", "
 class Constraint(NamedTuple):
     """Inputs with the same `variable` have one dtype, of one of these `kinds`.
 
+    A sequence has the kind "s", and an empty `variable` ties an input to no other.
     The standard also lists the widths, but any width has a meaning, and float64 helps in testing.
     """
 
@@ -83,21 +85,26 @@ def constraints(operator: str, opset: int) -> list[Constraint]:
     for formal in defs.get_schema(operator, opset).inputs:
         names = {name.removeprefix("tensor(").rstrip("0123456789)") for name in formal.types}
         kinds = "".join(kind for name, kind in _KINDS.items() if name in names)
+        kinds += "f" * any(name.startswith("float") for name in names)  # those of 8 bits or less
+        kinds += "s" * any(name.startswith("seq(") for name in formal.types)
         # A fixed type, such as "tensor(int64)", ties no two inputs together.
         is_alone = "(" in formal.type_str or operator in _CONVERTED_LOOSELY
         variable = formal.name if is_alone else formal.type_str
-        found.append(Constraint(formal.name, variable, kinds))
+        found.append(Constraint(formal.name, variable if formal.is_homogeneous else "", kinds))
     return found
 
 
-def check_dtypes(wanted: Sequence[Constraint], dtypes: Sequence[np.dtype[Any] | None]) -> None:
+def check_dtypes(wanted: Sequence[Constraint], operands: Sequence[Any]) -> None:
     """ONNX never promotes, so a model that mixes dtypes is wrong. None is an input left out."""
     bound: dict[str, np.dtype[Any]] = {}
-    for position, dtype in enumerate(dtypes if wanted else ()):
-        if dtype is None:
+    for position, operand in enumerate(operands if wanted else ()):
+        if operand is None:
             continue
         name, variable, kinds = wanted[min(position, len(wanted) - 1)]
-        if dtype.kind not in kinds:
-            raise TypeError(f"its input {name!r} cannot be {dtype}")
-        if bound.setdefault(variable, dtype) != dtype:
+        if isinstance(operand, tuple):
+            if "s" not in kinds:
+                raise TypeError(f"its input {name!r} cannot be a sequence")
+        elif operand.dtype.kind not in kinds:
+            raise TypeError(f"its input {name!r} cannot be {operand.dtype}")
+        elif variable and bound.setdefault(variable, operand.dtype) != operand.dtype:
             raise TypeError("their dtypes differ")

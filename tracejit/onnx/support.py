@@ -4,11 +4,12 @@ from collections import Counter
 
 from onnx import ModelProto, NodeProto, TensorProto
 
-from tracejit.onnx.files import DTYPES, dtype_name, parts_of
+from tracejit.onnx.files import DTYPES, NARROW, dtype_name, parts_of
 from tracejit.onnx.operators import EXPANDED, find_operator
 
 STANDARD_DOMAINS = ("", "ai.onnx")
-_DTYPE_ATTRIBUTES = {"Cast": "to", "EyeLike": "dtype", "Attention": "softmax_precision"}
+_DTYPE_ATTRIBUTES = ("to", "dtype", "output_datatype", "output_dtype", "softmax_precision")
+_WIDENING = ("Cast", "DequantizeLinear")
 
 
 def unsupported(model: ModelProto, opset: int) -> list[str]:
@@ -18,10 +19,19 @@ def unsupported(model: ModelProto, opset: int) -> list[str]:
     nodes = [part for part in parts if isinstance(part, NodeProto)]
     operators = Counter(filter(None, (_missing_operator(node, opset) for node in nodes)))
     interface = [*graph.input, *graph.output]
+    attributes = [a for node in nodes if node.domain in STANDARD_DOMAINS for a in node.attribute]
+    # What any other node does with a narrow weight would depend on the type that it has lost.
+    widened = {name for node in nodes if node.op_type in _WIDENING for name in node.input}
+    widened -= {name for node in nodes if node.op_type not in _WIDENING for name in node.input}
+    tensors = [part for part in parts if isinstance(part, TensorProto)]
     codes = {
-        *(x.data_type for x in parts if isinstance(x, TensorProto)),
+        *(x.data_type for x in tensors if x.data_type not in NARROW or x.name not in widened),
         *(x.type.tensor_type.elem_type for x in interface if x.type.tensor_type.elem_type),
-        *(a.i for n in nodes for a in n.attribute if a.name == _DTYPE_ATTRIBUTES.get(n.op_type)),
+        *(
+            a.i
+            for a in attributes
+            if a.name in _DTYPE_ATTRIBUTES and (a.i or a.name != "output_dtype")
+        ),
     }
     kinds = {x.type.WhichOneof("value") or "tensor_type" for x in interface} - {"tensor_type"}
     found = {

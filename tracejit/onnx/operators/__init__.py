@@ -2,27 +2,42 @@
 
 from tracejit.onnx.operators import (
     activations,
+    control,
+    draws,
     elementwise,
     indexing,
     layers,
+    quantisation,
+    recurrent,
     reductions,
     resizing,
+    sampling,
+    selection,
+    sequences,
     shapes,
+    signals,
     windows,
 )
-from tracejit.onnx.operators.registry import EXPANDED, OPERATORS, Use, find_operator
+from tracejit.onnx.operators.registry import EXPANDED, OPERATORS, find_operator
 
 __all__ = [
     "EXPANDED",
     "OPERATORS",
-    "Use",
     "activations",
+    "control",
+    "draws",
     "elementwise",
     "find_operator",
     "indexing",
     "layers",
+    "quantisation",
+    "recurrent",
     "reductions",
     "resizing",
+    "sampling",
+    "selection",
+    "sequences",
     "shapes",
+    "signals",
     "windows",
 ]

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from tracejit.onnx.files import DTYPES
+from tracejit.onnx.files import DTYPES, HALVES
 from tracejit.onnx.operators.registry import choose, operator
+from tracejit.rules.scipy.special.ufuncs import with_derivative_of
 
 _UFUNCS: dict[str, Any] = {
     "Abs": np.absolute,
@@ -127,7 +128,15 @@ def where(condition: Any, x: Any, y: Any) -> Any:
 @operator("Cast")
 def cast(x: Any, *, to: int, saturate: int = 1, round_mode: str = "up") -> Any:
     """The last two attributes concern only 8-bit floats."""
-    return x.astype(DTYPES[to])
+    result = x.astype(DTYPES[to])
+    return with_derivative_of(_rounded(result, *HALVES[to]), result) if to in HALVES else result
+
+
+def _rounded(x: Any, digits: int, least_exponent: int, largest: float) -> Any:
+    """The nearest number of a 16-bit format, which is still held in float32."""
+    exponent = np.maximum(np.frexp(x)[1], least_exponent) - digits
+    nearest = np.ldexp(np.rint(np.ldexp(x, -exponent)), exponent)
+    return np.where(np.abs(nearest) > largest, np.copysign(np.inf, x), nearest)
 
 
 @operator("CastLike")
@@ -138,11 +147,3 @@ def cast_like(x: Any, target: Any, *, saturate: int = 1, round_mode: str = "up")
 @operator("Identity")
 def identity(x: Any) -> Any:
     return x
-
-
-@operator("If", static="condition")
-def branch(
-    condition: Any, *, then_branch: Callable[[], Any], else_branch: Callable[[], Any]
-) -> Any:
-    """Traces the arm that is taken, because the two may give different shapes."""
-    return then_branch() if np.all(condition) else else_branch()

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from tracejit.onnx.operators.registry import choose, operator
+from tracejit.onnx.operators.registry import choose, operator, require
 from tracejit.tracing.array import call
 
 _COMBINATIONS = {
@@ -49,6 +49,28 @@ def one_hot(indices: Any, depth: Any, values: Any, *, axis: int = -1) -> Any:
     count, whole = int(np.ravel(depth).item()), indices.astype(np.int64)
     is_hot = np.where(whole < 0, whole + count, whole)[..., None] == call(np.arange, count)
     return np.where(np.moveaxis(is_hot, -1, axis), values[1], values[0])
+
+
+@operator("TensorScatter")
+def update_cache(
+    cache: Any, update: Any, starts: Any = None, *, axis: int = -2, mode: str = "linear"
+) -> Any:
+    key = _positions(update.shape)
+    if starts is not None:
+        key[axis] = key[axis] + starts[key[0]]
+    if choose({"linear": False, "circular": True}, mode, "mode"):
+        key[axis] = key[axis] % cache.shape[axis]
+    require(key[axis] >= 0, "write_indices must not be negative")
+    return _scattered(cache, tuple(key), update, "none")
+
+
+@operator("ReverseSequence")
+def reverse_prefixes(x: Any, lengths: Any, *, batch_axis: int = 1, time_axis: int = 0) -> Any:
+    require((lengths >= 0) & (lengths <= x.shape[time_axis]), "sequence_lens must fit the input")
+    key = _positions(x.shape[:2])
+    times, ends = key[time_axis], lengths[key[batch_axis]]
+    key[time_axis] = np.where(times < ends, ends - 1 - times, times)
+    return x[tuple(key)]
 
 
 def _positions(shape: tuple[int, ...]) -> list[Any]:

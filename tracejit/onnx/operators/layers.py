@@ -1,4 +1,4 @@
-"""Matrix products, normalisation and dropout."""
+"""Matrix products and normalisation."""
 
 from typing import Any
 
@@ -148,13 +148,3 @@ def local_response_normalization(
     widths = [(0, 0), ((size - 1) // 2, size // 2), *[(0, 0)] * (x.ndim - 2)]
     total = sliding_window_view(np.pad(x * x, widths), size, 1).sum(-1)
     return x / (bias + alpha / size * total) ** beta
-
-
-@operator("Dropout", static="ratio training_mode")
-def dropout(x: Any, ratio: Any = None, training_mode: Any = None, *, seed: int = 0) -> Any:
-    if training_mode and ratio != 0:
-        raise NotImplementedError(
-            "Dropout in training mode draws random numbers, which a Graph cannot do;"
-            " export the model in evaluation mode"
-        )
-    return x, np.ones_like(x, np.bool_)

@@ -93,6 +93,11 @@ _register_running("CumSum", np.cumsum, 0)
 _register_running("CumProd", np.cumprod, 1)
 
 
+@operator("LogCumSumExp")
+def running_log_sum_exp(x: Any, *, axis: int = 0) -> Any:
+    return np.logaddexp.accumulate(x, axis)
+
+
 @operator("TopK", static="k")
 def top_k(x: Any, k: Sequence[int], *, axis: int = -1, largest: int = 1, sorted: int = 1) -> Any:
     """Of equal elements, the one with the lower index comes first."""

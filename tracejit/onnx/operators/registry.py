@@ -12,6 +12,13 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from tracejit import ops
+from tracejit.ops.checks import escaped
+from tracejit.tracing.array import to_value
+
+# What an operator raises for inputs or attributes that it cannot take.
+MISFITS = (ValueError, TypeError, IndexError, ArithmeticError)
+
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -33,11 +40,19 @@ class Operator:
         return find_operator, (self.name, self.since)
 
 
+class TensorSequence(tuple[Any, ...]):
+    """A value of ONNX's sequence type. A plain tuple is the several outputs of a node."""
+
+
 class Use(NamedTuple):
-    """What an operator with a parameter named `use` is told about its node."""
+    """What an operator with a parameter named `use` is told about its node.
+
+    key  Gives the start of the node's own stream of random numbers.
+    """
 
     dtypes: Sequence[np.dtype[Any]]
     outputs: int
+    key: Callable[[], Any]
 
 
 # By name, then by the first opset that each version applies to.
@@ -46,13 +61,21 @@ OPERATORS: dict[str, dict[int, Operator]] = {}
 # Those that run as the function that the standard defines them by, and the inputs that set shapes.
 EXPANDED: dict[str, Collection[int]] = {
     "Attention": (),
+    "BlackmanWindow": (0,),
+    "CausalConvWithState": (),
     "CenterCropPad": (1,),
     "GeGLU": (),
+    "GroupedMatMul": (),
+    "HammingWindow": (0,),
+    "HannWindow": (0,),
+    "LinearAttention": (),
     "MeanVarianceNormalization": (),
     "NegativeLogLikelihoodLoss": (),
+    "Pack": (),
     "RotaryEmbedding": (),
     "SoftmaxCrossEntropyLoss": (),
     "SwiGLU": (),
+    "Unpack": (1,),
 }
 
 
@@ -84,3 +107,8 @@ def choose(options: dict[str, Any], key: str, attribute: str) -> Any:
     if key not in options:
         raise ValueError(f"{attribute} must be one of {list(options)}, not {key!r}")
     return options[key]
+
+
+def require(holds: Any, message: str) -> None:
+    """Have each call raise ValueError unless all of a traced array is true."""
+    ops.check(to_value(holds), ValueError, escaped(message))

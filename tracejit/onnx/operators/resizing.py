@@ -42,7 +42,7 @@ def resize(
     lengths, dtype = [x.shape[axis] for axis in chosen], x.dtype
     scales, sizes = _targets(lengths, scales, sizes, keep_aspect_ratio_policy)
     crops: Any = np.reshape(roi, (2, -1)).T if roi else [(0, 1)] * len(chosen)
-    kernels = {"nearest": None, "linear": (_triangle, 1), "cubic": (_cubic(cubic_coeff_a), 2)}
+    kernels = {"nearest": None, "linear": (_triangle, 1), "cubic": (cubic(cubic_coeff_a), 2)}
     kernel, is_outside = choose(kernels, mode, "mode"), np.False_
     for axis, length, scale, size, crop in zip(chosen, lengths, scales, sizes, crops, strict=True):
         centres = _centres(coordinate_transformation_mode, length, scale, size, *crop)
@@ -128,7 +128,7 @@ def _triangle(distance: Array) -> Array:
     return np.maximum(1 - distance, 0)
 
 
-def _cubic(a: float) -> Callable[[Array], Array]:
+def cubic(a: float) -> Callable[[Array], Array]:
     def kernel(d: Array) -> Array:
         near, far = ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4)
         return np.where(d <= 1, near, np.where(d < 2, far, 0))

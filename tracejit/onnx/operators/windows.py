@@ -11,15 +11,15 @@ from tracejit.nn import windows
 from tracejit.nn.windows import Sweep
 from tracejit.onnx.operators.layers import by_channel
 from tracejit.onnx.operators.reductions import norm, root
-from tracejit.onnx.operators.registry import Use, choose, operator
+from tracejit.onnx.operators.registry import Use, choose, operator, require
 from tracejit.tracing.array import call, wrap
 
 Numbers = Sequence[int]
 
-_GEOMETRY = ("auto_pad", "dilations", "kernel_shape", "pads", "strides")
+GEOMETRY = ("auto_pad", "dilations", "kernel_shape", "pads", "strides")
 
 
-def _sweeps(
+def sweeps_of(
     x: Any,
     *,
     kernel_shape: Numbers,
@@ -67,16 +67,16 @@ def _rounded(x: Any, sweeps: list[Sweep], ceil_mode: int) -> list[Sweep]:
     return list(map(rounded_up, sweeps)) if ceil_mode else sweeps
 
 
-@operator("Conv", more=_GEOMETRY)
+@operator("Conv", more=GEOMETRY)
 def convolution(x: Any, weights: Any, bias: Any = None, *, group: int = 1, **settings: Any) -> Any:
-    sweeps = _sweeps(x, **{**settings, "kernel_shape": weights.shape[2:]})
+    sweeps = sweeps_of(x, **{**settings, "kernel_shape": weights.shape[2:]})
     if x.shape[1] != group * weights.shape[1] or len(weights) % group:
         raise ValueError(f"the channels do not fit the weights, in {group} groups")
     result = wrap(windows.convolve(x.value, weights.value, sweeps, group))
     return result if bias is None else result + by_channel(bias, result)
 
 
-@operator("ConvTranspose", more=_GEOMETRY)
+@operator("ConvTranspose", more=GEOMETRY)
 def transposed_convolution(
     x: Any,
     weights: Any,
@@ -91,7 +91,7 @@ def transposed_convolution(
     """Each element of the input adds a window of weights to the result."""
     (batch, channels, *places), (_, outputs, *size) = x.shape, weights.shape
     shape, sweeps = [batch, group * outputs], []
-    for k, sweep in enumerate(_sweeps(x, **{**settings, "kernel_shape": size})):
+    for k, sweep in enumerate(sweeps_of(x, **{**settings, "kernel_shape": size})):
         reach = _reach(sweep, places[k])
         full = reach + (output_padding[k] if output_padding else 0)
         if output_shape:
@@ -112,9 +112,9 @@ def transposed_convolution(
     return result if bias is None else result + by_channel(bias, result)
 
 
-@operator("AveragePool", more=_GEOMETRY)
+@operator("AveragePool", more=GEOMETRY)
 def average_pool(x: Any, *, ceil_mode: int = 0, count_include_pad: int = 0, **settings: Any) -> Any:
-    declared = _sweeps(x, **settings)
+    declared = sweeps_of(x, **settings)
     sweeps, counts = _rounded(x, declared, ceil_mode), []
     # The standard leaves open whether what `ceil_mode` adds counts as padding. Its test cases count
     # it, and are dilated. ONNX Runtime does not, nor does PyTorch, whose pools are never dilated.
@@ -128,18 +128,18 @@ def average_pool(x: Any, *, ceil_mode: int = 0, count_include_pad: int = 0, **se
     return wrap(windows.sum_pool(x.value, sweeps)) / divisor
 
 
-@operator("LpPool", more=_GEOMETRY)
+@operator("LpPool", more=GEOMETRY)
 def lp_pool(x: Any, *, ceil_mode: int = 0, p: int = 2, **settings: Any) -> Any:
-    sweeps = _rounded(x, _sweeps(x, **settings), ceil_mode)
+    sweeps = _rounded(x, sweeps_of(x, **settings), ceil_mode)
     return root(wrap(windows.sum_pool((np.abs(x) ** p).value, sweeps)), p)
 
 
-@operator("MaxPool", more=_GEOMETRY)
+@operator("MaxPool", more=GEOMETRY)
 def max_pool(
     x: Any, *, ceil_mode: int = 0, storage_order: int = 0, use: Use, **settings: Any
 ) -> Any:
     """The second output is the place of each window's first maximum in the flattened input."""
-    sweeps = _rounded(x, _sweeps(x, **settings), ceil_mode)
+    sweeps = _rounded(x, sweeps_of(x, **settings), ceil_mode)
     largest = wrap(windows.max_pool(x.value, sweeps))
     if use.outputs == 1:
         return largest
@@ -153,6 +153,31 @@ def max_pool(
     is_largest = ((values == largest[..., None]) | (values != values)) & (places > 0)
     first = np.argmax(is_largest, -1, keepdims=True)
     return largest, np.take_along_axis(places, first, -1)[..., 0] - 1
+
+
+@operator("MaxUnpool", static="shape", more=GEOMETRY)
+def max_unpool(x: Any, places: Any, shape: Numbers | None = None, **settings: Any) -> Any:
+    """The places count through the result, which by default is what the windows cover."""
+    covered = list(x.shape[:2])
+    for sweep in sweeps_of(x, **settings):
+        covered.append(_reach(sweep, x.shape[sweep.axis]) - sweep.before - sweep.after)
+    flat = call(np.zeros, math.prod(shape or covered), x.dtype)
+    require(places >= 0, "the indices of MaxUnpool must not be negative")
+    flat[places] = x
+    return flat.reshape(shape or covered)
+
+
+@operator("Col2Im", static="image block", more=GEOMETRY)
+def columns_to_image(x: Any, image: Numbers, block: Numbers, **settings: Any) -> Any:
+    """Each column is a window, which is added to its place in the image."""
+    batch, depth, _ = x.shape
+    shape = (batch, depth // math.prod(block), *image)
+    sweeps = sweeps_of(np.broadcast_to(0, shape), kernel_shape=block, **settings)
+    counts = [sweep.count(shape) for sweep in sweeps]
+    parts = x.reshape(*shape[:2], math.prod(block), math.prod(counts)).swapaxes(2, 3)
+    return wrap(
+        windows.add_windows(parts.reshape(*shape[:2], *counts, *block).value, shape, sweeps)
+    )
 
 
 def _spatial_axes(x: Any) -> tuple[int, ...]:
