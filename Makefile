@@ -15,6 +15,7 @@ test: $(VENV)/has-test
 	$(RUN) -m pytest --numprocesses logical --dist worksteal $(ARGS)
 
 # The CUDA back end in full, with no GPU: through NVRTC, and on the simulator in tests/cuda.
+# It also downloads three ONNX models, of 180 MB in all.
 test-slow: $(VENV)/has-test $(VENV)/bare-cupy
 	TRACEJIT_TEST_CUPY=$(VENV)/bare-cupy \
 		$(RUN) -m pytest --numprocesses logical --dist worksteal -m slow $(ARGS)
@@ -27,7 +28,7 @@ test-install test-oldest test-newest test-packages: test-%:
 test-gpu: $(VENV)/has-test $(VENV)/has-cuda13
 	TRACEJIT_TEST_GPU=1 $(RUN) -m pytest tests/cuda -m "slow or not slow" $(ARGS)
 
-# Real ONNX models against ONNX Runtime. It installs PyTorch, and downloads a model of 90 MB.
+# Real ONNX models against ONNX Runtime. It adds to test-slow's those exported from PyTorch.
 test-models: $(VENV)/has-test $(VENV)/has-models
 	$(RUN) -m pytest tests/onnx -m slow $(ARGS)
 
