@@ -21,6 +21,17 @@ from bench.workloads import select
 COMPARED = ["jax", "tracejit"]
 WARM_ROUNDS = 3
 IMPORT_ROUNDS = 7
+FIRST_GRADIENT = """
+import sys, time, numpy as np
+began = time.perf_counter()
+if sys.argv[1] == "jax":
+    import jax, jax.numpy as jnp
+    np.asarray(jax.jit(jax.grad(lambda x: jnp.sum(jnp.sin(x) ** 2)))(np.ones(10)))
+else:
+    import tracejit
+    tracejit.grad(lambda x: np.sum(np.sin(x) ** 2))(np.ones(10))
+print(time.perf_counter() - began)
+"""
 
 
 def start() -> Iterator[Finding]:
@@ -31,6 +42,10 @@ def start() -> Iterator[Finding]:
     compileall.compile_dir(tracejit.__path__[0], quiet=1)  # as pip has done for JAX
     imports = [list(map(import_seconds, COMPARED)) for _ in range(IMPORT_ROUNDS)]
     yield growth("import", *(1e3 * median(x) for x in zip(*imports, strict=True)), limit=1)
+
+    firsts = [list(map(first_gradient_seconds, COMPARED)) for _ in range(IMPORT_ROUNDS)]
+    times = tuple(1e3 * median(x) for x in zip(*firsts, strict=True))
+    yield growth("a first gradient, with an empty disk cache", *times, limit=0.4)
 
     samples = warm_samples(COMPARED)
     with tempfile.TemporaryDirectory() as folder:
@@ -55,6 +70,15 @@ def import_seconds(package: str) -> float:
     began = perf_counter()
     subprocess.run([sys.executable, "-c", f"import {package}"], check=True)
     return perf_counter() - began
+
+
+def first_gradient_seconds(package: str) -> float:
+    """From before its import to its first result, in a process that has imported only NumPy."""
+    with tempfile.TemporaryDirectory() as folder:
+        command = [sys.executable, "-c", FIRST_GRADIENT, package]
+        return float(
+            subprocess.check_output(command, env=os.environ | {"TRACEJIT_CACHE_DIR": folder})
+        )
 
 
 def warm_samples(systems: list[str]) -> dict[str, dict[str, list[Sample]]]:

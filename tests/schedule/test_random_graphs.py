@@ -24,6 +24,8 @@ def machine(seed):
         "far_cache_bytes": (4096, 32768)[seed % 7 < 3],
         "tiled_elements": 40,
         "threaded_cost": 50,
+        "unpolled_region": (200, 1 << 28)[seed % 4 < 2],
+        "polled_work": 4096,
         "plain_additions": 3,
         "library_product_side": 30,
         "heavy_product": 1000,

@@ -12,7 +12,10 @@ import tracejit as tj
 from tests.comparison import assert_agrees, assert_same
 from tests.table.row import VARIANTS, real
 from tests.table.row import row as make_row
+from tracejit.dispatch import stacked
+from tracejit.runtime import backends
 from tracejit.tracing.core.state import active_trace
+from tracejit.transforms import siblings
 
 FAMILIES = {
     path.stem: importlib.import_module(f"tests.table.rows.{path.stem}").ROWS
@@ -211,3 +214,28 @@ def test_the_checks_notice_a_wrong_value_and_a_wrong_derivative():
         test_derivatives(make_row(np.square, hidden, real(3)))
     with pytest.raises(AssertionError, match="Not equal"):
         test_values(make_row(np.square, lambda x: x + bool(active_trace()), real(3)))
+
+
+@pytest.mark.slow
+@rows(lambda row: row.samples() and zlib.crc32(row.name.encode()) % 50 == 0)
+def test_siblings(row, monkeypatch):
+    """Five calls on arrays of their own are computed as stacks, here by the interpreter."""
+    for module in (siblings, stacked):
+        monkeypatch.setattr(module, "FEWEST_INPUTS", 4)
+    monkeypatch.setattr(siblings, "_LONG", 3)
+    monkeypatch.setitem(backends.BACKENDS, "cpu", backends.BACKENDS["numpy"])
+    function, loss, positions = row.traceable(), loss_of(row), floating(row)
+
+    def total(points, samples):
+        return sum(map(loss, points, samples))
+
+    def step(samples):
+        points = [[arrays[k] for k in positions] for arrays in samples]
+        gradient = tj.grad(total)(points, samples) if positions else []
+        return [function(*arrays) for arrays in samples], gradient
+
+    got, want = (
+        tj.jit(step, backend=name)([row.samples(seed=k % 2) for k in range(5)])
+        for name in ("cpu", "numpy")
+    )
+    assert_same(got, want, max(1e3 * row.tolerance, 1e-9))

@@ -164,3 +164,26 @@ def test_a_few_items_of_a_captured_list_leave_the_rest_unread():
     with pytest.raises(IndexError):
         compiled(2.0)
     assert arrays[5][0] == 8
+
+
+def test_a_long_dict_among_the_arguments_is_read_by_key():
+    def looked_up(x, prices):
+        prices["seen"] = prices.get("seen", 0) + 1
+        return x * prices["k7"]
+
+    prices = {f"k{k}": float(k) for k in range(300)} | {"seen": 0}
+    compiled = tj.jit(looked_up, backend="numpy")
+    assert compiled(2.0, prices) == 14
+    prices |= {"k7": 1.5, "k8": "other"}
+    assert compiled(2.0, prices) == 3 and prices["seen"] == 2 and compiled.cache_info().misses == 1
+
+
+def test_long_containers_can_be_differentiated():
+    def loss(prices, weights):
+        return sum(x * x for x in prices.values()) + np.sum(np.array(weights) ** 3)
+
+    prices, weights = {f"k{k}": float(k) for k in range(260)}, floats()[:260]
+    by_price, by_weight = tj.grad(loss, (0, 1), backend="numpy")(prices, weights)
+    assert type(by_price) is dict and by_price == {key: 2 * x for key, x in prices.items()}
+    assert type(by_weight) is list
+    np.testing.assert_allclose(by_weight, 3 * np.square(weights))

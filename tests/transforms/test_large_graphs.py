@@ -43,6 +43,7 @@ def clipped_update(p, scale):
     [
         pytest.param(tj.value_and_grad, penalty, (1, 2, 3, 5), marks=pytest.mark.slow),
         (tj.jit, clipped_update, (1, 2, 3, 5)),
+        pytest.param(tj.value_and_grad, penalty, (1, 2), marks=pytest.mark.slow),
         pytest.param(tj.value_and_grad, penalty, (9,), marks=pytest.mark.slow),
         pytest.param(tj.jit, clipped_update, ((2, 3), (1, 3)), marks=pytest.mark.slow),
     ],
@@ -54,7 +55,7 @@ def test_many_small_arrays_are_computed_as_stacks(transform, function, sizes):
             compiled(parameters(seed, sizes), 0.3), plain(parameters(seed, sizes), 0.3), 1e-13
         )
     assert compiled.cache_info().misses == 1
-    assert sum(x.count("\n") for x in compiled.explain(parameters(0, sizes), 0.3).kernels) < 60
+    assert sum(x.count("\n") for x in compiled.explain(parameters(0, sizes), 0.3).kernels) < 40
 
 
 @pytest.mark.slow

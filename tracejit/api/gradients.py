@@ -197,9 +197,11 @@ def _differentiate(subgraph: Subgraph, leaves: Sequence[Any]) -> tuple[Any, list
     """The subgraph's result, and the gradient of its first leaf for each of `leaves`."""
     trace, graph = current_trace(), subgraph.graph
     inputs = [*subgraph.arguments, *subgraph.captured]
+    arrays = set()
     if current_builder() is trace.builder:
         graph = guard_sizes(graph, inputs, Inputs.of(trace).all, trace.hints)
-    graph, notes = prepare(graph, [True] * len(leaves))
+        arrays = {x.value for x in Inputs.of(trace).all if type(x.original) is np.ndarray}
+    graph, notes = prepare(graph, [True] * len(leaves), [x in arrays for x in inputs])
     trace.notes += notes
     wanted = [k < len(leaves) for k in range(len(inputs))]
     is_final = not Inputs.of(current_trace()).on_device

@@ -23,6 +23,7 @@ from tracejit.dispatch.long_loops import compiling_long_loops
 from tracejit.dispatch.lowering import Lowered, Partition, Steps, lower
 from tracejit.dispatch.progress import showing_progress
 from tracejit.dispatch.recompiling import RecompilePolicy
+from tracejit.dispatch.stacked import stacking_for
 from tracejit.dispatch.variants import Miss, SharedVariant, Variant, conclude, until_done
 from tracejit.errors import PerformanceWarning
 from tracejit.runtime import forks, nans  # noqa: F401 (forks registers its hooks)
@@ -149,7 +150,7 @@ class Cache:
 
     @collector_paused()
     def _trace(self, call: Call, eager: bool) -> _Traced:
-        with showing_progress(call.function, "tracing") as progress:
+        with showing_progress(call.function, "tracing") as progress, stacking_for(self.backend):
             recording = self._record(call, eager)
             progress.stage = "compiling"
             with np.errstate(all="ignore"):  # the caller's settings are not for the compiler's sums

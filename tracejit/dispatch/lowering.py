@@ -85,7 +85,8 @@ def lower(recording: Recording, partition: Partition | None = None) -> Lowered:
         graph = guard_sizes(graph, [x.value for x in inputs], inputs, recording.hints)
     context = copy_context()
     context.run(rows_loop_apart.set, partition is not None)
-    graph, notes = context.run(prepare_to_finish, graph)
+    arrays = [type(x.original) is np.ndarray for x in inputs]
+    graph, notes = context.run(prepare_to_finish, graph, arrays)
     recording.notes += notes
     on_device = recording.on_device
     if on_device and contains(graph, Trap):  # CuPy has no floating-point errors

@@ -6,7 +6,7 @@ from tracejit.dispatch.cache import Cache
 from tracejit.dispatch.collector import collector_paused
 from tracejit.dispatch.long_loops import compiling_long_loops
 from tracejit.dispatch.lowering import lower
-from tracejit.dispatch.stacked import stacked_form
+from tracejit.dispatch.stacked import stacked_form, stacking_for
 from tracejit.ir import format_graph
 from tracejit.runtime import backends
 from tracejit.runtime.executable import Context, layout_of, readable
@@ -59,9 +59,10 @@ class Report:
 
 @collector_paused()
 def explain(call: Call, cache: Cache) -> Report:
-    with compiling_long_loops(cache.backend), long_logs(cache.allows_long_logs(call)):
-        recording = dry_trace(call, cache.policy.hints)
-    lowered = lower(recording)
+    with stacking_for(cache.backend):
+        with compiling_long_loops(cache.backend), long_logs(cache.allows_long_logs(call)):
+            recording = dry_trace(call, cache.policy.hints)
+        lowered = lower(recording)
     graph, again = lowered.quick, lowered.rerun
     labels = [item.place.label for item in recording.inputs]
     context = Context(labels, (NanInDerivative, lambda: again().quick) if again else None)

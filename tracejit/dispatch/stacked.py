@@ -1,6 +1,7 @@
 """A step over hundreds of small arrays, as one over a few stacks: see `transforms/siblings`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from operator import attrgetter, itemgetter
 from typing import Any
 
@@ -10,16 +11,27 @@ from tracejit.ir import Graph
 from tracejit.ops.primitive import Array
 from tracejit.runtime import backends
 from tracejit.runtime.executable import Executable, Layout, fits
-from tracejit.transforms.siblings import FEWEST_INPUTS, Stacked, stack_siblings
+from tracejit.transforms.siblings import FEWEST_INPUTS, Stacked, stack_siblings, will_stack
 
+_BACKENDS = None, "cpu"
 _form = attrgetter("dtype", "shape", "strides")
+
+
+@contextmanager
+def stacking_for(backend: str | None) -> Iterator[None]:
+    """Around the tracing and lowering of a call to this back end."""
+    token = will_stack.set(backend in _BACKENDS)
+    try:
+        yield
+    finally:
+        will_stack.reset(token)
 
 
 def stacked_form(
     backend: str | None, graph: Graph, layouts: Sequence[Layout], on_device: bool
 ) -> tuple[Stacked, list[Layout]] | None:
     """The other graph and the layouts of its inputs, where the default back end gains by it."""
-    if len(layouts) < FEWEST_INPUTS or on_device or backend not in (None, "cpu"):
+    if len(layouts) < FEWEST_INPUTS or on_device or backend not in _BACKENDS:
         return None
     stacked = stack_siblings(graph, [x if x.container is np.ndarray else None for x in layouts])
     if not stacked:

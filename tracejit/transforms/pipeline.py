@@ -24,6 +24,7 @@ from tracejit.transforms.loops.reroll import reroll
 from tracejit.transforms.loops.scalar.branches import branch_around_arithmetic, branch_around_work
 from tracejit.transforms.loops.scalar.registers import forward_stores, hold_fixed_elements
 from tracejit.transforms.repeats import merge_repeats
+from tracejit.transforms.siblings import is_mostly_siblings
 from tracejit.transforms.simplify import simplify
 from tracejit.transforms.subgraphs import has_subgraphs
 from tracejit.transforms.write_forwarding import forward_writes
@@ -56,14 +57,17 @@ _WITH_CONTROL_FLOW = (
 )
 
 
-def prepare(graph: Graph, wanted: Flags = ()) -> tuple[Graph, list[str]]:
+def prepare(graph: Graph, wanted: Flags = (), arrays: Flags = ()) -> tuple[Graph, list[str]]:
     """A graph as traced, made ready to differentiate, and notes on loops that stay unrolled.
 
     `wanted` flags the first inputs, if it is about to be differentiated with respect to them.
+    `arrays` flags the inputs that are NumPy arrays of the call itself, if that is known.
     """
     notes: list[str] = []
 
     def reroll_loops(graph: Graph) -> Graph:
+        if arrays and is_mostly_siblings(graph, arrays):
+            return graph
         # Merging hides the pattern of a loop, so it comes first only if it gains far more.
         graph, notes[:] = reroll(merge_repeats(graph, most_kept=0.25) if any(wanted) else graph)
         return merge_repeats(graph, most_kept=0.8) if any(wanted) else graph
@@ -90,9 +94,9 @@ def finish(graph: Graph, is_rerun: bool = False) -> Graph:
     return run_passes(graph, _WITH_CONTROL_FLOW if has_subgraphs(graph) else _STRAIGHT_LINE)
 
 
-def prepare_to_finish(graph: Graph) -> tuple[Graph, list[str]]:
+def prepare_to_finish(graph: Graph, arrays: Flags = ()) -> tuple[Graph, list[str]]:
     """`prepare`, but loops that have been differentiated do not go through its passes twice."""
-    return reroll(graph) if is_prepared(graph) else prepare(graph)
+    return reroll(graph) if is_prepared(graph) else prepare(graph, arrays=arrays)
 
 
 def is_prepared(graph: Graph) -> bool:

@@ -11,7 +11,8 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Container, Hashable, Sequence
+from contextvars import ContextVar
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +22,7 @@ from tracejit.ir import ArrayType, Builder, Graph, Node, Value, dense_strides, r
 from tracejit.ops.calls import Callback
 from tracejit.ops.elementwise import Map
 from tracejit.ops.indexing import Concatenate, Slice
-from tracejit.ops.primitive import INDEX, Primitive, producer
+from tracejit.ops.primitive import INDEX, Flags, Primitive, producer
 from tracejit.ops.reductions import Cumulative
 from tracejit.ops.shapes import Constant
 from tracejit.transforms.batching import batch_node, widen
@@ -32,6 +33,9 @@ _LARGEST = 1024  # elements; copying a larger array into a stack would show in a
 _FEWEST_SIBLINGS = 4
 _LONG = 16  # terms of a sum, or parts of a concatenation, that are gathered in one go
 _FOLDS = "add", "multiply", "maximum", "minimum", "bitwise_and", "bitwise_or"
+
+# Set while a graph is made for a caller that goes on to `stack_siblings`.
+will_stack: ContextVar[bool] = ContextVar("tracejit_will_stack", default=False)
 
 
 class Stacked(NamedTuple):
@@ -49,12 +53,8 @@ class Stacked(NamedTuple):
 
 def stack_siblings(graph: Graph, kinds: Sequence[Hashable | None]) -> Stacked | None:
     """For a finished graph, if it gains. Only inputs of equal `kinds` may share a stack."""
-    by_kind = defaultdict(list)
-    for position, (x, kind) in enumerate(zip(graph.inputs, kinds, strict=True)):
-        if kind is not None and _is_small(x):
-            by_kind[kind].append(position)
-    stacks = [found for found in by_kind.values() if len(found) >= _FEWEST_SIBLINGS]
-    if sum(map(len, stacks)) < FEWEST_INPUTS:
+    stacks = _stacks(graph, kinds)
+    if not stacks:
         return None
     lone = {
         x for group in _groups(graph, stacks, set()) if len(group) == 1 for x in group[0].outputs
@@ -77,6 +77,39 @@ def stack_siblings(graph: Graph, kinds: Sequence[Hashable | None]) -> Stacked | 
                 stacker.emit(group)
         outputs, results = stacker.results(graph.outputs)
     return Stacked(simplify(builder.finish(outputs)[0]), singles, stacks, results)
+
+
+def is_mostly_siblings(graph: Graph, arrays: Flags) -> bool:
+    """Whether stacking will deal with nearly all of it. `arrays` flags the call's own NumPy arrays.
+
+    Rolling up its chance runs of like terms would then only hide that they are siblings.
+    """
+    kinds = [x.type if is_array else None for x, is_array in zip(graph.inputs, arrays, strict=True)]
+    stacks = _stacks(graph, kinds) if will_stack.get() else []
+    groups = _groups(graph, stacks, set()) if stacks else []
+    rows = {
+        x for group in groups if len(group) >= _FEWEST_SIBLINGS for y in group for x in y.outputs
+    }
+    nodes = [node for group in groups for node in group]
+    left = [x for x in nodes if rows.isdisjoint(x.outputs) and not _adds_a_row(x, rows)]
+    return 10 * len(left) < len(nodes)
+
+
+def _stacks(graph: Graph, kinds: Sequence[Hashable | None]) -> list[list[int]]:
+    by_kind = defaultdict(list)
+    for position, (x, kind) in enumerate(zip(graph.inputs, kinds, strict=True)):
+        if kind is not None and _is_small(x):
+            by_kind[kind].append(position)
+    stacks = [found for found in by_kind.values() if len(found) >= _FEWEST_SIBLINGS]
+    return stacks if sum(map(len, stacks)) >= FEWEST_INPUTS else []
+
+
+def _adds_a_row(node: Node, rows: Container[Value]) -> bool:
+    """Whether it is `total + row`, or the like."""
+    if type(node.operation) is not Map or node.operation.name not in _FOLDS:
+        return False
+    total, term = node.inputs
+    return term in rows and total.type == term.type
 
 
 def _is_small(x: Value) -> bool:
@@ -188,12 +221,9 @@ class _Stacker:
 
     def _extends_chain(self, node: Node) -> bool:
         """Put off `total + row`, so that a long run of them can be one running sum."""
-        operation = node.operation
-        if type(operation) is not Map or operation.name not in _FOLDS:
+        if not _adds_a_row(node, self.rows):
             return False
-        (total, term), result = node.inputs, node.outputs[0]
-        if term not in self.rows or not total.type == term.type == result.type:
-            return False
+        operation, (total, term), result = node.operation, node.inputs, node.outputs[0]
         chain = self._chains.get(total)
         if chain and chain[0].operation == operation and self._reads[total] == 1:
             self._chains[result] = self._chains.pop(total)

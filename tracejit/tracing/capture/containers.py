@@ -2,7 +2,8 @@
 
 An argument is copied whole, since its structure is part of the signature. A captured list or dict
 is read only as far as the code looks, so that a growing history or a large table costs nothing. So
-is a long list of numbers among the arguments, which is one array for as long as it is only read.
+is a long list of numbers among the arguments, which is one array for as long as it is only read,
+and a long dict of numbers or strings.
 """
 
 from __future__ import annotations
@@ -97,11 +98,18 @@ def mirror_container(capture: Capture, original: Any, place: Place) -> Any:
         return capture.remember(original, place, tuple(mirror_elements(capture, original, place)))
     if kind is list and (place.role is not Role.ARGUMENT or _table(capture, original, place)):
         return capture.remember(original, place, CapturedList(capture, original, place))
-    if kind is dict and place.role is not Role.ARGUMENT and all(map(is_constant, original)):
+    is_lazy = kind is dict and (place.role is not Role.ARGUMENT or _is_lookup(capture, original))
+    if is_lazy and all(map(is_constant, original)):
         return capture.remember(original, place, CapturedDict(capture, original, place))
     private = kind()
     fill(capture, original, place, capture.remember(original, place, private))
     return private
+
+
+def _is_lookup(capture: Capture, items: dict[Any, Any]) -> bool:
+    """Whether a dict is a long table of numbers or strings, and not a tree of parameters."""
+    is_long = len(items) >= number_lists.LONG and Inputs.of(capture.trace).packs_arguments
+    return is_long and all(map(is_constant, items.values()))
 
 
 def _table(capture: Capture, items: list[Any], place: Place) -> Any:
