@@ -195,7 +195,7 @@ def test_derivatives_hold_to_second_order_in_both_modes():
         r = np.exp(t[0] * frame.x.shift()) - t[1] * frame.y
         return r.groupby(frame.arm).std(), r.ewm(alpha=t[2] / 2).mean().iloc[1:], r.var()
 
-    tj.check_grads(summaries, (POINT, make_frame()), order=2)
+    tj.check_grads(summaries, (POINT, make_frame(n=9)), order=2)
 
 
 def test_a_missing_value_in_a_long_column_is_skipped_whenever_it_comes():

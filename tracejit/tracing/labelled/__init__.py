@@ -6,6 +6,7 @@ still decides the labels and where each element goes, and the graph computes the
 
 Reading order: `kinds` (the real objects, taken apart), `snapshots` and `data` (what the script
 computes), `columns`, `stand_in`, `operations` (which way a call goes) and `positions`. The rules
-are in `arithmetic`, `reductions`, `conversions`, `tables`, `writes`, `rows`, `callbacks`,
-`groups`, `windows`, `grids` and `masked`. `calls` is the way in, with `accessors` and `functions`.
+are in `arithmetic`, `reductions`, `conversions` and `writes`; for pandas in `tables`, `reshaping`,
+`rows`, `callbacks`, `groups` and `windows`; for xarray in `grids` and `dimensions`; and in
+`masked`. `calls` is the way in, with `accessors` and `functions`.
 """

@@ -14,7 +14,19 @@ from tracejit.tracing.capture.script import Place
 from tracejit.tracing.capture.tables import ABSENT
 from tracejit.tracing.core.refusal import refuse
 from tracejit.tracing.core.state import Trace
-from tracejit.tracing.labelled import callbacks, functions, grids, kinds, masked, snapshots, writes  # noqa: F401 (some only register rules)
+from tracejit.tracing.labelled import (  # noqa: F401 (most only register their rules)
+    callbacks,
+    dimensions,
+    functions,
+    grids,
+    groups,
+    kinds,
+    masked,
+    reshaping,
+    snapshots,
+    windows,
+    writes,
+)
 from tracejit.tracing.labelled.accessors import INDEXERS, Accessor, Categories
 from tracejit.tracing.labelled.alignment import labels
 from tracejit.tracing.labelled.columns import Ledger

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from tracejit.tracing.array import Tracer, call
+from tracejit.tracing.array import Tracer, as_array, call
 from tracejit.tracing.core.state import outside_trace
+from tracejit.tracing.labelled.callbacks import as_traced
 from tracejit.tracing.labelled.columns import Column, Unfit, usually
 from tracejit.tracing.labelled.data import Datum, Opening
 from tracejit.tracing.labelled.groups import by_column, opened, with_rows_of
-from tracejit.tracing.labelled.kinds import TABLES
+from tracejit.tracing.labelled.kinds import TABLES, Kind
 from tracejit.tracing.labelled.operations import blank, rule
 from tracejit.tracing.labelled.positions import array
 from tracejit.tracing.labelled.reductions import reduced, running
@@ -78,6 +79,25 @@ def _rolling(name: str, this: StandIn, opening: Opening, **kwargs: Any) -> Any:
         return windowed(name, x, first, last, width, least, kwargs.get("ddof", 1))
 
     return with_rows_of(this, by_column(this, table, opening, (name, (), kwargs), compute))
+
+
+@rule("rolling", "apply")
+def _applied(this: Any, opening: Opening, func: Any, raw: bool = False, *, args: Any = ()) -> Any:
+    """The function is traced for each window, so which of them have enough values is guarded."""
+    if not is_stand_in(this, Kind.SERIES):
+        raise Unfit("of anything but a Series")
+    first, last, least = Datum.of(_windows, *opened(this, opening)).pinned()
+    if least < 0:
+        raise Unfit("with these arguments")
+    this = this._like(x := _finite(this._column))
+    is_there = as_array(~np.isnan(x)).concrete()
+    results = [
+        as_traced(func)((x if raw else this.iloc)[start : stop + 1], *args)
+        if is_there[start : stop + 1].sum() >= least
+        else np.nan
+        for start, stop in zip(first.tolist(), last.tolist(), strict=True)
+    ]
+    return this._like(as_array(results, float))
 
 
 @rule("expanding", "sum mean var std min max count", named=True)
