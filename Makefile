@@ -4,7 +4,8 @@ PYTHON ?= python3
 VENV := .venv
 RUN := $(VENV)/bin/python
 
-.PHONY: demo test fuzz test-slow test-install test-oldest test-newest test-packages test-models test-gpu bench lint clean
+.PHONY: demo test fuzz test-slow test-install test-oldest test-newest
+.PHONY: test-packages test-windows test-arm test-models test-gpu bench lint clean
 # Two installs into one environment must not overlap.
 .NOTPARALLEL:
 
@@ -23,6 +24,10 @@ test-slow: $(VENV)/has-test $(VENV)/bare-cupy
 # Each of these makes fresh environments of its own: see tools/environments.py.
 test-install test-oldest test-newest test-packages: test-%:
 	$(PYTHON) tools/environments.py $*
+
+# A sample of the tests under Wine or QEMU. They need micromamba, and Debian or one of its kin.
+test-windows test-arm: test-%:
+	$(PYTHON) -m tools.emulators $* $(ARGS)
 
 # The same tests on a real GPU. Its driver must be for CUDA 13.
 test-gpu: $(VENV)/has-test $(VENV)/has-cuda13

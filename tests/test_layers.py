@@ -13,8 +13,8 @@ TRACING = ["core", "array", "trees", "capture", "libraries", "labelled", "effect
 TRACING += ["routing", "recording"]
 FRONT_END = ["transforms", *(f"tracing.{part}" for part in TRACING), "tracing", "rules"]
 BACK_END = ["schedule", "codegen", "runtime"]
-LAYERS = ["errors", "memory_limit", "ir", "ops", "ranges", *FRONT_END, *BACK_END, "dispatch", "api"]
-LAYERS += ["tree", "nn", "optim", "graph", "onnx", "variable", "storage", "dask"]
+LAYERS = ["errors", "control_groups", "memory_limit", "ir", "ops", "ranges", *FRONT_END, *BACK_END]
+LAYERS += ["dispatch", "api", "tree", "nn", "optim", "graph", "onnx", "variable", "storage", "dask"]
 LARGEST_CYCLE = 8
 
 

@@ -22,12 +22,12 @@ TRACER_TESTS = ["tests/tracing", "tests/rules", "tests/dispatch", "tests/api"]
 CORE_TESTS = [*TRACER_TESTS, "tests/runtime", "tests/table/test_table.py::test_values"]
 
 
-def run(*command: object, folder: Path = ROOT) -> None:
+def run(*command: object, folder: Path = ROOT, seconds: float | None = None) -> None:
     """PYTHONPATH is dropped, since it could stand in for a broken installation."""
     words = list(map(str, command))
     print("+", *words, flush=True)
     settings = {name: text for name, text in os.environ.items() if name != "PYTHONPATH"}
-    subprocess.run(words, cwd=folder, env=settings, check=True)
+    subprocess.run(words, cwd=folder, env=settings, check=True, timeout=seconds)
 
 
 def pip(python: object, *arguments: object) -> None:
@@ -45,6 +45,11 @@ def dependencies() -> list[str]:
     return tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
 
 
+def first_example() -> str:
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    return re.findall(r"```python\n(.*?)```", readme, re.S)[0]
+
+
 def test(python: Path, tests: list[str]) -> None:
     run(python, "-m", "pytest", "-q", "--numprocesses=logical", "--dist=worksteal", *tests)
 
@@ -60,9 +65,8 @@ def install(scratch: Path) -> None:
     pip(sys.executable, "wheel", "--no-deps", "--wheel-dir", scratch, source)
     (wheel,) = scratch.glob("*.whl")
 
-    readme = (ROOT / "README.md").read_text(encoding="utf-8")
     elsewhere.mkdir()
-    (elsewhere / "example.py").write_text(re.findall(r"```python\n(.*?)```", readme, re.S)[0])
+    (elsewhere / "example.py").write_text(first_example())
     files = {path.relative_to(source) for path in source.glob("tracejit/**/*") if path.is_file()}
     for name, requirement in (("wheel", wheel), ("git", f"git+{source.as_uri()}")):
         python = environment(scratch / name, requirement)

@@ -16,13 +16,17 @@ from tracejit.ops.linalg.orthogonal import QR
 from tracejit.ops.linalg.singular import SVD
 from tracejit.ops.linalg.triangular import Cholesky, TriangularSolve
 from tracejit.ops.primitive import is_differentiable
-from tracejit.ops.sorting import sort
+from tracejit.ops.sorting import argsort, take_in_order
 from tracejit.transforms.autodiff.forward import instantiate, jvp
 from tracejit.transforms.autodiff.reverse import Tape
 from tracejit.transforms.batching import batch
 
 pytestmark = pytest.mark.parametrize("dtype", ["float64", "complex128"])
 STEP = 1e-6
+
+
+def sort(x):
+    return take_in_order(x, argsort(x))
 
 
 def normal(dtype, *shape, seed=0):

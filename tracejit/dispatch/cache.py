@@ -262,4 +262,5 @@ def _after_fork() -> None:
         cache._families.lock = threading.RLock()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)

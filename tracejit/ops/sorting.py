@@ -41,7 +41,3 @@ def take_in_order(x: Value, order: Value, axis: int = -1) -> Value:
     axis %= x.ndim
     shared = [iota(x.shape[k], axis - k) for k in range(axis)]
     return gather(x, range(axis + 1), [*shared, order])
-
-
-def sort(x: Value) -> Value:
-    return take_in_order(x, argsort(x))

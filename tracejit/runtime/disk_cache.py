@@ -48,13 +48,21 @@ def _path(key: str) -> Path:
     if root == "":
         raise OSError("the cache is turned off")
     root = os.path.expanduser(root or platformdirs.user_cache_dir("tracejit"))
-    folder = Path(root, f"code-{os.getuid()}")
+    folder = Path(root, f"code-{os.getuid()}" if hasattr(os, "getuid") else "code")
     for private in (folder.parent, folder):
         private.mkdir(0o700, parents=True, exist_ok=True)
-    status = folder.lstat()
-    if status.st_uid != os.getuid() or status.st_mode & 0o077:
+    if not _is_private(folder):
         raise PermissionError(f"{folder} is not private")
     return folder / hashlib.sha256(key.encode()).hexdigest()
+
+
+def _is_private(folder: Path) -> bool:
+    if hasattr(os, "getuid"):
+        status = folder.lstat()
+        return status.st_uid == os.getuid() and not status.st_mode & 0o077
+    # Windows has no owner or mode to read, but keeps other users out of these folders.
+    own = Path.home(), platformdirs.user_cache_path()
+    return any(folder.resolve().is_relative_to(place.resolve()) for place in own)
 
 
 def _seal(path: Path, contents: bytes) -> bytes:

@@ -40,8 +40,9 @@ def _imports_for_tracejit(frame: FrameType | None) -> bool:
     return False
 
 
-os.register_at_fork(
-    before=_before_fork,
-    after_in_parent=compiling.release,
-    after_in_child=compiling._at_fork_reinit,  # type: ignore[attr-defined]
-)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_before_fork,
+        after_in_parent=compiling.release,
+        after_in_child=compiling._at_fork_reinit,  # type: ignore[attr-defined]
+    )

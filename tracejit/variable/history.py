@@ -10,6 +10,7 @@ import functools
 import itertools
 import operator
 import sys
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -40,7 +41,16 @@ Reference = tuple["Node", int]
 # or a class for the next number in the table of that class. The tables are the last inputs.
 Wiring = tuple[Computation | int | type, ...]
 
-is_recording: ContextVar[bool] = ContextVar("tracejit_is_recording", default=True)
+
+class _RecordingSwitch(threading.local):
+    """A context variable for each thread: on free-threaded Python a new one inherits a context."""
+
+    def __init__(self) -> None:
+        variable = ContextVar("tracejit_is_recording", default=True)
+        self.get, self.set = variable.get, variable.set
+
+
+is_recording = _RecordingSwitch()
 
 _serials = itertools.count()
 
@@ -52,7 +62,7 @@ def no_grad() -> Iterator[None]:
     try:
         yield
     finally:
-        is_recording.reset(token)
+        token.var.reset(token)
 
 
 @contextmanager
@@ -61,7 +71,7 @@ def recording(is_on: bool) -> Iterator[None]:
     try:
         yield
     finally:
-        is_recording.reset(token)
+        token.var.reset(token)
 
 
 class Node:

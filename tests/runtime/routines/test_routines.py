@@ -2,10 +2,12 @@
 
 import ctypes
 import itertools
+from pathlib import Path
 
 import numpy as np
 import pytest
 import threadpoolctl
+from scipy.linalg import cython_lapack
 
 from tracejit.ir import ArrayType
 from tracejit.ops.fourier import Fourier
@@ -14,6 +16,7 @@ from tracejit.ops.linalg.determinants import UpperCofactors
 from tracejit.ops.linalg.eigen import Eig, Eigh
 from tracejit.ops.linalg.elimination import LU
 from tracejit.ops.linalg.orthogonal import QR
+from tracejit.ops.linalg.schur import Balance, Schur, TriangularSylvester
 from tracejit.ops.linalg.singular import SVD
 from tracejit.ops.linalg.triangular import Cholesky, CholeskyPullback, TriangularSolve
 from tracejit.ops.sorting import Argsort
@@ -141,6 +144,37 @@ def test_eigh_gives_the_signs_of_scipy(dtype):
     for n, lower, subset in itertools.product([3, 150], [False, True], [None, (1, 3)]):
         agrees(Eigh(lower, True, "evr", subset), normal(dtype, 2, n, n))
     agrees(Eigh(True, True, "evr"), normal(dtype, 1, 1))
+
+
+@pytest.fixture
+def wide_lapack(monkeypatch):
+    """Puts NumPy's own LAPACK, whose integers have 64 bits, in the place of SciPy's."""
+    paths = list(Path(np.__file__).parents[1].glob("numpy.libs/*openblas64*"))
+    if not paths:
+        pytest.skip("needs the OpenBLAS of a NumPy wheel")
+    library = ctypes.CDLL(str(paths[0]))
+    kind = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)
+    capsule, table = kind(("PyCapsule_New", ctypes.pythonapi)), cython_lapack.__pyx_capi__
+    for name in list(table):
+        if function := getattr(library, f"scipy_{name}_64_", None):
+            monkeypatch.setitem(table, name, capsule(function, None, None))
+
+
+@pytest.mark.slow
+def test_lapack_may_have_integers_of_64_bits(wide_lapack):
+    for test in (test_lu, test_banded_solve, test_qr):
+        test("float64")
+    for n in (1, 2, 9):
+        a = dominant("float64", n)
+        t = np.triu(a)
+        agrees(Cholesky(), a)
+        agrees(Balance(), a)
+        agrees(TriangularSylvester(), t, t, a)
+        t, z = native(Schur(), a)
+        np.testing.assert_allclose(z @ t @ z.mT, a, atol=1e-12)
+        w, v, converged = native(Eigh(True, True, "evr"), a + a.mT)
+        np.testing.assert_allclose(v * w[:, None] @ v.mT, a + a.mT, atol=1e-12)
+        assert converged
 
 
 def test_a_failure_to_converge_is_reported_once():

@@ -118,9 +118,19 @@ def from_dlpack(x: Any, /, *, device: Any = None, copy: Any = None) -> ArrayTrac
 
 
 @rule(np.ndarray)
-def ndarray(shape: Any, dtype: Any = float, buffer: Any = None, *, order: Any = None) -> Any:
-    if buffer is not None:
-        refuse("makes an array on a buffer", "Use np.frombuffer, or reshape the array.")
+def ndarray(
+    shape: Any,
+    dtype: Any = float,
+    buffer: Any = None,
+    offset: Any = 0,
+    strides: Any = None,
+    order: Any = None,
+) -> Any:
+    if buffer is not None or strides is not None:
+        refuse(
+            "makes an array on a buffer, or with strides",
+            "Use np.frombuffer, or reshape the array.",
+        )
     return call(np.empty, shape, dtype, order or "C")
 
 

@@ -29,24 +29,43 @@ def _along(operation: Callable[[Value], Value], a: Any, axis: Any) -> Value:
     return ops.move_axis(operation(ops.move_axis(x.value, axis, last)), last, axis)
 
 
+def _ordering(kind: Any, order: Any, stable: Any, descending: Any) -> Callable[[Value], Value]:
+    """What gives the order along the last axis. NaN comes last in both directions."""
+    newer = {} if descending is None else {"descending": static(descending)}  # from NumPy 2.5
+    np.sort([0], 0, kind, order, stable=static(stable), **newer)  # for NumPy's errors
+    if not newer.get("descending"):
+        return sorting.argsort
+    return lambda x: sorting.argsort(ops.apply("negative" if x.dtype.kind in "fc" else "invert", x))
+
+
 @rule(np.sort)
 def sort(
-    a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
+    a: Any,
+    axis: Any = -1,
+    kind: Any = None,
+    order: Any = None,
+    *,
+    stable: Any = None,
+    descending: Any = None,
 ) -> ArrayTracer:
-    np.sort([0], 0, kind, order, stable=static(stable))  # for NumPy's errors
-    x = as_array(a)
+    ordering, x = _ordering(kind, order, stable, descending), as_array(a)
     if not x.ndim:
         np.sort(x.example(), static(axis))  # unlike `argsort`, it takes no axis of a 0-d array
-    value = _along(sorting.sort, x, axis)
+    value = _along(lambda lines: sorting.take_in_order(lines, ordering(lines)), x, axis)
     return ArrayTracer(value, strides_like(x, value.shape))
 
 
 @rule(np.argsort)
 def argsort(
-    a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
+    a: Any,
+    axis: Any = -1,
+    kind: Any = None,
+    order: Any = None,
+    *,
+    stable: Any = None,
+    descending: Any = None,
 ) -> ArrayTracer:
-    np.sort([0], 0, kind, order, stable=static(stable))  # for NumPy's errors
-    return ArrayTracer(_along(sorting.argsort, a, axis))
+    return ArrayTracer(_along(_ordering(kind, order, stable, descending), a, axis))
 
 
 def _partition(whole_sort: Rule) -> Rule:

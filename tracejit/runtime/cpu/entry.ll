@@ -1,5 +1,5 @@
 ; Between Python and a step: reading the arguments on the way in, and calling back out.
-; `$object` stands for the size of a Python object's header, and `$clock` for CLOCK_MONOTONIC.
+; `$object` stands for the size of a Python object's header.
 
 %header = type [$object x i8]
 ; NumPy's array and dtype, as far as they are needed. Both layouts are fixed by NumPy 2's ABI.
@@ -22,18 +22,6 @@ declare ptr @PyErr_Occurred()
 declare i32 @PyErr_CheckSignals()
 declare ptr @PyObject_CallFunction(ptr, ptr, ...)
 declare void @Py_DecRef(ptr)
-declare i32 @clock_gettime(i32, ptr)
-
-define internal i64 @now() {
-  %time = alloca [2 x i64]
-  call i32 @clock_gettime(i32 $clock, ptr %time)
-  %fraction_at = getelementptr i64, ptr %time, i64 1
-  %seconds = load i64, ptr %time
-  %fraction = load i64, ptr %fraction_at
-  %whole = mul i64 %seconds, 1000000000
-  %nanoseconds = add i64 %whole, %fraction
-  ret i64 %nanoseconds
-}
 
 ; Stores the address of an argument's data in `%out`, unless it is not as expected.
 define internal i1 @unpack(ptr %object, ptr %expected, i64 %foreign, ptr %spare, ptr %out) alwaysinline {
@@ -130,7 +118,7 @@ no:
 ; The built-in function `launch(plan, arguments, arena)`, of two addresses and a tuple of inputs and
 ; results. It runs a step without the GIL. With no arena, it uses a small one on the stack. It
 ; returns 0 when done, and 2 if an input is not as expected or the step gave up.
-define ptr @tracejit_launch(ptr %self, ptr %operands, i64 %three) "probe-stack"="inline-asm" {
+define ptr @tracejit_launch(ptr %self, ptr %operands, i64 %three) #0 {
 entry:
   %small = alloca [$stack_arena x i8], align 128
   %tuple_at = getelementptr ptr, ptr %operands, i64 1

@@ -1,6 +1,5 @@
 """The processor that this process runs on, as LLVM and the scheduler need to know it."""
 
-import platform
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -41,8 +40,11 @@ class Processor:
 def host() -> Processor:
     try:
         flags = llvm.get_host_cpu_features()
-    except RuntimeError:  # LLVM cannot tell on some systems, and then assumes the baseline
-        flags = {"neon": True} if platform.machine() in ("arm64", "aarch64") else {}
+    except RuntimeError:
+        flags = {}
+    # Every 64-bit Arm has NEON, but on some systems, such as macOS, LLVM lists no feature at all.
+    if llvm.get_process_triple().startswith(("arm64", "aarch64")):
+        flags = {**flags, "neon": True}
     present = frozenset(name for name in flags if flags[name])
     return Processor(llvm.get_host_cpu_name(), present, frozenset(flags) - present)
 

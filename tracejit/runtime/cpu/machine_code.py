@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache, lru_cache
@@ -21,6 +22,10 @@ Result = TypeVar("Result")
 _RECIPE = 1  # raise it when the passes or the machine's options change
 _LIBRARIES_PER_LINKER = 32
 _names = itertools.count()
+# JITLink keeps a library's sections together, but llvmlite lacks it on Windows. The older linker
+# maps each by itself, so among large arrays code can land over 2 GB from its constants. It gets
+# code with 64-bit addresses, and in ELF files, since it cannot relocate all that COFF files hold.
+_HAS_JITLINK = sys.platform != "win32"
 
 
 def on_compiler_thread(work: Callable[[], Result]) -> Result:
@@ -112,9 +117,10 @@ def _machine(processor: Processor) -> Any:
     llvm.initialize_native_asmprinter()
     flags = [f"+{name}" for name in sorted(processor.features)]
     flags += [f"-{name}" for name in sorted(processor.lacking)]
-    target = llvm.Target.from_triple(llvm.get_process_triple())
+    suffix, reloc, model = ("", "pic", "small") if _HAS_JITLINK else ("-elf", "static", "large")
+    target = llvm.Target.from_triple(llvm.get_process_triple() + suffix)
     return target.create_target_machine(
-        processor.name, ",".join(flags), opt=2, reloc="pic", codemodel="small", jit=True
+        processor.name, ",".join(flags), opt=2, reloc=reloc, codemodel=model, jit=True
     )
 
 
@@ -123,6 +129,4 @@ def _linker(generation: int) -> Any:
     """A linker keeps 10 kB of each library that it ever had. It is freed with the last of them."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    # JITLink keeps a library's sections together. The older linker maps each by itself, and aborts
-    # when code lands more than 2 GB from its constants, as it can among large arrays.
-    return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
+    return llvm.create_lljit_compiler(use_jit_link=_HAS_JITLINK, suppress_errors=True)

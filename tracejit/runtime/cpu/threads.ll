@@ -3,6 +3,13 @@
 ; results do not depend on who ran what. Workers spin for a moment after each part, then park.
 ;
 ; All state is in @pool, and zero means "not started": a forked child only has to clear it.
+;
+; Arm reorders plain loads and stores, so each is ordered by one of these pairs of atomics:
+;   the offer and its claim          publish the function, the frame, and the caller's writes;
+;   the return to idle and `watch`   publish the worker's results, and free its slot;
+;   giving up @pool and taking it    publish the count of workers and their locks.
+; A worker writes `asleep` and reads `state`, while the caller writes `state` and reads `asleep`.
+; All four are seq_cst, so at least one side sees the other's write, and no wake-up is lost.
 
 ; state (0 idle, 1 offered, 2 running), asleep, function, frame, part, lock, padding
 %worker = type { i64, i64, ptr, ptr, i64, ptr, [10 x i64] }
@@ -14,8 +21,6 @@
 declare ptr @PyThread_allocate_lock()
 declare i32 @PyThread_acquire_lock(ptr, i32)
 declare void @PyThread_release_lock(ptr)
-declare i32 @pthread_create(ptr, ptr, ptr, ptr)
-declare i32 @sched_yield()
 
 define void @tracejit_clear_pool() {
   store i64 0, ptr @pool
@@ -76,7 +81,6 @@ park:
 ; Starts workers until there are `wanted`, or no more can be had. Returns how many to use.
 define internal i64 @hire(i64 %wanted) {
 entry:
-  %thread = alloca i64
   %started_at = getelementptr %pool, ptr @pool, i64 0, i32 1
   %most = call i64 @llvm.umin.i64(i64 %wanted, i64 255)
   br label %count
@@ -94,8 +98,7 @@ start:
   %lock_at = getelementptr %worker, ptr %worker, i64 0, i32 5
   store ptr %lock, ptr %lock_at
   call i32 @PyThread_acquire_lock(ptr %lock, i32 1)
-  %error = call i32 @pthread_create(ptr %thread, ptr null, ptr @work, ptr %worker)
-  %running = icmp eq i32 %error, 0
+  %running = call i1 @start_thread(ptr @work, ptr %worker)
   br i1 %running, label %record, label %done
 record:
   %more = add i64 %started, 1

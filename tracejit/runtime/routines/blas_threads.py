@@ -6,6 +6,9 @@ own threads, or another process, each barrier can cost a time slice, which only 
 
 import ctypes
 import functools
+import itertools
+import sys
+from pathlib import Path
 
 import numpy as np
 
@@ -22,9 +25,13 @@ def _controls() -> tuple[int, ...]:
     """The addresses of the functions that get and set the count. Other libraries have none."""
     from scipy.linalg import cython_blas
 
-    library = ctypes.CDLL(cython_blas.__file__)
-    for prefix in ("scipy_openblas", "openblas"):
-        found = [getattr(library, f"{prefix}_{verb}_num_threads_", None) for verb in ("get", "set")]
+    path = Path(cython_blas.__file__)
+    if sys.platform == "win32":  # where a look-up does not go on into a library's dependencies
+        path = next(path.parents[2].glob("scipy.libs/*openblas*.dll"), path)
+    library = ctypes.CDLL(str(path))
+    for prefix, suffix in itertools.product(("scipy_openblas", "openblas"), ("", "64_")):
+        names = [f"{prefix}_{verb}_num_threads_{suffix}" for verb in ("get", "set")]
+        found = [getattr(library, name, None) for name in names]
         if all(found):
             return tuple(ctypes.c_size_t.from_buffer(x).value for x in found if x)
     return ()

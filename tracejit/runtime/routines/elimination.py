@@ -27,7 +27,7 @@ def lu(operation: LU, a: ArrayType) -> Routine:
     """By LAPACK at every size: whether a pivot is exactly zero depends on the order of rounding."""
     count, n = matrix_count(a), a.shape[-1]
     settings = count, n, fortran_address("getrf", a.dtype)
-    workspace = n * n * a.dtype.itemsize + 4 * n
+    workspace = n * n * a.dtype.itemsize + 8 * n
     return with_threads_for(n**3, Routine(address_of(_lu, a.dtype), settings, workspace))
 
 
@@ -38,12 +38,14 @@ def _lu(arrays: Pointer, settings: Pointer, workspace: Pointer) -> int:
         swaps = at(pointer_to(np.int64, arrays[2]), item * n)
         order = at(pointer_to(np.int64, arrays[3]), item * n)
         copy_transposed(at(arrays[0], item * n * n), workspace, n, n)
+        pivots[1] = 0
         call(getrf, n, n, workspace, n, pivots, 0)
+        step = 1 if pivots[1] else 2  # pivots count from 1, so a zero is the top of a 64-bit one
         copy_transposed(workspace, at(arrays[1], item * n * n), n, n)
         for i in range(n):
             order[i] = i
         for i in range(n):
-            j = pivots[i] - 1
+            j = pivots[i * step] - 1
             swaps[i], order[i], order[j] = j, order[j], order[i]
     return 0
 
@@ -85,7 +87,7 @@ def banded_solve(operation: BandedSolve, bands: ArrayType, b: ArrayType) -> Rout
     functions = fortran_address("gbtrf", b.dtype), fortran_address("gbtrs", b.dtype)
     form = ADJOINT if operation.adjoint else PLAIN
     sizes = matrix_count(b), n, width, lower, upper
-    workspace = n * (2 * lower + upper + 1 + width) * b.dtype.itemsize + 4 * n
+    workspace = n * (2 * lower + upper + 1 + width) * b.dtype.itemsize + 8 * n
     return Routine(address_of(_banded_solve, b.dtype), (*sizes, form, *functions), workspace)
 
 

@@ -37,7 +37,7 @@ def eigh(operation: Eigh, a: ArrayType) -> Routine | None:
     size = max(length, *others)
     driver = fortran_address("syevr", a.dtype), int(is_complex), length, size
     settings = matrix_count(a), n, half, *(operation.subset or (0, 0)), *driver
-    workspace = (2 * n * n + 3 * size + 3 * n) * a.dtype.itemsize
+    workspace = (2 * n * n + 3 * size + 3 * n + 1) * a.dtype.itemsize
     return Routine(address_of(_eigh, a.dtype), settings, workspace)
 
 
@@ -46,8 +46,8 @@ def _eigh(arrays: Pointer, settings: Pointer, workspace: Pointer) -> int:
     driver, is_complex, length, size = settings[5], settings[6], settings[7], settings[8]
     a, v, work = workspace, at(workspace, n * n), at(workspace, 2 * n * n)
     reals, integers, support = at(work, size), at(work, 2 * size), at(work, 3 * size)
-    unused_values = pointer_to(np.float64, at(support, n))
-    converged, info = pointer_to(np.int8, arrays[3]), pointer_to(np.int32, at(support, 2 * n))
+    unused_values = pointer_to(np.float64, at(support, 2 * n))
+    converged, info = pointer_to(np.int8, arrays[3]), pointer_to(np.int32, at(support, 3 * n))
     converged[0] = True
     for item in range(count):
         # All of the vectors, and then the subset over its columns.

@@ -6,6 +6,9 @@ compilation serves every shape.
 
 Fortran reads a C-ordered matrix as its transpose: a lower triangle is an upper one, and the
 factors of a product change places.
+
+SciPy may be built with LAPACK's integers of 32 or of 64 bits, and a routine must serve both. So
+each integer that LAPACK reads or writes is given 8 bytes.
 """
 
 import ctypes

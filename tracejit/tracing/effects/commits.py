@@ -103,4 +103,5 @@ def _give_way() -> None:
         raise Conflict
 
 
-os.register_at_fork(after_in_child=_Turns.lock._at_fork_reinit)  # type: ignore[attr-defined]
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_Turns.lock._at_fork_reinit)  # type: ignore[attr-defined]

@@ -6,6 +6,7 @@ object for as long as the contents do. A `Memo` then needs to compare only ident
 
 import copy
 import ctypes
+import sys
 from collections.abc import Callable
 from operator import is_
 from typing import Any
@@ -16,7 +17,7 @@ from tracejit.tracing.capture.constants import is_constant, same
 from tracejit.tracing.labelled import kinds
 from tracejit.tracing.labelled.kinds import Kind
 
-_compare_memory = ctypes.CDLL(None).memcmp
+_compare_memory = ctypes.CDLL("ucrtbase" if sys.platform == "win32" else None).memcmp
 _compare_memory.argtypes = ctypes.c_void_p, ctypes.c_void_p, ctypes.c_size_t
 _SHORT = 4096  # elements, which are quicker to copy than to compare by way of ctypes
 

@@ -1,5 +1,6 @@
 """Eigenvalue problems: Hermitian ones, generalised too, and general ones."""
 
+import inspect
 from typing import Any
 
 import numpy as np
@@ -118,16 +119,10 @@ def eig(
 
 
 @rule(scipy.linalg.eigvals)
-def eigvals(
-    a: Any,
-    b: Any = None,
-    overwrite_a: Any = False,
-    check_finite: Any = True,
-    homogeneous_eigvals: Any = False,
-) -> Any:
-    return eig(
-        a, b, False, False, check_finite=check_finite, homogeneous_eigvals=homogeneous_eigvals
-    )
+def eigvals(*args: Any, **kwargs: Any) -> Any:
+    """SciPy 1.18 put `overwrite_b` among the parameters, so their places depend on the release."""
+    given = inspect.signature(scipy.linalg.eigvals).bind(*args, **kwargs)
+    return eig(**given.arguments, right=False)
 
 
 @rule(scipy.linalg.eigh_tridiagonal)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -150,7 +151,10 @@ def _of_real(A: Any) -> OperatorTracer:
 traced_rule(linalg.aslinearoperator)(lambda _, A: as_operator(A))
 
 
-def _method(name: str, operator: Any, /, *args: Any) -> Any:
+def _method(name: str, operator: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if kwargs:
+        signature = inspect.signature(getattr(linalg.LinearOperator, name))
+        args = signature.bind(operator, *args, **kwargs).args[1:]
     if is_traced(args):
         return getattr(as_operator(operator), name)(*args)
     method = getattr(original_of(operator), name)

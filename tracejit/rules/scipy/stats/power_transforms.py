@@ -17,8 +17,8 @@ def _sample(data: Any, power: Any, axis: Any, nan_policy: Any) -> tuple[Any, Any
 
 
 @rule(stats.yeojohnson)
-def yeojohnson(x: Any, lmbda: Any = None) -> Any:
-    x, _ = _sample(x, lmbda, 0, "propagate")
+def yeojohnson(x: Any, lmbda: Any = None, *, nan_policy: Any = "propagate") -> Any:
+    x, _ = _sample(x, lmbda, 0, nan_policy)
     rising, falling = np.where(x >= 0, x, 0), np.where(x >= 0, 0, -x)
     sides = call(special.boxcox1p, rising, lmbda), -call(special.boxcox1p, falling, 2 - lmbda)
     return np.where(x >= 0, *sides).astype(x.dtype)

@@ -116,7 +116,16 @@ def rankdata(
 
 
 @rule(stats.boxcox)
-def boxcox(x: Any, lmbda: Any = None, alpha: Any = None, optimizer: Any = None) -> Any:
+def boxcox(
+    x: Any,
+    lmbda: Any = None,
+    alpha: Any = None,
+    optimizer: Any = None,
+    *,
+    nan_policy: Any = "propagate",
+) -> Any:
     if lmbda is None:
         refuse("lets scipy.stats.boxcox choose its exponent", "Pass `lmbda`.")
+    if nan_policy != "omit":  # which changes nothing when the exponent is given
+        _sample(x, nan_policy)
     return special.boxcox(as_array(x), lmbda)
