@@ -2,7 +2,6 @@
 
 import argparse
 import time
-import warnings
 from collections.abc import Iterator
 from typing import Any
 
@@ -40,11 +39,10 @@ def idle() -> Iterator[str]:
 
 def shapes() -> Iterator[str]:
     step = tj.value_and_grad(loss)
-    warnings.simplefilter("ignore", tj.PerformanceWarning)
-    for count in range(1, 2001):
+    for count in range(1, 5001):
         step(0.5, np.ones(count))
-        if count == 1 or count % 250 == 0:
-            yield f"{count:,} shapes: {memory.settle() / MIB:.1f} MiB"
+        if count == 1 or count % 1000 == 0:
+            yield f"{count:,} lengths: {memory.settle() / MIB:.1f} MiB"
 
 
 STUDIES = {study.__name__: study for study in (calls, idle, shapes)}

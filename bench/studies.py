@@ -20,6 +20,7 @@ from bench.beside_numba import nests, passes
 from bench.dialect import Dialect
 from bench.findings import Finding, growth
 from bench.frames import frames
+from bench.lengths import lengths
 from bench.markdown import number, table
 from bench.products import products
 from bench.solvers import solvers
@@ -174,6 +175,7 @@ STUDIES = {
         checkpoint,
         variables,
         layouts,
+        lengths,
         products,
         start,
         back_ends,

@@ -27,6 +27,10 @@ def pytest_configure():
     from tracejit.ir import verifier  # only now that the cache folder is set
 
     verifier.enabled = True
+    if os.environ.get("TRACEJIT_TEST_GENERAL") == "1":
+        from tests.fuzz.general_code import use_general_code
+
+        use_general_code()
 
 
 @pytest.fixture

@@ -57,9 +57,10 @@ that would show its layout is refused. `.copy()` gives it C order.
 
 ## What is compiled again
 
-A result whose length depends on the data gets a compiled variant for each length: `unique` and the
-set functions, `argwhere`, `bincount` beyond `minlength`, and `repeat` with traced counts. So does
-each radius of `gaussian_filter` with a traced `sigma`, and each degree of an orthogonal polynomial.
+A result whose length depends on the data is traced for each length, and
+[shares code](limits.md#new-lengths) between them: `unique` and the
+set functions, `argwhere`, `bincount` beyond `minlength`, and `repeat` with traced counts. Each radius of
+`gaussian_filter` with a traced `sigma`, and each degree of an orthogonal polynomial, may compile again.
 `apply_along_axis` and `vectorize` trace one call for each slice or element, as a Python loop does.
 
 ## What is refused

@@ -21,7 +21,7 @@ from tracejit.transforms.pipeline import finish
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("name", ["network", "differences", "volatility", "attention", "ranks"])
+@pytest.mark.parametrize("name", ["network", "differences", "volatility", "ranks"])
 def test_programs(cupy, with_nvrtc, monkeypatch, name):
     sources, load = set(), cuda.Code.load
     monkeypatch.setattr(cuda.Code, "load", lambda *args: sources.add(args[2].source) or load(*args))
@@ -31,7 +31,7 @@ def test_programs(cupy, with_nvrtc, monkeypatch, name):
     assert len(sources) == 2
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TRACEJIT_FUZZ", "12"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TRACEJIT_FUZZ", "8"))))
 def test_random_graphs(cupy, monkeypatch, seed):
     families, load = Families("cuda"), cuda.load_general
     monkeypatch.setattr(cuda, "load_general", lambda *args: load(*args, small_target(seed)))

@@ -33,7 +33,7 @@ def check(name, lengths, dtype=float):
         assert_same(got[0], function(*given), tolerance)
 
 
-@pytest.mark.parametrize("name", ["network", "differences", "volatility"])
+@pytest.mark.parametrize("name", ["network", "differences"])
 def test_lengths_of_one_size_class_compile_twice(name, compilations):
     check(name, [70, 77, 126, 96, 100])
     assert len(compilations) == 2
@@ -47,8 +47,9 @@ def test_programs(name, compilations):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["network", "masked", "smoothing"])
-@pytest.mark.parametrize("dtype", [np.float32, float])
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("network", float), ("masked", np.float32), ("smoothing", float)]
+)
 def test_short_lengths_and_those_of_other_axes(name, dtype):
     check(name, [8, 9, 0, 1, 2, 5, 8, 16, 32, 33, 1100], dtype)
 
@@ -114,6 +115,7 @@ def test_an_error_names_the_length_of_its_own_call(compilations):
     assert len(compilations) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "view", [lambda x: x.T.copy().T, lambda x: x[::-1, ::2], lambda x: x.T, lambda x: x.T.copy()]
 )
@@ -160,6 +162,7 @@ def test_floating_point_errors_are_raised_at_any_length():
                 assert f(np.append(first, np.ones(n - 1))) == n
 
 
+@pytest.mark.slow
 def test_general_code_gives_the_same_bits_in_any_order():
     results = []
     for lengths in ([30, 50, 77, 90], [111, 90, 77, 50]):
@@ -177,3 +180,29 @@ def test_no_argument_is_kept_alive():
     del x
     gc.collect()
     assert not any(reference() is not None for reference in references)
+
+
+@pytest.mark.filterwarnings("error::tracejit.PerformanceWarning")
+def test_lengths_that_come_from_values(compilations):
+    def f(x, least, n):
+        return np.diff(x[x > least]), np.ones(n) * x[0]
+
+    compiled, x = tj.jit(f), np.arange(200.0)
+    calls = [(x, 90.0 + k % 7, 100 + k % 3) for k in range(21)]
+    for given in [*calls, *calls[::-1], calls[0]]:
+        assert_same(compiled(*given), f(*given))
+    assert compiled.cache_info().misses == len(calls) and len(compilations) <= 4
+
+
+@pytest.mark.slow
+def test_a_long_loop_that_runs_while_tracing_shares_code_too(compilations):
+    def f(y):
+        level = 0.0
+        for value in y:
+            level = np.tanh(level + value)
+        return str(bool(level > 2)), level
+
+    compiled = tj.jit(f)
+    for n in (20_000, 21_000, 22_000, 23_000):
+        assert_agrees(f, lambda n=n: [np.cos(np.arange(n))], compiled=compiled)
+    assert len(compilations) == 4

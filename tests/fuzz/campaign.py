@@ -25,6 +25,7 @@ from pathlib import Path
 
 from tests.fuzz.differences import BACKENDS, compare
 from tests.fuzz.findings import Difference
+from tests.fuzz.general_code import use_general_code
 from tests.fuzz.loops import writer as loop_writer
 from tests.fuzz.loops.scripts import LoopScript
 from tests.fuzz.loops.themes import THEMES
@@ -56,21 +57,24 @@ def _attempt(program, labels):
         faulthandler.cancel_dump_traceback_later()
 
 
-def _prepare():
+def _prepare(is_general):
+    if is_general:
+        use_general_code()
     faulthandler.enable()
     gc.freeze()  # or each full collection would go through all that was imported
 
 
 class Worker:
-    def __init__(self):
-        self._pool = ProcessPoolExecutor(1, initializer=_prepare)
+    def __init__(self, is_general=False):
+        self._start = lambda: ProcessPoolExecutor(1, initializer=_prepare, initargs=(is_general,))
+        self._pool = self._start()
 
     def attempt(self, program, labels):
         """The counts of what was compared, or a `Difference`."""
         try:
             return self._pool.submit(_attempt, program, labels).result()
         except BrokenProcessPool:
-            self._pool = ProcessPoolExecutor(1, initializer=_prepare)
+            self._pool = self._start()
             return Difference("the process crashed or hung", labels, "crash")
 
     def close(self):
@@ -132,6 +136,7 @@ def _distinct(options):
 def _options():
     parser = argparse.ArgumentParser(description="Compare tracejit with NumPy on random programs.")
     add = parser.add_argument
+    add("--general", action="store_true", help="compile the code that new lengths share")
     add("--count", type=int, default=1000, help="how many distinct programs")
     add("--kinds", nargs="+", choices=list(KINDS), default=list(KINDS), help="of programs")
     add("--seed", type=int, default=0, help="another seed gives other programs")
@@ -208,7 +213,7 @@ def main():
     warnings.simplefilter("ignore")  # random programs overflow and divide by zero
     sys.unraisablehook = lambda _: None  # cutting one down can break a generator's `finally`
     counts, deadline = Counter(), time.monotonic() + options.seconds
-    with closing(Worker()) as worker, suppress(KeyboardInterrupt):
+    with closing(Worker(options.general)) as worker, suppress(KeyboardInterrupt):
         for outcome in _run(worker, options):
             counts.update(outcome, programs=1)
             if time.monotonic() > deadline:

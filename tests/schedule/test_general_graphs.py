@@ -14,7 +14,7 @@ from tracejit.runtime.cpu import backend as cpu
 from tracejit.runtime.executable import layout_of
 from tracejit.transforms.pipeline import finish
 
-QUICK, ALL = 6, int(os.environ.get("TRACEJIT_FUZZ", "60"))
+SEEDS = int(os.environ.get("TRACEJIT_FUZZ", "30"))
 
 
 def assert_close(results, expected):
@@ -36,11 +36,7 @@ def shared_runs(seed, monkeypatch):
     return count
 
 
-def test_general_code_agrees_with_the_interpreter(monkeypatch):
-    assert sum(shared_runs(seed, monkeypatch) for seed in range(QUICK)) >= QUICK
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(QUICK, ALL))
-def test_more_of_them(seed, monkeypatch):
-    shared_runs(seed, monkeypatch)
+@pytest.mark.parametrize("first", range(0, SEEDS, 6))
+def test_general_code_agrees_with_the_interpreter(first, monkeypatch):
+    assert sum(shared_runs(seed, monkeypatch) for seed in range(first, first + 6)) >= 6

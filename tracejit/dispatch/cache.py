@@ -1,8 +1,9 @@
 """The variants of one compiled function, and what happens to a call that the last one misses.
 
 The other variants are tried, newest first. If none fits, the call is traced, and then compiled or
-interpreted as its `RecompilePolicy` decides. One thread at a time traces and compiles a function.
-No step runs under that lock, so long first calls run side by side.
+interpreted as its `RecompilePolicy` decides. Compiling may come down to binding general code.
+One thread at a time traces and compiles a function. No step runs under that lock, so long first
+calls run side by side.
 """
 
 import dataclasses
@@ -24,7 +25,7 @@ from tracejit.dispatch.lowering import Lowered, Partition, Steps, lower
 from tracejit.dispatch.progress import showing_progress
 from tracejit.dispatch.recompiling import RecompilePolicy
 from tracejit.dispatch.stacked import stacking_for
-from tracejit.dispatch.variants import Miss, SharedVariant, Variant, conclude, until_done
+from tracejit.dispatch.variants import Answers, Miss, SharedVariant, Variant, conclude, until_done
 from tracejit.errors import PerformanceWarning
 from tracejit.runtime import forks, nans  # noqa: F401 (forks registers its hooks)
 from tracejit.runtime.executable import Layout, layout_of, readable
@@ -116,8 +117,9 @@ class Cache:
 
     def _find_or_trace(self, args: Any, kwargs: Any, miss: Miss) -> Any:
         known = untried = self._variants
+        ends: dict[Variant, Answers] = {}
         while True:
-            outcome = self._search(untried, args, kwargs, miss)
+            outcome = self._search(untried, args, kwargs, miss, ends)
             if type(outcome) is not Miss:
                 return outcome
             if active_trace():
@@ -130,38 +132,49 @@ class Cache:
                 untried, known = [x for x in self._variants if x not in known], self._variants
                 if not untried:
                     call = self._describe(args, kwargs)
-                    traced = self._trace(call, eager=miss.is_error)
+                    traced = self._trace(call, miss.is_error, ends)
                     break
         return self._run(call, traced)
 
-    def _search(self, variants: list[Variant], args: Any, kwargs: Any, miss: Miss) -> Any:
-        """A result, or a `Miss`: one with the error of a check, if any variant had one."""
-        tried = miss.run
+    def _search(
+        self,
+        variants: list[Variant],
+        args: Any,
+        kwargs: Any,
+        miss: Miss,
+        ends: dict[Variant, Answers],
+    ) -> Any:
+        """A result, or a `Miss`: one with the error of a check, if any variant had one.
+
+        `ends` gets the place where each variant's search ended.
+        """
+        first = miss
         for variant in variants:
             if _is_final(miss):
                 break
-            if variant.run is not tried:
-                outcome = variant.attempt(*args, **kwargs)
-                if type(outcome) is not Miss:
-                    self._enter(variant.entry)
-                    return outcome
-                miss = outcome if outcome.is_error else miss
+            outcome, entry = variant.search(args, kwargs, first)
+            if type(outcome) is not Miss:
+                self._enter(entry)
+                return outcome
+            ends[variant] = outcome.answers
+            miss = outcome if outcome.is_error and outcome is not first else miss
         return miss
 
     @collector_paused()
-    def _trace(self, call: Call, eager: bool) -> _Traced:
+    def _trace(self, call: Call, eager: bool, ends: dict[Variant, Answers]) -> _Traced:
         with showing_progress(call.function, "tracing") as progress, stacking_for(self.backend):
             recording = self._record(call, eager)
             progress.stage = "compiling"
             with np.errstate(all="ignore"):  # the caller's settings are not for the compiler's sums
-                return self._compile(recording, getattr(call.transform, "partition", None))
+                return self._compile(recording, getattr(call.transform, "partition", None), ends)
 
     def _record(self, call: Call, eager: bool) -> Recording:
         self._misses += 1
         if nans.is_on():
             call = call._replace(transform=getattr(call.transform, "showing_nans", call.transform))
         call = call._replace(follows_caller=True)
-        with compiling_long_loops(self.backend), long_logs(self.allows_long_logs(call)):
+        families = self._families if self.backend in (None, "cpu") else None
+        with compiling_long_loops(self.backend, families), long_logs(self.allows_long_logs(call)):
             recording = record(call, self.policy.hints, eager)
         failed = recording.failed_check and recording.failed_check.operation
         if isinstance(recording.error, TapeFull) or getattr(failed, "error", None) is TapeFull:
@@ -169,7 +182,9 @@ class Cache:
             raise TapeFull
         return recording
 
-    def _compile(self, recording: Recording, partition: Partition | None) -> _Traced:
+    def _compile(
+        self, recording: Recording, partition: Partition | None, ends: dict[Variant, Answers]
+    ) -> _Traced:
         steps = None
         try:
             # The graph as traced may be huge, and must be garbage before the pause ends.
@@ -183,7 +198,7 @@ class Cache:
                 )
                 if not steps.shared:
                     self.policy.count_compilation()
-                self._add(recording, steps)
+                self._add(recording, steps, ends)
         except BaseException:
             recording.rewind()
             self.policy.forget_paths()  # an attempt that was cut short does not count
@@ -207,15 +222,18 @@ class Cache:
             results = None
         if results is None:
             with self._lock:
-                traced = self._trace(call, eager=True)
+                traced = self._trace(call, eager=True, ends={})
             return self._run(call, traced)
         result = conclude(recording, results)
         if recording.error:
             raise recording.error
         return result
 
-    def _add(self, recording: Recording, steps: Steps) -> None:
-        variant = SharedVariant.serving(recording, steps, self._on_miss, self._variants)
+    def _add(self, recording: Recording, steps: Steps, ends: dict[Variant, Answers]) -> None:
+        known = {variant: ends.get(variant, ()) for variant in self._variants}
+        variant = SharedVariant.serving(recording, steps, self._on_miss, known)
+        if variant in known:
+            self.policy.discount_path()
         self._keep([variant, *[x for x in self._variants if x is not variant]][:MAX_VARIANTS])
 
     def _withdraw(self, steps: Steps | None) -> None:

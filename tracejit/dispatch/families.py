@@ -131,8 +131,11 @@ def _dissect_layouts(layouts: Sequence[Layout]) -> tuple[tuple[object, ...], lis
         n for x, dense in zip(layouts, is_dense, strict=True) if not dense for n in x.strides
     ]
     # Code for a run-time stride reads one element at a time, so a unit stride is never left open.
-    units = [tuple([n == 1 for n in x.strides]) for x in layouts]
-    return (*[x.container for x in layouts], *is_dense, *units), strides
+    kinds = [
+        dense or tuple([n == 1 for n in x.strides])
+        for x, dense in zip(layouts, is_dense, strict=True)
+    ]
+    return (*[x.container for x in layouts], *kinds), strides
 
 
 def _general_layouts(

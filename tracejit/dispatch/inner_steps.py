@@ -6,6 +6,7 @@ from contextvars import Context
 
 import numpy as np
 
+from tracejit.dispatch.families import Families
 from tracejit.ir import Graph
 from tracejit.ops.hosted import COMPILERS, Runner
 from tracejit.ops.interpreter import interpret
@@ -17,8 +18,12 @@ from tracejit.transforms.pipeline import finish, prepare_to_finish
 from tracejit.transforms.traps import MayTrap, traps_as_checks
 
 
-def load_alone(graph: Graph, layouts: Sequence[Layout], is_rerun: bool) -> Executable:
+def load_alone(
+    graph: Graph, layouts: Sequence[Layout], is_rerun: bool, families: Families | None = None
+) -> Executable:
     graph = finish(traps_as_checks(prepare_to_finish(graph)[0]), is_rerun)
+    if shared := families and families.share(graph, layouts, False):
+        return shared.executable()
     return backends.load("cpu", graph, layouts, False)
 
 

@@ -9,6 +9,7 @@ from contextvars import Context
 
 import numpy as np
 
+from tracejit.dispatch.families import Families
 from tracejit.dispatch.inner_steps import load_alone
 from tracejit.ir import ArrayType, Operation, build_graph, emit
 from tracejit.ops import interpreter
@@ -20,9 +21,11 @@ from tracejit.transforms.traps import MayTrap
 
 
 @contextmanager
-def compiling_long_loops(backend: str | None = None) -> Iterator[None]:
-    """Unless the user has asked for the interpreter."""
-    token = interpreter.short_cut.set(None if backend == "numpy" else _Runner())
+def compiling_long_loops(
+    backend: str | None = None, families: Families | None = None
+) -> Iterator[None]:
+    """Unless the user has asked for the interpreter. Loops of other lengths share `families`."""
+    token = interpreter.short_cut.set(None if backend == "numpy" else _Runner(families))
     try:
         yield
     finally:
@@ -30,7 +33,8 @@ def compiling_long_loops(backend: str | None = None) -> Iterator[None]:
 
 
 class _Runner:
-    def __init__(self) -> None:
+    def __init__(self, families: Families | None) -> None:
+        self._families = families
         self._steps: dict[tuple[Operation, tuple[Layout, ...]], Executable] = {}
 
     def __call__(self, operation: Operation, operands: Sequence[Array]) -> Sequence[Array] | None:
@@ -57,13 +61,13 @@ class _Runner:
         inputs = [readable(np.asarray(x)) for x in operands]
         key = operation, tuple(map(layout_of, inputs))
         if key not in self._steps:
-            self._steps[key] = Context().run(_load, *key)
+            self._steps[key] = Context().run(_load, *key, self._families)
         with suppress(MayTrap):  # only the interpreter has NumPy's own floating-point errors
             return self._steps[key](*inputs)
         return None
 
 
-def _load(operation: Operation, layouts: Sequence[Layout]) -> Executable:
+def _load(operation: Operation, layouts: Sequence[Layout], families: Families | None) -> Executable:
     types = [ArrayType(x.shape, x.dtype) for x in layouts]
     graph = build_graph(lambda *inputs: emit(operation, *inputs), types)
-    return load_alone(graph, layouts, is_rerun=True)
+    return load_alone(graph, layouts, is_rerun=True, families=families)

@@ -84,6 +84,10 @@ class RecompilePolicy:
             return self._repeats[path] == REPEATS
         return True
 
+    def discount_path(self) -> None:
+        """The trace that `should_compile` last saw was only another length of a known path."""
+        self._paths[self._signature] -= 1
+
     def count_compilation(self) -> None:
         """The trace that `should_compile` last saw got code of its own."""
         if len(self._compiled) <= MANY_SIGNATURES:

@@ -21,7 +21,7 @@ RECORDED_BYTES = 16 << 20  # arrays that tracing made, such as a grid, count tow
 _RECORD_OVERHEAD = 150
 _UNSHARED = b""
 
-Key = tuple[Shape, ...]
+Key = tuple[Shape | str, ...]  # shapes, and then what any guards found
 Entry = tuple[Any, ...]  # a step, then the constants of the script that go with its shapes
 
 

@@ -7,7 +7,7 @@ result. Until the step has run, it does nothing that it cannot undo.
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from functools import lru_cache, partial
 from types import CodeType
 from typing import Any, NamedTuple
@@ -24,7 +24,7 @@ from tracejit.transforms.autodiff.zeros import NanInDerivative
 from tracejit.transforms.traps import MayTrap
 
 _TEMPLATE = """
-def make(missed):
+def make(missed, answers=()):
     def call(*args, **kwargs):
         global hits
         {start}
@@ -50,18 +50,23 @@ def make(missed):
                         hits -= 1
                         return missed(args, kwargs, Miss(step, Conflict()), {log})
                 failure = None
-        return missed(args, kwargs, Miss(step, failure, needs_eager), {log})
+        return missed(args, kwargs, Miss(step, failure, needs_eager, answers), {log})
     return call
 """
+Answers = tuple[str, ...]
 _NAME = re.compile(r"\b[kv]\d+\b")
 
 
 class Miss(NamedTuple):
-    """The variant with the step `run` does not fit a call. `failure` is what the step raised."""
+    """The variant with the step `run` does not fit a call. `failure` is what the step raised.
+
+    `answers` are the texts of the guards' misses that led a `SharedVariant` to that step.
+    """
 
     run: object = None
     failure: Exception | None = None
     needs_eager: bool = False
+    answers: Answers = ()
 
     @property
     def is_error(self) -> bool:
@@ -116,6 +121,11 @@ class Variant:
         """How many traces it stands for."""
         return 1
 
+    def search(self, args: Any, kwargs: Any, earlier: Miss) -> tuple[Any, Callable[..., Any]]:
+        """A result or a `Miss`, and the entry for such calls. `earlier` is not tried again."""
+        is_tried = earlier.run is self.run and not earlier.answers
+        return earlier if is_tried else self.attempt(*args, **kwargs), self.entry
+
     def withdraw(self, steps: Steps) -> bool:
         """Forget these steps, if it has them. Returns whether that leaves it with none."""
         return self.run is steps.run
@@ -134,12 +144,16 @@ class Variant:
         )
         names = {"step": self.run, "hits": 0, "needs_eager": text.needs_eager}
         self._names = _execute(_compiled(source), constants, Miss=Miss, open_log=open_log, **names)
-        make = self._names.pop("make")  # or it would form a cycle with its globals
-        self.entry, self.attempt = make(partial(until_done, missed)), make(_give_up)
+        self._make = self._names.pop("make")  # or it would form a cycle with its globals
+        self._missed = partial(until_done, missed)
+        self.entry, self.attempt = self._make(self._missed), self._make(_give_up)
 
 
 class SharedVariant(Variant):
     """One script for many lengths. It looks up a step, and its `varying` constants, by shape.
+
+    A length may also be a number that is guarded, such as the count of a mask. The first step then
+    misses with the number that it found, and that leads to the next.
 
     An entry is used only by the script that was traced with it, and its step checks every input.
     So the choice of the shapes to look up by decides how soon it is found, and nothing else.
@@ -161,11 +175,11 @@ class SharedVariant(Variant):
         self._inputs = steps.shared[0].code.varying
         self._keyed = [k for k in self._inputs if recording.inputs[k].place.code in known]
         shapes = "".join(f"{recording.inputs[k].place.code}.shape, " for k in self._keyed)
-        lookup = f"[{', '.join(['run', *self._varying])}] = step[(key := ({shapes}))]"
+        lookup = f"[{', '.join(['run', *self._varying])}] = step[(key := ({shapes}) + answers)]"
         text = text._replace(before=[*lines[:place], lookup, *lines[place:]])
         names = self._constants | {"GaveUp": (NanInDerivative, MayTrap)}
         self._define(text, "step.unshare(key)", names, missed)
-        self._add(recording, steps)
+        self._add(recording, steps, ())
 
     @property
     def size(self) -> int:
@@ -177,28 +191,42 @@ class SharedVariant(Variant):
         recording: Recording,
         steps: Steps,
         missed: Callable[..., Any],
-        known: Sequence[Variant],
+        known: Mapping[Variant, Answers],
     ) -> Variant:
-        """One of the `known` variants, with these steps added to it, or else a new one."""
+        """One of the `known` variants, with these steps added to it, or else a new one.
+
+        Each comes with the answers at which its search for this call ended.
+        """
         if not steps.shared:
             return Variant(recording, steps, missed)
         text, constants, varying = _Text.of(recording), recording.script.constants, set[str]()
         alike = [x for x in known if isinstance(x, cls) and x._text == text]
-        if any(x._table.is_unshared(x._key(recording)) for x in alike):
+        if any(x._table.is_unshared(x._key(recording) + known[x]) for x in alike):
             return Variant(recording, steps, missed)
         for variant in alike:
             names = differing_numbers(variant._constants, recording.script)
             if names is None or variant._inputs != steps.shared[0].code.varying:
                 continue
-            if variant._table.knows(variant._key(recording)):
+            if variant._table.knows(variant._key(recording) + known[variant]):
                 continue
             if not all(is_plain(constants[name]) for name in variant._varying):
                 continue
             if names.issubset(variant._varying):
-                variant._add(recording, steps)
+                variant._add(recording, steps, known[variant])
                 return variant
             varying.update(names, variant._varying)
         return cls(recording, steps, missed, varying)
+
+    def search(self, args: Any, kwargs: Any, earlier: Miss) -> tuple[Any, Callable[..., Any]]:
+        (outcome, entry), answers = super().search(args, kwargs, earlier), Answers()
+        while (
+            type(outcome) is Miss
+            and isinstance(outcome.failure, GuardMiss)
+            and outcome.failure.has_value
+        ):
+            answers += (str(outcome.failure),)
+            outcome = self._make(_give_up, answers)(*args, **kwargs)
+        return outcome, self._make(self._missed, answers) if answers else entry
 
     def withdraw(self, steps: Steps) -> bool:
         if steps.shared:
@@ -208,10 +236,10 @@ class SharedVariant(Variant):
     def _key(self, recording: Recording) -> Key:
         return tuple([recording.inputs[k].value.shape for k in self._keyed])
 
-    def _add(self, recording: Recording, steps: Steps) -> None:
+    def _add(self, recording: Recording, steps: Steps, answers: Answers) -> None:
         assert steps.shared
         constants = [recording.script.constants[name] for name in self._varying]
-        self._table.add(self._key(recording), *steps.shared, constants)
+        self._table.add(self._key(recording) + answers, *steps.shared, constants)
 
 
 def conclude(recording: Recording, results: Sequence[Any]) -> Any:

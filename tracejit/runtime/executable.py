@@ -33,15 +33,20 @@ class Layout(NamedTuple):
 
     def dense(self, container: type) -> Layout:
         """The layout of a copy in C order."""
-        shape, has_elements = self.shape, all(self.shape)
-        steps = zip(shape, c_strides(shape), strict=True)
-        strides = [stride if n > 1 and has_elements else 0 for n, stride in steps]
-        return Layout(container, self.dtype, shape, tuple(strides))
+        return Layout(
+            container, self.dtype, self.shape, _stepped(self.shape, c_strides(self.shape))
+        )
 
     def bound(self, binding: Binding) -> Layout:
         """The real layout, where this one is of an input of a general graph."""
         shape, strides = binding.shape(self.shape), binding.shape(self.strides)
-        return Layout(self.container, self.dtype, shape, strides)
+        return Layout(self.container, self.dtype, shape, _stepped(shape, strides))
+
+
+def _stepped(shape: Sequence[int], strides: Sequence[int]) -> tuple[int, ...]:
+    """With 0 for axes that are never stepped along. A `Length` equals neither 0 nor 1."""
+    pairs = zip(shape, strides, strict=True)
+    return tuple([0 if n == 1 or 0 in shape else stride for n, stride in pairs])
 
 
 @dataclass(frozen=True)

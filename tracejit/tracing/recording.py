@@ -18,6 +18,7 @@ from tracejit.tracing.capture.inputs import Input, Inputs
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.capture.script import Place, Role, Script
 from tracejit.tracing.control.lists.stand_in import TracedList
+from tracejit.tracing.control.loops.groups import Groups
 from tracejit.tracing.control.loops.swaps import without_outdated
 from tracejit.tracing.control.loops.unrolled import longest_unrolled
 from tracejit.tracing.control.merger import Merger
@@ -233,6 +234,7 @@ def _record(capture: Capture, call: Call) -> Recording:
     ]
     ErrorState.of(trace).finish()
     Results.of(trace).finish(result, Merger.of(trace).aliases.restore)
+    Groups.finish(trace)
     LibraryCalls.of(trace).finish()
     graph, strays = close(trace.builder, Results.of(trace).outputs)
     graph = without_outdated(graph, Merger.of(trace))

@@ -33,7 +33,8 @@ class Dissection(NamedTuple):
     """
     skeleton  The operations, their wiring and their types, without any of the rest.
     lengths   Of every axis of every value, but for the short ones.
-    integers  Strides, the starts of slices, the passes of loops, and integer scalars.
+    integers  The lengths of inputs that nothing reads, strides,
+              the starts of slices, the passes of loops, and integer scalars.
     items     Other constants, as bytes, and the messages of checks.
     """
 
@@ -57,15 +58,20 @@ def dissect(graph: Graph, strides: Sequence[int] = ()) -> Dissection:
     skeleton: list[Any] = []
     lengths, integers, items = list[int](), list(strides), list[Any]()
 
+    unread = _unread(graph)
+
     def visit(graph: Graph) -> None:
         numbers: dict[Value, int] = {}
 
         def define(values: Sequence[Value]) -> None:
             for value in values:
                 numbers[value] = len(numbers)
-                short = [n if n < SHORTEST else None for n in value.shape]
-                skeleton.extend((value.dtype, len(short), *short))
-                lengths.extend([n for n in value.shape if n >= SHORTEST])
+                skeleton.extend((value.dtype, value.ndim))
+                if value in unread:
+                    integers.extend(value.shape)
+                else:
+                    skeleton.extend([min(n, SHORTEST) for n in value.shape])
+                    lengths.extend([n for n in value.shape if n >= SHORTEST])
 
         skeleton.extend((len(graph.inputs), len(graph.nodes)))
         define(graph.inputs)
@@ -106,6 +112,11 @@ def dissect(graph: Graph, strides: Sequence[int] = ()) -> Dissection:
 
     visit(graph)
     return Dissection(tuple(skeleton), lengths, integers, items)
+
+
+def _unread(graph: Graph) -> set[Value]:
+    """Such inputs are only checked, so their lengths need no bound."""
+    return set(graph.inputs).difference(graph.outputs, *[node.inputs for node in graph.nodes])
 
 
 def _is_integer(constant: Constant) -> bool:
@@ -177,7 +188,8 @@ class Pattern:
         split = len(sample.lengths)
         integers = iter(general[split:])
         first = [next(integers) for _ in range(strides)]
-        return _Rebuilder(iter(general[:split]), integers, iter(self._items)).graph(graph), first
+        rebuilder = _Rebuilder(iter(general[:split]), integers, iter(self._items), _unread(graph))
+        return rebuilder.graph(graph), first
 
 
 def _fit(
@@ -200,8 +212,13 @@ class _Rebuilder:
     """Takes the numbers in the order in which `dissect` listed them."""
 
     def __init__(
-        self, lengths: Iterator[int], integers: Iterator[int], items: Iterator[Any]
+        self,
+        lengths: Iterator[int],
+        integers: Iterator[int],
+        items: Iterator[Any],
+        unread: set[Value],
     ) -> None:
+        self._unread = unread
         self._lengths, self._integers, self._items, self._slots = lengths, integers, items, 0
 
     def graph(self, graph: Graph) -> Graph:
@@ -228,6 +245,8 @@ class _Rebuilder:
         return tuple([n if n < SHORTEST else next(self._lengths) for n in shape])
 
     def _type(self, value: Value) -> ArrayType:
+        if value in self._unread:
+            return ArrayType(tuple([next(self._integers) for _ in value.shape]), value.dtype)
         return ArrayType(self._shape(value.shape), value.dtype)
 
     def _with_bodies(self, operation: Operation) -> Operation:

@@ -104,7 +104,8 @@ def trace_call(
         return structure.build([0] * len(leaves))
 
     with compiling_long_loops():
-        return record(Call(function, flattened, args, kwargs), Hints()), found
+        hints = Hints(keeps_groups_apart=True)  # a joined copy would have no history
+        return record(Call(function, flattened, args, kwargs), hints), found
 
 
 def note_guarded_call(

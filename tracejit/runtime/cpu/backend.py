@@ -13,6 +13,7 @@ import numpy as np
 from tracejit.codegen.cpu.steps import Assembly, emit_program
 from tracejit.ir import ArrayType, Graph, Node
 from tracejit.ir.lengths import Parameter
+from tracejit.memory_limit import memory_limit
 from tracejit.ops.checks import Check
 from tracejit.ops.contraction import Contract
 from tracejit.ops.general import Binding
@@ -67,7 +68,7 @@ def load_general(
     target: Target | None = None,
 ) -> Binder | None:
     code = _compile(graph, layouts, processor, target)
-    if code.arena_bytes > GENERAL_SCRATCH_BYTES:
+    if code.arena_bytes > min(GENERAL_SCRATCH_BYTES, memory_limit() // 4):
         return None
     on_compiler_thread(launcher)
     calls = [entry.node.operation for entry in code.links if isinstance(entry, Call)]

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from tracejit.ir.lengths import Length
 from tracejit.ops.checks import Check
 from tracejit.schedule.loop_ir.program import (
     Branch,
@@ -35,12 +34,11 @@ def polling_period(loop: Repeat, target: Target) -> int:
 
 
 def add_polls(region: Region, target: Target) -> None:
-    """Between its tiles, and inside any nest that is long by itself. A `Length` may grow."""
+    """Between its tiles, and inside any nest that is long by itself."""
     region.nests = [_polling(nest, target) for nest in region.nests]
     each = sum(_nest_work(nest, 0) for nest in region.nests)
-    may_grow = any(type(tile.extent) is Length for tile in region.tiles)
     tiles = math.prod(int(tile.count) for tile in region.tiles)
-    if region.tiles and (may_grow or tiles * each > target.unpolled_region):
+    if region.tiles and tiles * each > target.unpolled_region:
         period = min(target.polled_work // (16 * each + 1), target.most_tiles_per_poll)
         region.poll_every = power_below(max(1, period))
 

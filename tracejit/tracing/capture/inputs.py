@@ -78,6 +78,16 @@ class Inputs(TracePart):
             return self._overlapping(array, place, span)
         return self._separate(array, place)
 
+    def joined(self, parts: list[Input], padding: int) -> Input | None:
+        """One more input, with the rows of these one after another, and then more of zeros."""
+        if not self.packs_arguments or self.calls_cupy:
+            return None
+        script, rows = self._capture.script, packs.join([x.original for x in parts], padding)
+        listed = f"[{', '.join(x.place.code for x in parts)}]"
+        code = script.read(script.call(packs.join, listed, script.constant(padding)), rows)
+        role = Role.ARGUMENT if any(x.place.role is Role.ARGUMENT for x in parts) else Role.CAPTURED
+        return self._declare(rows, Place(code, f"{parts[0].place.label} ...", role))
+
     def finish(self) -> list[tuple[Input, Value]]:
         """Complete the script's guards. Gives each array that was written, and its new contents."""
         script = self._capture.script

@@ -32,3 +32,8 @@ def pack(rows: Sequence[Any], kind: type, shape: tuple[int, ...], dtype: np.dtyp
     packed = np.empty(shape, dtype)
     packed[: len(rows)] = rows
     return packed
+
+
+def join(groups: Sequence[Array], padding: int) -> Array:
+    """Arrays that differ only in their first axis, end to end, and rows of zeros after them."""
+    return np.concatenate([*groups, np.zeros((padding, *groups[0].shape[1:]), groups[0].dtype)])

@@ -120,6 +120,10 @@ class Aliases:
         self.set_tag(array, self.tag_of(array))
         self.join(site, array, [holder])
 
+    def knows(self, cell: Cell) -> bool:
+        """Whether any array in this memory was merged, carried or listed."""
+        return cell in self._groups
+
     def is_listed(self, cell: Cell) -> bool:
         return cell in self._groups and self._groups[cell].is_listed
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from tracejit import ops
 from tracejit.tracing.array import ArrayTracer, Flavour, NumberTracer, Tracer, to_number, unions
+from tracejit.tracing.array.lengths import varies
 from tracejit.tracing.capture import containers
 from tracejit.tracing.capture.constants import is_constant
 from tracejit.tracing.control.barriers import seen
@@ -18,6 +19,7 @@ from tracejit.tracing.control.branches import Branch, Site
 from tracejit.tracing.control.identity import is_, is_not
 from tracejit.tracing.control.kinds import common_kind, converted, loop_kind
 from tracejit.tracing.control.loops.folds import collect, consume, each
+from tracejit.tracing.control.loops.groups import Groups
 from tracejit.tracing.control.loops.iterables import lazily, lazily_with
 from tracejit.tracing.control.loops.statements import For, While
 from tracejit.tracing.control.merger import Merger
@@ -61,6 +63,12 @@ def negate(test: Any) -> Any:
 
 
 def element(items: Any, index: Any) -> Any:
+    is_position = type(index) is NumberTracer and index.dtype.kind == "i"
+    if is_position and type(items) in (list, tuple, containers.CapturedList):
+        held = seen(items).data if type(items) is containers.CapturedList else seen(items)
+        has_arrays = bool(held) and type(held[0]) is ArrayTracer
+        if has_arrays and varies(index.value) and (table := Groups.table_of(held)):
+            return table.item(index)
     if type(items) is list and isinstance(index, Tracer):
         Merger.current().note_indexing(items, index)
     return containers.element(seen(items), index)

@@ -22,6 +22,8 @@ class Hints:
     compacts   Whether a mask that differs from pass to pass selects rows by moving them together.
     delays_text
                Whether a string that is formatted from traced values waits until it is read.
+    keeps_groups_apart
+               Whether a list of unequal arrays cannot be read from one joined copy.
     mentions   Names in the code, such as `vars`, that reach past the hooks of mirrors.
     merge      Whether to trace both arms of a branch, in place of guarding it.
     in_loop    Whether a branch or an operation was met many times in one call.
@@ -56,6 +58,7 @@ class Hints:
     compares_truth: bool = False
     compacts: bool = False
     delays_text: bool = False
+    keeps_groups_apart: bool = False
     mentions: frozenset[str] = frozenset()
     merge: bool = False
     in_loop: bool = False

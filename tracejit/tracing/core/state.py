@@ -38,7 +38,14 @@ _current: ContextVar[Trace | None] = ContextVar("tracejit_trace", default=None)
 
 
 class GuardMiss(Exception):
-    """A call left the path that was traced. Its text is the file and line of the guard."""
+    """A call left the path that was traced. Its text is the file and line of the guard.
+
+    If the guard was on one integer, a second line of text has the value that the call had.
+    """
+
+    @property
+    def has_value(self) -> bool:
+        return "\n" in str(self)
 
 
 class Retrace(BaseException):
@@ -225,7 +232,10 @@ class Trace:
             self.guarded[value] = builder
             earlier = self.answers.get(builder.source)
             self.answers[builder.source] = hash((earlier, contents.tobytes()))
-            self.assume(_holds(value, contents))
+            is_count = value.dtype.kind in "iu" and not value.shape and not self.speculative
+            self.assume(
+                _holds(value, contents), value if is_count and not self.hints.is_export else None
+            )
 
     def expect(self, condition: Value) -> bool:
         """`concrete`, for a bool that nearly always holds. In a loop's body it is assumed to.
@@ -247,9 +257,13 @@ class Trace:
         self.assume(condition)
         return True
 
-    def assume(self, condition: Value) -> None:
+    def assume(self, condition: Value, found: Value | None = None) -> None:
         """Add a guard. Those of one line are equal, so that a loop of them can be rolled up."""
-        ops.check(condition, GuardMiss, escaped(str(current_builder().source)))
+        line = escaped(str(current_builder().source))
+        if found:
+            ops.check(condition, GuardMiss, line + "\n{}", found)
+        else:
+            ops.check(condition, GuardMiss, line)
 
 
 class TracePart:

@@ -129,6 +129,9 @@ class Results(TracePart):
         self._script.after = [*arrays, *self._lines, *effects, f"return {returned}"]
         release_exceptions(capture)
 
+    def exports(self, cell: Cell) -> bool:
+        return cell in self._arrays
+
     def export(self, item: Any) -> str:
         script, origin = self._script, self._capture.origins.get(id(item))
         if origin and (self._at_end or not self._may_have_changed(item)):

@@ -22,6 +22,7 @@ from tracejit.tracing.array.compounds import Labelled
 from tracejit.tracing.array.unions import INT, NUMPY, UnionTracer
 from tracejit.tracing.capture.containers import CapturedList, ListStandIn, elements
 from tracejit.tracing.control.barriers import callee, made
+from tracejit.tracing.control.loops.groups import Groups
 from tracejit.tracing.core.state import current_trace
 from tracejit.tracing.libraries.proxies import original_of
 
@@ -187,7 +188,7 @@ def _range(make: Any, *bounds: Any, **options: Any) -> Indexed | None:
 
 
 def _table(items: Sequence[Any], make: Any) -> Indexed | None:
-    """Plain numbers of one type, or tuples of them."""
+    """Plain numbers of one type, arrays of unequal lengths, or tuples of those."""
     if len(items) < _SHORTEST_TABLE:
         return None
     kinds, fixed = set(map(type, items)), list(items)
@@ -202,6 +203,10 @@ def _table(items: Sequence[Any], make: Any) -> Indexed | None:
         if not parts or len(parts) < len(columns):
             return None
         return Indexed([len(items)], lambda k: tuple(x.at(k) for x in parts), make, lists)
+    if table := Groups.table_of(items):
+        return Indexed(
+            [len(items)], lambda k: fixed[k] if type(k) is int else table.item(k), make, lists
+        )
     is_wide = kinds == {int} and not -_LARGEST < min(items) <= max(items) < _LARGEST
     if len(kinds) > 1 or is_wide or not kinds <= {int, float, np.int64, np.float64, np.float32}:
         return None
