@@ -5,7 +5,7 @@ as an SPMD compiler would: workers run the part that reads rows, and never see t
 
 Reading order: `gradient` (a call), `arguments` and `tables` (Dask arrays in a trace), `sharding`
 (how each operation splits), `chunk_graphs` (what a worker runs), `partitioning` (the passes over
-the data), `contents` (values that a trace asks for), then `placement` and `workers`.
+the data), `contents` (values that a trace asks for), then `placement`, `shipping` and `workers`.
 """
 
 from tracejit.dask.gradient import value_and_grad

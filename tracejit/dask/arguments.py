@@ -1,4 +1,5 @@
 """Finds the Dask arrays in a call's arguments, and puts stand-ins in their place.
+A future is replaced by its value.
 
 The containers and objects that hold one are copied for the call. What the function stores in such
 a copy is stored in the original afterwards.
@@ -7,6 +8,7 @@ a copy is stored in the original afterwards.
 from __future__ import annotations
 
 import copy
+import sys
 from collections.abc import Sequence
 from operator import is_
 from types import SimpleNamespace
@@ -26,6 +28,8 @@ def dask_arrays(tree: Any) -> list[Any]:
     for item in pending:
         if isinstance(item, dask.array.Array):
             found.append(item)
+        elif _is_future(item):
+            continue
         elif not isinstance(item, type) and dask.is_dask_collection(item):
             raise TypeError(
                 f"expected Dask arrays, not a Dask {type(item).__name__}. For a data frame, "
@@ -67,6 +71,8 @@ class Substitution:
         twin = self._copies[id(item)] = item
         if isinstance(item, dask.array.Array):
             twin = self._table.stand_in(item)
+        elif _is_future(item):
+            twin = self._table.shipping.fetch(item)
         elif held := _items(item):
             keys, children = held[0], list(map(self._copy, held[1]))
             if not all(map(is_, children, held[1])):
@@ -78,6 +84,10 @@ class Substitution:
                 self._containers.append((twin, (keys, children)))
         self._copies[id(item)], self._originals[id(twin)] = twin, item
         return twin
+
+
+def _is_future(item: Any) -> bool:
+    return isinstance(item, getattr(sys.modules.get("distributed"), "Future", ()))
 
 
 def _items(item: Any) -> Items | None:

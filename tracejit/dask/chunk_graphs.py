@@ -63,6 +63,8 @@ def select(
                     choose(node, share)
                 elif is_body or sharding == SUM:
                     demands[value][None] = None
+                    if sharding == SUM:  # made from the whole, which a chunk may make itself
+                        del demands[value][SUM]
         made = zip(node.outputs, plan.outputs, strict=True) if plan else ()
         if plan and (node in effects or any(sharding in demands[x] for x, sharding in made)):
             choose(node, plan)

@@ -18,6 +18,7 @@ from tracejit.dask.arguments import Substitution, dask_arrays
 from tracejit.dask.contents import read_from_chunks
 from tracejit.dask.partitioning import partition
 from tracejit.dask.placement import Placement
+from tracejit.dask.shipping import Shipping
 from tracejit.dask.tables import Table
 from tracejit.ir import Graph
 from tracejit.transforms.batching import rows_loop_apart
@@ -28,7 +29,8 @@ def value_and_grad(
 ) -> Function:
     """Like `tracejit.value_and_grad`, for arguments that include Dask arrays of equally many rows.
 
-    The results are NumPy's, and are what one machine would give for the whole arrays.
+    The results are NumPy's, and are what one machine would give for the whole arrays. A future
+    among the arguments stands for its value.
     """
     try:
         import dask.array  # noqa: F401
@@ -60,19 +62,24 @@ class _OverChunks:
         transform = _PartitionedGradient(gradient, options.get("backend"))
         self._compiled: Compiled[..., Any] = Compiled(function, transform, **options)
         self._argnums, self._names = argnums, positional_names(function)
-        self._placement = Placement()
+        self._placement, self._shipping = Placement(), Shipping()
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         self._require_local_parameters(args, kwargs)
-        table = Table(dask_arrays((args, kwargs)), self._placement)
-        with Substitution((args, kwargs), table) as (args, kwargs):
-            return self._compiled(*args, **kwargs)
+        arrays = dask_arrays((args, kwargs))
+        table = Table(arrays, self._placement, self._shipping)
+        try:
+            with Substitution((args, kwargs), table) as (args, kwargs):
+                return self._compiled(*args, **kwargs)
+        finally:
+            self._shipping.end_call()
 
     def __repr__(self) -> str:
         return f"<{repr(self._compiled)[1:-1]} over Dask chunks>"
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_placement": Placement(), "__wrapped__": self._compiled}
+        fresh = {"_placement": Placement(), "_shipping": Shipping()}
+        return {**vars(self), **fresh, "__wrapped__": self._compiled}
 
     def _require_local_parameters(self, args: Sequence[Any], kwargs: dict[str, Any]) -> None:
         for number in [self._argnums] if isinstance(self._argnums, int) else self._argnums:

@@ -168,7 +168,7 @@ class _Pass:
             [sharding for _, sharding in self._wanted],
             self._backend,
         )
-        return outside_trace(run_on_chunks, task, self._code, Table.of(handle).rows(), values)
+        return outside_trace(run_on_chunks, task, self._code, Table.of(handle), values)
 
     def _code(self, length: int) -> bytes:
         """The graph for a chunk, which takes its first row, its own arrays, and what is sent."""

@@ -26,7 +26,7 @@ class Placement:
 
     def rows_of(self, arrays: Sequence[Any]) -> list[Row]:
         """`arrays` begins with the leader."""
-        client, (last_key, rows) = _client(), self._last
+        client, (last_key, rows) = current_client(), self._last
         key = client and client.id, [x.name for x in arrays]
         if key != last_key or (client and not _recover(client, rows)):
             rows = _rows(_aligned(arrays))
@@ -38,7 +38,7 @@ class Placement:
         return rows
 
 
-def _client() -> Any:
+def current_client() -> Any:
     """The client that Dask would compute on, if it is a cluster's."""
     from dask.base import get_scheduler
 
@@ -69,7 +69,7 @@ def _rows(arrays: Sequence[Any]) -> list[Row]:
     import dask
 
     lengths, beside = arrays[0].chunks[0], dask.delayed(_beside)
-    columns = [x.to_delayed(optimize_graph=False).ravel() for x in arrays]
+    columns = list(map(_chunks, arrays))
     rows: list[Row] = []
     first = 0
     for length, leader, *others in zip(map(int, lengths), *columns, strict=True):
@@ -78,6 +78,19 @@ def _rows(arrays: Sequence[Any]) -> list[Row]:
             rows.append(Row(first, length, tasks))
         first += length
     return rows
+
+
+def _chunks(array: Any) -> list[Any]:
+    """As `to_delayed` gives them, which arrays lack under `array.query-planning`."""
+    from dask.core import flatten
+    from dask.delayed import Delayed
+    from dask.highlevelgraph import HighLevelGraph
+
+    graph, keys = array.__dask_graph__(), list(flatten(array.__dask_keys__()))
+    layer = array.__dask_layers__()[0] if isinstance(graph, HighLevelGraph) else keys[0][0]
+    if not isinstance(graph, HighLevelGraph):
+        graph = HighLevelGraph.from_collections(layer, graph)
+    return [Delayed(key, graph, layer=layer) for key in keys]
 
 
 def _beside(leader: Any, *others: Any) -> Sequence[Any]:

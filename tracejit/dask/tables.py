@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from tracejit.dask.placement import Placement, Row
+from tracejit.dask.shipping import Shipping
 from tracejit.ir import ArrayType, Source
 from tracejit.ops.library import Library
 from tracejit.ops.primitive import DTYPE_CODES, Array
@@ -30,11 +31,12 @@ _tables: weakref.WeakValueDictionary[int, Table] = weakref.WeakValueDictionary()
 class Table:
     """`arrays` begins with the largest, whose chunks decide where all are cut."""
 
-    def __init__(self, arrays: Sequence[Any], placement: Placement) -> None:
+    def __init__(self, arrays: Sequence[Any], placement: Placement, shipping: Shipping) -> None:
         _require_same_rows([x.shape for x in arrays])
         distinct = {x.name: x for x in arrays if x.dtype.char in DTYPE_CODES}
-        self.arrays = sorted(distinct.values(), key=lambda x: -x.nbytes)
+        self.arrays = sorted(distinct.values(), key=lambda x: -_bytes_in(x))
         self._placement, self._handle = placement, np.array(id(self), np.int64)
+        self.shipping = shipping
         _tables[id(self)] = self
 
     @staticmethod
@@ -103,8 +105,13 @@ def require_small(size: int, cause: str, source: Source | None = None) -> None:
         )
 
 
+def _bytes_in(array: Any) -> int:
+    """Arrays lack `nbytes` under `array.query-planning`."""
+    return int(array.size) * array.dtype.itemsize
+
+
 def _gathered(array: Any) -> Any:
-    require_small(array.nbytes, f"needs a Dask array of {array.dtype} whole")
+    require_small(_bytes_in(array), f"needs a Dask array of {array.dtype} whole")
     return outside_trace(array.compute)
 
 

@@ -8,20 +8,22 @@ from __future__ import annotations
 import functools
 import pickle
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tracejit.dask.placement import Row
 from tracejit.dask.sharding import Partial, Sharding, Shardings
-from tracejit.dask.tables import checked_chunk
-from tracejit.ir import Graph
+from tracejit.dask.tables import Table, checked_chunk
+from tracejit.ir import Graph, Value
 from tracejit.ops.primitive import Array
 from tracejit.runtime import backends
 from tracejit.runtime.executable import Executable, Layout, layout_of, readable
 
 _FAN_IN = 8  # results that one task combines
+_OWN_PARCEL = 1 << 16  # bytes from which an array goes by itself, so that it can be reused
+_ALIGNMENT = 16
 _KEPT_GRAPHS = 64  # on each worker
 _loading = threading.Lock()
 
@@ -42,26 +44,54 @@ def pack(graph: Graph) -> bytes:
 
 
 def run_on_chunks(
-    task: Task, code_for: Callable[[int], bytes], rows: Sequence[Row], values: Sequence[Array]
+    task: Task, code_for: Callable[[int], bytes], table: Table, values: Sequence[Array]
 ) -> Sequence[Array]:
     """`code_for` gives the packed graph for a length of chunk."""
     import dask
 
-    def literal(item: Any) -> Any:
-        """One task holds it, so that it is sent once however many chunks read it."""
-        return dask.delayed(pickle.dumps(item), traverse=False)
+    rows, pairs = table.rows(), list(zip(values, task.sent, strict=True))
+    total, lengths = sum(row.length for row in rows), sorted({row.length for row in rows})
+    whole = {k: x for k, (x, axis) in enumerate(pairs) if axis is None}
+    small = {k: x for k, x in whole.items() if x.nbytes < _OWN_PARCEL}
+    groups = [small, *({k: x} for k, x in whole.items() if k not in small)]
+    codes = [pickle.dumps((task, code_for(n))) for n in lengths]
+    split = [(k, x, axis) for k, (x, axis) in enumerate(pairs) if isinstance(axis, int)]
+    shares = [{k: _share(x, axis, row, total) for k, x, axis in split} for row in rows if split]
 
-    pairs, total = list(zip(values, task.sent, strict=True)), sum(row.length for row in rows)
-    shared = literal([x if axis is None else None for x, axis in pairs])
-    codes = {n: literal((task, code_for(n))) for n in {row.length for row in rows}}
-    evaluate, parts = dask.delayed(_evaluate), []
-    for row in rows:
-        own = [_share(x, axis, row, total) for x, axis in pairs if isinstance(axis, int)]
-        parts.append(evaluate(codes[row.length], shared, pickle.dumps(own), row.first, *row.tasks))
-    combine = dask.delayed(functools.partial(_combine, task.results))
-    while len(parts) > 1:
-        parts = [combine(*parts[k : k + _FAN_IN]) for k in range(0, len(parts), _FAN_IN)]
-    return parts[0].compute(optimize_graph=False)
+    def job(common: list[Any], own: list[Any]) -> Sequence[Array]:
+        code_of, shared = dict(zip(lengths, common, strict=False)), common[len(lengths) :]
+        evaluate = dask.delayed(_evaluate)
+        parts = [
+            evaluate(code_of[row.length], shared + own[k : k + 1], row.first, *row.tasks)
+            for k, row in enumerate(rows)
+        ]
+        combine = dask.delayed(functools.partial(_combine, task.results))
+        while len(parts) > 1:
+            parts = [combine(*parts[k : k + _FAN_IN]) for k in range(0, len(parts), _FAN_IN)]
+        return parts[0].compute(optimize_graph=False)
+
+    return table.shipping.run(job, [*codes, *map(_parcel, groups)], list(map(_parcel, shares)))
+
+
+def _parcel(arrays: dict[int, Array]) -> bytes:
+    """Arrays by their place among the values sent: a header, then the elements of each.
+
+    The copy keeps later writes out, and equal values give equal parcels.
+    """
+    header = np.array([len(arrays), *arrays], np.int64)
+    contents = [header.tobytes(), *(x.tobytes() for x in arrays.values())]
+    return b"".join(part for x in contents for part in (x, bytes(-len(x) % _ALIGNMENT)))
+
+
+def _opened(parcel: bytes, inputs: Sequence[Value]) -> Iterator[tuple[int, Array]]:
+    """Views of the parcel, so that the chunks on a worker share one copy of the parameters."""
+    (count,) = np.frombuffer(parcel, np.int64, 1).tolist()
+    end = 8 * (1 + count)
+    for k in np.frombuffer(parcel, np.int64, count, 8).tolist():
+        start = end + -end % _ALIGNMENT
+        array = np.frombuffer(parcel, inputs[k].dtype, inputs[k].size, start)
+        yield k, array.reshape(inputs[k].shape)
+        end = start + array.nbytes
 
 
 def _share(array: Array, axis: int, row: Row, total: int) -> Array:
@@ -72,14 +102,15 @@ def _share(array: Array, axis: int, row: Row, total: int) -> Array:
 
 
 def _evaluate(
-    code: bytes, shared: bytes, own: bytes, first: int, leader: Any, others: Sequence[Any] = ()
+    code: bytes, parcels: Sequence[bytes], first: int, leader: Any, others: Sequence[Any] = ()
 ) -> list[Array]:
     with _loading:  # or two threads would each compile it
         task, graph = _unpack(code)
-    chunks, shares = [leader, *others], iter(pickle.loads(own))
+    chunks, rest = [leader, *others], graph.inputs[1 + len(task.positions) :]
+    sent = dict(pair for parcel in parcels for pair in _opened(parcel, rest))
     read = zip(task.positions, graph.inputs[1:], strict=False)
     inputs = [first, *[checked_chunk(chunks[k], value.type) for k, value in read]]
-    inputs += [next(shares) if x is None else x for x in pickle.loads(shared)]
+    inputs += [sent[k] for k in range(len(rest))]
     inputs = list(map(readable, inputs))
     with _loading:
         run = _load(graph, task.backend, tuple(map(layout_of, inputs)))
