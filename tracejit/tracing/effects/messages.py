@@ -1,4 +1,4 @@
-"""`print`, `logging` and `warnings.warn`. The script repeats them after the graph has run.
+"""`print`, `display`, `logging` and `warnings.warn`. The script repeats them after the graph ran.
 
 By then the blocks that they stood in have ended. So what such a block set is applied here: where
 output goes, how arrays are printed, and which warnings count.
@@ -27,7 +27,7 @@ from tracejit.tracing.core.user_code import user_frame
 from tracejit.tracing.effects.results import Results, Text
 from tracejit.tracing.libraries.proxies import PROXIES
 
-OUTPUTS = frozenset({"critical", "debug", "error", "info", "print", "warn", "warning"})
+OUTPUTS = frozenset({"critical", "debug", "display", "error", "info", "print", "warn", "warning"})
 TAKES_TEXT = "\0takes text: "  # a constant of rewritten code, before a parameter's name
 
 _CALL = (lambda function, /, *args, **kwargs: function(*args, **kwargs)).__code__
@@ -120,6 +120,12 @@ def _filter_block(real: Any) -> Iterator[Any]:
             yield log
         finally:
             blocks.pop()
+
+
+def is_display(function: Any, kwargs: dict[str, Any]) -> bool:
+    """Whether this is IPython's `display`, in a call that returns no handle."""
+    display = getattr(sys.modules.get("IPython.display"), "display", None)
+    return function is display and not kwargs.get("display_id")
 
 
 def users_caller() -> Caller:

@@ -31,7 +31,7 @@ from tracejit.tracing.core.refusal import attempt, raise_refusal, refuse
 from tracejit.tracing.core.state import Dependence
 from tracejit.tracing.effects import draws
 from tracejit.tracing.effects.late_draws import LateDraws
-from tracejit.tracing.effects.messages import Messages
+from tracejit.tracing.effects.messages import Messages, is_display
 from tracejit.tracing.effects.repeats import repeat
 from tracejit.tracing.labelled import calls as labelled
 from tracejit.tracing.libraries import attributes
@@ -74,6 +74,8 @@ class Router(LibraryCalls):
             return substitute(capture, *args, **kwargs)
         if function is print:
             return self._messages.print(*args, **kwargs)
+        if is_display(function, kwargs):
+            return self._messages.log(capture.script.constant(function), args, kwargs)
         capture.trace.locate()
         if (result := labelled.routed(capture, function, args, kwargs, self.call)) is not ABSENT:
             return result

@@ -5,7 +5,6 @@ import __future__
 import ast
 import copy
 import functools
-import linecache
 import warnings
 from contextlib import suppress
 from types import CodeType, FunctionType
@@ -15,6 +14,7 @@ from tracejit.tracing.capture.functions import nested_codes
 from tracejit.tracing.control import barriers, hooks
 from tracejit.tracing.control.merger import Merger
 from tracejit.tracing.control.objects import is_generated
+from tracejit.tracing.control.rewriting.cells import possible_sources
 from tracejit.tracing.control.rewriting.formats import Formats, Unshown
 from tracejit.tracing.control.rewriting.instrumenter import Instrumenter
 from tracejit.tracing.control.rewriting.rewriter import Rewriter
@@ -33,9 +33,11 @@ def rewritten_code(function: FunctionType, merge: bool) -> CodeType:
     code, delays = function.__code__, current_trace().hints.delays_text
     if not (merge or delays) and all(OUTPUTS.isdisjoint(x.co_names) for x in nested_codes(code)):
         return code
-    text, rewritten = "".join(linecache.getlines(code.co_filename, function.__globals__)), None
-    with suppress(SyntaxError, RecursionError):  # among them, Python's limit on nested blocks
-        rewritten = _rewrite(code, code.co_filename, text, merge, delays)
+    rewritten = None
+    for file, text in possible_sources(function):
+        with suppress(SyntaxError, RecursionError):  # among them, Python's limit on nested blocks
+            if rewritten := _rewrite(code, file, text, merge, delays):
+                break
     if merge and not is_generated(code):
         _note_unlogged(code, is_rewritten=rewritten is not None)
     return rewritten or code
