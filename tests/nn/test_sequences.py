@@ -1,5 +1,7 @@
 """Attention and the loss of padded sequences, against loops over single queries and tokens."""
 
+import functools
+
 import numpy as np
 import pytest
 from scipy import special
@@ -41,6 +43,7 @@ def test_second_derivatives_of_attention(name):
     tj.check_grads(lambda *given: nn.attention(*given, MASKS[name], True), (Q, K, V), order=2)
 
 
+@pytest.mark.slow
 def test_attention_on_variables_with_a_scale():
     q = tj.Variable(Q / 4)
     result = nn.attention(q, K, V, SEEN, scale=2.0)
@@ -49,10 +52,12 @@ def test_attention_on_variables_with_a_scale():
     assert q.grad.data[:, 0].all() and not q.grad.data[:, 1].any()
 
 
-def test_ignored_labels_add_nothing_and_do_not_count():
+@pytest.mark.parametrize("backend", ["numpy", pytest.param("cpu", marks=pytest.mark.slow)])
+def test_ignored_labels_add_nothing_and_do_not_count(backend):
     labels = np.array([[3, 0, -100], [1, -100, -100]])
     kept = labels >= 0
-    loss = tj.value_and_grad(lambda x, labels: nn.cross_entropy(x, labels, -1, ignore_index=-100))
+    padded = functools.partial(nn.cross_entropy, axis=-1, ignore_index=-100)
+    loss = tj.value_and_grad(padded, backend=backend)
     value, gradient = loss(Q, labels)
     np.testing.assert_allclose(value, -special.log_softmax(Q[kept], 1)[range(3), [3, 0, 1]].mean())
     want = (special.softmax(Q, -1) - (labels[..., None] == range(4))) * kept[..., None] / 3

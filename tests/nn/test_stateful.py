@@ -21,7 +21,9 @@ def by_variables(function):
     return run
 
 
-RUNS = pytest.mark.parametrize("differentiate", [tj.value_and_grad, by_variables])
+RUNS = pytest.mark.parametrize(
+    "differentiate", [tj.value_and_grad, pytest.param(by_variables, marks=pytest.mark.slow)]
+)
 
 
 @RUNS
