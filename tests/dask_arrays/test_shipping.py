@@ -77,7 +77,7 @@ def test_futures_stand_for_their_values(client):
     summed, x = tj.dask.value_and_grad(loss, backend="numpy"), da.from_array(X, (10, 3))
     for k in (1.0, 2.0):
         data = {
-            **client.scatter({"scale": np.full(3, k)}, broadcast=True),
+            "scale": client.scatter(np.full(3, k)),
             "rest": client.submit(list, (3.0,)),
         }
         for _ in range(2):

@@ -33,7 +33,6 @@ class Shipping:
 
     def fetch(self, future: Any) -> Any:
         """The future's value. A write to it would not reach the cluster, so it is read-only."""
-        # Not by its key, which scattering a dict again gives to another value.
         held = self._recall(id(future))
         if held is None or held[0].status != "finished":
             held = self._now[id(future)] = future, _read_only(future.result())
