@@ -128,7 +128,11 @@ def test_at_the_end_of_a_shapes_range(function):
     [
         (lambda p: stats.invgauss.isf([1e-9, 0.5, 0.99], *p).sum(), [0.7, 0.1]),
         (lambda p: stats.exponweib.entropy(*p), [2.0, 1.5]),
-        (lambda p: stats.betabinom.logcdf([3, 40], 70, *p).sum(), [2.0, 1.5]),
+        pytest.param(
+            lambda p: stats.betabinom.logcdf([3, 40], 70, *p).sum(),
+            [2.0, 1.5],
+            marks=pytest.mark.skipif(not IS_EXHAUSTIVE, reason="set TRACEJIT_TEST_RANGES=all"),
+        ),
         (lambda p: stats.poisson.entropy(p).sum(), [0.3, 200.0]),
         (lambda p: stats.vonmises.cdf([-2.0, 0.3, 7.0], *p).sum(), [2.0, 0.1]),
     ],
