@@ -64,11 +64,11 @@ def windows(scratch: Path) -> Iterator[list[object]]:
     os.environ["CONDA_OVERRIDE_WIN"] = "10"
     fetch(scratch / "python", "win-64", "Lib/site-packages", ["win_amd64"])
     # Microsoft's C library comes with Python. Wine's own lacks the complex functions.
-    overrides = "ucrtbase=n;mscoree,mshtml,winedbg.exe,winemenubuilder.exe="
+    overrides = "ucrtbase=n,b;mscoree,mshtml,winedbg.exe,winemenubuilder.exe="
     os.environ.update(WINEPREFIX=str(scratch), WINEDEBUG="-all", WINEDLLOVERRIDES=overrides)
     run("wineserver", "--persistent")  # or a command might meet the last one's server as it ends
     try:
-        run("env", "WINEDLLOVERRIDES=mscoree,mshtml=", "wine", "winecfg", "-v", "win10")
+        run("wine", "winecfg", "-v", "win10", seconds=PATIENCE)
         yield ["wine", scratch / "python/python.exe"]
     finally:
         succeeds("wineserver", "--kill")  # of this prefix only
@@ -99,7 +99,7 @@ def main() -> None:
     emulator, step = platforms[options.platform]
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     os.environ["TRACEJIT_CACHE_DIR"] = ""
-    with tempfile.TemporaryDirectory(prefix="tracejit-") as scratch:
+    with tempfile.TemporaryDirectory(prefix="tracejit-", ignore_cleanup_errors=True) as scratch:
         try:
             with emulator(Path(scratch)) as python:
                 run(*python, "-c", first_example(), seconds=PATIENCE)
