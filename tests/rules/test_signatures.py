@@ -56,7 +56,8 @@ def test_every_rule_takes_the_parameters_of_its_function():
     missing = {}
     for function, composite in list(RULES.items()):
         name = getattr(function, "__qualname__", "")
-        if not (isinstance(function, np.ufunc) or name.endswith("__")):  # operators have no names
+        is_called_by_name = not name.rpartition(".")[2].startswith("_")
+        if is_called_by_name and not isinstance(function, np.ufunc):
             with suppress(TypeError, ValueError):  # it has no signature
                 missing[name] = set(unmatched(function, composite)) - UNSUPPORTED.get(name, set())
     assert len(missing) > 700
