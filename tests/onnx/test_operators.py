@@ -33,6 +33,9 @@ PARAMS = {
     "boxes": np.array([[0.3, 0.4, 3.9, 5.1], [-2.2, 1.1, 7.3, 1.8], [2.1, 2.2, 1.3, 1.4]]),
     "images": np.array([1, 0, 1]),
     "signals": np.array([6, 40, 1]),
+    "shifts": generator.normal(size=(2, 24, 3, 2)),
+    "theta": generator.normal(size=(2, 2, 3)),
+    "whole": np.array(SHAPE),
     "hop": np.array(3),
     "count": np.array(4),
     "image": np.array([3, 5]),
@@ -118,6 +121,14 @@ SLOW_NODES = [
     (17, "s = Reshape(x, signals)\ny = STFT(s, hop, c)"),
     (17, "y = DFT<inverse = 1, axis = 2>(grid, count)"),
     (18, f"{STEPS}y = Col2Im<pads = [1, 0, 2, 3], dilations = [5, 1]>(s, image, block)"),
+    (
+        22,
+        "y = DeformConv<group = 2, offset_group = 2, pads = [1, 0, 0, 1], strides = [2, 3]>"
+        "(x, w, shifts, c)",
+    ),
+    (20, "g = AffineGrid(theta, sizes)\ny = GridSample(x, g)"),
+    (12, f"u, k = MaxPool<{POOL}>(x)\ny = MaxUnpool<{POOL}>(u, k, whole)"),
+    (11, f"{STEPS}n = Cast<to = 7>(lengths)\ny = ReverseSequence(s, n)"),
     (13, "y = DequantizeLinear<axis = 0>(codes, c)"),
     (13, "m = Greater(x, edge)\nk = NonZero(m)\nt = Transpose(k)\ny = GatherND(x, t)"),
     (
