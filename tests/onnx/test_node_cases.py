@@ -103,7 +103,7 @@ def check_case(folder, backend, case, model, inputs, outputs):
     for name, expected in outputs.items():
         got, want = results[name], widened(expected)
         assert (got.shape, got.dtype) == (want.shape, want.dtype), case.name
-        if "@SEED" in graph._program.inputs and "zero_ratio" not in case.name:
+        if graph._program.is_random and "zero_ratio" not in case.name:
             continue  # it expects one particular stream; test_draws.py checks the distributions
         if want.dtype.kind in "fc":
             largest = np.abs(want[np.isfinite(want)]).max(initial=0)

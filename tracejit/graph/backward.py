@@ -149,6 +149,7 @@ def _static_halves(
     given = {**saved, **joint.seeds}
     types = {name: InputType(*value.type) for name, value in given.items()}
     first = stored(forward, list(program.inputs), list(outputs))
+    first = dataclasses.replace(first, is_random=program.is_random)
     return first, Program(partial(joint.emit_backward, given), types, tuple(joint.gradients))
 
 

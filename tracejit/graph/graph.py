@@ -35,11 +35,10 @@ class Graph:
     `params` maps names to arrays. The graphs that are derived from this one share that dict.
     """
 
-    def __init__(self, program: Program, params: dict[str, Array], is_random: bool = False) -> None:
+    def __init__(self, program: Program, params: dict[str, Array]) -> None:
         self.params = params
         self._program = program
-        self._is_random = is_random
-        optional = {*params, SEED} if is_random else params
+        optional = {*params, SEED} if program.is_random else params
         self._input_names = [name for name in program.inputs if name not in optional]
         self._identity = uuid.uuid4().hex
 
@@ -64,7 +63,7 @@ class Graph:
 
         They are outputs named `NAME@GRAD`, one for each float input and param not in `no_grad`.
         """
-        return Graph(backward.append(self._program, no_grad), self.params, self._is_random)
+        return Graph(backward.append(self._program, no_grad), self.params)
 
     def split_backward(self, no_grad: Iterable[str] = ()) -> tuple[Graph, Graph]:
         """`(forward, backward)`, which compile and run apart.
@@ -74,7 +73,7 @@ class Graph:
         and param not in `no_grad`.
         """
         first, second = backward.split(self._program, no_grad)
-        return Graph(first, self.params, self._is_random), Graph(second, {})
+        return Graph(first, self.params), Graph(second, {})
 
     def to_dot(self) -> str:
         """The source of a Graphviz picture."""
@@ -139,7 +138,7 @@ class CompiledGraph:
         if not self._accepted.issuperset(inputs):
             unknown = listed(name for name in inputs if name not in self._accepted)
             raise ValueError(f"the graph has no input {unknown}; it has {listed(names)}")
-        if self._graph._is_random and SEED not in inputs:
+        if self._program.is_random and SEED not in inputs:
             inputs = {**inputs, SEED: _new_seed()}
         try:
             return [inputs[name] if name in inputs else params[name] for name in names]

@@ -7,7 +7,7 @@ runs once for each set of shapes. It is never a closure, so that a graph can be 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
@@ -41,6 +41,7 @@ class Program:
     inputs   Params too.
     ignored  Names that a call may pass although they are not inputs.
     example  Types that the inputs are known to work with.
+    is_random  Whether it has an input for a seed, which a call may leave out.
     """
 
     emit: Callable[[Named], Named]
@@ -48,10 +49,11 @@ class Program:
     outputs: tuple[str, ...]
     ignored: frozenset[str] = frozenset()
     example: Mapping[str, ArrayType] | None = None
+    is_random: bool = False
 
     def __reduce__(self) -> Any:
         """Without the cached example, so that listing a graph does not change its pickle."""
-        return Program, (self.emit, self.inputs, self.outputs, self.ignored, self.example)
+        return Program, tuple(getattr(self, field.name) for field in fields(self))
 
     @property
     def is_open(self) -> bool:

@@ -50,7 +50,8 @@ def load_graph(path: str | os.PathLike[str], shapes: Mapping[str, Sequence[int]]
         inputs[SEED] = InputType((), np.dtype(np.int64))
     constants = {name: params[name].copy() for name in _shaping(block)}
     emit = functools.partial(_emit, block._replace(initializers={}), constants)
-    return Graph(Program(emit, inputs, tuple(dict.fromkeys(block.outputs))), params, is_random)
+    outputs = tuple(dict.fromkeys(block.outputs))
+    return Graph(Program(emit, inputs, outputs, is_random=is_random), params)
 
 
 def _emit(block: NodeSequence, constants: Mapping[str, Array], given: Named) -> Named:
