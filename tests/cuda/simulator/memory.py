@@ -2,7 +2,9 @@
 
 import math
 import weakref
+from collections import defaultdict
 from types import SimpleNamespace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,18 +12,34 @@ from tests.cuda.simulator.executor import KernelError
 
 
 class Gpu:
-    """The state of the simulation, and a log of what the host did: `launches` holds the name,
-    device and stream of each, and `waits` counts the times that it waited for a device."""
+    """The state of the simulation, and a log of what the host did.
+
+    launches  The name, device and stream of each kernel that ran.
+    replays   How many graphs were launched.
+    waits     How often the host waited for a device.
+    awaited   How many of the launches it has waited for.
+    """
 
     def __init__(self):
-        self.device, self.streams = 0, [Stream(), Stream()]
+        self.device, self.streams = 0, [Stream(null=True), Stream(null=True)]
         self.allocations = weakref.WeakSet()
         self.reset()
 
     def reset(self):
-        self.launches, self.waits, self.uploads = [], 0, 0
+        self.launches, self.pool = [], defaultdict(list)
+        self.waits = self.awaited = self.uploads = self.replays = 0
         self.count, self.capability, self.processors = 2, "90", 3
         self.backward = self.uses_nvrtc = self.reports_failures = False
+        self.has_geev = True
+
+    @property
+    def stream(self):
+        return self.streams[self.device]
+
+    def wait(self, launches=None):
+        self.stream.refuse_capture()
+        self.waits += 1
+        self.awaited = len(self.launches) if launches is None else max(self.awaited, launches)
 
     def holder_of(self, address, size):
         for allocation in self.allocations:
@@ -31,18 +49,58 @@ class Gpu:
 
 
 class Stream:
+    """`captured` lists the launches of a capture in progress. `follows` is the last event that it
+    was told to wait for."""
+
+    def __init__(self, null=False, non_blocking=False):
+        self._is_null, self.is_non_blocking = null, non_blocking
+        self.captured = self.follows = None
+
     def __enter__(self):
-        self._before, gpu.streams[gpu.device] = gpu.streams[gpu.device], self
+        self._before, gpu.streams[gpu.device] = gpu.stream, self
         return self
 
     def __exit__(self, *error):
         gpu.streams[gpu.device] = self._before
 
     def synchronize(self):
-        gpu.waits += 1
+        gpu.wait()
         for allocation in gpu.allocations:
             if allocation.stream is self:
                 allocation.stream = None
+
+    def wait_event(self, event):
+        self.follows = event
+
+    def is_capturing(self):
+        return self.captured is not None
+
+    def refuse_capture(self):
+        if self.is_capturing():
+            raise NotImplementedError("a library call, a wait or a graph during stream capture")
+
+    def begin_capture(self):
+        if self._is_null:
+            raise RuntimeError("cannot capture on the default (legacy) stream")
+        self.captured = []
+
+    def end_capture(self):
+        launches, self.captured = self.captured, None
+        return Graph(launches)
+
+
+class Graph:
+    """It holds addresses, and keeps no memory alive."""
+
+    def __init__(self, launches):
+        self._launches = launches
+
+    def launch(self, stream=None):
+        assert stream in (None, gpu.stream)
+        gpu.stream.refuse_capture()
+        gpu.replays += 1
+        for launch in self._launches:
+            launch()
 
 
 gpu = Gpu()
@@ -51,8 +109,11 @@ gpu = Gpu()
 class Event:
     """The stand-in has no clock: everything takes a millisecond."""
 
+    def __init__(self, disable_timing=False):
+        self.is_recorded = False
+
     def record(self):
-        self.is_recorded = True
+        self.is_recorded, self.stream, self.launches = True, gpu.stream, len(gpu.launches)
 
     def synchronize(self):
         assert self.is_recorded
@@ -64,6 +125,9 @@ class Device:
         self.compute_capability = gpu.capability
         self.attributes = {"MultiProcessorCount": gpu.processors}
 
+    def __eq__(self, other):
+        return isinstance(other, Device) and self.id == other.id
+
     def __enter__(self):
         self._before, gpu.device = gpu.device, self.id
         return self
@@ -73,10 +137,16 @@ class Device:
 
 
 class Allocation:
-    """Filled with NaN and -1. `stream` is the one on which it is in use, until that is awaited."""
+    """Filled with NaN and -1. `stream` is the one on which it is in use, until that is awaited.
+
+    As in CuPy's pool, freed memory is handed out again on the same stream.
+    """
 
     def __init__(self, size):
-        room = np.full(size + 512, 0xFF, np.uint8)
+        free = gpu.pool[gpu.stream, size]
+        room = free.pop() if free else np.empty(size + 512, np.uint8)
+        room[:] = 0xFF
+        weakref.finalize(self, free.append, room)
         self.bytes = room[-room.ctypes.data % 256 :][:size]
         self.ptr, self.size = self.bytes.ctypes.data if size else 0, size
         self.device, self.stream = gpu.device, gpu.streams[gpu.device]
@@ -90,13 +160,33 @@ class Allocation:
         return self
 
 
-def UnownedMemory(ptr, size, owner, device_id=-1):
-    assert type(ptr) is int and device_id == gpu.device
-    return ptr, gpu.holder_of(ptr, size) if size else Allocation(0)
+class UnownedMemory:
+    """It keeps nothing alive, and at each use must lie in an allocation that is."""
+
+    def __init__(self, ptr, size, owner, device_id=-1):
+        assert type(ptr) is int and device_id == gpu.device
+        self.ptr, self.size, self.device = ptr, size, device_id
+        holder = gpu.holder_of(ptr, size) if size else Allocation(0)
+        self.bytes = holder.bytes[ptr - holder.ptr :][:size]
+
+    def checked(self):
+        return gpu.holder_of(self.ptr, self.size) if self.size else self
 
 
 def MemoryPointer(memory, offset):
-    return memory[0] + offset, memory[1]
+    return memory.ptr + offset, memory
+
+
+class _Pointer(NamedTuple):
+    ptr: int
+    device_id: int
+
+    def copy_from_device_async(self, source, size):
+        self.read(size)[:] = source.read(size)
+
+    def read(self, size):
+        holder = gpu.holder_of(self.ptr, size)
+        return holder.bytes[self.ptr - holder.ptr :][:size]
 
 
 def _forwarded(name):
@@ -128,7 +218,11 @@ class ndarray:
     @property
     def data(self):
         address = self.contents.ctypes.data if self.allocation.size else 0
-        return SimpleNamespace(ptr=address, device_id=self.allocation.device)
+        return _Pointer(address, self.allocation.device)
+
+    @property
+    def device(self):
+        return Device(self.allocation.device)
 
     @property
     def flags(self):
@@ -140,10 +234,12 @@ class ndarray:
         view.allocation, view.contents = self.allocation, contents
         return view
 
-    def get(self):
+    def get(self, stream=None):
         with Device(self.allocation.device):
-            self.allocation.checked()
-        gpu.waits += 1
+            holder = self.allocation.checked()
+        if stream and not (stream.follows and stream.follows.stream is holder.stream):
+            raise KernelError("a copy on a stream that does not wait for the array's")
+        gpu.wait(stream.follows.launches if stream and stream.is_non_blocking else None)
         return self.contents.copy()
 
     def item(self):
@@ -163,6 +259,7 @@ class ndarray:
         on_device(np.ndarray.__setitem__)(self, key, x)
 
     copy, conj, all, reshape = map(_forwarded, ["copy", "conj", "all", "reshape"])
+    astype = _forwarded("astype")
     swapaxes, transpose = map(_forwarded, ["swapaxes", "transpose"])
     __add__, __mul__, __truediv__ = map(_forwarded, ["__add__", "__mul__", "__truediv__"])
 
@@ -182,6 +279,7 @@ def on_device(function):
         return x.allocation.checked() and x.contents if isinstance(x, ndarray) else x
 
     def call(*arguments, **keywords):
+        gpu.stream.refuse_capture()
         with np.errstate(all="ignore"):
             found = function(
                 *map(operand, arguments), **{k: operand(v) for k, v in keywords.items()}

@@ -1,5 +1,6 @@
 """The stand-in's compiler, modules and launches, which check all that CuPy leaves unchecked."""
 
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -75,8 +76,14 @@ class RawKernel:
             raise KernelError(f"{len(arguments)} arguments")
         if self._device != gpu.device:
             raise KernelError("a module whose file is gone, on a device that has not loaded it")
-        values = [_as_passed(x) for x in arguments]
-        ranges = []
+        launch = partial(self._run, blocks, threads, [_as_passed(x) for x in arguments])
+        if gpu.stream.is_capturing():
+            gpu.stream.captured.append(launch)
+        else:
+            launch()
+
+    def _run(self, blocks, threads, values):
+        kernel, ranges = self._kernel, []
         for parameter, x in zip(kernel.parameters, values, strict=True):
             if x.dtype != (np.int64 if parameter.is_pointer else parameter.dtype):
                 raise KernelError(f"{parameter.name} is given a {x.dtype}")

@@ -7,6 +7,7 @@ argument of the wrong type, an empty grid, freed memory, another device's or ano
 import contextlib
 import importlib
 import inspect
+import math
 import os
 import sys
 import warnings
@@ -38,6 +39,11 @@ def _matmul(a, b, out=None):
     return np.matmul(a, b, out=out)
 
 
+def _dot(a, b, out):
+    assert a.ndim == b.ndim == 2, "on stacks, dot is no matmul"
+    return _matmul(a, b, out)
+
+
 def _irfft(x, n, axis, norm):
     """cuFFT's result is undefined unless its input could come from a real signal."""
     real = np.take(x, [0] if n % 2 else [0, n // 2], axis)
@@ -49,7 +55,7 @@ def _silent(function):
 
     def call(*arguments, **keywords):
         assert gpu.reports_failures, "a failure of this function would go unseen"
-        gpu.waits += 1
+        gpu.wait()
         return function(*arguments, **keywords)
 
     return on_device(call)
@@ -73,11 +79,55 @@ def _solve_triangular(a, b, trans=0, lower=False, unit_diagonal=False):
 
 def _lu_factor(a, check_finite=True):
     assert a.ndim == 2
-    gpu.waits += 1
+    gpu.wait()
     packed, pivots, info = scipy.linalg.get_lapack_funcs("getrf", (a,))(a)
     if info:
         warnings.warn("Singular matrix.", RuntimeWarning, stacklevel=2)
     return packed, pivots
+
+
+def _getrf_batched(dtype):
+    """cuBLAS's: in place, by columns, with pivots from 1, on a table of addresses."""
+
+    def view(address, shape, dtype):
+        memory = UnownedMemory(address, math.prod(shape) * np.dtype(dtype).itemsize, None, gpu.device)
+        return ndarray(shape, dtype, MemoryPointer(memory, 0)).contents
+
+    def factorise(handle, n, table, lda, pivots, info, count):
+        gpu.stream.refuse_capture()
+        assert handle == gpu.device and lda == n
+        pivots, info = view(pivots, (count, n), np.int32), view(info, (count,), np.int32)
+        for k, address in enumerate(view(table, (count,), np.uintp).tolist()):
+            a = view(address, (n, n), dtype).T
+            a[:], swaps, info[k] = scipy.linalg.get_lapack_funcs("getrf", (a,))(a)
+            pivots[k] = swaps + 1
+
+    return factorise
+
+
+def _eig(a):
+    """Always complex, and in another order than NumPy's, as cuSOLVER's may be."""
+    assert gpu.has_geev
+    return tuple(part[..., ::-1].astype(complex) for part in np.linalg.eig(a))
+
+
+def _may_share_memory(x, y):
+    """CuPy's looks no further if the arrays have different `Memory` objects."""
+    return x.allocation is y.allocation and np.may_share_memory(x.contents, y.contents)
+
+
+class Fusion:
+    __module__ = "cupy._core.fusion"
+
+    def __init__(self, func):
+        self.func = func
+
+    def __call__(self, *arguments):
+        return self.func(*arguments)
+
+
+def _fuse(*functions, kernel_name=None):
+    return Fusion(*functions) if functions else Fusion
 
 
 def _device_count():
@@ -115,6 +165,8 @@ def _from_numpy(library, names):
 
 def _modules():
     runtime = SimpleNamespace(getDeviceCount=_device_count, CUDARuntimeError=CUDARuntimeError)
+    runtime.getDevice = lambda: gpu.device
+    batched = {f"{k}getrfBatched": _getrf_batched(t) for k, t in zip("sdcz", "fdFD", strict=True)}
     cuda = _module(
         "cupy.cuda",
         Device=Device,
@@ -125,9 +177,12 @@ def _modules():
         UnownedMemory=UnownedMemory,
         get_current_stream=lambda: gpu.streams[gpu.device],
         runtime=runtime,
+        cublas=SimpleNamespace(**batched),
+        device=SimpleNamespace(get_cublas_handle=lambda: gpu.device),
         nvrtc=Nvrtc(),
     )
     solvers = {k: _silent(getattr(np.linalg, k)) for k in ("cholesky", "eigh", "eigvalsh", "svd")}
+    solvers |= {"eig": _silent(_eig), "eigvals": _silent(lambda a: _eig(a)[0])}
     linalg = _module("cupy.linalg", **solvers, **_from_numpy(np.linalg, "qr norm"))
     fft = _module("cupy.fft", **_from_numpy(np.fft, "fft ifft rfft"), irfft=on_device(_irfft))
     cupy = _module(
@@ -138,7 +193,9 @@ def _modules():
         asarray=asarray,
         asnumpy=lambda x: x.get(),
         get_array_module=lambda *arrays: cupy if ndarray in map(type, arrays) else np,
-        may_share_memory=lambda x, y: np.may_share_memory(x.contents, y.contents),
+        may_share_memory=_may_share_memory,
+        fuse=_fuse,
+        dot=on_device(_dot),
         matmul=on_device(_matmul),
         argsort=on_device(lambda x, axis: np.argsort(x, axis, "stable")),
         float32=np.float32,
@@ -153,8 +210,11 @@ def _modules():
     factors = {"solve_triangular": _solve_triangular, "lu_factor": _lu_factor}
     solving = _module("cupyx.scipy.linalg", **{k: on_device(v) for k, v in factors.items()})
     like_scipy = _module("cupyx.scipy", special=special, linalg=solving)
-    cupyx = _module("cupyx", errstate=errstate, scipy=like_scipy)
-    modules = cupy, cuda, linalg, fft, cupy.random, cupyx, like_scipy, special, solving
+    cusolver = _module("cupyx.cusolver", check_availability=lambda name: gpu.has_geev)
+    at = {"add": np.add.at, "max": np.maximum.at, "min": np.minimum.at}
+    scatters = {f"scatter_{name}": on_device(function) for name, function in at.items()}
+    cupyx = _module("cupyx", errstate=errstate, scipy=like_scipy, **scatters)
+    modules = cupy, cuda, linalg, fft, cupy.random, cupyx, like_scipy, special, solving, cusolver
     return {module.__name__: module for module in modules}
 
 

@@ -1,7 +1,7 @@
 """The "cuda" back end: schedules a graph for a GPU, and runs its kernels through CuPy.
 
-`device` finds CuPy and compiles, `launches` runs a program, and `libraries` calls cuBLAS and its
-kin. Describing a graph needs neither CuPy nor a GPU.
+`device` finds CuPy and compiles, `launches` writes the Python that runs a program, and `libraries`
+calls cuBLAS and its kin. Describing a graph needs neither CuPy nor a GPU.
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from tracejit.ir import Graph
 from tracejit.ops.general import Binding
 from tracejit.ops.primitive import Array
 from tracejit.runtime.cuda.device import processor_count, require_cupy
-from tracejit.runtime.cuda.launches import Code, Launcher
+from tracejit.runtime.cuda.launches import Code, launcher
 from tracejit.runtime.cuda.libraries import host_trips, warn_of_host_trips
 from tracejit.runtime.executable import (
     GENERAL_SCRATCH_BYTES,
@@ -59,14 +59,18 @@ def _binder(graph: Graph, general: Sequence[Layout], target: GpuTarget | None) -
             program, module = _translate(graph, general, chosen)
             if not codes:
                 warn_of_host_trips(program)
-            codes[device, unaligned] = Code.load(graph, program, module)
+            codes[device, unaligned] = Code.load(graph, program, module, chosen)
         return codes[device, unaligned]
 
     def bind(binding: Binding) -> Executable:
         layouts = [layout.bound(binding) for layout in general]
-        launchers: dict[tuple[int, frozenset[int]], Launcher] = {}
+        launchers: dict[tuple[int, frozenset[int]], Executable] = {}
+        latest: Executable | None = None
 
         def run(*inputs: Any) -> tuple[Array, ...] | None:
+            nonlocal latest
+            if latest and (results := latest(*inputs)) is not None:
+                return results
             if not all(map(fits, inputs, layouts)):
                 return None
             devices = {inputs[k].data.device_id for k in arrays}
@@ -75,8 +79,9 @@ def _binder(graph: Graph, general: Sequence[Layout], target: GpuTarget | None) -
             unaligned = frozenset(k for k in arrays if inputs[k].data.ptr % GpuTarget.vector_bytes)
             with cupy.cuda.Device(*devices) as device:
                 if (key := (device.id, unaligned)) not in launchers:
-                    launchers[key] = Launcher(code_for(*key), layouts, binding)
-                return launchers[key].run(inputs)
+                    launchers[key] = launcher(code_for(*key), layouts, binding)
+                latest = found = launchers[key]
+                return found(*inputs)
 
         return run
 

@@ -7,52 +7,80 @@ reports as failed, so that it fails exactly as NumPy's does.
 from __future__ import annotations
 
 import importlib
-import math
+import sys
 import warnings
 from collections.abc import Callable, Sequence
-from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tracejit.errors import PerformanceWarning
-from tracejit.ir import Node, Operation, Source
+from tracejit.ir import ArrayType, Node, Operation, Source
 from tracejit.ops.calls import Callback
 from tracejit.ops.contraction import Contract
 from tracejit.ops.fourier import Fourier
-from tracejit.ops.linalg.eigen import Eigh
+from tracejit.ops.linalg.eigen import Eig, Eigh
 from tracejit.ops.linalg.elimination import LU
 from tracejit.ops.linalg.orthogonal import QR
 from tracejit.ops.linalg.singular import SVD
 from tracejit.ops.linalg.triangular import Cholesky, CholeskyPullback, TriangularSolve
 from tracejit.ops.primitive import Primitive
 from tracejit.ops.sorting import Argsort
+from tracejit.runtime.cuda.elimination import eliminate
 from tracejit.schedule.loop_ir.program import Call, Program, all_steps
 
 Arrays = Sequence[Any]  # CuPy's. A routine's results may also be NumPy's, or numbers
 
-_MOST_ELIMINATIONS = 16  # CuPy factorises a stack one matrix at a time, and waits for each
 
-
-def run(node: Node, operands: Arrays, results: Arrays) -> None:
-    """Fill `results`. The operands stay as they are."""
-    operation, routine = node.operation, _routine(node)
-    if isinstance(operation, Contract):
-        _multiply(operation, *operands, *results)
-        return
-    found = None
+def caller(node: Node) -> Callable[[Arrays], None]:
+    """A function of the operands, which stay as they are, and then the results, which it fills."""
+    operation, routine, count = node.operation, _routine(node), len(node.inputs)
+    asarray = _module("cupy").asarray
+    assert isinstance(operation, Primitive)
     if isinstance(operation, Callback) and operation.on_device:
-        found = operation.call(*operands)
-    elif routine:
-        with suppress(np.linalg.LinAlgError):
-            found = routine(operation, *operands)
-    if found is None:
-        assert isinstance(operation, Primitive)
-        with np.errstate(all="ignore"):
-            found = operation.evaluate(*[x.get() for x in operands])
-    for result, x in zip(results, found, strict=True):
-        if result.size:
-            result[...] = x if type(x) is int else _module("cupy").asarray(x, result.dtype)
+        on_device = operation.call
+    else:
+        on_device = partial(_attempt, routine, operation)
+
+    def call(arrays: Arrays) -> None:
+        operands = arrays[:count]
+        if (found := on_device(*operands)) is None:
+            with np.errstate(all="ignore"):
+                found = operation.evaluate(*[x.get() for x in operands])
+        for result, x in zip(arrays[count:], found, strict=True):
+            if result.size:
+                result[...] = x if type(x) is int else asarray(x, result.dtype)
+
+    return call
+
+
+def _attempt(routine: Callable[..., Arrays] | None, operation: Operation, *operands: Any) -> Any:
+    try:
+        return routine(operation, *operands) if routine else None
+    except np.linalg.LinAlgError:
+        return None
+
+
+def product(node: Node) -> tuple[Callable[..., Any], Callable[[Arrays], Arrays]]:
+    """CuPy's function for a contraction, and what arranges its arrays as `a`, `b` and `out`."""
+    assert isinstance(node.operation, Contract)
+    matrices = node.operation.as_matrices(*[x.shape for x in node.inputs])
+    assert matrices
+    stack, m, n, k = (matrices.batch,) * (matrices.batch > 1), matrices.m, matrices.n, matrices.k
+
+    def shaped(x: Any, rows: int, columns: int, is_transposed: bool) -> Any:
+        if is_transposed:
+            return x.reshape(*stack, columns, rows).swapaxes(-1, -2)
+        return x.reshape(*stack, rows, columns)
+
+    def arrange(arrays: Arrays) -> Arrays:
+        a, b, out = arrays
+        a, b = shaped(a, m, k, matrices.transpose_a), shaped(b, k, n, matrices.transpose_b)
+        return a, b, shaped(out, m, n, False)
+
+    # CuPy's matmul goes through its gufunc layer, which is written in Python.
+    return getattr(_module("cupy"), "matmul" if stack else "dot"), arrange
 
 
 def needs_valid_operands(node: Node) -> bool:
@@ -81,7 +109,7 @@ def warn_of_host_trips(program: Program) -> None:
 
 
 def _module(name: str) -> Any:
-    return importlib.import_module(name)
+    return sys.modules.get(name) or importlib.import_module(name)
 
 
 def _has_elements(node: Node) -> bool:
@@ -90,20 +118,19 @@ def _has_elements(node: Node) -> bool:
 
 def _routine(node: Node) -> Callable[..., Arrays] | None:
     operation = node.operation
-    if isinstance(operation, LU) and math.prod(node.inputs[0].shape[:-2]) > _MOST_ELIMINATIONS:
+    if isinstance(operation, Eig) and not _has_geev():
         return None
     if isinstance(operation, Eigh) and operation.vectors and operation.driver != "evd":
         return None  # cuSOLVER lacks SciPy's other drivers, which choose other signs
     return _ROUTINES.get(type(operation)) if _has_elements(node) else None
 
 
-def _multiply(operation: Contract, a: Any, b: Any, out: Any) -> None:
-    product = operation.as_matrices(a.shape, b.shape)
-    assert product
-    stack, m, n, k = (product.batch,) * (product.batch > 1), product.m, product.n, product.k
-    a = a.reshape(*stack, k, m).swapaxes(-1, -2) if product.transpose_a else a.reshape(*stack, m, k)
-    b = b.reshape(*stack, n, k).swapaxes(-1, -2) if product.transpose_b else b.reshape(*stack, k, n)
-    _module("cupy").matmul(a, b, out=out.reshape(*stack, m, n))
+def _has_geev() -> bool:
+    """cuSOLVER has had it since CUDA 12.6. With no CuPy or no cuSOLVER, a recent one is assumed."""
+    try:
+        return "cupy" not in sys.modules or _module("cupyx.cusolver").check_availability("geev")
+    except ImportError:
+        return True
 
 
 def _argsort(operation: Argsort, x: Any) -> Arrays:
@@ -156,6 +183,16 @@ def _eigh(operation: Eigh, a: Any) -> Arrays:
     return _reporting("eigvalsh", a, side), 1
 
 
+def _eig(operation: Eig, a: Any) -> Arrays:
+    """One matrix at a time, since of a stack CuPy reports only a failure of the last."""
+    found = [_module("cupy").empty(*part) for part in operation.parts(ArrayType(a.shape, a.dtype))]
+    for k in np.ndindex(a.shape[:-2]):
+        parts = _reporting("eig", a[k]) if operation.vectors else [_reporting("eigvals", a[k])]
+        for whole, part in zip(found, parts, strict=True):
+            whole[k] = part
+    return *found, 1
+
+
 def _svd(operation: SVD, a: Any) -> Arrays:
     if not _module("cupy").isfinite(a).all():
         raise np.linalg.LinAlgError  # NumPy's does not converge, and cuSOLVER's may not say so
@@ -168,28 +205,14 @@ def _qr(operation: QR, a: Any) -> Arrays:
     return _module("cupy").linalg.qr(a, "complete" if operation.complete else "reduced")
 
 
-def _eliminate(operation: LU, a: Any) -> Arrays:
-    factorise = _module("cupyx.scipy.linalg").lu_factor
-    packed = _module("cupy").empty(a.shape, a.dtype)
-    swaps, order = np.empty((2, *a.shape[:-1]), np.int64)
-    for k in np.ndindex(a.shape[:-2]):
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", RuntimeWarning)  # a zero pivot is the graph's to judge
-            packed[k], pivots = factorise(a[k], check_finite=False)
-        swaps[k], places = pivots.get(), list(range(a.shape[-1]))
-        for i, j in enumerate(swaps[k]):
-            places[i], places[j] = places[j], places[i]
-        order[k] = places
-    return packed, swaps, order
-
-
 _ROUTINES: dict[type[Operation], Callable[..., Arrays]] = {
     Argsort: _argsort,
     Fourier: _fourier,
     TriangularSolve: _solve_triangular,
     Cholesky: _cholesky,
     CholeskyPullback: _cholesky_pullback,
-    LU: _eliminate,
+    LU: lambda operation, a: eliminate(a),
+    Eig: _eig,
     QR: _qr,
     Eigh: _eigh,
     SVD: _svd,

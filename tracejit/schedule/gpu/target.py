@@ -38,6 +38,9 @@ class GpuTarget(Target):
     # Launches
     block_cost: int = 300_000  # less work than this is not worth a kernel of its own
     looped_cost: int = 4_000_000  # nor this, where it would move a loop or a branch to the host
+    looped_elements: int = 8192  # unless a graph replays the loop, and a stage writes this many
+    fewest_replayed: int = 3  # launches in a CUDA graph
+    most_replayed: int = 50_000
     kernel_buffers: int = 400  # steps are not joined into a kernel with more arguments
 
     # Rewrites
