@@ -6,18 +6,23 @@ import math
 import shlex
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict
-from itertools import product
+from dataclasses import asdict, replace
+from importlib import import_module
+from importlib.util import find_spec
+from itertools import product, zip_longest
 from pathlib import Path
+from time import monotonic
 
-from bench import chart, gpu, machine, rounds, tables
+from bench import gpu, machine, rounds, tables
 from bench.results import Row, combine
-from bench.rounds import Plan, Setting
+from bench.rounds import Job, Plan, Setting
 from bench.systems import BASELINE, OURS, PEERS, SYSTEMS
+from bench.worker import Sample
 from bench.workloads import GROUPS, ROLES, WORKLOADS, select
 from tracejit.runtime.cuda.device import require_cupy
 
 GPU_SIZE = 16.0
+BATCH = 3  # workloads that every system measures before the next, when time is limited
 
 
 def positive(text: str) -> float:
@@ -51,6 +56,7 @@ def make_parser() -> argparse.ArgumentParser:
     option("--gpu", action="store_true", help="every system but NumPy runs on the GPU")
     option("--seconds", type=positive, default=0.5, help="timing in each round (default: 0.5)")
     option("--timeout", type=positive, default=300, help="seconds for a workload (default: 300)")
+    option("--minutes", type=positive, help="stop after this long, with the results so far")
     option("--isolate", action="store_true", help="a fresh process for every workload")
     option("--output", type=Path, default=Path(__file__).parent / "results", help="a folder")
     return parser
@@ -74,6 +80,7 @@ def make_plan(options: argparse.Namespace) -> Plan:
         timeout=options.timeout,
         isolate=options.isolate,
         on_gpu=options.gpu,
+        deadline=monotonic() + 60 * (options.minutes or math.inf),
     )
 
 
@@ -93,6 +100,15 @@ def as_json(rows: list[Row], context: dict[str, str]) -> str:
     return json.dumps({"context": context, "rows": records}, indent=1) + "\n"
 
 
+def in_batches(plan: Plan) -> list[Plan]:
+    """Under a deadline, a few workloads at a time, with the groups taking turns."""
+    if plan.deadline == math.inf:
+        return [plan]
+    groups = [[w for w in plan.workloads if w.group == group] for group in GROUPS]
+    ordered = [w for turn in zip_longest(*groups) for w in turn if w]
+    return [replace(plan, workloads=ordered[k : k + BATCH]) for k in range(0, len(ordered), BATCH)]
+
+
 def main(arguments: Sequence[str]) -> int:
     parser = make_parser()
     options = parser.parse_args(arguments)
@@ -102,16 +118,29 @@ def main(arguments: Sequence[str]) -> int:
     except (ValueError, OSError, ImportError, RuntimeError) as error:
         parser.error(str(error))
 
-    rows = combine(rounds.run(plan))
     context = {"Command": f"{parser.prog} {shlex.join(arguments)}".strip(), **machine.describe()}
     if plan.on_gpu:
         context["GPU"] = gpu.name()
+    samples: dict[Job, list[Sample]] = {}
+
+    def record(job: Job, sample: Sample) -> None:
+        samples.setdefault(job, []).append(sample)
+        rows = combine(samples)
+        (options.output / "results.json").write_text(as_json(rows, context), encoding="utf-8")
+
+    for batch in in_batches(plan):
+        rounds.run(batch, record)
+    if not (rows := combine(samples)):
+        print("The time ran out before anything was measured.", file=sys.stderr)
+        return 1
     report = tables.report(rows, context)
     print(f"\n{report}")
     (options.output / "results.md").write_text(report, encoding="utf-8")
-    (options.output / "results.json").write_text(as_json(rows, context), encoding="utf-8")
-    chart.draw(rows, options.output / "results.png")
-    print(f"Wrote results.md, results.json and results.png in {options.output}")
+    written = "results.md and results.json"
+    if find_spec("matplotlib"):
+        import_module("bench.chart").draw(rows, options.output / "results.png")
+        written = "results.md, results.json and results.png"
+    print(f"Wrote {written} in {options.output}")
     return 0 if all(row.is_sound() for row in rows) else 1
 
 

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from importlib import import_module
 from statistics import median
+from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
@@ -28,10 +29,11 @@ class _Stopwatch:
 
     def __init__(self) -> None:
         self._cupy = import_module("cupy")
-        self._source = self._cupy.zeros((COPIED_BYTES,), "u1")
+        self._source, self._copy = (self._cupy.zeros((COPIED_BYTES,), "u1") for _ in range(2))
 
     def copy(self) -> None:
-        self._source.copy()
+        """The driver's. `ndarray.copy` is a kernel that moves one element for each thread."""
+        self._copy.data.copy_from_device_async(self._source.data, COPIED_BYTES)
 
     def seconds(self, work: Callable[[], Any]) -> float:
         start, stop = self._cupy.cuda.Event(), self._cupy.cuda.Event()
@@ -61,7 +63,10 @@ def kernel_shares(step: Any, placed: tuple[Any, ...]) -> list[dict[str, Any]]:
     def load_timed(*arguments: Any) -> dict[str, Any]:
         return {name: timed(name, kernel) for name, kernel in load(*arguments).items()}
 
-    with mock.patch.object(launches, "load_kernels", load_timed):
+    def launched_singly(cupy: Any, launch: Callable[..., Any]) -> Any:
+        return SimpleNamespace(run=launch)  # no event can be waited for while a graph is captured
+
+    with mock.patch.multiple(launches, load_kernels=load_timed, Replay=launched_singly):
         for _ in range(REPEATS):
             step(*placed)
     listed = re.findall(

@@ -4,12 +4,13 @@ A worker that crashes or hangs costs only the workload that it was on.
 """
 
 import json
+import math
 import os
 import subprocess
 import sys
 import tempfile
 import threading
-from collections import defaultdict
+from collections.abc import Callable
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from itertools import product
@@ -51,6 +52,7 @@ class Plan:
     timeout: float
     isolate: bool = False
     on_gpu: bool = False
+    deadline: float = math.inf  # by `monotonic`
 
     def jobs(self, round_index: int) -> list[Job]:
         """Every other round takes the systems backwards, so that a drift in speed favours none."""
@@ -74,7 +76,9 @@ class Worker:
             self.launch(job.setting, job.system)
         request = {"name": job.workload.name, "size": job.setting.size, "budget": self.plan.budget}
         began = monotonic()
-        watchdog = threading.Timer(self.plan.timeout, self.process.kill)
+        watchdog = threading.Timer(
+            min(self.plan.timeout, self.plan.deadline - began), self.process.kill
+        )
         watchdog.start()
         try:
             with suppress(BrokenPipeError):
@@ -123,17 +127,24 @@ class Worker:
         self.process = self.serving = None
 
 
-def run(plan: Plan) -> dict[Job, list[Sample]]:
-    """Each job's samples, round by round. A job that has failed is not tried again."""
-    samples: dict[Job, list[Sample]] = defaultdict(list)
+def run(plan: Plan, record: Callable[[Job, Sample], None] | None = None) -> dict[Job, list[Sample]]:
+    """Each job's samples, round by round. A job that has failed is not tried again.
+
+    At the deadline it returns what it has. Each sample is given to `record` when it is taken.
+    """
+    samples: dict[Job, list[Sample]] = {}
     with tempfile.TemporaryDirectory() as folder, closing(Worker(Path(folder), plan)) as worker:
         for round_index in range(plan.rounds):
             jobs = plan.jobs(round_index)
             for count, job in enumerate(jobs, 1):
-                if any("error" in sample for sample in samples[job]):
+                if any("error" in sample for sample in samples.get(job, ())):
                     continue
-                sample = worker.measure(job)
-                samples[job].append(sample)
+                sample = worker.measure(job) if monotonic() < plan.deadline else {}
+                if monotonic() >= plan.deadline:
+                    return samples
+                samples.setdefault(job, []).append(sample)
+                if record:
+                    record(job, sample)
                 outcome = sample.get("error") or f"{sample['seconds'] * 1e6:,.1f} us"
                 place = f"round {round_index + 1}/{plan.rounds} [{count}/{len(jobs)}] {job.setting}"
                 line = f"{place}  {job.system:21}{job.workload.name:23}{outcome}"

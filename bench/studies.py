@@ -20,6 +20,7 @@ from bench.beside_numba import nests, passes
 from bench.dialect import Dialect
 from bench.findings import Finding, growth
 from bench.frames import frames
+from bench.gpu_launches import gpu_launches
 from bench.lengths import lengths
 from bench.markdown import number, table
 from bench.products import products
@@ -181,6 +182,7 @@ STUDIES = {
         back_ends,
         solvers,
         frames,
+        gpu_launches,
     )
 }
 

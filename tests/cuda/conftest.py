@@ -1,10 +1,14 @@
 """These tests run on a stand-in for CuPy. With `TRACEJIT_TEST_GPU=1` they run on the real one."""
 
 import sys
+from importlib.util import find_spec
 
 import pytest
 
 from tests.cuda.simulator import stand_in
+
+if stand_in.ON_A_GPU and not find_spec("hypothesis"):  # a cluster's environment may lack it
+    collect_ignore = ["test_programs.py"]
 
 
 @pytest.fixture(autouse=True)

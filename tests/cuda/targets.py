@@ -25,5 +25,6 @@ def small_target(seed):
         library_product_side=3,
         product_terms=(500, 1 << 20)[seed % 5 > 1],
         serial_writes=(8, 256)[seed % 13 > 6],
+        early_check_elements=(1, 1 << 16)[seed % 19 > 12],
         scan_chunk=(7, 1024)[seed % 17 > 8],
     )

@@ -142,9 +142,10 @@ def test_arrays_on_two_devices_are_named(cupy, gpu):
 
 def test_what_would_go_stale_or_leave_the_device_is_refused(cupy):
     x = cupy.asarray(X)
-    for function in (lambda x: x + cupy.random.rand(4), lambda x: cupy.asnumpy(x)):
-        with pytest.raises(tj.TraceError, match=r"calls cupy\.(rand|asnumpy)"):
-            tj.jit(function)(x)
+    with pytest.raises(tj.TraceError, match=r"calls cupy\.rand"):
+        tj.jit(lambda x: x + cupy.random.rand(4))(x)
+    with pytest.raises(tj.TraceError, match="names a device"):
+        tj.jit(lambda x: cupy.cuda.Device(1).__enter__() and x)(x)
     with pytest.raises(tj.TraceError, match="float16"):
         tj.jit(np.sum)(cupy.asarray(X.astype(np.float16)))
 

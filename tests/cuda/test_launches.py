@@ -125,6 +125,7 @@ def test_what_cupy_lacks_is_computed_on_the_host_with_one_warning(cupy):
 def test_a_custom_rule_that_cannot_be_traced_is_called_back_with_cupys_arrays(cupy, backend):
     @tj.custom_vjp
     def airy(x):
+        cupy.cuda.get_current_stream().synchronize()
         return cupy.asarray(scipy.special.airy(cupy.asnumpy(x))[0])
 
     def backward(x, cotangent):

@@ -70,3 +70,28 @@ def test_its_compiler_gives_a_whole_file_of_machine_code_or_else_ptx():
         with pytest.raises(RuntimeError, match="error: "):
             compile_source(cp.cuda.nvrtc, "nonsense", 90)
     """)
+
+
+def test_its_idioms_are_traced_and_its_overlaps_seen():
+    run("""
+        import cupyx
+        from tracejit.tracing.capture.devices import _are_separate
+
+        def at(address):
+            memory = cp.cuda.UnownedMemory(address, 64, None, 0)
+            return cp.ndarray((8,), np.dtype(float), cp.cuda.MemoryPointer(memory, 0))
+
+        assert not cp.may_share_memory(at(4096), at(4152))
+        assert not _are_separate([at(4096)], [at(4152)]) and _are_separate([at(4096)], [at(4160)])
+
+        @cp.fuse()
+        def square(x):
+            return x * x
+
+        def totals(x):
+            found = cp.zeros(2)
+            cupyx.scatter_add(found, cp.array([0, 0, 1]), cp.fuse(cp.negative)(square(x)))
+            return cp.asnumpy(found)
+
+        assert tj.jit(totals)(np.arange(1.0, 4)).tolist() == [-5, -9]
+    """)

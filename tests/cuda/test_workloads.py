@@ -1,5 +1,7 @@
 """The benchmark's workloads: compiled by NVRTC at full size, and run at small and ragged ones."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -12,6 +14,7 @@ from tests.cuda.simulator.nvrtc import ARCHITECTURES, compile_cuda
 from tests.cuda.transfers import download, upload
 from tracejit.runtime.cuda.device import OPTIONS
 
+REGISTERS = r"properties for (kernel_\d+)\n.*\n.*Used (\d+) registers"
 FEW_KERNELS = "rosenbrock", "softmax_cross_entropy", "layer_norm_gelu"
 EACH_WORKLOAD = pytest.mark.parametrize(
     "name",
@@ -35,7 +38,11 @@ def test_the_source_compiles_alone_and_fused_kernels_spill_nothing(name):
     for architecture in ARCHITECTURES:
         for options in ((), OPTIONS):
             compiled = compile_cuda(source, architecture, options)
-            assert len(compiled.count("registers")) == source.count("__global__")
+            used = re.findall(REGISTERS, compiled.log)
+            assert len(used) == source.count("__global__")
+            for kernel, registers in used:  # the blocks that the planner counts on do fit
+                threads, blocks = re.search(rf"__\((\d+), (\d+)\) {kernel}\(", source).groups()
+                assert int(registers) * int(threads) * int(blocks) <= 1 << 16
             if WORKLOADS[name].group == "fused":
                 assert not any(compiled.count("bytes spill stores"))
 
@@ -50,6 +57,11 @@ def test_value_and_gradient_take_at_most_three_kernels(name):
 @pytest.mark.parametrize("name", ["garch", "predator_prey_fit", "lstm"])
 def test_a_loop_with_a_small_state_runs_inside_a_kernel(name):
     assert not any("from the host" in kernel for kernel in explained(name).kernels)
+
+
+def test_a_loop_over_a_large_grid_takes_many_blocks():
+    grids = re.findall(r"from the host: \w+: (\d+) x", "".join(explained("wave_inversion").kernels))
+    assert sum(int(blocks) >= 64 for blocks in grids) == 2  # forward, and backward
 
 
 @EACH_WORKLOAD

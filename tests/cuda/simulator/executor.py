@@ -24,7 +24,7 @@ _WATCHED = [
     "--param=tsan-instrument-func-entry-exit=0",
     "--param=tsan-distinguish-volatile=1",
 ]
-_KERNEL = re.compile(r"__global__ void __launch_bounds__\((\d+), 1\) (\w+)\(([^)]*)\)")
+_KERNEL = re.compile(r"__global__ void __launch_bounds__\((\d+), \d+\) (\w+)\(([^)]*)\)")
 _PARAMETER = re.compile(r"\s*(const )?(\w+)(\*?)(?: __restrict__)? (\w+)(?: /\* (\d+) \*/)?\s*")
 _SHARED = re.compile(r"__shared__ (?:__align__\(\d+\) )?(\w+) (\w+)\[")
 

@@ -69,6 +69,10 @@ class Stream:
             if allocation.stream is self:
                 allocation.stream = None
 
+    @property
+    def done(self):
+        return gpu.awaited == len(gpu.launches)
+
     def wait_event(self, event):
         self.follows = event
 
@@ -120,6 +124,8 @@ class Event:
 
 
 class Device:
+    __module__ = "cupy.cuda.device"
+
     def __init__(self, device=None):
         self.id = gpu.device if device is None else device
         self.compute_capability = gpu.capability

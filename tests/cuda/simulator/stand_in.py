@@ -90,7 +90,9 @@ def _getrf_batched(dtype):
     """cuBLAS's: in place, by columns, with pivots from 1, on a table of addresses."""
 
     def view(address, shape, dtype):
-        memory = UnownedMemory(address, math.prod(shape) * np.dtype(dtype).itemsize, None, gpu.device)
+        memory = UnownedMemory(
+            address, math.prod(shape) * np.dtype(dtype).itemsize, None, gpu.device
+        )
         return ndarray(shape, dtype, MemoryPointer(memory, 0)).contents
 
     def factorise(handle, n, table, lda, pivots, info, count):
@@ -106,9 +108,11 @@ def _getrf_batched(dtype):
 
 
 def _eig(a):
-    """Always complex, and in another order than NumPy's, as cuSOLVER's may be."""
+    """Always complex. CuPy promises no order, so `gpu.backward` reverses NumPy's."""
     assert gpu.has_geev
-    return tuple(part[..., ::-1].astype(complex) for part in np.linalg.eig(a))
+    return tuple(
+        part[..., :: -1 if gpu.backward else 1].astype(complex) for part in np.linalg.eig(a)
+    )
 
 
 def _may_share_memory(x, y):

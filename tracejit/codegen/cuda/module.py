@@ -89,7 +89,8 @@ class _KernelWriter:
             opening.append(f"__shared__ u64 exchange[{kernel.threads}];")
         if kernel.threads > 1:
             opening.append("const int thread = threadIdx.x;")
-        heading = f'extern "C" __global__ void __launch_bounds__({kernel.threads}, 1) {self.name}('
+        bounds = f"__launch_bounds__({kernel.threads}, {kernel.resident})"
+        heading = f'extern "C" __global__ void {bounds} {self.name}('
         parameters = ",".join(f"\n    {each}" for each in self.declared.parameters.values())
         body = [f"  {line}" for line in (*opening, *text.lines)]
         size = f"// Grid: {kernel.blocks}. Block: {kernel.threads}."

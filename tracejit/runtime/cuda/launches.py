@@ -101,7 +101,9 @@ class _Writer:
         if is_early:
             body += ["mark = status.mark()", *self._steps(steps[count:], False)]
         if checks:
-            body.append(f"if unread: status.{'read_at(mark, words)' if is_early else 'read(words)'}")
+            body.append(
+                f"if unread: status.{'read_at(mark, words)' if is_early else 'read(words)'}"
+            )
         results = _listed([f"r{k}" for k in range(len(self._code.results))])
         yield from self._definitions
         yield f"def run({_listed([f'x{k}' for k in range(len(self._layouts))])}):"
@@ -135,7 +137,9 @@ class _Writer:
             if layout.is_array:
                 yield f"data{k} = {x}.data; at{k} = data{k}.ptr"
                 misplaced.append(f"data{k}.device_id != {self._device}")
-                misplaced.append("not " * (k in target.unaligned) + f"at{k} % {target.vector_bytes}")
+                misplaced.append(
+                    "not " * (k in target.unaligned) + f"at{k} % {target.vector_bytes}"
+                )
         yield f"if {' or '.join(misplaced)}: return None"
 
     def _memory(self) -> Lines:
@@ -182,7 +186,9 @@ class _Writer:
         CuPy lets no library be called while a graph is captured.
         """
         inside = list(all_steps([step]))
-        if not all(isinstance(s, Kernel) or (isinstance(s, Repeat) and not s.control) for s in inside):
+        if not all(
+            isinstance(s, Kernel) or (isinstance(s, Repeat) and not s.control) for s in inside
+        ):
             return False
         counters = {s.counter for s in inside if isinstance(s, Repeat)}
         others = (p for p in self._parameters([step]) if p not in counters)
@@ -207,12 +213,17 @@ class _Writer:
         loops = [step for step in all_steps(steps) if isinstance(step, Repeat)]
         traded = list(dict.fromkeys(b for loop in loops for pair in loop.trades for b in pair))
         counters = {loop.counter for loop in loops}
-        passed = [p for p in dict.fromkeys([*self._parameters(steps), *traded]) if p not in counters]
+        passed = [
+            p for p in dict.fromkeys([*self._parameters(steps), *traded]) if p not in counters
+        ]
         # 0.0 equals -0.0, so the bits of a number are part of what a graph is looked up by.
         bits = [f"{self._name(p)}.tobytes()" for p in passed if isinstance(p, Number)]
-        given, moved = (_listed(list(map(self._name, each))) for each in (passed, traded))
+        given, moved = (_listed([*dict.fromkeys(map(self._name, x))]) for x in (passed, traded))
         name, body = f"replay{len(self._definitions)}", list(self._steps(steps, True))
-        self._definitions += [f"def {name}({given} *bits):", *_indented([*body, f"return ({moved})"])]
+        self._definitions += [
+            f"def {name}({given} *bits):",
+            *_indented([*body, f"return ({moved})"]),
+        ]
         self._definitions.append(f"{name} = Replay({name}).run")
         yield f"{moved} = " * bool(traded) + f"{name}({given} {_listed(bits)})"
 
@@ -237,7 +248,9 @@ class _Writer:
     def _repeat(self, repeat: Repeat, is_replayed: bool) -> Lines:
         body = list(self._steps(repeat.body, is_replayed))
         if repeat.trades:
-            sides = (_listed(list(map(self._name, side))) for side in zip(*repeat.trades, strict=True))
+            sides = (
+                _listed(list(map(self._name, side))) for side in zip(*repeat.trades, strict=True)
+            )
             body.append(" = ".join(sides))
         if repeat.counter:
             if repeat.count:

@@ -9,11 +9,12 @@ from dataclasses import replace
 
 from tracejit.ir import dense_strides
 from tracejit.schedule.cpu.accumulators import Accumulator, privatise
-from tracejit.schedule.fuse.nests import Bundle, bundle, loads_of
+from tracejit.schedule.fuse.nests import Bundle, bundle, expressions_of, loads_of
 from tracejit.schedule.fuse.regions import Group
 from tracejit.schedule.gpu.kernels import BlockNest, Kernel
 from tracejit.schedule.gpu.target import WARP, GpuTarget
-from tracejit.schedule.gpu.threads import ThreadBlock, by_distance, owning_variables
+from tracejit.schedule.gpu.threads import ThreadBlock, by_distance, owning_variables, register_words
+from tracejit.schedule.gpu.transposes import find_transpose
 from tracejit.schedule.loop_ir import expressions as ex
 from tracejit.schedule.loop_ir.program import Buffer, Nest, Region, Stage, Tile
 from tracejit.schedule.memory import ALIGNMENT, workspace_of
@@ -90,6 +91,8 @@ def _nests(bundles: Iterable[Bundle], block: ThreadBlock) -> list[BlockNest]:
 
 class _GridPlanner:
     def __init__(self, group: Group, private: Set[Buffer], target: GpuTarget) -> None:
+        self.transpose = find_transpose(group, target)
+        self.copies, group = self.transpose[:2] if self.transpose else ([], group)
         self.target, self.stages, self.placements = target, group.stages, group.placements
         self.private = {buffer for buffer in private if self.placements.get(buffer)}
         self.tiles = tuple(Tile.over(v.extent) for v in self.stages[0].tiled)
@@ -101,23 +104,32 @@ class _GridPlanner:
 
     def plan(self) -> tuple[Kernel, list[Stage]]:
         target = self.target
-        bundles = bundle(self.stages, self.private, target)
+        bundles = self._bundles(self.stages)
         written = dict.fromkeys(stage.buffer for stages in bundles for stage in stages)
         held = [buffer for buffer in written if buffer in self.private]
         heaviest = max(
             bundles, key=lambda stages: (stages[0].size, len(stages)), default=self.stages
         )
-        self._size_tiles(heaviest, sum(buffer.nbytes for buffer in held) / self.cells)
+        if self.transpose:
+            for axis in self.transpose.along, self.transpose.across:
+                self.tiles[axis].size = int(min(self.tiles[axis].extent, WARP))
+        else:
+            self._size_tiles(heaviest, sum(buffer.nbytes for buffer in held) / self.cells)
+        staged = [stage.buffer for stage in self.copies]
+        held += staged
         for buffer in held:
             buffer.window = dict(zip(self.placements[buffer] or (), self.tiles, strict=True))
             buffer.strides = dense_strides(buffer.held_shape)
+            if self.transpose and buffer in staged:
+                self.transpose.lay_out(buffer)
         shared = fit_in_shared(held, target.shared_bytes)
         spilled = [buffer for buffer in held if buffer not in shared]
 
         contested = {buffer for buffer in self.combining if self._is_contested(buffer)}
         copied = [buffer for buffer in self.combining if buffer not in contested]
         count = math.prod(tile.count for tile in self.tiles)
-        passes = pieces(count, self._most_blocks(copied, spilled))
+        resident = self._resident_blocks(bundles, copied, contested)
+        passes = pieces(count, self._most_blocks(resident, copied, spilled))
         parts = pieces(count, passes)
         part = ex.variable(object(), parts)
         stages, accumulators = privatise(self.stages, copied, part)
@@ -125,7 +137,7 @@ class _GridPlanner:
             accumulator.copies.strides = dense_strides(accumulator.copies.shape)
         rows = {accumulator.copies for accumulator in accumulators}
         block = ThreadBlock(target, target.block_threads, self.tiles, passes, rows, contested)
-        nests = _nests(bundle(stages, self.private, target), block)
+        nests = _nests(self._bundles(stages), block)
 
         # What is not held in registers across tiles is touched again by the next tile.
         stored = {
@@ -138,8 +150,24 @@ class _GridPlanner:
         region = Region(with_barriers(nests, reused), self.tiles, parts, part)
         region.workspace = _workspace(spilled, parts)
         self._accumulate(region, accumulators, stored if passes > target.plain_additions else set())
-        kernel = Kernel([region], parts, target.block_threads, shared)
+        kernel = Kernel([region], parts, target.block_threads, shared, resident=resident)
         return kernel, [accumulator.closing() for accumulator in accumulators]
+
+    def _bundles(self, stages: Sequence[Stage]) -> list[Bundle]:
+        """The copies of a transpose are kept apart, or their values would stay in registers."""
+        copies = bundle(self.copies, set(), self.target)
+        return copies + bundle(stages, self.private, self.target)
+
+    def _resident_blocks(
+        self, bundles: Sequence[Bundle], copied: Sequence[Buffer], contested: Set[Buffer]
+    ) -> int:
+        """How many blocks a processor has registers for, judged by a draft of the nests."""
+        target = self.target
+        block = ThreadBlock(target, target.block_threads, self.tiles, 1, set(copied), contested)
+        words = max((sum(register_words(nest)) for nest in _nests(bundles, block)), default=0)
+        cost = max((sum(e.cost for e in expressions_of(each)) for each in bundles), default=0)
+        halvings = max(words // target.crowded_words, cost // target.crowded_cost)
+        return max(1, target.resident_blocks >> halvings)
 
     def _size_tiles(self, heaviest: Bundle, row_bytes: float) -> None:
         """Each gets a power of two, or its whole axis. `row_bytes` are of shared memory."""
@@ -166,10 +194,12 @@ class _GridPlanner:
         large = result.nbytes > self.target.near_cache_bytes
         return (few_terms or large) and not any(stage.fresh for stage in stages)
 
-    def _most_blocks(self, copied: Sequence[Buffer], spilled: Sequence[Buffer]) -> int:
+    def _most_blocks(
+        self, resident: int, copied: Sequence[Buffer], spilled: Sequence[Buffer]
+    ) -> int:
         """Fewer where each block takes memory, which is to stay small beside the work."""
         target = self.target
-        most = target.threads * target.resident_blocks
+        most = target.threads * resident
         if not copied and not spilled:
             return 2 * most
         each = sum(buffer.size for buffer in copied) + sum(b.nbytes // 8 for b in spilled)

@@ -86,7 +86,8 @@ class Kernel:
     """One launch. With several blocks, its steps are tiled regions that need not wait for each
     other. One block may also run loops, branches and checks.
 
-    Buffers in `shared` belong to a block, and those in `local` to a kernel's only thread.
+    Buffers in `shared` belong to a block, and those in `local` to a kernel's only thread. The
+    compiler must leave registers for `resident` blocks to share a processor.
     """
 
     steps: list[Step]
@@ -94,6 +95,7 @@ class Kernel:
     threads: int
     shared: list[Buffer] = field(default_factory=list)
     local: list[Buffer] = field(default_factory=list)
+    resident: int = 1
 
     @cached_property
     def reads(self) -> list[Buffer]:

@@ -1,7 +1,8 @@
 """Cuts a program's outline into kernels.
 
 A large group gets a grid of blocks. Runs of small groups and checks share one block, and so does a
-whole loop or branch with no large group or library call in it. The host drives the other loops.
+whole loop or branch with no large group or library call in it. The host drives the other loops,
+and replays those of a fixed length as CUDA graphs, so there a group counts as large much sooner.
 """
 
 from __future__ import annotations
@@ -25,7 +26,7 @@ from tracejit.schedule.fuse.regions import Group, partition
 from tracejit.schedule.gpu import blocks
 from tracejit.schedule.gpu.kernels import Kernel
 from tracejit.schedule.gpu.target import WARP, GpuTarget
-from tracejit.schedule.loop_ir.program import Buffer, Call, Repeat, Stage, Step
+from tracejit.schedule.loop_ir.program import Branch, Buffer, Call, Repeat, Stage, Step
 from tracejit.schedule.rounding import power_above
 
 
@@ -48,7 +49,7 @@ class _Launches:
         for step, bodies in outline:
             if isinstance(step, Group):
                 self._group(step)
-            elif self._fits_a_block([(step, bodies)]):
+            elif self._fits_a_block([(step, bodies)]) and not self._is_wide_loop([(step, bodies)]):
                 self._wait([(step, bodies)])
             else:
                 self._launch_block()
@@ -91,7 +92,8 @@ class _Launches:
         last = self.steps[-1] if self.steps else None
         if isinstance(last, Kernel) and self._can_share_a_launch(last, kernel):
             steps, shared = last.steps + kernel.steps, last.shared + kernel.shared
-            self.steps[-1] = Kernel(steps, max(last.blocks, kernel.blocks), last.threads, shared)
+            count, resident = max(last.blocks, kernel.blocks), min(last.resident, kernel.resident)
+            self.steps[-1] = Kernel(steps, count, last.threads, shared, resident=resident)
         else:
             self.steps.append(kernel)
         self.uses.subtract(count_uses(group.stages))
@@ -126,6 +128,18 @@ class _Launches:
             if isinstance(step, Group)
             else not isinstance(step, Call) or isinstance(step.node.operation, Check)
             for step in flattened(outline)
+        )
+
+    def _is_wide_loop(self, outline: Outline) -> bool:
+        """Whether it has work for many processors, and a CUDA graph could launch all its passes."""
+        steps, target = list(flattened(outline)), self.target
+        if any(isinstance(step, Repeat | Branch) and step.control for step in steps):
+            return False
+        return any(
+            _work(step.stages) > target.block_cost
+            and max(map(_results, step.stages)) >= target.looped_elements
+            for step in steps
+            if isinstance(step, Group)
         )
 
     def _wait(self, outline: Outline) -> None:
@@ -185,6 +199,10 @@ class _Launches:
 def _steps_in(outline: Outline) -> list[Step]:
     """As they were before grouping."""
     return [s for step, _ in outline for s in (step.stages if isinstance(step, Group) else [step])]
+
+
+def _results(stage: Stage) -> int:
+    return math.prod(v.extent for v in stage.variables if v not in stage.reduced)
 
 
 def _work(stages: Sequence[Stage]) -> int:

@@ -29,7 +29,11 @@ class GpuTarget(Target):
     # Blocks
     block_threads: int = 256
     lone_block_threads: int = 512  # the most for a kernel of one block
-    resident_blocks: int = 4  # on one processor
+    resident_blocks: int = 4  # on one processor, which leaves each thread 64 registers
+    crowded_words: int = (
+        16  # a nest that holds this many gets half the blocks, and twice the registers
+    )
+    crowded_cost: int = 300  # and so does one with this much arithmetic
     tile_elements: int = 4096  # what a tile's largest stage should cover
     tile_shared_bytes: int = 34 * 1024  # more would leave a processor too few blocks
     shared_bytes: int = 42 * 1024  # static shared memory ends at 48 KiB, and joins need some
@@ -47,6 +51,7 @@ class GpuTarget(Target):
     library_product_side: int = 8  # cuBLAS takes products with no side shorter than this,
     product_terms: int = 1 << 20  # and at least this many multiplications
     serial_writes: int = 256  # more writes that may collide are sorted out in parallel
+    early_check_elements: int = 1 << 16  # with an array this large, indices are checked first
     scan_chunk: int = 1024  # longer running reductions are cut into pieces of this length
 
     # Inputs that do not start on a multiple of `vector_bytes`, by position

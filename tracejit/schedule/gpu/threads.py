@@ -45,7 +45,7 @@ class ThreadBlock:
         lasting = [stage for stage in stages if self._may_last(stage)]
         while True:
             nest = _NestPlanner(self, stages, lasting).nest()
-            words = dict(zip(stages, _words(nest), strict=True))
+            words = dict(zip(stages, register_words(nest), strict=True))
             if self._held_words + sum(words[stage] for stage in lasting) <= room:
                 break
             lasting.remove(max(lasting, key=words.__getitem__))
@@ -64,7 +64,7 @@ class ThreadBlock:
         return stage.buffer in self.accumulated and same_places
 
 
-def _words(nest: BlockNest) -> list[int]:
+def register_words(nest: BlockNest) -> list[int]:
     """How many 32-bit registers each stage is held in."""
     words = []
     for stage, (depth, _, compensated) in zip(nest.stages, nest.handlings, strict=True):

@@ -20,6 +20,7 @@ Composite = TypeVar("Composite", bound=Rule)
 
 RULES: dict[Hashable, Rule] = {}
 LOADERS: list[Callable[[], None]] = []  # each imports modules of composites, when a look-up fails
+DEVICE_MEMBERS: dict[str, Rule] = {}  # each gives an attribute of a CuPy array, or else False
 ABSENT: Any = object()  # the default of a parameter for which None means something
 
 # The function of the same name has other arguments, or gives a copy where the method writes.

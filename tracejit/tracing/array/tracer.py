@@ -29,7 +29,7 @@ from tracejit.tracing.array.protocol import (
     Method,
     Tracer,
 )
-from tracejit.tracing.array.registry import call
+from tracejit.tracing.array.registry import DEVICE_MEMBERS, call
 from tracejit.tracing.array.views import ReadOnly, Selection, ViewLink
 from tracejit.tracing.core.refusal import refuse
 from tracejit.tracing.core.stacks import library_call
@@ -42,6 +42,8 @@ PYTHON_TYPES = {"b": bool, "i": int, "f": float, "c": complex}
 
 def _attribute(real_class: type, tracer: Tracer, name: str) -> Any:
     """A method or attribute of an array or NumPy scalar, by its rule."""
+    if name in DEVICE_MEMBERS and (found := DEVICE_MEMBERS[name](tracer)):
+        return found
     if name.startswith("_") or not hasattr(real_class, name):
         raise AttributeError(f"'numpy.{real_class.__name__}' object has no attribute '{name}'")
     member = getattr(np.ndarray, name, None) or getattr(real_class, name)

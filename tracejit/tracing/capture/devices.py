@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import sys
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import TYPE_CHECKING, Any
 
+from tracejit.ir import Value
 from tracejit.ops.devices import is_device_type
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.core.refusal import refuse
@@ -43,5 +43,29 @@ def require_separate(capture: Capture, written: Sequence[Input], others: Sequenc
 
 
 def _are_separate(written: Sequence[Any], others: Sequence[Any]) -> bool:
-    overlaps = sys.modules["cupy"].may_share_memory
-    return not any(overlaps(x, y) for k, x in enumerate(written) for y in (*written[:k], *others))
+    """By address, since `cupy.may_share_memory` misses views that were imported separately."""
+    spans = [_span(x) for x in (*written, *others)]
+    return not any(
+        max(start, other_start) < min(stop, other_stop)
+        for k, (start, stop) in enumerate(spans[: len(written)])
+        for other_start, other_stop in spans[k + 1 :]
+    )
+
+
+def _span(x: Any) -> tuple[int, int]:
+    start = stop = x.data.ptr
+    for n, stride in zip(x.shape, x.strides, strict=True):
+        start, stop = start + min(0, (n - 1) * stride), stop + max(0, (n - 1) * stride)
+    return (start, stop + x.itemsize) if x.size else (0, 0)
+
+
+def origins(value: Value, ends: Container[Value] = ()) -> set[Value]:
+    """The inputs that a value was computed from, and the `ends`, which are not looked behind."""
+    found, seen, pending = set(), {value}, [value]
+    while pending:
+        if (each := pending.pop()).node is None or each in ends:
+            found.add(each)
+        else:
+            pending += (new := set(each.node.inputs) - seen)
+            seen |= new
+    return found

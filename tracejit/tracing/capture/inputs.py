@@ -32,15 +32,17 @@ class Input(NamedTuple):
 
 
 class Inputs(TracePart):
-    """`uploaded` holds the NumPy arrays that the code moves to a device itself."""
+    """`uploaded` holds the inputs behind what the code moves to a device itself. `transfers` has
+    the result of each move, and whether that is on the host."""
 
     def __init__(self, capture: Capture, packs_arguments: bool = True) -> None:
         super().__init__(capture.trace)
-        self._capture, self.packs_arguments = capture, packs_arguments
+        self.capture, self.packs_arguments = capture, packs_arguments
         self.all: list[Input] = []
         self.by_cell: dict[Cell, Input] = {}
         self.row_labels: dict[Value, list[str]] = {}
         self.uploaded: set[Value] = set()
+        self.transfers: dict[Value, bool] = {}
         self.calls_cupy = False
         self._flat: dict[overlaps.Span, tuple[ArrayTracer, Place]] = {}
         self._read_only: list[Place] = []
@@ -50,7 +52,14 @@ class Inputs(TracePart):
     @property
     def on_device(self) -> bool:
         """Whether the arrays read so far are CuPy's, or else the code makes CuPy's of its own."""
-        return bool(self._on_device()) or (self.calls_cupy and not self._left_on_host())
+        return bool(self.on_a_device()) or (self.calls_cupy and not self._left_on_host())
+
+    def is_downloaded(self, value: Value) -> bool:
+        """Whether the code computed it on the host, from what it had fetched from the device."""
+        if not any(self.transfers.values()):
+            return False
+        on_host = self.transfers | {item.value: False for item in self.on_a_device()}
+        return {on_host.get(x) for x in devices.origins(value, on_host)} - {None} == {True}
 
     def small(self, item: Any, place: Place) -> Any:
         """A number, or an array that nothing else refers to. None if no graph can hold it."""
@@ -69,7 +78,7 @@ class Inputs(TracePart):
         return (
             tracer
             if tracer.flavour is Flavour.ARRAY
-            else self._capture.remember(item, place, tracer)
+            else self.capture.remember(item, place, tracer)
         )
 
     def array(self, array: Any, place: Place) -> Any:
@@ -90,37 +99,39 @@ class Inputs(TracePart):
 
     def finish(self) -> list[tuple[Input, Value]]:
         """Complete the script's guards. Gives each array that was written, and its new contents."""
-        script = self._capture.script
+        script = self.capture.script
         for ((kind, *_), _), (packed, codes) in self._packs.items():
             layout = map(script.constant, (kind, *packed.value.type))
             rows = script.call(packs.pack, f"[{', '.join(codes)}]", *layout)
             script.before.append(f"{packed.place.code} = {rows}")
-        if self._capture.trace.hints.compares_identity:
+        if self.capture.trace.hints.compares_identity:
             script.require_distinct([item.place.code for item in self.by_cell.values()])
-        for place in self._read_only if self._capture.has_handler else ():
+        for place in self._read_only if self.capture.has_handler else ():
             script.require(f"not {place.code}.flags.writeable")  # a write may have been caught
         written = [(x, cell.value) for cell, x in self.by_cell.items() if cell.value is not x.value]
         changed = [item for item, _ in written]
         others = [item for cell, item in self.by_cell.items() if cell.value is item.value]
+        if any(self.transfers.values()):  # the code may use NumPy's arrays on what it fetched
+            self.uploaded.update(item.value for item in others)
         self.uploaded.difference_update(item.value for item in changed)
-        devices.require_one_place(self._on_device(), self._left_on_host())
+        devices.require_one_place(self.on_a_device(), self._left_on_host())
         if written and self.on_device:
-            devices.require_separate(self._capture, changed, others)
+            devices.require_separate(self.capture, changed, others)
         elif written:
             self._require_separate(changed, others)
         return written
 
-    def _on_device(self) -> list[Input]:
+    def on_a_device(self) -> list[Input]:
         return [item for item in self.by_cell.values() if is_device_type(type(item.original))]
 
     def _left_on_host(self) -> list[Input]:
         arrays = self.by_cell.values()
-        moved = self.uploaded | {item.value for item in self._on_device()}
+        moved = self.uploaded | {item.value for item in self.on_a_device()}
         return [item for item in arrays if item.value not in moved]
 
     def _require_separate(self, written: list[Input], others: list[Input]) -> None:
         """Guard that no written array shares memory with another. If one does, trace again."""
-        capture, script, groups = self._capture, self._capture.script, (written, others)
+        capture, script, groups = self.capture, self.capture.script, (written, others)
         if not overlaps.are_separate(*[[item.original for item in group] for group in groups]):
             originals = [origin.original for origin in capture.origins.values()]
             spans = overlaps.find_spans([x for x in originals if isinstance(x, np.ndarray)])
@@ -143,10 +154,10 @@ class Inputs(TracePart):
         self.by_cell[tracer.cell] = declared
         if not tracer.writable:
             self._read_only.append(place)
-        return self._capture.remember(array, place, tracer)
+        return self.capture.remember(array, place, tracer)
 
     def _overlapping(self, array: Any, place: Place, span: overlaps.Span) -> Any:
-        capture, script = self._capture, self._capture.script
+        capture, script = self.capture, self.capture.script
         placement = overlaps.placement(array, span.start)
         script.require_type(place, array)
         if span not in self._flat:
@@ -164,7 +175,7 @@ class Inputs(TracePart):
         number, row = divmod(row, packs.capacity(shape))
         if not row:
             rows = np.zeros((packs.capacity(shape), *shape), dtype)
-            at = place._replace(code=self._capture.script.variable(rows))
+            at = place._replace(code=self.capture.script.variable(rows))
             self._packs[kind, number] = self._declare(rows, at), []
         packed, codes = self._packs[kind, number]
         packed.original[row] = item
@@ -181,5 +192,5 @@ class Inputs(TracePart):
         if not is_device_type(type(item)):
             contents = np.asarray(item)
             native = contents.astype(contents.dtype.newbyteorder("="), copy=False)
-        self.all.append(Input(place, self._capture.trace.add_input(native, dependence), item))
+        self.all.append(Input(place, self.capture.trace.add_input(native, dependence), item))
         return self.all[-1]

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tracejit.ir import Value
+from tracejit.ops.devices import on_host
 from tracejit.tracing import trees
 from tracejit.tracing.array import ArrayTracer, Cell, NumberTracer, Tracer, static
 from tracejit.tracing.array.compounds import Compound, Labelled
@@ -114,7 +115,7 @@ class Results(TracePart):
             unwritten, count = commits.count_write(self._script, x.place.code, x.original)
             conditions.append(unwritten)
             writes += [*write_back(self._script, x, new, self._output), count]
-        define = Arrays(capture, self._output).define
+        define = Arrays(capture, self._placed).define
         arrays = [f"{x} = {self._script.constant(y)}.copy()" for x, y in self._wholes.values()]
         for cell, named in self._arrays.items():
             arrays += define(named, self._homes.get(cell))
@@ -286,10 +287,11 @@ class Results(TracePart):
         if type(tracer) is UnionTracer:
             return self._script.call(real_number, *map(self._output, (tracer.wide, tracer.tag)))
         if not isinstance(tracer, ArrayTracer):
-            weak = type(tracer) is NumberTracer
-            return self._output(tracer.value) + (".item()" if weak else "[()]")
+            if type(tracer) is NumberTracer:
+                return f"{self._output(tracer.value)}.item()"
+            return f"{self._placed(tracer.value)}[()]"
         if not self._at_end:
-            return self._output(tracer.value)
+            return self._placed(tracer.value)
         name = self._name(tracer)
         self._arrays[tracer.cell].append((name, tracer))
         return name
@@ -297,6 +299,11 @@ class Results(TracePart):
     def _output(self, value: Value) -> str:
         self.outputs.append(value)
         return f"r{len(self.outputs) - 1}"
+
+    def _placed(self, value: Value) -> str:
+        code = self._output(value)
+        is_downloaded = Inputs.of(self.trace).is_downloaded(value)
+        return self._script.call(on_host, code) if is_downloaded else code
 
     def _listed(self, items: Any) -> str:
         return "".join(f"{self.export(item)}, " for item in items)

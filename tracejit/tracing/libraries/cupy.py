@@ -1,20 +1,26 @@
 """CuPy in traced code. Its functions stand for NumPy's and SciPy's of the same name.
 
-The trace is the same as for NumPy's arrays. All that is noted is whether the call is on a device,
-and so where its results belong.
+The trace is the same as for NumPy's arrays, and a move to the host or back is a plain copy in it.
+All that is noted is whether the call is on a device, and where its results belong.
 """
 
 from __future__ import annotations
 
 import importlib
 import sys
+from functools import partial
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from tracejit import ops
+from tracejit.ir import emit
 from tracejit.ops.devices import is_device_type
-from tracejit.tracing.array import ArrayTracer
+from tracejit.ops.elementwise import Map
+from tracejit.tracing.array import ArrayTracer, NumberTracer, Tracer
+from tracejit.tracing.array.registry import DEVICE_MEMBERS, call
+from tracejit.tracing.capture.devices import origins
 from tracejit.tracing.capture.inputs import Inputs
 from tracejit.tracing.capture.interface import Capture
 from tracejit.tracing.core.refusal import refuse
@@ -27,30 +33,133 @@ _NAMESPACES = {
         for part in ("special", "linalg", "fft", "signal", "stats", "spatial.distance")
     },
 }
+_SCATTERS = {"scatter_add": np.add, "scatter_max": np.maximum, "scatter_min": np.minimum}
+_UPLOADS = np.array, np.asarray, np.asanyarray, np.ascontiguousarray, np.asfortranarray
+
+
+def is_fused(kind: type) -> bool:
+    """Whether this is the class of what `cupy.fuse` makes of a function."""
+    return kind.__name__ == "Fusion" and kind.__module__.startswith("cupy.")
 
 
 def mirror_export(capture: Capture, item: Any) -> Any:
     """One with no counterpart, such as a random draw, is refused when it is called."""
     cupy, inputs = sys.modules["cupy"], Inputs.of(capture.trace)
     if item is cupy.ndarray:
-        return _ArrayClass("ndarray", (), {"capture": capture})
+        return _ArrayClass("ndarray", (), {})
     if item is cupy.get_array_module:
         return lambda *arrays: capture.library(cupy if inputs.on_device else np)
+    if item is cupy.asnumpy:
+        return _as_numpy
+    if item is cupy.fuse:
+        return lambda function=None, **options: function or (lambda function: function)
+    if item is cupy.cuda.Device:
+        return partial(_Device, capture)
+    for name, ufunc in _SCATTERS.items():
+        if item is getattr(sys.modules.get("cupyx"), name, _SCATTERS):
+            return partial(_scatter, ufunc)
     counterpart = None if isinstance(item, ModuleType) else _counterpart(item)
     if counterpart is None:
         return Foreign.of(capture, item, None)
     inputs.calls_cupy, mirror = True, capture.library(counterpart)
-    if counterpart not in (np.array, np.asarray):
-        return mirror
+    return partial(_upload, mirror) if counterpart in _UPLOADS else mirror
 
-    def transfer(a: Any, *args: Any, **kwargs: Any) -> Any:
-        source = inputs.by_cell.get(a.cell) if isinstance(a, ArrayTracer) else None
-        if source and not is_device_type(type(source.original)):
-            inputs.uploaded.add(source.value)
-            a = a.copy()
-        return mirror(a, *args, **kwargs)
 
-    return transfer
+def _scatter(ufunc: np.ufunc, a: Any, slices: Any, value: Any) -> None:
+    call(ufunc.at, a, slices, value)
+
+
+def _upload(convert: Any, a: Any, *args: Any, **kwargs: Any) -> Any:
+    inputs = Inputs.current()
+    if isinstance(a, ArrayTracer):
+        on_host = {item.value for item in inputs.by_cell.values()}
+        on_host -= {item.value for item in inputs.on_a_device()}
+        behind = origins(a.value, inputs.transfers) & on_host
+        inputs.uploaded |= behind
+        if behind or inputs.is_downloaded(a.value):
+            a = _moved(a, to_host=False)
+    return convert(a, *args, **kwargs)
+
+
+def _moved(x: Tracer, to_host: bool) -> ArrayTracer:
+    """A copy in C order. Its value is a new one, which no rule takes for the old."""
+    (value,) = emit(Map("where"), ops.full(x.shape, True, np.bool_), x.value, x.value)
+    Inputs.current().transfers[value] = to_host
+    return ArrayTracer(value)
+
+
+def _is_on_device(x: Any) -> bool:
+    if "cupy" not in sys.modules or not isinstance(x, Tracer) or type(x) is NumberTracer:
+        return False
+    inputs = Inputs.current()
+    if isinstance(x, ArrayTracer) and (given := inputs.by_cell.get(x.cell)):
+        return is_device_type(type(given.original))
+    return inputs.on_device and not inputs.is_downloaded(x.value)
+
+
+def _get(
+    x: Tracer, stream: Any = None, order: str = "C", out: Any = None, blocking: Any = 1
+) -> Any:
+    if out is not None or order != "C":
+        refuse(
+            "copies a CuPy array to the host with `out` or `order`", "Call `get()` without them."
+        )
+    return _moved(x, to_host=True)
+
+
+def _as_numpy(a: Any, *args: Any, **kwargs: Any) -> Any:
+    if _is_on_device(a):
+        return _get(a, *args, **kwargs)
+    return call(np.asarray, a, order=kwargs.get("order", "C"))
+
+
+class _Device:
+    """Stands for the device that the call runs on, which is current already."""
+
+    def __init__(self, capture: Capture, device: Any = None) -> None:
+        self._capture = capture
+        if not isinstance(device, _Device) and device is not ... and device != self.id:
+            refuse(
+                "names a device that may not be its arrays'",
+                "Use `x.device`, or choose the device outside the compiled function.",
+            )
+
+    @property
+    def id(self) -> int:
+        for given in Inputs.of(self._capture.trace).on_a_device():
+            number = given.original.data.device_id
+            self._capture.script.require(f"{given.place.code}.data.device_id == {number}")
+            return number
+        refuse("asks for the device of a call that is given no CuPy array", "Pass it one.")
+
+    def __enter__(self) -> _Device:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        pass
+
+    def __eq__(self, other: object) -> bool:
+        if type(other) is not _Device and not isinstance(other, str | int | None):
+            refuse("compares its arrays' device with another object", "Compare their `id`s.")
+        return type(other) is _Device
+
+    def __hash__(self) -> int:
+        return self.id
+
+    def __int__(self) -> int:
+        return self.id
+
+    def __repr__(self) -> str:
+        return f"<CUDA Device {self.id}>"
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        refuse(f"uses `{name}` of a CuPy device", "Do that outside the compiled function.")
+
+
+DEVICE_MEMBERS["get"] = lambda x: _is_on_device(x) and partial(_get, x)
+DEVICE_MEMBERS["device"] = lambda x: _is_on_device(x) and _Device(Inputs.current().capture, ...)
 
 
 def _counterpart(item: Any) -> Any:
@@ -65,10 +174,8 @@ def _counterpart(item: Any) -> Any:
 class _ArrayClass(type):
     """Of the mirror of `cupy.ndarray`, which a traced array is an instance of on a device."""
 
-    capture: Capture
-
     def __instancecheck__(cls, instance: Any) -> bool:
-        return isinstance(instance, ArrayTracer) and Inputs.of(cls.capture.trace).on_device
+        return isinstance(instance, ArrayTracer) and _is_on_device(instance)
 
     def __call__(cls, /, *args: Any, **kwargs: Any) -> Any:
         refuse("calls cupy.ndarray", "Use cupy.empty.")

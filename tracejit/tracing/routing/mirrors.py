@@ -28,7 +28,7 @@ from tracejit.tracing.capture.tables import ABSENT
 from tracejit.tracing.core.state import Trace
 from tracejit.tracing.core.user_code import is_user_module
 from tracejit.tracing.labelled import calls as labelled
-from tracejit.tracing.libraries import exports, policy
+from tracejit.tracing.libraries import cupy, exports, policy
 from tracejit.tracing.routing import wrappers
 from tracejit.tracing.routing.numba_helpers import mirror_numba
 
@@ -71,6 +71,9 @@ class Mirrors(Capture):
             return functions.clone_function(self, item, place)
         if kind in (MethodType, BuiltinFunctionType) and exports.is_bound(item):
             return wrappers.mirror_method(self, item, place)
+        if cupy.is_fused(kind):
+            self.script.require_type(place, item)
+            return self.mirror_attribute(place, "func", item.func)
         if (rebuilt := wrappers.mirror_wrapper(self, item, place)) is not ABSENT:
             self.remember(item, place, rebuilt)
             wrappers.mirror_attributes(self, item, place, rebuilt)
