@@ -17,7 +17,7 @@ import numpy as np
 
 from tracejit.errors import PerformanceWarning
 from tracejit.ir import ArrayType, Node, Operation, Source
-from tracejit.ops.calls import Callback
+from tracejit.ops.calls import Callback, Untraced
 from tracejit.ops.contraction import Contract
 from tracejit.ops.fourier import Fourier
 from tracejit.ops.linalg.eigen import Eig, Eigh
@@ -93,12 +93,21 @@ def host_trips(program: Program) -> dict[Source | None, str]:
     """A note for each line whose operation is always evaluated on the host."""
     nodes = [step.node for step in all_steps(program.steps) if isinstance(step, Call)]
     return {
-        node.source: f"{node.source or 'The function'} needs {type(node.operation).__name__} "
+        node.source: f"{node.source or 'The function'} needs {_title(node.operation)} "
         "computed on the host, so each call waits for the GPU and copies arrays both ways"
         for node in nodes
         if _has_elements(node) and not _routine(node)
-        if not isinstance(node.operation, Contract | Callback)  # a callback gives its own warning
+        if not isinstance(node.operation, Contract) and not _warns_itself(node.operation)
     }
+
+
+def _title(operation: Operation) -> str:
+    return operation.name if isinstance(operation, Callback) else type(operation).__name__
+
+
+def _warns_itself(operation: Operation) -> bool:
+    """A callback to the user's code does. One to a solver of SciPy's does not."""
+    return isinstance(operation, Untraced) or (isinstance(operation, Callback) and operation.on_device)
 
 
 def warn_of_host_trips(program: Program) -> None:
