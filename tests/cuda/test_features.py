@@ -52,6 +52,7 @@ ON_THE_DEVICE = {
     "special formulas": lambda x: np.sum(special.gammaln(x) + special.erfcx(x) + special.i0e(x)),
     "distribution": lambda x: stats.norm.logcdf(x[1:], x[0]).sum(),
     "stiff ODE": lambda x: decay(x, "Radau"),
+    "brentq": lambda x: optimize.brentq(lambda y: y**3 - x[0], 0, 2),
     "data frame": grouped,
 }
 ON_THE_HOST = {
@@ -60,7 +61,6 @@ ON_THE_HOST = {
     "spsolve": lambda x: sparse_linalg.spsolve(stiffness(x), x).sum(),
     "cg": lambda x: sparse_linalg.cg(stiffness(x), x, rtol=1e-12)[0].sum(),
     "fsolve": lambda x: optimize.fsolve(lambda y: y**3 - x, np.ones(6)).sum(),
-    "brentq": lambda x: optimize.brentq(lambda y: y**3 - x[0], 0, 2),
     "minimize": lambda x: optimize.minimize(lambda y: np.sum(np.cosh(y - x)), np.ones(6)).x.sum(),
     "quad": lambda x: integrate.quad(lambda t: np.exp(-x[0] * t * t), 0, x[1])[0],
     "SciPy's special functions": lambda x: special.airy(x)[0].sum(),

@@ -42,6 +42,24 @@ def test_what_is_computed_from_a_host_array_can_be_uploaded(cupy):
         assert_same(download(cupy, step(cupy.asarray(X))), expected)
         table += 1
     assert step.cache_info().misses == 1
+    ends = tj.jit(lambda x: x[0, :2] * cupy.asarray(a=[table[0], table[3]]), backend="numpy")
+    assert_same(ends(cupy.asarray(X)).get(), X[0, :2] * table[::3])
+
+
+def test_asarray_copies_numpys_arrays_and_shares_cupys(cupy):
+    table = np.arange(4.0)
+
+    def step(x):
+        filled = cupy.zeros(4)
+        filled[1] = table[1]
+        on_device = [x, x[0] * 2, filled, filled + 1, cupy.ones(4) * 2, cupy.asarray(table) * 2]
+        on_host = [table, table * 2, np.zeros(4), x.get(), x.get() * 2]
+        for each in (*on_device, *on_host):
+            cupy.asarray(each)[...] = 7
+        return [each.max() == each.min() == 7 for each in (*on_device, *on_host)]
+
+    written = tj.jit(step, backend="numpy")(cupy.asarray(X))
+    assert list(map(bool, written)) == [True] * 6 + [False] * 5
 
 
 def test_what_is_fetched_is_numpys_until_it_is_uploaded_again(cupy):

@@ -38,3 +38,16 @@ def test_reads_along_rows_are_not_staged():
     x = np.ones((500, 500))
     for function in (lambda x: 2 * x.T, lambda x: x + x[:, :1] * x[0]):
         assert ", 0 B shared" in tj.jit(function, backend="cuda").explain(x).kernels[0]
+
+
+@pytest.mark.slow
+def test_code_that_is_shared_among_lengths_stages_and_checks_too(cupy):
+    def function(x, rows):
+        return x.T.copy() + x[rows[0]][:, None]
+
+    step = tj.jit(function)
+    for n in (420, 433, 450, 401):
+        x, rows = RNG.normal(size=(n, 300)), np.array([n - 1])
+        assert_same(step(*upload(cupy, (x, rows))).get(), function(x, rows))
+        with pytest.raises(IndexError, match=f"index {n} is out"):
+            step(*upload(cupy, (x, rows + 1)))

@@ -107,7 +107,9 @@ def _title(operation: Operation) -> str:
 
 def _warns_itself(operation: Operation) -> bool:
     """A callback to the user's code does. One to a solver of SciPy's does not."""
-    return isinstance(operation, Untraced) or (isinstance(operation, Callback) and operation.on_device)
+    return isinstance(operation, Untraced) or (
+        isinstance(operation, Callback) and operation.on_device
+    )
 
 
 def warn_of_host_trips(program: Program) -> None:

@@ -32,8 +32,12 @@ class Input(NamedTuple):
 
 
 class Inputs(TracePart):
-    """`uploaded` holds the inputs behind what the code moves to a device itself. `transfers` has
-    the result of each move, and whether that is on the host."""
+    """Where the code uses CuPy:
+
+    uploaded      The inputs behind what it moves to a device itself.
+    transfers     What it has moved, or made with CuPy's functions, and whether that is on the host.
+    device_cells  The memory of the arrays that CuPy's functions gave.
+    """
 
     def __init__(self, capture: Capture, packs_arguments: bool = True) -> None:
         super().__init__(capture.trace)
@@ -43,6 +47,7 @@ class Inputs(TracePart):
         self.row_labels: dict[Value, list[str]] = {}
         self.uploaded: set[Value] = set()
         self.transfers: dict[Value, bool] = {}
+        self.device_cells: set[Cell] = set()
         self.calls_cupy = False
         self._flat: dict[overlaps.Span, tuple[ArrayTracer, Place]] = {}
         self._read_only: list[Place] = []
@@ -54,11 +59,17 @@ class Inputs(TracePart):
         """Whether the arrays read so far are CuPy's, or else the code makes CuPy's of its own."""
         return bool(self.on_a_device()) or (self.calls_cupy and not self._left_on_host())
 
+    def places(self) -> dict[Value, bool]:
+        """The values whose place is known, and whether it is the host."""
+        given = {c: x for c, x in self.by_cell.items() if is_device_type(type(x.original))}
+        held = [x.value for x in given.values()] + [c.value for c in (*given, *self.device_cells)]
+        return dict.fromkeys(held, False) | self.transfers
+
     def is_downloaded(self, value: Value) -> bool:
         """Whether the code computed it on the host, from what it had fetched from the device."""
         if not any(self.transfers.values()):
             return False
-        on_host = self.transfers | {item.value: False for item in self.on_a_device()}
+        on_host = self.places()
         return {on_host.get(x) for x in devices.origins(value, on_host)} - {None} == {True}
 
     def small(self, item: Any, place: Place) -> Any:

@@ -18,6 +18,7 @@ from tracejit import ops
 from tracejit.ir import emit
 from tracejit.ops.devices import is_device_type
 from tracejit.ops.elementwise import Map
+from tracejit.tracing import trees
 from tracejit.tracing.array import ArrayTracer, NumberTracer, Tracer
 from tracejit.tracing.array.registry import DEVICE_MEMBERS, call
 from tracejit.tracing.capture.devices import origins
@@ -62,23 +63,41 @@ def mirror_export(capture: Capture, item: Any) -> Any:
     if counterpart is None:
         return Foreign.of(capture, item, None)
     inputs.calls_cupy, mirror = True, capture.library(counterpart)
-    return partial(_upload, mirror) if counterpart in _UPLOADS else mirror
+    if not callable(counterpart) or isinstance(counterpart, type | np.ufunc):
+        return mirror
+
+    def on_device(*args: Any, **kwargs: Any) -> Any:
+        if any(counterpart is convert for convert in _UPLOADS):
+            args = *[kwargs.pop(name) for name in ("a", "obj") if name in kwargs], *args
+            args = *[_uploaded(inputs, a) for a in args[:1]], *args[1:]
+        result = mirror(*args, **kwargs)
+        for x in result if isinstance(result, tuple | list) else [result]:
+            if isinstance(x, ArrayTracer) and x.cell not in inputs.by_cell:
+                inputs.device_cells.add(x.cell)
+                inputs.transfers.setdefault(x.cell.value, False)
+        return result
+
+    return on_device
 
 
 def _scatter(ufunc: np.ufunc, a: Any, slices: Any, value: Any) -> None:
     call(ufunc.at, a, slices, value)
 
 
-def _upload(convert: Any, a: Any, *args: Any, **kwargs: Any) -> Any:
-    inputs = Inputs.current()
-    if isinstance(a, ArrayTracer):
-        on_host = {item.value for item in inputs.by_cell.values()}
-        on_host -= {item.value for item in inputs.on_a_device()}
-        behind = origins(a.value, inputs.transfers) & on_host
-        inputs.uploaded |= behind
-        if behind or inputs.is_downloaded(a.value):
-            a = _moved(a, to_host=False)
-    return convert(a, *args, **kwargs)
+def _uploaded(inputs: Inputs, a: Any) -> Any:
+    """A copy of an array of NumPy's. One of CuPy's stays itself, so a write shows in both names."""
+    places = inputs.places()
+    if not isinstance(a, ArrayTracer):
+        for x in trees.walk(a):
+            inputs.uploaded |= origins(x.value, places) if isinstance(x, Tracer) else set()
+        return a
+    behind = origins(a.value, places)
+    given = inputs.by_cell.get(a.cell)
+    if given and is_device_type(type(given.original)):
+        return a
+    inputs.uploaded |= behind
+    is_there = a.cell in inputs.device_cells or False in map(places.get, behind)
+    return a if is_there and not given else _moved(a, to_host=False)
 
 
 def _moved(x: Tracer, to_host: bool) -> ArrayTracer:
