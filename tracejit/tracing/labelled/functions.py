@@ -16,7 +16,7 @@ from tracejit.tracing.core.stacks import public_name
 from tracejit.tracing.core.state import outside_trace
 from tracejit.tracing.labelled import arithmetic, kinds, masked, reductions
 from tracejit.tracing.labelled.alignment import are_equal, labels, shape_of
-from tracejit.tracing.labelled.columns import Unfit
+from tracejit.tracing.labelled.columns import Unfit, usually
 from tracejit.tracing.labelled.conversions import to_array
 from tracejit.tracing.labelled.data import Datum, leaves, mapped
 from tracejit.tracing.labelled.kinds import TABLES, Kind
@@ -172,6 +172,11 @@ def _on_arrays(function: Any, proceed: Callable[..., Any], /, *args: Any, **kwar
     """Most functions begin with np.asarray. A trial on samples shows whether this one does."""
     given = [x for x in leaves((args, kwargs)) if is_stand_in(x)]
     arrays = as_arrays((args, kwargs), lifted((args, kwargs)) is None)
+    # These copy a mask that happens to fit the result, so are plain only where none is set.
+    is_product = function in (np.dot, np.linalg.solve) and all(x._kind is Kind.MASKED for x in given)
+    if is_product and all(usually(~masked.split(x)[1].any()) for x in given):
+        product = proceed(*arrays[0], **arrays[1])
+        return masked.masked(product, None, *given) if product.ndim else product
     trial = _trial(function, args, kwargs, given)
     result, kind = proceed(*arrays[0], **arrays[1]), kinds.kind_of(trial)
     if kind is Kind.OTHER or not isinstance(result, Tracer):
