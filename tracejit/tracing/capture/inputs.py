@@ -41,7 +41,7 @@ class Inputs(TracePart):
 
     def __init__(self, capture: Capture, packs_arguments: bool = True) -> None:
         super().__init__(capture.trace)
-        self.capture, self.packs_arguments = capture, packs_arguments
+        self._capture, self.packs_arguments = capture, packs_arguments
         self.all: list[Input] = []
         self.by_cell: dict[Cell, Input] = {}
         self.row_labels: dict[Value, list[str]] = {}
@@ -58,6 +58,14 @@ class Inputs(TracePart):
     def on_device(self) -> bool:
         """Whether the arrays read so far are CuPy's, or else the code makes CuPy's of its own."""
         return bool(self.on_a_device()) or (self.calls_cupy and not self._left_on_host())
+
+    def device_number(self) -> int:
+        """Of the device that the arrays are on. It is guarded."""
+        for given in self.on_a_device():
+            number = given.original.data.device_id
+            self._capture.script.require(f"{given.place.code}.data.device_id == {number}")
+            return number
+        refuse("asks for the device of a call that is given no CuPy array", "Pass it one.")
 
     def places(self) -> dict[Value, bool]:
         """The values whose place is known, and whether it is the host."""
@@ -89,7 +97,7 @@ class Inputs(TracePart):
         return (
             tracer
             if tracer.flavour is Flavour.ARRAY
-            else self.capture.remember(item, place, tracer)
+            else self._capture.remember(item, place, tracer)
         )
 
     def array(self, array: Any, place: Place) -> Any:
@@ -110,14 +118,14 @@ class Inputs(TracePart):
 
     def finish(self) -> list[tuple[Input, Value]]:
         """Complete the script's guards. Gives each array that was written, and its new contents."""
-        script = self.capture.script
+        script = self._capture.script
         for ((kind, *_), _), (packed, codes) in self._packs.items():
             layout = map(script.constant, (kind, *packed.value.type))
             rows = script.call(packs.pack, f"[{', '.join(codes)}]", *layout)
             script.before.append(f"{packed.place.code} = {rows}")
-        if self.capture.trace.hints.compares_identity:
+        if self._capture.trace.hints.compares_identity:
             script.require_distinct([item.place.code for item in self.by_cell.values()])
-        for place in self._read_only if self.capture.has_handler else ():
+        for place in self._read_only if self._capture.has_handler else ():
             script.require(f"not {place.code}.flags.writeable")  # a write may have been caught
         written = [(x, cell.value) for cell, x in self.by_cell.items() if cell.value is not x.value]
         changed = [item for item, _ in written]
@@ -127,7 +135,7 @@ class Inputs(TracePart):
         self.uploaded.difference_update(item.value for item in changed)
         devices.require_one_place(self.on_a_device(), self._left_on_host())
         if written and self.on_device:
-            devices.require_separate(self.capture, changed, others)
+            devices.require_separate(self._capture, changed, others)
         elif written:
             self._require_separate(changed, others)
         return written
@@ -142,7 +150,7 @@ class Inputs(TracePart):
 
     def _require_separate(self, written: list[Input], others: list[Input]) -> None:
         """Guard that no written array shares memory with another. If one does, trace again."""
-        capture, script, groups = self.capture, self.capture.script, (written, others)
+        capture, script, groups = self._capture, self._capture.script, (written, others)
         if not overlaps.are_separate(*[[item.original for item in group] for group in groups]):
             originals = [origin.original for origin in capture.origins.values()]
             spans = overlaps.find_spans([x for x in originals if isinstance(x, np.ndarray)])
@@ -165,10 +173,10 @@ class Inputs(TracePart):
         self.by_cell[tracer.cell] = declared
         if not tracer.writable:
             self._read_only.append(place)
-        return self.capture.remember(array, place, tracer)
+        return self._capture.remember(array, place, tracer)
 
     def _overlapping(self, array: Any, place: Place, span: overlaps.Span) -> Any:
-        capture, script = self.capture, self.capture.script
+        capture, script = self._capture, self._capture.script
         placement = overlaps.placement(array, span.start)
         script.require_type(place, array)
         if span not in self._flat:
@@ -186,7 +194,7 @@ class Inputs(TracePart):
         number, row = divmod(row, packs.capacity(shape))
         if not row:
             rows = np.zeros((packs.capacity(shape), *shape), dtype)
-            at = place._replace(code=self.capture.script.variable(rows))
+            at = place._replace(code=self._capture.script.variable(rows))
             self._packs[kind, number] = self._declare(rows, at), []
         packed, codes = self._packs[kind, number]
         packed.original[row] = item
@@ -203,5 +211,5 @@ class Inputs(TracePart):
         if not is_device_type(type(item)):
             contents = np.asarray(item)
             native = contents.astype(contents.dtype.newbyteorder("="), copy=False)
-        self.all.append(Input(place, self.capture.trace.add_input(native, dependence), item))
+        self.all.append(Input(place, self._capture.trace.add_input(native, dependence), item))
         return self.all[-1]

@@ -55,7 +55,7 @@ def mirror_export(capture: Capture, item: Any) -> Any:
     if item is cupy.fuse:
         return lambda function=None, **options: function or (lambda function: function)
     if item is cupy.cuda.Device:
-        return partial(_Device, capture)
+        return _Device
     for name, ufunc in _SCATTERS.items():
         if item is getattr(sys.modules.get("cupyx"), name, _SCATTERS):
             return partial(_scatter, ufunc)
@@ -135,8 +135,7 @@ def _as_numpy(a: Any, *args: Any, **kwargs: Any) -> Any:
 class _Device:
     """Stands for the device that the call runs on, which is current already."""
 
-    def __init__(self, capture: Capture, device: Any = None) -> None:
-        self._capture = capture
+    def __init__(self, device: Any = None) -> None:
         if not isinstance(device, _Device) and device is not ... and device != self.id:
             refuse(
                 "names a device that may not be its arrays'",
@@ -145,11 +144,7 @@ class _Device:
 
     @property
     def id(self) -> int:
-        for given in Inputs.of(self._capture.trace).on_a_device():
-            number = given.original.data.device_id
-            self._capture.script.require(f"{given.place.code}.data.device_id == {number}")
-            return number
-        refuse("asks for the device of a call that is given no CuPy array", "Pass it one.")
+        return Inputs.current().device_number()
 
     def __enter__(self) -> _Device:
         return self
@@ -178,7 +173,7 @@ class _Device:
 
 
 DEVICE_MEMBERS["get"] = lambda x: _is_on_device(x) and partial(_get, x)
-DEVICE_MEMBERS["device"] = lambda x: _is_on_device(x) and _Device(Inputs.current().capture, ...)
+DEVICE_MEMBERS["device"] = lambda x: _is_on_device(x) and _Device(...)
 
 
 def _counterpart(item: Any) -> Any:
