@@ -124,14 +124,14 @@ def test_strides_that_follow_the_length(view, compilations):
         return x * x.sum(0), x.max(1)
 
     compiled = tj.jit(f)
-    for n in (20, 31, 27, 100):
+    for n in (40, 51, 47, 100):
         assert_agrees(f, lambda n=n: [view(arguments(n)[1])], compiled=compiled)
     assert len(compilations) == 2
 
 
 def test_a_second_axis_may_start_to_vary(compilations):
     f = tj.jit(lambda x, y: x @ y)
-    for m, n in [(20, 20), (21, 20), (22, 20), (23, 23), (30, 25), (24, 40), (40, 40), (20, 27)]:
+    for m, n in [(20, 20), (21, 20), (22, 20), (23, 23), (30, 25), (24, 31), (31, 31), (20, 27)]:
         x, y = np.cos(np.arange(m * n)).reshape(m, n), np.arange(n * 1.0)
         assert_same(f(x, y), x @ y)
     assert len(compilations) == 3

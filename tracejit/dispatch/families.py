@@ -20,8 +20,8 @@ from tracejit.runtime.executable import Binder, Executable, Layout
 from tracejit.transforms.generalising import Dissection, Pattern, dissect
 
 MAX_FAMILIES = 128
-_SMALLEST_CLASS = 16
-_CLASS_RATIOS = 8, 2  # the second is for code whose scratch would be too large with the first
+_SMALLEST_CLASS = 32
+_CLASS_RATIOS = 16, 2  # the second is for code whose scratch would be too large with the first
 _CLOSE_FITS = 12  # of one pattern. Several lengths that vary apart would have no end of classes
 _WIDENINGS = 32
 

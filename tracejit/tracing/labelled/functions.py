@@ -173,7 +173,9 @@ def _on_arrays(function: Any, proceed: Callable[..., Any], /, *args: Any, **kwar
     given = [x for x in leaves((args, kwargs)) if is_stand_in(x)]
     arrays = as_arrays((args, kwargs), lifted((args, kwargs)) is None)
     # These copy a mask that happens to fit the result, so are plain only where none is set.
-    is_product = function in (np.dot, np.linalg.solve) and all(x._kind is Kind.MASKED for x in given)
+    is_product = function in (np.dot, np.linalg.solve) and all(
+        x._kind is Kind.MASKED for x in given
+    )
     if is_product and all(usually(~masked.split(x)[1].any()) for x in given):
         product = proceed(*arrays[0], **arrays[1])
         return masked.masked(product, None, *given) if product.ndim else product
