@@ -2,7 +2,6 @@
 
 import importlib
 import os
-import zlib
 from pathlib import Path
 
 import numpy as np
@@ -22,12 +21,17 @@ FAMILIES = {
     for path in sorted(Path(__file__).with_name("rows").glob("[a-z]*.py"))
 }
 STEP = 1e-5
-NUMBA_EVERY = int(os.environ.get("TRACEJIT_NUMBA_EVERY", "60"))  # 1 runs every row on Numba
+# The slowest checks take only these rows, unless TRACEJIT_ALL_ROWS is set.
+SAMPLE = {"ptp", "argsort", "erf", "rfft", "roll", "bincount"}
 
 
 def rows(wanted=lambda row: True):
     chosen = [(family, row) for family, found in FAMILIES.items() for row in found if wanted(row)]
     return pytest.mark.parametrize("row", [pytest.param(r, id=f"{f}-{r.name}") for f, r in chosen])
+
+
+def is_sampled(row):
+    return row.name in SAMPLE or bool(os.environ.get("TRACEJIT_ALL_ROWS"))
 
 
 def floating(row):
@@ -201,7 +205,7 @@ def test_cpu(row, backend="cpu"):
 
 
 @pytest.mark.slow
-@rows(lambda row: zlib.crc32(row.name.encode()) % NUMBA_EVERY == 0)
+@rows(is_sampled)
 def test_numba(row):
     test_cpu(row, "numba")
 
@@ -217,7 +221,7 @@ def test_the_checks_notice_a_wrong_value_and_a_wrong_derivative():
 
 
 @pytest.mark.slow
-@rows(lambda row: row.samples() and zlib.crc32(row.name.encode()) % 50 == 0)
+@rows(lambda row: row.samples() and is_sampled(row))
 def test_siblings(row, monkeypatch):
     """Five calls on arrays of their own are computed as stacks, here by the interpreter."""
     for module in (siblings, stacked):

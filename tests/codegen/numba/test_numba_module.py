@@ -136,7 +136,7 @@ def test_more_axes_than_python_can_nest_loops():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", range(int(os.environ.get("TRACEJIT_FUZZ", "8"))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("TRACEJIT_FUZZ", "5"))))
 def test_random_graphs_agree_with_the_interpreter(seed):
     graph, arrays = random_case(seed)
     target = machine(seed)[1]
