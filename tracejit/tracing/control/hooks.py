@@ -64,7 +64,8 @@ def negate(test: Any) -> Any:
 
 def element(items: Any, index: Any) -> Any:
     is_position = type(index) is NumberTracer and index.dtype.kind == "i"
-    if is_position and type(items) in (list, tuple, containers.CapturedList):
+    has_numbers = type(items) is containers.CapturedList and items.has_rows()
+    if is_position and not has_numbers and type(items) in (list, tuple, containers.CapturedList):
         held = seen(items).data if type(items) is containers.CapturedList else seen(items)
         has_arrays = bool(held) and type(held[0]) is ArrayTracer
         if has_arrays and varies(index.value) and (table := Groups.table_of(held)):
