@@ -20,6 +20,7 @@ from bench.beside_numba import nests, passes
 from bench.dialect import Dialect
 from bench.findings import Finding, growth
 from bench.frames import frames
+from bench.gallery import gallery
 from bench.gpu_launches import gpu_launches
 from bench.lengths import lengths
 from bench.markdown import number, table
@@ -182,6 +183,7 @@ STUDIES = {
         back_ends,
         solvers,
         frames,
+        gallery,
         gpu_launches,
     )
 }

@@ -1,4 +1,4 @@
-"""Wall-clock time of a call."""
+"""The time of a call."""
 
 import statistics
 import timeit
@@ -10,10 +10,17 @@ SHORTEST_BATCH = 0.005
 FEWEST_BATCHES = 3
 
 
-def warm_seconds(step: Callable[..., Any], arguments: tuple[Any, ...], budget: float) -> float:
+def warm_seconds(
+    step: Callable[..., Any],
+    arguments: tuple[Any, ...],
+    budget: float,
+    clock: Callable[[], float] = perf_counter,
+) -> float:
     """The median time of a call, over batches that together last about `budget` seconds."""
     # timeit compiles the statement into its own loop, so no wrapper's call is counted.
-    timer = timeit.Timer("step(*arguments)", globals={"step": step, "arguments": arguments})
+    timer = timeit.Timer(
+        "step(*arguments)", timer=clock, globals={"step": step, "arguments": arguments}
+    )
     calls = 1
     while timer.timeit(calls) < SHORTEST_BATCH:
         calls *= 2
