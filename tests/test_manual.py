@@ -60,8 +60,9 @@ def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
 
     if page.name == "graphs.md":
         assert list(names["gradients"]) == ["x@GRAD", "w@GRAD"]
-    if page.name == "networks.md":
+    if page.name == "variables.md":
         assert names["x"].grad.item() == 48
+    if page.name == "networks.md":
         assert names["restored"]["state"]["step"] == 10
 
 

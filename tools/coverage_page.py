@@ -22,9 +22,8 @@ scipy.spatial.transform scipy.sparse scipy.sparse.linalg""".split()  # noqa: SIM
 INTRODUCTION = """\
 # Coverage
 
-The functions that can take a traced value. Any other NumPy or SciPy function can be called on
-constants and captured data, and raises `TraceError` when an argument of the compiled function
-reaches it. An option that a listed function cannot honour also raises `TraceError`.
+This page lists the NumPy and SciPy functions that have a *rule*: tracejit's own implementation,
+which it compiles and differentiates. [Most others work too](packages.md#functions-with-no-rule).
 
 `python -m tools.coverage_page` writes this page from the table of rules, here for {versions}.
 
@@ -61,9 +60,12 @@ A result whose length depends on the data is traced for each length, and
 [shares code](limits.md#new-lengths) between them: `unique` and the
 set functions, `argwhere`, `bincount` beyond `minlength`, and `repeat` with traced counts. Each radius of
 `gaussian_filter` with a traced `sigma`, and each degree of an orthogonal polynomial, may compile again.
-`apply_along_axis` and `vectorize` trace one call for each slice or element, as a Python loop does.
+`apply_along_axis` and `vectorize` trace one call for each slice or element.
 
 ## What is refused
+
+Some of these cases still give a value, by [calling the library](packages.md#functions-with-no-rule).
+The others raise `TraceError`, as does a derivative through such a call.
 
 | Function | Limit |
 |---|---|
@@ -75,7 +77,7 @@ set functions, `argwhere`, `bincount` beyond `minlength`, and `repeat` with trac
 | `ravel("K")`, `ravel("A")`, `flags`, `strides`, and a write that tells whether `ravel` or `reshape` gave a view | Not where the library's [memory layout](#memory-layout) depends on the data |
 | `histogram` | No rule such as `bins="auto"` |
 | `poly1d`, `roots`, arithmetic on series | A traced end coefficient of exactly zero, which NumPy drops along with its derivative |
-| `scipy.special` | No complex arguments. `zeta(s)` needs s >= 1, and `kv` and its kin need x to be 0, or above 1e-16 for orders up to 2.5 and above 1e-4 for orders up to 30. No derivative in the shape parameters of `gammainc`, `betainc` and the distribution functions built on them |
+| `scipy.special` | A few functions have [no derivative](numerics.md#functions-that-scipy-computes) |
 | `scipy.stats` | See [Distributions](distributions.md). Summaries take only `nan_policy="propagate"` |
 | `splrep`, `UnivariateSpline`, `RectBivariateSpline`, `make_smoothing_spline` | From traced data, only with `s=0`, given knots or a given `lam`. A captured spline may be of any kind |
 | `RBFInterpolator` | No `neighbors` |
