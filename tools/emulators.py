@@ -69,7 +69,9 @@ def windows(scratch: Path) -> Iterator[list[object]]:
     run("wineserver", "--persistent")  # or a command might meet the last one's server as it ends
     try:
         run("wine", "winecfg", "-v", "win10", seconds=PATIENCE)
-        yield ["wine", scratch / "python/python.exe"]
+        # Through a pipe, since Python does not start under Wine if its output goes to a file.
+        piped = 'exec wine "$0" "$@" </dev/null > >(cat) 2>&1'
+        yield ["bash", "-c", piped, scratch / "python/python.exe"]
     finally:
         succeeds("wineserver", "--kill")  # of this prefix only
         succeeds("wineserver", "--wait")
