@@ -4,6 +4,7 @@ from contextlib import suppress
 
 import numpy as np
 import pytest
+from scipy import linalg
 
 import tracejit as tj
 from tests.transforms.exact_points import (
@@ -81,6 +82,15 @@ def guarded_quotient(z):
 
 def box_cox(power):
     return np.log(3.0) if power == 0 else (3.0**power - 1) / power
+
+
+SIZES = np.array([0.5, 1.5, 2.5])
+
+
+def power_mean(x, power):
+    if power == 0:
+        return np.exp(np.mean(np.log(x)))
+    return np.mean(x**power) ** (1 / power)
 
 
 SMOOTH = {
@@ -209,6 +219,51 @@ def test_any_other_short_cut_is_right_or_refused(function):
 
 def test_a_guard_against_a_jump_stands():
     np.testing.assert_array_equal(tj.grad(unit_or_zero, backend="numpy")(np.zeros(2)), [1, 1])
+
+
+INTERPOLATED = {
+    "pareto likelihood": lambda p: (
+        SIZES.sum() * (1 + p[1])
+        if abs(p[0]) < 1e-8
+        else np.sum((1 + 1 / p[0]) * np.log1p(p[0] * (1 + p[1]) * SIZES))
+    ),
+    "power mean": lambda p: power_mean(SIZES + p[1], p[0]),
+    "difference of logarithms": lambda z: np.where(
+        z == 0, np.log(2), np.log(np.expm1(2 * z) ** 2) / 2 - np.log(z**2) / 2
+    ),
+    "negative power": lambda z: np.where(z == 0, 1, np.expm1(z) * z**-1.0),
+    "double zero": lambda z: np.where(z == 0, 0.5, (2 + z) * np.sinh(z / 2) ** 2 / z**2),
+}
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("name", INTERPOLATED)
+def test_a_limit_that_no_single_quotient_gives(name):
+    def total(p):
+        return np.sum(INTERPOLATED[name](p))
+
+    central = [(total(step) - total(-step)) / 2e-4 for step in 1e-4 * np.eye(2)]
+    np.testing.assert_allclose(tj.grad(total, backend="numpy")(np.zeros(2)), central, atol=1e-6)
+
+
+@pytest.mark.slow
+def test_an_interpolated_limit_has_its_curvature():
+    hessian = tj.hessian(INTERPOLATED["power mean"], backend="numpy")
+    sides = [hessian(np.array([power, 0])) for power in (-2e-3, 2e-3)]
+    np.testing.assert_allclose(hessian(np.zeros(2)), np.mean(sides, axis=0), atol=1e-5)
+
+
+def test_no_limit_is_interpolated_across_a_pole_or_a_kink():
+    steep = tj.grad(lambda z: np.where(z == 0, 1, 1 + z * np.log(z * z)), backend="numpy")
+    bent = tj.grad(lambda z: np.where(z == 0, 1, 1 + z + abs(z) * z * (1 / z)), backend="numpy")
+    assert steep(0.0) == 0 and not abs(bent(np.float64(0))) > 0
+
+
+@pytest.mark.slow
+def test_a_short_cut_between_two_paths_does_not_lose_its_slope():
+    with pytest.raises(tj.TraceError, match="short cut"):
+        matrix = np.array([[2, 0.3], [0.1, 1]])
+        tj.grad(lambda p: linalg.fractional_matrix_power(matrix, p).sum(), backend="numpy")(1.0)
 
 
 def turned(w):

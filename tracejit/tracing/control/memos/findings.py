@@ -131,11 +131,13 @@ def remembered(here: Finding, sides: Sequence[Finding], scale: float) -> str | N
 
 
 def loses_slope(here: Finding, ahead: Finding | None, behind: Finding | None) -> bool:
-    """Whether one path holds on both sides, meets this one at the point, and has another slope."""
-    if not (ahead and behind and agree(ahead.slope, behind.slope, 0)):
+    """Whether the two sides have one slope, meet this path at the point, and it has another."""
+    if not (ahead and behind):
         return False
     if any(x.replaced or x.grown for x in (ahead, behind)) and here.used.keys() - ahead.used.keys():
         return False  # a stored result, which is for `remembered` to judge
+    if not agree(ahead.slope, behind.slope, 0):
+        return _sides_join(here, ahead, behind)
     is_quotient = has_limit(ahead, here)
     meets = is_quotient or agree(here.value, ahead.value, 1e-9)
     if not meets or agree(ahead.slope, here.slope, 1e-5):
@@ -143,9 +145,23 @@ def loses_slope(here: Finding, ahead: Finding | None, behind: Finding | None) ->
     return not agree(here.value + ahead.slope, here.value + here.slope, 1e-8 * is_quotient)
 
 
+def _sides_join(here: Finding, ahead: Finding, behind: Finding) -> bool:
+    """For a path on each side that holds only there, as one that takes a floor does."""
+    if not all(agree(here.value, x.value, 1e-9) for x in (ahead, behind)):
+        return False
+    right, left = ahead.ahead - here.value, here.value - (behind.ahead - behind.slope)
+    is_noise = agree(here.value + right + left, here.value + here.slope, 1e-8)
+    return agree(right, left, 0.02) and not agree(right + left, here.slope, 0.1) and not is_noise
+
+
 def has_limit(side: Finding | None, here: Finding) -> bool:
-    """Whether the path of a nudge has no value at the point, but comes close to this one's."""
-    if not side or np.isfinite(side.value).all() or side.ahead.shape != here.value.shape:
+    """Whether the path of a nudge comes close to this one's value, but lacks it at the point.
+
+    What it has there may be finite, as `1 ** inf` is.
+    """
+    if not side or side.ahead.shape != here.value.shape:
+        return False
+    if np.isfinite(side.value).all() and agree(here.value, side.value, 20 * NEAR):
         return False
     far, near = (np.abs(x - here.value).max() for x in (side.ahead, side.closer))
     return agree(here.value, side.ahead, 20 * NEAR) or bool(near < far / 10 < np.inf)

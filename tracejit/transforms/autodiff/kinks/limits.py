@@ -2,10 +2,12 @@
 
     np.where(w == 0, 0, w * x)                  # the other arm has the same value: its slope
     np.where(x == 0, 1, np.expm1(x) / x)        # it is 0 / 0: the slope of its limit
-    np.where(x == 0, 0.5, (1 - cos(x)) / x**2)  # that limit is not found: NaN
+    np.where(x == 0, 1, np.log1p(x) * (1 / x))  # likewise, though it is interpolated
+    np.where(x == 0, 1, np.abs(x) / x)          # no limit is found: NaN
     np.where(x == 0, 0, np.sqrt(x))             # a guard against a kink or a pole: 0, as written
 
-A limit is taken by l'Hôpital's rule, and only in a rerun, which a slope of NaN brings about.
+A limit is taken by l'Hôpital's rule if one quotient gives it, and else by `interpolation`. It is
+taken only in a rerun, which a slope of NaN brings about.
 """
 
 import math
@@ -19,7 +21,7 @@ import numpy as np
 from tracejit import ops
 from tracejit.ir import Value, replay
 from tracejit.ops.contraction import Contract
-from tracejit.ops.control import close
+from tracejit.ops.control import close, cond
 from tracejit.ops.elementwise import Convert, Map, Term, call
 from tracejit.ops.indexing import Gather
 from tracejit.ops.linalg.lengths import Length
@@ -30,6 +32,7 @@ from tracejit.ops.shapes import Broadcast, broadcast_shapes, uniform_value
 from tracejit.ops.surrogates import Surrogate, differentiated_as
 from tracejit.ops.ufuncs import SciPyUfunc
 from tracejit.transforms.autodiff.forward import instantiate, jvp
+from tracejit.transforms.autodiff.kinks.interpolation import interpolated
 from tracejit.transforms.autodiff.kinks.survey import name_of
 from tracejit.transforms.autodiff.kinks.switches import Switches
 from tracejit.transforms.autodiff.zeros.marks import IsStill
@@ -39,6 +42,8 @@ _MOST_VALUES = 200  # that are searched behind an arm
 _ROUNDING = 64  # units in the last place, within which two arms are the same
 _TERMS = 3  # of a series, which make it right to second order
 _ELEMENTWISE = (Broadcast, Convert, Map, SciPyUfunc, Surrogate)
+_MIXING = (Contract, Gather, Reduce, *VIEWS)
+_POLES = ("gamma", "gammaln", "log", "log10", "log2")
 _STEEP = ("arccos", "arccosh", "arcsin", "cbrt", "entr", "power", "sqrt")
 
 
@@ -100,10 +105,15 @@ def chosen_beside(
     if not any(_is_steep(x, path) for path in paths for x in path):
         formula = where(differs & are_close(there, here), there, here)
     divides = [any(_divides(x, path) for x in path) for path in paths]
-    if not any(divides) and is_strict and not all(paths):
-        is_lost = differs & ~call("isfinite", there)
-        formula += reduce(Term.__add__, [_without_slope(tie, is_lost, here) for tie in ties])
-    elif any(divides) and all(tie.is_short_cut for tie in ties):
+    poles = [any(_has_pole(x, path) for x in path) for path in paths]
+    is_short_cut, k = all(tie.is_short_cut for tie in ties), None
+    is_lost: Term | None = None
+    if not any(divides):
+        if is_strict and not all(paths):
+            is_lost = differs & ~call("isfinite", there)
+        if any(poles) and is_short_cut and 0 not in numbers:  # not a guard, as of `x * log(x)`
+            k, is_open = poles.index(True), differs & call("isnan", there)
+    elif is_short_cut:
         k = divides.index(True)
         is_open = differs & Term(test).equals(k == 1) & (~call("isinf", there) | is_strict)
         # The arm for the point stands if it may be a series, or if it only gives a term of zero.
@@ -111,11 +121,18 @@ def chosen_beside(
         stands = is_series or _adds_to(arms[k], arms[1 - k])
         stands = is_series if is_strict else stands or any(x.is_band for x in ties)
         is_lost = is_open & (here.differs(0) | is_strict) & ~are_close(there, here) & (not stands)
-        limit = _limit(arms[k], ties[0], twins, switches) if len(ties) == 1 else None
-        if limit is not None:
-            is_rerun, is_known = Term(IsStill()(ops.constant(0.0))), limit.equals(limit)
-            formula = where(is_open & is_rerun & are_close(limit, here), limit, formula)
-            is_lost = where(is_rerun, is_lost & ~is_known, is_open)
+    if k is not None and len(ties) == 1:
+        is_rerun = Term(IsStill()(ops.constant(0.0)))
+        exact, sampled = _limits(arms[k], here, ties[0], twins, switches)
+        is_tried = is_open if exact is not None or sampled is not None else is_open & False
+        is_left = is_open & False if is_lost is None else is_lost
+        for limit in (x for x in (sampled, exact) if x is not None):
+            is_known = limit.equals(limit)
+            agrees = are_close(limit, here) if limit is exact else is_known
+            formula = where(is_open & is_rerun & agrees, limit, formula)
+            is_left &= ~is_known
+        is_lost = where(is_rerun, is_left, is_tried | is_left)
+    if is_lost is not None:
         formula += reduce(Term.__add__, [_without_slope(tie, is_lost, here) for tie in ties])
     return result if formula is here else differentiated_as(result, formula.value)
 
@@ -150,6 +167,12 @@ def _divides(value: Value, path: Mapping[Value, None]) -> bool:
     return name_of(value.node) in ("divide", "reciprocal") and operands(value)[-1] in path
 
 
+def _has_pole(value: Value, path: Mapping[Value, None]) -> bool:
+    name, parts = name_of(value.node), operands(value)
+    is_inverse = name == "power" and (uniform_value(parts[1]) or 0) < 0
+    return (name in _POLES or is_inverse) and parts[0] in path
+
+
 def _adds_to(total: Value, start: Value) -> bool:
     """Whether the point only leaves a term out of a sum, which is to give it a value of zero."""
     return name_of(total.node) in ("add", "subtract") and start in operands(total)
@@ -164,7 +187,11 @@ class Agreement(Map):
 
 def are_close(x: Term, y: Term) -> Term:
     allowed = float(_ROUNDING * np.finfo(x.dtype).eps) * abs(y)
-    return Term(Agreement()(abs(x - y).value, allowed.value)) & call("isfinite", y)
+    return _is_within(abs(x - y), allowed)
+
+
+def _is_within(error: Term, allowed: Term) -> Term:
+    return Term(Agreement()(error.value, allowed.value)) & call("isfinite", allowed)
 
 
 def _without_slope(tie: Tie, is_lost: Term, like: Term) -> Term:
@@ -184,16 +211,16 @@ def _without_slope(tie: Tie, is_lost: Term, like: Term) -> Term:
     return step * (1 + step * (1 + step)) * where(is_lost, np.nan, like.like(0))
 
 
-def _limit(arm: Value, tie: Tie, twins: Mapping[Value, Value], switches: Switches) -> Term | None:
-    """An elementwise `arm`, in which each 0 / 0 at the point is a quotient of two series."""
+def _limits(
+    arm: Value, here: Term, tie: Tie, twins: Mapping[Value, Value], switches: Switches
+) -> tuple[Term | None, Term | None]:
+    """`arm` with its 0 / 0 as a quotient of two series, and interpolated if that may not do."""
     path, start = _between([tie.moving], arm, switches), switches.number(tie.moving)
     inner = [x for x in path if switches.number(x) != start]
     quotients = [x for x in inner if _divides(x, path)]
-    is_elementwise = all(
-        x.node and type(x.node.operation) in (*_ELEMENTWISE, Agreement) for x in inner
-    )
-    if not is_elementwise or len(quotients) != 1 or name_of(quotients[0].node) != "divide":
-        return None
+    others = {x.node and type(x.node.operation) for x in inner} - {*_ELEMENTWISE, Agreement}
+    if not inner or not others.issubset(() if tie.moving.shape else _MIXING):
+        return None, None
 
     def as_function(target: Value, given: Mapping[Value, Value]) -> Callable[[Value], Value]:
         def at(z: Value) -> Value:
@@ -210,17 +237,39 @@ def _limit(arm: Value, tie: Tie, twins: Mapping[Value, Value], switches: Switche
 
         return at
 
-    z, (quotient,) = tie.moving, quotients
+    z = tie.moving
     point = tie.other or ops.constant(0, z.dtype)
     point = ops.broadcast(point, broadcast_shapes(z.shape, point.shape))
     if point.shape != z.shape:
-        return None
+        return None, None
+
+    def sampled() -> Term:
+        def curve() -> list[Value]:
+            return [
+                interpolated(as_function(arm, {}), Term(z), Term(point), here, _is_within).value
+            ]
+
+        is_rerun, unknown = (
+            IsStill()(ops.constant(0.0)),
+            ops.full(here.value.shape, np.nan, here.dtype),
+        )
+        return Term(cond(is_rerun, curve, lambda: [unknown])[0])  # so that only a rerun pays
+
+    if others or [name_of(x.node) for x in quotients] != ["divide"]:
+        return None, sampled()
+    (quotient,) = quotients
+    after = _between([quotient], arm, switches)
+    may_cancel = any(
+        y in path and y not in after for x in after if x is not quotient for y in operands(x)
+    )
     parts = [_series(as_function(x, {}), point, Term(z) - Term(point)) for x in operands(quotient)]
     (top, above), (bottom, below) = parts
     value = where(top.equals(0) & bottom.equals(0), above / below, top / bottom).value
     limit = Term(as_function(arm, {quotient: ops.broadcast(value, quotient.shape)})(z))
     is_pole = top.differs(0) & bottom.equals(0)  # as in `(1 + x) ** (1 / x)`
-    return where(is_pole & call("isfinite", limit), np.nan, limit)
+    limit = where(is_pole & call("isfinite", limit), np.nan, limit)
+    is_multiple = name_of(operands(quotient)[1].node) in ("power", "square")  # as a zero
+    return limit, sampled() if may_cancel or is_multiple else None
 
 
 def _series(function: Callable[[Value], Value], point: Value, step: Term) -> tuple[Term, Term]:
