@@ -100,6 +100,7 @@ ROWS = [
     in_all_modes(signal.convolve, real(4, 5), real(2, 3)),
     in_all_modes(signal.correlate, complexes(6), complexes(4)),
     in_all_modes(signal.fftconvolve, real(7), real(4)),
+    row(signal.upfirdn, real(5), real(2, 6), up=3, down=2, skip="empty nan"),
     row(signal.oaconvolve, real(2, 6), real(1, 3), axes=1, skip="empty nan"),
     in_all_modes(signal.convolve2d, real(4, 5), real(2, 3), fillvalue=1),
     in_all_modes(signal.correlate2d, real(4, 4), real(2, 3), boundary="symm"),

@@ -12,6 +12,7 @@ from tracejit.rules.numpy.windows import slide
 from tracejit.tracing.array import ArrayTracer, as_array, call, rule, stand_in, static
 from tracejit.tracing.array.borrowing import borrow, borrowed
 from tracejit.tracing.array.coercion import require
+from tracejit.tracing.core.refusal import refuse
 
 Spans = tuple[list[int], list[int]]
 
@@ -23,6 +24,7 @@ _BOUNDARIES = {
     "symm": "symmetric",
     "symmetric": "symmetric",
 }
+_EXTENSIONS = ("constant", "edge", "reflect", "symmetric", "wrap")  # as np.pad has them
 
 borrow(signal.fftconvolve, signal.hilbert, signal.filtfilt, signal.lfilter_zi)
 borrow(signal.detrend, signal.resample, signal.sosfiltfilt)
@@ -196,3 +198,33 @@ def savgol_filter(
         y[..., :half] = first @ responses[:, :half]
         y[..., -half:] = last @ responses[:, -half:]
     return np.moveaxis(y, -1, axis)
+
+
+@rule(signal.upfirdn)
+def upfirdn(
+    h: Any,
+    x: Any,
+    up: Any = 1,
+    down: Any = 1,
+    axis: Any = -1,
+    mode: Any = "constant",
+    cval: Any = 0,
+) -> Any:
+    """Only the outputs that are kept are computed, each from the taps that meet a sample."""
+    data: Any = as_array(x)
+    taps, up, down = as_array(h), int(up), int(down)
+    if taps.ndim != 1 or not taps.size:
+        raise ValueError("h must be 1-D with non-zero length")
+    if up < 1 or down < 1:
+        raise ValueError("Both up and down must be >= 1")
+    if mode not in _EXTENSIONS:
+        refuse(f"extends a signal in mode {mode!r}", f"Use one of {', '.join(_EXTENSIONS)}.")
+    dtype = np.result_type(taps.dtype, data.dtype, np.float32)
+    data, depth = np.moveaxis(data.astype(dtype), axis, -1), -(-len(taps) // up)
+    length = (data.shape[-1] - 1) * up + len(taps)
+    times = call(np.arange, 0, length, down)
+    options = {"constant_values": cval} if mode == "constant" else {}
+    data = np.pad(data, [(0, 0)] * (data.ndim - 1) + [(depth, depth)], mode, **options)
+    phases = np.pad(taps.astype(dtype), (0, depth * up - len(taps))).reshape(depth, up).T
+    windows = data[..., (times // up + depth)[:, None] - np.arange(depth)]
+    return np.moveaxis((windows * phases[times % up]).sum(-1), -1, axis)
