@@ -1,5 +1,7 @@
 """Habits of real code: Numba helpers, subclasses of arrays, `seterr` and messages in waiting."""
 
+import copy
+
 import numba
 import numpy as np
 import pytest
@@ -48,6 +50,34 @@ def test_a_helper_whose_code_differs_from_its_source_is_refused():
             tj.jit(lambda x, helper=helper: helper(x))(x)
 
 
+@pytest.mark.slow
+def test_a_generalised_ufunc_is_traced_through_its_source():
+    @numba.guvectorize(["(f8[:], f8, f8[:], f8[:], f8[:])"], "(n),(),()->(n),()")
+    def smooth(x, rate, start, levels, total):
+        level = start[0]
+        for i in range(len(x)):
+            level = rate * level + x[i]
+            levels[i] = level
+        total[0] = level
+
+    def use(x, rate):
+        levels, total = np.empty((2, 3)), np.empty(2)
+        smooth(x, rate, 1, levels, total)
+        return levels, total, *smooth(x[0], rate, 2.0), *smooth(x[0], rate[0], 0.0)
+
+    compiled = tj.jit(use, backend="numpy")
+    for scale in (1, 2):
+        given = scale * X.reshape(2, 3), X[:2]
+        assert_same(compiled(*given), use(*given))
+    slope = tj.grad(lambda rate: smooth(X[:3], rate, 0.0)[1], backend="numpy")(0.5)
+    assert slope == pytest.approx(X[0] + X[1])
+
+
+def test_a_method_of_a_compiled_ufunc_is_refused():
+    with pytest.raises(tj.TraceError, match="method of a ufunc"):
+        tj.jit(lambda x: ramp.outer(x, x))(X)
+
+
 def test_a_draw_from_numbas_stream_is_refused():
     noisy = numba.njit(lambda x: x + np.random.normal())
     with pytest.raises(tj.TraceError, match="Numba's own random stream"):
@@ -68,6 +98,14 @@ class Measured(np.ndarray):
         return np.asarray(self) * self.unit
 
 
+class Plain(Measured):
+    pass
+
+
+class Preferred(Measured):
+    __array_priority__ = 20
+
+
 @pytest.mark.parametrize(
     "use",
     [
@@ -75,6 +113,13 @@ class Measured(np.ndarray):
         lambda m, x: (x - m[::-1]).unit,
         lambda m, x: np.exp(m).reshape(2, 3).T,
         lambda m, x: np.concatenate([m, x]),
+        lambda m, x: np.split(m, 2)[1],
+        lambda m, x: divmod(m, 0.7)[1],
+        lambda m, x: np.linalg.inv(m[:4].reshape(2, 2) ** 2),
+        lambda m, x: np.add(m, Preferred(x, 5.0)),
+        lambda m, x: m + Plain(x, 5.0),
+        lambda m, x: copy.deepcopy(m),
+        lambda m, x: (y := m * x, setattr(y, "shape", (2, 3)), setattr(y, "real", y + 1))[0] + 1,
         lambda m, x: np.array([m, x]) @ m,
         lambda m, x: Measured(x * x, x[0])[1:],
         lambda m, x: (isinstance(m, np.ndarray), isinstance(np.asarray(m), Measured), len(m)),

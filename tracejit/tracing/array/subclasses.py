@@ -6,6 +6,8 @@ array, and its result takes the subclass where NumPy's would, by the class's own
 
 from __future__ import annotations
 
+import contextlib
+import copy
 import functools
 import operator
 from collections.abc import Callable, Iterator, Sequence
@@ -34,7 +36,8 @@ _ARITHMETIC = (
 )
 _OPERATORS = [f"__{side}{name}__" for name in _ARITHMETIC for side in ("", "r", "i")]
 _OPERATORS += [f"__{name}__" for name in ("neg", "pos", "abs", "invert", "lt", "le", "gt", "ge")]
-_OPERATORS += ["__eq__", "__ne__"]
+_OPERATORS += ["__eq__", "__ne__", "__divmod__", "__rdivmod__"]
+_SETTABLE = ("dtype", "flat", "imag", "real", "shape", "strides")
 _CONVERSIONS = ("array", "bool", "complex", "contains", "float", "format", "index", "int", "len")
 
 
@@ -82,11 +85,26 @@ class ArrayBase(Subclassed):
     def __copy__(self) -> Any:
         return self.copy()
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Any:
+        return copy.copy(self)  # NumPy's too leaves the attributes to `__array_finalize__`
+
 
 def _operator(self: ArrayBase, name: str, *others: Any) -> Any:
-    array = plain_array(self)
-    result = getattr(array, name)(*_unwrapped(others, []))
-    return self if result is array else _after_ufunc(self, result)
+    array, found = plain_array(self), [self]
+    result = getattr(array, name)(*_unwrapped(others, found))
+    return (
+        self
+        if result is array
+        else _after_ufunc(found[::-1] if name[:3] == "__r" else found, result)
+    )
+
+
+def _attribute(name: str) -> property:
+    """One of the array's own, which a store must not hide."""
+    return property(
+        lambda self: ArrayBase.__getattr__(self, name),
+        lambda self, item: setattr(plain_array(self), name, _unwrapped(item, [])),
+    )
 
 
 def _conversion(self: ArrayBase, name: str, *args: Any, **kwargs: Any) -> Any:
@@ -95,6 +113,8 @@ def _conversion(self: ArrayBase, name: str, *args: Any, **kwargs: Any) -> Any:
 
 for _name in _OPERATORS:
     setattr(ArrayBase, _name, functools.partialmethod(_operator, _name))
+for _name in _SETTABLE:
+    setattr(ArrayBase, _name, _attribute(_name))
 for _name in _CONVERSIONS:
     setattr(ArrayBase, f"__{_name}__", functools.partialmethod(_conversion, f"__{_name}__"))
 
@@ -123,19 +143,44 @@ def _apply(function: Any, rule: Rule, /, *args: Any, **kwargs: Any) -> Any:
         if kinds and issubclass(kinds[-1], ArrayBase):
             return viewed_as(kinds[-1], rule(given[0]), args[0])
     result = rule(*given, **named)
-    if not found or not isinstance(result, ArrayTracer):
+    if not found or not any(isinstance(x, ArrayTracer) for x in _parts(result)):
         return result
-    owner = getattr(function, "__self__", function)
-    same = [x for x in found if plain_array(x) is result]
-    if isinstance(owner, np.ufunc) or function is POWER_OPERATOR:
-        return same[0] if same else _after_ufunc(found[0], result)
-    if not _keeps_subclass(function, args, kwargs):
-        return result
-    return same[0] if same else viewed_as(type(found[0]), result, found[0])
+    if isinstance(getattr(function, "__self__", function), np.ufunc) or function is POWER_OPERATOR:
+        return _after_ufunc(found, result, _parts(kwargs.get("out")) + list(args[1:]))
+    probed, source = _parts(_probed(function, args, kwargs)), _foremost(found)
+    keeps = iter(type(x) is _Probe for x in probed * len(_parts(result)))
+
+    def subclassed(x: Any) -> Any:
+        if not next(keeps, False) or not isinstance(x, ArrayTracer):
+            return x
+        same = [y for y in found if plain_array(y) is x]
+        return same[0] if same else viewed_as(type(source), x, source)
+
+    return _each(subclassed, result)
 
 
-def _after_ufunc(source: Any, result: Any) -> Any:
-    return source.__array_wrap__(result, None, False) if isinstance(result, ArrayTracer) else result
+def _after_ufunc(found: list[Any], result: Any, outputs: Sequence[Any] = ()) -> Any:
+    def wrapped(x: Any) -> Any:
+        same = [y for y in found if plain_array(y) is x] + [y for y in outputs if y is x]
+        if same or not isinstance(x, ArrayTracer):
+            return same[0] if same else x
+        return _foremost(found).__array_wrap__(x, None, False)
+
+    return _each(wrapped, result)
+
+
+def _foremost(found: list[Any]) -> Any:
+    return max(found, key=lambda x: getattr(x, "__array_priority__", 0))
+
+
+def _parts(result: Any) -> list[Any]:
+    return list(result) if isinstance(result, list | tuple) else [result]
+
+
+def _each(change: Callable[[Any], Any], result: Any) -> Any:
+    if not isinstance(result, list | tuple):
+        return change(result)
+    return getattr(type(result), "_make", type(result))(map(change, result))
 
 
 def _unwrapped(item: Any, found: list[Any]) -> Any:
@@ -164,15 +209,19 @@ class _Probe(np.ndarray):
     """A subclass with no hooks, to see which of NumPy's functions keep one."""
 
 
-def _keeps_subclass(function: Any, args: Any, kwargs: Any) -> bool:
-    given, named = _replaced(
-        (args, kwargs), lambda x: plain_array(x).example().view(_Probe), examples
-    )
-    try:
-        with np.errstate(all="ignore"):
-            return type(function(*given, **named)) is _Probe
-    except Exception:  # zeros are outside its domain
-        return False
+def _probed(function: Any, args: Any, kwargs: Any) -> Any:
+    """What NumPy gives for zeros, or failing that for identity matrices."""
+
+    def regular(x: Any) -> Any:
+        is_matrix = isinstance(x, np.ndarray) and x.ndim > 1 and x.dtype.kind in "fc"
+        return x + np.eye(*x.shape[-2:], dtype=x.dtype) if is_matrix else x
+
+    zeros = _replaced((args, kwargs), lambda x: plain_array(x).example().view(_Probe), examples)
+    for change in (lambda x: x, regular):
+        given, named = _replaced(zeros, change, change)
+        with contextlib.suppress(Exception), np.errstate(all="ignore"):
+            return function(*given, **named)
+    return None
 
 
 def _remade(kind: type, array: Any, attributes: dict[str, Any]) -> Any:

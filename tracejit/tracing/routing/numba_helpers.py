@@ -7,6 +7,8 @@ has its own random stream. So one that Numba has already compiled is checked aga
 from __future__ import annotations
 
 import copy
+import functools
+import math
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -43,7 +45,10 @@ def mirror_numba(capture: Capture, item: Any, place: Place) -> Any:
         mirror = _Helper(capture, item, _source(capture, item, place))
     elif kind.__name__ == "DUFunc":
         source = _source(capture, item._dispatcher, place)
-        mirror = _Helper(capture, item, lambda *args, **kw: _elementwise(item, source, *args, **kw))
+        mirror = _Helper(capture, item, functools.partial(_elementwise, item, source))
+    elif kind.__name__ == "GUFunc":
+        source = _source(capture, item.gufunc_builder, place)
+        mirror = _Helper(capture, item, functools.partial(_over_cores, item, source))
     else:
         return ABSENT
     capture.script.require_identity(place, item)
@@ -87,6 +92,52 @@ def _elementwise(ufunc: Any, function: Callable[..., Any], *args: Any, out: Any 
     return out
 
 
+def _over_cores(ufunc: Any, kernel: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """A function under `guvectorize`, which fills in the outputs for one item of a stack."""
+    builder, out = ufunc.gufunc_builder, kwargs.pop("out", ())
+    count, cores = len(builder.sin), [*builder.sin, *builder.sout]
+    arrays = [as_array(x) for x in args[:count]]
+    outputs = [*args[count:], *(out if type(out) is tuple else [out])]
+    declared = [] if ufunc.is_dynamic else [x.args for x in builder._sigs]
+    typed = [(row, [np.dtype(getattr(x, "dtype", x).name) for x in row]) for row in declared]
+    fitting = [x for x in typed if all(map(np.can_cast, (y.dtype for y in arrays), x[1]))]
+    if kwargs or not (fitting or (outputs and not declared)):
+        refuse(
+            f"calls `{ufunc.__name__}` with options, or with types that it does not declare",
+            "Move the core axes to the end, and convert the arrays.",
+        )
+    types, dtypes = fitting[0] if fitting else ((), [x.dtype for x in (*arrays, *outputs)])
+    given, sizes = list(zip([*arrays, *outputs], cores, strict=False)), dict[str, int]()
+    for x, core in given:
+        lengths = zip(core[::-1], x.shape[::-1], strict=False)
+        if x.ndim < len(core) or any(sizes.setdefault(name, n) != n for name, n in lengths):
+            raise ValueError(f"{ufunc.__name__}: an operand does not match {builder.signature}")
+    stack = np.broadcast_shapes(*(x.shape[: x.ndim - len(core)] for x, core in given))
+    shapes = [tuple(sizes[name] for name in core) for core in cores]
+    starts = [*arrays, *(outputs or [0.0] * len(builder.sout))]
+    rows = [
+        call(np.broadcast_to, as_array(x).astype(dtype), stack + shape).reshape(
+            math.prod(stack), *shape
+        )
+        for x, dtype, shape in zip(starts, dtypes, shapes, strict=True)
+    ]
+
+    def one(*items: Any) -> list[Any]:
+        inputs = [  # a scalar that is declared as an array is one of length 1
+            as_array(x).reshape(1) if not core and hasattr(kind, "ndim") else x
+            for x, core, kind in zip(items[:count], cores, types or [None] * count, strict=False)
+        ]
+        filled = [as_array(x).reshape(x.shape or 1).copy() for x in items[count:]]
+        kernel(*inputs, *filled)
+        return filled
+
+    found = zip(sys.modules["tracejit"].vmap(one)(*rows), shapes[count:], strict=True)
+    results = [x.reshape(stack + shape)[()] for x, shape in found]
+    for target, x in zip(outputs, results, strict=False):
+        target[...] = x
+    return tuple(outputs or results) if results[1:] else (outputs or results)[0]
+
+
 class _Helper:
     def __init__(self, capture: Capture, original: Any, source: Callable[..., Any]) -> None:
         self._capture, self._original, self.py_func = capture, original, source
@@ -94,6 +145,14 @@ class _Helper:
 
     def __get__(self, instance: Any, owner: type) -> Any:
         return self if instance is None else lambda *args, **kw: self(instance, *args, **kw)
+
+    def __getattr__(self, name: str) -> Any:
+        if name in ("accumulate", "at", "outer", "reduce", "reduceat"):
+            refuse(
+                f"uses `{self.__name__}.{name}`, a method of a ufunc that Numba compiles",
+                "Call the function itself, in a loop or on arrays that broadcast.",
+            )
+        raise AttributeError(f"the traced form of a Numba helper has no attribute '{name}'")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         original = self._original
