@@ -42,7 +42,8 @@ def test_numba_helpers_are_traced_through_their_source():
 @pytest.mark.slow
 def test_a_helper_whose_code_differs_from_its_source_is_refused():
     rate = 2.0
-    scaled, whole = numba.njit(lambda x: rate * x), numba.njit("int64(float64)")(lambda x: x)
+    scaled = numba.njit(lambda x: rate * x)
+    whole = numba.njit(["int64(float64)", "int64(float32)"])(lambda x: x)
     assert_same(tj.jit(lambda x: scaled(x))(X), scaled(X))
     rate = 3.0
     for helper, x in ((scaled, X), (whole, 0.5)):
@@ -71,6 +72,19 @@ def test_a_generalised_ufunc_is_traced_through_its_source():
         assert_same(compiled(*given), use(*given))
     slope = tj.grad(lambda rate: smooth(X[:3], rate, 0.0)[1], backend="numpy")(0.5)
     assert slope == pytest.approx(X[0] + X[1])
+
+
+@pytest.mark.slow
+def test_declared_types_convert_on_every_call():
+    half = numba.njit("f8(i8)")(lambda n: n / 2)
+    thirds = numba.vectorize(["i8(f8)"])(lambda x: 3 * x)
+
+    def use(x):
+        return half(x[0]) + half(n=x[1]) + half(3.5) + thirds(x) + thirds(2)
+
+    compiled = tj.jit(use, backend="numpy")
+    for x in (0 * X, 3.3 * X):
+        assert_same(compiled(x), use(x))
 
 
 def test_a_method_of_a_compiled_ufunc_is_refused():
@@ -119,6 +133,7 @@ class Preferred(Measured):
         lambda m, x: np.add(m, Preferred(x, 5.0)),
         lambda m, x: m + Plain(x, 5.0),
         lambda m, x: copy.deepcopy(m),
+        lambda m, x: (y := m * x, setattr(np.asarray(y), "shape", (2, 3)))[0] + 1,
         lambda m, x: (y := m * x, setattr(y, "shape", (2, 3)), setattr(y, "real", y + 1))[0] + 1,
         lambda m, x: np.array([m, x]) @ m,
         lambda m, x: Measured(x * x, x[0])[1:],

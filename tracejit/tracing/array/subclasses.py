@@ -151,9 +151,9 @@ def _apply(function: Any, rule: Rule, /, *args: Any, **kwargs: Any) -> Any:
     keeps = iter(type(x) is _Probe for x in probed * len(_parts(result)))
 
     def subclassed(x: Any) -> Any:
-        if not next(keeps, False) or not isinstance(x, ArrayTracer):
-            return x
         same = [y for y in found if plain_array(y) is x]
+        if not next(keeps, False) or not isinstance(x, ArrayTracer):
+            return x.view() if same else x  # which has a shape of its own
         return same[0] if same else viewed_as(type(source), x, source)
 
     return _each(subclassed, result)

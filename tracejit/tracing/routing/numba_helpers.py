@@ -1,6 +1,6 @@
 """Mirrors of what Numba exports and compiles. A compiled helper is traced through its Python.
 
-Numba's code may differ from that source: it freezes globals, converts to a declared signature and
+Numba's code may differ from that source: it freezes globals, picks among declared signatures and
 has its own random stream. So one that Numba has already compiled is checked against it.
 """
 
@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import copy
 import functools
+import inspect
+import itertools
 import math
 import sys
 from collections.abc import Callable
@@ -42,7 +44,8 @@ def mirror_numba(capture: Capture, item: Any, place: Place) -> Any:
     elif isinstance(item, numba.types.Number | numba.types.Boolean):
         mirror = capture.library(np.dtype(item.name).type)
     elif kind.__name__ == "CPUDispatcher":
-        mirror = _Helper(capture, item, _source(capture, item, place))
+        source = _source(capture, item, place)
+        mirror = _Helper(capture, item, functools.partial(_as_declared, item, source))
     elif kind.__name__ == "DUFunc":
         source = _source(capture, item._dispatcher, place)
         mirror = _Helper(capture, item, functools.partial(_elementwise, item, source))
@@ -76,6 +79,30 @@ def _source(capture: Capture, dispatcher: Any, place: Place) -> Callable[..., An
     return run
 
 
+def _as_declared(dispatcher: Any, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+    """Numbers are converted to the declared signature, if there is just one."""
+    if dispatcher._can_compile or len(dispatcher.nopython_signatures) != 1:
+        return function(*args, **kwargs)
+    (signature,) = dispatcher.nopython_signatures
+    names = inspect.signature(dispatcher.py_func).parameters
+    kinds = dict(zip(names, signature.args, strict=False))
+    given = [
+        _converted(x, kind) for x, kind in itertools.zip_longest(args, signature.args[: len(args)])
+    ]
+    named = {name: _converted(x, kinds.get(name)) for name, x in kwargs.items()}
+    return _converted(function(*given, **named), signature.return_type)
+
+
+def _converted(number: Any, kind: Any) -> Any:
+    types = sys.modules["numba"].types
+    if not isinstance(kind, types.Number | types.Boolean):
+        return number
+    dtype = np.dtype(kind.name)
+    if not isinstance(number, Tracer):
+        return np.asarray(number).astype(dtype).item()
+    return number if number.dtype == dtype else as_array(number).astype(dtype)[()]
+
+
 def _has_generator(args: Any) -> bool:
     return any(isinstance(x, np.random.Generator) for x in args)
 
@@ -85,7 +112,15 @@ def _elementwise(ufunc: Any, function: Callable[..., Any], *args: Any, out: Any 
     vmap = sys.modules["tracejit"].vmap
     args, (out,) = args[: ufunc.nin], args[ufunc.nin :] or [out]
     arrays = call(np.broadcast_arrays, *map(as_array, args))
-    result = vmap(function)(*(x.reshape(-1) for x in arrays)).reshape(arrays[0].shape)[()]
+    dtype = None
+    if ufunc._frozen:  # it has declared types
+        weak = [
+            x.__class__ if x.__class__ in (int, float, complex) else as_array(x).dtype for x in args
+        ]
+        *dtypes, dtype = ufunc.ufunc.resolve_dtypes((*weak, None))
+        arrays = [x.astype(kind) for x, kind in zip(arrays, dtypes, strict=True)]
+    result = vmap(function)(*(x.reshape(-1) for x in arrays))
+    result = result.astype(dtype or result.dtype).reshape(arrays[0].shape)[()]
     if out is None:
         return result
     out[...] = result
