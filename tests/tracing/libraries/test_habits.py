@@ -133,6 +133,7 @@ class Preferred(Measured):
         lambda m, x: np.add(m, Preferred(x, 5.0)),
         lambda m, x: m + Plain(x, 5.0),
         lambda m, x: copy.deepcopy(m),
+        lambda m, x: m.view(np.ndarray) + x.view(np.ndarray) + m.view(type=np.ndarray),
         lambda m, x: (y := m * x, setattr(np.asarray(y), "shape", (2, 3)))[0] + 1,
         lambda m, x: (y := m * x, setattr(y, "shape", (2, 3)), setattr(y, "real", y + 1))[0] + 1,
         lambda m, x: np.array([m, x]) @ m,

@@ -1,5 +1,6 @@
 """What an array says of itself, its real and imaginary parts, and its elements as Python's."""
 
+import inspect
 import math
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -122,9 +123,8 @@ def setflags(a: Any, write: Any = None) -> None:
 
 @rule(np.ndarray.view)
 def view(a: Any, dtype: Any = None, type: Any = None) -> Any:
-    if type not in (None, np.ndarray) or not (
-        dtype is None or dtype is np.ndarray or a.dtype == dtype
-    ):
+    is_class = inspect.isclass(dtype) and dtype == np.ndarray  # or its proxy, which equals it
+    if type not in (None, np.ndarray) or not (dtype is None or is_class or a.dtype == dtype):
         refuse("reads the bytes of a traced array as another type", "Convert it with astype.")
     return rearranged(a, range(a.ndim)) if isinstance(a, ArrayTracer) else a
 
