@@ -40,8 +40,8 @@ def _counting_loops():
 
     counts, prepare = [], lowering.prepare_to_finish
 
-    def counting(graph):
-        prepared, notes = prepare(graph)
+    def counting(graph, *options):
+        prepared, notes = prepare(graph, *options)
         counts.append((_loops_in(graph), _loops_in(prepared)))
         return prepared, notes
 

@@ -163,6 +163,13 @@ def test_a_subclass_with_its_own_arithmetic_is_refused():
         tj.jit(lambda x: odd * x)(X)
 
 
+def test_the_class_of_an_array_is_numpys():
+    def classes(x, a):
+        return x.__class__ is np.ndarray, type(x) is np.ndarray, a.__class__ is float
+
+    assert tj.jit(classes, backend="numpy")(X, 1.0) == (True, True, True)
+
+
 def test_an_array_that_is_made_and_shaped_in_place():
     def table(x):
         cells = np.ndarray(6)

@@ -21,6 +21,7 @@ from tracejit.tracing.core.state import Trace
 
 _HANDLER, _IDENTITY = dis.opmap["PUSH_EXC_INFO"], dis.opmap["IS_OP"]
 _DELETION = dis.opmap["DELETE_GLOBAL"]
+_PROXIED = frozenset({"bool", "complex", "float", "float64", "int", "ndarray"})
 _INSPECTING = frozenset({"getfullargspec", "signature", "unwrap"})  # of `inspect`, which reads
 _INSPECTED = frozenset({"__signature__", "__wrapped__"})
 _UNHOOKED = frozenset({"vars", "__dict__", "__getattribute__", "__wrapped__"}) | _INSPECTING
@@ -153,6 +154,9 @@ def _take_hints(trace: Trace, code: CodeType) -> None:
     for operand in _compared(code):
         identity |= operand.opname != "LOAD_CONST"
         truth |= type(operand.argval) is bool
+    for inner in () if hints.merge else _codes_with(_IDENTITY, code):
+        if "__class__" in inner.co_names and not _PROXIED.isdisjoint(inner.co_names):
+            trace.retrace(f"{code.co_name} may ask whether a `__class__` is a proxy", merge=True)
     if (identity, truth, mentions) != known:
         used = "is" if mentions == hints.mentions else min(mentions - hints.mentions)
         reason = f"{code.co_name} uses `{used}`"

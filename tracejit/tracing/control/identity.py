@@ -11,9 +11,11 @@ from tracejit.tracing.capture.stand_ins import are_same
 from tracejit.tracing.control.kinds import NUMBERS
 from tracejit.tracing.control.merger import Merger
 from tracejit.tracing.core.state import active_trace
+from tracejit.tracing.libraries.proxies import ForeignClass
 
 
 def is_(a: Any, b: Any) -> bool:
+    a, b = (x._original if type(x) is ForeignClass else x for x in (a, b))
     if a is b or not (trace := active_trace()):
         return a is b
     if all(unions.tags_of(x) == {unions.TAGS[bool]} for x in (a, b)):  # there are only two
