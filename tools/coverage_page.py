@@ -82,8 +82,8 @@ The others raise `TraceError`, as does a derivative through such a call.
 | `splrep`, `UnivariateSpline`, `RectBivariateSpline`, `make_smoothing_spline` | From traced data, only with `s=0`, given knots or a given `lam`. A captured spline may be of any kind |
 | `RBFInterpolator` | No `neighbors` |
 | `Rotation` | No `as_davenport` or `reduce` |
-| `lti` and its kin | No traced leading coefficient of exactly zero in a denominator, or in a numerator whose `num` or `zeros` is read. Responses allow one in the numerator |
-| `butter` and its kin, `firwin`, `ShortTimeFFT` | Cut-offs and signals may be traced, but not ripples or windows. No analog `sos` |
+| `lti` and the other linear systems | No traced leading coefficient of exactly zero in a denominator, or in a numerator whose `num` or `zeros` is read. Responses allow one in the numerator |
+| `butter` and the other filter designs, `firwin`, `ShortTimeFFT` | Cut-offs and signals may be traced, but not ripples or windows. No analog `sos` |
 | An interpolator or `Slerp` that is made from traced values | Only a B-spline can be returned or stored |
 | `scipy.sparse`, `scipy.optimize`, `scipy.integrate` | See [Solvers](solvers.md) |
 """  # noqa: E501
