@@ -25,9 +25,14 @@ STEP = 1e-5
 SAMPLE = {"ptp", "argsort", "erf", "rfft", "roll", "bincount"}
 
 
-def rows(wanted=lambda row: True):
-    chosen = [(family, row) for family, found in FAMILIES.items() for row in found if wanted(row)]
-    return pytest.mark.parametrize("row", [pytest.param(r, id=f"{f}-{r.name}") for f, r in chosen])
+def rows(wanted=lambda row: True, slow=()):
+    """The families whose names start with one of `slow` are left to `make test-slow`."""
+    chosen = [
+        pytest.param(row, id=f"{name}-{row.name}", marks=[pytest.mark.slow] * name.startswith(slow))
+        for name, family in FAMILIES.items()
+        for row in filter(wanted, family)
+    ]
+    return pytest.mark.parametrize("row", chosen)
 
 
 def is_sampled(row):
@@ -125,7 +130,7 @@ def test_layouts(row):
         assert row.name in UNKNOWN_LAYOUTS and "lies in memory" in str(error)
 
 
-@rows(floating)
+@rows(floating, slow=("scipy_signal", "scipy_special"))
 def test_derivatives(row):
     loss, arrays, others = loss_of(row), row.samples(), row.samples(seed=1)
     point = [arrays[k] for k in floating(row)]
@@ -182,7 +187,7 @@ def test_vmap(row):
         assert_same(got, [np.stack(pair) for pair in results], row.tolerance)
 
 
-@rows()
+@rows(slow="scipy")
 def test_cpu(row, backend="cpu"):
     """One compiled step gives the results and the gradient, then the results for NaN and ties."""
     function, loss, positions = row.traceable(), loss_of(row), floating(row)

@@ -57,7 +57,7 @@ def test_values_and_gradients(family):
     np.testing.assert_allclose(x.grad.data, want, rtol=1e-6)
 
 
-def test_errors_are_raised_where_they_are_made():
+def test_errors_are_raised_where_they_are_made(opaque_airy_and_struve):
     x = Variable(X)
     for key in (4, (0, 3), [0, 4], np.ones(3, bool)):
         with pytest.raises(IndexError):
@@ -71,7 +71,7 @@ def test_errors_are_raised_where_they_are_made():
     with pytest.raises(ValueError, match="broadcast"):
         x + np.ones(4)
     with pytest.raises(tj.TraceError, match=r"test_calls\.py"):
-        special.airy(x)
+        special.airy(x)[0].sum().backward()
     with pytest.raises(TypeError, match="unsupported operand"):
         x - "text"
 

@@ -46,6 +46,7 @@ def assert_differentiates(function, *points):
         slow(lambda x: stats.linregress(Y, x).slope),
         slow(lambda x: stats.ttest_1samp(x, 1.0).pvalue),
         slow(lambda x: stats.circmean(x)),
+        slow(lambda x: stats.zscore(np.append(x, np.nan), nan_policy="omit")[:-1]),
         slow(lambda x: stats.wasserstein_distance(x, Y)),
         slow(lambda x: spatial.procrustes(x.reshape(6, 2), Y.reshape(6, 2))[2]),
         slow(lambda x: linalg.polar(x.reshape(4, 3))[0]),

@@ -14,6 +14,7 @@ from tracejit.ops.sites import at_line, is_librarys
 from tracejit.tracing.core.stacks import called_at
 from tracejit.tracing.core.user_code import PrivateGlobals, is_installed, is_user_module, user_frame
 
+LEFT_TO_LIBRARY = "_left_to_library"
 _IN_A_PACKAGE = (
     "To leave the package as it is, call it from a function that has a tracejit.custom_vjp rule:"
     " what cannot be traced there is called back."
@@ -26,6 +27,13 @@ refusals: ContextVar[list[TraceError] | None] = ContextVar("tracejit_refusals", 
 def refuse(cause: str, remedy: str, source: Source | None = None) -> NoReturn:
     """`cause` continues "model.py:41 ...", with no full stop. `remedy` is whole sentences."""
     raise_refusal(TraceError(refusal_text(cause, remedy, source)))
+
+
+def leave_to_library(cause: str, remedy: str) -> NoReturn:
+    """`refuse`, for an option with which the library's own Python may safely be traced."""
+    error = TraceError(refusal_text(cause, remedy))
+    vars(error)[LEFT_TO_LIBRARY] = True
+    raise_refusal(error)
 
 
 def refusal_text(cause: str, remedy: str, source: Source | None = None) -> str:

@@ -147,12 +147,13 @@ def call_back(
         if sum(getattr(x, "cell", None) is tracers[k].cell for x in tracers) > 1:
             concrete.refuse("writes into one of two operands that overlap")
         tracers[k].write(new)
-    if site.source not in _warned:
-        _warned.add(site.source)
+    line = site.source or call.source
+    if line not in _warned:
+        _warned.add(line)
         warn_of_slowness(
             f"calls {name}, which cannot be traced and so runs in Python on each call",
             "If it is slow, write it with the functions that tracejit covers.",
-            site.source,
+            line,
         )
     traced = [
         ArrayTracer(value, layout_of(x)) if type(x) is np.ndarray else wrap(value, flavour_of(x))

@@ -13,7 +13,13 @@ from tracejit.tracing.array import ArrayTracer, NumberTracer, ScalarTracer, Trac
 from tracejit.tracing.array.compounds import Compound
 from tracejit.tracing.capture.constants import is_constant
 from tracejit.tracing.capture.interface import Capture
-from tracejit.tracing.core.refusal import attempt, raise_refusal, refuse, user_source
+from tracejit.tracing.core.refusal import (
+    LEFT_TO_LIBRARY,
+    attempt,
+    raise_refusal,
+    refuse,
+    user_source,
+)
 from tracejit.tracing.core.state import Dependence, Trace
 from tracejit.tracing.libraries import policy
 from tracejit.tracing.libraries.policy import Treatment, treatment
@@ -85,7 +91,8 @@ def pass_over_rule(
     is_function = owner is None and not isinstance(function, type | np.ufunc)
     if trace.speculative or not (is_plain and is_function and treatment(function) is Treatment.RUN):
         raise_refusal(refusal)
-    found = {**trace.hints.untraceable, key: f"Its rule stops: {refusal}\n"}
+    cause = "" if LEFT_TO_LIBRARY in vars(refusal) else f"Its rule stops: {refusal}\n"
+    found = {**trace.hints.untraceable, key: cause}
     trace.retrace(f"the rule of {name_of(function, None)} does not serve", untraceable=found)
 
 

@@ -1,4 +1,4 @@
-"""The summaries of samples whose own Python would lose a derivative, or need guards."""
+"""Summaries of samples whose own Python loses digits, or has guards that `vmap` cannot."""
 
 import math
 from typing import Any
@@ -9,12 +9,12 @@ from scipy import special, stats
 from tracejit.rules.scipy.special.ufuncs import entry, with_derivative_of
 from tracejit.tracing.array import as_array, call, result_type, rule, static
 from tracejit.tracing.array.coercion import require
-from tracejit.tracing.core.refusal import refuse
+from tracejit.tracing.core.refusal import leave_to_library, refuse
 
 
 def _sample(a: Any, nan_policy: Any, dtype: Any = None) -> Any:
     if nan_policy != "propagate":
-        refuse(
+        leave_to_library(
             f"passes nan_policy={nan_policy!r}",
             "Select the numbers first, or use np.nanmean and its kin.",
         )
@@ -46,6 +46,13 @@ def entropy(
     base = as_array(base, total.dtype)
     require(~(base <= 0), "`base` must be a positive number or `None`.")
     return total / np.log(base)
+
+
+@rule(stats.zscore)
+def zscore(a: Any, axis: Any = 0, ddof: Any = 0, nan_policy: Any = "propagate") -> Any:
+    x = _sample(a, nan_policy)
+    mean, spread = x.mean(axis, keepdims=True), x.std(axis, ddof=ddof, keepdims=True)
+    return np.where(spread <= abs(np.finfo(x.dtype).eps * mean), np.nan, (x - mean) / spread)
 
 
 def _standardised_moment(x: Any, order: int, axis: Any, keepdims: Any) -> Any:
@@ -90,6 +97,48 @@ def kurtosis(
     if not bias and n > 3:
         value = ((n * n - 1) * value - 3 * (n - 1) ** 2) / ((n - 2) * (n - 3)) + 3
     return value - 3 if fisher else value
+
+
+@rule(stats.sem)
+def sem(
+    a: Any, axis: Any = 0, ddof: Any = 1, nan_policy: Any = "propagate", *, keepdims: Any = False
+) -> Any:
+    x = _sample(a, nan_policy)
+    return x.std(axis, ddof=ddof, keepdims=keepdims) / math.sqrt(_count(x, axis))
+
+
+def _mean(x: Any, axis: Any, weights: Any, keepdims: Any) -> Any:
+    if weights is None:
+        return x.mean(axis, keepdims=keepdims)
+    x, weights = np.broadcast_arrays(x, as_array(weights, result_type(x, weights)))
+    return (x * weights).sum(axis, keepdims=keepdims) / weights.sum(axis, keepdims=keepdims)
+
+
+@rule(stats.gmean)
+def gmean(
+    a: Any,
+    axis: Any = 0,
+    dtype: Any = None,
+    weights: Any = None,
+    *,
+    nan_policy: Any = "propagate",
+    keepdims: Any = False,
+) -> Any:
+    return np.exp(_mean(np.log(_sample(a, nan_policy, dtype)), axis, weights, keepdims))
+
+
+@rule(stats.hmean)
+def hmean(
+    a: Any,
+    axis: Any = 0,
+    dtype: Any = None,
+    *,
+    weights: Any = None,
+    nan_policy: Any = "propagate",
+    keepdims: Any = False,
+) -> Any:
+    x = _sample(a, nan_policy, dtype)
+    return 1 / _mean(1 / np.where(x < 0, np.nan, x), axis, weights, keepdims)
 
 
 @rule(stats.rankdata)

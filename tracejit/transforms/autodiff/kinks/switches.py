@@ -86,6 +86,6 @@ def _terms(value: Value) -> list[tuple[Value, float]]:
     if producer(value, Broadcast) or (producer(value, Convert) and parts[0].dtype.kind == "f"):
         return [(parts[0], 1.0)]
     for x, y in {"multiply": (parts, parts[::-1]), "divide": (parts,)}.get(name or "", ()):
-        if factor := uniform_value(y):
+        if (factor := uniform_value(y)) and y.dtype.kind != "c":
             return [(x, float(factor) if name == "multiply" else 1 / float(factor))]
     return []
