@@ -1,4 +1,4 @@
-"""A session in a real Jupyter kernel, whose cells have no files and are run again and again."""
+"""A notebook in a real Jupyter kernel, whose cells have no files and are run again and again."""
 
 import os
 import re

@@ -126,7 +126,7 @@ def test_a_quota_lowers_only_the_default_count_of_threads(monkeypatch):
 def test_without_user_ids_only_the_user_s_own_folders_hold_a_cache(tmp_path, monkeypatch):
     monkeypatch.delattr(os, "getuid", raising=False)
     monkeypatch.setattr(Path, "home", lambda: tmp_path / "home")
-    for folder, expected in (("home/cache", b"code"), ("home/../shared", None)):
+    for folder, expected in (("home/cache", b"code"), ("home/../public", None)):
         monkeypatch.setenv("TRACEJIT_CACHE_DIR", str(tmp_path / folder))
         disk_cache.store("key", b"code")
         assert disk_cache.load("key") == expected
