@@ -25,6 +25,10 @@ UNSUPPORTED = {
     "ndarray.setflags": {"align", "uic"},
     "shares_memory": {"max_work"},
     "may_share_memory": {"max_work"},
+    # Only the signatures of NumPy 2.3 show these.
+    "complex128": {"real", "imag"},
+    "reshape": {"newshape"},
+    **{f"{a}{b}": {"interpolation"} for a in ("", "nan") for b in ("percentile", "quantile")},
 }
 
 

@@ -144,7 +144,7 @@ def test_no_grad_stays_out_of_a_thread_that_inherits_the_context():
 
 
 WITHOUT_FORK = """
-import os, sys, numpy as np
+import os, sys, numpy as np, platformdirs
 for name in ("fork", "register_at_fork", "getuid"):
     vars(os).pop(name, None)
 import tracejit as tj
