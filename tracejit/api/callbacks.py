@@ -13,7 +13,7 @@ import numpy as np
 from tracejit.api.originals import as_mirrored, as_real, original
 from tracejit.api.wrappers import Function
 from tracejit.errors import TraceError
-from tracejit.ir import ArrayType, Source, Value, emit
+from tracejit.ir import Source, Value, emit
 from tracejit.ops.calls import Callback
 from tracejit.ops.devices import is_device_type
 from tracejit.ops.primitive import Array
@@ -31,6 +31,7 @@ from tracejit.tracing.core.refusal import (
     warn_of_slowness,
 )
 from tracejit.tracing.core.state import current_trace, outside_trace
+from tracejit.tracing.routing.called_back import trial_contents
 from tracejit.tracing.trees import Structure
 
 _warned: weakref.WeakSet[Any] = weakref.WeakSet()
@@ -122,21 +123,11 @@ def _call_back(function: Function, args: Sequence[Any]) -> Any:
     on_device = Inputs.current().on_device
     foreign = _Foreign(original(function), as_real(structure), flavours, user_source(), on_device)
     with np.errstate(all="ignore"):
-        examples, gives = foreign.call(list(map(_example, values)))
+        examples, gives = foreign.call(list(map(trial_contents, values)))
     examples = [x.get() if is_device_type(type(x)) else x for x in examples]
     types = tuple(to_value(x).type for x in examples)
     outputs = emit(Callback(foreign, types, _name(foreign.function), on_device), *values)
     return as_mirrored(gives).build(map(wrap, outputs, map(flavour_of, examples)))
-
-
-def _example(value: Value) -> Array:
-    """Contents to learn the types of the results from: the real ones, where there are any yet."""
-    return attempt(lambda: np.array(current_trace().peek(value)), lambda _: _made_up(value.type))
-
-
-def _made_up(type: ArrayType) -> Array:
-    """Distinct numbers below one, in the domain of most functions; for integers, zeros."""
-    return np.asarray(np.random.default_rng(0).uniform(0.25, 0.75, type.shape)).astype(type.dtype)
 
 
 def _name(function: Any) -> str:

@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from tracejit.ir import ArrayType, Source, emit
+from tracejit.ir import ArrayType, Source, Value, emit
 from tracejit.ops.calls import Untraced
 from tracejit.ops.primitive import DTYPE_CODES, Array
 from tracejit.ops.sites import current_site, is_librarys
@@ -31,7 +31,7 @@ from tracejit.tracing.core.refusal import (
     user_source,
     warn_of_slowness,
 )
-from tracejit.tracing.core.state import GuardMiss, outside_trace
+from tracejit.tracing.core.state import GuardMiss, current_trace, outside_trace
 from tracejit.tracing.libraries import policy
 from tracejit.tracing.libraries.holdings import Holdings, is_traced, parts
 from tracejit.tracing.libraries.real_calls import ConcreteCall, arguments_behind, plain
@@ -118,7 +118,7 @@ def call_back(
     concrete, tracers = ConcreteCall(capture, lambda: name), _Operands()
     call = _Call(name, tracers.builder((_Real(function), args, kwargs), concrete), user_source())
     values = [to_value(x) for x in tracers]
-    examples = [_example(capture, x) for x in values]
+    examples = list(map(trial_contents, values))
     result, call.written = _trial(call, examples, concrete, tracers.fixed)
     leaves: list[Any] = []
     call.form = _form_of(result, leaves)
@@ -185,7 +185,7 @@ def raises_too(capture: Capture, error: type, function: Any, args: Any, kwargs: 
     tracers = _Operands()
     build = tracers.builder((_Real(function), args, kwargs), ConcreteCall(capture, str))
     try:
-        _Call("", build, None).make([_example(capture, to_value(x)) for x in tracers])
+        _Call("", build, None).make([trial_contents(to_value(x)) for x in tracers])
     except Exception as raised:
         return type(raised).__name__ == error.__name__
     return False
@@ -262,14 +262,14 @@ def _has_same_bits(first: Any, second: Any) -> bool:
     return np.asarray(first).tobytes() == np.asarray(second).tobytes()
 
 
-def _example(capture: Capture, value: Any) -> Array:
-    """Real contents. In a compiled loop there are none, and numbers below one stand in."""
+def trial_contents(value: Value) -> Array:
+    """Real contents, if there are any yet. Else numbers below one, in most functions' domain."""
 
     def made_up(_: Exception) -> Array:
         numbers = np.random.default_rng(0).uniform(0.25, 0.75, value.shape)
         return np.asarray(numbers).astype(value.dtype)
 
-    return attempt(lambda: np.array(capture.trace.peek(value)), made_up)
+    return attempt(lambda: np.array(current_trace().peek(value)), made_up)
 
 
 def _deferred(capture: Capture, name: str, result: Any, function: Any, args: Any, kw: Any) -> Any:
